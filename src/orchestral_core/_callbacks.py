@@ -1,0 +1,43 @@
+"""Calling code that the host may have written either sync or async."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar, cast
+
+T = TypeVar("T")
+
+MaybeAwaitable: TypeAlias = T | Awaitable[T]
+
+
+async def resolved(value: MaybeAwaitable[T]) -> T:
+    """The result of a quick callback, which ran on the loop."""
+    return cast(T, await value if inspect.isawaitable(value) else value)
+
+
+def is_async(function: object) -> bool:
+    """Whether calling `function` only makes a coroutine."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def call_off_loop(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that may block: a sync one runs on a worker thread."""
+    if is_async(function):
+        return await function(*args)
+    from anyio import to_thread  # most programs never need it, and it is slow to import
+
+    return await resolved(await to_thread.run_sync(function, *args))
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Finish `work` even if the caller is cancelled meanwhile: for keeping what has been paid for."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            continue
+    return task.result()

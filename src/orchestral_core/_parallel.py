@@ -1,0 +1,156 @@
+"""Fan-out that keeps paid work: a failure does not cancel the other branches, as a task group would."""
+
+import asyncio
+import inspect
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+
+from ._errors import InputError
+
+T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+
+Branch: TypeAlias = Awaitable[T] | Callable[[], Awaitable[T]]
+"""An awaitable, or a function that makes one when its turn comes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fulfilled(Generic[T]):
+    """A branch that gave a value."""
+
+    value: T
+    status: Literal["fulfilled"] = "fulfilled"
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A branch that raised."""
+
+    reason: Exception
+    status: Literal["rejected"] = "rejected"
+
+
+_running: set[object] = set()  # the loop holds tasks weakly, and these may outlive their caller
+
+
+class _FanOut:
+    """Workers that take branches in order. The branches are read, and so numbered, when it is built."""
+
+    def __init__(self, branches: Iterable[Branch[Any]], limit: float | None, *, settle: bool) -> None:
+        self._queue: deque[tuple[int, Branch[Any]]] = deque()
+        self._queue.extend(enumerate(branches))
+        if limit is not None and not limit >= 1:
+            self._close_unstarted()
+            raise InputError(
+                f"the limit is {limit}, so nothing could run. Use 1 or more.", code="PARALLEL_LIMIT_INVALID"
+            )
+        self._results: list[Any] = [None] * len(self._queue)
+        self._workers = len(self._queue) if limit is None else math.ceil(min(limit, len(self._queue)))
+        self._settle = settle
+
+    async def results(self) -> list[Any]:
+        if not self._workers:
+            return []
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[None] = loop.create_future()
+        tasks = [loop.create_task(self._work(done)) for _ in range(self._workers)]
+        try:
+            await done
+        except asyncio.CancelledError:
+            self._close_unstarted()
+            for task in tasks:
+                task.cancel()
+            raise
+        return self._results
+
+    async def _work(self, done: asyncio.Future[None]) -> None:
+        worker = asyncio.current_task()
+        _running.add(worker)
+        try:
+            while self._queue:
+                index, branch = self._queue.popleft()
+                try:
+                    value = await _begin(branch)
+                    self._results[index] = Fulfilled(value) if self._settle else value
+                except Exception as error:
+                    if not self._settle:
+                        raise
+                    self._results[index] = Rejected(error)
+            self._workers -= 1
+            if not self._workers and not done.done():
+                done.set_result(None)
+        except (Exception, asyncio.CancelledError) as error:
+            self._close_unstarted()
+            if isinstance(error, asyncio.CancelledError):
+                done.cancel()
+            elif not done.done():
+                done.set_exception(error)
+        finally:
+            _running.discard(worker)
+
+    def _close_unstarted(self) -> None:
+        while self._queue:
+            _, branch = self._queue.popleft()
+            if isinstance(branch, Coroutine):
+                branch.close()
+
+    __del__ = _close_unstarted
+
+
+def _begin(branch: Branch[T]) -> Awaitable[T]:
+    if inspect.isawaitable(branch):
+        return branch
+    if callable(branch):
+        return branch()
+    message = f"a branch is {type(branch).__name__}. Give an awaitable, or a function that returns one."
+    raise InputError(message, code="PARALLEL_TASK_MISSING")
+
+
+class _Parallel:
+    """Run branches together, and give their results in the order given.
+
+    `parallel(iterable, limit=n)` gives a list, and `parallel(a, b)` a tuple. The first failure is raised at once, as
+    itself. Branches that are running go on, since their calls are paid for either way; the rest never start.
+    """
+
+    @overload
+    def __call__(
+        self, branches: Iterable[Branch[T]], /, *, limit: float | None = None
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def __call__(self, a: Awaitable[A], b: Awaitable[B], /) -> Coroutine[Any, Any, tuple[A, B]]: ...
+    @overload
+    def __call__(self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], /) -> Coroutine[Any, Any, tuple[A, B, C]]: ...
+    @overload
+    def __call__(
+        self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], d: Awaitable[D], /
+    ) -> Coroutine[Any, Any, tuple[A, B, C, D]]: ...
+    @overload
+    def __call__(self, a: Awaitable[T], /, *more: Awaitable[T]) -> Coroutine[Any, Any, tuple[T, ...]]: ...
+    def __call__(self, /, *given: Any, limit: float | None = None) -> Coroutine[Any, Any, Any]:
+        if len(given) == 1 and not inspect.isawaitable(given[0]):
+            return _FanOut(given[0], limit, settle=False).results()
+        return _as_tuple(_FanOut(given, limit, settle=False))
+
+    def all_settled(
+        self, branches: Iterable[Branch[T]], *, limit: float | None = None
+    ) -> Coroutine[Any, Any, list[Fulfilled[T] | Rejected]]:
+        """Wait for every branch, and say how each ended."""
+        return _FanOut(branches, limit, settle=True).results()
+
+    def limit(self, branches: Iterable[Branch[T]], concurrency: float) -> Coroutine[Any, Any, list[T]]:
+        """The same as `parallel(branches, limit=concurrency)`."""
+        return self(branches, limit=concurrency)
+
+
+async def _as_tuple(fan_out: _FanOut) -> tuple[Any, ...]:
+    return tuple(await fan_out.results())
+
+
+parallel = _Parallel()

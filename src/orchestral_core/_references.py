@@ -1,0 +1,72 @@
+"""The `references` field, through which a caller fills a pattern's slots with handles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.alias_generators import to_snake
+
+from ._assets import AssetNeed
+from ._errors import RegistryError
+from ._patterns import AtomicPattern, Primary
+from ._schema import Omittable, WireModel
+
+InputT = TypeVar("InputT")
+OutputT = TypeVar("OutputT")
+
+
+class _References(WireModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+def derive_references_schema(pattern_id: str, needs: Sequence[AssetNeed]) -> type[BaseModel]:
+    """An object with one optional key for each slot, and no others."""
+    fields: dict[str, Any] = {}
+    for need in map(AssetNeed.model_validate, needs):
+        name = to_snake(need.slot)
+        if not name.isidentifier() or name.startswith("_") or hasattr(BaseModel, name):
+            name = f"slot_{name}"
+        if any(field.alias == need.slot for _, field in fields.values()):
+            message = f"{pattern_id} declares the slot {need.slot!r} twice. Give each slot its own name."
+            raise RegistryError(message, code="DERIVE_REFERENCES_DUPLICATE_SLOT")
+        handles = Omittable[str] if need.cardinality == "single" else Omittable[str | list[str]]
+        fields[need.slot if name in fields else name] = (handles, Field(None, alias=need.slot, description=_hint(need)))
+    return create_model("References", __base__=_References, **fields)
+
+
+def _hint(need: AssetNeed) -> str:
+    single = need.cardinality == "single"
+    takes = f"One {need.modality} handle." if single else f"One or more {need.modality} handles."
+    omitted = "none is used" if not need.required else f"the latest {need.modality if single else 'batch'} is used"
+    return " ".join(filter(None, [need.description, takes, f"If omitted, {omitted}."]))
+
+
+def extend_inputs_with_references(pattern_id: str, inputs: type[InputT], needs: Sequence[AssetNeed]) -> type[InputT]:
+    """A subclass of `inputs` with the `references` field for these slots; with no slots, `inputs` itself."""
+    if not needs:
+        return inputs
+    references: Any = derive_references_schema(pattern_id, needs)
+    if not (isinstance(inputs, type) and issubclass(inputs, BaseModel)) or inputs.__pydantic_root_model__:
+        message = f"{pattern_id} has slots, so its input must be a pydantic model with fields."
+        raise RegistryError(message, code="EXTEND_REFERENCES_UNSUPPORTED_INPUTS")
+    field = Field(None, description="Existing media to use, by slot. Values are handles such as image_1.")
+    return create_model(
+        inputs.__name__,
+        __base__=inputs,
+        __doc__=inputs.__doc__,
+        __module__=inputs.__module__,
+        references=(Omittable[references], field),
+    )
+
+
+def define_atomic_pattern(
+    *, id: str, primary: Primary[InputT] | None = None, outputs: type[OutputT] | None = None, **fields: Any
+) -> AtomicPattern[InputT, OutputT]:
+    """An `AtomicPattern` whose input has the `references` field for its `asset_needs`."""
+    if primary is None:
+        message = f"{id} has no primary. Pass primary=Primary(tool=Tool(description=..., inputs=...))."
+        raise RegistryError(message, code="ATOMIC_PATTERN_NO_PRIMARY")
+    needs = tuple(map(AssetNeed.model_validate, fields.pop("asset_needs", None) or ()))
+    tool = replace(primary.tool, inputs=extend_inputs_with_references(id, primary.tool.inputs, needs))
+    return AtomicPattern(id=id, primary=replace(primary, tool=tool), outputs=outputs, asset_needs=needs, **fields)

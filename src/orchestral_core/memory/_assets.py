@@ -1,0 +1,34 @@
+"""Asset handles in a dict."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from .._asset_store import AssetRecord, NewAsset
+from .._minting import AssetContext
+
+
+class InMemoryAssetStore:
+    """An `AssetStore` that lasts as long as the process. `created_at` counts its records from 0."""
+
+    def __init__(self) -> None:
+        self._contexts: dict[str, AssetContext] = {}
+        self._count = 0
+
+    async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:
+        context = self._contexts.setdefault(context_id, AssetContext(context_id))
+        record = context.record(NewAsset.model_validate(asset), self._count)
+        self._count = max(self._count, record.created_at + 1)
+        return record
+
+    async def list_context(
+        self, context_id: str, *, origins: Collection[str] | None = None, include_non_referenceable: bool = False
+    ) -> list[AssetRecord]:
+        context = self._contexts.get(context_id)
+        return context.select(origins, include_non_referenceable) if context else []
+
+    async def clear(self, context_id: str) -> None:
+        self._contexts.pop(context_id, None)
+
+    def texts(self) -> Iterator[str]:
+        """Every asset id, for finding the media that is still named."""
+        return iter([asset_id for context in self._contexts.values() for asset_id in context.records])

@@ -1,0 +1,159 @@
+"""The job store in memory."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from .._events import JobEvent
+from ..record import (
+    Call,
+    Entry,
+    Join,
+    Lease,
+    Pulse,
+    Question,
+    RecordStore,
+    Row,
+    RowFilter,
+    StoredEvent,
+    Write,
+    ownership_lost,
+)
+from ._assets import InMemoryAssetStore
+from ._tables import Tables
+from ._transcripts import InMemoryTranscriptStore
+
+
+class InMemoryJobStore(RecordStore):
+    """The twin of the database stores, for tests and scripts. It lasts as long as the process."""
+
+    assets: InMemoryAssetStore
+    transcripts: InMemoryTranscriptStore
+
+    def __init__(self, on_subscriber_error: Callable[[Exception, JobEvent], object] | None = None) -> None:
+        super().__init__(on_subscriber_error)
+        self.assets = InMemoryAssetStore()
+        self.transcripts = InMemoryTranscriptStore()
+        self._tables = Tables()
+
+    def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
+        applied: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
+        tables = self._tables
+        if lease is not None:
+            state = tables.leases.get(lease.job_id)
+            if state is None or not state.held or state.token != lease.token:
+                applied.set_exception(ownership_lost(lease))
+                return applied
+        writers = tables.writers
+        applied.set_result([writers[type(write)](write) for write in writes])
+        return applied
+
+    async def row(self, id: str) -> Row | None:
+        return self._tables.rows.get(id)
+
+    async def rows(self, where: RowFilter) -> list[Row]:
+        stored = self._tables.rows
+        found = [row for id in self._candidates(where) if (row := stored.get(id)) and _matches(row, where)]
+        found.sort(key=lambda row: (-row.created_at, row.id if where.key is None else ""))
+        return found[: where.limit]
+
+    def _candidates(self, where: RowFilter) -> Iterable[str]:
+        if where.key is not None:
+            return self._tables.ids_by_key.get(where.key, ())
+        if where.ids is not None:
+            return set(where.ids)
+        if where.parent_id is not None:
+            return self._tables.ids_by_parent.get(where.parent_id, ())
+        return self._tables.rows if where.root_id is None else self._tables.tree(where.root_id)
+
+    async def entries(self, job_id: str) -> list[Entry]:
+        return [Entry(job_id, call, data) for call, data in self._tables.entries.get(job_id, {}).items()]
+
+    async def calls(
+        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+    ) -> list[Call]:
+        tables = self._tables
+        ids: Iterable[str] = tables.calls
+        if id is not None:
+            ids = [id] if id in tables.calls else []
+        elif key is not None:
+            ids = tables.call_ids_by_key.get(key, ())
+        elif account is not None:
+            ids = tables.call_ids_by_account.get(account, ())
+        return [
+            call
+            for call in map(tables.calls.__getitem__, ids)
+            if account in (None, call.account)
+            and key in (None, call.key)
+            and (not unsettled or call.status in ("open", "uncertain"))
+        ]
+
+    async def questions(self, root_id: str) -> list[Question]:
+        return list(self._tables.questions.get(root_id, {}).values())
+
+    async def events(self, job_id: str, after: int, limit: int) -> list[StoredEvent]:
+        page = self._tables.events.get(job_id, [])[after : after + limit]
+        return [StoredEvent(job_id, seq, *event) for seq, event in enumerate(page, after + 1)]
+
+    async def joins(self, job_ids: Collection[str]) -> list[Join]:
+        ids = set(job_ids)
+        return [join for join in self._tables.joins if join.job_id in ids or join.waiter_id in ids]
+
+    async def pulses(self, job_ids: Collection[str]) -> dict[str, Pulse]:
+        tables, pulses = self._tables, {}
+        for id in job_ids:
+            if row := tables.rows.get(id):
+                lease = tables.leases.get(row.root_id)
+                held = (lease.pokes, lease.token, lease.held, lease.parked) if lease else ()
+                pulses[id] = Pulse(row.status, len(tables.events.get(id, ())), *held)
+        return pulses
+
+    async def claim(self, root_id: str, token: int | None = None) -> Lease | None:
+        lease = self._tables.leases.get(root_id)
+        if lease is None or (lease.held if token is None else token <= lease.token):
+            return None
+        lease.token = lease.token + 1 if token is None else token
+        lease.held, lease.parked, lease.wake_at = True, False, None
+        lease.claims += 1
+        return Lease(root_id, lease.token, lease.claims, lease.pokes)
+
+    async def orphans(self, now: int) -> list[str]:
+        return [
+            id
+            for id, lease in self._tables.leases.items()
+            if not lease.held and (not lease.parked or (lease.wake_at is not None and lease.wake_at <= now))
+        ]
+
+    async def next_wake(self) -> int | None:
+        return min((lease.wake_at for lease in self._tables.leases.values() if lease.wake_at is not None), default=None)
+
+    async def erase(self, root_ids: Collection[str]) -> None:
+        for id in self._tables.erase(set(root_ids)):
+            await self.assets.clear(id)
+            await self.transcripts.clear(id)
+
+    async def texts(self) -> AsyncIterator[str]:
+        tables = self._tables
+        records: list[tuple[object, ...]] = [*tables.rows.values(), *tables.calls.values()]
+        records += [question for questions in tables.questions.values() for question in questions.values()]
+        records += [event for events in tables.events.values() for event in events]
+        records += [tuple(entries.values()) for entries in tables.entries.values()]
+        for record in (*records, self.assets.texts(), self.transcripts.texts()):
+            for field in record:
+                if isinstance(field, str):
+                    yield field
+
+
+def _matches(row: Row, where: RowFilter) -> bool:
+    return (
+        (where.ids is None or where.key is None or row.id in where.ids)
+        and where.root_id in (None, row.root_id)
+        and where.parent_id in (None, row.parent_id)
+        and not (where.roots_only and row.parent_id is not None)
+        and (where.statuses is None or row.status in where.statuses)
+        and where.pattern_id in (None, row.pattern_id)
+        and where.session_id in (None, row.session_id)
+        and (where.created_since is None or row.created_at >= where.created_since)
+        and (where.updated_before is None or row.updated_at < where.updated_before)
+        and (where.after is None or (-row.created_at, row.id) > (-where.after[0], where.after[1]))
+    )

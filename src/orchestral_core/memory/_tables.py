@@ -1,0 +1,210 @@
+"""The record's tables as dicts, and how each write changes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..record import (
+    ENTRY_EVENTS,
+    LIVE,
+    Admission,
+    Admit,
+    Call,
+    Emit,
+    Entry,
+    Intent,
+    Join,
+    Move,
+    Poke,
+    Progress,
+    Question,
+    Release,
+    Replace,
+    Reply,
+    Retire,
+    Row,
+    Settle,
+    duplicate_id,
+)
+
+_ADDED = Admission()
+
+
+@dataclass(slots=True)
+class LeaseState:
+    token: int
+    held: bool
+    claims: int = 0
+    pokes: int = 0
+    parked: bool = False
+    wake_at: int | None = None
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.rows: dict[str, Row] = {}
+        self.ids_by_key: dict[str, tuple[str, ...]] = {}
+        self.ids_by_parent: dict[str, list[str]] = {}
+        self.last_of_family: dict[str, str] = {}
+        self.leases: dict[str, LeaseState] = {}
+        self.events: dict[str, list[tuple[str, int, str | None]]] = {}
+        self.entries: dict[str, dict[str, str]] = {}
+        self.calls: dict[str, Call] = {}
+        self.call_ids_by_key: dict[str, tuple[str, ...]] = {}
+        self.call_ids_by_account: dict[str, list[str]] = {}
+        self.questions: dict[str, dict[str, Question]] = {}
+        self.joins: set[Join] = set()
+        self.writers: dict[type, Callable[[Any], Any]] = {
+            Admit: self._admit,
+            Move: self._move,
+            Emit: self._emit,
+            Replace: self._replace,
+            Retire: self._retire,
+            Intent: self._intend,
+            Settle: self._settle,
+            Reply: self._reply,
+            Poke: self._poke,
+            Progress: self._progress,
+            Release: self._release,
+            Entry: self._put_entry,
+            Call: self._put_call,
+            Join: self.joins.add,
+        }
+
+    def tree(self, root_id: str) -> list[str]:
+        ids = [root_id] if root_id in self.rows else []
+        for id in ids:
+            ids.extend(self.ids_by_parent.get(id, ()))
+        return ids
+
+    def erase(self, root_ids: set[str]) -> set[str]:
+        """Delete whole trees, and give the ids of their rows."""
+        gone = {id for root_id in root_ids for id in self.tree(root_id)}
+        for id in gone:
+            self._unindex(self.rows.pop(id))
+            for table in (self.ids_by_parent, self.leases, self.events, self.entries, self.questions):
+                table.pop(id, None)
+        self.last_of_family = {family: id for family, id in self.last_of_family.items() if id not in gone}
+        self.joins -= {join for join in self.joins if join.job_id in gone or join.waiter_id in gone}
+        kept = [call for call in self.calls.values() if call.root_id not in root_ids]
+        self.calls, self.call_ids_by_key, self.call_ids_by_account = {}, {}, {}
+        for call in kept:
+            self._put_call(call)
+        return gone
+
+    def _is_live(self, job_id: str) -> bool:
+        row = self.rows.get(job_id)
+        return row is not None and row.status in LIVE
+
+    def _admit(self, write: Admit) -> Admission:
+        row = write.row
+        if row.parent_id is not None and not self._is_live(row.parent_id):
+            return Admission(refused=True)
+        same_key = self.ids_by_key.get(row.key, ())
+        holder = previous = None
+        for id in same_key:
+            previous = self.rows[id]
+            holds = write.reuse if previous.status == "done" else write.join and previous.status in LIVE
+            if holds and not previous.retired and (holder is None or previous.created_at > holder.created_at):
+                holder = previous
+        if holder is not None:
+            return Admission(holder=holder)
+        if row.id in self.rows:
+            raise duplicate_id(row.id)
+        if write.family is not None:
+            previous = previous or self.rows.get(self.last_of_family.get(write.family, ""))
+            self.last_of_family[write.family] = row.id
+        self.rows[row.id] = row
+        self.ids_by_key[row.key] = (*same_key, row.id)
+        if row.parent_id is not None:
+            self.ids_by_parent.setdefault(row.parent_id, []).append(row.id)
+        elif row.status in LIVE:
+            self.leases[row.id] = LeaseState(token=int(write.claim), held=write.claim)
+        return _ADDED if previous is None else Admission(previous=previous)
+
+    def _move(self, write: Move) -> int | None:
+        job_id, status, at, output_json, error_json, notes_json, data_json = write
+        row = self.rows.get(job_id)
+        if row is None or row.status not in LIVE or row.status == status:
+            return None
+        self._put_row(
+            Row(*row[:5], status, *row[6:11], at, output_json, error_json, notes_json or row.notes_json, row.retired)
+        )
+        return self._add_event(job_id, ENTRY_EVENTS[status], at, data_json)
+
+    def _put_row(self, row: Row) -> None:
+        self.rows[row.id] = row
+        if row.parent_id is None and row.status not in LIVE and (lease := self.leases.get(row.id)) and not lease.held:
+            del self.leases[row.id]
+
+    def _emit(self, write: Emit) -> int | None:
+        return self._add_event(*write) if self._is_live(write.job_id) else None
+
+    def _add_event(self, job_id: str, type: str, at: int, data_json: str | None) -> int:
+        events = self.events.setdefault(job_id, [])
+        events.append((type, at, data_json))
+        return len(events)
+
+    def _replace(self, write: Replace) -> bool:
+        old, new = write
+        if self.rows.get(old.id) != old:
+            return False
+        self._put_row(new)
+        if new.key != old.key:
+            self._unindex(old)
+            self.ids_by_key[new.key] = (*self.ids_by_key.get(new.key, ()), new.id)
+        return True
+
+    def _unindex(self, row: Row) -> None:
+        if others := tuple(id for id in self.ids_by_key.pop(row.key) if id != row.id):
+            self.ids_by_key[row.key] = others
+
+    def _retire(self, write: Retire) -> None:
+        for id in self.ids_by_key.get(write.key, ()):
+            self.rows[id] = self.rows[id]._replace(retired=True)
+
+    def _intend(self, write: Intent) -> bool:
+        if live := self._is_live(write.call.job_id):
+            self._put_call(write.call)
+        return live
+
+    def _settle(self, write: Settle) -> bool:
+        if unchanged := self.calls.get(write.old.id) == write.old:
+            self._put_call(write.new)
+        return unchanged
+
+    def _put_call(self, call: Call) -> None:
+        if call.id not in self.calls:
+            self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), call.id)
+            self.call_ids_by_account.setdefault(call.account, []).append(call.id)
+        self.calls[call.id] = call
+
+    def _put_entry(self, entry: Entry) -> None:
+        self.entries.setdefault(entry.job_id, {})[entry.call] = entry.data_json
+
+    def _reply(self, write: Reply) -> int:
+        question = write.question
+        stored = self.questions.get(question.root_id, {}).get(question.id)
+        if (stored.state if stored else None) != write.expected:
+            return False
+        self.questions.setdefault(question.root_id, {})[question.id] = question
+        return (self._emit(write.event) if write.event else None) or True
+
+    def _poke(self, write: Poke) -> None:
+        if lease := self.leases.get(write.root_id):
+            lease.pokes += 1
+            lease.parked, lease.wake_at = False, None
+
+    def _progress(self, write: Progress) -> None:
+        if lease := self.leases.get(write.root_id):
+            lease.claims = 0
+
+    def _release(self, write: Release) -> bool:
+        lease = self.leases.get(write.root_id)
+        if lease is None or not self._is_live(write.root_id):
+            self.leases.pop(write.root_id, None)
+            return False
+        lease.held, lease.claims = False, 0
+        lease.parked = write.parked_at == lease.pokes
+        lease.wake_at = write.wake_at if lease.parked else None
+        return lease.parked

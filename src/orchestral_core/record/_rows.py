@@ -1,0 +1,56 @@
+"""Between a stored row and the public `Job`."""
+
+from typing import Any
+
+from .._jobs import Job, JobError, JobStatus
+from .._json import dump_json, load_json
+from ._tables import Row
+
+_NOTES = {"resumed_from", "alternatives", "cancel_reason"}
+
+
+def row_to_job(row: Row, **more: Any) -> Job:
+    """The public form of a row, which shares nothing with it."""
+    return Job(
+        id=row.id,
+        pattern_id=row.pattern_id,
+        idempotency_key=row.key,
+        status=row.status,
+        input=load_json(row.input_json),
+        output=row.output_json and load_json(row.output_json),
+        error=JobError.model_validate_json(row.error_json) if row.error_json else None,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+        session_id=row.session_id,
+        job_kind=row.kind,
+        parent_id=row.parent_id,
+        **(load_json(row.notes_json) if row.notes_json else {}),
+        **more,
+    )
+
+
+def job_to_row(job: Job) -> Row:
+    """The stored form of a job, as a root with nothing recorded about how to run it."""
+    notes = job.model_dump(mode="json", include=_NOTES)
+    return Row(
+        id=job.id,
+        root_id=job.id,
+        parent_id=None,
+        pattern_id=job.pattern_id,
+        key=job.idempotency_key,
+        status=job.status,
+        input_json=dump_json(job.input),
+        spec_json=None,
+        session_id=job.session_id,
+        kind=job.job_kind,
+        created_at=job.created_at,
+        updated_at=job.updated_at,
+        output_json=None if job.output is None else dump_json(job.output),
+        error_json=None if job.error is None else dump_json(job.error),
+        notes_json=dump_json(notes) if notes else None,
+    )
+
+
+def row_before_its_end(row: Row, status: JobStatus, at: int) -> Row:
+    """The row as it was at an earlier moment, when it was queued or running."""
+    return row._replace(status=status, updated_at=at, output_json=None, error_json=None)
