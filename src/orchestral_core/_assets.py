@@ -44,7 +44,8 @@ class VideoAsset(Asset):
 
 def produced_asset_shape(modality: Literal["image", "audio", "video"]) -> type[Asset]:
     """The schema of a produced asset of one modality."""
-    return {"image": ImageAsset, "audio": AudioAsset, "video": VideoAsset}[modality]
+    shapes: dict[str, type[Asset]] = {"image": ImageAsset, "audio": AudioAsset, "video": VideoAsset}
+    return shapes[modality]
 
 
 class AssetLike(Protocol):

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
@@ -40,63 +39,67 @@ _running: set[object] = set()  # the loop holds tasks weakly, and these may outl
 
 
 class _FanOut:
-    """Workers that take branches in order. The branches are read, and so numbered, when it is built."""
+    """One task for each branch, started in order. The branches are read, and so numbered, when it is built."""
 
     def __init__(self, branches: Iterable[Branch[Any]], limit: float | None, *, settle: bool) -> None:
-        self._queue: deque[tuple[int, Branch[Any]]] = deque()
-        self._queue.extend(enumerate(branches))
+        self._unstarted: dict[int, Branch[Any]] = {}
+        self._unstarted.update(enumerate(branches))
         if limit is not None and not limit >= 1:
-            self._close_unstarted()
-            raise InputError(
-                f"the limit is {limit}, so nothing could run. Use 1 or more.", code="PARALLEL_LIMIT_INVALID"
-            )
-        self._results: list[Any] = [None] * len(self._queue)
-        self._workers = len(self._queue) if limit is None else math.ceil(min(limit, len(self._queue)))
+            message = f"the limit is {limit}, so nothing could run. Use 1 or more."
+            raise InputError(message, code="PARALLEL_LIMIT_INVALID")
+        self._left = len(self._unstarted)
+        self._results: list[Any] = [None] * self._left
+        self._width = self._left if limit is None else math.ceil(min(limit, self._left))
+        self._turns = iter(range(self._left))
+        self._tasks: dict[int, asyncio.Task[None]] = {}
         self._settle = settle
 
     async def results(self) -> list[Any]:
-        if not self._workers:
+        if not self._left:
             return []
-        loop = asyncio.get_running_loop()
-        done: asyncio.Future[None] = loop.create_future()
-        tasks = [loop.create_task(self._work(done)) for _ in range(self._workers)]
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        for _ in range(self._width):
+            self._start_next(done)
         try:
             await done
         except asyncio.CancelledError:
-            self._close_unstarted()
-            for task in tasks:
+            for task in self._tasks.values():
                 task.cancel()
             raise
+        finally:
+            self._close_unstarted()
         return self._results
 
-    async def _work(self, done: asyncio.Future[None]) -> None:
-        worker = asyncio.current_task()
-        _running.add(worker)
+    def _start_next(self, done: asyncio.Future[None]) -> None:
+        if not done.done() and (index := next(self._turns, None)) is not None:
+            self._tasks[index] = done.get_loop().create_task(self._run(index, done))
+
+    async def _run(self, index: int, done: asyncio.Future[None]) -> None:
+        task = self._tasks[index]
+        _running.add(task)
         try:
-            while self._queue:
-                index, branch = self._queue.popleft()
-                try:
-                    value = await _begin(branch)
-                    self._results[index] = Fulfilled(value) if self._settle else value
-                except Exception as error:
-                    if not self._settle:
-                        raise
-                    self._results[index] = Rejected(error)
-            self._workers -= 1
-            if not self._workers and not done.done():
-                done.set_result(None)
-        except (Exception, asyncio.CancelledError) as error:
-            self._close_unstarted()
-            if isinstance(error, asyncio.CancelledError):
-                done.cancel()
-            elif not done.done():
+            if index not in self._unstarted:
+                return
+            value = await _begin(self._unstarted.pop(index))
+            self._results[index] = Fulfilled(value) if self._settle else value
+        except asyncio.CancelledError:
+            done.cancel()
+            raise
+        except Exception as error:
+            self._results[index] = Rejected(error)
+            if not self._settle and not done.done():
                 done.set_exception(error)
         finally:
-            _running.discard(worker)
+            _running.discard(task)
+            del self._tasks[index]
+        self._left -= 1
+        self._start_next(done)
+        if not self._left and not done.done():
+            done.set_result(None)
 
     def _close_unstarted(self) -> None:
-        while self._queue:
-            _, branch = self._queue.popleft()
+        while self._unstarted:
+            _, branch = self._unstarted.popitem()
             if isinstance(branch, Coroutine):
                 branch.close()
 

@@ -15,6 +15,8 @@ from ._schema import Omittable, WireModel
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
 
+_omittable: Any = Omittable  # subscripted with types that are made at run time
+
 
 class _References(WireModel):
     model_config = ConfigDict(extra="forbid")
@@ -30,7 +32,7 @@ def derive_references_schema(pattern_id: str, needs: Sequence[AssetNeed]) -> typ
         if any(field.alias == need.slot for _, field in fields.values()):
             message = f"{pattern_id} declares the slot {need.slot!r} twice. Give each slot its own name."
             raise RegistryError(message, code="DERIVE_REFERENCES_DUPLICATE_SLOT")
-        handles = Omittable[str] if need.cardinality == "single" else Omittable[str | list[str]]
+        handles = _omittable[str if need.cardinality == "single" else str | list[str]]
         fields[need.slot if name in fields else name] = (handles, Field(None, alias=need.slot, description=_hint(need)))
     return create_model("References", __base__=_References, **fields)
 
@@ -56,7 +58,7 @@ def extend_inputs_with_references(pattern_id: str, inputs: type[InputT], needs: 
         __base__=inputs,
         __doc__=inputs.__doc__,
         __module__=inputs.__module__,
-        references=(Omittable[references], field),
+        references=(_omittable[references], field),
     )
 
 

@@ -182,13 +182,13 @@ class Tables:
     def _put_entry(self, entry: Entry) -> None:
         self.entries.setdefault(entry.job_id, {})[entry.call] = entry.data_json
 
-    def _reply(self, write: Reply) -> int:
+    def _reply(self, write: Reply) -> int | None:
         question = write.question
         stored = self.questions.get(question.root_id, {}).get(question.id)
         if (stored.state if stored else None) != write.expected:
-            return False
+            return None
         self.questions.setdefault(question.root_id, {})[question.id] = question
-        return (self._emit(write.event) if write.event else None) or True
+        return (self._emit(write.event) if write.event else None) or 0
 
     def _poke(self, write: Poke) -> None:
         if lease := self.leases.get(write.root_id):

@@ -95,9 +95,9 @@ class Settle(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """Store a question if its stored state is `expected`, `None` for absent. The result says whether it did.
+    """Store a question if its stored state is `expected`, `None` for absent, and then emit `event`.
 
-    If it did and `event` is set, that is emitted too, and the result is the event's `seq` if it got one.
+    The result is `None` if nothing was stored; otherwise the event's `seq`, or 0 if there is none.
     """
 
     question: Question
