@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._agents import AgentFinish, AgentLoop
     from ._alternatives import Alternative
     from ._execution import ExecutionContext
+    from .quote import PlannedStep
 
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
@@ -99,6 +100,10 @@ class MetaPattern(BasePattern[InputT, OutputT]):
     compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT | Mapping[str, Any]]]
     planned_dispatches: Callable[[InputT], Sequence[str]] | None = None
     """Every pattern id that `compose` may run for this input."""
+    planned_steps: Callable[[InputT], Sequence[PlannedStep] | None] | None = None
+    """The exact steps for this input, where data decides them and not code. Quotes read it."""
+    check_call: Callable[[InputT, str], Sequence[Mapping[str, Any]]] | None = None
+    """Issues beyond the schema that a tool call from this audience is refused for."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
