@@ -1,0 +1,162 @@
+"""The atomics that make sound, and the one that hears it."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestral_core import (
+    Alternative,
+    AtomicPattern,
+    AudioAsset,
+    DispatchEnvelope,
+    Omittable,
+    WireModel,
+    create_pattern_fn,
+)
+
+from ._base import REFERENCES, AtomicInput, Count, Handle, NonEmpty, References, Slot, atomic
+
+TEXT_TO_SPEECH_PATTERN_ID = "text-to-speech"
+TEXT_TO_AUDIO_PATTERN_ID = "text-to-audio"
+AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID = "automatic-speech-recognition"
+
+
+class AudioOutput(DispatchEnvelope):
+    """The sound that a model made."""
+
+    modality: Literal["audio"]
+    assets: list[AudioAsset]
+    audio_duration_ms: Omittable[Count] = None
+
+
+class TextToSpeechReferences(References):
+    """The slots of `text-to-speech`."""
+
+    voice_clone: Annotated[Handle, Slot("audio", "A recording of the voice to imitate.")] = None
+
+
+class TextToSpeechInput(AtomicInput):
+    """What to say."""
+
+    text: Annotated[NonEmpty, Field(description="The exact words to speak, with no directions.")]
+    references: Annotated[Omittable[TextToSpeechReferences], Field(description=REFERENCES)] = None
+
+
+class TextToSpeechOutput(AudioOutput):
+    """The spoken words."""
+
+
+def create_text_to_speech_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[TextToSpeechInput, TextToSpeechOutput]:
+    """The `text-to-speech` pattern."""
+    return atomic(
+        TEXT_TO_SPEECH_PATTERN_ID,
+        TextToSpeechInput,
+        TextToSpeechOutput,
+        description="Read text aloud in a synthetic or cloned voice.",
+        search_hint="TTS: say, speak or narrate these words out loud; voiceover, narration, audiobook, "
+        "spoken announcement; clone my voice",
+        namespace="audio-gen",
+        slots=TextToSpeechReferences,
+        canvas=True,
+        alternatives=alternatives,
+    )
+
+
+class TextToAudioInput(AtomicInput):
+    """What the sound should be like."""
+
+    prompt: Annotated[NonEmpty, Field(description="Genre, instruments, tempo and mood, or what makes the sound.")]
+    mode: Annotated[Literal["music", "sfx", "ambient"], Field(description="The kind of sound.")] = "music"
+    n: Annotated[int, Field(ge=1, le=4, description="How many versions to make.")] = 1
+    duration_seconds: Annotated[float, Field(ge=1, le=120, description="The length of each.")] = 10
+    output_format: Annotated[Literal["mp3", "wav", "flac"], Field(description="The file type.")] = "mp3"
+    seed: Annotated[Omittable[int], Field(description="Repeats a result, where the model allows.")] = None
+
+
+class TextToAudioOutput(AudioOutput):
+    """The new music or sound."""
+
+
+def create_text_to_audio_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[TextToAudioInput, TextToAudioOutput]:
+    """The `text-to-audio` pattern."""
+    return atomic(
+        TEXT_TO_AUDIO_PATTERN_ID,
+        TextToAudioInput,
+        TextToAudioOutput,
+        description="Generate music, a sound effect or ambient sound from a written description.",
+        search_hint="compose a song, tune, melody, beat, jingle, soundtrack, score or background track; "
+        "SFX, foley, noise, ambience, soundscape",
+        namespace="audio-gen",
+        alternatives=alternatives,
+    )
+
+
+class AutomaticSpeechRecognitionReferences(References):
+    """The slots of `automatic-speech-recognition`."""
+
+    source: Annotated[Handle, Slot("audio", "The recording to transcribe.", required=True)] = None
+
+
+class AutomaticSpeechRecognitionInput(AtomicInput):
+    """Hints for transcribing `source`. Many models also read `timestamps` (segment, word or none) and `format`."""
+
+    language: Annotated[Omittable[str], Field(description="The language spoken, as a BCP-47 tag.")] = None
+    prompt: Annotated[Omittable[str], Field(description="Names and terms that may occur, rightly spelled.")] = None
+    references: Annotated[Omittable[AutomaticSpeechRecognitionReferences], Field(description=REFERENCES)] = None
+
+
+class TranscriptSegment(WireModel):
+    """A stretch of speech, and when it was said."""
+
+    start_second: float
+    end_second: float
+    text: Annotated[str, Field(max_length=4096)]
+
+
+class TranscriptWord(TranscriptSegment):
+    """A word, and when it was said."""
+
+    text: Annotated[str, Field(max_length=256)]
+
+
+class AutomaticSpeechRecognitionOutput(DispatchEnvelope):
+    """What was said."""
+
+    modality: Literal["text"]
+    text: Annotated[str, Field(max_length=262_144)]
+    segments: Omittable[list[TranscriptSegment]] = None
+    words: Omittable[list[TranscriptWord]] = None
+    audio_duration_ms: Omittable[Count] = None
+    language: Omittable[Annotated[str, Field(max_length=64)]] = None
+
+
+def create_automatic_speech_recognition_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[AutomaticSpeechRecognitionInput, AutomaticSpeechRecognitionOutput]:
+    """The `automatic-speech-recognition` pattern."""
+    return atomic(
+        AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID,
+        AutomaticSpeechRecognitionInput,
+        AutomaticSpeechRecognitionOutput,
+        description="Transcribe the speech in an audio recording, with timestamps if asked.",
+        search_hint="ASR, STT, speech to text: write down what is said in a voice memo, podcast, interview, call or "
+        "meeting; transcript, transcription, dictation, subtitles",
+        namespace="audio-gen",
+        slots=AutomaticSpeechRecognitionReferences,
+        alternatives=alternatives,
+    )
+
+
+text_to_speech = create_pattern_fn(TEXT_TO_SPEECH_PATTERN_ID, TextToSpeechInput, TextToSpeechOutput)
+"""Speak some words, as a step."""
+text_to_audio = create_pattern_fn(TEXT_TO_AUDIO_PATTERN_ID, TextToAudioInput, TextToAudioOutput)
+"""Make music or a sound, as a step."""
+automatic_speech_recognition = create_pattern_fn(
+    AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID, AutomaticSpeechRecognitionInput, AutomaticSpeechRecognitionOutput
+)
+"""Transcribe a recording, as a step."""

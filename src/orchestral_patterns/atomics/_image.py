@@ -1,0 +1,129 @@
+"""The atomics that make pictures."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from orchestral_core import (
+    Alternative,
+    AtomicPattern,
+    DispatchEnvelope,
+    ImageAsset,
+    Omittable,
+    Via,
+    create_pattern_fn,
+    when_capability_unavailable,
+)
+
+from ._base import REFERENCES, AtomicInput, Handle, Handles, NonEmpty, References, Slot, atomic
+
+TEXT_TO_IMAGE_PATTERN_ID = "text-to-image"
+IMAGE_TO_IMAGE_PATTERN_ID = "image-to-image"
+IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID = "meta_image-to-image-via-caption"
+
+
+class ImageOutput(DispatchEnvelope):
+    """The pictures that a model made."""
+
+    modality: Literal["image"]
+    assets: list[ImageAsset]
+
+
+class TextToImageReferences(References):
+    """The slots of `text-to-image`."""
+
+    reference: Annotated[Handles, Slot("image", "Pictures whose subject or style to follow.", "array")] = None
+    control: Annotated[Handle, Slot("image", "A pose, depth or edge map that fixes the layout.")] = None
+
+
+class TextToImageInput(AtomicInput):
+    """What to draw. Many models also read `size` ("WxH"), `n`, `aspectRatio` and `seed`."""
+
+    prompt: Annotated[NonEmpty, Field(description="The subject, setting, composition, light and style.")]
+    references: Annotated[Omittable[TextToImageReferences], Field(description=REFERENCES)] = None
+
+
+class TextToImageOutput(ImageOutput):
+    """The new pictures."""
+
+
+def create_text_to_image_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[TextToImageInput, TextToImageOutput]:
+    """The `text-to-image` pattern."""
+    return atomic(
+        TEXT_TO_IMAGE_PATTERN_ID,
+        TextToImageInput,
+        TextToImageOutput,
+        description="Generate a new image from a written description.",
+        search_hint="draw, paint, sketch, design or create a picture, photo, illustration, artwork, logo, icon, "
+        "poster, portrait, thumbnail or wallpaper from a prompt",
+        namespace="image-gen",
+        slots=TextToImageReferences,
+        canvas=True,
+        exposure_mode="always-load",
+        alternatives=alternatives,
+    )
+
+
+class ImageToImageReferences(References):
+    """The slots of `image-to-image`."""
+
+    source: Annotated[Handles, Slot("image", "The pictures to edit or combine.", "array", required=True)] = None
+    mask: Annotated[Handle, Slot("image", "Where to edit: white is changed and black is kept.")] = None
+
+
+class ImageToImageInput(AtomicInput):
+    """How to change the `source` pictures."""
+
+    prompt: Annotated[NonEmpty, Field(description="The change to make, and what must stay as it is.")]
+    references: Annotated[Omittable[ImageToImageReferences], Field(description=REFERENCES)] = None
+
+
+class ImageToImageOutput(ImageOutput):
+    """The edited pictures."""
+
+
+def _as_edit(output: dict[str, Any]) -> dict[str, Any]:
+    return {key: output[key] for key in ("modality", "assets", "cost", "latencyMs", "model", "provider")}
+
+
+VIA_CAPTION = Alternative(
+    id="via-caption",
+    description="Describe the source in words, then draw that with the edit. The result only resembles the source.",
+    applies_when=when_capability_unavailable(),
+    via=Via(
+        pattern_id=IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID,
+        map_input=lambda input: {"editPrompt": input["prompt"], "tier": "preview"},
+        map_output=_as_edit,
+    ),
+    preserves=("style",),
+    losses=("subject-identity", "composition", "mask-guidance"),
+)
+"""The way to serve `image-to-image` when no model can edit."""
+
+
+def create_image_to_image_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[ImageToImageInput, ImageToImageOutput]:
+    """The `image-to-image` pattern. `alternatives` replaces `VIA_CAPTION`, and an empty list removes it."""
+    return atomic(
+        IMAGE_TO_IMAGE_PATTERN_ID,
+        ImageToImageInput,
+        ImageToImageOutput,
+        description="Edit an existing image by instruction, as a whole or inside a mask, or combine several.",
+        search_hint="change, retouch, fix, restyle, recolor, colorize, inpaint or outpaint my photo or picture; "
+        "remove, erase, add, swap or replace an object or the background; style transfer",
+        namespace="image-gen",
+        slots=ImageToImageReferences,
+        canvas=True,
+        exposure_mode="always-load",
+        alternatives=[VIA_CAPTION] if alternatives is None else alternatives,
+    )
+
+
+text_to_image = create_pattern_fn(TEXT_TO_IMAGE_PATTERN_ID, TextToImageInput, TextToImageOutput)
+"""Draw a picture, as a step."""
+image_to_image = create_pattern_fn(IMAGE_TO_IMAGE_PATTERN_ID, ImageToImageInput, ImageToImageOutput)
+"""Edit a picture, as a step."""

@@ -1,0 +1,115 @@
+"""The atomics that write text."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field
+
+from orchestral_core import Alternative, AtomicPattern, DispatchEnvelope, Omittable, WireModel, create_pattern_fn
+
+from ._base import REFERENCES, AtomicInput, Count, Handles, NonEmpty, References, Slot, atomic
+
+IMAGE_TO_TEXT_PATTERN_ID = "image-to-text"
+TEXT_GENERATION_PATTERN_ID = "text-generation"
+
+_System: TypeAlias = Annotated[Omittable[str], Field(description="The model's role and standing instructions.")]
+_Format: TypeAlias = Annotated[Literal["text", "json"], Field(description="Whether the reply is prose or JSON.")]
+_JsonSchema: TypeAlias = Annotated[Omittable[Any], Field(description="The JSON Schema that a JSON reply must fit.")]
+
+
+class ImageToTextReferences(References):
+    """The slots of `image-to-text`."""
+
+    source: Annotated[Handles, Slot("image", "The pictures to look at, in order.", "array", required=True)] = None
+
+
+class ImageToTextInput(AtomicInput):
+    """What to say about the `source` pictures."""
+
+    mode: Annotated[
+        Literal["caption", "describe", "judge", "extract-style"],
+        Field(description="One line, a full account, an assessment, or the visual style alone."),
+    ] = "caption"
+    max_length: Annotated[int, Field(ge=10, le=2048, description="A soft limit on the reply, in characters.")] = 256
+    system: _System = None
+    prompt: Annotated[Omittable[str], Field(description="A question or instruction about the pictures.")] = None
+    response_format: _Format = "text"
+    json_schema: _JsonSchema = None
+    references: Annotated[Omittable[ImageToTextReferences], Field(description=REFERENCES)] = None
+
+
+class ImageToTextOutput(DispatchEnvelope):
+    """What the model saw."""
+
+    modality: Literal["text"]
+    text: Annotated[str, Field(max_length=16_384)]
+
+
+def create_image_to_text_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[ImageToTextInput, ImageToTextOutput]:
+    """The `image-to-text` pattern. Its adapter sends every `source` image, in order."""
+    return atomic(
+        IMAGE_TO_TEXT_PATTERN_ID,
+        ImageToTextInput,
+        ImageToTextOutput,
+        description="Look at images and caption, describe or judge them, or answer a question about them.",
+        search_hint="vision: what is in this photo, picture or screenshot; alt text; OCR, read or extract the "
+        "writing in it; identify, analyze, critique or compare; name its style",
+        namespace="text-gen",
+        slots=ImageToTextReferences,
+        canvas=True,
+        alternatives=alternatives,
+    )
+
+
+class TextGenerationInput(AtomicInput):
+    """What to write."""
+
+    prompt: Annotated[NonEmpty, Field(description="The task, with any material that it needs.")]
+    system: _System = None
+    max_output_tokens: Annotated[int, Field(ge=1, le=128_000, description="The longest reply allowed.")] = 2048
+    temperature: Annotated[float, Field(ge=0, le=2, description="Low is predictable, and high is varied.")] = 0.7
+    top_p: Omittable[Annotated[float, Field(ge=0, le=1, description="Sample from this much probability.")]] = None
+    top_k: Omittable[Annotated[int, Field(ge=1, description="Sample from this many likeliest tokens.")]] = None
+    stop_sequences: Annotated[Omittable[list[str]], Field(description="Text at which the reply ends.")] = None
+    response_format: _Format = "text"
+    json_schema: _JsonSchema = None
+
+
+class TokenUsage(WireModel):
+    """How many tokens a call read and wrote."""
+
+    input_tokens: Count
+    output_tokens: Count
+
+
+class TextGenerationOutput(DispatchEnvelope):
+    """What the model wrote."""
+
+    modality: Literal["text"]
+    text: Annotated[str, Field(max_length=65_536)]
+    usage: Omittable[TokenUsage] = None
+    finish_reason: Omittable[Literal["stop", "length", "content_filter", "tool_calls", "other"]] = None
+
+
+def create_text_generation_pattern(
+    alternatives: Sequence[Alternative] | None = None,
+) -> AtomicPattern[TextGenerationInput, TextGenerationOutput]:
+    """The `text-generation` pattern."""
+    return atomic(
+        TEXT_GENERATION_PATTERN_ID,
+        TextGenerationInput,
+        TextGenerationOutput,
+        description="Write text or structured JSON with a language model.",
+        search_hint="LLM: draft, rewrite, summarize, translate, proofread, brainstorm, classify or answer; "
+        "copy, slogan, tagline, headline, story, poem, email, article, outline",
+        namespace="text-gen",
+        alternatives=alternatives,
+    )
+
+
+image_to_text = create_pattern_fn(IMAGE_TO_TEXT_PATTERN_ID, ImageToTextInput, ImageToTextOutput)
+"""Look at pictures, as a step."""
+text_generation = create_pattern_fn(TEXT_GENERATION_PATTERN_ID, TextGenerationInput, TextGenerationOutput)
+"""Write text, as a step."""
