@@ -1,5 +1,17 @@
 """Contracts and pure functions. `media`, `memory`, `record` and `routing` are imported by their own names."""
 
+from ._agents import (
+    AGENT_FINISH_TOOL_NAME,
+    DEFAULT_AGENT_FINISH_SPEC,
+    AgentFinish,
+    AgentLoop,
+    AgentUsage,
+    DefaultAgentFinishInputs,
+    DefaultAgentFinishOutputs,
+    Deliverable,
+    FinishFacts,
+    default_agent_finish_compose,
+)
 from ._alternatives import (
     Alternative,
     Condition,
@@ -27,7 +39,16 @@ from ._ask import (
     AskUserOption,
     build_ask_user_facade,
 )
+from ._asset_index import (
+    AssetAnnotation,
+    AssetEvent,
+    AssetIndex,
+    AssetIndexEntry,
+    build_asset_index,
+    index_from_records,
+)
 from ._asset_store import AssetRecord, AssetStore, NewAsset
+from ._asset_uri import from_asset_uri, is_asset_uri, set_asset_uri_scheme, to_asset_uri
 from ._assets import (
     Asset,
     AssetId,
@@ -43,6 +64,7 @@ from ._assets import (
     produced_asset_shape,
     to_asset_refs,
 )
+from ._audit import OutputsAudit, audit_outputs_schema
 from ._dispatch import Artifact, DispatchContext, Signal
 from ._envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
 from ._errors import (
@@ -65,6 +87,14 @@ from ._errors import (
 )
 from ._events import JobEvent, StepAsset
 from ._execution import ExecutionContext, PatternFn, PatternRef, StepMeta, StepOptions, StepResult, create_pattern_fn
+from ._explanation import (
+    RoutingCandidate,
+    RoutingExplanation,
+    RoutingOutcome,
+    SelectionRule,
+    format_routing_explanation,
+)
+from ._exposure import ResolvedExposure, resolve_exposure
 from ._failure import to_job_error
 from ._job_state import JobTransition, next_job_state
 from ._job_store import JobFilter, JobStore
@@ -80,6 +110,7 @@ from ._jobs import (
 )
 from ._json import to_json
 from ._logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
+from ._manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 from ._meta_decorator import meta
 from ._middleware import Continue, Middleware, Reject, ShortCircuit
 from ._minting import mint_handle
@@ -94,6 +125,8 @@ from ._models import (
     Tier,
     assert_supported_model_spec_version,
 )
+from ._namespaces import infer_namespace, resolve_namespace
+from ._output_fields import asset_id_field, asset_kind_field, bounded_text, opaque_token, url_field
 from ._parallel import Fulfilled, Rejected, parallel
 from ._patterns import (
     AgentPattern,
@@ -108,7 +141,10 @@ from ._patterns import (
     input_schema,
 )
 from ._policy import Policy, Rate
+from ._projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
 from ._references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
+from ._registry import PatternRegistry, RegistryEntry, RegistryScope
+from ._resolution import Resolution, ResolutionError, UnresolvedReferences, resolution_failure, resolve_asset_references
 from ._retry import RetryPolicy
 from ._router import CapabilityRouter, ResolveContext, Satisfiability
 from ._schema import Issue, Omittable, Schema, WireModel, describe_issues, issues_of, to_json_schema, validate
@@ -118,10 +154,15 @@ from ._transcripts import TranscriptMessage, TranscriptStore
 from .media import MediaSource, MediaStore, StoredAsset
 
 __all__ = [
+    "AGENT_FINISH_TOOL_NAME",
+    "DEFAULT_AGENT_FINISH_SPEC",
     "JOB_TERMINAL_STATUSES",
     "MODEL_SPEC_VERSION",
     "SUPPORTED_MODEL_SPEC_VERSIONS",
+    "AgentFinish",
+    "AgentLoop",
     "AgentPattern",
+    "AgentUsage",
     "Alternative",
     "Artifact",
     "Ask",
@@ -138,7 +179,11 @@ __all__ = [
     "AskUserFormPayload",
     "AskUserOption",
     "Asset",
+    "AssetAnnotation",
+    "AssetEvent",
     "AssetId",
+    "AssetIndex",
+    "AssetIndexEntry",
     "AssetKind",
     "AssetLike",
     "AssetNeed",
@@ -153,12 +198,16 @@ __all__ = [
     "CapabilityRouter",
     "Condition",
     "Continue",
+    "DefaultAgentFinishInputs",
+    "DefaultAgentFinishOutputs",
+    "Deliverable",
     "DiagnosticsLogger",
     "DispatchContext",
     "DispatchEnvelope",
     "DispatchResult",
     "ExecutionContext",
     "Exposure",
+    "FinishFacts",
     "Fulfilled",
     "ImageAsset",
     "InputError",
@@ -175,6 +224,7 @@ __all__ = [
     "JobTransition",
     "LedgerEntry",
     "ManifestError",
+    "ManifestResult",
     "MediaSource",
     "MediaStore",
     "MediaType",
@@ -188,29 +238,44 @@ __all__ = [
     "NewAsset",
     "Omittable",
     "OrchestralError",
+    "OrchestralManifest",
+    "OrchestralManifestPattern",
     "OutputError",
+    "OutputsAudit",
     "OwnershipLost",
     "Pattern",
     "PatternFn",
     "PatternRef",
+    "PatternRegistry",
     "Permission",
     "Policy",
     "Primary",
+    "ProjectedAsset",
     "ProviderError",
     "ProviderErrorKind",
     "Rate",
+    "RegistryEntry",
     "RegistryError",
+    "RegistryScope",
     "Reject",
     "Rejected",
+    "Resolution",
+    "ResolutionError",
     "ResolveContext",
     "ResolveHints",
     "ResolvedAssetRef",
+    "ResolvedExposure",
     "RetryPolicy",
+    "RoutingCandidate",
     "RoutingError",
+    "RoutingExplanation",
+    "RoutingOutcome",
     "Satisfiability",
     "Schema",
+    "SelectionRule",
     "ShortCircuit",
     "Signal",
+    "SkippedPattern",
     "SlotAssets",
     "Spend",
     "StepAsset",
@@ -223,38 +288,60 @@ __all__ = [
     "Tool",
     "TranscriptMessage",
     "TranscriptStore",
+    "UnresolvedReferences",
     "Usd",
     "Via",
     "VideoAsset",
     "WireModel",
     "applicable_alternatives",
     "assert_supported_model_spec_version",
+    "asset_id_field",
+    "asset_kind_field",
+    "audit_outputs_schema",
+    "bounded_text",
     "build_ask_user_facade",
+    "build_asset_index",
     "console_diagnostics_logger",
     "create_pattern_fn",
+    "default_agent_finish_compose",
     "define_atomic_pattern",
     "derive_references_schema",
     "describe_issues",
     "extend_inputs_with_references",
+    "format_routing_explanation",
+    "from_asset_uri",
+    "index_from_records",
+    "infer_namespace",
     "input_schema",
+    "is_asset_uri",
     "issues_of",
     "meta",
     "mint_handle",
     "model",
     "needs_extra",
     "next_job_state",
+    "opaque_token",
     "parallel",
     "pick_alternative",
     "produced_asset_shape",
+    "project_assets_for_model",
+    "project_tool_output_for_model",
     "read_requires_semantics",
+    "resolution_failure",
+    "resolve_asset_references",
+    "resolve_exposure",
+    "resolve_namespace",
+    "set_asset_uri_scheme",
     "silent_diagnostics_logger",
     "sniff_media",
     "sum_costs",
     "to_asset_refs",
+    "to_asset_uri",
     "to_available_alternative",
     "to_job_error",
     "to_json",
     "to_json_schema",
+    "url_field",
     "validate",
     "when_always",
     "when_capability_unavailable",

@@ -1,0 +1,64 @@
+"""What a pattern must satisfy to be registered, and what it is warned of."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ._agents import DEFAULT_AGENT_FINISH_SPEC, DefaultAgentFinishOutputs
+from ._audit import audit_outputs_schema
+from ._errors import RegistryError
+from ._namespaces import FIRST_PARTY_NAMESPACES
+from ._patterns import AgentPattern, Pattern, PatternKind
+
+KIND_RULE = "A meta's id starts with meta_, an agent's with agent_, and an atomic's with neither."
+
+
+def kind_of_id(pattern_id: str) -> PatternKind:
+    """The one kind of pattern that may have this id."""
+    return "meta" if pattern_id.startswith("meta_") else "agent" if pattern_id.startswith("agent_") else "atomic"
+
+
+def short_name(pattern_id: str) -> str:
+    """The id after its last slash."""
+    return pattern_id.rpartition("/")[2]
+
+
+def stored_form(pattern: Pattern) -> Pattern:
+    """The pattern as a registry keeps it: without alternatives and, if it is an agent, with a way to finish."""
+    if isinstance(pattern, AgentPattern):
+        _check_agent(pattern)
+        if pattern.outputs is None:
+            pattern = replace(pattern, finish=DEFAULT_AGENT_FINISH_SPEC, outputs=DefaultAgentFinishOutputs)
+    return replace(pattern, alternatives=()) if pattern.alternatives else pattern
+
+
+def _check_agent(agent: AgentPattern[Any, Any]) -> None:
+    loop = agent.loop
+    finish, extractor, outputs = (part is not None for part in (agent.finish, loop.output_extractor, agent.outputs))
+    if strays := [tool for tool in loop.async_tool_pattern_ids or () if tool not in loop.tool_pattern_ids]:
+        code, fault = "ASYNC_TOOL_PATTERN_ID_NOT_IN_TOOL_LIST", f"async tools {strays}. Add them to tool_pattern_ids"
+    elif finish and extractor:
+        code, fault = "AGENT_FINISH_EXTRACTOR_CONFLICT", "both a finish and an output_extractor. Keep one"
+    elif finish and not outputs:
+        code, fault = "AGENT_FINISH_REQUIRES_OUTPUTS", "a finish but no outputs. Declare what the finish composes"
+    elif extractor and not outputs:
+        code, fault = "AGENT_EXTRACTOR_REQUIRES_OUTPUTS", "an output_extractor but no outputs. Declare what it returns"
+    elif outputs and not (finish or extractor):
+        code, fault = "AGENT_OUTPUTS_REQUIRES_FINISH", "outputs but nothing to make them. Add a finish, or drop outputs"
+    else:
+        return
+    raise RegistryError(f"{agent.id} has {fault}.", code=code)
+
+
+def warnings_for(pattern: Pattern) -> Iterator[tuple[str, str]]:
+    """The code and the text of each warning."""
+    if pattern.outputs is not None:
+        audit = audit_outputs_schema(pattern.outputs)
+        if audit.unbounded:
+            yield "OUTPUTS_UNBOUNDED_FIELDS", ", ".join(audit.unbounded)
+        if audit.not_traversed:
+            yield "OUTPUTS_UNAUDITED_FIELDS", ", ".join(audit.not_traversed)
+    if pattern.kind == "atomic" and pattern.id not in FIRST_PARTY_NAMESPACES:
+        vendor, _, name = pattern.id.partition("__")
+        if not (vendor and name):
+            yield "CAPABILITY_NOT_NAMESPACED", "name it <vendor>__<name>, so that no other package's can clash with it"

@@ -1,0 +1,158 @@
+"""Filter the catalog, rank what is left, and select one model."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .._explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
+from .._models import ModelCapability
+from .._router import ResolveContext, Satisfiability, UnsatisfiableReason
+from ._errors import ModelExcludedError, NoModelForCapabilityError
+
+GetModels: TypeAlias = Callable[[str], Iterable[ModelCapability]]
+GetCapabilityOrder: TypeAlias = Callable[[str], Sequence[str] | None]
+Wishes: TypeAlias = ResolveContext | Mapping[str, Any] | None
+
+# The last filter first: the reason given is that of the furthest filter that any model reached.
+_REASONS: dict[DropReason, UnsatisfiableReason] = {
+    "tag-mismatch": "tag-mismatch",
+    "excluded-model": "all-excluded",
+    "excluded-provider": "all-excluded",
+    "not-enabled": "not-enabled",
+}
+
+
+class _Screening:
+    """One pass of the filters over the catalog. Every answer of the router is read from one, so they all agree."""
+
+    __slots__ = ("capability", "ctx", "defaulted", "kept", "ranking", "tags", "verdicts")
+
+    def __init__(self, router: "DefaultCapabilityRouter", capability: str, tags: Sequence[str], wishes: Wishes) -> None:
+        ctx = wishes if type(wishes) is ResolveContext else ResolveContext.model_validate(wishes or {})
+        ranking: Sequence[str] | None = ctx.ranked_models
+        self.defaulted = False
+        if ranking is None and router._get_capability_order is not None and not ctx.pinned_model:
+            ranking = router._get_capability_order(capability)
+            self.defaulted = ranking is not None
+        self.capability, self.tags, self.ctx, self.ranking = capability, tags, ctx, ranking
+        self.kept: list[ModelCapability] = []
+        self.verdicts: list[tuple[ModelCapability, DropReason | None]] = []
+        # Reversed, so that an id which is ranked twice keeps its first position.
+        ranks = None if ranking is None else {id: rank for rank, id in reversed(list(enumerate(ranking)))}
+        for model in router._get_models(capability):
+            dropped_by: DropReason | None = None
+            if capability not in model.capabilities:
+                dropped_by = "capability-not-declared"
+            elif ranks is not None and model.id not in ranks:
+                dropped_by = "not-enabled" if self.defaulted else "not-ranked"
+            elif ctx.exclude_provider and model.provider in ctx.exclude_provider:
+                dropped_by = "excluded-provider"
+            elif ctx.exclude_model and model.id in ctx.exclude_model:
+                dropped_by = "excluded-model"
+            elif tags and not set(tags).issubset(model.tags):
+                dropped_by = "tag-mismatch"
+            else:
+                self.kept.append(model)
+            self.verdicts.append((model, dropped_by))
+        if ranks:
+            self.kept.sort(key=lambda model: ranks[model.id])
+
+    def reason(self) -> UnsatisfiableReason:
+        reached = {dropped_by for _, dropped_by in self.verdicts}
+        return next((reason for drop, reason in _REASONS.items() if drop in reached), "no-model-in-catalog")
+
+    def select(self) -> tuple[ModelCapability, SelectionRule]:
+        ctx, kept = self.ctx, self.kept
+        if not kept:
+            raise NoModelForCapabilityError(self.capability, self.tags, self.reason())
+        if ctx.pinned_model:
+            for model in kept:
+                if model.id == ctx.pinned_model:
+                    return model, "pinned"
+            raise ModelExcludedError(
+                ctx.pinned_model,
+                capability=self.capability,
+                required_tags=self.tags,
+                exclude_model=ctx.exclude_model or (),
+                candidates=[model.id for model in kept],
+            )
+        if ctx.prefer_provider:
+            for model in kept:
+                if model.provider == ctx.prefer_provider:
+                    return model, "preferred-provider"
+        if ctx.tier:
+            for model in kept:
+                if model.tier == ctx.tier:
+                    return model, "tier"
+        return kept[0], "first-candidate"
+
+    def outcome(self) -> RoutingOutcome:
+        try:
+            model, by = self.select()
+        except NoModelForCapabilityError as error:
+            return RoutingOutcome(kind="no-candidate", reason=error.reason)
+        except ModelExcludedError as error:
+            retried = error.model_str in (self.ctx.exclude_model or ())
+            return RoutingOutcome(kind="pin-excluded", pinned_model=error.model_str, excluded_by_retry=retried)
+        return RoutingOutcome(kind="selected", model=model.id, by=by)
+
+
+class DefaultCapabilityRouter:
+    """Routes by capability, ranking, exclusions and tags. It asks the host afresh on every call."""
+
+    def __init__(self, get_models: GetModels, get_capability_order: GetCapabilityOrder | None = None) -> None:
+        self._get_models = get_models
+        self._get_capability_order = get_capability_order
+
+    def check_satisfiable(
+        self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None
+    ) -> Satisfiability:
+        """The candidates, in order. It does not look for the pin, so `resolve` may still refuse."""
+        screening = _Screening(self, capability, required_tags, ctx)
+        return Satisfiability(True, screening.kept) if screening.kept else Satisfiability(False, [], screening.reason())
+
+    def select(
+        self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None
+    ) -> tuple[ModelCapability, SelectionRule]:
+        """The model that `resolve` gives, and the rule that chose it."""
+        return _Screening(self, capability, required_tags, ctx).select()
+
+    def resolve(self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None) -> ModelCapability:
+        """The pinned model, else the first of the preferred provider, else the first of the tier, else the first."""
+        return self.select(capability, required_tags, ctx)[0]
+
+    def explain(self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None) -> RoutingExplanation:
+        """What `resolve` would do, and what became of every model. `format_routing_explanation` prints it."""
+        screening = _Screening(self, capability, required_tags, ctx)
+        ranking = None if screening.ranking is None else list(screening.ranking)
+        return RoutingExplanation(
+            capability=capability,
+            required_tags=list(required_tags),
+            context=screening.ctx.model_copy(update={"ranked_models": ranking}),
+            enablement_defaulted=screening.defaulted,
+            satisfiable=bool(screening.kept),
+            candidates=[
+                RoutingCandidate(
+                    model=model.id,
+                    provider=model.provider,
+                    model_id=model.model_id,
+                    tags=list(model.tags),
+                    tier=model.tier,
+                    kept=dropped_by is None,
+                    dropped_by=dropped_by,
+                )
+                for model, dropped_by in screening.verdicts
+            ],
+            order=[model.id for model in screening.kept],
+            outcome=screening.outcome(),
+        )
+
+
+def create_default_capability_router(
+    get_models: GetModels, get_capability_order: GetCapabilityOrder | None = None
+) -> DefaultCapabilityRouter:
+    """A router over the models that `get_models(capability)` returns.
+
+    `get_capability_order(capability)` may return the full ids of the enabled models, best first. A request with a pin
+    or a ranking of its own does not consult it.
+    """
+    return DefaultCapabilityRouter(get_models, get_capability_order)
