@@ -1,0 +1,10 @@
+"""Models that run on this machine and cost nothing: Piper for speech, faster-whisper for recognition.
+
+They need the `local` extra. Piper is GPL; it runs as a child process and is never imported.
+"""
+
+from ._piper import piper_model
+from ._voices import DEFAULT_VOICE, Voice, fetch_voice
+from ._whisper import whisper_model
+
+__all__ = ["DEFAULT_VOICE", "Voice", "fetch_voice", "piper_model", "whisper_model"]
