@@ -1,0 +1,166 @@
+"""Plans as patterns: a stored plan under an id of its own, and `meta_plan`, whose input is the plan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from orchestral_core import (
+    AssetNeed,
+    ExecutionContext,
+    Exposure,
+    MetaPattern,
+    RegistryError,
+    Schema,
+    Tool,
+    WireModel,
+    extend_inputs_with_references,
+)
+
+from ._graph import parse_plan
+from ._pattern import Lookup, PlanPattern, getter
+from ._problems import PlanInvalid, counted
+from ._reference_rules import slots_of
+from ._run import Interpreter, KeyFor
+from ._shapes import shape_of
+from ._stable import stable_json, version_of
+from ._validate import graph_problems, validate_plan
+from ._wire import Plan, PlanOutput
+
+PLAN_PATTERN_ID = "meta_plan"
+_NAMESPACE = "meta-pipelines"
+
+_TOOL_DESCRIPTION = """\
+Run several patterns as one job, when you know every step in advance. The whole plan is checked before anything is \
+paid for. There are no conditions, loops or expressions.
+
+`steps` has 1 to 64 items {id, pattern, input, assets?, retry?}. `pattern` is a full pattern id, never an agent or \
+this tool. `id` is unique, and not "input". List a step after the steps that it reads; steps that do not read each \
+other run at the same time.
+
+Values: a string anywhere in `input` that is exactly "$id.field" (or deeper, as in "$id.segments[0].text") is \
+replaced by that part of the step's output. A reference cannot be mixed with other words. To start a literal with a \
+dollar sign, write "$$".
+
+Media never goes in `input`. `assets` maps a slot of the pattern to "$id.assets[0]", to "$id.assets[label=name]" if \
+that step labels its assets, or to a list of these if the slot takes several. For media that exists already, put its \
+handle in the step's `input.references` under the slot's name. Fill each required slot, in one of the two ways.
+
+`output` is all that you get back: `assets` is a list of {from: "$id.assets[0]", label} with distinct labels, and \
+`values` maps names to references to strings. Every step must be read by a later step or by `output`.
+
+If a step fails, fix it and send the plan again with the same ids: finished steps are not paid for twice.
+
+Example: {"steps": [\
+{"id": "idea", "pattern": "text-generation", "input": {"prompt": "Describe a harbour"}}, \
+{"id": "still", "pattern": "text-to-image", "input": {"prompt": "$idea.text"}}, \
+{"id": "clip", "pattern": "image-to-video", "input": {}, "assets": {"startFrame": "$still.assets[0]"}}], \
+"output": {"assets": [{"from": "$clip.assets[0]", "label": "final"}], "values": {"caption": "$idea.text"}}}"""
+
+
+class NoParameters(WireModel):
+    """The input of a plan that has no parameters."""
+
+
+def plan_to_meta(
+    plan: Plan | Mapping[str, Any],
+    *,
+    id: str,
+    lookup: Lookup,
+    inputs: Schema | None = None,
+    asset_needs: Sequence[AssetNeed | Mapping[str, Any]] | None = None,
+    description: str | None = None,
+    search_hint: str | None = None,
+    exposure: Exposure | None = None,
+    concurrency: int | None = None,
+    idempotency_key_for: KeyFor | None = None,
+    require_models: bool = False,
+) -> PlanPattern:
+    """A meta that runs a stored plan, with a hash of the plan as its version.
+
+    By default only the host can start it. `inputs` is the schema of its parameters. Rules that need other patterns wait
+    until it runs, so the order of registration is free. With `require_models`, no step runs unless each has a model.
+    """
+    if not id.startswith("meta_"):
+        raise RegistryError(f"{id!r} cannot name a plan. Start the id with 'meta_'.", code="PLAN_ID_INVALID")
+    slots = slots_of(asset_needs or ())
+    needs = tuple(slots.values())
+    graph = parse_plan(plan)
+    if isinstance(graph, list):
+        raise PlanInvalid(graph)
+    found = graph_problems(graph, lambda _: None, {"self_id": id, "inputs": inputs, "asset_needs": needs})
+    if problems := [problem for problem in found if problem.code != "PLAN_PATTERN_NOT_FOUND"]:
+        raise PlanInvalid(problems)
+    interpreter = Interpreter(getter(lookup), id, inputs, slots, concurrency, idempotency_key_for, require_models)
+
+    async def compose(input: Any, ctx: ExecutionContext) -> PlanOutput:
+        return await interpreter.run(graph, input, ctx)
+
+    description = description or graph.plan.description or f"A plan of {counted(len(graph.nodes), 'step')}."
+    return PlanPattern(
+        id=id,
+        description=description,
+        tool=Tool(description=description, inputs=extend_inputs_with_references(id, inputs or NoParameters, needs)),
+        outputs=PlanOutput,
+        compose=compose,
+        version=version_of(stable_json(graph.plan) + ("" if inputs is None else repr(shape_of(inputs).node))),
+        origin="plan",
+        namespace=_NAMESPACE,
+        exposure="no-tool" if exposure is None else exposure,
+        search_hint=search_hint,
+        asset_needs=needs,
+        planned_dispatches=lambda _: _patterns_of(graph.plan),
+        planned_steps=lambda input: interpreter.planned(graph, input),
+        plan=graph.plan,
+        parameters=inputs,
+    )
+
+
+def create_plan_meta(
+    get_pattern: Lookup, *, audience: str = "agent-loop", concurrency: int | None = None
+) -> MetaPattern[Plan, PlanOutput]:
+    """`meta_plan`, which runs the plan that is its input.
+
+    In a model's call, each step must be exposed to that model's own audience. Pass another `audience` to hold every
+    such call to that one as well.
+    """
+    interpreter = Interpreter(getter(get_pattern), PLAN_PATTERN_ID, None, {}, concurrency)
+    further = [] if audience == "agent-loop" else [audience]
+
+    async def compose(input: Plan, ctx: ExecutionContext) -> PlanOutput:
+        return await interpreter.run(input, {}, ctx)
+
+    def check_call(input: Plan, caller: str) -> list[dict[str, Any]]:
+        for judge in (caller, *further):
+            if problems := validate_plan(input, get_pattern, self_id=PLAN_PATTERN_ID, audience=judge):
+                break
+        return [
+            {
+                "path": problem.path,
+                "message": " ".join(filter(None, [problem.message, problem.hint])),
+                "params": {"code": problem.code, "details": problem.details or {}},
+            }
+            for problem in problems
+        ]
+
+    return MetaPattern(
+        id=PLAN_PATTERN_ID,
+        description="Run a pipeline that is written as JSON: steps joined by $ references.",
+        tool=Tool(description=_TOOL_DESCRIPTION, inputs=Plan),
+        outputs=PlanOutput,
+        compose=compose,
+        origin="plan",
+        namespace=_NAMESPACE,
+        exposure="tool",
+        search_hint="chain several known steps into one custom pipeline, workflow, graph or plan",
+        planned_dispatches=_patterns_of,
+        planned_steps=lambda input: interpreter.planned(input, {}),
+        check_call=check_call,
+    )
+
+
+def _patterns_of(plan: object) -> list[str]:
+    """The steps' patterns. An allowlist asks before the plan is checked, so this takes anything."""
+    if isinstance(plan, Plan):
+        return [step.pattern for step in plan.steps]
+    steps = plan.get("steps") if isinstance(plan, Mapping) else None
+    named = [step.get("pattern") for step in steps if isinstance(step, Mapping)] if isinstance(steps, list) else []
+    return [id for id in named if isinstance(id, str)]

@@ -1,0 +1,60 @@
+"""What can be wrong with a plan."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from orchestral_core import InputError, WireModel, to_json
+from orchestral_core._schema import Maybe
+
+from ._references import Path, format_path
+
+
+class PlanProblem(WireModel):
+    """One broken rule, at `path` in the plan."""
+
+    code: str
+    path: list[str | int]
+    message: str
+    hint: Maybe[str] = None
+    step_id: Maybe[str] = None
+    details: Maybe[dict[str, Any]] = None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [f"{format_path(self.path) or 'plan'}:", self.message, self.hint]))
+
+
+class PlanInvalid(InputError):
+    """A plan with problems. Nothing was spent on it."""
+
+    code = "PLAN_INVALID"
+
+    def __init__(self, problems: Sequence[PlanProblem], report: str | None = None) -> None:
+        shown = [str(problem) for problem in problems[:3]]
+        if len(problems) > 3:
+            shown.append(f"And {len(problems) - 3} more, in details.problems.")
+        message = f"the plan has {counted(len(problems), 'problem')}." + (report or " " + " ".join(shown))
+        super().__init__(message, details={"problems": to_json(list(problems))})
+
+
+def problem(code: str, path: Path, message: str, hint: str | None = None, /, **details: Any) -> PlanProblem:
+    return PlanProblem(code=f"PLAN_{code}", path=list(path), message=message, hint=hint, details=details or None)
+
+
+def suggest(word: object, choices: Iterable[str], noun: str | None = None) -> str | None:
+    """A "did you mean" for a near miss, or else the choices, if `noun` says what they are."""
+    by_lower = {choice.lower(): choice for choice in list(choices)[:256]}
+    if close := get_close_matches(str(word)[:128].lower(), by_lower, n=1, cutoff=0.6 if noun else 0.8):
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    if noun is None:
+        return None
+    return f"The {noun} are {', '.join(list(by_lower.values())[:24])}." if by_lower else f"There are no {noun}."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def brief(text: str) -> str:
+    """Someone's text, quoted and short enough for a message."""
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
