@@ -1,0 +1,54 @@
+"""Asset handles in the job store's file."""
+
+import sqlite3
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from orchestral_core import AssetRecord, NewAsset
+from orchestral_core.record import AssetContext
+
+from ._database import Database
+
+
+class SqliteAssetStore:
+    """The `AssetStore` of a `SqliteJobStore`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:
+        new = NewAsset.model_validate(asset)
+        return await self._database.write(lambda tables: _record(tables.cursor, context_id, new), sync=False)
+
+    async def list_context(
+        self, context_id: str, *, origins: Collection[str] | None = None, include_non_referenceable: bool = False
+    ) -> list[AssetRecord]:
+        found = await self._database.select(
+            "SELECT record_json FROM assets WHERE context_id = ? ORDER BY n", context_id
+        )
+        records = (AssetRecord.model_validate_json(text) for (text,) in found)
+        return AssetContext(context_id, records).select(origins, include_non_referenceable)
+
+    async def clear(self, context_id: str) -> None:
+        await self._database.delete("DELETE FROM assets WHERE context_id = ?", context_id)
+
+
+def _record(cursor: sqlite3.Cursor, context_id: str, asset: NewAsset) -> AssetRecord:
+    """Mint from only the records that matter, so that the cost does not grow with the context."""
+
+    def find(condition: str, value: str | None) -> list[AssetRecord]:
+        sql = f"SELECT record_json FROM assets WHERE context_id = ? AND {condition} LIMIT 1"
+        return [AssetRecord.model_validate_json(text) for (text,) in cursor.execute(sql, (context_id, value))]
+
+    known = find("asset_id = ?", asset.asset_id)
+    if known and (known[0].referenceable or not asset.referenceable):
+        return known[0]
+    known += find("modality = ? ORDER BY seq DESC", known[0].modality if known else asset.modality)
+    (count,) = cursor.execute("SELECT coalesce(max(n) + 1, 0) FROM assets").fetchone()
+    record = AssetContext(context_id, known).record(asset, count)
+    while holders := find("handle = ?", record.handle):
+        known += holders
+        record = AssetContext(context_id, known).record(asset, count)
+    indexed = (record.created_at, context_id, record.asset_id, record.modality, record.handle, record.seq)
+    cursor.execute("REPLACE INTO assets VALUES (?, ?, ?, ?, ?, ?, ?)", (*indexed, record.model_dump_json()))
+    return record

@@ -1,0 +1,125 @@
+"""The file as the event loop sees it: writes go to the writer thread, and quick reads stay on the loop."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from .._disk import store_error
+from ._failures import explain, is_busy, primary_code, when_unlocked
+from ._owners import Owners
+from ._tables import Tables
+from ._writer import Request, Writer
+
+T = TypeVar("T")
+
+_LOOP_SECONDS = 0.001
+_PAGE_CHARACTERS = 2**20
+
+
+class Database:
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        self._path = path
+        self._lock_timeout = lock_timeout
+        self._writer: Writer | None = None
+        self._last_thread: threading.Thread | None = None
+        self._stop_when_dropped: weakref.finalize[Any, Any] | None = None
+        self._guard = threading.RLock()
+        self._pid = 0
+
+    @property
+    def owners(self) -> Owners:
+        return self._started().owners
+
+    def write(self, work: Callable[[Tables], T], sync: bool) -> asyncio.Future[T]:
+        """Run `work` in a transaction, after all that was given before. It may run again if that is rolled back."""
+        return self._send(work, sync)
+
+    async def delete(self, sql: str, *values: object) -> None:
+        if await self.write(lambda tables: tables.cursor.execute(sql, values).rowcount, sync=False):
+            await self.scrub()
+
+    async def scrub(self) -> None:
+        """Empty the write-ahead log, so that deleted data leaves it too."""
+        await self._send("scrub", False)
+
+    async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        """Run a query on the loop, since a thread costs more than most. A slow one starts over on a thread."""
+        writer = self._started()
+        if not writer.is_open:
+            await self._send("open", False)
+        try:
+            return writer.readers.read(query, _LOOP_SECONDS)
+        except Exception as error:
+            if primary_code(error) != sqlite3.SQLITE_INTERRUPT and not is_busy(error):
+                raise explain(self._path, error)  # noqa: B904
+        return await self._off_loop(lambda: writer.readers.read(query))
+
+    async def select(self, sql: str, *values: object) -> list[Any]:
+        return await self.read(lambda connection: connection.execute(sql, values).fetchall())
+
+    async def scan(self, queries: Sequence[str]) -> AsyncIterator[str]:
+        """Every text that the queries select, from one snapshot, so that a text that moves meanwhile is not missed."""
+        await self._send("open", False)
+        pages = _pages(self._started().readers.take, queries, self._lock_timeout)
+        while page := await self._off_loop(lambda: next(pages, None)):
+            for text in page:
+                yield text
+
+    async def aclose(self) -> None:
+        with self._guard:
+            if self._writer is None or self._stop_when_dropped is None:
+                return
+            stopped = self._send("stop", False)
+            self._stop_when_dropped.detach()
+            self._writer = None
+        await stopped
+
+    def _send(
+        self, work: Callable[[Tables], Any] | Literal["open", "scrub", "stop"], sync: bool
+    ) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        with self._guard:
+            self._started().requests.put(Request(work, sync, future))
+        return future
+
+    def _started(self) -> Writer:
+        if self._writer is not None and self._pid != os.getpid():
+            cause = "was open when this process was forked, which SQLite forbids. Close the store before forking."
+            raise store_error(self._path, "STORE_FORKED", cause)
+        with self._guard:
+            if self._writer is None:
+                self._pid = os.getpid()
+                self._writer = Writer(self._path, self._lock_timeout, self._last_thread)
+                self._last_thread = self._writer.thread
+                self._stop_when_dropped = weakref.finalize(self, self._writer.requests.put, None)
+            return self._writer
+
+    async def _off_loop(self, attempt: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(when_unlocked, attempt, self._lock_timeout)
+        except Exception as error:
+            raise explain(self._path, error)  # noqa: B904
+
+
+def _pages(connect: Callable[[], sqlite3.Connection], queries: Sequence[str], timeout: float) -> Iterator[list[str]]:
+    connection = connect()
+    try:
+        connection.execute(f"PRAGMA busy_timeout = {int(min(timeout, 86_400) * 1000)}")
+        connection.execute("BEGIN")
+        page: list[str] = []
+        size = 0
+        for query in queries:
+            for record in connection.execute(query):
+                page += filter(None, record)
+                size += sum(map(len, filter(None, record)))
+                if size >= _PAGE_CHARACTERS:
+                    yield page
+                    page, size = [], 0
+        yield page
+    finally:
+        connection.close()

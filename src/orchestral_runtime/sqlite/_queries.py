@@ -1,0 +1,140 @@
+"""Reading the record."""
+
+import sqlite3
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from orchestral_core.record import LIVE, Call, Join, Pulse, Row, RowFilter
+
+from ._owners import Owners
+
+ROW_COLUMNS = ", ".join(Row._fields)
+CALL_COLUMNS = ", ".join(Call._fields)
+TREE = """WITH RECURSIVE tree(id) AS (VALUES (?) UNION ALL SELECT jobs.id FROM jobs JOIN tree ON parent_id = tree.id)
+    SELECT id FROM tree"""
+TEXTS = (
+    "SELECT input_json, spec_json, output_json, error_json, notes_json FROM jobs",
+    "SELECT data_json FROM entries",
+    "SELECT data_json FROM events WHERE data_json IS NOT NULL",
+    "SELECT checkpoint_json, output_json, failure_json FROM calls",
+    "SELECT data_json, answer_json, rejection_json FROM questions",
+    "SELECT asset_id FROM assets",
+    "SELECT message_json FROM transcripts",
+)
+
+
+def to_row(record: Any) -> Row:
+    return Row._make((*record[:-1], bool(record[-1])))
+
+
+def marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def in_parts(ids: Collection[str], size: int = 400) -> Iterator[list[str]]:
+    """Distinct ids, few enough at a time for one statement."""
+    distinct = list(dict.fromkeys(ids))
+    return (distinct[start : start + size] for start in range(0, len(distinct), size))
+
+
+def select_rows(connection: sqlite3.Connection, where: RowFilter) -> list[Row]:
+    if where.statuses is not None and not where.statuses:
+        return []
+    if where.ids is None:
+        return [to_row(record[1:]) for record in connection.execute(*_rows_query(where, None))]
+    found = [
+        (record[0], to_row(record[1:]))
+        for part in in_parts(where.ids)
+        for record in connection.execute(*_rows_query(where, part))
+    ]
+    found.sort(key=lambda pair: (-pair[1].created_at, pair[1].id if where.key is None else pair[0]))
+    return [row for _, row in found[: where.limit]]
+
+
+def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[object]]:
+    terms: list[str] = []
+    values: list[object] = []
+
+    def require(term: str, *given: object) -> None:
+        if None not in given:
+            terms.append(term)
+            values.extend(given)
+
+    # Every unfinished root has a lease, which saves an index on the status.
+    leased = where.roots_only and where.statuses is not None and set(where.statuses) <= set(LIVE)
+    if ids is not None:
+        require(f"id IN ({marks(len(ids))})", *ids)
+    if leased:
+        require("id IN (SELECT job_id FROM leases)")
+    if where.roots_only:
+        require("parent_id IS NULL")
+    if where.statuses is not None:
+        require(f"status IN ({marks(len(where.statuses))})", *where.statuses)
+    if where.after is not None:
+        require("created_at <= ? AND (created_at < ? OR id > ?)", where.after[0], *where.after)
+    require(f"id IN ({TREE}) AND root_id = ?", where.root_id, where.root_id)
+    require("key = ?", where.key)
+    require("parent_id = ?", where.parent_id)
+    require("pattern_id = ?", where.pattern_id)
+    require("session_id = ?", where.session_id)
+    require("created_at >= ?", where.created_since)
+    require("updated_at < ?", where.updated_before)
+    order = "id" if where.key is None else "n"
+    sql = f"""SELECT n, {ROW_COLUMNS} FROM jobs INDEXED BY {_narrowest_index(where, leased)}
+        WHERE {" AND ".join(terms) or 1} ORDER BY created_at DESC, {order} LIMIT ?"""
+    return sql, [*values, -1 if where.limit is None else where.limit]
+
+
+def _narrowest_index(where: RowFilter, leased: bool) -> str:
+    # With no statistics, SQLite takes "parent_id IS NULL" for a narrow condition.
+    if where.key is not None:
+        return "jobs_by_key"
+    if where.ids is not None or where.root_id is not None:
+        return "jobs_by_id"
+    if where.parent_id is not None:
+        return "jobs_by_parent"
+    if where.session_id is not None:
+        return "jobs_by_session"
+    if leased:
+        return "jobs_by_id"
+    return "jobs_by_parent" if where.roots_only else "jobs_by_age"
+
+
+def select_calls(
+    connection: sqlite3.Connection, id: str | None, account: str | None, key: str | None, unsettled: bool
+) -> list[Call]:
+    wanted = {name: value for name, value in (("id", id), ("key", key), ("account", account)) if value is not None}
+    terms = [f"{name} = :{name}" for name in wanted]
+    if unsettled:
+        terms.append("(status = 'open' OR status = 'uncertain')")
+    index = f"INDEXED BY calls_by_{next(iter(wanted))}" if wanted else ""
+    sql = f"SELECT {CALL_COLUMNS} FROM calls {index} WHERE {' AND '.join(terms) or 1} ORDER BY n"
+    return list(map(Call._make, connection.execute(sql, wanted)))
+
+
+def select_joins(connection: sqlite3.Connection, job_ids: Collection[str]) -> list[Join]:
+    found: dict[Join, None] = {}
+    for part in in_parts(job_ids):
+        sql = f"SELECT * FROM joins WHERE job_id IN ({marks(len(part))}) OR waiter_id IN ({marks(len(part))})"
+        found |= dict.fromkeys(map(Join._make, connection.execute(sql, part * 2)))
+    return list(found)
+
+
+def select_pulses(connection: sqlite3.Connection, job_ids: Collection[str], owners: Owners) -> dict[str, Pulse]:
+    pulses, alive = {}, {}
+    for part in in_parts(job_ids):
+        sql = f"""SELECT id, status, (SELECT max(seq) FROM events WHERE job_n = n), pokes, token, owner, parked
+            FROM jobs LEFT JOIN leases ON job_id = root_id WHERE id IN ({marks(len(part))})"""
+        for id, status, last_seq, pokes, token, owner, parked in connection.execute(sql, part).fetchall():
+            if owner not in alive:
+                alive[owner] = owners.is_alive(owner)
+            pulses[id] = Pulse(status, last_seq or 0, pokes or 0, token or 0, alive[owner], bool(parked))
+    return pulses
+
+
+def select_orphans(connection: sqlite3.Connection, now: int, owners: Owners) -> list[str]:
+    sql = """SELECT job_id, owner FROM leases WHERE parked = 0
+        UNION ALL SELECT job_id, owner FROM leases WHERE parked = 1 AND wake_at <= ?"""
+    leases = connection.execute(sql, (now,)).fetchall()
+    dead = {owner for owner in {owner for _, owner in leases} if not owners.is_alive(owner)}
+    return sorted(job_id for job_id, owner in leases if owner in dead)

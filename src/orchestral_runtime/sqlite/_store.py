@@ -1,0 +1,114 @@
+"""The job store in a SQLite file."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import InputError, JobEvent
+from orchestral_core.record import (
+    Call,
+    Entry,
+    Join,
+    Lease,
+    Pulse,
+    Question,
+    RecordStore,
+    Row,
+    RowFilter,
+    StoredEvent,
+    Write,
+)
+
+from . import _queries as queries
+from ._assets import SqliteAssetStore
+from ._database import Database
+from ._tables import Tables
+from ._transcripts import SqliteTranscriptStore
+
+_TREES_PER_TRANSACTION = 200
+
+
+class SqliteJobStore(RecordStore):
+    """Jobs and their record in one file on a local disk, which the processes of one machine may share.
+
+    The file and its folders are made on first use. A write waits `lock_timeout` seconds for another process's.
+    """
+
+    assets: SqliteAssetStore
+    transcripts: SqliteTranscriptStore
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        on_subscriber_error: Callable[[Exception, JobEvent], object] | None = None,
+        *,
+        lock_timeout: float = 5.0,
+    ) -> None:
+        super().__init__(on_subscriber_error)
+        if os.fspath(path) in ("", ":memory:"):
+            raise InputError("SqliteJobStore needs the path of a file. For a store in memory, use InMemoryJobStore.")
+        # Processes that reach the file by different links must find the same locks beside it.
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._database = Database(self.path, lock_timeout)
+        self.assets = SqliteAssetStore(self._database)
+        self.transcripts = SqliteTranscriptStore(self._database)
+
+    def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
+        batch = tuple(writes)
+        return self._database.write(lambda tables: tables.apply(batch, lease), sync)
+
+    async def row(self, id: str) -> Row | None:
+        found = await self._database.select(f"SELECT {queries.ROW_COLUMNS} FROM jobs WHERE id = ?", id)
+        return queries.to_row(found[0]) if found else None
+
+    async def rows(self, where: RowFilter) -> list[Row]:
+        return await self._database.read(lambda connection: queries.select_rows(connection, where))
+
+    async def entries(self, job_id: str) -> list[Entry]:
+        return list(map(Entry._make, await self._database.select("SELECT * FROM entries WHERE job_id = ?", job_id)))
+
+    async def calls(
+        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+    ) -> list[Call]:
+        return await self._database.read(lambda reader: queries.select_calls(reader, id, account, key, unsettled))
+
+    async def questions(self, root_id: str) -> list[Question]:
+        sql = f"SELECT {', '.join(Question._fields)} FROM questions WHERE root_id = ? ORDER BY n"
+        return list(map(Question._make, await self._database.select(sql, root_id)))
+
+    async def events(self, job_id: str, after: int, limit: int) -> list[StoredEvent]:
+        sql = """SELECT seq, type, at, data_json FROM events
+            WHERE job_n = (SELECT n FROM jobs WHERE id = ?) AND seq > ? ORDER BY seq LIMIT ?"""
+        return [StoredEvent(job_id, *event) for event in await self._database.select(sql, job_id, after, limit)]
+
+    async def joins(self, job_ids: Collection[str]) -> list[Join]:
+        ids = tuple(job_ids)
+        return await self._database.read(lambda connection: queries.select_joins(connection, ids))
+
+    async def pulses(self, job_ids: Collection[str]) -> dict[str, Pulse]:
+        ids, owners = tuple(job_ids), self._database.owners
+        return await self._database.read(lambda connection: queries.select_pulses(connection, ids, owners))
+
+    async def claim(self, root_id: str, token: int | None = None) -> Lease | None:
+        return await self._database.write(lambda tables: tables.claim(root_id, token), sync=False)
+
+    async def orphans(self, now: int) -> list[str]:
+        owners = self._database.owners
+        return await self._database.read(lambda connection: queries.select_orphans(connection, now, owners))
+
+    async def next_wake(self) -> int | None:
+        [(wake_at,)] = await self._database.select("SELECT min(wake_at) FROM leases WHERE parked = 1")
+        return None if wake_at is None else int(wake_at)
+
+    async def erase(self, root_ids: Collection[str]) -> None:
+        for part in queries.in_parts(root_ids, _TREES_PER_TRANSACTION):
+            await self._database.write(partial(Tables.erase, root_ids=part), sync=True)
+        await self._database.scrub()
+
+    def texts(self) -> AsyncIterator[str]:
+        return self._database.scan(queries.TEXTS)
+
+    async def aclose(self) -> None:
+        await self._database.aclose()

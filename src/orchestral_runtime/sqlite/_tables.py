@@ -1,0 +1,305 @@
+"""How each write changes the tables. All of this runs on the writer thread, inside a transaction."""
+
+import sqlite3
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestral_core.record import (
+    ENTRY_EVENTS,
+    LIVE,
+    Admission,
+    Admit,
+    Call,
+    Emit,
+    Entry,
+    Intent,
+    Join,
+    Lease,
+    Move,
+    Poke,
+    Progress,
+    Question,
+    Release,
+    Replace,
+    Reply,
+    Retire,
+    Row,
+    Settle,
+    Write,
+    duplicate_id,
+    ownership_lost,
+)
+
+from ._owners import Owners
+from ._queries import CALL_COLUMNS, ROW_COLUMNS, TREE, marks, to_row
+
+_ADDED = Admission()
+_MAX_REMEMBERED = 20_000
+_LAST_CHARACTER = "\U0010ffff"
+_ROW_MARKS, _CALL_MARKS = marks(len(Row._fields)), marks(len(Call._fields))
+_INSERT_ROW = f"INSERT INTO jobs ({ROW_COLUMNS}) VALUES ({_ROW_MARKS}) ON CONFLICT DO NOTHING"
+_HOLDER = f"""SELECT {ROW_COLUMNS} FROM jobs WHERE n = (
+    SELECT n FROM jobs WHERE key = ? AND NOT retired AND (? AND status = 'done' OR ? AND status IN {LIVE})
+    ORDER BY created_at DESC, n LIMIT 1)"""
+_LAST_ADDED = f"SELECT {ROW_COLUMNS} FROM jobs WHERE n = (SELECT max(+n) FROM jobs WHERE key BETWEEN ? AND ?)"
+_ADD_CALL = f"INSERT INTO calls ({CALL_COLUMNS}) VALUES ({_CALL_MARKS}) ON CONFLICT DO NOTHING"
+# Setting an indexed column rewrites its index even if the value is the same, so the usual update leaves them out.
+_CALL_INDEXED = ("id", "account", "root_id", "key")
+_PUT_CALL = f"""INSERT INTO calls ({CALL_COLUMNS}) VALUES ({_CALL_MARKS}) ON CONFLICT (id) DO UPDATE
+    SET {", ".join(f"{name} = excluded.{name}" for name in Call._fields if name not in _CALL_INDEXED)}
+    WHERE {" AND ".join(f"{name} = excluded.{name}" for name in _CALL_INDEXED)}"""
+
+
+@dataclass(slots=True)
+class _LiveJob:
+    n: int
+    status: str
+    is_root: bool
+    last_seq: int
+
+
+class Tables:
+    """What was learnt of unfinished jobs and held leases is kept for as long as no other connection writes."""
+
+    def __init__(self, connection: sqlite3.Connection, owners: Owners) -> None:
+        self.cursor = connection.cursor()
+        self.grew = False
+        """This transaction has certainly changed a page."""
+        self._execute = self.cursor.execute
+        self._owners = owners
+        self._data_version = None
+        self._live: dict[str, _LiveJob] = {}
+        self._tokens: dict[str, int] = {}
+        self._events: list[tuple[int, int, str, int, str | None]] = []
+        self._entries: list[Entry] = []
+
+    def begin(self) -> None:
+        self._execute("BEGIN IMMEDIATE")
+        self.grew = False
+        data_version = self._execute("PRAGMA data_version").fetchone()
+        if data_version != self._data_version or len(self._live) > _MAX_REMEMBERED:
+            self._data_version = data_version
+            self._forget()
+
+    def flush(self) -> None:
+        """Write the events and entries that were put off, to be written together."""
+        if self._events:
+            self.cursor.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", self._events)
+            self._events.clear()
+            self.grew = True
+        if self._entries:
+            self.cursor.executemany("REPLACE INTO entries VALUES (?, ?, ?)", self._entries)
+            self._entries.clear()
+
+    def roll_back(self) -> None:
+        self._events.clear()
+        self._entries.clear()
+        self._forget()
+        self.cursor.connection.rollback()
+
+    def apply(self, writes: Sequence[Write], lease: Lease | None) -> list[Any]:
+        if lease is not None and self._tokens.get(lease.job_id) != lease.token:
+            sql = "SELECT 1 FROM leases WHERE job_id = ? AND token = ? AND owner IS NOT NULL"
+            if not self._execute(sql, lease[:2]).fetchone():
+                raise ownership_lost(lease)
+            self._tokens[lease.job_id] = lease.token
+        return [_WRITERS[type(write)](self, write) for write in writes]
+
+    def claim(self, root_id: str, token: int | None) -> Lease | None:
+        found = self._execute("SELECT owner, token, claims, pokes FROM leases WHERE job_id = ?", (root_id,)).fetchone()
+        if found is None:
+            return None
+        owner, stored_token, claims, pokes = found
+        if self._owners.is_alive(owner) if token is None else token <= stored_token:
+            return None
+        lease = Lease(root_id, stored_token + 1 if token is None else token, claims + 1, pokes)
+        sql = "UPDATE leases SET owner = ?, token = ?, claims = ?, parked = 0, wake_at = NULL WHERE job_id = ?"
+        self._execute(sql, (self._owners.enlist(), lease.token, lease.claims, root_id))
+        self._tokens[root_id] = lease.token
+        return lease
+
+    def erase(self, root_ids: Collection[str]) -> None:
+        self.flush()
+        self._forget()
+        for root_id in root_ids:
+            tree = self._execute(f"SELECT n, id FROM jobs WHERE id IN ({TREE})", (root_id,)).fetchall()
+            self.cursor.executemany("DELETE FROM events WHERE job_n = ?", [(n,) for n, _ in tree])
+            for table, column in _NAMING_A_JOB:
+                self.cursor.executemany(f"DELETE FROM {table} WHERE {column} = ?", [(id,) for _, id in tree])
+            self._execute("DELETE FROM calls WHERE account = ? AND root_id = account", (root_id,))
+            self._execute("DELETE FROM calls WHERE root_id = ? AND root_id != account", (root_id,))
+
+    def _forget(self) -> None:
+        self._live.clear()
+        self._tokens.clear()
+
+    def _live_job(self, id: str) -> _LiveJob | None:
+        job = self._live.get(id)
+        if job is None:
+            sql = """SELECT n, status, parent_id IS NULL, (SELECT coalesce(max(seq), 0) FROM events WHERE job_n = n)
+                FROM jobs WHERE id = ?"""
+            found = self._execute(sql, (id,)).fetchone()
+            if found and found[1] in LIVE:
+                job = self._live[id] = _LiveJob(*found)
+        return job
+
+    def _row(self, sql: str, *values: object) -> Row | None:
+        found = self._execute(sql, values).fetchone()
+        return to_row(found) if found else None
+
+    def _admit(self, write: Admit) -> Admission:
+        row, reuse, join, family, claim = write
+        if row.parent_id is not None and self._live_job(row.parent_id) is None:
+            return Admission(refused=True)
+        key, previous = row.key, None
+        kin = (key, key) if family is None else (family, family + _LAST_CHARACTER)
+        any_kin = "SELECT 1 FROM jobs WHERE key BETWEEN ? AND ? LIMIT 1"
+        if not kin[0] <= key <= kin[1] or self._execute(any_kin, kin).fetchone():
+            if holder := self._row(_HOLDER, key, reuse, join):
+                return Admission(holder=holder)
+            previous = self._row(_LAST_ADDED, key, key) or self._row(_LAST_ADDED, *kin)
+        if not self._execute(_INSERT_ROW, row).rowcount:
+            raise duplicate_id(row.id)
+        self.grew = True
+        if row.status in LIVE:
+            self._live[row.id] = _LiveJob(self.cursor.lastrowid or 0, row.status, row.parent_id is None, 0)
+            if row.parent_id is None:
+                self._add_lease(row.id, claim)
+        return _ADDED if previous is None else Admission(previous=previous)
+
+    def _add_lease(self, root_id: str, claim: bool) -> None:
+        owner = self._owners.enlist() if claim else None
+        self._execute("INSERT INTO leases (job_id, owner, token) VALUES (?, ?, ?)", (root_id, owner, int(claim)))
+        if claim:
+            self._tokens[root_id] = 1
+
+    def _move(self, write: Move) -> int | None:
+        job_id, status, at, output_json, error_json, notes_json, data_json = write
+        job = self._live_job(job_id)
+        if job is None or job.status == status:
+            return None
+        sql = """UPDATE jobs SET status = ?, updated_at = ?, output_json = ?, error_json = ?,
+            notes_json = coalesce(?, notes_json) WHERE n = ?"""
+        self._execute(sql, (status, at, output_json, error_json, notes_json or None, job.n))
+        job.status = status
+        if status not in LIVE:
+            del self._live[job_id]
+            if job.is_root:
+                self._drop_lease_unless_held(job_id)
+        job.last_seq += 1
+        self._events.append((job.n, job.last_seq, ENTRY_EVENTS[status], at, data_json))
+        return job.last_seq
+
+    def _drop_lease_unless_held(self, root_id: str) -> None:
+        found = self._execute("SELECT owner FROM leases WHERE job_id = ?", (root_id,)).fetchone()
+        if found and not self._owners.is_alive(found[0]):
+            self._drop_lease(root_id)
+
+    def _drop_lease(self, root_id: str) -> None:
+        self._tokens.pop(root_id, None)
+        self._execute("DELETE FROM leases WHERE job_id = ?", (root_id,))
+
+    def _emit(self, write: Emit) -> int | None:
+        job_id, type, at, data_json = write
+        job = self._live_job(job_id)
+        if job is None:
+            return None
+        job.last_seq += 1
+        self._events.append((job.n, job.last_seq, type, at, data_json))
+        return job.last_seq
+
+    def _replace(self, write: Replace) -> bool:
+        old, new = write
+        if self._row(f"SELECT {ROW_COLUMNS} FROM jobs WHERE id = ?", old.id) != old:
+            return False
+        self.flush()
+        self._live.pop(old.id, None)
+        self._execute(f"UPDATE jobs SET ({ROW_COLUMNS}) = ({_ROW_MARKS}) WHERE id = ?", (*new, old.id))
+        if new.parent_id is None and new.status not in LIVE:
+            self._drop_lease_unless_held(new.id)
+        return True
+
+    def _retire(self, write: Retire) -> None:
+        self._execute("UPDATE jobs SET retired = 1 WHERE key = ? AND NOT retired", write)
+
+    def _intend(self, write: Intent) -> bool:
+        if self._live_job(write.call.job_id) is None:
+            return False
+        if self._execute(_ADD_CALL, write.call).rowcount:
+            self.grew = True
+        else:
+            self._put_call(write.call)
+        return True
+
+    def _settle(self, write: Settle) -> bool:
+        stored = self._execute(f"SELECT {CALL_COLUMNS} FROM calls WHERE id = ?", (write.old.id,)).fetchone()
+        if stored != write.old:
+            return False
+        self._put_call(write.new)
+        return True
+
+    def _put_call(self, call: Call) -> None:
+        if not self._execute(_PUT_CALL, call).rowcount:
+            self._execute(f"UPDATE calls SET ({CALL_COLUMNS}) = ({_CALL_MARKS}) WHERE id = ?", (*call, call.id))
+
+    def _put_entry(self, entry: Entry) -> None:
+        self._entries.append(entry)
+
+    def _put_join(self, join: Join) -> None:
+        self._execute("INSERT INTO joins VALUES (?, ?) ON CONFLICT DO NOTHING", join)
+
+    def _reply(self, write: Reply) -> int | None:
+        question = write.question
+        stored = self._execute("SELECT n, state FROM questions WHERE id = ? AND root_id = ?", question[:2]).fetchone()
+        n, state = stored or (None, None)
+        if state != write.expected:
+            return None
+        self._execute(f"REPLACE INTO questions (n, {', '.join(Question._fields)}) VALUES ({marks(7)})", (n, *question))
+        return (self._emit(write.event) if write.event else None) or 0
+
+    def _poke(self, write: Poke) -> None:
+        self._execute("UPDATE leases SET pokes = pokes + 1, parked = 0, wake_at = NULL WHERE job_id = ?", write)
+
+    def _progress(self, write: Progress) -> None:
+        self._execute("UPDATE leases SET claims = 0 WHERE job_id = ? AND claims > 0", write)
+
+    def _release(self, write: Release) -> bool:
+        root_id, parked_at, wake_at = write
+        if self._live_job(root_id) is None:
+            self._drop_lease(root_id)
+            return False
+        self._tokens.pop(root_id, None)
+        parked = self._execute("SELECT pokes FROM leases WHERE job_id = ?", (root_id,)).fetchone() == (parked_at,)
+        sql = "UPDATE leases SET owner = NULL, claims = 0, parked = ?, wake_at = ? WHERE job_id = ?"
+        self._execute(sql, (parked, wake_at if parked else None, root_id))
+        return bool(parked)
+
+
+_NAMING_A_JOB = (
+    ("jobs", "id"),
+    ("leases", "job_id"),
+    ("entries", "job_id"),
+    ("questions", "root_id"),
+    ("joins", "job_id"),
+    ("joins", "waiter_id"),
+    ("assets", "context_id"),
+    ("transcripts", "run_id"),
+)
+
+_WRITERS: dict[type, Callable[[Tables, Any], Any]] = {
+    Admit: Tables._admit,
+    Move: Tables._move,
+    Emit: Tables._emit,
+    Replace: Tables._replace,
+    Retire: Tables._retire,
+    Intent: Tables._intend,
+    Settle: Tables._settle,
+    Reply: Tables._reply,
+    Poke: Tables._poke,
+    Progress: Tables._progress,
+    Release: Tables._release,
+    Entry: Tables._put_entry,
+    Call: Tables._put_call,
+    Join: Tables._put_join,
+}
