@@ -1,0 +1,38 @@
+"""What the catalog's metas have in common as patterns."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import Field
+
+from orchestral_core import ExecutionContext, MetaPattern, Omittable, PatternFn, Tool
+
+InputT = TypeVar("InputT")
+OutputT = TypeVar("OutputT")
+
+Style: TypeAlias = Annotated[Omittable[str], Field(description="The look to aim for, such as 'warm 35mm film'.")]
+Confirm: TypeAlias = Annotated[bool, Field(description="Ask before paying for the renders.")]
+MaxShots: TypeAlias = Annotated[int, Field(ge=1, le=24, description="A plan with more shots is refused.")]
+Requirement: TypeAlias = Annotated[Omittable[str], Field(description="Wishes for pace, framing or mood.")]
+
+
+def pipeline(
+    id: str,
+    inputs: type[InputT],
+    outputs: type[OutputT],
+    compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]],
+    *,
+    description: str,
+    steps: Sequence[PatternFn[Any, Any]] | Callable[[InputT], Sequence[PatternFn[Any, Any]]],
+    **options: Any,
+) -> MetaPattern[InputT, OutputT]:
+    return MetaPattern(
+        id=id,
+        description=description,
+        tool=Tool(description=description, inputs=inputs),
+        outputs=outputs,
+        compose=compose,
+        namespace="meta-pipelines",
+        planned_dispatches=lambda input: [step.pattern_id for step in (steps(input) if callable(steps) else steps)],
+        **options,
+    )

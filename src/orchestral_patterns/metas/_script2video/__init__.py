@@ -1,0 +1,1 @@
+"""A script as a film: cast, shots, portraits, frames, clips."""

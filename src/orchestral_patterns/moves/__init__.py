@@ -1,0 +1,66 @@
+"""The moves that the catalog's metas are made of, for yours too: plan with a model, gate, render, edit."""
+
+from orchestral_core import sum_costs
+
+from ._assets import (
+    LabelledAsset,
+    LabelledAudio,
+    LabelledImage,
+    LabelledVideo,
+    asset_id_by_label,
+    first_asset,
+    first_asset_id,
+    label_asset,
+    labelled_asset_shape,
+)
+from ._ops import (
+    AddBackgroundAudio,
+    AddSubtitles,
+    ConcatVideos,
+    CreateSubtitleAsset,
+    RecordSessionAsset,
+    StillToVideo,
+    require_ops,
+)
+from ._output import ProductionOutput
+from ._production import Order, Production, final_video
+from ._prompts import paragraphs, preview, prompts_version, resolve_prompts, shorten, style_tag, tagged
+from ._replies import UnusableReply, Words, parse_json_with_schema, to_json_schema_cached
+from ._srt import Cue, to_srt
+
+__all__ = [
+    "AddBackgroundAudio",
+    "AddSubtitles",
+    "ConcatVideos",
+    "CreateSubtitleAsset",
+    "Cue",
+    "LabelledAsset",
+    "LabelledAudio",
+    "LabelledImage",
+    "LabelledVideo",
+    "Order",
+    "Production",
+    "ProductionOutput",
+    "RecordSessionAsset",
+    "StillToVideo",
+    "UnusableReply",
+    "Words",
+    "asset_id_by_label",
+    "final_video",
+    "first_asset",
+    "first_asset_id",
+    "label_asset",
+    "labelled_asset_shape",
+    "paragraphs",
+    "parse_json_with_schema",
+    "preview",
+    "prompts_version",
+    "require_ops",
+    "resolve_prompts",
+    "shorten",
+    "style_tag",
+    "sum_costs",
+    "tagged",
+    "to_json_schema_cached",
+    "to_srt",
+]

@@ -1,0 +1,75 @@
+"""Assets as a meta returns them: each with a label that says what it is for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from orchestral_core import Asset, AssetKind, OutputError
+
+
+class LabelledAsset(Asset):
+    """An asset, and its part in the result, such as `final-video`."""
+
+    modality: Literal["image", "audio", "video"]
+    label: Annotated[str, Field(max_length=64)]
+
+
+class LabelledImage(LabelledAsset):
+    """A labelled picture."""
+
+    modality: Literal["image"]
+
+
+class LabelledAudio(LabelledAsset):
+    """A labelled sound."""
+
+    modality: Literal["audio"]
+
+
+class LabelledVideo(LabelledAsset):
+    """A labelled clip."""
+
+    modality: Literal["video"]
+
+
+_SHAPES: dict[str, type[LabelledAsset]] = {"image": LabelledImage, "audio": LabelledAudio, "video": LabelledVideo}
+
+
+def labelled_asset_shape(modality: Literal["image", "audio", "video"]) -> type[LabelledAsset]:
+    """The schema of a labelled asset of one modality."""
+    return _SHAPES[modality]
+
+
+def label_asset(asset: Asset | Mapping[str, Any], modality: AssetKind, label: str) -> LabelledAsset:
+    """The asset's id, `url` and `cost` under a label. Nothing else is copied."""
+    fields = dict(asset) | {"modality": modality, "label": label}
+    return _SHAPES.get(modality, LabelledAsset).model_validate(fields)
+
+
+def first_asset(output: object, label: str) -> Asset:
+    """The first asset of an output, typed or JSON. If it has none, the error names `label`."""
+    for asset in _assets_of(output):
+        return Asset.model_validate(asset)
+    raise OutputError(f"{label} returned no asset. Run it again, or use another model.", code="OUTPUT_HAS_NO_ASSET")
+
+
+def first_asset_id(output: object, label: str) -> str:
+    """The id of `first_asset`."""
+    return first_asset(output, label).asset_id
+
+
+def asset_id_by_label(output: object, label: str, err_label: str) -> str:
+    """The id of the first asset with this label. If there is none, the error names `err_label` too."""
+    for asset in _assets_of(output):
+        if _member(asset, "label") == label:
+            return Asset.model_validate(asset).asset_id
+    raise OutputError(f"{err_label} returned no asset labelled {label!r}.", code="OUTPUT_HAS_NO_ASSET")
+
+
+def _assets_of(output: object) -> Sequence[object]:
+    return _member(output, "assets") or ()
+
+
+def _member(holder: object, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
