@@ -1,0 +1,254 @@
+"""What a video or sound file holds, measured from its packets, because headers are often absent or wrong."""
+
+import statistics
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import pairwise
+from pathlib import Path
+
+from orchestral_core import needs_extra
+
+from ._limits import Limits, unreadable
+
+with needs_extra("ffmpeg"):
+    import av
+    from av.container import InputContainer
+    from av.stream import Disposition, Stream
+
+# Only formats that hold their own media. A playlist or a script would have ffmpeg open the files and URLs it names.
+_DEMUXERS = "mov,matroska,avi,gif,ogg,wav,aiff,flac,mp3,aac"
+_MATRICES = {1: "bt709", 5: "smpte170m", 6: "smpte170m", 9: "bt2020"}
+_HDR_TRANSFERS = (16, 18)
+_CODEC_DELAY = Fraction(1, 10)
+"""Sound that starts no more than this before the picture is the encoder's run-up."""
+_CODEC_PADDING = Fraction(1, 20)
+"""Sound that ends no more than this after the picture is the rest of the encoder's last block."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    index: int
+    width: int
+    height: int
+    """As shown: after rotation, in square pixels."""
+    rate: Fraction
+    frames: int
+    end: Fraction
+    matrix: str | None
+    hdr: bool
+    alpha: bool
+    encoding: bytes | None
+    """The H.264 parameter sets, if the frames can follow others that have the same, just as they are."""
+    reorder: int
+    """By how many frames decoding runs ahead of showing."""
+
+
+@dataclass(frozen=True)
+class Sound:
+    index: int
+    rate: int
+    channels: int
+    end: Fraction
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A probed file. Its times count from `origin`."""
+
+    name: str
+    path: Path
+    demuxer: str
+    origin: Fraction
+    picture: Picture | None
+    sound: Sound | None
+    subtitle_tracks: int
+
+    @property
+    def duration(self) -> Fraction:
+        heard = self.sound.end if self.sound else Fraction(0)
+        return self.picture.end if self.picture and heard <= self.picture.end + _CODEC_PADDING else heard
+
+    def need_picture(self) -> Picture:
+        if self.picture is None:
+            raise unreadable(self.name, "has no moving picture. Give a video.")
+        return self.picture
+
+    def need_sound(self) -> Sound:
+        if self.sound is None:
+            raise unreadable(self.name, "has no sound. Give an audio file.")
+        return self.sound
+
+
+@dataclass
+class _Scan:
+    """The packets of one stream, in ticks of its time base."""
+
+    stream: Stream
+    times: list[int] = field(default_factory=list)
+    last: int = -(2**63)
+    last_length: int = 0
+    hidden: bool = False
+    opening: bytes = b""
+    frame: av.VideoFrame | None = None
+    samples: int = 0
+
+    def seconds(self, ticks: int) -> Fraction:
+        return ticks * (self.stream.time_base or Fraction(0))
+
+    @property
+    def start(self) -> Fraction:
+        if self.stream.type == "audio" and self.stream.start_time is not None:
+            return self.seconds(self.stream.start_time)
+        return self.seconds(min(self.times))
+
+    @property
+    def end(self) -> Fraction:
+        return self.seconds(self.last + self.last_length)
+
+    @property
+    def declared_end(self) -> Fraction:
+        return self.start + self.seconds(self.stream.duration or 0)
+
+
+def safe_options(limits: Limits) -> dict[str, str]:
+    """Input options, for PyAV and ffmpeg alike, under which stored bytes cannot reach beyond their own file."""
+    return {"protocol_whitelist": "file", "format_whitelist": _DEMUXERS, "max_pixels": limits.decoder_pixels}
+
+
+def open_clip(path: Path, limits: Limits) -> InputContainer:
+    return av.open(f"file:{path}", "r", options=safe_options(limits), metadata_errors="ignore")
+
+
+def read_clip(name: str, path: Path, limits: Limits) -> Clip:
+    try:
+        with open_clip(path, limits) as container:
+            return _measure(name, path, container, limits)
+    except av.FFmpegError as error:
+        formats = "MP4, MOV, WebM, MKV, AVI, GIF, Ogg, WAV, AIFF, FLAC, MP3 or AAC"
+        raise unreadable(name, f"is damaged, or is not video or sound. Give a whole {formats} file.") from error
+
+
+def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -> Clip:
+    demuxer = container.format.name.split(",")[0]
+    video = _main([stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic])
+    audio = _main(list(container.streams.audio))
+    if isinstance(video, av.VideoStream):
+        limits.check_pixels(f"asset {name}", video.width, video.height)
+        video.codec_context.options = {"max_pixels": limits.decoder_pixels}
+    scans: dict[str, _Scan] = {stream.type: _Scan(stream) for stream in (video, audio) if stream is not None}
+    if scans:
+        _scan(name, container, scans, limits)
+    if demuxer == "mov" and any(not scan.times or scan.declared_end > scan.end + 1 for scan in scans.values()):
+        raise unreadable(name, "is cut short: it ends before its header says. Give the whole file.")
+    seen, heard = (scan if (scan := scans.get(kind)) and scan.times else None for kind in ("video", "audio"))
+    if not (seen or (heard and heard.samples)):
+        raise unreadable(name, "holds no picture and no sound. Give a file that plays.")
+
+    origin = min(scan.start for scan in (seen, heard) if scan)
+    if seen and seen.start - origin <= _CODEC_DELAY:
+        origin = seen.start
+    picture = _picture(name, seen, origin, limits) if seen else None
+    sound = _sound(heard, origin, demuxer) if heard else None
+    clip = Clip(name, path, demuxer, origin, picture, sound, len(container.streams.subtitles))
+    limits.check_length(f"asset {name}", clip.duration)
+    return clip
+
+
+def _main(streams: list[Stream]) -> Stream | None:
+    """The stream that a player would choose, among those that have a decoder."""
+    known = [stream for stream in streams if stream.codec_context is not None]
+    return min(known, key=lambda stream: not stream.disposition & Disposition.default, default=None)
+
+
+def _scan(name: str, container: InputContainer, scans: dict[str, _Scan], limits: Limits) -> None:
+    """Read every packet. Decode the first picture, and the sound if it is alone: only that gives its exact length."""
+    for packet in container.demux([scan.stream for scan in scans.values()]):
+        scan = scans[packet.stream.type]
+        if scan.frame is None and (packet.stream.type == "video" or "video" not in scans):
+            scan.opening = scan.opening or bytes(packet)
+            with suppress(av.InvalidDataError):  # players skip a bad packet too
+                for frame in packet.decode():
+                    if isinstance(frame, av.AudioFrame):
+                        scan.samples += frame.samples
+                    elif isinstance(frame, av.VideoFrame):
+                        scan.frame = frame
+        time = packet.dts if packet.pts is None else packet.pts
+        if packet.is_discard:
+            scan.hidden = True
+        elif time is not None and packet.size:
+            scan.times.append(time)
+            if time >= scan.last:
+                scan.last, scan.last_length = time, packet.duration or 0
+            if len(scan.times) % 1024 == 0:
+                limits.check_length(f"asset {name}", scan.seconds(time - scan.times[0]))
+
+
+def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> Picture:
+    stream, frame = scan.stream, scan.frame
+    if frame is None or not isinstance(stream, av.VideoStream):
+        raise unreadable(name, "has a picture that cannot be decoded. Give a file that plays.")
+    width, height = max(1, round(frame.width * (stream.sample_aspect_ratio or 1))), frame.height
+    limits.check_pixels(f"asset {name}", width, height)
+    if frame.rotation % 180 == 90:
+        width, height = height, width
+
+    times = sorted(scan.times)
+    rate, steady = _rate(scan, times)
+    end = len(times) / rate + scan.start - origin
+    last_length = scan.seconds(scan.last_length) or 1 / rate
+    if not steady or abs(last_length * rate - 1) > 0.5:
+        steady, end = False, scan.seconds(scan.last) + last_length - origin
+
+    plain = (frame.format.name, frame.width, frame.height) == ("yuv420p", width, height)
+    whole = steady and not scan.hidden and scan.start == origin and scan.times[0] == times[0]
+    upright = frame.side_data.get("DISPLAYMATRIX") is None
+    header = stream.codec_context.extradata or b""
+    spliceable = stream.codec_context.name == "h264" and plain and whole and upright and _is_idr(header, scan.opening)
+    shown_at = {time: place for place, time in enumerate(times)}
+    return Picture(
+        index=stream.index,
+        width=width,
+        height=height,
+        rate=rate,
+        frames=len(times),
+        end=end,
+        matrix=_MATRICES.get(frame.colorspace),
+        hdr=stream.codec_context.color_trc in _HDR_TRANSFERS,
+        alpha=any(part.is_alpha for part in frame.format.components),
+        encoding=header if spliceable else None,
+        reorder=max(place - shown_at[time] for place, time in enumerate(scan.times)),
+    )
+
+
+def _rate(scan: _Scan, times: list[int]) -> tuple[Fraction, bool]:
+    """The frame rate, and whether every frame keeps to it. If not, it is the rate of a typical frame."""
+    assert isinstance(scan.stream, av.VideoStream)
+    for rate in filter(None, (scan.stream.guessed_rate, scan.stream.average_rate)):
+        per_tick = float(scan.seconds(1) * rate)
+        if all(abs((time - times[0]) * per_tick - place) < 0.25 for place, time in enumerate(times)):
+            return rate, True
+    gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
+    return Fraction(max(1, round(1 / scan.seconds(statistics.median_low(gaps)))) if gaps else 25), False
+
+
+def _is_idr(header: bytes, packet: bytes) -> bool:
+    """Whether an H.264 packet in MP4 form resets the decoder. A key frame need not."""
+    if len(header) < 5 or header[0] != 1:
+        return False
+    prefix, at = (header[4] & 3) + 1, 0
+    while at + prefix < len(packet):
+        if packet[at + prefix] & 0x1F == 5:
+            return True
+        at += prefix + int.from_bytes(packet[at : at + prefix])
+    return False
+
+
+def _sound(scan: _Scan, origin: Fraction, demuxer: str) -> Sound | None:
+    stream = scan.stream
+    if not (isinstance(stream, av.AudioStream) and stream.rate):
+        return None
+    end = origin + Fraction(scan.samples, stream.rate) if scan.samples else scan.end
+    if demuxer == "mov" and abs(end - scan.declared_end) < 2 * _CODEC_DELAY:
+        end = min(end, scan.declared_end)  # only the header says where the padding starts
+    return Sound(stream.index, stream.rate, stream.channels, end - origin)

@@ -1,0 +1,171 @@
+"""Where one operation works: a scratch folder, its inputs, its child processes, and the check of its result."""
+
+import asyncio
+import itertools
+import os
+import shutil
+import subprocess
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from anyio import CapacityLimiter
+
+from orchestral_core import InputError, MediaStore, OrchestralError, StoredAsset, needs_extra
+
+from ._limits import Limits
+from ._probe import Clip, read_clip, safe_options
+
+with needs_extra("ffmpeg"):
+    import imageio_ffmpeg
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_QUIET = ("-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info")
+_TOLERANCE = Fraction(1, 20)
+
+
+def find_ffmpeg(given: str | os.PathLike[str] | None) -> str:
+    """The absolute path of the program."""
+    with suppress(RuntimeError):  # imageio-ffmpeg has no build for this platform
+        if found := shutil.which(given or imageio_ffmpeg.get_ffmpeg_exe()):
+            return os.path.abspath(found)
+    message = f"{given or 'ffmpeg'} is not a program that can be run. Give its path, as in FfmpegOps(ffmpeg=...)."
+    raise OrchestralError(message, code="FFMPEG_NOT_FOUND")
+
+
+@dataclass
+class Workshop:
+    media: MediaStore
+    ffmpeg: str
+    slots: CapacityLimiter
+    limits: Limits
+    folder: Path
+    held: AsyncExitStack
+    _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    def file(self, extension: str) -> Path:
+        return self.folder / f"{next(self._numbers)}.{extension}"
+
+    async def fetch(self, asset_id: str) -> Path:
+        """The asset as a file, until the operation ends."""
+        return (await self.held.enter_async_context(self.media.local_path(asset_id))).absolute()
+
+    async def clip(self, asset_id: str) -> Clip:
+        return await self.thread(read_clip, asset_id, await self.fetch(asset_id), self.limits)
+
+    def source(self, clip: Clip) -> list[str]:
+        """The arguments that read a stored file, with its origin at time zero."""
+        options = safe_options(self.limits)
+        if clip.picture is None:
+            del options["max_pixels"]  # ffmpeg refuses an option that no stream uses
+        guards = [word for name, value in options.items() for word in (f"-{name}", value)]
+        return [*guards, "-itsoffset", f"{float(-clip.origin):.6f}", "-f", clip.demuxer, "-i", f"file:{clip.path}"]
+
+    async def thread(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run blocking work. A cancel waits for it, so that nothing still uses the folder when it is removed."""
+        async with self.slots:
+            work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
+            try:
+                return await asyncio.shield(work)
+            finally:
+                await _outlast(work)
+
+    async def each(self, jobs: Iterable[Awaitable[T]]) -> list[T]:
+        """Do jobs side by side, as they are drawn. A failure or a cancel ends them all before it is passed on."""
+        results: dict[int, T] = {}
+        queue = enumerate(jobs)
+
+        async def work() -> None:
+            for place, job in queue:
+                results[place] = await job
+
+        workers = [asyncio.create_task(work()) for _ in range(int(self.slots.total_tokens))]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await _outlast(asyncio.gather(*workers, return_exceptions=True))
+        return [results[place] for place in sorted(results)]
+
+    async def run(self, *arguments: str) -> Path:
+        """Run ffmpeg in the folder, and return its log. A cancel ends the process."""
+        log = self.file("log")
+        async with self.slots:
+            try:
+                with log.open("wb") as errors:
+                    process = await asyncio.create_subprocess_exec(
+                        *(self.ffmpeg, *_QUIET, "-copyts", *arguments),
+                        cwd=self.folder,
+                        env={**os.environ, "AV_LOG_FORCE_NOCOLOR": "1"},
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        stderr=errors,
+                        start_new_session=True,  # Ctrl-C is for the host to handle, and must not look like a failure
+                    )
+            except OSError as error:
+                message = f"{self.ffmpeg} could not be started: {error.strerror}. Check the program and the disk."
+                raise OrchestralError(message, code="FFMPEG_FAILED") from error
+            try:
+                await process.wait()
+            finally:
+                if process.returncode is None:
+                    with suppress(ProcessLookupError):
+                        process.kill()
+                    await _outlast(process.wait())
+        if process.returncode != 0:
+            said = " ".join(log_lines(log, "[error]", "[fatal]")) or "It gave no reason."
+            message = f"ffmpeg ended with status {process.returncode}: {said[:600]} Check the inputs and the disk."
+            raise OrchestralError(message.replace(str(self.folder), "."), code="FFMPEG_FAILED")
+        return log
+
+    async def inspect(self, path: Path) -> Clip:
+        """Probe a file that was made here."""
+        try:
+            return await self.thread(read_clip, path.name, path, self.limits)
+        except InputError as error:
+            raise wrong_result("does not play") from error
+
+    async def deliver(
+        self, path: Path, *, seconds: Fraction, size: tuple[int, int] | None, sound: bool, subtitle_tracks: int = 0
+    ) -> StoredAsset:
+        """Store a result if it is what was asked for. ffmpeg exits with 0 on many files that are not."""
+        made = await self.inspect(path)
+        found = (made.picture and (made.picture.width, made.picture.height), bool(made.sound), made.subtitle_tracks)
+        if found != (wanted := (size, sound, subtitle_tracks)):
+            raise wrong_result(f"has {found} for its size, sound and subtitle tracks, not {wanted}")
+        frame = 1 / made.picture.rate if made.picture else 0
+        if abs(made.duration - seconds) > frame + _TOLERANCE:
+            raise wrong_result(f"lasts {float(made.duration):.3f} s, not {float(seconds):.3f} s")
+        return await self.media.put(path)
+
+
+def wrong_result(problem: str) -> OrchestralError:
+    message = f"what ffmpeg made {problem}. Check that the inputs play to their end, or try another build of ffmpeg."
+    return OrchestralError(message, code="FFMPEG_WRONG_RESULT")
+
+
+def log_lines(log: Path, *marks: str) -> list[str]:
+    """The first few lines that hold one of the marks, from the mark on."""
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        found = (line.partition(mark)[2].strip() for line in lines for mark in marks if mark in line)
+        return list(itertools.islice(found, 4))
+
+
+async def _outlast(work: Awaitable[object]) -> None:
+    """Wait for `work` to end, through any number of cancels, and then pass the cancel on."""
+    task, cancel = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancel = error
+    if not task.cancelled():
+        task.exception()  # marks it as seen
+    if cancel:
+        raise cancel
