@@ -1,0 +1,5 @@
+"""Deterministic stand-ins for paid models, for tests. They need nothing beyond the base install."""
+
+from ._models import HANG, FakeCall, FakeModel, FakeModels, fake_model, fake_models
+
+__all__ = ["HANG", "FakeCall", "FakeModel", "FakeModels", "fake_model", "fake_models"]

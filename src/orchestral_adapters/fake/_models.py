@@ -1,0 +1,208 @@
+"""Fake models: their scripts, and the record of their calls."""
+
+import asyncio
+import enum
+import hashlib
+import inspect
+import itertools
+import json
+import os
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal, overload
+
+from orchestral_core import (
+    DispatchContext,
+    DispatchResult,
+    InputError,
+    ModelCapability,
+    ResolvedAssetRef,
+    StoredAsset,
+    to_json,
+)
+
+from ._replies import CAPABILITIES, Request
+from ._scene import Seed
+
+
+class _Hang(enum.Enum):
+    HANG = enum.auto()
+
+
+HANG: Final = _Hang.HANG
+"""In a script: a call that does not return until it is cancelled."""
+
+_order = itertools.count()
+
+
+@dataclass
+class FakeCall:
+    """One call to a fake. `input` and `output` are camelCase JSON."""
+
+    model: str
+    capability: str
+    input: dict[str, Any]
+    assets: list[ResolvedAssetRef]
+    status: Literal["running", "done", "failed", "cancelled"] = "running"
+    output: Any = None
+    _place: int = field(default_factory=_order.__next__, repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FakeModel(ModelCapability):
+    """A `ModelCapability` that records its `calls`. Replies that are added to its `script` serve the next ones."""
+
+    calls: list[FakeCall] = field(repr=False)
+    script: deque[Any] = field(repr=False)
+
+    async def wait_for_calls(self, count: int = 1) -> None:
+        """Return once that many calls have started."""
+        while len(self.calls) < count:
+            await asyncio.sleep(0.002)
+
+
+class FakeModels(Sequence[FakeModel]):
+    """Fakes in a sequence, which a capability indexes too: `models["text-to-image"]`."""
+
+    def __init__(self, models: Iterable[FakeModel]) -> None:
+        self._models = list(models)
+
+    @overload
+    def __getitem__(self, key: int | str) -> FakeModel: ...
+    @overload
+    def __getitem__(self, key: slice) -> Sequence[FakeModel]: ...
+    def __getitem__(self, key: int | str | slice) -> FakeModel | Sequence[FakeModel]:
+        if isinstance(key, str):
+            return {capability: model for model in self._models for capability in model.capabilities}[key]
+        return self._models[key]
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+    @property
+    def calls(self) -> list[FakeCall]:
+        """The calls to all of them, in the order that they started."""
+        return sorted((call for model in self for call in model.calls), key=lambda call: call._place)
+
+    def without(self, *capabilities: str) -> "FakeModels":
+        """The same fakes, less those for some capabilities."""
+        left_out = [self[capability] for capability in capabilities]
+        return FakeModels(model for model in self if model not in left_out)
+
+
+def fake_model(
+    capability: str,
+    *,
+    id: str | None = None,
+    script: Iterable[Any] = (),
+    reply: Any = None,
+    cost: float | None = None,
+    vary: bool = True,
+    list_length: int = 2,
+    **options: Any,
+) -> FakeModel:
+    """A fake for one capability, named `id` or else `fake:<capability>`, that reports `cost` for each call.
+
+    Each call takes the next entry of `script`, and `reply` once that has run out. An entry is `None` for the fake's
+    own answer; an exception to raise; `HANG`; text, or a value to send as JSON text; bytes, a path or a list of those
+    for media; a whole `DispatchResult`; or a function of `(input, ctx)`, sync or async, that gives any of these.
+
+    Equal calls get a new take each time, in the same order on every run, unless they give a `seed` or `vary` is false.
+    Lists in JSON get `list_length` items where their schema allows. `options` are further fields of `ModelCapability`.
+    """
+    kind = CAPABILITIES.get(capability)
+    if kind is None:
+        raise InputError(f"there is no fake for {capability!r}. Use one of {', '.join(CAPABILITIES)}.")
+    if isinstance(script, str | bytes | Mapping):
+        raise InputError("script is a list, with one entry for each call. For one answer to every call, give reply.")
+    name = id or capability
+    provider, model_id = name.split(":", 1) if ":" in name else ("fake", name)
+    name = f"{provider}:{model_id}"
+    calls: list[FakeCall] = []
+    entries, takes = deque(script), Counter[str]()
+
+    async def own_answer(call: FakeCall, ctx: DispatchContext) -> dict[str, Any]:
+        fields = {**(ctx.provider_options or {}), **(call.input.get("providerOptions") or {}), **call.input}
+        asked = json.dumps([name, capability, fields, [(a.slot, a.asset_id) for a in call.assets]], sort_keys=True)
+        digest = hashlib.sha256(asked.encode()).hexdigest()[:16]
+        seed = Seed(digest, takes[digest] if vary and fields.get("seed") is None else 0)
+        takes[digest] += 1
+        return kind.reply(Request(fields, await _source(ctx, kind.source_slot), seed, list_length))
+
+    async def answer(call: FakeCall, input: Any, ctx: DispatchContext) -> DispatchResult:
+        entry = await _play(entries.popleft() if entries else reply, input, ctx)
+        if isinstance(entry, DispatchResult):
+            return entry
+        if entry is None:
+            content = await own_answer(call, ctx)
+        elif kind.makes == "text":
+            content = {"text": entry if isinstance(entry, str) else json.dumps(to_json(entry), ensure_ascii=False)}
+        else:
+            content = {"assets": entry if isinstance(entry, list | tuple) else [entry]}
+        if "assets" in content:
+            ids = [await _store(ctx, media) for media in content["assets"]]
+            content["assets"] = [{"assetId": asset_id, "modality": kind.makes} for asset_id in ids]
+        envelope = {"cost": cost, "latencyMs": 0, "model": name, "provider": provider}
+        return DispatchResult({"modality": kind.makes, **content, **envelope})
+
+    async def recorded(input: Any, ctx: DispatchContext) -> DispatchResult:
+        calls.append(call := FakeCall(name, capability, to_json(input), list(ctx.assets)))
+        try:
+            result = await answer(call, input, ctx)
+        except BaseException as error:
+            call.status = "cancelled" if isinstance(error, asyncio.CancelledError) else "failed"
+            raise
+        call.status, call.output = "done", result.output
+        return result
+
+    fields: dict[str, Any] = {"inputs": kind.takes, "outputs": [kind.makes], "capabilities": [capability], **options}
+    return FakeModel(provider=provider, model_id=model_id, call=recorded, calls=calls, script=entries, **fields)
+
+
+def fake_models(
+    cost: float | Mapping[str, float] | None = None,
+    *,
+    scripts: Mapping[str, Iterable[Any]] | None = None,
+    **options: Any,
+) -> FakeModels:
+    """A fake for each of the ten capabilities. `scripts`, and `cost` if it is a mapping, are keyed by capability.
+
+    `options` go to each `fake_model`.
+    """
+    costs = cost if isinstance(cost, Mapping) else dict.fromkeys(CAPABILITIES, cost)
+    scripts = scripts or {}
+    names = dict.fromkeys([*CAPABILITIES, *costs, *scripts])  # so that a misspelt one is refused
+    return FakeModels(fake_model(name, cost=costs.get(name), script=scripts.get(name, ()), **options) for name in names)
+
+
+async def _play(entry: Any, input: Any, ctx: DispatchContext) -> Any:
+    if inspect.isclass(entry) and issubclass(entry, BaseException):
+        raise entry()
+    if callable(entry):
+        entry = entry(input, ctx)
+        entry = await entry if inspect.isawaitable(entry) else entry
+    if isinstance(entry, BaseException):
+        raise entry
+    if entry is HANG:
+        await asyncio.Event().wait()
+    return entry
+
+
+async def _source(ctx: DispatchContext, slot: str | None) -> bytes:
+    for ref in ctx.assets_in(slot or "")[:1]:
+        try:
+            return await ctx.media.read(ref.asset_id)
+        except InputError:  # a test may name assets that have no bytes
+            break
+    return b""
+
+
+async def _store(ctx: DispatchContext, media: Any) -> str:
+    if isinstance(media, StoredAsset):
+        return media.asset_id
+    if not isinstance(media, bytes | str | os.PathLike):
+        raise InputError(
+            f"a fake's script gave {type(media).__name__} for media. Give bytes, a path or a DispatchResult."
+        )
+    return (await ctx.media.put(media)).asset_id
