@@ -1,141 +1,34 @@
-"""The pattern catalog."""
+"""The pattern catalog: every public name of `atomics`, `moves`, `metas` and `plan`, and `register_catalog`.
 
-from .atomics import (
-    AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID,
-    IMAGE_TO_IMAGE_PATTERN_ID,
-    IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID,
-    IMAGE_TO_TEXT_PATTERN_ID,
-    IMAGE_TO_VIDEO_PATTERN_ID,
-    TEXT_GENERATION_PATTERN_ID,
-    TEXT_TO_AUDIO_PATTERN_ID,
-    TEXT_TO_IMAGE_PATTERN_ID,
-    TEXT_TO_SPEECH_PATTERN_ID,
-    TEXT_TO_VIDEO_PATTERN_ID,
-    VIA_CAPTION,
-    VIDEO_TO_VIDEO_PATTERN_ID,
-    AudioOutput,
-    AutomaticSpeechRecognitionInput,
-    AutomaticSpeechRecognitionOutput,
-    AutomaticSpeechRecognitionReferences,
-    ImageOutput,
-    ImageToImageInput,
-    ImageToImageOutput,
-    ImageToImageReferences,
-    ImageToTextInput,
-    ImageToTextOutput,
-    ImageToTextReferences,
-    ImageToVideoInput,
-    ImageToVideoOutput,
-    ImageToVideoReferences,
-    TextGenerationInput,
-    TextGenerationOutput,
-    TextToAudioInput,
-    TextToAudioOutput,
-    TextToImageInput,
-    TextToImageOutput,
-    TextToImageReferences,
-    TextToSpeechInput,
-    TextToSpeechOutput,
-    TextToSpeechReferences,
-    TextToVideoInput,
-    TextToVideoOutput,
-    TextToVideoReferences,
-    TokenUsage,
-    TranscriptSegment,
-    TranscriptWord,
-    VideoOutput,
-    VideoToVideoInput,
-    VideoToVideoOutput,
-    VideoToVideoReferences,
-    atomic_patterns,
-    automatic_speech_recognition,
-    create_automatic_speech_recognition_pattern,
-    create_image_to_image_pattern,
-    create_image_to_text_pattern,
-    create_image_to_video_pattern,
-    create_text_generation_pattern,
-    create_text_to_audio_pattern,
-    create_text_to_image_pattern,
-    create_text_to_speech_pattern,
-    create_text_to_video_pattern,
-    create_video_to_video_pattern,
-    image_to_image,
-    image_to_text,
-    image_to_video,
-    text_generation,
-    text_to_audio,
-    text_to_image,
-    text_to_speech,
-    text_to_video,
-    video_to_video,
-)
+All but the atomics are imported on first use. `recipes` is imported by its own name.
+"""
 
-__all__ = [
-    "AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID",
-    "IMAGE_TO_IMAGE_PATTERN_ID",
-    "IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID",
-    "IMAGE_TO_TEXT_PATTERN_ID",
-    "IMAGE_TO_VIDEO_PATTERN_ID",
-    "TEXT_GENERATION_PATTERN_ID",
-    "TEXT_TO_AUDIO_PATTERN_ID",
-    "TEXT_TO_IMAGE_PATTERN_ID",
-    "TEXT_TO_SPEECH_PATTERN_ID",
-    "TEXT_TO_VIDEO_PATTERN_ID",
-    "VIA_CAPTION",
-    "VIDEO_TO_VIDEO_PATTERN_ID",
-    "AudioOutput",
-    "AutomaticSpeechRecognitionInput",
-    "AutomaticSpeechRecognitionOutput",
-    "AutomaticSpeechRecognitionReferences",
-    "ImageOutput",
-    "ImageToImageInput",
-    "ImageToImageOutput",
-    "ImageToImageReferences",
-    "ImageToTextInput",
-    "ImageToTextOutput",
-    "ImageToTextReferences",
-    "ImageToVideoInput",
-    "ImageToVideoOutput",
-    "ImageToVideoReferences",
-    "TextGenerationInput",
-    "TextGenerationOutput",
-    "TextToAudioInput",
-    "TextToAudioOutput",
-    "TextToImageInput",
-    "TextToImageOutput",
-    "TextToImageReferences",
-    "TextToSpeechInput",
-    "TextToSpeechOutput",
-    "TextToSpeechReferences",
-    "TextToVideoInput",
-    "TextToVideoOutput",
-    "TextToVideoReferences",
-    "TokenUsage",
-    "TranscriptSegment",
-    "TranscriptWord",
-    "VideoOutput",
-    "VideoToVideoInput",
-    "VideoToVideoOutput",
-    "VideoToVideoReferences",
-    "atomic_patterns",
-    "automatic_speech_recognition",
-    "create_automatic_speech_recognition_pattern",
-    "create_image_to_image_pattern",
-    "create_image_to_text_pattern",
-    "create_image_to_video_pattern",
-    "create_text_generation_pattern",
-    "create_text_to_audio_pattern",
-    "create_text_to_image_pattern",
-    "create_text_to_speech_pattern",
-    "create_text_to_video_pattern",
-    "create_video_to_video_pattern",
-    "image_to_image",
-    "image_to_text",
-    "image_to_video",
-    "text_generation",
-    "text_to_audio",
-    "text_to_image",
-    "text_to_speech",
-    "text_to_video",
-    "video_to_video",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .atomics import *  # noqa: F403
+
+if TYPE_CHECKING:
+    from ._catalog import *  # noqa: F403
+    from .metas import *  # noqa: F403
+    from .moves import *  # noqa: F403
+    from .plan import *  # noqa: F403
+else:
+    _PARTS = ("atomics", "moves", "metas", "plan", "_catalog")
+
+    def __getattr__(name):
+        if name == "__all__":
+            return sorted(name for part in _PARTS for name in import_module(f".{part}", __name__).__all__)
+        # `from . import recipes` looks here before it imports, and so do tools that probe for special names.
+        if not name.startswith("_") and name not in (*_PARTS, "recipes"):
+            for part in _PARTS:
+                module = import_module(f".{part}", __name__)
+                if name in module.__all__:
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
+            if name in module.FACTORIES:
+                return module.FACTORIES[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__getattr__("__all__")})

@@ -13,6 +13,7 @@ from orchestral_core import (
     ExecutionContext,
     OrchestralError,
     PatternFn,
+    ProviderError,
     SlotAssets,
     WireModel,
     describe_issues,
@@ -91,8 +92,8 @@ class Production:
                 except ValidationError:
                     raise error from None
                 read(self._note(order, rejected))
-            elif "cost" in error.details:
-                self._costs.append(error.details["cost"])
+            elif isinstance(error, ProviderError) and error.cost is not None:
+                self._costs.append(error.cost)
             raise
         return read(self._note(order, output))
 
@@ -165,8 +166,8 @@ class Production:
         async def draft(index: int, order: Order) -> LabelledAsset | None:
             try:
                 return await self.render(order)
-            except OrchestralError as error:
-                if error.details.get("kind") != "refused":
+            except ProviderError as error:
+                if error.kind != "refused":
                     raise
                 refusals[index] = error
                 if len(refusals) == len(orders):
