@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -20,14 +21,17 @@ from ._references import (
     ProducerRef,
     Reference,
     ValueRef,
+    format_path,
     parse_asset_ref,
     parse_value_ref,
 )
-from ._shapes import shape_of
+from ._shapes import UNKNOWN, shape_of
 from ._wire import Plan, PlanStep
 
 MAX_INPUT_DEPTH = 64
 MAX_VALUES = 50_000
+ONLY_JSON = "Use strings, finite numbers, booleans, null, lists and objects."
+_RETRY_KEYS = ["kind", "maxAttempts", "delayMs", "baseMs", "maxMs"]
 
 
 @dataclass(slots=True)
@@ -99,7 +103,7 @@ def parse_plan(raw: object, schema: type[Plan] = Plan) -> Graph | list[PlanProbl
         message = f"A plan may hold at most {MAX_VALUES:,} values."
         return [problem("SCHEMA", (), message, "Pass bulky data in as a parameter.")]
     except (ValueError, RecursionError) as error:
-        return [problem("SCHEMA", (), f"The plan is not JSON: {ascii(str(error))[1:-1]}.")]
+        return [problem("SCHEMA", (), f"The plan is not JSON: {ascii(str(error))[1:-1]}.", ONLY_JSON)]
     assets = [(cast(ProducerRef, parse_asset_ref(item.from_)), item.label) for item in plan.output.assets or ()]
     values = {name: cast(ValueRef, parse_value_ref(text)) for name, text in (plan.output.values or {}).items()}
     return Graph(plan, nodes, assets, values)
@@ -190,8 +194,13 @@ def _shape_problem(data: Any, schema: type[Plan], error: ErrorDetails) -> PlanPr
     path = written_path(data, error["loc"], missing=error["type"] == "missing")
     if error["type"] == "missing":
         return problem("SCHEMA", path, f"{path[-1]!r} is missing.", "Add it.")
-    if error["type"] != "extra_forbidden" or not path:
-        return problem("SCHEMA", path, f"{error['msg'][:300]}.")
-    parent = shape_of(schema).follow(path[:-1])
-    hint = suggest(path[-1], parent.fields, "keys") if parent and parent.fields else "Remove it."
-    return problem("SCHEMA", path, f"Unknown key {brief(str(path[-1]))}.", hint, key=path[-1])
+    if error["type"] == "extra_forbidden" and path:
+        known = (shape_of(schema).follow(path[:-1]) or UNKNOWN).fields or _RETRY_KEYS
+        hint = suggest(path[-1], [key for key in known if key != path[-1]], "keys")
+        return problem("SCHEMA", path, f"Unknown key {brief(str(path[-1]))}.", hint, key=path[-1])
+    hint = re.sub(r"^(Input|String|List|Dictionary) should", "It should", error["msg"][:300]) + "."
+    if error["loc"][-1:] == ("[key]",):
+        return problem("SCHEMA", path, f"{brief(str(path[-1]))} cannot be a name.", hint, key=path[-1])
+    if path[-1:] == ("input",) and error["input"] is None:
+        hint = "Write {} for an empty input."
+    return problem("SCHEMA", path, f"{format_path(path) or 'The plan'} is not valid.", hint)

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_snake
 
 from orchestral_core import AssetNeed, Pattern, Schema, describe_issues, input_schema, resolve_exposure
 
-from ._graph import Graph, Node, parse_plan
+from ._graph import ONLY_JSON, Graph, Node, parse_plan
 from ._inputs import input_issues
 from ._pattern import GetPattern, Lookup, getter, is_one_shot
 from ._problems import PlanInvalid, PlanProblem, problem, suggest
@@ -97,8 +97,8 @@ class _StepRules:
             for path, found in node.strings:
                 yield from self.scope.string_problems(found, self.at("input", *path), node.index)
         for path, why in node.unserialisable:
-            message, hint = f"The value is not JSON: {why}.", "Use strings, finite numbers, lists and objects."
-            yield problem("INPUT_NOT_SERIALISABLE", self.at("input", *path), message, hint, path=format_path(path))
+            message = f"The value is not JSON: {why}."
+            yield problem("INPUT_NOT_SERIALISABLE", self.at("input", *path), message, ONLY_JSON, path=format_path(path))
         yield from self._bound_slots()
         if pattern and not (pattern.kind == "agent" or is_one_shot(pattern) or pattern.id == self._self_id):
             yield from self._unbound_slots(pattern)

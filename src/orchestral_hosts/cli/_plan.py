@@ -1,0 +1,105 @@
+"""`orchestral plan`: check a plan file, compile it, or draw it."""
+
+from __future__ import annotations
+
+import json
+import os
+import pkgutil
+import sys
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from orchestral_core import InputError, PatternRegistry, to_json
+
+if TYPE_CHECKING:
+    from orchestral_patterns.plan import CompiledPlan, PlanCheck
+
+app = typer.Typer(help="Check, compile and draw plan files.", no_args_is_help=True, rich_markup_mode=None)
+
+_File = Annotated[str, typer.Argument(metavar="FILE", help="A plan, in JSON or YAML.")]
+_Host = Annotated[
+    str | None,
+    typer.Option("--app", metavar="MODULE:ATTRIBUTE", help="Your runtime or registry. The default is the catalog."),
+]
+
+
+@app.command()
+def check(
+    file: _File,
+    host: _Host = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Show every problem of a plan. Exits with 1 if any is an error."""
+    result = _check(file, host)
+    version = result.compiled.version if result.compiled else None
+    if as_json:
+        print(json.dumps(to_json({"ok": result.ok, "version": version, "diagnostics": result.diagnostics})))
+    else:
+        verdict = f"The plan is valid. Its version is {version}." if result.ok else "The plan is not valid."
+        _write(f"{result.render()}\n\n{verdict}\n".lstrip())
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command("compile")
+def compile_(file: _File, host: _Host = None) -> None:
+    """Print a plan as stable JSON, whose SHA-256 is its version."""
+    _write(_compiled(file, host).text)
+
+
+@app.command()
+def graph(file: _File, host: _Host = None) -> None:
+    """Print a plan as a Mermaid flowchart."""
+    _write(_compiled(file, host).to_mermaid())
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a plan file, for editors."""
+    from orchestral_patterns.plan import plan_file_json_schema
+
+    _write(json.dumps(plan_file_json_schema(), indent=2) + "\n")
+
+
+def _check(file: str, host: str | None) -> PlanCheck:
+    from orchestral_patterns.plan import check_plan_file
+
+    return check_plan_file(file, _catalog() if host is None else _registry_of(host))
+
+
+def _compiled(file: str, host: str | None) -> CompiledPlan:
+    result = _check(file, host)
+    if result.diagnostics:
+        print(result.render(), file=sys.stderr)
+    if result.compiled is None:
+        raise typer.Exit(1)
+    return result.compiled
+
+
+def _write(text: str) -> None:
+    """The same bytes in every locale and on every system, so that the hash of a saved copy is the version."""
+    typer.echo(text.encode(), nl=False)
+
+
+def _catalog() -> PatternRegistry:
+    from orchestral_patterns import MANIFEST, register_catalog
+
+    def never_run(*args: object, **options: object) -> NoReturn:
+        raise InputError("this catalog is for checking plans, and has no media operations.")
+
+    registry = PatternRegistry()
+    operations = {name: never_run for entry in MANIFEST["patterns"] for name in entry["requiredOps"]}
+    register_catalog(registry, {**operations, "getPattern": registry.get})
+    return registry
+
+
+def _registry_of(host: str) -> PatternRegistry:
+    sys.path.insert(0, os.getcwd())
+    try:
+        found = pkgutil.resolve_name(host)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot load {host}: {error}. Give --app as module:attribute.", code="APP_INVALID") from error
+    registry = getattr(found, "registry", found)
+    if not isinstance(registry, PatternRegistry):
+        raise InputError(f"{host} is neither a runtime nor a registry. Name one of those.", code="APP_INVALID")
+    return registry
