@@ -1,6 +1,6 @@
 """Alternatives: other ways to serve an atomic pattern, and when they apply."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -70,15 +70,7 @@ def applicable_alternatives(
     requested_semantics: Sequence[str],
 ) -> list[Alternative]:
     """The pattern's registered alternatives whose conditions hold, in order."""
-
-    def holds(when: Condition) -> bool:
-        if when.kind == "capability-unavailable":
-            tags = required_tags if when.required_tags is None else when.required_tags
-            return not router.check_satisfiable(pattern.id, tags, ctx).ok
-        return when.kind == "always" or any(wanted in requested_semantics for wanted in when.semantics or ())
-
-    entry = registry.get_entry(pattern.id)
-    return [alternative for alternative in entry.alternatives if holds(alternative.applies_when)] if entry else []
+    return list(_applicable(registry, router, pattern, ctx, required_tags, requested_semantics))
 
 
 def pick_alternative(
@@ -90,7 +82,25 @@ def pick_alternative(
     requested_semantics: Sequence[str],
 ) -> Alternative | None:
     """The first alternative that applies."""
-    return next(iter(applicable_alternatives(registry, router, pattern, ctx, required_tags, requested_semantics)), None)
+    return next(_applicable(registry, router, pattern, ctx, required_tags, requested_semantics), None)
+
+
+def _applicable(
+    registry: "PatternRegistry",
+    router: CapabilityRouter,
+    pattern: "Pattern",
+    ctx: ResolveContext,
+    required_tags: Sequence[str],
+    requested_semantics: Sequence[str],
+) -> Iterator[Alternative]:
+    def holds(when: Condition) -> bool:
+        if when.kind == "capability-unavailable":
+            tags = required_tags if when.required_tags is None else when.required_tags
+            return not router.check_satisfiable(pattern.id, tags, ctx).ok
+        return when.kind == "always" or any(wanted in requested_semantics for wanted in when.semantics or ())
+
+    entry = registry.get_entry(pattern.id)
+    return (each for each in (entry.alternatives if entry else ()) if holds(each.applies_when))
 
 
 def to_available_alternative(alternative: Alternative) -> AvailableAlternative:

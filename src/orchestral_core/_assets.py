@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Protocol, TypeAlias
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
+from pydantic_core import Url
 
 from ._schema import Maybe, Omittable, WireModel
 
@@ -13,6 +14,16 @@ AssetId: TypeAlias = Annotated[str, Field(max_length=128)]
 Usd: TypeAlias = Annotated[float, Field(ge=0)]
 
 
+def _parses_as_url(url: str) -> str:
+    Url(url)  # only as a check: a signed URL must keep its exact spelling
+    return url
+
+
+_AbsoluteUrl = Annotated[
+    str, Field(max_length=2048, pattern=r"^[A-Za-z][A-Za-z0-9+.-]*:"), AfterValidator(_parses_as_url)
+]
+
+
 class Asset(WireModel):
     """A piece of media, named by its id."""
 
@@ -20,7 +31,7 @@ class Asset(WireModel):
 
     asset_id: AssetId
     modality: AssetKind
-    url: Omittable[Annotated[str, Field(max_length=2048, pattern=r"^[A-Za-z][A-Za-z0-9+.-]*:")]] = None
+    url: Omittable[_AbsoluteUrl] = None
     cost: Omittable[Usd] = None
 
 

@@ -30,7 +30,7 @@ def sum_costs(costs: Iterable[float | None]) -> float | None:
     """The total, or `None` if any cost is unknown. Leave out steps that did not run."""
     total = 0.0
     for cost in costs:  # not sum(), whose rounding changed in Python 3.12
-        if cost is None or not math.isfinite(cost):
+        if cost is None:
             return None
         total += cost
-    return total
+    return total if math.isfinite(total) else None

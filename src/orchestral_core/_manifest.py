@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.alias_generators import to_snake
 
 from ._errors import InputError, ManifestError
 from ._patterns import AgentPattern, AtomicPattern, MetaPattern, Pattern, PatternKind
@@ -77,7 +78,7 @@ def build_patterns(
     skipped = [
         SkippedPattern(id=entry.id, missing_ops=missing)
         for entry in entries
-        if (missing := [op for op in entry.required_ops or () if not callable(_member(ops, op))])
+        if (missing := [op for op in entry.required_ops or () if not _offers(ops, op)])
     ]
     if skipped and missing_ops == "throw":
         needs = "; ".join(f"{entry.id} needs {', '.join(entry.missing_ops)}" for entry in skipped)
@@ -102,6 +103,11 @@ def _entries(manifest: object, only: Collection[str] | None) -> list[OrchestralM
     if unknown := [id for id in only if id not in declared]:
         raise ManifestError(f"the manifest has no {unknown}. Choose from {declared}.", code="MANIFEST_UNKNOWN_PATTERN")
     return [entry for entry in entries if entry.id in only]
+
+
+def _offers(ops: object, name: str) -> bool:
+    """A manifest is JSON, so it may say `concatVideos` for `concat_videos`."""
+    return callable(_member(ops, name)) or callable(_member(ops, to_snake(name)))
 
 
 def _member(holder: object, name: str) -> object:

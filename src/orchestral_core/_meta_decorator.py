@@ -41,13 +41,14 @@ def meta(id: str, *, asset_needs: Sequence[AssetNeed] = (), **options: Any) -> _
             message = f"write {id} as `async def compose(input: In, ctx: ExecutionContext) -> Out`, with both types."
             raise RegistryError(message, code="META_SIGNATURE_INVALID")
         fields = {"description": inspect.getdoc(compose) or id, **options}
-        inputs = extend_inputs_with_references(id, hints[parameters[0]], asset_needs)
+        needs = tuple(map(AssetNeed.model_validate, asset_needs))
+        inputs = extend_inputs_with_references(id, hints[parameters[0]], needs)
         return MetaPattern(
             id=id,
             tool=Tool(description=fields["description"], inputs=inputs),
             outputs=hints["return"],
             compose=compose,
-            asset_needs=asset_needs,
+            asset_needs=needs,
             **fields,
         )
 

@@ -53,6 +53,7 @@ class _FanOut:
         self._turns = iter(range(self._left))
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._settle = settle
+        self._failure: BaseException | None = None
 
     async def results(self) -> list[Any]:
         if not self._left:
@@ -68,11 +69,14 @@ class _FanOut:
             raise
         finally:
             self._close_unstarted()
+        if self._failure is not None:
+            raise self._failure
         return self._results
 
     def _start_next(self, done: asyncio.Future[None]) -> None:
         if not done.done() and (index := next(self._turns, None)) is not None:
-            self._tasks[index] = done.get_loop().create_task(self._run(index, done))
+            # Not create_task: an eager task factory would run the branch here, and the next one inside that.
+            self._tasks[index] = asyncio.Task(self._run(index, done))
 
     async def _run(self, index: int, done: asyncio.Future[None]) -> None:
         task = self._tasks[index]
@@ -85,10 +89,14 @@ class _FanOut:
         except asyncio.CancelledError:
             done.cancel()
             raise
-        except Exception as error:
-            self._results[index] = Rejected(error)
-            if not self._settle and not done.done():
-                done.set_exception(error)
+        except (GeneratorExit, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            if self._settle and isinstance(error, Exception):
+                self._results[index] = Rejected(error)
+            elif not done.done():
+                self._failure = error
+                done.set_result(None)
         finally:
             _running.discard(task)
             del self._tasks[index]

@@ -24,16 +24,20 @@ class _References(WireModel):
 
 def derive_references_schema(pattern_id: str, needs: Sequence[AssetNeed]) -> type[BaseModel]:
     """An object with one optional key for each slot, and no others."""
+    needs = [AssetNeed.model_validate(need) for need in needs]
+    slots = [need.slot for need in needs]
     fields: dict[str, Any] = {}
-    for need in map(AssetNeed.model_validate, needs):
-        name = to_snake(need.slot)
-        if not name.isidentifier() or name.startswith("_") or hasattr(BaseModel, name):
-            name = f"slot_{name}"
-        if any(field.alias == need.slot for _, field in fields.values()):
+    for need in needs:
+        if slots.count(need.slot) > 1:
             message = f"{pattern_id} declares the slot {need.slot!r} twice. Give each slot its own name."
             raise RegistryError(message, code="DERIVE_REFERENCES_DUPLICATE_SLOT")
+        name = to_snake(need.slot)
+        if not name.isidentifier() or name.startswith("_") or hasattr(BaseModel, name):
+            name = f"slot_{len(fields)}"
+        while name in fields or (name != need.slot and name in slots):
+            name += "_"
         handles = _omittable[str if need.cardinality == "single" else str | list[str]]
-        fields[need.slot if name in fields else name] = (handles, Field(None, alias=need.slot, description=_hint(need)))
+        fields[name] = (handles, Field(None, alias=need.slot, description=_hint(need)))
     return create_model("References", __base__=_References, **fields)
 
 

@@ -1,13 +1,16 @@
 """Schemas: the base model, strict validation as JSON, and JSON Schema."""
 
+from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import to_json as to_json_bytes
 
-from ._json import dump_json
+from ._json import dump_json, load_json
+from ._json_types import is_whole_float, whole_floats_as_ints, with_exact_constants
 
 T = TypeVar("T")
 
@@ -58,21 +61,57 @@ class Issue(TypedDict):
     message: str
 
 
-def adapter_for(schema: Schema) -> TypeAdapter[Any]:
-    """The schema's validator, built once. It is kept on a model class, so that it goes when the class does."""
+class _Compiled:
+    def __init__(self, schema: Schema) -> None:
+        self.adapter: TypeAdapter[Any] = TypeAdapter(schema)
+        self.adapter.rebuild()
+        exact = with_exact_constants(self.adapter.core_schema)
+        if exact is self.adapter.core_schema:
+            self.validate_json = self.adapter.validator.validate_json
+        else:
+            # Or pydantic would put each model's own validator in place of the changed one.
+            self.validate_json = SchemaValidator(exact, _use_prebuilt=False).validate_json
+
+
+def _compiled(schema: Schema) -> _Compiled:
+    """Built once. It is kept on a model class, so that it goes when the class does."""
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return TypeAdapter(schema)
-    adapter: TypeAdapter[Any] | None = schema.__dict__.get("__orchestral_adapter__")
-    if adapter is None:
+        try:
+            return _compiled_type(schema, repr(schema))
+        except TypeError:  # not hashable
+            return _Compiled(schema)
+    compiled: _Compiled | None = schema.__dict__.get("__orchestral_compiled__")
+    if compiled is None:
         schema.model_rebuild()
-        adapter = TypeAdapter(schema)
-        type.__setattr__(schema, "__orchestral_adapter__", adapter)
-    return adapter
+        compiled = _Compiled(schema)
+        type.__setattr__(schema, "__orchestral_compiled__", compiled)
+    return compiled
+
+
+@lru_cache(maxsize=256)
+def _compiled_type(schema: Schema, spelling: str) -> _Compiled:
+    """`spelling` keeps `int | str` apart from `str | int`, which are equal but are rendered differently."""
+    return _Compiled(schema)
+
+
+def adapter_for(schema: Schema) -> TypeAdapter[Any]:
+    """Pydantic's adapter for the schema, built once."""
+    return _compiled(schema).adapter
 
 
 def validate_text(schema: Schema, text: str) -> Any:
-    """Parse JSON text with no coercion between JSON types. Raises pydantic's `ValidationError`."""
-    return adapter_for(schema).validate_json(text, strict=True, by_alias=True, by_name=True)
+    """Parse JSON text with no coercion between JSON types. Raises pydantic's `ValidationError`.
+
+    JSON has one type of number, so `3.0` is an integer.
+    """
+    validate_json = _compiled(schema).validate_json
+    try:
+        return validate_json(text, strict=True, by_alias=True, by_name=True)
+    except ValidationError as error:
+        if not any(is_whole_float(issue["input"]) for issue in error.errors(include_url=False)):
+            raise
+    respelled = to_json_bytes(whole_floats_as_ints(load_json(text)))
+    return validate_json(respelled, strict=True, by_alias=True, by_name=True)
 
 
 def validate(schema: Schema, value: Any) -> Any:

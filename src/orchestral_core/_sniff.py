@@ -17,6 +17,7 @@ class MediaType(NamedTuple):
     extension: str
 
 
+_XML_PROLOG = rb"(?><!--.*?-->|<!DOCTYPE[^>\[]*+\[.*?\]\s*+>|<[?!][^>]*+>)"
 _SIGNATURES: list[tuple[bytes, MediaType]] = [
     (rb"\x89PNG\r\n\x1a\n", MediaType("image", "image/png", "png")),
     (rb"\xff\xd8\xff", MediaType("image", "image/jpeg", "jpg")),
@@ -43,7 +44,7 @@ _SIGNATURES: list[tuple[bytes, MediaType]] = [
     (rb"%PDF-", MediaType("document", "application/pdf", "pdf")),
     (rb"PK\x03\x04", MediaType("archive", "application/zip", "zip")),
     (rb"\x1f\x8b\x08", MediaType("archive", "application/gzip", "gz")),
-    (rb"(\xef\xbb\xbf)?\s*+(<[?!][^>]*+>\s*+)*+<svg\b", MediaType("image", "image/svg+xml", "svg")),
+    (rb"(\xef\xbb\xbf)?\s*+(" + _XML_PROLOG + rb"\s*+)*+<svg\b", MediaType("image", "image/svg+xml", "svg")),
     (rb"(\xef\xbb\xbf)?WEBVTT", MediaType("document", "text/vtt", "vtt")),
     (rb"(\xef\xbb\xbf)?\s*+\d++\s++\d++:\d\d:\d\d[,.]\d+ *-->", MediaType("document", "application/x-subrip", "srt")),
 ]
