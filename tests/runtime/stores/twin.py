@@ -80,8 +80,8 @@ class Twins:
         pick, n = self.pick, self.pick(range(12))
         return Call(
             f"call-{n}", f"account-{n % 3}", self.root_id(), self.job_id(), KEYS[n % 4], "p", "s", pick([None, "m"]),
-            pick(["open", "billed", "uncertain"]), 1, pick([None, 0.1 + 0.2]), pick([None, 0.0, 1e-7]), pick([None, 2**53]),
-            pick(SESSIONS), pick(TEXTS), pick(TEXTS), pick(TEXTS),
+            pick(["open", "billed", "uncertain"]), 1, pick([None, 0.1 + 0.2]), pick([None, 0.0, 1e-7]),
+            pick([None, 2**53]), pick(SESSIONS), pick(TEXTS), pick(TEXTS), pick(TEXTS),
         )  # fmt: skip
 
     async def write(self):

@@ -1,0 +1,67 @@
+"""Asset handles in PostgreSQL."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from typing import Any
+from weakref import WeakValueDictionary
+
+from orchestral_core import AssetRecord, NewAsset
+from orchestral_core.record import AssetContext
+
+from ._database import Database, Engine, fetch
+from ._server import Connection
+
+
+class PostgresAssetStore:
+    """The `AssetStore` of a `PostgresJobStore`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turns: WeakValueDictionary[tuple[Engine, str], asyncio.Lock] = WeakValueDictionary()
+
+    async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:
+        new = NewAsset.model_validate(asset)
+
+        async def in_turn(engine: Engine) -> AssetRecord:
+            # Handles follow the order of the calls, and one busy context does not take the whole pool.
+            async with self._turns.setdefault((engine, context_id), asyncio.Lock()):
+                return await engine.session.run(lambda connection: _record(connection, context_id, new))
+
+        return await self._database.call(in_turn)
+
+    async def list_context(
+        self, context_id: str, *, origins: Collection[str] | None = None, include_non_referenceable: bool = False
+    ) -> list[AssetRecord]:
+        query = "SELECT record_json FROM assets WHERE context_id = %s ORDER BY n"
+        records = [AssetRecord.model_validate_json(text) for (text,) in await self._database.execute(query, context_id)]
+        return AssetContext(context_id, records).select(origins, include_non_referenceable)
+
+    async def clear(self, context_id: str) -> None:
+        await self._database.execute("DELETE FROM assets WHERE context_id = %s", context_id)
+
+
+async def _record(connection: Connection, context_id: str, asset: NewAsset) -> AssetRecord:
+    """Mint from only the records that matter, so that the cost does not grow with the context."""
+
+    async def find(condition: str, value: str | None) -> list[AssetRecord]:
+        query = f"SELECT record_json FROM assets WHERE context_id = %s AND {condition} LIMIT 1"
+        return [AssetRecord.model_validate_json(text) for (text,) in await fetch(connection, query, context_id, value)]
+
+    async with connection.transaction():
+        await fetch(connection, "SELECT pg_advisory_xact_lock(hashtext('orchestral assets'), hashtext(%s))", context_id)
+        stored = await find("asset_id = %s", asset.asset_id)
+        if stored and (stored[0].referenceable or not asset.referenceable):
+            return stored[0]
+        modality = stored[0].modality if stored else asset.modality
+        known = stored + await find("modality = %s AND seq IS NOT NULL ORDER BY seq DESC", modality)
+        record = AssetContext(context_id, known).record(asset, 0)
+        while holders := await find("handle = %s", record.handle):
+            known += holders
+            record = AssetContext(context_id, known).record(asset, 0)
+        if not stored:
+            [(record.created_at,)] = await fetch(connection, "SELECT nextval('assets_added')")
+        query = """INSERT INTO assets VALUES (%s, %s, %s, %s, %s, %s, %s) ON CONFLICT (context_id, asset_id)
+            DO UPDATE SET handle = excluded.handle, seq = excluded.seq, record_json = excluded.record_json"""
+        indexed = (record.created_at, context_id, record.asset_id, record.modality, record.handle, record.seq)
+        await fetch(connection, query, *indexed, record.model_dump_json())
+        return record

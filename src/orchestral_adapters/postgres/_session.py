@@ -1,0 +1,151 @@
+"""Staying connected. One connection shows that this store is alive and hears of changes; a pool does the work."""
+
+import asyncio
+import secrets
+import selectors
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+import psycopg
+from psycopg import sql
+from psycopg_pool import AsyncConnectionPool, PoolClosed
+
+from ._schema import migrate
+from ._server import Connection, Server
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.25
+_END_MY_LOST_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
+    AND mode = 'ExclusiveLock' AND classid::bigint << 32 | objid::bigint = %(me)s"""
+_ENLIST = (
+    "SELECT pg_advisory_lock(%(me)s)",
+    "INSERT INTO server_starts VALUES (pg_postmaster_start_time(), now()) ON CONFLICT DO NOTHING",
+    "INSERT INTO owners VALUES (%(me)s, now()) ON CONFLICT (id) DO UPDATE SET connected_at = now()",
+    """DELETE FROM owners WHERE CASE WHEN greatest(connected_at, wrote_at) < now() - interval '7 days'
+        THEN NOT is_alive(id) END""",
+)
+
+
+class Session:
+    """Lives on the store's own event loop."""
+
+    def __init__(self, server: Server, pool_size: int, changed: Callable[[], None]) -> None:
+        self.server = server
+        self.owner = secrets.randbits(62)
+        self.on_place_freed: Callable[[], None] = lambda: None
+        self._pool_size = pool_size
+        self._changed = changed
+        self._pool: AsyncConnectionPool[Connection] | None = None
+        self._has_connected = False
+        self._failure: Exception = TimeoutError()
+        self._attempted = asyncio.Event()
+        self._wanted = asyncio.Event()
+
+    async def stay_connected(self) -> None:
+        while True:
+            self._wanted.clear()
+            try:
+                async with await psycopg.AsyncConnection.connect(**self.server.options) as connection:
+                    await self._attend(connection)
+            except Exception as error:
+                self._failure = error
+            self._report_attempt()
+            if self._has_connected:
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                await self._wanted.wait()
+
+    async def _attend(self, connection: Connection) -> None:
+        await self.server.configure(connection)
+        await migrate(connection, self.server.schema)
+        for statement in (_END_MY_LOST_SESSION, *_ENLIST) if self._has_connected else _ENLIST:
+            await connection.execute(statement, {"me": self.owner})
+        await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self.server.schema)))
+        # The pool ends with this connection, so that a restart leaves no stale connections and no long back-off.
+        pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
+            kwargs=self.server.options,
+            min_size=1,
+            max_size=self._pool_size,
+            configure=self.server.configure,
+            reconnect_timeout=self.server.timeout,
+            open=False,
+        )
+        try:
+            await pool.open()
+            self._pool, self._has_connected, self._failure = pool, True, TimeoutError()
+            self._report_attempt()
+            self._changed()
+            async for notice in connection.notifies():
+                if notice.payload == "places":
+                    self.on_place_freed()
+                elif notice.payload != str(self.owner):
+                    self._changed()
+        except asyncio.CancelledError:
+            # Unlock first: the server may notice a closed connection only after `aclose` has returned.
+            with suppress(psycopg.Error, TimeoutError):
+                async with asyncio.timeout(1):
+                    await connection.execute("DELETE FROM owners WHERE id = %s", (self.owner,))
+                    await connection.execute("SELECT pg_advisory_unlock_all()")
+            raise
+        finally:
+            self._pool = None
+            await pool.close(timeout=1)
+
+    def _report_attempt(self) -> None:
+        self._attempted.set()
+        self._attempted = asyncio.Event()
+
+    @asynccontextmanager
+    async def connection(self, deadline: float | None = None) -> AsyncIterator[Connection]:
+        """A connection from the pool. A server that has gone away is waited for, and one never reached is not."""
+        try:
+            async with asyncio.timeout_at(deadline or self.deadline()):
+                pool, connection = await self._borrow()
+        except TimeoutError:
+            raise self.server.explain(self._failure) from None
+        try:
+            yield connection
+        finally:
+            await _give_back(pool, connection)
+
+    def deadline(self) -> float:
+        return asyncio.get_running_loop().time() + self.server.timeout
+
+    async def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """Do what is harmless to do twice, and again if the connection breaks."""
+        deadline = self.deadline()
+        while True:
+            async with self.connection(deadline) as connection:
+                try:
+                    return await work(connection)
+                except (psycopg.Error, UnicodeEncodeError) as error:
+                    if not connection.broken or asyncio.get_running_loop().time() >= deadline:
+                        raise self.server.explain(error) from None
+
+    async def _borrow(self) -> tuple[AsyncConnectionPool[Connection], Connection]:
+        while True:
+            if (pool := self._pool) is None:
+                self._wanted.set()
+                await self._attempted.wait()
+                if not self._has_connected:
+                    raise self.server.explain(self._failure)
+                continue
+            with suppress(PoolClosed):
+                connection = await pool.getconn(self.server.timeout + 1)
+                if not _was_dropped(connection):
+                    return pool, connection
+                await connection.close()
+                await _give_back(pool, connection)
+
+
+async def _give_back(pool: AsyncConnectionPool[Connection], connection: Connection) -> None:
+    await asyncio.shield(pool.putconn(connection))
+
+
+def _was_dropped(connection: Connection) -> bool:
+    """An idle connection has nothing to read but a farewell. A write that is never sent is never in doubt."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.fileno(), selectors.EVENT_READ)
+        return bool(selector.select(0))

@@ -1,0 +1,148 @@
+"""The job store in PostgreSQL."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from typing import Any
+
+from orchestral_core import InputError, JobEvent
+from orchestral_core.record import (
+    LIVE,
+    Call,
+    Entry,
+    Join,
+    Lease,
+    Pulse,
+    Question,
+    RecordStore,
+    Row,
+    RowFilter,
+    StoredEvent,
+    Write,
+)
+
+from ._assets import PostgresAssetStore
+from ._batches import Claim, Erase
+from ._database import Database
+from ._limiter import PostgresLimiter
+from ._server import Server
+from ._texts import all_texts
+from ._transcripts import PostgresTranscriptStore
+
+_TREES_PER_TRANSACTION = 100
+
+
+class PostgresJobStore(RecordStore):
+    """Jobs and their record in a schema of a PostgreSQL database, 14 or later, which many machines may share.
+
+    The schema is made on first use. A call waits `timeout` seconds for a lock, or for a server that has gone away.
+    The store opens up to `pool_size` connections and one more, and each must be a session of its own on the server.
+    """
+
+    assets: PostgresAssetStore
+    transcripts: PostgresTranscriptStore
+    limiter: PostgresLimiter
+
+    def __init__(
+        self,
+        conninfo: str,
+        on_subscriber_error: Callable[[Exception, JobEvent], object] | None = None,
+        *,
+        schema: str = "orchestral",
+        pool_size: int = 4,
+        timeout: float = 10.0,
+    ) -> None:
+        super().__init__(on_subscriber_error)
+        if pool_size < 2 or not timeout > 0:
+            raise InputError("pool_size must be 2 or more, and timeout above 0.")
+        self._database = Database(Server.parse(conninfo, schema, timeout), pool_size)
+        self.assets = PostgresAssetStore(self._database)
+        self.transcripts = PostgresTranscriptStore(self._database)
+        self.limiter = PostgresLimiter(self._database)
+
+    def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
+        return self._database.write(writes, lease)
+
+    async def rows(self, where: RowFilter) -> list[Row]:
+        unfinished_roots = where.roots_only and where.statuses is not None and set(where.statuses) <= set(LIVE)
+        after_time, after_id = where.after or (None, None)
+        condition, values = _all_of(
+            ("id = ANY (%s::text[])", None if where.ids is None else list(where.ids)),
+            ("key = %s", where.key),
+            ("root_id = %s", where.root_id),
+            ("parent_id = %s", where.parent_id),
+            ("parent_id IS NULL",) if where.roots_only else ("true",),
+            ("id IN (SELECT job_id FROM leases)",) if unfinished_roots else ("true",),
+            ("status = ANY (%s)", None if where.statuses is None else list(where.statuses)),
+            ("pattern_id = %s", where.pattern_id),
+            ("session_id = %s", where.session_id),
+            ("created_at >= %s", where.created_since),
+            ("updated_at < %s", where.updated_before),
+            ("created_at <= %s AND (created_at < %s OR id > %s)", after_time, after_time, after_id),
+        )
+        # "+ 0" keeps the planner from walking the whole table by age when another index finds the few rows.
+        few = unfinished_roots or (where.ids, where.key, where.root_id, where.parent_id) != (None,) * 4
+        order = f"created_at {'+ 0' if few else ''} DESC, {'id' if where.key is None else 'n'}"
+        query = f"SELECT {', '.join(Row._fields)} FROM jobs WHERE {condition} ORDER BY {order} LIMIT %s"
+        return list(map(Row._make, await self._database.execute(query, *values, where.limit)))
+
+    async def entries(self, job_id: str) -> list[Entry]:
+        return list(map(Entry._make, await self._database.execute("SELECT * FROM entries WHERE job_id = %s", job_id)))
+
+    async def calls(
+        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+    ) -> list[Call]:
+        status = "status IN ('open', 'uncertain')" if unsettled else "true"
+        condition, values = _all_of(("id = %s", id), ("account = %s", account), ("key = %s", key), (status,))
+        query = f"SELECT {', '.join(Call._fields)} FROM calls WHERE {condition} ORDER BY n"
+        return list(map(Call._make, await self._database.execute(query, *values)))
+
+    async def questions(self, root_id: str) -> list[Question]:
+        query = f"SELECT {', '.join(Question._fields)} FROM questions WHERE root_id = %s ORDER BY n"
+        return list(map(Question._make, await self._database.execute(query, root_id)))
+
+    async def events(self, job_id: str, after: int, limit: int) -> list[StoredEvent]:
+        query = "SELECT * FROM events WHERE job_id = %s AND seq > %s ORDER BY seq LIMIT %s"
+        return list(map(StoredEvent._make, await self._database.execute(query, job_id, after, limit)))
+
+    async def joins(self, job_ids: Collection[str]) -> list[Join]:
+        query = "SELECT * FROM joins WHERE job_id = ANY (%s::text[]) OR waiter_id = ANY (%s::text[])"
+        return list(map(Join._make, await self._database.execute(query, *[list(job_ids)] * 2)))
+
+    async def pulses(self, job_ids: Collection[str]) -> dict[str, Pulse]:
+        query = """SELECT id, status, (SELECT coalesce(max(seq), 0) FROM events WHERE job_id = id),
+            coalesce(pokes, 0), coalesce(token, 0), is_alive(owner), coalesce(parked, false)
+            FROM jobs LEFT JOIN leases ON job_id = root_id WHERE id = ANY (%s::text[])"""
+        return {id: Pulse._make(pulse) for id, *pulse in await self._database.execute(query, list(job_ids))}
+
+    async def claim(self, root_id: str, token: int | None = None) -> Lease | None:
+        leases: list[Lease | None] = await self._database.write([Claim(root_id, token)])
+        return leases[0]
+
+    async def orphans(self, now: int) -> list[str]:
+        query = """SELECT job_id FROM leases WHERE NOT parked AND NOT is_alive(owner)
+            UNION ALL SELECT job_id FROM leases WHERE wake_at <= %s ORDER BY job_id"""
+        return [job_id for (job_id,) in await self._database.execute(query, now)]
+
+    async def next_wake(self) -> int | None:
+        [(wake_at,)] = await self._database.execute("SELECT min(wake_at) FROM leases")
+        return None if wake_at is None else int(wake_at)
+
+    async def erase(self, root_ids: Collection[str]) -> None:
+        writes = [Erase(root_id) for root_id in root_ids]
+        for start in range(0, len(writes), _TREES_PER_TRANSACTION):
+            await self._database.write(writes[start : start + _TREES_PER_TRANSACTION])
+
+    def texts(self) -> AsyncIterator[str]:
+        return all_texts(self._database)
+
+    def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
+        self._database.started()
+        return self._database.watchers.add(changed)
+
+    async def aclose(self) -> None:
+        await self._database.aclose()
+
+
+def _all_of(*terms: tuple[Any, ...]) -> tuple[str, list[object]]:
+    """One condition, from the terms whose values are all given."""
+    given = [term for term in terms if None not in term]
+    return " AND ".join(term[0] for term in given), [value for term in given for value in term[1:]]

@@ -1,0 +1,129 @@
+"""Writing exactly once and in order. Whatever waits is sent together, as one statement."""
+
+import asyncio
+import copy
+import itertools
+import random
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import psycopg
+
+from orchestral_core import OrchestralError, StoreError
+from orchestral_core.record import Lease, ownership_lost
+
+from ._batches import Change, decode_result, encode_batch
+from ._server import Connection
+from ._session import Session
+from ._text import unescape
+
+_MAX_GROUP_BYTES = 4 * 2**20
+_RACES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure, psycopg.errors.UniqueViolation)
+
+
+class _Request(NamedTuple):
+    batch: bytes
+    outcome: asyncio.Future[list[Any] | None]
+
+
+class Writer:
+    """Lives on the store's own event loop."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._serials = itertools.count(1)
+        self._waiting: deque[_Request] = deque()
+        self._arrived = asyncio.Event()
+        self.idle = asyncio.Event()
+
+    async def write(self, writes: Sequence[Change], lease: Lease | None = None) -> list[Any]:
+        try:
+            request = _Request(encode_batch(writes, lease), asyncio.get_running_loop().create_future())
+        except ValueError as error:
+            raise self._session.server.explain(error) from None
+        self._waiting.append(request)
+        self.idle.clear()
+        self._arrived.set()
+        results = await request.outcome
+        if results is None:
+            assert lease is not None
+            raise ownership_lost(lease)
+        return list(map(decode_result, writes, results))
+
+    async def serve(self) -> None:
+        while True:
+            while self._waiting:
+                await self._commit(self._next_group())
+            self.idle.set()
+            self._arrived.clear()
+            await self._arrived.wait()
+
+    def _next_group(self) -> list[_Request]:
+        group, size = [], 0
+        while self._waiting and size < _MAX_GROUP_BYTES:
+            group.append(self._waiting.popleft())
+            size += len(group[-1].batch)
+        return group
+
+    async def _commit(self, group: list[_Request]) -> None:
+        try:
+            results = await self._transact(b"[%b]" % b",".join(request.batch for request in group))
+        except StoreError as error:
+            self._fail([*group, *self._take_waiting()], error)
+        except OrchestralError as refusal:
+            if len(group) == 1:
+                self._fail(group, refusal)
+            else:  # that is rare, so finding the batch costs less than a subtransaction for each
+                await self._commit(group[: len(group) // 2])
+                await self._commit(group[len(group) // 2 :])
+        else:
+            for request, result in zip(group, results, strict=True):
+                if not request.outcome.done():
+                    request.outcome.set_result(result)
+
+    async def _transact(self, batches: bytes) -> list[Any]:
+        session = self._session
+        deadline = session.deadline()
+        while True:
+            serial, failure = next(self._serials), None
+            async with session.connection() as connection:
+                try:
+                    query = "SELECT apply_batches(%s, %s, convert_from(%b, 'UTF8')::jsonb)"
+                    results = await _value(connection, query, session.owner, serial, batches)
+                except psycopg.Error as error:
+                    if not (connection.broken or isinstance(error, _RACES)):
+                        raise session.server.explain(error) from None
+                    results, failure = None, error
+            if results is None and not isinstance(failure, _RACES):
+                results = await self._receipt(serial)
+            if results is not None:
+                return list(unescape(results))
+            if asyncio.get_running_loop().time() >= deadline:
+                raise session.server.explain(psycopg.OperationalError(str(failure or "")))
+            await asyncio.sleep(random.uniform(0, 0.05))
+
+    async def _receipt(self, serial: int) -> Any:
+        """Wait for as long as it takes: a `StoreError` would say that nothing was written, and nobody knows that."""
+        owner = self._session.owner
+        while True:
+            try:
+                return await self._session.run(lambda on: _value(on, "SELECT receipt(%s, %s)", owner, serial))
+            except StoreError as error:
+                self._fail(self._take_waiting(), error)
+                await asyncio.sleep(0.25)
+
+    def _take_waiting(self) -> list[_Request]:
+        taken, self._waiting = list(self._waiting), deque()
+        return taken
+
+    def _fail(self, requests: list[_Request], error: OrchestralError) -> None:
+        for request in requests:
+            with suppress(asyncio.InvalidStateError):
+                request.outcome.set_exception(copy.copy(error))
+
+
+async def _value(connection: Connection, query: str, *values: object) -> Any:
+    [(value,)] = await (await connection.execute(query, values)).fetchall()
+    return value

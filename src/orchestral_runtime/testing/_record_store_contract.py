@@ -1,0 +1,279 @@
+"""The contract of `RecordStore`, as tests."""
+
+import asyncio
+from typing import Any
+
+from orchestral_core import TranscriptMessage
+from orchestral_core.record import (
+    Admission,
+    Admit,
+    Call,
+    Emit,
+    Entry,
+    Intent,
+    Join,
+    Lease,
+    Move,
+    Poke,
+    Progress,
+    Pulse,
+    Question,
+    RecordStore,
+    Release,
+    Replace,
+    Reply,
+    Retire,
+    Row,
+    RowFilter,
+    Settle,
+    StoredEvent,
+)
+
+from ._contract_checks import expect, refused
+from ._job_store_contract import AWKWARD_TEXT, JobStoreContract
+
+
+def root(id: str, **fields: Any) -> Row:
+    return Row(id, id, None, "p", id, "queued", "{}", None, None, "pattern", 1, 1)._replace(**fields)
+
+
+def child(id: str, parent: Row, **fields: Any) -> Row:
+    return root(id, root_id=parent.root_id, parent_id=parent.id, **fields)
+
+
+def call(id: str, job_id: str, **fields: Any) -> Call:
+    return Call(id, job_id, job_id, job_id, "key", "p", "step", "acme:draw", "open", 1)._replace(**fields)
+
+
+def message(seq: int, raw: object) -> TranscriptMessage:
+    return TranscriptMessage(seq=seq, ts=1, kind="user", raw=raw)
+
+
+class RecordStoreContract(JobStoreContract):
+    """Tests for a store that can replay jobs. Subclass it as `Test...`, with a fixture `store` that is empty."""
+
+    async def test_admit_finds_the_holder_and_the_previous_row(self, store: RecordStore) -> None:
+        done, live = root("done", key="k", status="done"), root("live", key="k")
+        writes = [Admit(done), Admit(live), Admit(live, reuse=False), Admit(root("x", key="k"), reuse=False)]
+        results = [Admission(), Admission(holder=done), Admission(previous=done), Admission(holder=live)]
+        expect(await store.commit(writes), results)
+        expect(await store.commit([Admit(root("y", key="k"), reuse=False, join=False)]), [Admission(previous=live)])
+        expect(await store.commit([Admit(root("z", key="k"))]), [Admission(holder=done)])
+
+    async def test_a_retired_row_gives_up_its_key(self, store: RecordStore) -> None:
+        first = root("a", key="k", status="done")
+        results = await store.commit([Admit(first), Retire("k"), Admit(root("b", key="k"))])
+        expect(results[2], Admission(previous=first._replace(retired=True)))
+
+    async def test_a_new_version_finds_the_last_of_its_family(self, store: RecordStore) -> None:
+        family = "f" * 64
+        rows = [root(id, key=family + version) for id, version in (("a", "@2"), ("b", "@1"), ("c", "@3"))]
+        stranger = Admit(root("d", key="e" * 64), family="e" * 64)
+        results = await store.commit([*(Admit(row, family=family) for row in rows), stranger])
+        expect([result.previous for result in results], [None, rows[0], rows[1], None])
+
+    async def test_an_ended_job_takes_no_child_event_or_call(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a")), Move("a", "cancelled", 2)])
+        for id in ("a", "missing"):
+            late = Admit(child("b", root(id))), Emit(id, "note", 3), Move(id, "done", 3), Intent(call("c", id))
+            expect(await store.commit(late), [Admission(refused=True), None, None, False])
+        expect(await store.rows(RowFilter()), [root("a", status="cancelled", updated_at=2)])
+        expect(await store.calls(), [])
+
+    async def test_moves_and_events_share_one_count(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a"))])
+        start = Move("a", "running", 2, notes_json='{"resumedFrom":"z"}')
+        expect(await store.commit([start, start, Emit("a", "note", 3, "[3]")]), [1, None, 2])
+        expect(await store.commit([Move("a", "done", 4, output_json="7", data_json="[4]")]), [3])
+        events = [("a", 1, "job:started", 2, None), ("a", 2, "note", 3, "[3]"), ("a", 3, "job:completed", 4, "[4]")]
+        expect(await store.events("a", 0, 10), list(map(StoredEvent._make, events)))
+        expect(await store.events("a", 1, 1), events[1:2])
+        ended = root("a", status="done", updated_at=4, output_json="7", notes_json=start.notes_json)
+        expect(await store.row("a"), ended)
+        expect(await store.pulses(["a", "missing"]), {"a": Pulse("done", 3)})
+
+    async def test_racing_events_have_no_gaps(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a"))])
+        results = await asyncio.gather(*(store.commit([Emit("a", "note", n)], sync=False) for n in range(100)))
+        expect(results, [[seq] for seq in range(1, 101)])
+
+    async def test_a_refused_batch_writes_nothing_and_harms_no_other(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a"))])
+
+        async def emit(*more: Any) -> list[Any]:
+            return await store.commit([Emit("a", "note", 1), *more])
+
+        async def be_refused() -> None:
+            with refused("JOB_STORE_DUPLICATE_ID"):
+                await emit(Entry("a", "call", "1"), Admit(root("b")), Admit(root("a", key="other")))
+
+        expect(await asyncio.gather(emit(), be_refused(), emit()), [[1], None, [2]])
+        expect(await store.entries("a"), [])
+        expect(await store.row("b"), None)
+
+    async def test_replace_and_settle_need_the_old_value(self, store: RecordStore) -> None:
+        row, intent = root("a"), call("c", "a", price=0.1 + 0.2)
+        new_row, billed = row._replace(key="moved"), intent._replace(status="billed", cost=1e-7, output_json="[]")
+        await store.commit([Admit(row), Intent(intent)])
+        swaps = Replace(row, new_row), Settle(intent, billed)
+        expect(await store.commit(swaps * 2), [True, True, False, False])
+        expect(await store.rows(RowFilter(key="moved")), [new_row])
+        expect(await store.rows(RowFilter(key="a")), [])
+        expect(await store.calls(), [billed])
+
+    async def test_calls_keep_their_first_order(self, store: RecordStore) -> None:
+        z, y, x = call("z", "a"), call("y", "a", key="other", status="uncertain"), call("x", "b")
+        await store.commit([z, y, x, billed := z._replace(status="billed")])
+        expect(await store.calls(), [billed, y, x])
+        expect(await store.calls(id="y"), [y])
+        expect(await store.calls(account="a"), [billed, y])
+        expect(await store.calls(key="key", account="b"), [x])
+        expect(await store.calls(unsettled=True), [y, x])
+
+    async def test_entries_and_joins_are_replaced_by_key(self, store: RecordStore) -> None:
+        entries = [Entry("a", AWKWARD_TEXT, "2"), Entry("a", "other", "3")]
+        await store.commit([Entry("a", AWKWARD_TEXT, "1"), *entries, Entry("b", "other", "4")])
+        expect(sorted(await store.entries("a")), entries)
+        await store.commit([Join("a", "b"), Join("a", "b"), Join("b", "c"), Join("c", "d")])
+        expect(sorted(await store.joins(["a", "b"])), [Join("a", "b"), Join("b", "c")])
+
+    async def test_a_question_changes_only_from_the_expected_state(self, store: RecordStore) -> None:
+        first, second = Question("z", "a", "open", "{}"), Question("y", "a", "open", "{}")
+        answered = first._replace(state="answered", answer_json="1")
+        await store.commit([Admit(root("a"))])
+        asked = [Reply(first, None, Emit("a", "asked", 1)), Reply(first, None), Reply(second, None)]
+        expect(await store.commit(asked), [1, None, 0])
+        expect(await store.commit([Reply(answered, "open"), Reply(first, "open", Emit("a", "x", 1))]), [0, None])
+        expect(await store.questions("a"), [answered, second])
+        expect(len(await store.events("a", 0, 10)), 1)
+
+    async def test_only_the_holder_of_a_lease_writes(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a"), claim=True)])
+        expect(await store.claim("a"), None)
+        expect(await store.orphans(0), [])
+        expect(await store.commit([Emit("a", "note", 1), Release("a")], Lease("a", 1)), [1, False])
+        with refused("JOB_OWNERSHIP_LOST"):
+            await store.commit([Emit("a", "released", 1)], Lease("a", 1))
+        expect(await store.orphans(0), ["a"])
+        claims = await asyncio.gather(*(store.claim("a") for _ in range(5)))
+        expect([lease for lease in claims if lease], [Lease("a", 2, 1)])
+        with refused("JOB_OWNERSHIP_LOST"):
+            await store.commit([Emit("a", "overtaken", 1)], Lease("a", 1))
+        expect(await store.pulses(["a"]), {"a": Pulse("queued", 1, token=2, owned=True)})
+
+    async def test_a_higher_token_from_outside_takes_a_held_lease(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a"), claim=True)])
+        token = 2**55 + 1
+        expect(await store.claim("a", token), Lease("a", token, 1))
+        expect([await store.claim("a", token), await store.claim("a", token - 1)], [None, None])
+        expect(await store.claim("a", token + 1), Lease("a", token + 1, 2))
+        with refused("JOB_OWNERSHIP_LOST"):
+            await store.commit([Progress("a")], Lease("a", token))
+        await store.commit([Progress("a")], Lease("a", token + 1))
+        expect(await store.claim("a", token + 2), Lease("a", token + 2, 1))
+
+    async def test_a_parked_job_waits_for_a_poke_or_its_time(self, store: RecordStore) -> None:
+        await store.commit([Admit(root(id), claim=True) for id in "abc"])
+        releases = Release("a", 0), Release("b", 0, 50), Poke("c"), Release("c", 0, 10)
+        expect(await store.commit(releases), [True, True, None, False])
+        expect(await store.next_wake(), 50)
+        expect([sorted(await store.orphans(now)) for now in (49, 50)], [["c"], ["b", "c"]])
+        expect(await store.pulses(["a"]), {"a": Pulse("queued", 0, token=1, parked=True)})
+        await store.commit([Poke("a")])
+        expect(await store.claim("b"), Lease("b", 2, 1))
+        expect(await store.next_wake(), None)
+        expect(sorted(await store.orphans(0)), ["a", "c"])
+        expect(await store.claim("a"), Lease("a", 2, 1, pokes=1))
+
+    async def test_a_lease_ends_with_its_job_once_nobody_holds_it(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("held"), claim=True), Admit(root("free")), Admit(child("c", root("held")))])
+        await store.commit([Move("held", "cancelled", 2), Move("free", "cancelled", 2)])
+        expect(await store.pulses(["c"]), {"c": Pulse("queued", 0, token=1, owned=True)})
+        expect(await store.commit([Move("c", "done", 3), Release("held", 0)], Lease("held", 1)), [1, False])
+        expect([await store.claim(id, 9) for id in ("held", "free", "c", "missing")], [None] * 4)
+        expect(await store.orphans(0), [])
+
+    async def test_rows_are_filtered_and_paged(self, store: RecordStore) -> None:
+        a = root("a", created_at=2, session_id="s")
+        c = child("c", a, created_at=2, updated_at=9)
+        rows = [root("b", created_at=2, status="done"), a, c, child("d", c, created_at=3), root("e", pattern_id="q")]
+        await store.commit([Admit(row) for row in rows])
+        for where, ids in (
+            (RowFilter(), "dabce"),
+            (RowFilter(ids=["e", "a", "a", *map(str, range(2000))]), "ae"),
+            (RowFilter(ids=[]), ""),
+            (RowFilter(statuses=[]), ""),
+            (RowFilter(root_id="a"), "dac"),
+            (RowFilter(parent_id="a"), "c"),
+            (RowFilter(roots_only=True), "abe"),
+            (RowFilter(roots_only=True, statuses=["queued", "running"]), "ae"),
+            (RowFilter(pattern_id="q"), "e"),
+            (RowFilter(session_id="s"), "a"),
+            (RowFilter(created_since=2, updated_before=9), "dab"),
+            (RowFilter(after=(2, "a"), limit=2), "bc"),
+        ):
+            expect((where, "".join(row.id for row in await store.rows(where))), (where, ids))
+
+    async def test_texts_name_all_media_until_the_tree_is_erased(self, store: RecordStore) -> None:
+        places = "input spec output error notes entry event checkpoint paid failure ask answer rejection asset said"
+
+        async def fill(id: str) -> set[str]:
+            text = {place: f'"<{id}-{place}>"' for place in places.split()}
+            row = root(id, **{f"{place}_json": text[place] for place in places.split()[:5]})
+            step = f"{id}-step"
+            paid = {"checkpoint_json": text["checkpoint"], "output_json": text["paid"], "failure_json": text["failure"]}
+            question = Question("q", id, "open", text["ask"], text["answer"], text["rejection"])
+            await store.commit([Admit(row), Admit(child(step, row)), call(id, id, account="kept", **paid)])
+            await store.commit([Entry(step, "c", text["entry"]), Emit(step, "e", 1, text["event"])])
+            await store.commit([Reply(question, None), Join(step, "elsewhere"), Join("elsewhere", step)])
+            await store.assets.record(step, {"assetId": text["asset"], "modality": "image", "origin": "step"})
+            await store.transcripts.append(step, "agent", message(1, text["said"]))
+            return {marker.strip('"') for marker in text.values()}
+
+        async def named(markers: set[str]) -> set[str]:
+            return {marker async for text in store.texts() for marker in markers if marker in text}
+
+        gone, kept = await fill("gone"), await fill("kept")
+        expect(await named(gone | kept), gone | kept)
+        await store.erase(["gone", "missing"])
+        expect(await named(gone | kept), kept)
+        expect(await store.orphans(0), ["kept"])
+        expect(sorted(await store.joins(["elsewhere"])), [("elsewhere", "kept-step"), ("kept-step", "elsewhere")])
+        expect(await store.commit([Admit(root("gone-step")), Emit("gone-step", "e", 1)]), [Admission(), 1])
+
+    async def test_handles_are_counted_by_context_and_modality(self, store: RecordStore) -> None:
+        async def handle(context_id: str, asset_id: str, **fields: object) -> str | None:
+            asset = {"assetId": asset_id, "modality": "image", "origin": "upload", **fields}
+            return (await store.assets.record(context_id, asset)).handle
+
+        expect([await handle("s", id) for id in "aba"], ["image_1", "image_2", "image_1"])
+        expect(await handle("other", "b"), "image_1")
+        expect(await handle("s", "c", referenceable=False), None)
+        expect(await handle("s", "d", modality="video", handle="image_3", origin="step"), "image_3")
+        expect([record.asset_id for record in await store.assets.list_context("s")], list("abd"))
+        expect(await handle("s", "c"), "image_4")
+        with refused("HANDLE_COLLISION"):
+            await handle("s", "e", handle="image_1")
+        expect([record.asset_id for record in await store.assets.list_context("s", origins=["upload"])], list("abc"))
+        await store.assets.clear("s")
+        expect(await store.assets.list_context("s", include_non_referenceable=True), [])
+        racing = await asyncio.gather(*(handle("other", f"racer-{n}") for n in range(20)))
+        expect(set(racing), {f"image_{n}" for n in range(2, 22)})
+
+    async def test_transcripts_are_ordered_and_replaced_by_seq(self, store: RecordStore) -> None:
+        transcripts = store.transcripts
+        for agent_id, seq, raw in (("a_", 10, "old"), ("a_", 10, AWKWARD_TEXT), ("a_", 2, None), ("ab", 1, {"x": [1]})):
+            await transcripts.append("run", agent_id, message(seq, raw))
+        await transcripts.append("other", "a_", message(1, "kept"))
+        expect(await transcripts.read("run", "a_"), [message(2, None), message(10, AWKWARD_TEXT)])
+        expect([found.agent_id for found in await transcripts.read_all("run")], ["a_", "a_", "ab"])
+        expect([found.seq for found in await transcripts.read_all("run", "a_")], [2, 10])
+        await transcripts.clear("run")
+        expect(await transcripts.read_all("run"), [])
+        expect(await transcripts.read("other", "a_"), [message(1, "kept")])
+
+    async def test_a_closed_store_opens_again(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a"))])
+        await store.aclose()
+        await store.aclose()
+        expect(await store.row("a"), root("a"))

@@ -1,0 +1,56 @@
+import pytest
+
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_runtime._directory_media import DirectoryMediaStore
+from orchestral_runtime.sqlite import SqliteJobStore
+from orchestral_runtime.testing._job_store_contract import JobStoreContract
+from orchestral_runtime.testing._media_store_contract import MediaStoreContract
+from orchestral_runtime.testing._record_store_contract import RecordStoreContract
+from tests.runtime.stores.twin import assert_same_as_memory
+
+
+class TestMemory(RecordStoreContract):
+    @pytest.fixture
+    def store(self):
+        return InMemoryJobStore()
+
+
+class TestSqlite(RecordStoreContract):
+    @pytest.fixture
+    async def store(self, tmp_path):
+        store = SqliteJobStore(tmp_path / "jobs.db")
+        yield store
+        await store.aclose()
+
+    @pytest.mark.parametrize("seed", range(2))
+    async def test_random_batches_agree_with_memory(self, store, seed):
+        await assert_same_as_memory([store], seed, steps=200)
+
+    @pytest.mark.parametrize("seed", range(2, 4))
+    async def test_two_stores_on_one_file_agree_with_memory(self, store, seed):
+        other = SqliteJobStore(store.path)
+        await assert_same_as_memory([store, other], seed, steps=200)
+        await other.aclose()
+
+
+class TestMemoryMedia(MediaStoreContract):
+    @pytest.fixture
+    def store(self):
+        return InMemoryMediaStore()
+
+
+class TestDirectoryMedia(MediaStoreContract):
+    @pytest.fixture
+    def store(self, tmp_path):
+        return DirectoryMediaStore(tmp_path / "media")
+
+
+async def test_the_contract_catches_a_store_that_checks_and_then_inserts(tmp_path):
+    class Racy(SqliteJobStore):
+        async def insert_if_absent(self, job):
+            return await self.find_by_idempotency_key(job.idempotency_key) or await self.insert(job) or job
+
+    store = Racy(tmp_path / "jobs.db")
+    with pytest.raises(AssertionError):
+        await JobStoreContract().test_one_of_many_racing_inserts_wins(store)
+    await store.aclose()
