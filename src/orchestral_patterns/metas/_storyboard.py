@@ -1,8 +1,9 @@
 """A scene as panels, with each character drawn from reference pictures."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 from typing import Annotated, Any, TypeAlias
 
@@ -20,6 +21,7 @@ from orchestral_core import (
     WireModel,
     parallel,
     to_job_error,
+    to_json_schema,
 )
 
 from ..atomics import ImageToImageReferences, image_to_image, image_to_text, text_generation
@@ -167,10 +169,19 @@ def _is_final(error: Exception) -> bool:
     )
 
 
-async def _decompose(
-    work: Production, system: str, brief: str, draw_up: Callable[[Sequence[Shot]], list[_Drawing]]
-) -> list[_Drawing]:
+def _schema_for(cast: _Cast) -> dict[str, Any]:
+    """The plan's schema, with examples of how these characters are named."""
+    schema = to_json_schema(ShotList)
+    examples = [f"Medium shot at eye level. <{name}> stands left of centre, facing right." for name in list(cast)[:2]]
+    schema["$defs"]["Shot"]["properties"]["visual_desc"]["examples"] = examples
+    return schema
+
+
+async def _decompose(work: Production, system: str, input: StoryboardInput, cast: _Cast) -> list[_Drawing]:
     """Plan in JSON, and if that fails once more in tags, which weak models get right more often."""
+    cap = input.max_shots
+    brief = tagged(scene=input.scene, characters="\n".join(cast), requirement=input.user_requirement, max_shots=cap)
+    draw_up = partial(_drawings, cast=cast, cap=cap)
     try:
         plan = await work.plan(
             "decompose-json",
@@ -179,7 +190,7 @@ async def _decompose(
             prompt=brief,
             verify=lambda plan: draw_up(plan.storyboard),
             tries=1,
-            options=ROOM_FOR_SHOTS,
+            options={"jsonSchema": _schema_for(cast), **ROOM_FOR_SHOTS},
         )
         return draw_up(plan.storyboard)
     except Exception as error:
@@ -217,14 +228,7 @@ def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPatt
         work = await Production.begin(ctx, text_generation, image_to_image, *needs, asks=input.confirm_before_render)
         cast = await _checked_cast(input, ctx)
 
-        brief = tagged(
-            scene=input.scene,
-            characters="\n".join(cast),
-            requirement=input.user_requirement,
-            max_shots=input.max_shots,
-        )
-        system = say["storyboardDesign"]
-        drawings = await _decompose(work, system, brief, lambda shots: _drawings(shots, cast, input.max_shots))
+        drawings = await _decompose(work, say["storyboardDesign"], input, cast)
         panels = [drawing.panel for drawing in drawings]
 
         if input.confirm_before_render:

@@ -25,6 +25,7 @@ from orchestral_core import (
 
 from ..atomics import text_generation
 from ._assets import LabelledAsset, first_asset, label_asset
+from ._output import ProductionOutput
 from ._prompts import paragraphs, shorten
 from ._replies import UnusableReply, parse_json_with_schema, to_json_schema_cached
 
@@ -100,6 +101,8 @@ class Production:
     def _note(self, order: Order, output: Any) -> Any:
         self._costs.append(output.cost)
         self._latencies[order.step_id] = output.latency_ms
+        if isinstance(output, ProductionOutput):
+            self.skipped += [f"{order.step_id}/{note}" for note in output.skipped]
         return output
 
     async def plan(
@@ -190,7 +193,7 @@ class Production:
         """The meta's output, with its cost, what was skipped and, unless `latency_ms` is given, its wall time."""
         if "latency_ms" not in fields:
             fields["latency_ms"] = max(0, await self._ctx.compute("finished", _now_ms) - self._started)
-        skipped = [shorten(note, 512) for note in self.skipped]
+        skipped = [shorten(note, 512) for note in sorted(self.skipped)]
         return schema.model_validate(to_json({"cost": self.cost, "skipped": skipped, **fields}))
 
 
