@@ -1,0 +1,1 @@
+"""What the shipped adapters share beyond HTTP: reading the atomics' inputs and writing their outputs."""

@@ -1,0 +1,91 @@
+"""fal's queue, its storage and its errors."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
+
+_NO_CREDIT = re.compile("exhausted balance|top.up", re.IGNORECASE)
+_NO_SUCH_PATH = re.compile(r"(Path|Application) \S+ not found")
+_ROUTES = {"status_url": "/status", "response_url": "", "cancel_url": "/cancel"}
+
+
+async def upload(call: Call, storage_url: str, file: Upload) -> str:
+    body = {"file_name": file.name, "content_type": file.mime}
+    place = (await call.request("POST", f"{storage_url}/storage/upload/initiate?storage_type=gcs", json=body)).json()
+    await call.put(place["upload_url"], file)
+    return str(place["file_url"])
+
+
+async def submit(call: Call, body: Mapping[str, Any]) -> RemoteJob:
+    reply = (await call.order(call.model_id, json=body)).json()
+    return {"id": reply["request_id"], **{name: reply[name] for name in _ROUTES if name in reply}}
+
+
+async def poll(call: Call, job: RemoteJob) -> Any:
+    state = (await call.request("GET", _url(call, job, "status_url"))).json()
+    if state["status"] != "COMPLETED":
+        return None
+    has_failed = bool(state.get("error") or state.get("error_type"))
+
+    def is_outcome(response: httpx.Response) -> bool:
+        """A job that failed is COMPLETED too. Its error is this reply, which must be told from one of the way there."""
+        status = response.status_code
+        if status >= 500:
+            return has_failed or "x-fal-request-id" in response.headers
+        return status in (400, 413, 422) or bool(_NO_SUCH_PATH.search(response.text)) or (has_failed and status != 429)
+
+    response = await call.request("GET", _url(call, job, "response_url"), accept=is_outcome)
+    if response.status_code == 202 or (response.status_code == 400 and "still in progress" in response.text):
+        return None
+    if response.is_success:
+        return response.json() or {}
+    reason = read_fault(response).reason
+    if reason != "refused":
+        reason = "invalid_input" if response.status_code in (413, 422) else "failed"
+    is_free = response.status_code >= 500 or response.status_code == 404
+    raise call.error_for(response, reason, cost=0 if is_free else None)
+
+
+async def cancel(call: Call, job: RemoteJob) -> None:
+    await call.request("PUT", _url(call, job, "cancel_url"))
+
+
+def without_flagged(call: Call, result: Any) -> Any:
+    """fal's safety checker blacks a picture out, and still calls the job a success."""
+    flags = result.get("has_nsfw_concepts") if isinstance(result, dict) else None
+    if not (isinstance(flags, list) and any(flags)):
+        return result
+    images = [image for image, flagged in zip(result.get("images") or [], flags, strict=False) if not flagged]
+    if not images:
+        raise call.error("refused", "the safety checker flagged the result (has_nsfw_concepts)")
+    return result | {"images": images}
+
+
+def read_fault(response: httpx.Response) -> Fault:
+    body = json_of(response)
+    detail = body.get("detail", response.text)
+    types = [body.get("error_type"), response.headers.get("x-fal-error-type")]
+    if isinstance(detail, list) and all(isinstance(item, dict) for item in detail):
+        types += [item.get("type") for item in detail]
+        detail = "; ".join(f"{'.'.join(map(str, item.get('loc') or []))}: {item.get('msg')}" for item in detail)
+    reason: Reason | None = None
+    if "content_policy_violation" in types:
+        detail, reason = f"{detail} (content_policy_violation)", "refused"
+    elif response.status_code == 403 and _NO_CREDIT.search(str(detail)):
+        reason = "no_credit"
+    return Fault(str(detail), reason)
+
+
+def _url(call: Call, job: RemoteJob, name: str) -> str:
+    """The URL that fal gave, if the key may go there. Else the one that follows from the id."""
+    given = job.get(name)
+    if isinstance(given, str) and call.provider.owns(given):
+        return given
+    parts = call.model_id.split("/")
+    app = "/".join(parts[: 3 if parts[0] in ("workflows", "comfy") else 2])
+    return f"{app}/requests/{quote(job['id'], safe='')}{_ROUTES[name]}"

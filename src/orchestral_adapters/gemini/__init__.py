@@ -1,0 +1,5 @@
+"""Google's Gemini API."""
+
+from ._model import gemini_model
+
+__all__ = ["gemini_model"]

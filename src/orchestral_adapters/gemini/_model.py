@@ -1,0 +1,42 @@
+"""The factory, and what it serves."""
+
+from typing import Unpack
+
+from orchestral_core import ModelCapability
+
+from .._providers.catalog import Service, as_path, look_up
+from ..http import Options, Provider, api_key_from
+from ._faults import read_fault
+from ._image import draw
+from ._speech import speaker
+from ._text import write
+
+BASE_URL = "https://generativelanguage.googleapis.com/v1beta"
+
+
+def gemini_model(
+    model_id: str,
+    capability: str,
+    *,
+    api_key: str | None = None,
+    base_url: str | None = None,
+    voice: str = "Kore",
+    **options: Unpack[Options],
+) -> ModelCapability:
+    """A model for text, vision, images, image edits or speech.
+
+    `api_key` defaults to `GOOGLE_API_KEY` or else `GEMINI_API_KEY`, as in Google's SDK.
+    """
+    services = {
+        "text-generation": Service(write),
+        "image-to-text": Service(write, ["source"]),
+        "text-to-image": Service(draw, ["reference"]),
+        "image-to-image": Service(draw, ["source"]),
+        "text-to-speech": Service(speaker(voice)),
+    }
+    service = look_up("gemini", services, capability)
+    model_id = as_path(model_id.removeprefix("models/"), "gemini-3.1-flash-image")
+    key = api_key_from(api_key, "GOOGLE_API_KEY", "GEMINI_API_KEY", required=not base_url)
+    auth = "x-goog-api-key", "{key}"
+    api = Provider("gemini", base_url or BASE_URL, key=key, auth=auth, read_fault=read_fault, **options)
+    return api.model(model_id, capability, slots=service.slots)(service.serve)

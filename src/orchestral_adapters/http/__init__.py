@@ -1,0 +1,22 @@
+"""The parts that every HTTP adapter is made of: paying once, classing errors, queues, and guarded downloads."""
+
+from ._addresses import Resolver, is_public_address
+from ._call import Call, Upload
+from ._faults import Fault, Reason, json_of
+from ._provider import Options, Provider, api_key_from
+from ._queue import RemoteJob, run_queued
+
+__all__ = [
+    "Call",
+    "Fault",
+    "Options",
+    "Provider",
+    "Reason",
+    "RemoteJob",
+    "Resolver",
+    "Upload",
+    "api_key_from",
+    "is_public_address",
+    "json_of",
+    "run_queued",
+]

@@ -1,0 +1,67 @@
+"""Reading a response's body under a limit."""
+
+import re
+from collections.abc import AsyncIterator, Collection
+
+import httpx
+
+from orchestral_core import sniff_media
+
+MAX_REPLY_BYTES = 512 * 2**20
+"""For replies that are held in memory. Downloads are streamed, and have the policy's limit."""
+
+_CHUNK_BYTES = 2**18
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f\xff]")
+
+
+class TooLarge(Exception):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"the body is over {limit:,} bytes")
+
+
+class NotMedia(Exception):
+    """Text, such as a proxy's error page, where media should be."""
+
+
+async def read_reply(response: httpx.Response, secrets: Collection[str]) -> httpx.Response:
+    """The response with its body read, and without any key that it echoes."""
+    chunks = []
+    try:
+        async for chunk in _capped(response, MAX_REPLY_BYTES):
+            chunks.append(chunk)
+    except httpx.HTTPError:
+        if response.is_success:  # of an error, the status is what matters
+            raise
+    body = b"".join(chunks)
+    for secret in secrets:
+        body = body.replace(secret.encode(), b"[redacted]")
+    headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
+    return httpx.Response(response.status_code, headers=headers, content=body, request=response.request)
+
+
+async def media_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
+    is_first = True
+    async for chunk in _capped(response, limit, _CHUNK_BYTES):
+        if is_first:
+            require_media(chunk)
+            is_first = False
+        yield chunk
+    if is_first:
+        raise NotMedia("the file is empty")
+
+
+def require_media(head: bytes) -> None:
+    """Refuse text. Binary data of an unknown format passes, since it has been paid for."""
+    if sniff_media(head).modality == "other" and not _CONTROL_CHARACTER.search(head, 0, 4096):
+        raise NotMedia("text came in place of media")
+
+
+async def _capped(response: httpx.Response, limit: int, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+    if int(response.headers.get("content-length", 0)) > limit:
+        raise TooLarge(limit)
+    size = 0
+    async for chunk in response.aiter_bytes(chunk_size):
+        size += len(chunk)
+        if size > limit:
+            raise TooLarge(limit)
+        yield chunk

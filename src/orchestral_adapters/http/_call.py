@@ -1,0 +1,262 @@
+"""One model call over HTTP: its paid request, its free ones, and its media."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import random
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import unquote_to_bytes
+
+import httpx
+
+from orchestral_core import (
+    DispatchContext,
+    InputError,
+    OutputError,
+    ProviderError,
+    ResolvedAssetRef,
+    StoredAsset,
+    sniff_media,
+)
+from orchestral_core._callbacks import uninterrupted
+from orchestral_core._model_decorator import keep_paid
+
+from ._addresses import origin_of
+from ._bodies import NotMedia, TooLarge, media_chunks, read_reply, require_media
+from ._faults import MEANINGS, Fault, Reason, reason_for, wait_hint
+from ._transport import NEVER_SENT, Blocked, Transport
+
+if TYPE_CHECKING:
+    from ._provider import Provider
+
+T = TypeVar("T")
+
+# Giving up on a paid request loses it, so only `Policy.call_deadline` limits the wait.
+_PAID_TIMEOUT = httpx.Timeout(None, connect=10.0)
+_FREE_TIMEOUT = httpx.Timeout(60.0, connect=10.0)
+_MAX_QUOTE = 600
+_CHECKPOINT_FORMAT = 1
+
+
+class Upload(NamedTuple):
+    """An asset as a file, named and typed from its bytes. httpx takes it as a part of `files`."""
+
+    name: str
+    data: bytes
+    mime: str
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.mime};base64,{self.base64}"
+
+
+class Call:
+    """What a function under `Provider.model` is given. URLs may be relative to the base, and keywords are httpx's."""
+
+    def __init__(self, provider: Provider, model_id: str, ctx: DispatchContext, transport: Transport) -> None:
+        self.provider = provider
+        self.model_id = model_id
+        self.ctx = ctx
+        self.paid = ctx.checkpoint is not None
+        """Whether the provider has accepted a paid request for this step."""
+        self.ordered = False
+        """Whether a paid request has left, whatever became of it."""
+        self._transport = transport
+
+    @property
+    def checkpoint(self) -> Mapping[str, Any] | None:
+        """What `save_checkpoint` recorded for this step, in this process or an earlier one."""
+        saved = self.ctx.checkpoint
+        if saved is not None and saved.get("format", _CHECKPOINT_FORMAT) != _CHECKPOINT_FORMAT:
+            raise self.error("blocked", "its checkpoint needs a newer release of orchestral-python")
+        return saved
+
+    async def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        """Record how to fetch the paid result. From here on, no failure leads to a second order."""
+        await self.ctx.save_checkpoint({**checkpoint, "format": _CHECKPOINT_FORMAT})
+
+    async def order(self, url: str, **request: Any) -> httpx.Response:
+        """POST the paid request, once, and read its reply. Anything but success is a rightly classed error."""
+        async with self.stream_order(url, **request) as response:
+            return await read_reply(response, self.provider.secrets)
+
+    @asynccontextmanager
+    async def stream_order(self, url: str, **request: Any) -> AsyncIterator[httpx.Response]:
+        """Like `order`, with the reply left for the block to read."""
+        target, self.ordered = self._url(url), True
+        try:
+            async with self._transport.open("POST", target, request, timeout=_PAID_TIMEOUT) as response:
+                self.ctx.request_id = response.headers.get(self.provider.request_id_header, self.ctx.request_id)
+                if not response.is_success:
+                    raise self.error_for(await read_reply(response, self.provider.secrets))
+                self.paid = True
+                yield response
+        except Blocked as error:
+            raise self.error("blocked", str(error)) from None
+        except NEVER_SENT as error:
+            raise self.error("busy", f"{origin_of(target)} cannot be reached ({_describe(error)})") from error
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, TooLarge) as error:
+            raise self.error("uncertain", f"the request was sent, but no reply came ({_describe(error)})") from error
+
+    async def request(
+        self, method: str, url: str, *, accept: Callable[[httpx.Response], bool] | None = None, **request: Any
+    ) -> httpx.Response:
+        """Make a request that costs nothing, such as a poll, and repeat it through passing faults.
+
+        An error reply for which `accept` is true is returned, for the caller to judge.
+        """
+        return await self._exchange(method, url, request, accept)
+
+    async def put(self, url: str, file: Upload) -> None:
+        """Upload a file to a signed URL that the provider gave, on any public host."""
+        request = {"content": file.data, "headers": {"Content-Type": file.mime}}
+        await self._exchange("PUT", url, request, None, may_leave=True)
+
+    async def download(self, url: str) -> StoredAsset:
+        """Stream a result into the media store, under the policy's limits. Save a checkpoint first."""
+        if url.startswith("data:"):
+            kind, _, data = url.partition(",")
+            return await self.keep(base64.b64decode(data) if kind.endswith(";base64") else unquote_to_bytes(data))
+        policy, request = self.ctx.policy, {"headers": {"Accept-Encoding": "identity"}}
+
+        async def attempt() -> StoredAsset:
+            async with self._transport.open(
+                "GET", self._url(url), request, timeout=_FREE_TIMEOUT, may_leave=True, domains=policy.allowed_domains
+            ) as response:
+                if response.status_code != 200:
+                    raise self._free_error(response, Fault("the result cannot be downloaded"))
+                try:
+                    return await self.ctx.media.put(media_chunks(response, policy.max_download_bytes))
+                except TooLarge as error:
+                    raise Blocked(f"{error}, which is Policy.max_download_bytes") from None
+                except InputError as error:
+                    raise Blocked(error.message) from None
+
+        return await self._repeat(attempt)
+
+    async def keep(self, data: bytes) -> StoredAsset:
+        """Store media that came inside the reply. A cancel waits, since the bytes exist nowhere else."""
+        if not data:
+            raise self.no_result("the reply holds no media")
+        require_media(data)
+        return await uninterrupted(keep_paid(self.ctx.media, data))
+
+    async def file(self, ref: ResolvedAssetRef) -> Upload:
+        """An input asset, ready to send."""
+        data = await self.ctx.media.read(ref.asset_id)
+        kind = sniff_media(data)
+        return Upload(f"{ref.slot}.{kind.extension}", data, kind.mime)
+
+    def error(
+        self, reason: Reason, problem: str, *, details: Mapping[str, Any] | None = None, **fields: Any
+    ) -> ProviderError:
+        """The error to raise for a reason, with the model's name and the remedy. `fields` are `ProviderError`'s."""
+        kind, remedy = MEANINGS[reason]
+        details = {"reason": reason, **(details or {})}
+        return ProviderError(
+            self._say(problem, remedy), kind=kind, request_id=self.ctx.request_id, details=details, **fields
+        )
+
+    def error_for(self, response: httpx.Response, reason: Reason | None = None, **fields: Any) -> ProviderError:
+        """The error to raise for an error reply that has been read."""
+        return self._status_error(response, self._read_fault(response), reason, **fields)
+
+    def no_result(self, problem: str, *, code: str = "PROVIDER_RESULT_EMPTY") -> OutputError:
+        """The error to raise when a call ended, and was presumably billed, with nothing that can be used."""
+        details = {"requestId": self.ctx.request_id} if self.ctx.request_id else {}
+        return OutputError(self._say(problem, "Resume the job to pay for another."), code=code, details=details)
+
+    async def _exchange(
+        self,
+        method: str,
+        url: str,
+        request: Mapping[str, Any],
+        accept: Callable[[httpx.Response], bool] | None,
+        *,
+        may_leave: bool = False,
+    ) -> httpx.Response:
+        async def attempt() -> httpx.Response:
+            async with self._transport.open(
+                method, self._url(url), request, timeout=_FREE_TIMEOUT, may_leave=may_leave
+            ) as response:
+                reply = await read_reply(response, self.provider.secrets)
+            if reply.is_success or (accept is not None and accept(reply)):
+                return reply
+            raise self._free_error(reply, self._read_fault(reply))
+
+        return await self._repeat(attempt)
+
+    async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        tries = 0
+        while True:
+            try:
+                return await attempt()
+            except (Blocked, httpx.InvalidURL) as error:
+                raise self.error("blocked", str(error)) from None
+            except (httpx.HTTPError, OSError, NotMedia) as error:
+                failure = self.error("busy", f"a request failed ({_describe(error)})")
+            except ProviderError as error:
+                if error.kind != "transient":
+                    raise
+                failure = error
+            tries += 1
+            if (wait := self.provider.retry.delay_after(tries)) is None:
+                if failure.http_status in (404, 410):
+                    problem = f"the result is gone (HTTP {failure.http_status}), as providers keep them only for a time"
+                    raise self.no_result(problem, code="PROVIDER_RESULT_LOST")
+                raise failure
+            await asyncio.sleep(max(wait * random.uniform(0.5, 1), failure.retry_after or 0))
+
+    def _free_error(self, response: httpx.Response, fault: Fault) -> ProviderError:
+        """A free request that fails says nothing about the paid job, so it never ends one."""
+        status = response.status_code
+        reason = reason_for(status, fault)
+        # A new job or file can be a moment late, so it counts as gone only after the repeats.
+        if reason == "uncertain" or (self.paid and status in (404, 410)):
+            reason = "busy"
+        elif self.paid and reason != "busy":
+            reason = "blocked"
+        return self._status_error(response, fault, reason)
+
+    def _status_error(
+        self, response: httpx.Response, fault: Fault, reason: Reason | None, **fields: Any
+    ) -> ProviderError:
+        status = response.status_code
+        if status in (301, 302):
+            fault = Fault("the server redirects, so the base URL is not its API", "unknown_model")
+        return self.error(
+            reason or reason_for(status, fault),
+            f"HTTP {status}: {fault.message or response.reason_phrase}",
+            http_status=status,
+            retry_after=wait_hint(response.headers, fault),
+            details={"field": fault.field} if fault.field else None,
+            **fields,
+        )
+
+    def _read_fault(self, response: httpx.Response) -> Fault:
+        try:
+            return self.provider.read_fault(response)
+        except Exception:  # a body of an unforeseen shape must not hide what the status says
+            return Fault(response.text)
+
+    def _url(self, url: str) -> httpx.URL:
+        is_absolute = re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", url)
+        return self.provider.base_url.join(url if is_absolute or url.startswith("/") else f"./{url}")
+
+    def _say(self, problem: str, remedy: str) -> str:
+        for secret in self.provider.secrets:
+            problem = problem.replace(secret, "[redacted]")
+        quoted = " ".join(problem[:_MAX_QUOTE].split()).rstrip(".")
+        return f"{self.provider.name}:{self.model_id}: {quoted}. {remedy}"
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,151 @@
+"""A provider's settings, and the decorator that makes its models."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import httpx
+
+from orchestral_core import (
+    DispatchContext,
+    InputError,
+    ModelCapability,
+    OutputError,
+    OwnershipLost,
+    ProviderError,
+    RetryPolicy,
+    Tier,
+    model,
+)
+
+from ._addresses import Resolver, origin_of, system_resolver
+from ._call import Call
+from ._faults import Fault, plain_fault
+from ._pool import ClientPool
+from ._transport import Transport
+
+_SECRET_HEADER = re.compile("key|auth|token|secret|cookie", re.IGNORECASE)
+_MIN_SECRET_LENGTH = 8
+
+
+class Options(TypedDict, total=False):
+    """What every factory takes beside its own arguments."""
+
+    defaults: Mapping[str, Any]
+    """Fields of the provider's request, under the provider's names. `None` keeps a field out of every request."""
+    headers: Mapping[str, str]
+    """Further headers. Like the key, they go to the provider's own origins only."""
+    client: httpx.AsyncClient | None
+    """Your own client, for a proxy or certificates. You close it."""
+    resolver: Resolver
+    """Looks up the hosts of downloads."""
+    retry: RetryPolicy
+    """For requests that cost nothing: polls, uploads and downloads."""
+    tags: Sequence[str]
+    tier: Tier
+    billed: bool
+
+
+def api_key_from(given: str | None, *variables: str, required: bool = True) -> str:
+    """The key that was given, or else that in the first of the environment variables which has one."""
+    key = (next(filter(None, map(os.environ.get, variables)), "") if given is None else given).strip()
+    if required and not key:
+        raise InputError(f"there is no API key. Set {' or '.join(variables)}, or pass api_key.", code="API_KEY_MISSING")
+    return key
+
+
+class Provider:
+    """Where an HTTP API is, how to sign in to it, and how it words its errors.
+
+    `auth` is the header that carries `key`, and `origins` are further URLs whose origin may be given it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str,
+        *,
+        key: str = "",
+        auth: tuple[str, str] = ("Authorization", "Bearer {key}"),
+        origins: Collection[str] = (),
+        read_fault: Callable[[httpx.Response], Fault] = plain_fault,
+        request_id_header: str = "x-request-id",
+        **options: Unpack[Options],
+    ) -> None:
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            raise InputError(f"{name} has no option {unknown[0]!r}. Put the provider's own fields in defaults={{...}}.")
+        if not name or ":" in name:
+            raise InputError(f"{name!r} cannot name a provider. Give a word without a colon.")
+        headers = options.get("headers", {})
+        self.name = name
+        self.base_url = _parse_base(base_url)
+        self.read_fault = read_fault
+        self.request_id_header = request_id_header
+        self.defaults = options.get("defaults", {})
+        self.retry = options.get("retry", RetryPolicy.exponential(6, 250, 4000))
+        self._options = options
+        self._origins = {origin_of(_parse_base(url)) for url in (base_url, *origins)}
+        self._credentials = {**({auth[0]: auth[1].format(key=key)} if key else {}), **headers}
+        self._pool = ClientPool(options.get("client"))
+        for header, value in self._credentials.items():
+            # Caught here, because the HTTP library's own complaint would quote the value.
+            if not (value.isascii() and value.isprintable() and value == value.strip()):
+                raise InputError(f"{name}'s {header} holds a line break or a non-ASCII character. Copy it again.")
+        values = [key, *(value for header, value in headers.items() if _SECRET_HEADER.search(header))]
+        parts = {part for value in values for part in (value, *re.split("[ :]", value))}
+        self.secrets = sorted((part for part in parts if len(part) >= _MIN_SECRET_LENGTH), key=len, reverse=True)
+
+    def owns(self, url: str) -> bool:
+        """Whether a URL is on one of the configured origins."""
+        try:
+            return origin_of(httpx.URL(url)) in self._origins
+        except httpx.InvalidURL:
+            return False
+
+    def model(
+        self, model_id: str, capability: str, *, slots: Collection[str] = (), **fields: Any
+    ) -> Callable[[Callable[[Any, Call], Awaitable[Any]]], ModelCapability]:
+        """Like `orchestral_core.model`, for an async function of `(input, call)`.
+
+        Media in a slot that is not among `slots` makes the model step aside, rather than be paid to ignore it.
+        Once a paid request is accepted, no exception leaves the function in a form that would have it paid again.
+        """
+        fields |= {name: value for name, value in self._options.items() if name in ("tags", "tier", "billed")}
+        resolver = self._options.get("resolver", system_resolver)
+
+        def decorate(function: Callable[[Any, Call], Awaitable[Any]]) -> ModelCapability:
+            @model(f"{self.name}:{model_id}", capability, secrets=self.secrets, aclose=self._pool.aclose, **fields)
+            async def serve(input: Any, ctx: DispatchContext) -> Any:
+                async with self._pool.lease() as client:
+                    call = Call(self, model_id, ctx, Transport(client, self._origins, self._credentials, resolver))
+                    if untaken := [ref.slot for ref in ctx.assets if ref.slot not in slots]:
+                        raise call.error("unsupported", f"it cannot take media in the slot {untaken[0]!r}")
+                    try:
+                        return await function(input, call)
+                    except Exception as error:
+                        if not call.paid or _is_safe_after_paying(error, ctx):
+                            raise
+                        problem = f"the reply could not be used ({type(error).__name__}: {error})"
+                        raise call.error("uncertain", problem) from error
+
+            return serve
+
+        return decorate
+
+
+def _is_safe_after_paying(error: Exception, ctx: DispatchContext) -> bool:
+    if isinstance(error, ProviderError):
+        # These two kinds say that nothing was accepted. Only a checkpoint keeps them from a second order.
+        return ctx.checkpoint is not None or error.kind not in ("transient", "unusable")
+    return isinstance(error, OutputError | OwnershipLost)
+
+
+def _parse_base(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip().rstrip("/") + "/")
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
+        raise InputError("a base URL looks like https://host/v1, with no password or query. Send those in headers.")
+    return url

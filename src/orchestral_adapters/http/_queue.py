@@ -1,0 +1,95 @@
+"""Providers that queue work: submit once, record the job, poll, and cancel only when the user does."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias, TypeVar
+
+from orchestral_core import ProviderError
+
+from ._call import Call
+
+T = TypeVar("T")
+
+RemoteJob: TypeAlias = Mapping[str, Any]
+"""The JSON by which a job is found again: its `id`, and anything else that polling needs."""
+
+_FIRST_WAIT_SECONDS = 0.1
+_SUBMIT_GRACE_SECONDS = 10.0
+_CANCEL_SECONDS = 5.0
+
+
+async def run_queued(
+    call: Call,
+    submit: Callable[[], Awaitable[RemoteJob]],
+    poll: Callable[[RemoteJob], Awaitable[T | None]],
+    cancel: Callable[[RemoteJob], Awaitable[object]] | None = None,
+    *,
+    poll_interval: float = 2.0,
+) -> T:
+    """Submit a job, unless this step has one already, and wait for its result.
+
+    `submit` makes one `call.order`, and nothing after it. `poll` gives the result, or `None` while the job runs, and
+    raises `call.error("failed", ...)` if it is over without one. Waits grow to `poll_interval` seconds.
+    """
+    ctx = call.ctx
+    try:
+        job = call.checkpoint or await _submit(call, submit)
+        ctx.request_id = job["id"]
+        wait = min(_FIRST_WAIT_SECONDS, poll_interval)
+        while (result := await poll(job)) is None:
+            await asyncio.sleep(wait)
+            wait = min(wait * 1.5, poll_interval)
+        return result
+    except asyncio.CancelledError:
+        if ctx.signal.cancelled and ctx.checkpoint is not None and cancel is not None:
+            await _cancel(ctx.checkpoint, poll, cancel)
+        raise
+
+
+async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> RemoteJob:
+    async def submit_and_record() -> RemoteJob:
+        job = await submit()
+        if not (isinstance(job["id"], str | int) and str(job["id"])):
+            raise ValueError("it names no job")
+        call.ctx.request_id = str(job["id"])
+        job = {**job, "id": call.ctx.request_id}
+        await call.save_checkpoint(job)
+        return job
+
+    task = asyncio.create_task(submit_and_record())
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        # The provider may have the job by now, and only its reply can name it.
+        if call.ordered:
+            await _outlast_cancels(task, _SUBMIT_GRACE_SECONDS)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+    return task.result()
+
+
+async def _cancel(
+    job: RemoteJob, poll: Callable[[RemoteJob], Awaitable[object]], cancel: Callable[[RemoteJob], Awaitable[object]]
+) -> None:
+    """Ask the provider to stop. If it then says that the job is over, raise that, which settles the ledger."""
+
+    async def cancel_and_confirm() -> None:
+        await cancel(job)
+        await poll(job)
+
+    task = asyncio.create_task(cancel_and_confirm())
+    await _outlast_cancels(task, _CANCEL_SECONDS)
+    task.cancel()
+    (outcome,) = await asyncio.gather(task, return_exceptions=True)
+    if isinstance(outcome, ProviderError) and outcome.kind == "failed":
+        raise outcome
+
+
+async def _outlast_cancels(task: asyncio.Task[Any], seconds: float) -> None:
+    loop = asyncio.get_running_loop()
+    end = loop.time() + seconds
+    while not task.done() and loop.time() < end:
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task], timeout=end - loop.time())

@@ -1,0 +1,107 @@
+"""Sending one request: the key goes to the provider's own origins, and any other host is checked first."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from orchestral_core._callbacks import resolved
+
+from ._addresses import Resolver, is_address, is_allowed_domain, is_public_address, origin_of
+
+NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+_MAX_REDIRECTS = 10
+
+
+class Blocked(Exception):
+    """A request that must not be sent."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transport:
+    client: httpx.AsyncClient
+    origins: Collection[str]
+    credentials: Mapping[str, str] = field(repr=False)
+    resolver: Resolver
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        url: httpx.URL,
+        request: Mapping[str, Any],
+        *,
+        timeout: httpx.Timeout,
+        may_leave: bool = False,
+        domains: Collection[str] | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """The response, unread. Every hop of a redirect is checked as the first one is."""
+        for _ in range(_MAX_REDIRECTS + 1):
+            origin = origin_of(url)
+            if url.scheme not in ("http", "https") or not url.host:
+                raise Blocked("the provider gave a link that is not an http or https URL")
+            if not is_allowed_domain(url, domains):
+                raise Blocked(f"{url.host} is not in Policy.allowed_domains")
+            if origin in self.origins:
+                sending = self._send_with_key(method, url, request, timeout)
+            elif may_leave:
+                sending = self._send_to_stranger(method, url, request, timeout)
+            else:
+                raise Blocked(f"the request leads to {origin}, which is not the configured base URL")
+            async with aclosing(await sending) as response:
+                # Only 307 and 308 say that a POST was not acted on.
+                if not (response.has_redirect_location and (method == "GET" or response.status_code in (307, 308))):
+                    yield response
+                    return
+                url = url.join(response.headers["location"])
+                request = {name: value for name, value in request.items() if name != "params"}
+        raise Blocked(f"{origin} redirects more than {_MAX_REDIRECTS} times")
+
+    async def _send_with_key(
+        self, method: str, url: httpx.URL, request: Mapping[str, Any], timeout: httpx.Timeout
+    ) -> httpx.Response:
+        built = self.client.build_request(method, url.copy_with(userinfo=b""), timeout=timeout, **request)
+        built.headers.update(self.credentials)
+        return await self.client.send(built, stream=True, follow_redirects=False)
+
+    async def _send_to_stranger(
+        self, method: str, url: httpx.URL, request: Mapping[str, Any], timeout: httpx.Timeout
+    ) -> httpx.Response:
+        *others, last = await self._checked_addresses(url)
+        for address in others:
+            try:
+                return await self._send_pinned(method, url, address, request, timeout)
+            except NEVER_SENT:
+                continue
+        return await self._send_pinned(method, url, last, request, timeout)
+
+    async def _checked_addresses(self, url: httpx.URL) -> list[str]:
+        host = url.raw_host.decode()
+        try:
+            addresses = [host] if is_address(host) else list(await resolved(self.resolver(host)))
+        except OSError as error:
+            raise httpx.ConnectError(f"{host} cannot be resolved: {error}") from error
+        if not addresses:
+            raise httpx.ConnectError(f"{host} has no address")
+        if not all(map(is_public_address, addresses)):
+            raise Blocked(f"{origin_of(url)} is a private address, and not the configured base URL")
+        return addresses
+
+    async def _send_pinned(
+        self, method: str, url: httpx.URL, address: str, request: Mapping[str, Any], timeout: httpx.Timeout
+    ) -> httpx.Response:
+        """Connect to the address that was checked, so that a second look-up cannot swap it."""
+        # Through a proxy, httpx checks the certificate against the URL's host, so the name has to stay.
+        keeps_name = url.scheme == "https" and self._is_proxied(url)
+        target = url.copy_with(userinfo=b"", host=url.host if keeps_name else address)
+        extensions = {"timeout": timeout.as_dict(), "sni_hostname": url.raw_host.decode()}
+        # Not `build_request`, which would add the client's own headers and cookies.
+        built = httpx.Request(method, target, extensions=extensions, **request)
+        # Connections are pooled by address, and this one's certificate holds for one name only.
+        built.headers.update({"Host": url.netloc.decode(), "Connection": "close", "User-Agent": "orchestral-python"})
+        return await self.client.send(built, stream=True, auth=httpx.Auth(), follow_redirects=False)
+
+    def _is_proxied(self, url: httpx.URL) -> bool:
+        return self.client._transport_for_url(url) is not self.client._transport  # httpx has no public way to ask

@@ -1,0 +1,40 @@
+"""OpenAI's errors, and the looser ones of compatible servers."""
+
+import re
+
+import httpx
+
+from ..http import Fault, Reason, json_of
+
+_BY_CODE: dict[str, Reason] = {
+    "moderation_blocked": "refused",
+    "content_policy_violation": "refused",
+    "image_content_policy_violation": "refused",
+    "content_filter": "refused",
+    "insufficient_quota": "no_credit",
+    "credit_balance_exhausted": "no_credit",
+    "billing_hard_limit_reached": "no_credit",
+    "invalid_api_key": "bad_key",
+    "model_not_found": "unknown_model",
+}
+_NO_SUCH_MODEL = re.compile(
+    r"\bmodel\b[ :]*\S* ?(does not exist|(was |is )?not found|is not a valid)|\b(unknown|invalid|no such) model\b",
+    re.IGNORECASE,
+)
+
+
+def read_fault(response: httpx.Response) -> Fault:
+    body = json_of(response)
+    error = body.get("error", body)
+    if not isinstance(error, dict):
+        error = {"message": error}
+    message = str(error.get("message") or response.text)
+    codes = [str(error.get(name)) for name in ("code", "type")]
+    reason = next((_BY_CODE[code] for code in codes if code in _BY_CODE), None)
+    if reason == "refused":
+        message = f"{message} ({next(code for code in codes if code in _BY_CODE)})"
+    field = error.get("param") if isinstance(error.get("param"), str) else None
+    # The image and audio routes, and many other servers, report an unknown model as a bad request.
+    if reason is None and response.status_code in (400, 422) and (field == "model" or _NO_SUCH_MODEL.search(message)):
+        reason = "unknown_model"
+    return Fault(message, reason, field=field)

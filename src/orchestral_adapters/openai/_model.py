@@ -1,0 +1,49 @@
+"""The factory, and what it serves."""
+
+import os
+from typing import Unpack
+
+from orchestral_core import ModelCapability
+
+from .._providers.catalog import Service, look_up
+from ..http import Options, Provider, api_key_from
+from ._faults import read_fault
+from ._image import draw
+from ._speech import speak
+from ._text import write
+from ._transcription import transcribe
+
+BASE_URL = "https://api.openai.com/v1"
+
+_SERVICES = {
+    "text-generation": Service(write),
+    "image-to-text": Service(write, ["source"]),
+    "text-to-image": Service(draw, ["reference"]),
+    "image-to-image": Service(draw, ["source", "mask"]),
+    "text-to-speech": Service(speak),
+    "automatic-speech-recognition": Service(transcribe, ["source"]),
+}
+
+
+def openai_model(
+    model_id: str,
+    capability: str,
+    *,
+    api_key: str | None = None,
+    base_url: str | None = None,
+    provider: str = "openai",
+    voice: str | None = None,
+    **options: Unpack[Options],
+) -> ModelCapability:
+    """A model for text, vision, images, image edits, speech or transcription.
+
+    `api_key` defaults to `OPENAI_API_KEY`, and `base_url` to `OPENAI_BASE_URL` or else OpenAI's own. For another
+    server, `api_key=""` sends no key, and `provider` gives it a name of its own for prices and limits.
+    """
+    service = look_up("openai", _SERVICES, capability)
+    base_url = base_url or os.environ.get("OPENAI_BASE_URL") or BASE_URL
+    key = api_key_from(api_key, "OPENAI_API_KEY", required=base_url == BASE_URL)
+    if service.serve is speak:
+        options["defaults"] = {"voice": voice or "alloy", **options.get("defaults", {})}
+    api = Provider(provider, base_url, key=key, read_fault=read_fault, **options)
+    return api.model(model_id, capability, slots=service.slots)(service.serve)

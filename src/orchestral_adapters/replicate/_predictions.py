@@ -1,0 +1,62 @@
+"""Replicate's predictions, its files and its errors."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from orchestral_core import InputError
+
+from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
+
+_MODEL_ID = re.compile(r"(?P<deployed>deployments/)?(?P<name>\w[\w.-]*/\w[\w.-]*)(:(?P<version>\w+))?", re.ASCII)
+_REFUSAL = re.compile(r"\bNSFW\b|\bE005\b|flagged as sensitive|content (policy|moderation)", re.IGNORECASE)
+_NO_SUCH_VERSION = re.compile(r"invalid version|version does not exist", re.IGNORECASE)
+_RESETS_IN = re.compile(r"in ~?(\d+) ?s")
+
+
+def route_of(model_id: str) -> tuple[str, dict[str, str]]:
+    """Where to submit, and what the body needs beside the input."""
+    if not (match := _MODEL_ID.fullmatch(model_id)):
+        raise InputError(f"{model_id!r} is not owner/name, owner/name:version or deployments/owner/name.")
+    if match["version"]:
+        return "predictions", {"version": match["version"]}
+    return f"{'deployments' if match['deployed'] else 'models'}/{match['name']}/predictions", {}
+
+
+async def upload(call: Call, file: Upload) -> str:
+    return str((await call.request("POST", "files", files={"content": file})).json()["urls"]["get"])
+
+
+async def poll(call: Call, job: RemoteJob) -> Any:
+    prediction = (await call.request("GET", _url(job))).json()
+    status, error = prediction["status"], prediction.get("error")
+    if status in ("failed", "canceled", "aborted"):
+        if _REFUSAL.search(str(error)):
+            raise call.error("refused", str(error))
+        problem = f"the prediction ended as {status}" + (f": {error}" if error else "")
+        raise call.error("failed", problem, cost=0 if status == "aborted" else None)  # it never started
+    if status != "succeeded":
+        return None
+    if prediction.get("output") is None:
+        if prediction.get("data_removed"):
+            raise call.no_result("the output was deleted, an hour after it was made", code="PROVIDER_RESULT_LOST")
+        raise call.no_result("the prediction succeeded with no output")
+    return prediction["output"]
+
+
+async def cancel(call: Call, job: RemoteJob) -> None:
+    await call.request("POST", f"{_url(job)}/cancel")
+
+
+def read_fault(response: httpx.Response) -> Fault:
+    body = json_of(response)
+    message = ": ".join(str(body[name]) for name in ("title", "detail") if body.get(name)) or response.text
+    wait = _RESETS_IN.search(message)
+    reason: Reason | None = "unknown_model" if _NO_SUCH_VERSION.search(message) else None
+    return Fault(message, reason, retry_after=float(wait[1]) if wait else None)
+
+
+def _url(job: RemoteJob) -> str:
+    return f"predictions/{quote(job['id'], safe='')}"
