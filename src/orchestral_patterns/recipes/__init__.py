@@ -16,13 +16,13 @@ MANIFEST = {
             "id": NARRATED_SLIDES_PATTERN_ID,
             "kind": "meta",
             "export": "create_narrated_slides_meta",
-            "requiredOps": ["concat_videos", "create_subtitle_asset", "add_subtitles"],
+            "requiredOps": ["concatVideos", "createSubtitleAsset", "addSubtitles"],
         },
         {
             "id": NARRATED_SCENE_PATTERN_ID,
             "kind": "meta",
             "export": "create_narrated_scene_meta",
-            "requiredOps": ["probe", "concat_audio", "still_to_video"],
+            "requiredOps": ["probe", "concatAudio", "stillToVideo"],
         },
     ]
 }

@@ -1,0 +1,23 @@
+"""A progress bar on standard error, drawn only for a terminal."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+ShowProgress = Callable[[float | None, str], None]
+"""Takes the fraction that is done, if it is known, and what is being done."""
+
+
+@contextmanager
+def progress_bar() -> Iterator[ShowProgress]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description:<20}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def show(fraction: float | None, doing: str) -> None:
+            bar.update(task, description=doing, completed=fraction, total=None if fraction is None else 1)
+
+        yield show

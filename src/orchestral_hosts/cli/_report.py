@@ -1,0 +1,45 @@
+"""How every command talks to its user. It uses no extra, and never reads text as markup."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestral_core import OrchestralError, to_job_error
+
+DEBUG = "ORCHESTRAL_DEBUG"
+
+
+def note(label: str, text: str) -> None:
+    """One line on standard error. A file name cannot break the line, or send the terminal a control sequence."""
+    line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    print(f"{label}: {line}", file=sys.stderr)
+
+
+@contextmanager
+def errors_as_one_line() -> Iterator[None]:
+    """Turn any error into one line and a non-zero exit. With `ORCHESTRAL_DEBUG` set, show logs and the traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if os.environ.get(DEBUG):
+        logging.basicConfig(level=logging.INFO)
+        yield
+        return
+    logging.getLogger("orchestral").addHandler(logging.NullHandler())  # or Python would print the error once more
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        note("error", _describe(to_job_error(error).cause or error))
+        sys.exit(1)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OrchestralError):
+        return f"{error.message.removeprefix(f'{error.code}: ')} [{error.code}]"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"{type(error).__name__}: {error} (set {DEBUG}=1 to see where)"
