@@ -1,0 +1,140 @@
+"""What can be known is refused before the first call, and a gate says what it approves."""
+
+import pytest
+
+from orchestral_core import InputError, Policy
+from tests.patterns.catalog.scenes import SCENES, scene
+from tests.patterns.catalog.stage import Stage
+
+NEEDS = {
+    "caption": "i2t t2i",
+    "best": "t2i i2t",
+    "pack": "tg t2i",
+    "ad": "tg t2i i2v t2a",
+    "ugc": "tg tts t2i i2v asr",
+    "explainer": "tg t2i tts",
+    "storyboard": "tg i2i",
+    "film": "tg t2i i2i i2v",
+}
+
+
+async def refusal(given):
+    async with Stage(given) as stage:
+        job = await stage.submit()
+    assert (job.status, stage.calls) == ("error", [])
+    return job.error
+
+
+@pytest.mark.parametrize(("name", "tag"), [(name, tag) for name, tags in NEEDS.items() for tag in tags.split()])
+async def test_a_missing_model(name, tag):
+    error = await refusal(scene(name, without=[tag]))
+    assert error.code == ("ALTERNATIVES_NOT_ENABLED" if tag == "i2i" else "NO_MODEL_FOR_CAPABILITY")
+
+
+async def test_a_missing_judge_for_the_storyboard():
+    error = await refusal(scene("storyboard", input={"bestOfN": 2}, without=["i2t"]))
+    assert error.code == "NO_MODEL_FOR_CAPABILITY"
+
+
+async def test_a_missing_model_behind_an_alternative():
+    error = await refusal(scene("storyboard", without=["i2i", "t2i"], alternatives="auto"))
+    assert error.code == "NO_MODEL_FOR_CAPABILITY"
+
+
+@pytest.mark.parametrize(
+    ("name", "input", "tag"), [("ad", {"withMusic": False}, "t2a"), ("ugc", {"subtitles": False}, "asr")]
+)
+async def test_a_model_that_is_switched_off_is_not_needed(name, input, tag):
+    async with Stage(scene(name, input=input, without=[tag])) as stage:
+        assert (await stage.submit()).status == "done"
+
+
+@pytest.mark.parametrize("name", [name for name, given in SCENES.items() if "answers" in given])
+async def test_a_missing_handler(name):
+    assert (await refusal(scene(name, answers=None))).code == "ASK_USER_NOT_SUPPORTED"
+
+
+SESSION = {"sessionId": "s", "ledger": ["L1"]}
+EDIT = {"innerPatternId": "image-to-image"}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        scene("best", input={"referenceHandles": ["image_1", "image_9"]}, **SESSION),
+        scene("best", input={**EDIT, "innerInput": {"prompt": "x", "references": {"source": "image_9"}}}, **SESSION),
+        scene("storyboard", input={"characters": [{"name": "Ann", "refs": ["image_1", "image_9"]}]}),
+        scene("storyboard", ledger=None),
+    ],
+    ids=["judge", "inner", "character", "empty-session"],
+)
+async def test_a_bad_handle(given):
+    assert (await refusal(given)).code == "HANDLE_NOT_FOUND"
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        scene("storyboard", sessionId=None, ledger=None),
+        scene("storyboard", input={"characters": [{"name": "Ann", "refs": [" "]}]}),
+        scene("caption", assets=None),
+        scene("best", input=EDIT),
+    ],
+    ids=["no-session", "blank-handle", "caption", "best"],
+)
+async def test_an_unfilled_slot(given):
+    assert (await refusal(given)).code in ("REQUIRED_ASSET_MISSING", "HANDLE_NOT_FOUND")
+
+
+async def test_bad_inner_input():
+    error = await refusal(scene("best", input={"innerInput": {"prompt": 5}}))
+    assert (error.code, error.details["issues"][0]["path"]) == ("INPUT_VALIDATION_FAILED", ["innerInput", "prompt"])
+
+
+async def test_a_name_that_no_shot_could_use():
+    error = await refusal(scene("storyboard", input={"characters": [{"name": "<Ann>", "refs": ["image_1"]}]}))
+    assert "angle brackets" in error.message
+
+
+async def test_a_count_over_its_cap():
+    async with Stage(scene("best", input={"n": 30})) as stage:
+        with pytest.raises(InputError, match="n: "):
+            await stage.submit()
+    assert stage.calls == []
+
+
+@pytest.mark.parametrize(
+    ("name", "input", "tag"),
+    [
+        ("ad", {"brief": "x"}, "t2i"),
+        ("pack", {"brief": "x"}, "t2i"),
+        ("explainer", {"topic": "x"}, "tts"),
+        ("ugc", {"product": "x"}, "i2v"),
+    ],
+)
+async def test_defaults_cap_a_long_plan(name, input, tag):
+    async with Stage(scene(name)) as stage:
+        job = await stage.submit(input)
+    assert len(stage.called(tag)) == 4
+    assert job.output["assets"][-1]["label"] == ("shot-3" if name == "pack" else "final-video")
+
+
+PRICES = {"mock:tg": 5, "mock:t2i": 0.04, "mock:i2i": 0.05, "mock:i2v": 1, "mock:i2t": 0.002, "mock:asr": 0.01}
+
+
+@pytest.mark.parametrize(
+    ("given", "prices", "last_line"),
+    [
+        (scene("pack"), PRICES, "Price: $0.16"),
+        (scene("pack"), {}, "n"),
+        (scene("ugc"), PRICES, "Price: $4.01"),
+        (scene("explainer"), PRICES, "Price: at least $0.16 (unknown for 4 of 8 calls)"),
+        (scene("explainer"), PRICES | {"mock:tts": lambda input: len(input.text) / 100}, "Price: $0.32"),
+        (scene("storyboard", input={"bestOfN": 3}), PRICES, "Price: $0.304"),
+        (scene("film", input={"transitionMode": "between-shots"}), PRICES, "Price: $3.37"),
+    ],
+)
+async def test_a_gate_shows_the_price_of_what_it_approves(given, prices, last_line):
+    async with Stage(given, policy=Policy(prices=prices)) as stage:
+        await stage.submit()
+    assert stage.requests[-1].payload["body"].splitlines()[-1] == last_line
