@@ -38,7 +38,7 @@ Do not answer in JSON. Write one element like this for each shot, with nothing e
 
 
 class Shot(BaseModel):
-    """One shot as a model plans it. Its JSON names are these."""
+    """One shot of a scene."""
 
     idx: int
     is_last: bool

@@ -16,19 +16,25 @@ class Cue(Protocol):
 
 
 def to_srt(cues: Iterable[Cue]) -> str:
-    """A SubRip document. Cues without words are left out, so it may be empty."""
-    spoken = (cue for cue in cues if cue.text.strip())
+    """A SubRip document, or an empty string if no words would ever be shown."""
+    timed = [(_milliseconds(cue.start_second), _milliseconds(cue.end_second), _text(cue.text)) for cue in cues]
+    spoken = [(start, max(start, end), text) for start, end, text in timed if text]
+    if all(start == end for start, end, _ in spoken):
+        return ""
     return "\n".join(
-        f"{number}\n{_timestamp(cue.start_second)} --> {_timestamp(cue.end_second)}\n{_cue_text(cue.text)}\n"
-        for number, cue in enumerate(spoken, 1)
+        f"{number}\n{_timestamp(start)} --> {_timestamp(end)}\n{text}\n"
+        for number, (start, end, text) in enumerate(spoken, 1)
     )
 
 
-def _cue_text(text: str) -> str:
+def _text(text: str) -> str:
     # An empty line would end the cue, and an arrow could start another.
     return "\n".join(line for line in text.splitlines() if line.strip()).replace("-->", "→")
 
 
-def _timestamp(seconds: float) -> str:
-    whole, milliseconds = divmod(round(max(seconds, 0) * 1000), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{milliseconds:03}"
+def _milliseconds(seconds: float) -> int:
+    return round(max(seconds, 0) * 1000)
+
+
+def _timestamp(time: int) -> str:
+    return f"{time // 3_600_000:02}:{time // 60_000 % 60:02}:{time // 1000 % 60:02},{time % 1000:03}"

@@ -85,6 +85,11 @@ def test_srt_text_cannot_end_its_cue_or_start_another():
     assert srt == "1\n00:00:01,000 --> 00:00:02,000\na\n2\n00:00:05,000 → 00:00:06,000\nb\n"
 
 
+def test_srt_never_runs_backwards_and_is_empty_if_nothing_would_show():
+    assert to_srt([cue(2, 1, "a"), cue(2, 3, "b")]).startswith("1\n00:00:02,000 --> 00:00:02,000\na\n")
+    assert to_srt([cue(2, 1, "a"), cue(2, 3, " ")]) == ""
+
+
 def test_overrides_win_even_when_empty_and_unknown_ones_are_ignored():
     defaults = {"i2vShot": "a", "hero": "b", "judge": "c"}
     assert resolve_prompts(defaults, {"i2v_shot": "x", "hero": "", "other": "y"}) == {
