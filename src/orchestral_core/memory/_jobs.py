@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
+from .._errors import OrchestralError
 from .._events import JobEvent
 from ..record import (
     Call,
@@ -45,7 +46,12 @@ class InMemoryJobStore(RecordStore):
                 applied.set_exception(ownership_lost(lease))
                 return applied
         writers = tables.writers
-        applied.set_result([writers[type(write)](write) for write in writes])
+        try:
+            tables.check_ids(writes)
+        except OrchestralError as error:
+            applied.set_exception(error)
+        else:
+            applied.set_result([writers[type(write)](write) for write in writes])
         return applied
 
     async def row(self, id: str) -> Row | None:

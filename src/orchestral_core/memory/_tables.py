@@ -1,6 +1,6 @@
 """The record's tables as dicts, and how each write changes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from ..record import (
     Retire,
     Row,
     Settle,
+    Write,
     duplicate_id,
 )
 
@@ -96,21 +97,33 @@ class Tables:
         row = self.rows.get(job_id)
         return row is not None and row.status in LIVE
 
+    def check_ids(self, writes: Sequence[Write]) -> None:
+        """Raise the one error that a batch can meet, before any of it is applied."""
+        added = set()
+        for write in writes:
+            if type(write) is Admit:
+                id = write.row.id
+                if id in added or (id in self.rows and self._holder(write) is None):
+                    raise duplicate_id(id)
+                added.add(id)
+
+    def _holder(self, write: Admit) -> Row | None:
+        holder = None
+        for id in self.ids_by_key.get(write.row.key, ()):
+            row = self.rows[id]
+            holds = write.reuse if row.status == "done" else write.join and row.status in LIVE
+            if holds and not row.retired and (holder is None or row.created_at > holder.created_at):
+                holder = row
+        return holder
+
     def _admit(self, write: Admit) -> Admission:
         row = write.row
         if row.parent_id is not None and not self._is_live(row.parent_id):
             return Admission(refused=True)
         same_key = self.ids_by_key.get(row.key, ())
-        holder = previous = None
-        for id in same_key:
-            previous = self.rows[id]
-            holds = write.reuse if previous.status == "done" else write.join and previous.status in LIVE
-            if holds and not previous.retired and (holder is None or previous.created_at > holder.created_at):
-                holder = previous
-        if holder is not None:
+        if same_key and (holder := self._holder(write)):
             return Admission(holder=holder)
-        if row.id in self.rows:
-            raise duplicate_id(row.id)
+        previous = self.rows[same_key[-1]] if same_key else None
         if write.family is not None:
             previous = previous or self.rows.get(self.last_of_family.get(write.family, ""))
             self.last_of_family[write.family] = row.id

@@ -47,7 +47,7 @@ class CallLimiter(Protocol):
 
     def hold(
         self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]
-    ) -> AbstractAsyncContextManager[object, None]:
+    ) -> AbstractAsyncContextManager[object]:
         """Wait for a place under each limit, and keep the places inside the block."""
 
 

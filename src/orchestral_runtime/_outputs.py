@@ -1,0 +1,31 @@
+"""Taking in an output, wherever it came from."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from orchestral_core import Pattern
+
+from ._inline_media import may_hold_media, store_inline_media
+from ._shapes import Checked, check_output, output_text
+
+if TYPE_CHECKING:
+    from ._services import Services
+
+
+async def accept_output(services: Services, pattern: Pattern, output: Any) -> Checked:
+    """The output as it is stored: without media bytes or secrets, and checked. Raises `OutputError`."""
+    text = output_text(pattern, output)
+    if may_hold_media(text):
+        text = await store_inline_media(text, services.media)
+    return check_output(pattern, services.redactor.json(text), strict=services.checks_outputs)
+
+
+def assets_of(output: Any) -> list[dict[str, str]]:
+    """The assets that a JSON output lists, as events show them."""
+    listed = output.get("assets") if isinstance(output, dict) else None
+    return [
+        {key: asset[key] for key in ("assetId", "modality", "url") if isinstance(asset.get(key), str)}
+        for asset in (listed if isinstance(listed, list) else ())
+        if isinstance(asset, dict) and isinstance(asset.get("assetId"), str) and isinstance(asset.get("modality"), str)
+    ]

@@ -1,0 +1,333 @@
+"""`InlineRuntime`: the public calls. A job goes on to `_ownership`, `_job`, `_dispatch`, then `_walk` or `_frame`."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
+
+from orchestral_core import (
+    AssetStore,
+    BasePattern,
+    CapabilityRouter,
+    DiagnosticsLogger,
+    InputError,
+    Job,
+    JobEvent,
+    JobFailed,
+    JobPaused,
+    JobSpec,
+    JobStatus,
+    JobStore,
+    LedgerEntry,
+    MediaStore,
+    ModelCapability,
+    Pattern,
+    PatternFn,
+    PatternRegistry,
+    Policy,
+    SlotAssets,
+    Spend,
+    console_diagnostics_logger,
+    validate,
+)
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_core.record import RecordStore, Row, row_to_job
+from orchestral_core.routing import create_default_capability_router
+
+from . import _answers, _cancel, _following, _housekeeping, _ledger, _ownership, _resume
+from ._alarm import Alarm
+from ._housekeeping import JobPage, Removed
+from ._limiter import LocalLimiter
+from ._order import Heritage, key_of, make_order, read_job_spec
+from ._rows_only import as_record_store
+from ._secrets import Log, Redactor
+from ._services import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
+from ._watch import Watcher
+
+InputT = TypeVar("InputT")
+OutputT = TypeVar("OutputT")
+
+
+class RunOptions(TypedDict, total=False):
+    """The fields of `JobSpec` that `run` takes."""
+
+    assets: SlotAssets | None
+    session_id: str | None
+    provider_options: Mapping[str, Any] | None
+    idempotency_key: str | None
+    budget: float | None
+    fresh: bool | None
+
+
+class InlineRuntime:
+    """Runs jobs on the current event loop. With no arguments but models and patterns, all is kept in memory.
+
+    `models` stands for a default router over them, and `patterns` are registered in `registry`. `ask_user` is a
+    handler for questions, or `"park"` to unload a job until `answer` is called. Leaving `async with` gives calls in
+    flight `drain_timeout` seconds, closes the store and the models' clients, and leaves the jobs recoverable.
+    """
+
+    def __init__(
+        self,
+        *,
+        models: Iterable[ModelCapability] | None = None,
+        patterns: Iterable[Pattern] = (),
+        store: JobStore | None = None,
+        media: MediaStore | None = None,
+        policy: Policy | None = None,
+        ask_user: AskHandler | Literal["park"] | None = None,
+        registry: PatternRegistry | None = None,
+        router: CapabilityRouter | None = None,
+        alternatives: Literal["off", "auto"] = "off",
+        max_alternative_depth: int = 4,
+        fallback_depth: int = 3,
+        transient_retry: TransientRetry | Mapping[str, Any] | None = None,
+        output_validation: Literal["strict", "off"] = "strict",
+        middleware: Iterable[object] = (),
+        resolve_ctx_provider: ResolveCtxProvider | None = None,
+        on_job_created: Callable[[str, JobSpec], object] | None = None,
+        asset_bridge: AssetBridge | None = None,
+        engine: Engine | None = None,
+        drain_timeout: float = 10.0,
+        logger: DiagnosticsLogger = console_diagnostics_logger,
+    ) -> None:
+        _require(models is None or router is None, "pass models= or router=, not both")
+        _require(alternatives in ("off", "auto"), 'alternatives is "off" or "auto"')
+        _require(output_validation in ("strict", "off"), 'output_validation is "strict" or "off"')
+        _require(ask_user in (None, "park") or callable(ask_user), 'ask_user is a function or "park"')
+        _require(fallback_depth >= 0 and max_alternative_depth >= 0, "a depth is 0 or more")
+        store = InMemoryJobStore() if store is None else store
+        if ask_user == "park" and not isinstance(store, RecordStore):
+            message = "a store that keeps only rows cannot hold a parked job. Use SqliteJobStore, or pass a handler."
+            raise InputError(message, code="STORE_KEEPS_ROWS_ONLY")
+        catalog, record, policy = list(models or ()), as_record_store(store), policy or Policy()
+        redactor = Redactor(policy.secrets)
+        redactor.learn(catalog)
+        self._drain_timeout = drain_timeout
+        self._services = services = Services(
+            store=record,
+            media=InMemoryMediaStore() if media is None else media,
+            registry=PatternRegistry(logger=logger) if registry is None else registry,
+            router=create_default_capability_router(get_models=lambda _: catalog) if router is None else router,
+            policy=policy,
+            limiter=record.limiter or LocalLimiter(),
+            redactor=redactor,
+            log=Log(logger, redactor),
+            ask_user=ask_user,
+            asset_bridge=asset_bridge,
+            engine=engine,
+            middleware=tuple(middleware),
+            on_job_created=on_job_created,
+            resolve_ctx_provider=resolve_ctx_provider,
+            transient_retry=None if transient_retry is None else TransientRetry.of(transient_retry),
+            takes_alternatives=alternatives == "auto",
+            max_alternative_depth=max_alternative_depth,
+            fallback_depth=fallback_depth,
+            checks_outputs=output_validation == "strict",
+        )
+        services.watcher = Watcher(services)
+        services.alarm = Alarm(lambda: _ownership.ring(services))
+        for pattern in patterns:
+            services.registry.register(pattern)
+
+    @property
+    def registry(self) -> PatternRegistry:
+        return self._services.registry
+
+    @property
+    def router(self) -> CapabilityRouter:
+        return self._services.router
+
+    @property
+    def store(self) -> RecordStore:
+        return self._services.store
+
+    @property
+    def media(self) -> MediaStore:
+        return self._services.media
+
+    @property
+    def assets(self) -> AssetStore:
+        """The handles of each session."""
+        return self._services.store.assets
+
+    @property
+    def policy(self) -> Policy:
+        return self._services.policy
+
+    async def __aenter__(self) -> Self:
+        self._services.closed = False
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Stop, as leaving `async with` does. Finished jobs can still be read."""
+        services = self._services
+        await _ownership.drain(services, self._drain_timeout)
+        await services.watcher.aclose(self._drain_timeout)
+        while services.models_to_close:
+            model = services.models_to_close.pop()
+            try:
+                if model.aclose is not None:
+                    await model.aclose()
+            except Exception as error:
+                services.log.warn(f"closing {model.id} raised", error)
+        await services.store.aclose()
+
+    @overload
+    async def run(
+        self, pattern: BasePattern[InputT, OutputT], input: InputT | Mapping[str, Any], **options: Unpack[RunOptions]
+    ) -> OutputT: ...
+    @overload
+    async def run(
+        self, pattern: PatternFn[InputT, OutputT], input: InputT | Mapping[str, Any], **options: Unpack[RunOptions]
+    ) -> OutputT: ...
+    @overload
+    async def run(self, pattern: str, input: Any, **options: Unpack[RunOptions]) -> Any: ...
+    async def run(self, pattern: Any, input: Any, **options: Unpack[RunOptions]) -> Any:
+        """Submit a job and give its output: typed for a pattern or a step function, and JSON for an id.
+
+        Raises `JobFailed` or `JobPaused`, each with the row as `.job`.
+        """
+        id = (
+            pattern
+            if isinstance(pattern, str)
+            else pattern.id
+            if isinstance(pattern, BasePattern)
+            else pattern.pattern_id
+        )
+        job = await self.submit_job({"pattern_id": id, "input": input, **options})
+        if job.outcome == "paused":
+            raise JobPaused(job)
+        if job.outcome != "ok":
+            raise JobFailed(job) from (job.error.cause if job.error else None)
+        return (
+            job.output if isinstance(pattern, str) or pattern.outputs is None else validate(pattern.outputs, job.output)
+        )
+
+    async def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
+        """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
+        return await _following.wait(self._services, (await self._start(spec)).id)
+
+    async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
+        """Check the request and give its row at once. An identical job, in flight or finished, is given instead."""
+        return await _following.describe(self._services, await self._start(spec))
+
+    async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
+        order = make_order(self._services, read_job_spec(spec))
+        return await _ownership.start(self._services, order, key_of(order), Heritage(), [])
+
+    async def wait_job(self, job_id: str) -> Job:
+        """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""
+        return await _following.wait(self._services, job_id)
+
+    async def poll_job(self, job_id: str) -> Job:
+        """The row as it is now."""
+        return await _following.describe(self._services, await _following.find_row(self._services, job_id))
+
+    async def cancel_job(self, job_id: str, reason: str | None = None) -> None:
+        """End a job and its steps, from any process. It does not wait for the work to stop."""
+        await _cancel.cancel(self._services, await _following.find_row(self._services, job_id), reason)
+
+    async def answer(self, ask_id: str, answer: Any) -> None:
+        """Answer a question in `job.waiting`, from any process, and go on with its job.
+
+        An invalid answer raises `ASK_ANSWER_INVALID` and leaves the question open. A second, different one raises
+        `ASK_ALREADY_ANSWERED`.
+        """
+        await _answers.answer(self._services, ask_id, answer)
+
+    async def resume_job(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
+        """`start_resume`, then `wait_job`."""
+        return await self.wait_job((await self.start_resume(job_id, redo=redo, budget=budget)).id)
+
+    async def start_resume(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
+        """Go on with an ended job in a new row, paying only for what is missing.
+
+        `redo` names steps to take again, such as `"outer/inner"`. `budget` is the new total for the job and all its
+        resumes. A job that has not ended is simply continued.
+        """
+        row = await _following.find_row(self._services, job_id)
+        names = [redo] if isinstance(redo, str) else list(redo or ())
+        return await _following.describe(self._services, await _resume.resume(self._services, row, names, budget))
+
+    def events(self, job_id: str, after: int = 0) -> AsyncIterator[JobEvent]:
+        """A job's events after that `seq`, from the store and then live, ending with the job."""
+        return _following.events(self._services, job_id, after)
+
+    def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
+        """Hear a job's events in this runtime, from now on. Returns a function that unsubscribes."""
+        return self._services.watcher.subscribe(job_id, callback)
+
+    async def recover(self) -> list[Job]:
+        """Take over the jobs whose process died, and give them. They go on in the background."""
+        _ownership.check_open(self._services)
+        return [await self.poll_job(id) for id in await _ownership.recover(self._services)]
+
+    async def abandon_orphaned_jobs(self) -> list[Job]:
+        """Mark as stale the jobs that are neither owned nor parked, in place of recovering them."""
+        return [row_to_job(row) for row in await _cancel.abandon_orphans(self._services)]
+
+    async def drive(self, job_id: str, *, token: int) -> Job:
+        """For an `Engine`'s worker: claim a root job with a token above every earlier one, and run it until it ends,
+        parks or is lost. Cancelling this lets go of the job as a stopping process does."""
+        await _ownership.drive(self._services, job_id, token, self._drain_timeout)
+        return await self.poll_job(job_id)
+
+    async def spend(self, job_id: str) -> Spend:
+        """The ledger of a job, with its steps and its resumes."""
+        return await _ledger.spend(self._services, await _following.find_row(self._services, job_id))
+
+    async def uncertain_calls(self) -> list[LedgerEntry]:
+        """The calls that may have been billed and gave no result."""
+        return await _ledger.uncertain_calls(self._services)
+
+    async def settle(
+        self,
+        call_id: str,
+        *,
+        checkpoint: Mapping[str, Any] | None = None,
+        output: Any = None,
+        billed: bool | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Say what became of an uncertain call: its remote job, its output, or only whether it was billed.
+
+        Then resume its job, which attaches to the checkpoint or takes the output in place of paying again.
+        """
+        await _ledger.settle(self._services, call_id, checkpoint, output, billed, cost)
+
+    async def list_jobs(
+        self,
+        *,
+        session_id: str | None = None,
+        status: Collection[JobStatus] = (),
+        pattern_id: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> JobPage:
+        """A page of root jobs, newest first."""
+        statuses: Any = [status] if isinstance(status, str) else status
+        return await _housekeeping.list_jobs(self._services, session_id, statuses, pattern_id, limit, cursor)
+
+    async def delete_session(self, session_id: str) -> Removed:
+        """Cancel and delete a session's jobs and handles, with the media that nothing else names."""
+        return await _housekeeping.delete_session(self._services, session_id)
+
+    async def prune(self, older_than: float | timedelta, *, unnamed_media: bool = False) -> Removed:
+        """Delete the jobs that ended more than `older_than` seconds ago, with the media that nothing else names.
+
+        `unnamed_media` also deletes old media that no job ever named. Use it only if the media store is not shared.
+        """
+        seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        return await _housekeeping.prune(self._services, seconds, unnamed_media=unnamed_media)
+
+
+def _require(holds: bool, rule: str) -> None:
+    if not holds:
+        raise InputError(f"InlineRuntime: {rule}.", code="RUNTIME_OPTIONS_INVALID")

@@ -1,0 +1,103 @@
+"""The parts that every job of a runtime shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from orchestral_core import (
+    AskRequest,
+    AssetNeed,
+    CapabilityRouter,
+    JobSpec,
+    MediaStore,
+    ModelCapability,
+    PatternRegistry,
+    Policy,
+    ResolveContext,
+    ResolvedAssetRef,
+    RetryPolicy,
+)
+from orchestral_core._callbacks import MaybeAwaitable
+from orchestral_core.record import CallLimiter, RecordStore
+
+from ._secrets import Log, Redactor
+from ._turnstile import Pump
+
+if TYPE_CHECKING:
+    from ._alarm import Alarm
+    from ._run import Run
+    from ._watch import Watcher
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The call that just failed. `attempt` counts this model's calls from 1."""
+
+    capability: str
+    model: str
+    attempt: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransientRetry:
+    """Retries for errors that are no `ProviderError`. Say true only of a request that was surely not billed."""
+
+    is_transient: Callable[[Exception, Attempt], MaybeAwaitable[bool]]
+    policy: RetryPolicy
+
+    @staticmethod
+    def of(given: TransientRetry | Mapping[str, Any]) -> TransientRetry:
+        """The same with its policy checked, from an instance or from a dict of the two fields."""
+        fields = given if isinstance(given, Mapping) else vars(given)
+        return TransientRetry(is_transient=fields["is_transient"], policy=RetryPolicy.model_validate(fields["policy"]))
+
+
+class AssetBridge(Protocol):
+    """Resolves the handles in a step's `references`, for a host that keeps handles itself."""
+
+    def resolve_for_dispatch(
+        self, context_id: str, input: Any, asset_needs: Sequence[AssetNeed], /
+    ) -> MaybeAwaitable[Sequence[ResolvedAssetRef]]: ...
+
+
+class Engine(Protocol):
+    """Decides where and when jobs run, in place of the runtime that was asked. Its workers call `drive`."""
+
+    async def wake(self, job_id: str) -> None:
+        """Have some worker drive this root job soon. Repeats must be harmless."""
+
+
+AskHandler = Callable[[AskRequest], Any]
+ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
+
+
+@dataclass(kw_only=True, slots=True)
+class Services:
+    store: RecordStore
+    media: MediaStore
+    registry: PatternRegistry
+    router: CapabilityRouter
+    policy: Policy
+    limiter: CallLimiter
+    redactor: Redactor
+    log: Log
+    ask_user: AskHandler | Literal["park"] | None
+    asset_bridge: AssetBridge | None
+    engine: Engine | None
+    middleware: Sequence[object]
+    on_job_created: Callable[[str, JobSpec], object] | None
+    resolve_ctx_provider: ResolveCtxProvider | None
+    transient_retry: TransientRetry | None
+    takes_alternatives: bool
+    max_alternative_depth: int
+    fallback_depth: int
+    checks_outputs: bool
+    watcher: Watcher = field(init=False)
+    alarm: Alarm = field(init=False)
+    pump: Pump = field(default_factory=Pump)
+    runs: dict[str, Run] = field(default_factory=dict)
+    """The root jobs that this runtime owns right now."""
+    models_to_close: set[ModelCapability] = field(default_factory=set)
+    closed: bool = False

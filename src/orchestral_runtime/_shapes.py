@@ -1,0 +1,126 @@
+"""Inputs and outputs, checked against their pattern's schemas and turned into the JSON that is stored."""
+
+import re
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from orchestral_core import InputError, OutputError, Pattern, Policy, describe_issues, input_schema, issues_of
+from orchestral_core._failure import storable
+from orchestral_core._json import dump_json, load_json
+from orchestral_core._schema import adapter_for, validate_text
+
+from ._keys import IdempotencyNotSerialisableError
+
+_SNAKE_KEY = re.compile(r'_\w*":')
+_RAW_OUTPUT_LIMIT = 2**20
+
+
+class Checked(NamedTuple):
+    """A value as it is stored, and as its schema parses it."""
+
+    json: str
+    parsed: Any
+
+
+def input_text(input: Any, policy: Policy) -> str:
+    """An input as JSON, refused if it is past the policy's limits."""
+    try:
+        text = dump_json(input)
+    except ValueError as error:
+        _check_depth(input, policy.max_input_depth)
+        raise IdempotencyNotSerialisableError(error) from None
+    if len(text) * 4 > policy.max_input_bytes and len(text.encode()) > policy.max_input_bytes:
+        message = f"the input is over {policy.max_input_bytes:,} bytes. Pass media as assets, not inside the input."
+        raise InputError(message, code="INPUT_TOO_LARGE", details={"maxBytes": policy.max_input_bytes})
+    if text.count("{") + text.count("[") > policy.max_input_depth:
+        _check_depth(input, policy.max_input_depth)
+    return text
+
+
+def _check_depth(value: Any, limit: int) -> None:
+    level = {id(value): value}
+    for _ in range(limit + 1):
+        parents = [dict(item) if isinstance(item, BaseModel) else item for item in level.values()]
+        parents = [item.values() if isinstance(item, dict) else item for item in parents if _is_nested(item)]
+        if not parents:
+            return
+        level = {id(child): child for parent in parents for child in parent if _is_nested(child)}
+    message = f"the input is nested more than {limit} levels deep, or contains itself. Flatten it."
+    raise InputError(message, code="INPUT_TOO_DEEP", details={"maxDepth": limit})
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, dict | list | tuple | BaseModel)
+
+
+def check_input(pattern: Pattern, text: str) -> Checked:
+    """Parse an input. The JSON has its defaults filled in, so that a replay sees the very same values."""
+    schema = input_schema(pattern)
+    try:
+        parsed = validate_text(schema, text)
+    except ValidationError as error:
+        issues = issues_of(error)
+        message = f"the input of {pattern.id} does not fit its schema ({describe_issues(issues)})."
+        raise InputError(message, details={"patternId": pattern.id, "issues": issues}) from None
+    if not isinstance(parsed, BaseModel):
+        return Checked(text, parsed)
+    filled = parsed.model_dump_json(by_alias=True, round_trip=True, warnings=False)
+    if filled == text or parsed.__pydantic_root_model__:
+        return Checked(text, parsed)
+    try:
+        filled = dump_json(_with_aliases(load_json(text), parsed) | load_json(filled))
+        # A user's validators or serialisers may not give back what they were given.
+        return Checked(filled if validate_text(schema, filled) == parsed else text, parsed)
+    except ValueError:
+        return Checked(text, parsed)
+
+
+def output_text(pattern: Pattern, output: Any) -> str:
+    """An output as JSON. Types such as dates and dataclasses are written as the pattern's schema says."""
+    try:
+        return dump_json(output)
+    except ValueError as error:
+        try:
+            if pattern.outputs is not None:
+                adapter = adapter_for(pattern.outputs)
+                return adapter.dump_json(adapter.validate_python(output, strict=True), by_alias=True).decode()
+        except ValueError:
+            pass
+        raise _mismatch(pattern, error, output) from None
+
+
+def check_output(pattern: Pattern, text: str, *, strict: bool) -> Checked:
+    """Check an output and keep it whole: unknown keys stay and no default is filled. Only snake_case is respelled."""
+    if not strict or pattern.outputs is None:
+        return Checked(text, None)
+    try:
+        parsed = validate_text(pattern.outputs, text)
+    except ValidationError as error:
+        raw = load_json(text) if len(text) <= _RAW_OUTPUT_LIMIT else text[:_RAW_OUTPUT_LIMIT]
+        raise _mismatch(pattern, error, raw) from None
+    return Checked(dump_json(_with_aliases(load_json(text), parsed)) if _SNAKE_KEY.search(text) else text, parsed)
+
+
+def _mismatch(pattern: Pattern, error: ValueError, raw: Any) -> OutputError:
+    issues = issues_of(error)
+    return OutputError(
+        f"the output of {pattern.id} does not fit its schema ({describe_issues(issues)}). It is in details.rawOutput.",
+        details={"patternId": pattern.id, "kind": pattern.kind, "issues": issues, "rawOutput": storable(raw)},
+    )
+
+
+def _with_aliases(raw: Any, parsed: Any) -> Any:
+    """`raw` with each field that was given by its Python name under its JSON name."""
+    if isinstance(raw, list) and isinstance(parsed, list | tuple) and len(raw) == len(parsed):
+        return [_with_aliases(item, twin) for item, twin in zip(raw, parsed, strict=True)]
+    if not (isinstance(raw, dict) and isinstance(parsed, BaseModel)):
+        return raw
+    fields = type(parsed).model_fields
+    names = {field.alias or name: name for name, field in fields.items()}
+    spelled = {}
+    for key, value in raw.items():
+        alias = (fields[key].alias or key) if key in fields and key not in names else key
+        if alias == key or alias not in raw:
+            spelled[alias] = _with_aliases(value, getattr(parsed, names[alias])) if alias in names else value
+    return spelled

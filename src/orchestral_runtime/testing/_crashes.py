@@ -1,0 +1,170 @@
+"""The crash checker."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from orchestral_core import (
+    AskRequest,
+    Job,
+    JobSpec,
+    MediaStore,
+    ModelCapability,
+    OwnershipLost,
+    Policy,
+    Spend,
+    silent_diagnostics_logger,
+)
+from orchestral_core._callbacks import MaybeAwaitable, resolved
+from orchestral_core._json import load_json
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter
+
+from .._runtime import InlineRuntime
+from ._answers import ScriptedAnswers, accept_first
+from ._doomed_store import DoomedStore
+
+_MOST_QUESTIONS = 100
+_REMEDY = "Keep randomness, clocks and I/O inside ctx.compute."
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of the job. `crashed_at` is the number of the write that was lost, or `None` for the calm run."""
+
+    crashed_at: int | None
+    job: Job
+    spend: Spend
+
+
+@dataclass
+class CrashReport:
+    """What `check_crashes` saw. The first trial is the calm one."""
+
+    trials: list[Trial] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+async def check_crashes(
+    spec: JobSpec | Mapping[str, Any],
+    *,
+    models: Iterable[ModelCapability] | Callable[[], Iterable[ModelCapability]],
+    ask_user: Callable[[AskRequest], Any] = accept_first,
+    store: Callable[[], MaybeAwaitable[RecordStore]] = InMemoryJobStore,
+    media: MediaStore | None = None,
+    policy: Policy | None = None,
+    setup: Callable[[InlineRuntime], object] | None = None,
+    **options: Any,
+) -> CrashReport:
+    """Run a job calmly, then once more for each of its writes: crash there, recover, and look for what went wrong.
+
+    The job runs many times, so give it fake models. `models` may be a function that makes new ones for each trial, and
+    `store` makes an empty store for each. Questions are parked, then answered by `ask_user`. A call that the crash
+    leaves uncertain is repeated. `setup` is called with each new runtime, and `options`, such as `patterns`, go to it.
+    """
+    catalog = models if callable(models) else list(models)
+    options |= {"media": media or InMemoryMediaStore(), "policy": replace(policy or Policy(), uncertain_calls="repeat")}
+    options = {"logger": silent_diagnostics_logger, **options, "patterns": list(options.get("patterns", ()))}
+    report, crash_at = CrashReport(), None
+    while True:
+        answers = ScriptedAnswers(*ask_user.answers) if isinstance(ask_user, ScriptedAnswers) else ask_user
+        trial_options = {"models": list(catalog() if callable(catalog) else catalog), **options}
+        real = await resolved(store())
+        try:
+            if not await _Stage(real, spec, answers, setup, trial_options, report).play(crash_at):
+                return report
+        finally:
+            await real.aclose()
+        crash_at = 0 if crash_at is None else crash_at + 1
+
+
+@dataclass
+class _Stage:
+    store: RecordStore
+    spec: JobSpec | Mapping[str, Any]
+    ask_user: Callable[[AskRequest], Any]
+    setup: Callable[[InlineRuntime], object] | None
+    options: dict[str, Any]
+    report: CrashReport
+
+    async def play(self, crash_at: int | None) -> bool:
+        """Add a trial to the report, and say whether there is any point in a later crash."""
+        doomed = DoomedStore(self.store, math.inf if crash_at is None else crash_at)
+        async with await self._runtime(doomed) as runtime:
+            with suppress(OwnershipLost):
+                await self._finish(runtime, None)
+        if crash_at is not None and doomed.lost is None:
+            return False
+        for id, pulse in (await self.store.pulses([doomed.root_id] if doomed.root_id else [])).items():
+            if pulse.owned:  # what the operating system does for a dead process
+                await self.store.commit([Release(id)], Lease(id, pulse.token))
+        async with await self._runtime(DoomedStore(self.store, math.inf)) as runtime:
+            await runtime.recover()
+            job = await self._finish(runtime, doomed.root_id)
+            trial = Trial(crash_at, job, await runtime.spend(job.id))
+        self.report.trials.append(trial)
+        for problem in [*await self._divergences(job, doomed), *_differences(self.report.trials[0], trial)]:
+            if problem not in self.report.problems:
+                self.report.problems.append(problem)
+        return job.outcome != "paused"
+
+    async def _runtime(self, store: DoomedStore) -> InlineRuntime:
+        runtime = InlineRuntime(store=cast(RecordStore, store), ask_user="park", **self.options)
+        if self.setup is not None:
+            await resolved(self.setup(runtime))
+        return runtime
+
+    async def _finish(self, runtime: InlineRuntime, job_id: str | None) -> Job:
+        job = await runtime.wait_job(job_id or (await runtime.start_job(self.spec)).id)
+        for _ in range(_MOST_QUESTIONS):
+            if job.outcome != "paused":
+                break
+            await runtime.answer(job.waiting[0].id, await resolved(self.ask_user(job.waiting[0])))
+            job = await runtime.wait_job(job.id)
+        return job
+
+    async def _divergences(self, job: Job, doomed: DoomedStore) -> list[str]:
+        problems = []
+        rows = {row.id: row for row in await self.store.rows(RowFilter(root_id=job.id))}
+        for row in rows.values():
+            for event in await self.store.events(row.id, 0, 1_000_000):
+                if event.type == "job:replay-diverged":
+                    name = load_json(event.data_json or "{}")["path"]
+                    problems.append(f"{name} does not replay: it was recorded, and not asked for again. {_REMEDY}")
+        parents = {row.parent_id for row in rows.values()} | {job.id}
+        for write in doomed.lost or ():
+            if isinstance(write, Move) and write.status == "done" and write.job_id in parents & rows.keys():
+                row = rows[write.job_id]
+                if row.output_json != write.output_json and await self._had_all_results(row.id, doomed):
+                    problems.append(f"{row.pattern_id} does not replay: its output came out differently. {_REMEDY}")
+        if job.outcome == "paused":
+            problems.append(f"{job.pattern_id} does not replay: it keeps asking new questions. {_REMEDY}")
+        return problems
+
+    async def _had_all_results(self, job_id: str, doomed: DoomedStore) -> bool:
+        """Whether a meta's end was all that the crash took from it. A lost result may rightly come out otherwise."""
+        lost_results = any(isinstance(write, Entry | Call) for write in doomed.lost or ())
+        return not lost_results and bool(await self.store.entries(job_id))
+
+
+def _differences(calm: Trial, trial: Trial) -> list[str]:
+    problems = []
+    if trial.job.status != calm.job.status:
+        cause = f" ({trial.job.error.message})" if trial.job.error else ""
+        problems.append(f"after a crash the job is {trial.job.status}{cause}, and without one it is {calm.job.status}.")
+    calmly = _payments(calm)
+    for step, count in _payments(trial).items():
+        if count > max(calmly[step], 1):
+            problems.append(f"{step or trial.job.pattern_id} is paid for twice after a crash. {_REMEDY}")
+    return problems
+
+
+def _payments(trial: Trial) -> Counter[str]:
+    return Counter(entry.step for entry in trial.spend.entries if entry.status == "billed")
