@@ -11,6 +11,9 @@ from orchestral_core import ProviderError, needs_extra
 
 T = TypeVar("T")
 
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
+"""Both models use ONNX Runtime, which otherwise reports to its maker."""
+
 
 def require_installed(*modules: str) -> None:
     """Name the missing extra now, without the time or the licence of an import."""

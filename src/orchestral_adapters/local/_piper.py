@@ -15,7 +15,7 @@ from typing import Any
 from orchestral_core import DispatchContext, InputError, ModelCapability, ProviderError, model
 from orchestral_patterns.atomics import TextToSpeechInput
 
-from ._loading import Lane, require_installed, unavailable
+from ._loading import NO_TELEMETRY, Lane, require_installed, unavailable
 from ._voices import DEFAULT_VOICE, Voice, fetch_voice
 
 MAX_CHARACTERS = 100_000
@@ -118,7 +118,7 @@ class _Child:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            env={**os.environ, "PYTHONIOENCODING": "utf-8"},
+            env={**NO_TELEMETRY, **os.environ, "PYTHONIOENCODING": "utf-8"},
             start_new_session=True,  # Ctrl-C is for the host to handle
         )
         weakref.finalize(self, _clean_up, self._process, folder)

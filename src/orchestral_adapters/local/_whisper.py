@@ -8,7 +8,7 @@ from typing import Any
 from orchestral_core import DispatchContext, ModelCapability, ProviderError, model
 from orchestral_patterns.atomics import AutomaticSpeechRecognitionInput
 
-from ._loading import Lane, downloading, require_installed, unavailable
+from ._loading import NO_TELEMETRY, Lane, downloading, require_installed, unavailable
 
 _FILES = ("model.bin", "config.json", "tokenizer.json", "vocabulary.*")
 
@@ -81,6 +81,8 @@ class _Whisper:
         }
 
     def _load(self) -> Any:
+        for name, value in NO_TELEMETRY.items():
+            os.environ.setdefault(name, value)
         from faster_whisper import WhisperModel
 
         folder = self._folder()

@@ -79,6 +79,7 @@ def test_state_is_in_the_cache_folder_and_knows_the_voice(tmp_path):
     work, video = narrate()
     assert work == (1, 1)
     assert narrate() == ((0, 0), video)
+    assert not any(tmp_path.glob("**/.onnxruntime")), "ONNX Runtime has started its telemetry"
 
     (media,) = tmp_path.glob("**/orchestral/narrate/media")
     shutil.rmtree(media)

@@ -57,6 +57,7 @@ class NarratedSlidesOutput(MetaEnvelope):
     assets: list[VideoAsset]
     seconds: float
     sentences: int
+    """How many different sentences are spoken."""
     warnings: list[Annotated[str, Field(max_length=512)]]
     """What the voice or the font had to leave out."""
 
@@ -89,7 +90,7 @@ def create_narrated_slides_meta(ops: SlideOps) -> MetaPattern[NarratedSlidesInpu
         return NarratedSlidesOutput(
             assets=[VideoAsset(asset_id=video, modality="video")],
             seconds=sum(scene.seconds for scene in scenes),
-            sentences=sum(len(scene.cues) for scene in scenes),
+            sentences=len(texts),
             warnings=_warnings(itertools.chain(*scripts), scenes, input.language),
             cost=sum_costs(take.cost for take in takes.values()),
             latency_ms=sum(take.latency_ms for take in takes.values()),
