@@ -27,7 +27,7 @@ def whisper_model(
     `name` is a size such as `small`, a hub repository in CTranslate2's format, or a folder. It is loaded on the first
     call. `threads=0` leaves the number to CTranslate2. `options` are fields of `ModelCapability`.
     """
-    require_installed("faster_whisper")
+    require_installed("faster_whisper", "av")
     whisper, lane = _Whisper(name, beam_size, device=device, compute_type=compute_type, cpu_threads=threads), Lane()
 
     async def aclose() -> None:
@@ -55,10 +55,12 @@ class _Whisper:
         self._loaded = None
 
     def transcribe(self, path: Path, input: AutomaticSpeechRecognitionInput, ctx: DispatchContext) -> dict[str, Any]:
+        from ._samples import read_samples
+
         whisper = self._loaded = self._loaded or self._load()
         language = input.language.replace("_", "-").partition("-")[0].lower() if input.language else None
         lazy_segments, info = whisper.transcribe(
-            _decode(path),
+            read_samples(path),
             language=language if language in whisper.supported_languages else None,  # it is only a hint
             initial_prompt=input.prompt,
             beam_size=self._beam_size,
@@ -106,16 +108,6 @@ class _Whisper:
                 return cached
         with downloading(f"the Whisper model {self._name}"):
             return Path(download_model(self._name))
-
-
-def _decode(path: Path) -> Any:
-    from av import FFmpegError
-    from faster_whisper import decode_audio
-
-    try:
-        return decode_audio(str(path))
-    except (FFmpegError, IndexError) as error:  # IndexError: it has no audio stream
-        raise ProviderError("the source has no sound that can be decoded. Give audio.", kind="invalid_input") from error
 
 
 def _timed(span: Any, text: str) -> dict[str, Any]:

@@ -165,9 +165,10 @@ async def test_silence_has_no_words(whisper, media):
     assert (heard.text, heard.segments, heard.audio_duration_ms) == ("", [], 2000)
 
 
-async def test_what_is_not_sound_is_refused(whisper, media):
+@pytest.mark.parametrize("data", [b"not a sound", b"ffconcat version 1.0\nfile other.wav\n", b"RIFF\0\0\0\0WAVE"])
+async def test_what_is_not_sound_is_refused(whisper, media, data):
     with pytest.raises(ProviderError) as caught:
-        await hear(whisper, media, await media.put(b"not a sound"))
+        await hear(whisper, media, await media.put(data))
     assert caught.value.kind == "invalid_input"
 
 
