@@ -14,7 +14,7 @@ from orchestral_core import ProviderError
 
 from . import _strings
 
-_MAX_VALUES = 20_000
+_MAX_VALUES, _MAX_LENGTH = 20_000, 65_536
 _UNSUPPORTED = ("not", "if", "contains", "dependentSchemas", "$dynamicRef")
 _TIGHTER = {
     **dict.fromkeys(("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"), max),
@@ -69,6 +69,8 @@ class _Filler:
             return self._first(schema, [{"type": kind} for kind in kinds], place)
         if unsupported := [keyword for keyword in _UNSUPPORTED if keyword in schema]:
             raise _Unfit(f"it does not know {unsupported[0]!r}")
+        if schema.get("enum") == []:
+            raise _Unfit(f"nothing is allowed at {place.name!r}")
         if "const" in schema:
             return schema["const"]
         if choices := schema.get("enum") or schema.get("examples"):
@@ -126,6 +128,9 @@ class _Filler:
                 room -= 1
                 with suppress(_Unfit):
                     add(key)
+        for key, needed in schema.get("dependentRequired", {}).items():
+            for other in needed if key in value else ():
+                add(other)
         is_map = not known and room > 0 and (bool(patterned) or isinstance(others, dict))
         least = schema.get("minProperties", 0)
         naming = _both(schema.get("propertyNames", {}), {"pattern": next(iter(patterned))} if patterned else {})
@@ -160,12 +165,14 @@ class _Filler:
         return values
 
     def _string(self, schema: dict[str, Any], place: _Place) -> str:
-        shortest, longest = schema.get("minLength", 0), schema.get("maxLength", 2**20)
+        shortest, longest = schema.get("minLength", 0), min(schema.get("maxLength", _MAX_LENGTH), _MAX_LENGTH)
+        if shortest > longest:
+            raise _Unfit(f"no text of {shortest:,} characters is possible for {place.name!r}")
         text = (_strings.name if _LABEL.search(place.name) else _strings.sentence)(self._rng)
-        while len(text) < min(shortest, longest):
+        while len(text) < shortest:
             text += " " + _strings.sentence(self._rng)
         if len(text) > longest:
-            text = re.sub(" $", ".", text[:longest])
+            text = text.removeprefix("The ")[:longest].strip().ljust(longest, ".")
         pattern = schema.get("pattern", "")
         first = _strings.formatted(schema.get("format", ""), self._rng) or text
         for candidate in itertools.chain([first], _strings.matching(pattern, self._rng, shortest)):

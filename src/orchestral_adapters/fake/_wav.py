@@ -39,7 +39,7 @@ def wav_seconds(data: bytes) -> float | None:
     try:
         with wave.open(io.BytesIO(data)) as file:
             stored = len(data) // (file.getsampwidth() * file.getnchannels())  # a streamed header has no length
-            return min(file.getnframes(), stored) / file.getframerate()
+            return float(min(file.getnframes(), stored) / file.getframerate())
     except (wave.Error, EOFError, ZeroDivisionError):
         return None
 

@@ -46,12 +46,13 @@ def canvas_for(clips: Sequence[Clip]) -> Canvas:
 
 def playable_rate(rate: Fraction) -> Fraction:
     """The rate, or a whole multiple or part of it that is fine enough to cut by and that every player shows."""
-    return rate / math.ceil(rate / _HIGHEST_RATE) if rate > _LOWEST_RATE else rate * math.ceil(_LOWEST_RATE / rate)
+    factor = Fraction(1, math.ceil(rate / _HIGHEST_RATE)) if rate > _LOWEST_RATE else math.ceil(_LOWEST_RATE / rate)
+    return (rate * factor).limit_denominator(1001)
 
 
 def fit_filters(picture: Picture, canvas: Canvas, *, crop: bool = False) -> list[str]:
     """Bring a picture to the canvas without stretching it, and hold its last frame for ever."""
-    filters = [f"tpad=stop=-1:stop_mode=clone,fps={canvas.rate}:start_time=0"]
+    filters = []
     if picture.alpha:
         filters.append("format=rgba,premultiply=inplace=1,format=rgb0")  # or hidden colours would show
     if picture.hdr:
@@ -66,7 +67,8 @@ def fit_filters(picture: Picture, canvas: Canvas, *, crop: bool = False) -> list
     made = canvas.matrix or _usual_matrix(canvas.height)
     given = "bt709" if picture.hdr else picture.matrix or (_usual_matrix(picture.height) if canvas.matrix else made)
     filters.append(f"scale={width}:{height}:in_color_matrix={given}:out_color_matrix={made}:out_range=tv")
-    return [*filters, "format=yuv420p", f"pad={canvas.width}:{canvas.height}:-1:-1", "setsar=1"]
+    filters += ["format=yuv420p", f"pad={canvas.width}:{canvas.height}:-1:-1", "setsar=1"]
+    return [*filters, f"fps={canvas.rate}:start_time=0:eof_action=pass", "tpad=stop=-1:stop_mode=clone"]
 
 
 def encoder(canvas: Canvas, filters: Sequence[str], frames: int) -> list[str]:

@@ -109,9 +109,8 @@ class Edit:
         result = shop.file("out")
         flags = [*REPEATABLE, *(FAST_START if container.is_mp4_family else ()), "-f", container.muxer]
         await shop.run(*(word for source in inputs for word in source), *streams, "-c:v", "copy", *flags, result.name)
-        shown = (self.picture or video).need_picture()
-        size, sound = (shown.width, shown.height), bool(self.sound or video.sound)
-        return await shop.deliver(result, seconds=self.seconds, size=size, sound=sound, subtitle_tracks=tracks)
+        shown, sound = (self.picture or video).need_picture(), bool(self.sound or video.sound)
+        return await shop.deliver(result, seconds=self.seconds, picture=shown, sound=sound, subtitle_tracks=tracks)
 
     async def _redraw(self, *overlays: str) -> Path:
         """Encode the picture again, for `seconds` rounded up to a whole frame. Returns ffmpeg's log."""

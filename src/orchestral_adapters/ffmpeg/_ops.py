@@ -121,7 +121,7 @@ class FfmpegOps:
                 start = end
             result = shop.file("wav")
             await shop.thread(write_wav, result, stretches, pcm)
-            return await shop.deliver(result, seconds=seconds, size=None, sound=True)
+            return await shop.deliver(result, seconds=seconds, picture=None, sound=True)
 
     async def still_to_video(
         self, image_asset_id: str, audio_asset_id: str, *, size: tuple[int, int] | None = None

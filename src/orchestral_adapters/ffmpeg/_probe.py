@@ -1,11 +1,13 @@
 """What a video or sound file holds, measured from its packets, because headers are often absent or wrong."""
 
 import statistics
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from orchestral_core import needs_extra
 
@@ -19,6 +21,8 @@ with needs_extra("ffmpeg"):
 # Only formats that hold their own media. A playlist or a script would have ffmpeg open the files and URLs it names.
 _DEMUXERS = "mov,matroska,avi,gif,ogg,wav,aiff,flac,mp3,aac"
 _MATRICES = {1: "bt709", 5: "smpte170m", 6: "smpte170m", 9: "bt2020"}
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told not to.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _HDR_TRANSFERS = (16, 18)
 _CODEC_DELAY = Fraction(1, 10)
 """Sound that starts no more than this before the picture is the encoder's run-up."""
@@ -42,6 +46,10 @@ class Picture:
     """The H.264 parameter sets, if the frames can follow others that have the same, just as they are."""
     reorder: int
     """By how many frames decoding runs ahead of showing."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
 
 @dataclass(frozen=True)
@@ -88,10 +96,12 @@ class _Scan:
     times: list[int] = field(default_factory=list)
     last: int = -(2**63)
     last_length: int = 0
-    hidden: bool = False
+    hidden: int = 0
+    """Packets that an edit list keeps from showing."""
     opening: bytes = b""
     frame: av.VideoFrame | None = None
-    samples: int = 0
+    samples: Counter[int] = field(default_factory=Counter)
+    """By sample rate, which changes within files that were joined byte by byte."""
 
     def seconds(self, ticks: int) -> Fraction:
         return ticks * (self.stream.time_base or Fraction(0))
@@ -110,6 +120,12 @@ class _Scan:
     def declared_end(self) -> Fraction:
         return self.start + self.seconds(self.stream.duration or 0)
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Packets are missing, and not because an edit list leaves them out."""
+        missing = len(self.times) + self.hidden < self.stream.frames
+        return missing and (not self.times or self.declared_end > self.end + 2 * _CODEC_DELAY)
+
 
 def safe_options(limits: Limits) -> dict[str, str]:
     """Input options, for PyAV and ffmpeg alike, under which stored bytes cannot reach beyond their own file."""
@@ -117,7 +133,7 @@ def safe_options(limits: Limits) -> dict[str, str]:
 
 
 def open_clip(path: Path, limits: Limits) -> InputContainer:
-    return av.open(f"file:{path}", "r", options=safe_options(limits), metadata_errors="ignore")
+    return av.open(f"file:{path}", "r", options=safe_options(limits), **_ANY_TAGS)
 
 
 def read_clip(name: str, path: Path, limits: Limits) -> Clip:
@@ -139,7 +155,7 @@ def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -
     scans: dict[str, _Scan] = {stream.type: _Scan(stream) for stream in (video, audio) if stream is not None}
     if scans:
         _scan(name, container, scans, limits)
-    if demuxer == "mov" and any(not scan.times or scan.declared_end > scan.end + 1 for scan in scans.values()):
+    if demuxer == "mov" and any(scan.is_cut_short for scan in scans.values()):
         raise unreadable(name, "is cut short: it ends before its header says. Give the whole file.")
     seen, heard = (scan if (scan := scans.get(kind)) and scan.times else None for kind in ("video", "audio"))
     if not (seen or (heard and heard.samples)):
@@ -170,13 +186,13 @@ def _scan(name: str, container: InputContainer, scans: dict[str, _Scan], limits:
             with suppress(av.InvalidDataError):  # players skip a bad packet too
                 for frame in packet.decode():
                     if isinstance(frame, av.AudioFrame):
-                        scan.samples += frame.samples
+                        scan.samples[frame.rate] += frame.samples
                     elif isinstance(frame, av.VideoFrame):
                         scan.frame = frame
         time = packet.dts if packet.pts is None else packet.pts
         if packet.is_discard:
-            scan.hidden = True
-        elif time is not None and packet.size:
+            scan.hidden += 1
+        elif time is not None:
             scan.times.append(time)
             if time >= scan.last:
                 scan.last, scan.last_length = time, packet.duration or 0
@@ -248,7 +264,7 @@ def _sound(scan: _Scan, origin: Fraction, demuxer: str) -> Sound | None:
     stream = scan.stream
     if not (isinstance(stream, av.AudioStream) and stream.rate):
         return None
-    end = origin + Fraction(scan.samples, stream.rate) if scan.samples else scan.end
+    end = origin + sum(Fraction(count, rate) for rate, count in scan.samples.items()) if scan.samples else scan.end
     if demuxer == "mov" and abs(end - scan.declared_end) < 2 * _CODEC_DELAY:
         end = min(end, scan.declared_end)  # only the header says where the padding starts
     return Sound(stream.index, stream.rate, stream.channels, end - origin)

@@ -1,7 +1,7 @@
 """Making pictures, splicing them without encoding again, and putting them in a file with their sound."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -17,7 +17,7 @@ from ._workshop import Workshop, wrong_result
 with needs_extra("ffmpeg"):
     import av
 
-AAC = ("-c:a", "aac", "-aac_coder", "fast", "-b:a", "160k")
+AAC = ("-c:a", "aac", "-b:a", "160k")
 REPEATABLE = ("-map_metadata:g", "-1", "-fflags", "+bitexact", "-flags:a", "+bitexact")
 """No clock, random id or location in the result."""
 FAST_START = ("-movflags", "+faststart")
@@ -96,7 +96,7 @@ async def finish(shop: Workshop, parts: Sequence[Part], sound: Path | None = Non
         await shop.thread(write_raw, sound, map(Stretch, lengths, (part.sound for part in parts)))
     with_sound = [*VIDEO_PCM.source(sound), *AAC] if sound else []
     await shop.run("-i", spliced.name, *with_sound, "-c:v", "copy", *REPEATABLE, *FAST_START, result.name)
-    return await shop.deliver(result, seconds=cuts[-1], size=(picture.width, picture.height), sound=bool(sound))
+    return await shop.deliver(result, seconds=cuts[-1], picture=replace(picture, end=cuts[-1]), sound=bool(sound))
 
 
 def _splice(parts: Sequence[Part], path: Path, limits: Limits) -> None:

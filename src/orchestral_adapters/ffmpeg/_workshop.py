@@ -17,7 +17,7 @@ from anyio import CapacityLimiter
 from orchestral_core import InputError, MediaStore, OrchestralError, StoredAsset, needs_extra
 
 from ._limits import Limits
-from ._probe import Clip, read_clip, safe_options
+from ._probe import Clip, Picture, read_clip, safe_options
 
 with needs_extra("ffmpeg"):
     import imageio_ffmpeg
@@ -60,7 +60,8 @@ class Workshop:
 
     def source(self, clip: Clip) -> list[str]:
         """The arguments that read a stored file, with its origin at time zero."""
-        options = safe_options(self.limits)
+        # A frame of another size would otherwise restart the filters, and with them the count of frames.
+        options = safe_options(self.limits) | {"reinit_filter:v": "0"}
         if clip.picture is None:
             del options["max_pixels"]  # ffmpeg refuses an option that no stream uses
         guards = [word for name, value in options.items() for word in (f"-{name}", value)]
@@ -132,16 +133,17 @@ class Workshop:
             raise wrong_result("does not play") from error
 
     async def deliver(
-        self, path: Path, *, seconds: Fraction, size: tuple[int, int] | None, sound: bool, subtitle_tracks: int = 0
+        self, path: Path, *, seconds: Fraction, picture: Picture | None, sound: bool, subtitle_tracks: int = 0
     ) -> StoredAsset:
         """Store a result if it is what was asked for. ffmpeg exits with 0 on many files that are not."""
         made = await self.inspect(path)
-        found = (made.picture and (made.picture.width, made.picture.height), bool(made.sound), made.subtitle_tracks)
-        if found != (wanted := (size, sound, subtitle_tracks)):
+        found = (made.picture and made.picture.size, bool(made.sound), made.subtitle_tracks)
+        if found != (wanted := (picture and picture.size, sound, subtitle_tracks)):
             raise wrong_result(f"has {found} for its size, sound and subtitle tracks, not {wanted}")
-        frame = 1 / made.picture.rate if made.picture else 0
-        if abs(made.duration - seconds) > frame + _TOLERANCE:
-            raise wrong_result(f"lasts {float(made.duration):.3f} s, not {float(seconds):.3f} s")
+        lengths = [(made.duration, seconds), *([(made.picture.end, picture.end)] if made.picture and picture else [])]
+        for length, expected in lengths:
+            if abs(length - expected) > _TOLERANCE + (1 / picture.rate if picture else 0):
+                raise wrong_result(f"lasts {float(length):.3f} s, not {float(expected):.3f} s")
         return await self.media.put(path)
 
 

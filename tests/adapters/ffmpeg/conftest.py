@@ -1,0 +1,36 @@
+import pytest
+
+from orchestral_adapters.ffmpeg import FfmpegOps
+from orchestral_core.memory import InMemoryMediaStore
+from tests.adapters.ffmpeg.studio import Film
+
+
+@pytest.fixture(params=[pytest.param(None, id="pip"), pytest.param("ffmpeg", id="system", marks=pytest.mark.services)])
+def program(request):
+    return request.param
+
+
+@pytest.fixture
+def media():
+    return InMemoryMediaStore()
+
+
+@pytest.fixture
+def ops(media, program):
+    return FfmpegOps(media, ffmpeg=program, size=(96, 54))
+
+
+@pytest.fixture
+def put(media):
+    async def put(data):
+        return (await media.put(data)).asset_id
+
+    return put
+
+
+@pytest.fixture
+def watch(media):
+    async def watch(operation):
+        return Film(await media.read((await operation).asset_id))
+
+    return watch

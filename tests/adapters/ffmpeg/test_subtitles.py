@@ -1,0 +1,132 @@
+import pytest
+
+from orchestral_core import InputError
+from tests.adapters.ffmpeg.studio import Film, tone, video
+
+SRT = "1\n00:00:00,200 --> 00:00:00,800\nCafé crème\n\n2\n00:00:01,000 --> 00:00:01,500\nin the year\n1984\n"
+CUES = [(0.2, 0.8, "Café crème"), (1, 1.5, "in the year\n1984")]
+
+
+def one_cue(text, times="00:00:00,000 --> 00:00:01,000"):
+    return f"1\n{times}\n{text}\n"
+
+
+@pytest.fixture
+def subtitle(ops, put, watch):
+    async def subtitle(srt, mode="soft", clip=None):
+        cues = await ops.create_subtitle_asset(srt)
+        return await watch(ops.add_subtitles(await put(clip or video(2)), cues.asset_id, mode))
+
+    return subtitle
+
+
+@pytest.fixture
+def burned(subtitle):
+    async def burned(text):
+        return await subtitle(one_cue(text), "hard", video(0.08, "320x240", colour="black"))
+
+    return burned
+
+
+async def test_a_soft_track_changes_nothing_else(ops, subtitle):
+    clip = video(2, sound=tone(2))
+    film, before = await subtitle(SRT, clip=clip), Film(clip)
+    assert (film.codecs, film.cues, film.duration) == (["h264", "aac", "mov_text"], CUES, 2)
+    assert (film.packets, list(film.samples)) == (before.packets, list(before.samples))
+    assert (await ops.create_subtitle_asset(SRT)).mime == "application/x-subrip"
+
+
+@pytest.mark.parametrize(
+    "srt",
+    [
+        pytest.param("\ufeff" + SRT.replace("\n", "\r\n"), id="Windows"),
+        pytest.param(SRT.replace("\n", "\r"), id="old Mac"),
+        pytest.param("\n\n" + SRT.replace("\n", " \n\n"), id="loose"),
+        pytest.param(SRT.replace("\n\n", "\n"), id="tight"),
+        pytest.param(SRT.replace(",", ".").replace("00:00:0", "0:00:0").replace("800", "8 X1:4"), id="other times"),
+        pytest.param(SRT[2:].replace("\n2\n", "\n"), id="no numbers"),
+        pytest.param("\n\n".join(SRT.split("\n\n")[::-1]), id="out of order"),
+        pytest.param(SRT + "\n3\n00:00:01,600 --> 00:00:01,700\n\n4\n00:00:01,700 --> 00:00:01,800\n", id="empty cues"),
+    ],
+)
+async def test_files_as_people_save_them_read_alike(subtitle, srt):
+    assert (await subtitle(srt)).cues == CUES
+
+
+async def test_a_cue_that_is_only_a_number_is_kept(subtitle):
+    srt = "1\n00:00:00,000 --> 00:00:01,000\n2\n\n2\n00:00:01,000 --> 00:00:02,000\n1\n"
+    assert (await subtitle(srt)).cues == [(0, 1, "2"), (1, 2, "1")]
+
+
+async def test_cues_do_not_outlast_the_video(subtitle):
+    film = await subtitle(one_cue("a", "00:00:01,500 --> 00:00:09,000") + one_cue("b", "00:01:00,000 --> 00:01:01,000"))
+    assert (film.cues[0][:2], len(film.cues), film.duration) == ((1.5, 2), 1, 2)
+    with pytest.raises(InputError, match="after the video's end"):
+        await subtitle(one_cue("late", "00:01:00,000 --> 00:01:01,000"))
+
+
+async def test_cues_that_overlap_are_both_shown(subtitle):
+    film = await subtitle(one_cue("a") + "\n" + one_cue("b", "00:00:00,500 --> 00:00:01,500"))
+    assert film.cues == [(0, 0.5, "a"), (0.5, 1, "a\nb"), (1, 1.5, "b")]
+
+
+async def test_markup_stays_text_in_a_track(subtitle):
+    text = r"{braces}, <b>bold</b> & {\an8} C:\new\Now\h a --> b 中文 😀"
+    assert (await subtitle(one_cue(text))).cues == [(0, 1, text)]
+
+
+async def test_webm_gets_the_kind_of_track_that_it_allows(subtitle):
+    film = await subtitle(one_cue("<b> & {x}"), clip=video(options="-c:v libvpx", extension="webm"))
+    assert (film.codecs, film.cues) == (["vp8", "webvtt"], [(0, 1, "&lt;b&gt; &amp; {x}")])
+
+
+async def test_burned_text_shows_during_its_cue_only(subtitle):
+    film = await subtitle(SRT, "hard", video(2, "320x240", colour="black", sound=tone(2)))
+    assert (film.codecs, film.lengths) == (["h264", "aac"], [2, 2])
+    assert [film.lit(second) > (0, 0) for second in (0.1, 0.5, 0.9, 1.2, 1.8)] == [False, True, False, True, False]
+
+
+async def test_burned_accents_are_drawn(burned):
+    assert (await burned("ééé")).lit()[1] > (await burned("eee")).lit()[1]
+
+
+@pytest.mark.parametrize("markup", ["{mm}", "<b></b>", r"{\an8}", r"\N\n\h"])
+async def test_markup_is_burned_as_text(burned, markup):
+    (plain, line), (width, height) = (await burned("Hg|Hg")).lit(), (await burned(f"Hg|{markup}Hg")).lit()
+    assert width > plain + 10
+    assert height < line + 4
+
+
+async def test_a_letter_that_no_font_has_is_named(burned):
+    with pytest.raises(InputError, match=r"SUBTITLE_GLYPH_MISSING.*10fffd.*font="):
+        await burned("a \U0010fffd")
+
+
+@pytest.mark.parametrize(
+    ("srt", "cause"),
+    [
+        ("", "no cue"),
+        ("just words", "no cue"),
+        (one_cue("a", "00:00:02,000 --> 00:00:01,000"), "ends before it starts, on line 2"),
+        (SRT + "\n" + one_cue("a", "00:00:02 -> 00:00:03"), "bad time on line 11"),
+        (one_cue("a" * 2001), "over 2,000 characters"),
+        (one_cue("\ud800"), "not UTF-8"),
+    ],
+    ids=range(6),
+)
+async def test_bad_subtitles_are_refused_with_the_cause(ops, srt, cause):
+    with pytest.raises(InputError, match=f"SUBTITLES_INVALID.*{cause}"):
+        await ops.create_subtitle_asset(srt)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+async def test_a_stored_file_in_another_encoding_is_refused(ops, put, encoding):
+    with pytest.raises(InputError, match="not UTF-8"):
+        await ops.add_subtitles(await put(video()), await put(SRT.encode(encoding)))
+
+
+async def test_subtitles_past_the_limits_are_refused(ops, put, subtitle):
+    with pytest.raises(InputError, match="MEDIA_TOO_LARGE"):
+        await ops.add_subtitles(await put(video()), await put(bytes(8 * 2**20 + 1)))
+    with pytest.raises(InputError, match="over 8 cues at once"):
+        await subtitle((one_cue("a") + "\n") * 9)
