@@ -23,7 +23,7 @@ from orchestral_core.media import (
     describe_media,
 )
 
-from ._disk import disk_error, make_folder, store_error, sync_folder
+from ._disk import disk_error, is_writable, make_folder, store_error, sync_folder
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class DirectoryMediaStore:
                     held = bytearray()
                 held += chunk
             asset = intake.asset
-            await self._on_disk(self._publish, draft, held, self._file(asset.asset_id))
+            await self._on_disk(self._publish, draft, held, asset)
         except BaseException:
             with suppress(OSError):
                 draft.unlink()
@@ -142,10 +142,12 @@ class DirectoryMediaStore:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def _publish(self, draft: Path, rest: bytearray, target: Path) -> None:
+    def _publish(self, draft: Path, rest: bytearray, asset: StoredAsset) -> None:
         # Bytes that are there already are written again: that renews their time, and mends a damaged file.
         self._append(draft, rest, sync=True)
-        now = time.time_ns()
+        if draft.stat().st_size != asset.size:
+            raise OSError(errno.EIO, "a file was removed while it was being written")
+        target, now = self._file(asset.asset_id), time.time_ns()
         os.utime(draft, ns=(now, now))  # the file system's own clock is coarse
         make_folder(target.parent)
         draft.replace(target)
@@ -175,7 +177,7 @@ class DirectoryMediaStore:
     def _require_room(self) -> None:
         if shutil.disk_usage(self._incoming).free < _MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        if not (os.access(self._incoming, os.W_OK) and os.access(self._assets, os.W_OK)):
+        if not (is_writable(self._incoming) and is_writable(self._assets)):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     async def _probe_once(self) -> None:

@@ -25,6 +25,10 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+
+
 def disk_full(path: Path) -> StoreError:
     return store_error(path, "STORE_FULL", "cannot grow, because the disk is full. Free some space, and try again.")
 

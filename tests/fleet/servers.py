@@ -127,9 +127,9 @@ class SeaweedFS(Server):
         (folder / "s3.json").write_text(json.dumps({"identities": identities}))
 
     def command(self):
-        options = shlex.split("""server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.config=s3.json -s3.port.iceberg=0
+        options = shlex.split("""server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.config=s3.json
             -master.telemetry=false -master.volumeSizeLimitMB=256 -volume.max=2000 -volume.minFreeSpace=0
-            -filer.localSocket=filer.sock -s3.localSocket=s3.sock""")
+            -s3.port.iceberg=0 -filer.localSocket=filer.sock -s3.localSocket=s3.sock""")
         return [program("weed"), *options, *(f"-{name}={port}" for name, port in self.ports.items())]
 
     def client(self):

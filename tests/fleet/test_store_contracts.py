@@ -2,8 +2,7 @@ import pytest
 
 from orchestral_adapters.postgres import PostgresJobStore
 from orchestral_adapters.s3 import S3MediaStore
-from orchestral_runtime.testing._media_store_contract import MediaStoreContract
-from orchestral_runtime.testing._record_store_contract import RecordStoreContract
+from orchestral_runtime.testing import MediaStoreContract, RecordStoreContract
 from tests.conformance.test_job_store import subscriber_errors, test_job_store  # noqa: F401
 from tests.runtime.stores.twin import assert_same_as_memory
 

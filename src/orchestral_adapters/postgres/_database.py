@@ -35,7 +35,6 @@ class Engine:
         self.writer = Writer(self.session)
         self.places = Places(self.writer)
         self.session.on_place_freed = self.places.on_freed
-        self.pid = os.getpid()
         self.stopped: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.stopped.set_running_or_notify_cancel()
         self._loop = asyncio.SelectorEventLoop()
@@ -82,11 +81,18 @@ class Database:
         self._engine: Engine | None = None
         self._stop_when_dropped: weakref.finalize[Any, Any] | None = None
         self._guard = threading.RLock()
+        _databases.add(self)
+
+    def disown(self) -> None:
+        """In a fork, start afresh. The parent's connections are left alone: closing one would end it for both."""
+        self._guard = threading.RLock()
+        if self._engine is not None and self._stop_when_dropped is not None:
+            self._stop_when_dropped.detach()
+            self._engine.session.disown()
+            _inherited.append(self._engine)
+            self._engine = None
 
     def started(self) -> Engine:
-        if self._engine is not None and self._engine.pid != os.getpid():
-            message = "the store was open when this process was forked. Close it before forking."
-            raise StoreError(message, code="STORE_FORKED")
         with self._guard:
             if self._engine is None:
                 self._engine = Engine(self._server, self._pool_size, self.watchers)
@@ -121,6 +127,19 @@ class Database:
             self._stop_when_dropped.detach()
             engine.stop()
         await asyncio.wrap_future(engine.stopped)
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_inherited: list[Engine] = []
+
+
+def _disown_all() -> None:
+    for database in _databases:
+        database.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 async def fetch(connection: Connection, query: str, *values: object) -> list[Any]:

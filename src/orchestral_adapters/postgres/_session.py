@@ -1,6 +1,7 @@
 """Staying connected. One connection shows that this store is alive and hears of changes; a pool does the work."""
 
 import asyncio
+import os
 import secrets
 import selectors
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -38,6 +39,7 @@ class Session:
         self._pool_size = pool_size
         self._changed = changed
         self._pool: AsyncConnectionPool[Connection] | None = None
+        self._presence: Connection | None = None
         self._has_connected = False
         self._failure: Exception = TimeoutError()
         self._attempted = asyncio.Event()
@@ -45,9 +47,9 @@ class Session:
 
     async def stay_connected(self) -> None:
         while True:
-            self._wanted.clear()
             try:
                 async with await psycopg.AsyncConnection.connect(**self.server.options) as connection:
+                    self._presence = connection
                     await self._attend(connection)
             except Exception as error:
                 self._failure = error
@@ -55,7 +57,14 @@ class Session:
             if self._has_connected:
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
+                self._wanted.clear()
                 await self._wanted.wait()
+
+    def disown(self) -> None:
+        """In a fork, drop the copy of the socket, which would keep a dead parent's lock held."""
+        if self._presence is not None and not self._presence.closed:
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), self._presence.fileno(), inheritable=False)
 
     async def _attend(self, connection: Connection) -> None:
         await self.server.configure(connection)

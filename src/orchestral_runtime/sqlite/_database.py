@@ -1,15 +1,13 @@
 """The file as the event loop sees it: writes go to the writer thread, and quick reads stay on the loop."""
 
 import asyncio
-import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from .._disk import store_error
 from ._failures import explain, is_busy, primary_code, when_unlocked
 from ._owners import Owners
 from ._tables import Tables
@@ -18,7 +16,6 @@ from ._writer import Request, Writer
 T = TypeVar("T")
 
 _LOOP_SECONDS = 0.001
-_PAGE_CHARACTERS = 2**20
 
 
 class Database:
@@ -29,7 +26,6 @@ class Database:
         self._last_thread: threading.Thread | None = None
         self._stop_when_dropped: weakref.finalize[Any, Any] | None = None
         self._guard = threading.RLock()
-        self._pid = 0
 
     @property
     def owners(self) -> Owners:
@@ -44,7 +40,7 @@ class Database:
             await self.scrub()
 
     async def scrub(self) -> None:
-        """Empty the write-ahead log, so that deleted data leaves it too."""
+        """Make deleted data leave the file and its log."""
         await self._send("scrub", False)
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
@@ -63,9 +59,8 @@ class Database:
         return await self.read(lambda connection: connection.execute(sql, values).fetchall())
 
     async def scan(self, queries: Sequence[str]) -> AsyncIterator[str]:
-        """Every text that the queries select, from one snapshot, so that a text that moves meanwhile is not missed."""
         await self._send("open", False)
-        pages = _pages(self._started().readers.take, queries, self._lock_timeout)
+        pages = self._started().readers.pages(queries, self._lock_timeout)
         while page := await self._off_loop(lambda: next(pages, None)):
             for text in page:
                 yield text
@@ -88,12 +83,8 @@ class Database:
         return future
 
     def _started(self) -> Writer:
-        if self._writer is not None and self._pid != os.getpid():
-            cause = "was open when this process was forked, which SQLite forbids. Close the store before forking."
-            raise store_error(self._path, "STORE_FORKED", cause)
         with self._guard:
-            if self._writer is None:
-                self._pid = os.getpid()
+            if self._writer is None or self._writer.is_disowned:
                 self._writer = Writer(self._path, self._lock_timeout, self._last_thread)
                 self._last_thread = self._writer.thread
                 self._stop_when_dropped = weakref.finalize(self, self._writer.requests.put, None)
@@ -104,22 +95,3 @@ class Database:
             return await asyncio.to_thread(when_unlocked, attempt, self._lock_timeout)
         except Exception as error:
             raise explain(self._path, error)  # noqa: B904
-
-
-def _pages(connect: Callable[[], sqlite3.Connection], queries: Sequence[str], timeout: float) -> Iterator[list[str]]:
-    connection = connect()
-    try:
-        connection.execute(f"PRAGMA busy_timeout = {int(min(timeout, 86_400) * 1000)}")
-        connection.execute("BEGIN")
-        page: list[str] = []
-        size = 0
-        for query in queries:
-            for record in connection.execute(query):
-                page += filter(None, record)
-                size += sum(map(len, filter(None, record)))
-                if size >= _PAGE_CHARACTERS:
-                    yield page
-                    page, size = [], 0
-        yield page
-    finally:
-        connection.close()

@@ -1,6 +1,5 @@
 """From SQLite's errors to ours."""
 
-import os
 import shutil
 import sqlite3
 import time
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 from orchestral_core import InputError, StoreError
 
-from .._disk import disk_error, disk_full, read_only, store_error
+from .._disk import disk_error, disk_full, is_writable, read_only, store_error
 
 T = TypeVar("T")
 
@@ -67,7 +66,7 @@ def _translate(path: Path, error: Exception) -> Exception:
         return foreign_file(path)
     if code == sqlite3.SQLITE_CORRUPT:
         return store_error(path, "STORE_DAMAGED", "is damaged. Restore a backup, or try the sqlite3 shell's .recover.")
-    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM) or not os.access(path.parent, os.W_OK):
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM) or not is_writable(path.parent):
         return read_only(path)
     if code == sqlite3.SQLITE_FULL or _no_room(path.parent):
         return disk_full(path)

@@ -51,12 +51,15 @@ class Owners:
                 raise
         return False
 
-    def resign(self) -> None:
+    def close(self) -> None:
         if self._lock is not None:
             self._lock.close()
             self._lock = None
-            with suppress(OSError):
-                (self._folder / self._name).unlink()
+
+    def resign(self) -> None:
+        self.close()
+        with suppress(OSError):
+            (self._folder / self._name).unlink()
 
     def _sweep(self) -> None:
         for file in self._folder.iterdir():

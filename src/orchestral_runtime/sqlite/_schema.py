@@ -1,12 +1,11 @@
 """Opening the file: is it ours, and is its schema the current one?"""
 
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from .._disk import make_folder, read_only, store_error
+from .._disk import is_writable, make_folder, read_only, store_error
 from ._failures import foreign_file
 
 APPLICATION_ID = int.from_bytes(b"Orch")
@@ -46,7 +45,7 @@ def _inspect(path: Path, latest: int) -> None:
     """Refuse a file that merely opening it for writing would change, or litter around."""
     if not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE:
         raise foreign_file(path)
-    if not os.access(path, os.W_OK):
+    if not is_writable(path):
         raise read_only(path)
     if Path(f"{path}-wal").exists():
         with closing(connect(path, "ro")) as connection:

@@ -12,12 +12,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from orchestral_core import OwnershipLost, StoreError
 
 from ._failures import explain, is_busy, when_unlocked
+from ._forks import watch_forks
 from ._owners import Owners
 from ._readers import Readers
 from ._schema import APPLICATION_ID, open_for_writing
 from ._tables import Tables
 
 _MAX_GROUP = 2000
+_MAX_REBUILT_PAGES = 8192  # 32 MiB
 
 Outcome: TypeAlias = tuple[asyncio.Future[Any], object]
 
@@ -37,17 +39,35 @@ class Writer:
         self.owners = Owners(path)
         self.readers = Readers(path)
         self.requests: SimpleQueue[Request | None] = SimpleQueue()
-        self._path = path
+        self.path = path
         self._lock_timeout = lock_timeout
         self._tables: Tables | None = None
         self._syncing = True
         self._unsynced = False
+        self._working = threading.RLock()
+        self.is_disowned = False
+        watch_forks(self)
         self.thread = threading.Thread(target=self._serve, args=(predecessor,), name="orchestral-sqlite", daemon=True)
         self.thread.start()
 
     @property
     def is_open(self) -> bool:
         return self._tables is not None
+
+    def pause(self) -> bool:
+        self._working.acquire()
+        is_quiet = self.readers.pause()
+        self._disconnect()
+        return is_quiet
+
+    def resume(self) -> None:
+        self.readers.resume()
+        self._working.release()
+
+    def disown(self) -> None:
+        """In a fork, which has neither the thread nor the lock."""
+        self.is_disowned = True
+        self.owners.close()
 
     def _serve(self, predecessor: threading.Thread | None) -> None:
         if predecessor is not None:
@@ -66,35 +86,35 @@ class Writer:
         if group:
             _deliver(self._commit(group))
         if request is None or request.work == "stop":
-            self.readers.close()
-            self._disconnect()
-            self.owners.resign()
+            with self._working:
+                self.readers.close()
+                self._disconnect()
+                self.owners.resign()
             _deliver([(request.future, None)] if request else [])
             return False
         _deliver([(request.future, self._do_chore(request))])
         return True
 
     def _do_chore(self, request: Request) -> Exception | None:
-        try:
-            cursor = self._connected().cursor
-            if request.work == "scrub":
-                # The log still holds what was deleted. If a long read pins it, it is overwritten later.
-                cursor.execute("PRAGMA busy_timeout = 1000")
-                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                cursor.execute("PRAGMA busy_timeout = 0").fetchall()
-        except Exception as error:
-            self._disconnect()
-            return explain(self._path, error)
+        with self._working:
+            try:
+                cursor = self._connected().cursor
+                if request.work == "scrub":
+                    _scrub(cursor)
+            except Exception as error:
+                self._disconnect()
+                return explain(self.path, error)
         return None
 
     def _commit(self, group: list[Request]) -> list[Outcome]:
-        try:
-            return self._transact(group)
-        except Exception as error:
-            failure = explain(self._path, error)
-            self._roll_back(reconnect=isinstance(failure, StoreError) and not is_busy(error))
-            if isinstance(failure, StoreError) or len(group) == 1:
-                return [(request.future, explain(self._path, error)) for request in group]
+        with self._working:
+            try:
+                return self._transact(group)
+            except Exception as error:
+                failure = explain(self.path, error)
+                self._roll_back(reconnect=isinstance(failure, StoreError) and not is_busy(error))
+                if isinstance(failure, StoreError) or len(group) == 1:
+                    return [(request.future, explain(self.path, error)) for request in group]
         # One request was refused halfway. That is rare, so finding it costs less than a savepoint for each.
         middle = len(group) // 2
         return self._commit(group[:middle]) + self._commit(group[middle:])
@@ -124,7 +144,7 @@ class Writer:
 
     def _connected(self) -> Tables:
         if self._tables is None:
-            connection = when_unlocked(lambda: open_for_writing(self._path), self._lock_timeout)
+            connection = when_unlocked(lambda: open_for_writing(self.path), self._lock_timeout)
             self._tables, self._syncing = Tables(connection, self.owners), True
         return self._tables
 
@@ -136,10 +156,25 @@ class Writer:
         self._disconnect()
 
     def _disconnect(self) -> None:
+        self.readers.close_idle()
         if self._tables is not None:
             tables, self._tables = self._tables, None
             with suppress(sqlite3.Error):
                 tables.cursor.connection.close()
+
+
+def _scrub(cursor: sqlite3.Cursor) -> None:
+    """Remove the copies of deleted data that `secure_delete` misses."""
+    cursor.execute("PRAGMA busy_timeout = 1000")
+    # Rows that moved between pages leave a rare copy behind. Only rebuilding the file removes it, and that stops all
+    # writers, so a large file is not rebuilt. The deletion stands even if there is no room or time for this.
+    used_pages = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+    if cursor.execute(used_pages).fetchall()[0][0] <= _MAX_REBUILT_PAGES:
+        with suppress(sqlite3.OperationalError):
+            cursor.execute("VACUUM")
+    with suppress(sqlite3.OperationalError):
+        cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    cursor.execute("PRAGMA busy_timeout = 0").fetchall()
 
 
 def _deliver(outcomes: list[Outcome]) -> None:

@@ -54,7 +54,12 @@ class RecordStoreContract(JobStoreContract):
 
     async def test_admit_finds_the_holder_and_the_previous_row(self, store: RecordStore) -> None:
         done, live = root("done", key="k", status="done"), root("live", key="k")
-        writes = [Admit(done), Admit(live), Admit(live, reuse=False), Admit(root("x", key="k"), reuse=False)]
+        writes = [
+            Admit(done),
+            Admit(root("w", key="k")),
+            Admit(live, reuse=False),
+            Admit(root("x", key="k"), reuse=False),
+        ]
         results = [Admission(), Admission(holder=done), Admission(previous=done), Admission(holder=live)]
         expect(await store.commit(writes), results)
         expect(await store.commit([Admit(root("y", key="k"), reuse=False, join=False)]), [Admission(previous=live)])

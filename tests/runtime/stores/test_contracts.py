@@ -1,11 +1,9 @@
 import pytest
 
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
-from orchestral_runtime._directory_media import DirectoryMediaStore
+from orchestral_runtime import DirectoryMediaStore
 from orchestral_runtime.sqlite import SqliteJobStore
-from orchestral_runtime.testing._job_store_contract import JobStoreContract
-from orchestral_runtime.testing._media_store_contract import MediaStoreContract
-from orchestral_runtime.testing._record_store_contract import RecordStoreContract
+from orchestral_runtime.testing import JobStoreContract, MediaStoreContract, RecordStoreContract
 from tests.runtime.stores.twin import assert_same_as_memory
 
 

@@ -1,0 +1,283 @@
+import asyncio
+import itertools
+import random
+import signal
+import time
+import traceback
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import psycopg
+import pytest
+
+from orchestral_adapters.postgres import PostgresJobStore
+from orchestral_core import InputError, Rate, StoreError
+from orchestral_core.record import Admit, Emit, Entry, Lease, Poke, Retire
+from tests.runtime.stores import processes
+from tests.runtime.stores.processes import heard, outcome, root, spawned, until
+from tests.runtime.stores.sharing import SharedStoreTests
+
+
+@pytest.fixture
+def target(conninfo):
+    return conninfo
+
+
+@pytest.fixture
+async def connect(conninfo):
+    async with AsyncExitStack() as stack:
+
+        def connect(conninfo=conninfo, **options):
+            store = PostgresJobStore(conninfo, **{"timeout": 60, **options})
+            stack.push_async_callback(store.aclose)
+            return store
+
+        yield connect
+
+
+@pytest.fixture
+def store(connect):
+    return connect()
+
+
+class TestSharing(SharedStoreTests):
+    pass
+
+
+@asynccontextmanager
+async def flaky_network(postgres, conninfo, lose, then=lambda: None):
+    """A proxy that cuts a connection once: as it carries the marked write, or the reply to that."""
+    cuts, pumps = [], []
+
+    async def serve(from_client, to_client):
+        marked = False
+
+        async def pump(reader, writer, carries):
+            nonlocal marked
+            with suppress(OSError):
+                while data := await reader.read(2**16):
+                    marked = marked or b"marked" in data
+                    # The server says that it is ready for a query once it has committed.
+                    if marked and carries == lose and not cuts and (lose == "request" or b"Z\0\0\0\5" in data):
+                        cuts.append(then())
+                        break
+                    writer.write(data)
+            writer.close()
+
+        try:
+            from_server, to_server = await asyncio.open_connection("127.0.0.1", postgres.port)
+        except OSError:
+            to_client.close()
+            return
+        pumps.append(asyncio.gather(pump(from_client, to_server, "request"), pump(from_server, to_client, "reply")))
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        store = PostgresJobStore(conninfo.replace(f":{postgres.port}/", f":{port}/"), timeout=5)
+        try:
+            yield store, cuts
+        finally:
+            await store.aclose()
+            await asyncio.gather(*pumps)
+
+
+@pytest.mark.parametrize("lose", ["request", "reply"])
+async def test_a_write_whose_connection_breaks_is_applied_once(postgres, conninfo, lose):
+    async with flaky_network(postgres, conninfo, lose) as (store, cuts):
+        admission, seq = await store.commit([Admit(root("a")), Emit("a", "marked", 1)])
+        assert (admission.holder, seq, len(cuts)) == (None, 1, 1)
+        assert len(await store.events("a", 0, 9)) == 1
+
+
+async def test_a_write_in_doubt_outwaits_a_crash_while_later_ones_fail(postgres, conninfo):
+    async with flaky_network(postgres, conninfo, "reply", then=postgres.crash) as (store, cuts):
+        in_doubt = store.commit([Admit(root("a")), Emit("a", "marked", 1)])
+        await until(lambda: asyncio.sleep(0, cuts))
+        assert await outcome(store.commit([Emit("a", "later", 1)])) == "STORE_UNAVAILABLE"
+        assert not in_doubt.done()
+        await asyncio.to_thread(postgres.start)
+        assert (await in_doubt)[1] == 1
+        assert len(await store.events("a", 0, 9)) == 1
+
+
+async def test_a_server_that_is_down_is_an_error_until_it_is_back(postgres, connect):
+    store = connect(timeout=2)
+    await store.commit([Admit(root("a"), claim=True)])
+    postgres.stop()
+    uses = store.commit([Emit("a", "note", 1)]), store.get("a"), connect().get("a")
+    assert await asyncio.gather(*map(outcome, uses)) == ["STORE_UNAVAILABLE"] * 3
+    postgres.start()
+    assert await store.commit([Emit("a", "note", 1)], Lease("a", 1)) == [1]
+
+
+@pytest.mark.parametrize("stop", ["stop", "crash"])
+async def test_a_restart_loses_no_write_and_repeats_none(postgres, store, stop):
+    await store.commit([Admit(root("a"), claim=True)])
+    restart = asyncio.create_task(asyncio.to_thread(lambda: (getattr(postgres, stop)(), postgres.start())))
+    seqs = []
+    while not restart.done() or len(seqs) < 20:
+        seqs += await store.commit([Emit("a", "note", 1)], Lease("a", 1))
+    await restart
+    assert seqs == [event.seq for event in await store.events("a", 0, 10**6)]
+
+
+async def test_after_a_restart_the_living_keep_their_jobs_and_the_dead_do_not(postgres, conninfo, store, connect):
+    await store.commit([Admit(root("alive"), claim=True)])
+    async with spawned(processes.own_a_job, conninfo) as owner:
+        await heard(owner)
+        postgres.stop()
+    postgres.start()
+    other = connect()
+    assert await other.orphans(0) == [], "everyone gets time to come back"
+    await until(lambda: other.orphans(0))
+    assert await other.orphans(0) == ["owned"]
+
+
+async def test_writers_that_cross_do_not_deadlock(postgres, conninfo, connect):
+    stores, ids = [connect() for _ in range(4)], [f"job-{n}" for n in range(6)]
+    await stores[0].commit([Admit(root(id)) for id in ids])
+
+    async def write(store, seed):
+        shuffler = random.Random(seed)
+        for _ in range(40):
+            order = shuffler.sample(ids, len(ids))
+            await store.commit([write for id in order for write in (Emit(id, "note", 1), Poke(id), Retire(id))])
+
+    await asyncio.gather(*(write(store, seed) for seed, store in enumerate(stores)))
+    assert {(pulse.last_seq, pulse.pokes) for pulse in (await stores[0].pulses(ids)).values()} == {(160, 160)}
+    await asyncio.gather(*(store.aclose() for store in stores))
+    assert postgres.execute("SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()", conninfo) == [
+        (0,)
+    ]
+
+
+async def test_a_deadlock_with_another_program_is_survived(postgres, conninfo, store):
+    await store.commit([Entry("a", call, "0") for call in ("first", "second")])
+    with psycopg.connect(conninfo) as other:
+        other.execute("SET deadlock_timeout = '1min'")
+        other.execute("SELECT FROM orchestral.entries WHERE call = 'second' FOR UPDATE")
+        writing = store.commit([Entry("a", call, "1") for call in ("first", "second")])
+        await until(lambda: asyncio.to_thread(postgres.execute, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        other.execute("SELECT FROM orchestral.entries WHERE call = 'first' FOR UPDATE")
+    await writing
+    assert [entry.data_json for entry in await store.entries("a")] == ["1", "1"]
+
+
+async def test_a_lock_that_is_held_too_long_is_named(conninfo, connect):
+    store = connect(timeout=2)
+    await store.commit([Admit(root("a"))])
+    with psycopg.connect(conninfo) as other:
+        other.execute("LOCK orchestral.events")
+        assert await outcome(store.commit([Emit("a", "note", 1)])) == "STORE_LOCKED"
+    assert await store.commit([Emit("a", "note", 1)]) == [1]
+
+
+async def test_a_watcher_hears_of_other_writers_until_it_stops(store, connect):
+    other, stopped, changed = connect(), [], asyncio.Event()
+    await store.get("a")
+    store.watch(lambda: stopped.append(True))()
+    store.watch(changed.set)
+    for id in "abc":
+        changed.clear()
+        await other.commit([Admit(root(id))])
+        await changed.wait()
+    assert stopped == []
+
+
+@pytest.mark.parametrize(
+    ("query", "code"),
+    [
+        ("INSERT INTO orchestral.orchestral_migrations VALUES (999)", "STORE_TOO_NEW"),
+        ("DROP TABLE orchestral.orchestral_migrations", "STORE_FOREIGN"),
+    ],
+)
+async def test_another_schema_is_refused_untouched(postgres, conninfo, store, connect, query, code):
+    await store.commit([Admit(root("a"))])
+    await store.aclose()
+    postgres.execute(query, conninfo)
+    assert await outcome(store.commit([Admit(root("b"))])) == code
+    assert postgres.execute("SELECT id FROM orchestral.jobs", conninfo) == [("a",)]
+    assert await connect(schema="user").query() == []
+
+
+async def test_a_role_needs_only_a_schema_of_its_own(postgres, conninfo, connect):
+    postgres.execute(f"CREATE ROLE modest LOGIN PASSWORD '{postgres.password}'")
+    store = connect(conninfo.replace("//postgres:", "//modest:"))
+    assert await outcome(store.get("a")) == "STORE_READ_ONLY"
+    postgres.execute("CREATE SCHEMA orchestral AUTHORIZATION modest", conninfo)
+    await store.commit([Admit(root("a"), claim=True)])
+    postgres.restart()
+    assert await store.commit([Emit("a", "note", 1)], Lease("a", 1)) == [1]
+
+
+async def test_a_key_that_no_index_can_hold_is_refused(store):
+    with pytest.raises(InputError, match="2,000 bytes"):
+        await store.commit([Admit(root("a", key=random.Random(0).randbytes(5000).hex()))])
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "postgresql://postgres:SECRET@127.0.0.1:{port}/postgres",
+        "postgresql://postgres:SECRET%zz@127.0.0.1:{port}/postgres",
+        "postgresql://postgres:a@SECRET@127.0.0.1:{port}/postgres",
+        "postgresql://postgres:SECRET/a@127.0.0.1:{port}/postgres",
+        "host=127.0.0.1 port={port} password=a SECRET",
+    ],
+)
+async def test_no_error_holds_the_password(postgres, connect, template, caplog):
+    with pytest.raises((InputError, StoreError)) as caught:
+        await connect(template.format(port=postgres.port)).get("a")
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+async def test_three_processes_never_pass_a_limit_of_three(conninfo):
+    async with AsyncExitStack() as stack:
+        workers = [await stack.enter_async_context(spawned(processes.call_under_a_limit, conninfo)) for _ in range(3)]
+        calls = [call for worker in workers for call in await heard(worker)]
+    changes = sorted(change for began, ended in calls for change in ((began, 1), (ended, -1)))
+    assert len(calls) == 90
+    assert max(itertools.accumulate(change for _, change in changes)) == 3
+
+
+async def enter(store, concurrency, rates=None):
+    async with store.limiter.hold(concurrency, rates or {}):
+        return time.monotonic()
+
+
+async def test_a_frozen_worker_keeps_its_places_and_a_dead_one_does_not(conninfo, store):
+    async with spawned(processes.hold_places, conninfo, 3) as worker:
+        await heard(worker)
+        worker.send_signal(signal.SIGSTOP)
+        waiting = asyncio.create_task(enter(store, {"acme": 3, "acme:draw": 1}))
+        await enter(store, {"acme:draw": 1})  # a call that waits holds no place
+        assert not (await asyncio.wait([waiting], timeout=1.5))[0]
+    await waiting
+
+
+async def test_places_are_kept_through_a_restart_and_given_back_after_an_outage(postgres, store, connect):
+    holder = connect(timeout=2)
+    async with holder.limiter.hold({"acme": 1}, {}):
+        postgres.restart()
+        waiting = asyncio.create_task(enter(store, {"acme": 1}))
+        assert not (await asyncio.wait([waiting], timeout=1.5))[0]
+        postgres.stop()
+    assert await outcome(holder.commit([Poke("a")])) == "STORE_UNAVAILABLE"
+    postgres.start()
+    await waiting
+
+
+async def test_cancelled_calls_leave_no_place_taken(store):
+    await store.get("a")
+    for n in range(60):
+        call = asyncio.create_task(enter(store, {"acme": 1}))
+        await asyncio.sleep(n * 0.0001)
+        call.cancel()
+    async with asyncio.timeout(60):
+        await enter(store, {"acme": 1})
+
+
+async def test_a_rate_holds_across_stores(store, connect):
+    await store.get("a")
+    began, other = time.monotonic(), connect()
+    starts = await asyncio.gather(*(enter(each, {}, {"acme": Rate(2, 0.3)}) for each in [store, other] * 4))
+    assert all(start - began >= 0.3 * (n // 2) for n, start in enumerate(sorted(starts)))
