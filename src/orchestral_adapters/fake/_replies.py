@@ -128,7 +128,7 @@ def _sounds(files: list[bytes]) -> dict[str, Any]:
 
 def _transcript(request: Request) -> dict[str, Any]:
     seconds = _wav.wav_seconds(request.source) or _CLIP_SECONDS
-    if (text := _wav.wav_words(request.source)) is None:
+    if not (text := _wav.wav_words(request.source)):
         rng = request.seed.random()
         text = " ".join(_strings.sentence(rng) for _ in range(max(1, min(round(seconds / 3), 1000))))
     spoken = text.split()

@@ -150,7 +150,7 @@ def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -
     video = _main([stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic])
     audio = _main(list(container.streams.audio))
     if isinstance(video, av.VideoStream):
-        limits.check_pixels(f"asset {name}", video.width, video.height)
+        limits.check_pixels(f"asset {name}", video.codec_context.width, video.codec_context.height)
         video.codec_context.options = {"max_pixels": limits.decoder_pixels}
     scans: dict[str, _Scan] = {stream.type: _Scan(stream) for stream in (video, audio) if stream is not None}
     if scans:
@@ -262,9 +262,9 @@ def _is_idr(header: bytes, packet: bytes) -> bool:
 
 def _sound(scan: _Scan, origin: Fraction, demuxer: str) -> Sound | None:
     stream = scan.stream
-    if not (isinstance(stream, av.AudioStream) and stream.rate):
+    if not (isinstance(stream, av.AudioStream) and stream.codec_context.rate):
         return None
     end = origin + sum(Fraction(count, rate) for rate, count in scan.samples.items()) if scan.samples else scan.end
     if demuxer == "mov" and abs(end - scan.declared_end) < 2 * _CODEC_DELAY:
         end = min(end, scan.declared_end)  # only the header says where the padding starts
-    return Sound(stream.index, stream.rate, stream.channels, end - origin)
+    return Sound(stream.index, stream.codec_context.rate, stream.codec_context.channels, end - origin)
