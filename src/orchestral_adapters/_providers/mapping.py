@@ -1,12 +1,13 @@
 """Models on a marketplace, where each names its own fields: from an input to those, and from its output back."""
 
+import mimetypes
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
-from orchestral_core import InputError, ResolvedAssetRef
+from orchestral_core import InputError, OutputError, ResolvedAssetRef, StoredAsset
 from orchestral_patterns.atomics import atomic_patterns
 
 from ..http import Call, Upload
@@ -41,9 +42,10 @@ class FieldMap:
         self._targets = {**usual, **{_spelled(key): target for key, target in (own or {}).items()}}
         self._path = output.split(".") if output else []
         (pattern,) = (pattern for pattern in atomic_patterns() if pattern.id == capability)
-        self.slots = [need.slot for need in pattern.asset_needs if self._targets.get(need.slot)]
+        self.slots = [need.slot for need in pattern.asset_needs]
         for key, target in self._targets.items():
-            if not (target is None or callable(target) or all(isinstance(name, str) for name in _names(target))):
+            is_names = isinstance(target, Sequence) and all(isinstance(name, str) for name in target)
+            if not (target is None or callable(target) or is_names):
                 raise InputError(f"fields[{key!r}] must be a field's name, a list of names, a function or None.")
 
     async def body(self, input: BaseModel, call: Call, upload: Callable[[Upload], Awaitable[str]]) -> dict[str, Any]:
@@ -73,7 +75,8 @@ class FieldMap:
         wanted = self._capability.rpartition("-")[2].replace("speech", "audio")
         if isinstance(result, Mapping):
             result = next((result[key] for key in _MEDIA_KEYS[wanted] if key in result), result)
-        assets = [await call.download(url) for url in dict.fromkeys(_urls_in(result))]
+        urls = list(dict.fromkeys(_urls_in(result)))
+        assets = await _download_all(call, [url for url in urls if _may_be(wanted, url)] or urls)
         # Sound in an MP4 or WebM file looks like video from its first bytes.
         doubtful = ("other", "video") if wanted == "audio" else ("other",)
         for accepted in ((wanted,), doubtful):
@@ -84,7 +87,8 @@ class FieldMap:
     async def _placed_media(
         self, call: Call, slot: str, refs: Sequence[ResolvedAssetRef], upload: Callable[[Upload], Awaitable[str]]
     ) -> Mapping[str, Any]:
-        target = self._targets[slot]
+        if not (target := self._targets.get(slot)):
+            raise call.error("unsupported", f"it has no field for the slot {slot!r}, so name one in fields")
         names = [] if callable(target) else [name for name in _names(target) if len(refs) == 1 or name.endswith("[]")]
         if not (names or callable(target)):
             raise call.error("unsupported", f"its field for {slot!r} takes one file, so name a list in fields")
@@ -95,6 +99,25 @@ class FieldMap:
         if callable(target):
             return target(urls)
         return {name.removesuffix("[]"): urls if name.endswith("[]") else urls[0] for name in names}
+
+
+async def _download_all(call: Call, urls: Sequence[str]) -> list[StoredAsset]:
+    """One file that is gone does not take the others with it."""
+    assets, losses = [], []
+    for url in urls:
+        try:
+            assets.append(await call.download(url))
+        except OutputError as error:
+            losses.append(error)
+    if losses and not assets:
+        raise losses[0]
+    return assets
+
+
+def _may_be(modality: str, url: str) -> bool:
+    """False for what is plainly something else, such as a clip's cover or its log."""
+    mime = mimetypes.guess_type(url.partition("?")[0])[0] or "application/octet-stream"
+    return mime.startswith((modality, "application/octet-stream"))
 
 
 def _placed(call: Call, key: str, target: Target, value: Any) -> Mapping[str, Any]:

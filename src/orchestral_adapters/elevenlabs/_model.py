@@ -1,5 +1,6 @@
 """The factory, and ElevenLabs' errors."""
 
+import re
 from typing import Unpack
 
 import httpx
@@ -17,11 +18,11 @@ _BY_CODE: dict[str, Reason] = {
     "quota_exceeded": "no_credit",  # it comes as a 401
     "insufficient_credits": "no_credit",
     "invalid_api_key": "bad_key",
-    "model_not_found": "unknown_model",
+    "model": "unknown_model",
     "voice_not_found": "unknown_model",
     "max_character_limit_exceeded": "invalid_input",
-    "too_many_concurrent_requests": "busy",
-    "system_busy": "busy",
+    # The vendor does not say how it words a refusal, and taken for a bad key one would go to the next model.
+    "policy|moderat|terms_of": "refused",
 }
 
 
@@ -57,5 +58,5 @@ def _read_fault(response: httpx.Response) -> Fault:
     if not isinstance(detail, dict):
         return Fault(str(detail))
     codes = [str(detail[name]) for name in ("status", "code") if detail.get(name)]
-    reason = next((_BY_CODE[code] for code in codes if code in _BY_CODE), None)
+    reason = next((reason for pattern, reason in _BY_CODE.items() if re.search(pattern, " ".join(codes))), None)
     return Fault(f"{detail.get('message', '')} ({', '.join(dict.fromkeys(codes))})", reason)

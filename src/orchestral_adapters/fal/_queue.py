@@ -9,6 +9,7 @@ import httpx
 
 from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
 
+_REFUSAL = "content_policy_violation"
 _NO_CREDIT = re.compile("exhausted balance|top.up", re.IGNORECASE)
 _NO_SUCH_PATH = re.compile(r"(Path|Application) \S+ not found")
 _ROUTES = {"status_url": "/status", "response_url": "", "cancel_url": "/cancel"}
@@ -44,9 +45,9 @@ async def poll(call: Call, job: RemoteJob) -> Any:
         return None
     if response.is_success:
         return response.json() or {}
-    reason = read_fault(response).reason
-    if reason != "refused":
-        reason = "invalid_input" if response.status_code in (413, 422) else "failed"
+    reason: Reason = "invalid_input" if response.status_code in (413, 422) else "failed"
+    if read_fault(response).reason == "refused" or state.get("error_type") == _REFUSAL:
+        reason = "refused"
     is_free = response.status_code >= 500 or response.status_code == 404
     raise call.error_for(response, reason, cost=0 if is_free else None)
 
@@ -74,8 +75,8 @@ def read_fault(response: httpx.Response) -> Fault:
         types += [item.get("type") for item in detail]
         detail = "; ".join(f"{'.'.join(map(str, item.get('loc') or []))}: {item.get('msg')}" for item in detail)
     reason: Reason | None = None
-    if "content_policy_violation" in types:
-        detail, reason = f"{detail} (content_policy_violation)", "refused"
+    if _REFUSAL in types:
+        detail, reason = f"{detail} ({_REFUSAL})", "refused"
     elif response.status_code == 403 and _NO_CREDIT.search(str(detail)):
         reason = "no_credit"
     return Fault(str(detail), reason)

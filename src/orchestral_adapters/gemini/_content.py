@@ -21,6 +21,8 @@ REFUSALS = frozenset(
         "RECITATION",
         "IMAGE_RECITATION",
         "MODEL_ARMOR",
+        "ESCALATION",
+        "PUP_LIMITED_DISABLED",
     ]
 )
 

@@ -11,6 +11,7 @@ from ._image import draw
 from ._speech import speaker
 from ._text import write
 
+# Not v1, which lacks aliases such as gemini-flash-latest.
 BASE_URL = "https://generativelanguage.googleapis.com/v1beta"
 
 

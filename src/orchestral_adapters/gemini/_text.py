@@ -8,7 +8,7 @@ from .._providers.text import question_of, schema_of, text_output
 from ..http import Call
 from ._content import generate
 
-_FINISHES = {"STOP": "stop", "MAX_TOKENS": "length"}
+_FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
 async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> dict[str, Any]:

@@ -30,7 +30,7 @@ MEANINGS: Mapping[Reason, tuple[ProviderErrorKind, str]] = {
     "bad_key": ("unusable", "Check the API key and what it is allowed to do."),
     "no_credit": ("unusable", "The account has no credit left. Add credit, or raise its quota."),
     "unknown_model": ("unusable", "Check the model's id and the base URL. Vendors retire models often."),
-    "unsupported": ("unusable", "Use a model that can."),
+    "unsupported": ("unusable", "Choose a model that fits the call."),
     "blocked": ("unusable", "Mend that, then resume the job."),
     "invalid_input": ("invalid_input", "Change the input."),
     "refused": ("refused", "The content was refused. Change the prompt or the media."),

@@ -61,11 +61,10 @@ async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> Rem
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:
-        # The provider may have the job by now, and only its reply can name it.
-        if call.ordered:
-            await _outlast_cancels(task, _SUBMIT_GRACE_SECONDS)
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        # Once the order has left, the provider may have the job, and only its reply can name it.
+        if not call.ordered:
+            task.cancel()
+        await _wind_up(task, _SUBMIT_GRACE_SECONDS)
         raise
     return task.result()
 
@@ -79,17 +78,16 @@ async def _cancel(
         await cancel(job)
         await poll(job)
 
-    task = asyncio.create_task(cancel_and_confirm())
-    await _outlast_cancels(task, _CANCEL_SECONDS)
-    task.cancel()
-    (outcome,) = await asyncio.gather(task, return_exceptions=True)
-    if isinstance(outcome, ProviderError) and outcome.kind == "failed":
-        raise outcome
+    error = await _wind_up(asyncio.create_task(cancel_and_confirm()), _CANCEL_SECONDS)
+    if isinstance(error, ProviderError) and error.kind == "failed":
+        raise error
 
 
-async def _outlast_cancels(task: asyncio.Task[Any], seconds: float) -> None:
-    loop = asyncio.get_running_loop()
-    end = loop.time() + seconds
-    while not task.done() and loop.time() < end:
+async def _wind_up(task: asyncio.Task[Any], seconds: float) -> BaseException | None:
+    """Give a task some time, however often its caller is cancelled meanwhile. Gives the error that it ended with."""
+    timer = asyncio.get_running_loop().call_later(seconds, task.cancel)
+    while not task.done():
         with suppress(asyncio.CancelledError):
-            await asyncio.wait([task], timeout=end - loop.time())
+            await asyncio.wait([task])
+    timer.cancel()
+    return None if task.cancelled() else task.exception()

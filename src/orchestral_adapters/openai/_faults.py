@@ -1,10 +1,11 @@
 """OpenAI's errors, and the looser ones of compatible servers."""
 
 import re
+from typing import Any
 
 import httpx
 
-from ..http import Fault, Reason, json_of
+from ..http import Call, Fault, Reason, json_of
 
 _BY_CODE: dict[str, Reason] = {
     "moderation_blocked": "refused",
@@ -18,7 +19,7 @@ _BY_CODE: dict[str, Reason] = {
     "model_not_found": "unknown_model",
 }
 _NO_SUCH_MODEL = re.compile(
-    r"\bmodel\b[ :]*\S* ?(does not exist|(was |is )?not found|is not a valid)|\b(unknown|invalid|no such) model\b",
+    r"\bmodel\b[ :]*\S* ?(does not exist|(was |is )?not found)|\b(unknown|invalid|no such|not a valid) model\b",
     re.IGNORECASE,
 )
 
@@ -38,3 +39,11 @@ def read_fault(response: httpx.Response) -> Fault:
     if reason is None and response.status_code in (400, 422) and (field == "model" or _NO_SUCH_MODEL.search(message)):
         reason = "unknown_model"
     return Fault(message, reason, field=field)
+
+
+def result_of(call: Call, response: httpx.Response) -> Any:
+    """The JSON of a 200, which some gateways also use for an error that came after they had begun to answer."""
+    body = response.json()
+    if body.get("error"):
+        raise call.error_for(response, "refused" if read_fault(response).reason == "refused" else "uncertain")
+    return body

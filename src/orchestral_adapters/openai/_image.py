@@ -10,6 +10,7 @@ from orchestral_patterns.atomics import ImageToImageInput, TextToImageInput
 
 from .._providers.fields import edges_of, extra, extras, request_body
 from ..http import Call, Upload
+from ._faults import result_of
 from ._form import form_of
 
 _OPTIONS = ("n", "quality", "background", "outputFormat", "outputCompression", "moderation", "inputFidelity")
@@ -43,7 +44,7 @@ async def _order(input: TextToImageInput | ImageToImageInput, call: Call) -> lis
         raise call.error("invalid_input", "there is no picture in the slot 'source'")
     else:
         response = await call.order("images/generations", json=body)
-    return response.json()["data"] or []
+    return result_of(call, response)["data"] or []
 
 
 def _size(input: TextToImageInput | ImageToImageInput, call: Call) -> Any:

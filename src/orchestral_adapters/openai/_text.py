@@ -10,6 +10,7 @@ from orchestral_patterns.atomics import ImageToTextInput, TextGenerationInput
 from .._providers.fields import extras, request_body
 from .._providers.text import question_of, schema_of, text_output
 from ..http import Call
+from ._faults import result_of
 
 _FINISHES = {"stop": "stop", "length": "length", "tool_calls": "tool_calls", "function_call": "tool_calls"}
 _DEFAULT_TEMPERATURE = TextGenerationInput.model_fields["temperature"].default
@@ -26,7 +27,7 @@ async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> di
             "stop": input.stop_sequences or None,
         }
     body = request_body(input, call, fields | extras(input, "seed", "reasoningEffort"))
-    reply = (await _complete(call, body | {"model": call.model_id})).json()
+    reply = result_of(call, await _complete(call, body | {"model": call.model_id}))
     if not reply["choices"]:
         raise call.no_result("the reply holds no text")
     choice, usage = reply["choices"][0], reply.get("usage") or {}

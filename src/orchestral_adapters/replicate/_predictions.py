@@ -39,11 +39,13 @@ async def poll(call: Call, job: RemoteJob) -> Any:
         raise call.error("failed", problem, cost=0 if status == "aborted" else None)  # it never started
     if status != "succeeded":
         return None
-    if prediction.get("output") is None:
-        if prediction.get("data_removed"):
-            raise call.no_result("the output was deleted, an hour after it was made", code="PROVIDER_RESULT_LOST")
-        raise call.no_result("the prediction succeeded with no output")
-    return prediction["output"]
+    if (output := prediction.get("output")) not in (None, []):
+        return output
+    if prediction.get("data_removed"):
+        raise call.no_result("the output was deleted, an hour after it was made", code="PROVIDER_RESULT_LOST")
+    if flagged := _REFUSAL.search(f"{error} {prediction.get('logs')}"):
+        raise call.error("refused", f"the prediction has no output, and its log says {flagged[0]!r}")
+    raise call.no_result("the prediction succeeded with no output")
 
 
 async def cancel(call: Call, job: RemoteJob) -> None:
@@ -55,6 +57,8 @@ def read_fault(response: httpx.Response) -> Fault:
     message = ": ".join(str(body[name]) for name in ("title", "detail") if body.get(name)) or response.text
     wait = _RESETS_IN.search(message)
     reason: Reason | None = "unknown_model" if _NO_SUCH_VERSION.search(message) else None
+    if _REFUSAL.search(message):
+        reason = "refused"
     return Fault(message, reason, retry_after=float(wait[1]) if wait else None)
 
 

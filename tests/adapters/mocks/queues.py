@@ -1,0 +1,117 @@
+"""The providers that queue work. A job runs for as long as `running` is true, and then gives `output`."""
+
+from tests.adapters.mocks.blocking import FileServer
+from tests.adapters.mocks.server import KEY, Reply, route
+
+
+class QueueMock(FileServer):
+    def __init__(self):
+        super().__init__()
+        self.running = False
+        self.cancelled = set()
+        self.uploads = {}
+        self.gives("out.png")
+
+    def new_id(self):
+        return f"job-{len(self.seen('order'))}"
+
+
+def fal_outcome(status, detail):
+    return Reply({"detail": detail}, status, {"x-fal-request-id": "job-1"})
+
+
+class FalMock(QueueMock):
+    auth = "authorization", f"Key {KEY}"
+    bad_key = Reply({"detail": "No user found for Key ID and Secret"}, 401)
+    no_credit = Reply({"detail": "User is locked. Reason: Exhausted balance."}, 403)
+    unknown_model = Reply({"detail": "Application 'nope' not found"}, 404)
+    busy = Reply({"detail": "Too many requests"}, 429)
+    invalid_input = fal_outcome(422, [{"loc": ["body", "prompt"], "msg": "too long", "type": "string_too_long"}])
+    refused = fal_outcome(422, [{"loc": ["body", "prompt"], "msg": "flagged", "type": "content_policy_violation"}])
+    failed = fal_outcome(500, "The runner crashed")
+    empty = Reply({"images": []})
+    outcome_stage = "result"
+
+    def gives(self, name):
+        file = {"url": self.link(name)}
+        self.output = {"out.wav": {"audio": file}, "out.mp4": {"video": file}}.get(name, {"images": [file]})
+
+    @route("POST", r"/(?!storage/)([^/]+/[^/]+)(?:/.+)?", "order")
+    def submit(self, request, app):
+        url = f"{self.origin}/{app}/requests/{self.new_id()}"
+        urls = {"response_url": url, "status_url": f"{url}/status", "cancel_url": f"{url}/cancel"}
+        return Reply({"request_id": self.new_id(), "status": "IN_QUEUE", "queue_position": 0, **urls})
+
+    @route("GET", r"/[^/]+/[^/]+/requests/([^/]+)/status", "poll")
+    def status(self, request, id):
+        if self.running and id not in self.cancelled:
+            return Reply({"status": "IN_PROGRESS", "logs": None}, 202)
+        return Reply({"status": "COMPLETED", "logs": None, "metrics": {"inference_time": 1.0}})
+
+    @route("GET", r"/[^/]+/[^/]+/requests/([^/]+)", "result")
+    def result(self, request, id):
+        return fal_outcome(400, "Request was cancelled") if id in self.cancelled else Reply(self.output)
+
+    @route("PUT", r"/[^/]+/[^/]+/requests/([^/]+)/cancel", "cancel")
+    def cancel(self, request, id):
+        self.cancelled.add(id)
+        return Reply({"status": "CANCELLATION_REQUESTED"}, 202)
+
+    @route("POST", "/storage/upload/initiate", "upload")
+    def initiate(self, request):
+        url = f"{self.origin}/bucket/{request.json['file_name']}"
+        return Reply({"upload_url": f"{url}?signature=1", "file_url": url})
+
+    @route("PUT", "/bucket/(.+)", "put", public=True)
+    def put(self, request, name):
+        self.uploads[f"{self.origin}/bucket/{name}"] = request.body
+        return Reply()
+
+
+def problem(status, title, detail):
+    return Reply({"title": title, "detail": detail, "status": status}, status)
+
+
+def prediction(status, id="job-1", code=200, **fields):
+    unset = dict.fromkeys(("input", "output", "logs", "error", "metrics", "created_at", "started_at", "completed_at"))
+    return Reply({"id": id, "model": "acme/draw", "version": "v1", "status": status, "urls": {}} | unset | fields, code)
+
+
+class ReplicateMock(QueueMock):
+    prefix = "/v1"
+    bad_key = problem(401, "Unauthenticated", "You did not pass a valid authentication token")
+    no_credit = problem(402, "Insufficient credit", "You have insufficient credit to run this model.")
+    unknown_model = problem(422, "Invalid version or not permitted", "The specified version does not exist")
+    busy = problem(429, "Too many requests", "Request was throttled.")
+    invalid_input = problem(422, "Input validation failed", "- input.width: Must be less than or equal to 1440")
+    refused = prediction("failed", error="The input or output was flagged as sensitive. (E005)")
+    failed = prediction("failed", error="The runner crashed (E1001)")
+    empty = prediction("succeeded", output=[])
+    outcome_stage = "poll"
+
+    def gives(self, name):
+        self.output = [self.link(name)] if name == "out.png" else self.link(name)
+
+    @route("POST", r"/v1/(?:(?:models|deployments)/[^/]+/[^/]+/)?predictions", "order")
+    def submit(self, request):
+        return prediction("starting", self.new_id(), 201)
+
+    @route("GET", r"/v1/predictions/([^/]+)", "poll")
+    def status(self, request, id):
+        if id in self.cancelled:
+            return prediction("canceled", id)
+        return prediction("processing", id) if self.running else prediction("succeeded", id, output=self.output)
+
+    @route("POST", r"/v1/predictions/([^/]+)/cancel", "cancel")
+    def cancel(self, request, id):
+        self.cancelled.add(id)
+        return prediction("canceled", id)
+
+    @route("POST", "/v1/files", "upload")
+    def upload(self, request):
+        (part,) = request.form["content"]
+        url = f"{self.url}/files/{part.filename}"
+        self.uploads[url] = part.data
+        facts = {"name": part.filename, "content_type": part.type, "size": len(part.data), "etag": "e"}
+        rest = {"checksums": {}, "metadata": {}, "created_at": "now", "expires_at": None}
+        return Reply({"id": "file-1", "urls": {"get": url}, **facts, **rest}, 201)
