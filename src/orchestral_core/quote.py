@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final, Literal
 
-from pydantic import BaseModel, computed_field, create_model
+from pydantic import BaseModel, Field, create_model
 from pydantic.fields import FieldInfo
 
 from ._assets import ResolvedAssetRef
@@ -41,31 +42,26 @@ class QuoteLine(WireModel):
 class Quote(WireModel):
     """What submitting a job now would cost in USD, if each call succeeds on its first model."""
 
+    total: float | None
+    """`None` if any cost is unknown."""
+    known: float
+    """The sum of the costs that are known."""
+    models: list[str]
+    """The models known to be called, in the order of the lines."""
+    runnable: bool
+    """False if a step is known to fail."""
     lines: list[QuoteLine]
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def total(self) -> float | None:
-        """`None` if any cost is unknown."""
-        return sum_costs(line.cost for line in self.lines)
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def known(self) -> float:
-        """The sum of the costs that are known."""
-        return sum_costs(line.cost or 0.0 for line in self.lines) or 0.0
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def models(self) -> list[str]:
-        """The models known to be called, in the order of their first call."""
-        return list(dict.fromkeys(line.model for line in self.lines if line.model and line.status != "reused"))
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def runnable(self) -> bool:
-        """False if a step is known to fail."""
-        return all(line.status != "unservable" for line in self.lines)
+    @classmethod
+    def of(cls, lines: Sequence[QuoteLine]) -> Quote:
+        """The quote that these lines add up to."""
+        return cls(
+            total=sum_costs(line.cost for line in lines),
+            known=sum_costs(line.cost or 0.0 for line in lines) or 0.0,
+            models=list(dict.fromkeys(line.model for line in lines if line.model and line.status != "reused")),
+            runnable=all(line.status != "unservable" for line in lines),
+            lines=list(lines),
+        )
 
 
 class _Pending(Enum):
@@ -113,34 +109,37 @@ class PartialInput:
     """
 
     def __init__(self, schema: Schema, written: Mapping[str, Any]) -> None:
-        if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-            raise ValueError("only a model's fields can be read one by one")
         self.needed_pending = False
         self._schema = schema
         self._pending = {key: value for key, value in written.items() if is_pending(value)}
-        absent: dict[str, Any] = {}
-        self._pending_names = set(self._pending)
-        for name, field in schema.model_fields.items():
-            if name in self._pending or field.alias in self._pending:
-                absent[name] = (Any, FieldInfo(default=None, exclude=True))
-        self._pending_extras = self._pending_names - {
-            key for name in absent for key in (name, schema.model_fields[name].alias)
+        self._fields: Mapping[str, FieldInfo] = getattr(schema, "model_fields", {})
+        names = {field.alias or name: name for name, field in self._fields.items()}
+        self._pending_names = {names.get(key, key) for key in self._pending}
+        absent: dict[str, Any] = {
+            name: (Any, Field(None, exclude=True)) for name in self._fields if name in self._pending_names
         }
-        self._pending_names.update(absent)
         known = {key: value for key, value in written.items() if key not in self._pending}
-        self._known = validate(create_model(schema.__name__, __base__=schema, **absent), known)
+        self._known: BaseModel | None = None
+        with suppress(Exception):  # the schema is no model, or a validator of its own needs what is pending
+            self._known = validate(create_model(schema.__name__, __base__=schema, **absent), known)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return self._schema
+        return self._schema if self._known is not None else PartialInput
 
     def __getattr__(self, name: str) -> Any:
-        plain = name in self._schema.model_fields or not hasattr(self._schema, name)
-        if name in self._pending_names or not (plain or (name == "model_extra" and not self._pending_extras)):
-            self.needed_pending = True
-            raise LookupError(f"{name} depends on a step that has not run")
-        return getattr(self._known, name)
+        if name == "model_extra":
+            readable = self._pending_names <= self._fields.keys()
+        else:
+            readable = name not in self._pending_names and (name in self._fields or not hasattr(self._schema, name))
+        return getattr(self._known_part(readable), name)
 
     def split(self) -> tuple[BaseModel, dict[str, Any]]:
         """A model of the fields that are known, and the JSON of the others."""
-        return self._known, self._pending
+        return self._known_part(True), self._pending
+
+    def _known_part(self, suffices: bool) -> BaseModel:
+        if self._known is None or not suffices:
+            self.needed_pending = True
+            raise LookupError("this part of the input depends on a step that has not run")
+        return self._known

@@ -1,6 +1,7 @@
 """Plan files: check one, compile it, or load it as a pattern."""
 
 import json
+import logging
 import os
 import re
 from bisect import bisect_right
@@ -125,8 +126,11 @@ def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry) -> 
 
 
 def compile_plan(path: str | os.PathLike[str], registry: PatternRegistry) -> CompiledPlan:
-    """A plan file in its one spelling. Raises `PlanInvalid`."""
-    return check_plan_file(path, registry).unwrap()
+    """A plan file in its one spelling. Raises `PlanInvalid` for errors, and logs warnings."""
+    result = check_plan_file(path, registry)
+    if result.ok and result.diagnostics:
+        logging.getLogger("orchestral").warning("%s", result.render())
+    return result.unwrap()
 
 
 def load_plan(
@@ -150,6 +154,8 @@ def _newlines(text: str) -> str:
 def _read(text: str, name: str) -> Source:
     if not text.strip():
         raise SourceError("SYNTAX", 0, "The file is empty.", "A plan needs steps and output.")
+    if text.lstrip().startswith("```"):
+        raise SourceError("SYNTAX", text.index("`"), "The plan is in a Markdown code fence.", "Remove the ``` lines.")
     suffix = Path(name).suffix.lower()
     if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith("{")):
         return read_json(text)

@@ -111,6 +111,7 @@ def plan_to_meta(
         planned_steps=lambda input: interpreter.planned(graph, input),
         plan=graph.plan,
         parameters=inputs,
+        get_pattern=interpreter.get_pattern,
     )
 
 

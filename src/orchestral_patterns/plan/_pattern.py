@@ -1,6 +1,6 @@
 """A plan that has been given an id, and how plans find patterns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -30,6 +30,30 @@ class PlanPattern(MetaPattern[Any, PlanOutput]):
     plan: Plan
     parameters: Schema | None = None
     """The schema that `$input` references read."""
+    get_pattern: GetPattern
+
+    @property  # type: ignore[misc]
+    def version(self) -> str:
+        """Its own, with those of the patterns that it runs: a finished job must not hide an edit to a nested plan."""
+        seen = {self.id}
+        ids = [id for step in self.plan.steps for id in reached(step.pattern, self.get_pattern, seen)]
+        found = [pattern for id in sorted(ids) if (pattern := self.get_pattern(id)) is not None]
+        inner = [f"{pattern.id}@{own}" for pattern in found if (own := vars(pattern).get("version")) is not None]
+        return "+".join([str(vars(self)["version"]), *inner])
+
+    @version.setter
+    def version(self, own: str) -> None:  # for the dataclass's own __init__
+        vars(self)["version"] = own
+
+
+def reached(id: str, get_pattern: GetPattern, seen: set[str]) -> Iterator[str]:
+    """An id and, if it names a stored plan, those of its steps at any depth. Ids in `seen` are left out."""
+    if id not in seen:
+        seen.add(id)
+        yield id
+        if isinstance(pattern := get_pattern(id), PlanPattern):
+            for step in pattern.plan.steps:
+                yield from reached(step.pattern, get_pattern, seen)
 
 
 def is_one_shot(pattern: Pattern) -> bool:

@@ -141,9 +141,9 @@ class _Preflight:
         reason = satisfiable.reason or "all-excluded"
         routing = PlanRouting(kind="unsatisfiable", reason=reason, explanation=explanation)
         if found := pick_alternative(self.registry, self.router, pattern, ctx, tags, read_requires_semantics(input)):
-            routing.alternative = PlanAlternative(
-                **dict(to_available_alternative(found)), would_fire=self.takes_alternatives
-            )
+            # An excluded pin fails the job outright, and so does a target that is not registered.
+            fires = self.takes_alternatives and not satisfiable.ok and found.via.pattern_id in self.registry
+            routing.alternative = PlanAlternative(**dict(to_available_alternative(found)), would_fire=fires)
         return routing
 
 

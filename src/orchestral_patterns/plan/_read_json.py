@@ -40,6 +40,8 @@ def _hint(text: str, error: json.JSONDecodeError) -> str:
         return "Remove the comma after the last item."
     if after.startswith(("'", "\u2018", "\u201c")):
         return 'Use plain double quotes (").'
+    if after.startswith("\xa0"):
+        return "This is a no-break space. Replace it with a plain one."
     if error.msg.startswith("Invalid control"):
         return "Close the string, or write a line break inside it as \\n and a tab as \\t."
     if error.msg.startswith("Extra data"):

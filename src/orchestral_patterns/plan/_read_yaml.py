@@ -22,6 +22,8 @@ _WORDS = {
 }
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_NO_BREAK_SPACE = re.compile(r"(?m)(^ *-?|:)\xa0")
+_NO_VALUE = re.compile(r"\s*[,}]")
 _HASH_IN_TEXT = re.compile(r" #[^\s#]")
 
 
@@ -35,6 +37,8 @@ def read_yaml(text: str) -> Source:
         hint = "Check the indentation. Put text in quotes if it has ': ' in it, or starts with a symbol."
         if text[offset : offset + 1] == "\t":
             hint = "Indent with spaces, not tabs."
+        elif blank := _NO_BREAK_SPACE.search(text, 0, offset + 1):
+            offset, hint = blank.end() - 1, "This is a no-break space. Replace it with a plain one."
         raise SourceError("SYNTAX", offset, f"This is not YAML: {error.problem or error.context}.", hint) from None
     except ReaderError as error:
         message = f"YAML does not allow the character U+{error.character:04X}."
@@ -72,6 +76,7 @@ class _Reader:
         if self.builder.wants_key:
             if not scalar:
                 raise self._error("A key must be text.", "Put text in quotes if it starts with {, [ or *.")
+            self._check_key(event)
             self.builder.key(event.value, self.offset, merges=event.value == "<<" and event.style is None)
             self._remember(event.anchor, Located(event.value, self.offset, size=len(event.value)))
         elif isinstance(event, events.AliasEvent):
@@ -88,6 +93,14 @@ class _Reader:
             self._anchors.pop(event.anchor, None)
             self._open_anchors.append(event.anchor)
             self.builder.open({} if mapping else [], self.offset)
+
+    def _check_key(self, event: Any) -> None:
+        """Refuse keys that are legal, but are really a piece of the text before them."""
+        if event.style is None and event.value.startswith("\xa0"):
+            raise self._error("This line is indented with no-break spaces.", "Replace them with plain ones.")
+        if _NO_VALUE.match(self._text, event.end_mark.index):
+            message = f"{brief(event.value)} is read as a key, and has no value."
+            raise self._error(message, "Inside {...}, put text in quotes if it has a comma.")
 
     def _scalar(self, event: Any) -> Any:
         text: str = event.value

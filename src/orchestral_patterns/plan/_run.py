@@ -27,7 +27,7 @@ from orchestral_core.quote import PENDING, PlannedStep, PlannedSteps, is_pending
 
 from ._binding import Sources, parameters_of
 from ._graph import Graph, Node
-from ._pattern import GetPattern, Lookup, PlanPattern, getter
+from ._pattern import GetPattern, Lookup, getter, reached
 from ._reference_rules import slots_of
 from ._validate import valid_graph
 from ._wire import PlanOutput, PlanStep
@@ -126,21 +126,16 @@ class Interpreter:
         )
 
     async def _refuse_the_knowable(self, graph: Graph, sources: Sources, ctx: ExecutionContext) -> None:
-        """Fail now for a step that the job's own input dooms, whatever the steps before it produce."""
+        """Fail now for a step that the job's own input or handles doom, whatever the steps before it produce."""
         required: set[str] = set()
         for node in graph.nodes:
             with self._stamping(node):
-                sources.bind(node, cast(Pattern, self.get_pattern(node.step.pattern)))
-                if self.require_models and (more := list(self._reached(node.step.pattern, required))):
+                pattern = cast(Pattern, self.get_pattern(node.step.pattern))
+                handles = sources.bind(node, pattern)[0].get("references")
+                if isinstance(handles, dict) and not is_pending(handles) and len(graph.nodes) > 1:
+                    await _check_handles(node, pattern, handles, ctx)
+                if self.require_models and (more := list(reached(node.step.pattern, self.get_pattern, required))):
                     await ctx.require(*more)
-
-    def _reached(self, id: str, seen: set[str]) -> Iterator[str]:
-        if id not in seen:
-            seen.add(id)
-            yield id
-            if isinstance(pattern := self.get_pattern(id), PlanPattern):
-                for step in pattern.plan.steps:
-                    yield from self._reached(step.pattern, seen)
 
     async def _run_steps(self, graph: Graph, sources: Sources, outputs: dict[str, Any], ctx: ExecutionContext) -> None:
         ended = {node.id: asyncio.Event() for node in graph.nodes}
@@ -203,6 +198,16 @@ class Interpreter:
             stamped.details = details
             setattr(stamped, RECORDED_ERROR, found.model_copy(update={"details": details}))
             raise stamped from error
+
+
+async def _check_handles(node: Node, pattern: Pattern, handles: dict[str, Any], ctx: ExecutionContext) -> None:
+    needs = [need for slot, need in slots_of(pattern.asset_needs).items() if slot in handles]
+
+    async def resolve() -> None:
+        await ctx.resolve_references({need.slot: handles[need.slot] for need in needs}, needs)
+
+    if needs:
+        await ctx.compute(f"plan:handles:{node.id}", resolve)
 
 
 def _is_cancel(error: Exception) -> bool:

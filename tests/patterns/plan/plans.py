@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from orchestral_core import JobSpec
+from orchestral_runtime import InlineRuntime
 from tests.conformance.fixtures import MockModel, fixture_registry
 
 ROOT = Path(__file__).parents[3]
@@ -52,8 +53,6 @@ class Studio:
 
 @asynccontextmanager
 async def studio(patterns=(), *, script=None, no_model=(), model=None, **options):
-    from orchestral_runtime import InlineRuntime
-
     registry = fixture_registry(patterns)
     model = model or MockModel({"script": script, "noModel": no_model})
     async with InlineRuntime(registry=registry, router=model.router, **options) as runtime:

@@ -170,6 +170,24 @@ def test_what_cannot_be_read_for_certain_is_an_error(name, text, code, place):
     assert place in (None, *pointed_at(result))
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("p.yaml", with_input("x: {prompt: a fox, red and sly}"), "has a comma"),
+        ("p.yaml", with_input("system:\xa0be brief\ntopK: 1"), "no-break space"),
+        ("p.yaml", with_input("x:\n\xa0\xa0y: 1"), "no-break space"),
+        ("p.yaml", with_input("") + "\tx: 1", "not tabs"),
+        ("p.json", JSON.replace(": ", ":\xa0"), "no-break space"),
+        ("p.json", f"```json\n{JSON}```", "code fence"),
+        ("p.json", '{"steps": [1,]}', "Remove the comma"),
+    ],
+    ids=lambda value: value[-16:],
+)
+def test_a_slip_of_typing_or_pasting_is_named(name, text, cause):
+    result = check(text, name)
+    assert (result.ok, cause in result.render()) == (False, True)
+
+
 def bomb(first, copies, levels):
     lines = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * copies)}]" for n in range(1, levels)]
     return "\n".join([f"k0: &k0 {first}", *lines])
@@ -203,6 +221,12 @@ def test_a_file_that_cannot_be_opened_is_a_diagnostic(tmp_path, name):
     assert codes(check_plan_file(tmp_path / name, REGISTRY).diagnostics) == ["FILE_UNREADABLE"]
     with pytest.raises(PlanInvalid, match="cannot be read"):
         load_plan(tmp_path / name, REGISTRY)
+
+
+def test_loading_logs_warnings(tmp_path, caplog):
+    (tmp_path / "p.yaml").write_text(with_input("sistem: be brief"))
+    load_plan(tmp_path / "p.yaml", REGISTRY)
+    assert "Did you mean 'system'?" in caplog.text
 
 
 def test_json_needs_no_extra():

@@ -29,6 +29,13 @@ def test_an_alternative_counts_only_if_it_would_be_taken():
     assert "falls back to meta_image-to-image-via-caption, losing subject-identity" in format_plan_preflight(auto)
 
 
+def test_an_alternative_whose_target_is_not_registered_would_not_be_taken():
+    registry = fixture_registry()
+    registry.unregister("meta_image-to-image-via-caption")
+    router = MockModel({"noModel": ["image-to-image"]}).router
+    assert not preflight_plan(EDIT, registry=registry, router=router, alternatives="auto").ok
+
+
 def test_caller_slots_are_accepted_in_a_plan_and_in_a_nested_one():
     assert preflight(FROM_HERO, asset_needs=HERO).ok
     assert preflight(NESTED).steps[1].routing.nested.ok
