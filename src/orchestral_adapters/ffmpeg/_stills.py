@@ -18,14 +18,18 @@ DEFAULT_FONT = Path(font_source_sans_pro.font_files_ttf["SourceSansProSemibold"]
 
 # Not all that Pillow reads: for some formats it starts other programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_BASIC_STYLES = ("Regular", "Book", "Bold", "Italic", "Oblique")
 _ZOOM = 0.10
 
 
 def font_family(font: Path) -> str:
+    """The name that libass knows a font by: its family, with any style beyond the four basic ones."""
     try:
-        return ImageFont.truetype(io.BytesIO(font.read_bytes())).getname()[0] or font.stem
+        family, style = ImageFont.truetype(io.BytesIO(font.read_bytes())).getname()
     except OSError as error:
         raise InputError(f"{font} is not a font that can be read. Give a .ttf or .otf file.") from error
+    beyond = (word for word in (style or "").split() if word not in _BASIC_STYLES)
+    return " ".join([family or font.stem, *beyond])
 
 
 def still_size(name: str, path: Path, limits: Limits) -> tuple[int, int]:
@@ -78,7 +82,7 @@ def _opened(name: str, path: Path, limits: Limits) -> Iterator[Image.Image]:
         raise limits.too_many_pixels(f"asset {name}") from None
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, RuntimeError, SyntaxError, ValueError) as error:
         advice = "Give a whole PNG, JPEG, WebP, GIF, BMP, TIFF or AVIF file."
         raise unreadable(name, f"is damaged, or is not a picture that can be read. {advice}") from error
 

@@ -136,7 +136,7 @@ async def test_a_rotated_clip_is_turned_upright(ops, put, watch):
         ("64x48", "-c:v mjpeg", "avi", (64, 48)),
         ("64x48", "-c:v mpeg4 -bf 2", "avi", (64, 48)),
         ("64x48", "-c:v libvpx -deadline realtime -live 1", "webm", (64, 48)),
-        ("64x48", "-c:v libtheora", "ogv", (64, 48)),
+        ("64x48", "-c:v libtheora -g 1", "ogv", (64, 48)),
         ("64x48", "", "gif", (64, 48)),
     ],
 )

@@ -1,5 +1,7 @@
+import font_source_sans_pro
 import pytest
 
+from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core import InputError
 from tests.adapters.ffmpeg.studio import Film, tone, video
 
@@ -21,7 +23,13 @@ def subtitle(ops, put, watch):
 
 
 @pytest.fixture
-def burned(subtitle):
+def no_system_fonts(tmp_path, monkeypatch):
+    (settings := tmp_path / "fonts.conf").write_text(f"<fontconfig><cachedir>{tmp_path}</cachedir></fontconfig>")
+    monkeypatch.setenv("FONTCONFIG_FILE", str(settings))
+
+
+@pytest.fixture
+def burned(subtitle, no_system_fonts):
     async def burned(text):
         return await subtitle(one_cue(text), "hard", video(0.08, "320x240", colour="black"))
 
@@ -97,9 +105,17 @@ async def test_markup_is_burned_as_text(burned, markup):
     assert height < line + 4
 
 
+@pytest.mark.parametrize("font", ["SourceSansPro", "SourceSansProBoldIt", "SourceSansProExtraLight"])
+async def test_the_font_that_is_given_is_used(media, program, put, watch, burned, font):
+    ops = FfmpegOps(media, ffmpeg=program, font=font_source_sans_pro.font_files_otf[font])
+    cues = await ops.create_subtitle_asset(one_cue("Hamburg"))
+    film = await watch(ops.add_subtitles(await put(video(0.08, "320x240", colour="black")), cues.asset_id, "hard"))
+    assert film.packets != (await burned("Hamburg")).packets
+
+
 async def test_a_letter_that_no_font_has_is_named(burned):
-    with pytest.raises(InputError, match=r"SUBTITLE_GLYPH_MISSING.*10fffd.*font="):
-        await burned("a \U0010fffd")
+    with pytest.raises(InputError, match=r"SUBTITLE_GLYPH_MISSING.*中.*font="):
+        await burned("a 中")
 
 
 @pytest.mark.parametrize(
