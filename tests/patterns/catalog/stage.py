@@ -50,31 +50,34 @@ class Stage:
             for order, asset_id in enumerate(given.get("ledger", ()))
         ]
         self._index = build_asset_index(events)
-        defaults = {
+        self.options = {
             "models": [self._model(tag) for tag in MODELS if tag not in given.get("without", ())],
             "patterns": [*catalog.atomic_patterns(), *self._metas()],
             "ask_user": self._answer if "answers" in given else None,
             "alternatives": given.get("alternatives", "off"),
             "asset_bridge": self if "ledger" in given else None,
+            **options,
         }
-        self.runtime = InlineRuntime(**defaults | options)
 
     async def __aenter__(self):
+        self.runtime = InlineRuntime(**self.options)
         await self.runtime.__aenter__()
         return self
 
     async def __aexit__(self, *exc_info):
         await self.runtime.__aexit__(*exc_info)
 
-    async def submit(self, input=None):
+    def spec(self, input=None):
         given = self.given
-        spec = JobSpec(
+        return JobSpec(
             pattern_id=given["pattern"],
             input=given["input"] if input is None else input,
             session_id=given.get("sessionId"),
             assets=given.get("assets"),
         )
-        return await self.runtime.submit_job(spec)
+
+    async def submit(self, input=None):
+        return await self.runtime.submit_job(self.spec(input))
 
     def called(self, *tags):
         return [call for call in self.calls if call["id"].partition(":")[0] in tags]

@@ -1,0 +1,48 @@
+"""Every meta is killed at each of its writes, with its questions parked."""
+
+import re
+
+import pytest
+
+from orchestral_core import Policy, ProviderError
+from orchestral_runtime.testing import accept_first, check_crashes
+from tests.patterns.catalog.scenes import SCENES, scene
+from tests.patterns.catalog.stage import Stage
+
+BROKEN_ONCE = {"tag": "tg", "nth": 0, "text": "no"}
+CASES = {name: scene(name) for name in SCENES} | {
+    "ad-in-a-session-with-a-refusal": scene(
+        "ad", {"tag": "t2i", "has": ["p0"], "raises": ProviderError(kind="refused")}, sessionId="s"
+    ),
+    "pack-asked-twice": scene("pack", BROKEN_ONCE | {"cost": 0}),
+    "storyboard-in-tags": scene("storyboard", {"tag": "tg", "text": "<shot><visual_desc><Ann></visual_desc></shot>"}),
+    "storyboard-best-of-two": scene("storyboard", input={"bestOfN": 2}),
+    "storyboard-via-caption": scene(
+        "storyboard", {"tag": "i2t", "text": "~cap~"}, without=["i2i"], alternatives="auto"
+    ),
+    "film-with-transitions": scene("film", input={"transitionMode": "between-shots"}),
+}
+
+
+def essence(job):
+    """The output, without the clock or the number that a repeated call adds to an asset's id."""
+    return re.sub(r"#\d+", "", str({**job.output, "latencyMs": None}))
+
+
+@pytest.mark.parametrize("name", CASES)
+async def test_a_crash_anywhere_changes_nothing(name):
+    given, questions = CASES[name], []
+
+    def answer(question):
+        questions.append(question)
+        return accept_first(question)
+
+    stage = Stage(given, ask_user=answer, models=lambda: Stage(given).options["models"])
+    report = await check_crashes(stage.spec(), policy=Policy(prices={"mock": 1}), **stage.options)
+
+    assert report.problems == []
+    calm, *crashed = (trial.job for trial in report.trials)
+    assert calm.status == "done"
+    assert len(crashed) >= 5
+    assert {essence(job) for job in crashed} == {essence(calm)}
+    assert (len(questions) > len(crashed)) == ("answers" in given)
