@@ -72,16 +72,18 @@ class Child:
                 outcome = await self._attempt()
                 if self._expired:
                     return None
-                if outcome.output is not None:
+                if outcome.output is not None and outcome.failure is None:
                     memo.duration_ms = round((time.monotonic() - began) * 1000)
                     return self._succeed(outcome.output)
                 failure = outcome.failure or self._cancelled()
                 may_retry = request.retry is not None and failure.error.code not in NEVER_RETRIED
                 delay = request.retry.delay_after(memo.attempts) if request.retry and may_retry else None
+                # A rejected output was paid for all the same, so it is reported as a step before its failure.
+                reports = self._reports(outcome.output) if outcome.output else []
                 if delay is None or self._operation.brake.why:
-                    return self._fail(failure)
+                    return self._fail(failure, *reports)
                 memo.origin, memo.child, memo.redo = memo.child or memo.origin, None, None
-                frame.save(memo)
+                frame.save(memo, *reports)
                 await self._operation.brake.sleep(delay)
         finally:
             if self._timer is not None:
@@ -90,6 +92,7 @@ class Child:
 
     async def _attempt(self) -> Outcome:
         frame, memo, request = self._frame, self._memo, self._request
+        self._reused = False
         if memo.child is None:
             memo.attempts += 1
         try:
@@ -100,7 +103,7 @@ class Child:
         if request.check is None or outcome.output is None or self._expired:
             return outcome
         rejection = await _rejection(frame, memo, request, outcome.output.json)
-        return outcome if rejection is None else Outcome("error", failure=rejection)
+        return outcome if rejection is None else Outcome("error", outcome.output, rejection)
 
     async def _obtain(self, order: Order) -> Outcome:
         frame, memo, run, store = self._frame, self._memo, self._frame.run, self._frame.services.store
@@ -222,18 +225,19 @@ class Child:
         return failure.changed(produced_assets=self._node.produced or None) if self._node else failure
 
     def _succeed(self, output: Checked) -> None:
-        frame, memo = self._frame, self._memo
-        if memo.asked:
-            frame.node.mark_asked()
-        receipt = self._node.receipt if self._node and not self._reused else None
-        writes = _reports(
-            frame, memo, self._request, output.json, receipt, reused=self._reused, is_new_to_ledger=self._reused
-        )
-        self._operation.succeed(output.json, *writes, parsed=output.parsed)
+        if self._memo.asked:
+            self._frame.node.mark_asked()
+        self._operation.succeed(output.json, *self._reports(output), parsed=output.parsed)
 
-    def _fail(self, failure: Failure) -> None:
+    def _reports(self, output: Checked) -> list[Write]:
+        reused, receipt = self._reused, self._node.receipt if self._node else None
+        return _reports(
+            self._frame, self._memo, self._request, output.json, receipt, reused=reused, is_new_to_ledger=reused
+        )
+
+    def _fail(self, failure: Failure, *reports: Write) -> None:
         events = [self._event("job:step-failed", error=failure.error)] if self._request.step_id else []
-        self._operation.fail(failure, *events)
+        self._operation.fail(failure, *reports, *events)
 
     def _event(self, type: str, **fields: Any) -> Emit:
         return _step_event(self._frame, self._memo, self._request, type, fields)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import (
     Alternative,
     AtomicPattern,
     JobSpec,
+    MetaPattern,
     ModelCapability,
+    Pattern,
     ResolveContext,
     RoutingError,
     applicable_alternatives,
@@ -74,7 +77,9 @@ def unservable(
     return NoModelForCapabilityError(pattern.id, tags, reason)
 
 
-async def first_model(services: Services, spec: JobSpec, input_json: str = "{}") -> ModelCapability | None:
+async def first_model(
+    services: Services, spec: JobSpec, input_json: str = "{}", visited: tuple[str, ...] = ()
+) -> ModelCapability | None:
     """The model that would be called first, or `None` if the pattern is no atomic or would be redirected.
 
     Raises what the job would fail with if nothing can serve it.
@@ -89,5 +94,15 @@ async def first_model(services: Services, spec: JobSpec, input_json: str = "{}")
     applicable = alternatives_for(services, pattern, ctx, order)
     if not (applicable and services.takes_alternatives):
         raise unservable(services, pattern, ctx, applicable)
-    find_pattern(services, applicable[0].via.pattern_id)
+    for needed in _atomics_behind(find_pattern(services, applicable[0].via.pattern_id)):
+        if needed not in visited:
+            await first_model(services, spec.model_copy(update={"pattern_id": needed}), visited=(*visited, pattern.id))
     return None
+
+
+def _atomics_behind(target: Pattern) -> Sequence[str]:
+    """What a redirect would run, as far as that can be known without its input."""
+    if isinstance(target, MetaPattern) and target.planned_dispatches is not None:
+        with suppress(Exception):
+            return target.planned_dispatches(None)
+    return [target.id]

@@ -34,10 +34,11 @@ from orchestral_core import (
     validate,
 )
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_core.quote import Quote
 from orchestral_core.record import RecordStore, Row, row_to_job
 from orchestral_core.routing import create_default_capability_router
 
-from . import _answers, _cancel, _following, _housekeeping, _ledger, _ownership, _resume
+from . import _answers, _cancel, _following, _housekeeping, _ledger, _ownership, _quote, _resume
 from ._alarm import Alarm
 from ._housekeeping import JobPage, Removed
 from ._limiter import LocalLimiter
@@ -278,6 +279,10 @@ class InlineRuntime:
         parks or is lost. Cancelling this lets go of the job as a stopping process does."""
         await _ownership.drive(self._services, job_id, token, self._drain_timeout)
         return await self.poll_job(job_id)
+
+    async def quote(self, spec: JobSpec | Mapping[str, Any]) -> Quote:
+        """The models and the cost of submitting this now, with no call. Work already paid for counts as free."""
+        return await _quote.quote(self._services, spec)
 
     async def spend(self, job_id: str) -> Spend:
         """The ledger of a job, with its steps and its resumes."""

@@ -1,9 +1,9 @@
 """The crash checker."""
 
+import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -13,7 +13,6 @@ from orchestral_core import (
     JobSpec,
     MediaStore,
     ModelCapability,
-    OwnershipLost,
     Policy,
     Spend,
     silent_diagnostics_logger,
@@ -98,8 +97,12 @@ class _Stage:
         """Add a trial to the report, and say whether there is any point in a later crash."""
         doomed = DoomedStore(self.store, math.inf if crash_at is None else crash_at)
         async with await self._runtime(doomed) as runtime:
-            with suppress(OwnershipLost):
-                await self._finish(runtime, None)
+            caller = asyncio.ensure_future(self._finish(runtime, None))
+            await asyncio.wait([caller, doomed.crash], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+            caller.cancel()
+            await asyncio.wait([caller])
+            if not caller.cancelled() and caller.exception() and doomed.lost is None:
+                caller.result()
         if crash_at is not None and doomed.lost is None:
             return False
         for id, pulse in (await self.store.pulses([doomed.root_id] if doomed.root_id else [])).items():

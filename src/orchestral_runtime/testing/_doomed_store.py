@@ -1,5 +1,6 @@
 """A store as a process sees it when that process is about to die."""
 
+import asyncio
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ class DoomedStore:
     def __init__(self, store: RecordStore, lives: float) -> None:
         self._store = store
         self._lives = lives
+        self.crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.batches = 0
         self.root_id: str | None = None
         self.lost: list[Write] | None = None
@@ -21,7 +23,9 @@ class DoomedStore:
 
     def commit(self, writes: Sequence[Write], lease: Lease | None = None, sync: bool = True) -> Awaitable[list[Any]]:
         if self.batches >= self._lives:
-            self.lost = list(writes) if self.lost is None else self.lost
+            if self.lost is None:
+                self.lost = list(writes)
+                self.crash.set_result(None)
             raise OwnershipLost("the crash checker has killed this runtime.")
         self.batches += 1
         self.root_id = self.root_id or next((write.row.id for write in writes if isinstance(write, Admit)), None)
