@@ -1,0 +1,28 @@
+"""Reading what a job has reported so far, without waiting for more."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import cast
+
+from orchestral_core import JobEvent
+from orchestral_runtime import InlineRuntime
+
+__all__ = ["events_so_far", "follow"]
+
+
+def follow(runtime: InlineRuntime, job_id: str, after: int = 0) -> aclosing[AsyncGenerator[JobEvent, None]]:
+    """`runtime.events` for a reader that may stop early: `async with follow(...) as events`."""
+    return aclosing(cast("AsyncGenerator[JobEvent, None]", runtime.events(job_id, after)))
+
+
+async def events_so_far(runtime: InlineRuntime, job_id: str, after: int = 0) -> AsyncGenerator[JobEvent, None]:
+    """The events after that `seq` that are stored by now. A job that does not exist has none."""
+    pulse = (await runtime.store.pulses([job_id])).get(job_id)
+    if pulse is None or pulse.last_seq <= after:
+        return
+    async with follow(runtime, job_id, after) as events:
+        async for event in events:
+            if event.seq is not None:
+                yield event
+                if event.seq >= pulse.last_seq:
+                    return

@@ -1,0 +1,229 @@
+"""A job's events, folded into what a screen shows. Nothing here does I/O."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from orchestral_core import (
+    JOB_TERMINAL_STATUSES,
+    Artifact,
+    AskRequest,
+    JobError,
+    JobEvent,
+    JobStatus,
+    WireModel,
+    sum_costs,
+)
+
+__all__ = ["JobView", "Media", "Projection", "StepStatus", "StepView", "project"]
+
+StepStatus: TypeAlias = Literal["running", "waiting", "done", "failed", "stopped"]
+"""`waiting` is for an answer. `stopped` means that the job ended before the step did."""
+
+_ROOT = ""
+
+
+class Media(WireModel):
+    """An asset to show."""
+
+    asset_id: str
+    modality: str
+    label: str | None = None
+    url: str | None = None
+
+
+class _WorkView(WireModel):
+    fraction: float | None
+    message: str | None
+    """What it last said of its progress."""
+    text: str
+    """Text that is being streamed. Only live events have it."""
+    assets: list[Media]
+    model: str | None
+    why: str | None
+    """Why that model was chosen."""
+    cost: float | None
+    """USD for its finished calls, or `None` if there is none or a cost is unknown. Failed calls are in the ledger."""
+    error: JobError | None
+    started_at: int | None
+    ended_at: int | None
+    steps: list[StepView]
+
+
+class StepView(_WorkView):
+    """A step and the steps inside it, in the order that they began."""
+
+    path: str
+    """The effective id, as `redo` takes it."""
+    step_id: str
+    pattern_id: str | None
+    status: StepStatus
+    reused: bool
+
+
+class JobView(_WorkView):
+    """A job at one moment."""
+
+    status: JobStatus
+    seq: int
+    """The last stored event that it includes: go on with `events(after=seq)`."""
+    questions: list[AskRequest]
+    """The open ones."""
+    previews: list[Artifact]
+    notes: list[str]
+    """Fallbacks, alternatives and refused tool calls, as sentences."""
+
+
+def project(events: Iterable[JobEvent]) -> JobView:
+    """Fold a job's events into a view, in time linear in their number. Unknown types are skipped."""
+    projection = Projection()
+    for event in events:
+        projection.apply(event)
+    return projection.view()
+
+
+@dataclass(slots=True)
+class _Work:
+    step_id: str = ""
+    parent: str = _ROOT
+    pattern_id: str | None = None
+    status: StepStatus = "running"
+    fraction: float | None = None
+    message: str | None = None
+    text: list[str] = field(default_factory=list)
+    assets: list[Media] = field(default_factory=list)
+    model: str | None = None
+    why: str | None = None
+    cost: float | None = None
+    reused: bool = False
+    error: JobError | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+
+    def finish(self, event: JobEvent, assets: list[Media]) -> None:
+        self.status, self.ended_at, self.assets, self.error = "done", event.at, assets, None
+        self.model, self.why, self.cost, self.reused = event.model, event.why, event.cost, bool(event.reused)
+        self.fraction, self.message, self.text = 1.0, None, []
+
+
+class Projection:
+    """The fold behind `project`, for a live screen: `apply` each event, and take a `view` when it is time to draw.
+
+    An event that it has seen already changes nothing, so a reader may start again from an earlier `seq`.
+    """
+
+    def __init__(self) -> None:
+        self.seq = 0
+        self._status: JobStatus = "queued"
+        self._work = {_ROOT: _Work()}
+        self._questions: dict[str, tuple[AskRequest, str]] = {}
+        self._previews: list[Artifact] = []
+        self._notes: list[str] = []
+
+    def apply(self, event: JobEvent) -> None:
+        """Take in the next event."""
+        if event.seq is not None:
+            if event.seq <= self.seq:
+                return
+            self.seq = event.seq
+        self._status = event.job.status
+        root, path = self._work[_ROOT], event.path or _ROOT
+        match event.type.removeprefix("job:"):
+            case "started":
+                root.started_at = event.at
+            case "completed":
+                root.finish(event, _assets_of(event.job.output))
+            case "failed" | "cancelled" | "stale":
+                root.error, root.ended_at = event.job.error, event.at
+            case "step-started" if path:
+                self._work[path] = _begin(event, path)
+            case "step" if path:
+                assets = [Media.model_validate(dict(asset)) for asset in event.assets or ()]
+                self._step(event, path).finish(event, assets)
+            case "step-failed" if path:
+                step = self._step(event, path)
+                step.status, step.error, step.ended_at = "failed", event.error, event.at
+            case "progress" | "step-progress" if path in self._work:
+                self._work[path].fraction, self._work[path].message = event.fraction, event.message
+            case "delta" if path in self._work and self._work[path].status == "running":
+                self._work[path].text.append(event.text or "")
+            case "artifact" if event.artifact:
+                self._previews.append(event.artifact)
+            case "question" if event.question:
+                self._questions[event.question.id] = event.question, path
+            case "question-closed":
+                self._questions.pop(event.ask_id or "", None)
+            case _ if note := _note_for(event):
+                self._notes.append(note)
+
+    def _step(self, event: JobEvent, path: str) -> _Work:
+        """A step that is reused ends without having started."""
+        if path not in self._work:
+            self._work[path] = _begin(event, path)
+        return self._work[path]
+
+    def view(self) -> JobView:
+        """The job as the events so far leave it, in time linear in its steps."""
+        has_ended = self._status in JOB_TERMINAL_STATUSES
+        questions = [] if has_ended else list(self._questions.values())
+        asking = {path for _, path in questions}
+        inside: defaultdict[str, list[str]] = defaultdict(list)
+        for path, work in self._work.items():
+            if path != _ROOT:
+                inside[work.parent if work.parent in self._work else _ROOT].append(path)
+
+        def status_of(path: str, work: _Work) -> StepStatus:
+            if work.status != "running":
+                return work.status
+            return "stopped" if has_ended else "waiting" if path in asking else "running"
+
+        def shown(path: str) -> tuple[dict[str, Any], list[float | None]]:
+            work, steps = self._work[path], []
+            costs = [work.cost] if work.why or work.cost is not None else []  # only a call has a reason for its model
+            for inner in inside[path]:
+                step, (fields, spent) = self._work[inner], shown(inner)
+                costs += [fields["cost"]] if spent else []
+                fields |= {"step_id": step.step_id, "pattern_id": step.pattern_id, "reused": step.reused}
+                steps.append(StepView(path=inner, status=status_of(inner, step), **fields))
+            return _fields(work, steps, costs), costs
+
+        return JobView(
+            status=self._status,
+            seq=self.seq,
+            questions=[question for question, _ in questions],
+            previews=self._previews,
+            notes=self._notes,
+            **shown(_ROOT)[0],
+        )
+
+
+def _begin(event: JobEvent, path: str) -> _Work:
+    step_id = event.step_id or path.rpartition("/")[2]
+    return _Work(step_id, path[: -len(step_id)].removesuffix("/"), event.pattern_id, started_at=event.at)
+
+
+def _fields(work: _Work, steps: list[StepView], costs: Sequence[float | None]) -> dict[str, Any]:
+    made = {"text": "".join(work.text), "cost": sum_costs(costs) if costs else None, "steps": steps}
+    return {name: getattr(work, name) for name in _WorkView.model_fields.keys() - made.keys()} | made
+
+
+def _assets_of(output: Any) -> list[Media]:
+    listed = output.get("assets") if isinstance(output, Mapping) else None
+    named = (asset for asset in (listed if isinstance(listed, list) else ()) if isinstance(asset, Mapping))
+    texts = ({key: value for key, value in asset.items() if isinstance(value, str)} for asset in named)
+    return [Media.model_validate(asset) for asset in texts if "assetId" in asset and "modality" in asset]
+
+
+def _note_for(event: JobEvent) -> str | None:
+    match event.type:
+        case "job:model-fallback":
+            return f"Gave up on {event.failed_model}" + (f": {event.error.message}" if event.error else ".")
+        case "job:alternative-selected":
+            lost = f" This loses: {', '.join(event.losses)}." if event.losses else ""
+            return f"Used {event.target_pattern_id} instead. {event.description or ''}".strip() + lost
+        case "job:tool-rejected":
+            return f"{event.caller_pattern_id} may not call {event.pattern_id} ({event.code})."
+    return None
