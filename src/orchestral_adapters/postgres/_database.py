@@ -43,6 +43,8 @@ class Engine:
 
     def submit(self, work: Callable[["Engine"], Awaitable[T]]) -> "concurrent.futures.Future[T]":
         async def guarded() -> T:
+            if task := asyncio.current_task():  # a failure is no news to a caller who has stopped waiting
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
             try:
                 return await work(self)
             except asyncio.CancelledError:
