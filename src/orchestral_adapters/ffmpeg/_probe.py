@@ -133,7 +133,8 @@ def safe_options(limits: Limits) -> dict[str, str]:
 
 
 def open_clip(path: Path, limits: Limits) -> InputContainer:
-    return av.open(f"file:{path}", "r", options=safe_options(limits), **_ANY_TAGS)
+    container: InputContainer = av.open(f"file:{path}", "r", options=safe_options(limits), **_ANY_TAGS)
+    return container
 
 
 def read_clip(name: str, path: Path, limits: Limits) -> Clip:
