@@ -94,8 +94,7 @@ async def said(ctx, text, **options):
 
 def make_runtime(*parts, **options):
     """A runtime over these providers and patterns."""
-    models = [part.model for part in parts if isinstance(part, Provider)]
-    models += [part for part in parts if isinstance(part, ModelCapability)]
+    models = [getattr(part, "model", part) for part in parts if isinstance(part, Provider | ModelCapability)]
     patterns = [part for part in parts if not isinstance(part, Provider | ModelCapability)]
     if all(pattern.id != say.id for pattern in patterns):
         patterns.append(say)

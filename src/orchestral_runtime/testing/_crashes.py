@@ -20,8 +20,9 @@ from orchestral_core import (
 from orchestral_core._callbacks import MaybeAwaitable, resolved
 from orchestral_core._json import load_json
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
-from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter
+from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter, Write
 
+from .._memo import read_memos
 from .._runtime import InlineRuntime
 from ._answers import ScriptedAnswers, accept_first
 from ._doomed_store import DoomedStore
@@ -141,20 +142,20 @@ class _Stage:
                 if event.type == "job:replay-diverged":
                     name = load_json(event.data_json or "{}")["path"]
                     problems.append(f"{name} does not replay: it was recorded, and not asked for again. {_REMEDY}")
-        parents = {row.parent_id for row in rows.values()} | {job.id}
         for write in doomed.lost or ():
-            if isinstance(write, Move) and write.status == "done" and write.job_id in parents & rows.keys():
-                row = rows[write.job_id]
-                if row.output_json != write.output_json and await self._had_all_results(row.id, doomed):
-                    problems.append(f"{row.pattern_id} does not replay: its output came out differently. {_REMEDY}")
+            row = rows.get(write.job_id) if isinstance(write, Move) and write.status == "done" else None
+            if row and isinstance(write, Move) and row.output_json != write.output_json and _only_ends(doomed.lost):
+                problems.append(f"{row.pattern_id} does not replay: its output came out differently. {_REMEDY}")
         if job.outcome == "paused":
             problems.append(f"{job.pattern_id} does not replay: it keeps asking new questions. {_REMEDY}")
         return problems
 
-    async def _had_all_results(self, job_id: str, doomed: DoomedStore) -> bool:
-        """Whether a meta's end was all that the crash took from it. A lost result may rightly come out otherwise."""
-        lost_results = any(isinstance(write, Entry | Call) for write in doomed.lost or ())
-        return not lost_results and bool(await self.store.entries(job_id))
+
+def _only_ends(lost: list[Write] | None) -> bool:
+    """Whether a batch held no call and no compute, either of which may rightly come out otherwise the next time."""
+    memos = read_memos((write.call, write.data_json) for write in lost or () if isinstance(write, Entry))
+    has_calls = any(isinstance(write, Call) for write in lost or ())
+    return not has_calls and all(memo.kind != "compute" for memo in memos.values())
 
 
 def _differences(calm: Trial, trial: Trial) -> list[str]:
