@@ -46,5 +46,8 @@ class AssetStore(Protocol):
     ) -> list[AssetRecord]:
         """A context's assets, oldest first."""
 
+    async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
+        """One asset of a context, in a time that does not grow with the context."""
+
     async def clear(self, context_id: str) -> None:
         """Forget a context."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from orchestral_core import AgentPattern, JobSpec, OutputError, RetryPolicy
 from orchestral_core._callbacks import resolved
 from orchestral_core._jobs import now_ms
-from orchestral_core._json import dump_json, load_json
+from orchestral_core._json import load_json
 from orchestral_core._schema import validate_text
 from orchestral_core.record import LIVE, Admission, Emit, Retire, Row, Write
 
@@ -22,7 +22,7 @@ from ._dispatch import check_permissions
 from ._failures import Failure
 from ._handles import resolve_step_assets
 from ._job import execute
-from ._keys import digest, step_key, with_version
+from ._keys import step_key, with_version
 from ._memo import Memo
 from ._node import Node, Origin, Outcome, Place
 from ._order import Order, check_holder, make_order
@@ -152,8 +152,8 @@ class Child:
             return spec.idempotency_key
         if not request.step_id:
             return with_version(request.content, order.pattern)
-        content = request.content if spec is request.spec else digest(f"{request.content} {dump_json(spec.assets)}")
-        return with_version(step_key(content, spec.session_id, request.place.path), order.pattern)
+        with_handles = None if spec is request.spec else spec.assets
+        return with_version(step_key(request.content, spec.session_id, request.place.path, with_handles), order.pattern)
 
     async def _admit(self, order: Order) -> tuple[Row, Admission]:
         frame, memo, run = self._frame, self._memo, self._frame.run

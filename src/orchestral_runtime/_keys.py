@@ -92,9 +92,16 @@ def step_content(pattern_id: str, input: Any, assets: Any, provider_options: Any
     return digest(canonical([pattern_id, as_written(input), assets or None, provider_options or None]))
 
 
-def step_key(content: str, session_id: str | None, place: str) -> str:
-    """The key of a step's job. `place` is its position or its name, and no parent's id is in it."""
-    return digest(f"{content} {'' if session_id is None else dump_json(session_id)} {place}")
+def named_path(effective_id: str) -> str:
+    """The path of a step under `identity="id"`."""
+    return f"={effective_id}"
+
+
+def step_key(content: str, session_id: str | None, path: str, with_handles: Any = None) -> str:
+    """The key of a step's job, in which is no parent's id. `with_handles` is its assets, if handles gave it some."""
+    if with_handles is not None:
+        content = digest(f"{content} {dump_json(with_handles)}")
+    return digest(f"{content} {'' if session_id is None else dump_json(session_id)} {path}")
 
 
 def with_version(key: str, pattern: Pattern) -> str:

@@ -27,7 +27,7 @@ from orchestral_core.record import LIVE, RowFilter
 
 from ._budget import check_priced, tightest
 from ._handles import resolve_step_assets
-from ._keys import digest, step_content, step_key, with_version
+from ._keys import named_path, step_content, step_key, with_version
 from ._order import Order, check_holder, find_pattern, key_of, make_order, read_job_spec
 from ._routing import alternatives_for, first_model, resolve_context
 
@@ -200,9 +200,7 @@ class _Quoter:
         if step.idempotency_key is not None or root.fresh or step.assets is None or is_pending(step.input):
             return order, step.idempotency_key
         content = step_content(step.pattern_id, step.input, spec.assets, None)
-        if with_handles is not None:
-            content = digest(f"{content} {dump_json(with_handles)}")
-        return order, with_version(step_key(content, root.session_id, f"={name}"), order.pattern)
+        return order, with_version(step_key(content, root.session_id, named_path(name), with_handles), order.pattern)
 
     def _reuse(self, work: _Work, output_json: str | None, reason: str | None = None) -> Any:
         output = PENDING if output_json is None else load_json(output_json)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from weakref import WeakSet
 
 from typing_extensions import TypedDict
 
@@ -50,6 +51,9 @@ from ._watch import Watcher
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
+
+
+_runtimes: WeakSet[InlineRuntime] = WeakSet()
 
 
 class RunOptions(TypedDict, total=False):
@@ -129,6 +133,7 @@ class InlineRuntime:
             fallback_depth=fallback_depth,
             checks_outputs=output_validation == "strict",
         )
+        _runtimes.add(self)
         services.watcher = Watcher(services)
         services.alarm = Alarm(lambda: _ownership.ring(services))
         for pattern in patterns:
@@ -178,7 +183,9 @@ class InlineRuntime:
                     await model.aclose()
             except Exception as error:
                 services.log.warn(f"closing {model.id} raised", error)
-        await services.store.aclose()
+        # A store object is one live owner, so closing it would orphan the jobs of another runtime that shares it.
+        if not any(other.store is self.store and other._services.runs for other in _runtimes):
+            await services.store.aclose()
 
     @overload
     async def run(

@@ -70,10 +70,12 @@ def check_input(pattern: Pattern, text: str) -> Checked:
         return Checked(text, parsed)
     try:
         filled = dump_json(_with_aliases(load_json(text), parsed) | load_json(filled))
-        # A user's validators or serialisers may not give back what they were given.
-        return Checked(filled if validate_text(schema, filled) == parsed else text, parsed)
+        again = validate_text(schema, filled)
     except ValueError:
         return Checked(text, parsed)
+    # A user's validators or serialisers may not give back what they were given. Otherwise `again` is the one to use:
+    # as in a replay, its defaults count as set.
+    return Checked(filled, again) if again == parsed else Checked(text, parsed)
 
 
 def output_text(pattern: Pattern, output: Any) -> str:

@@ -25,7 +25,7 @@ from orchestral_core._schema import validate_text
 from orchestral_core.record import row_to_job
 
 from ._child import Child, StepRequest
-from ._keys import derive_idempotency_key, digest, step_content
+from ._keys import derive_idempotency_key, digest, named_path, step_content
 from ._memo import Memo
 from ._node import Place
 from ._shapes import input_text
@@ -143,7 +143,7 @@ class Steps:
             step_id = f"{pattern_id}#{memo.name.rpartition('#')[2]}"
         memo.name = self._effective(outer.name, step_id)
         key_name = self._effective(outer.key_name, step_id)
-        memo.path = memo.path or (f"={key_name}" if is_named else f"{outer.path}/{number}.{occurrence}")
+        memo.path = memo.path or (named_path(key_name) if is_named else f"{outer.path}/{number}.{occurrence}")
         return memo, StepRequest(
             spec,
             text,

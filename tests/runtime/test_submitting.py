@@ -25,7 +25,7 @@ from orchestral_core import (
 )
 from orchestral_patterns import TextToImageInput, atomic_patterns, text_to_image
 from orchestral_runtime import derive_idempotency_key
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, say
+from tests.runtime.kit import Line, Provider, Said, make_runtime, recipe, request, said, say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40
 
@@ -121,6 +121,19 @@ async def test_defaults_are_filled_once_so_a_replay_sees_the_same_input():
         job = await runtime.submit_job(JobSpec(pattern_id=dice.id))
         await runtime.answer(job.waiting[0].id, {"confirmed": True})
         assert (await runtime.wait_job(job.id)).output == {"seed": job.input["seed"], "on": "2030-01-02"}
+
+
+async def test_an_input_that_is_handed_on_is_the_same_step_in_a_replay():
+    @meta("meta_outer")
+    async def outer(input: Line, ctx: ExecutionContext) -> Said:
+        reply = await ctx.step(say, input)
+        await ctx.ask_user.confirm("Go?")
+        return reply
+
+    async with make_runtime(Provider(), outer, ask_user="park") as runtime:
+        job = await runtime.submit_job(JobSpec(pattern_id=outer.id))
+        await runtime.answer(job.waiting[0].id, {"confirmed": True})
+        assert (await runtime.wait_job(job.id)).output == {"text": "!1"}
 
 
 async def test_run_gives_a_typed_output_or_raises_with_the_cause():

@@ -36,6 +36,11 @@ class PostgresAssetStore:
         records = [AssetRecord.model_validate_json(text) for (text,) in await self._database.execute(query, context_id)]
         return AssetContext(context_id, records).select(origins, include_non_referenceable)
 
+    async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
+        query = "SELECT record_json FROM assets WHERE context_id = %s AND asset_id = %s"
+        found = await self._database.execute(query, context_id, asset_id)
+        return AssetRecord.model_validate_json(found[0][0]) if found else None
+
     async def clear(self, context_id: str) -> None:
         await self._database.execute("DELETE FROM assets WHERE context_id = %s", context_id)
 

@@ -26,6 +26,11 @@ class InMemoryAssetStore:
         context = self._contexts.get(context_id)
         return context.select(origins, include_non_referenceable) if context else []
 
+    async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
+        context = self._contexts.get(context_id)
+        record = context.records.get(asset_id) if context else None
+        return record.model_copy() if record else None
+
     async def clear(self, context_id: str) -> None:
         self._contexts.pop(context_id, None)
 

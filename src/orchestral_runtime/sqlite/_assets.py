@@ -29,6 +29,11 @@ class SqliteAssetStore:
         records = (AssetRecord.model_validate_json(text) for (text,) in found)
         return AssetContext(context_id, records).select(origins, include_non_referenceable)
 
+    async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
+        query = "SELECT record_json FROM assets WHERE context_id = ? AND asset_id = ?"
+        found = await self._database.select(query, context_id, asset_id)
+        return AssetRecord.model_validate_json(found[0][0]) if found else None
+
     async def clear(self, context_id: str) -> None:
         await self._database.delete("DELETE FROM assets WHERE context_id = ?", context_id)
 

@@ -143,9 +143,16 @@ class _Stage:
                     name = load_json(event.data_json or "{}")["path"]
                     problems.append(f"{name} does not replay: it was recorded, and not asked for again. {_REMEDY}")
         for write in doomed.lost or ():
-            row = rows.get(write.job_id) if isinstance(write, Move) and write.status == "done" else None
-            if row and isinstance(write, Move) and row.output_json != write.output_json and _only_ends(doomed.lost):
-                problems.append(f"{row.pattern_id} does not replay: its output came out differently. {_REMEDY}")
+            is_end = isinstance(write, Move) and write.status == "done" and write.job_id in rows
+            if (
+                isinstance(write, Move)
+                and is_end
+                and rows[write.job_id].output_json != write.output_json
+                and _only_ends(doomed.lost)
+            ):
+                problems.append(
+                    f"{rows[write.job_id].pattern_id} does not replay: its output came out differently. {_REMEDY}"
+                )
         if job.outcome == "paused":
             problems.append(f"{job.pattern_id} does not replay: it keeps asking new questions. {_REMEDY}")
         return problems
