@@ -1,6 +1,6 @@
 """Models that run on this machine and cost nothing: Piper for speech, faster-whisper for recognition.
 
-They need the `local` extra. Piper is GPL; it runs as a child process and is never imported.
+They need the `local` extra. Piper is GPL; it runs in a child process, and yours never imports it.
 """
 
 from ._piper import piper_model

@@ -1,7 +1,8 @@
-"""Speech from Piper's own command, kept running as a child process."""
+"""Speech from Piper, kept running in a child process."""
 
 import contextlib
 import io
+import json
 import os
 import re
 import subprocess
@@ -10,7 +11,7 @@ import tempfile
 import wave
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from orchestral_core import DispatchContext, InputError, ModelCapability, ProviderError, model
 from orchestral_patterns.atomics import TextToSpeechInput
@@ -51,17 +52,19 @@ def piper_model(
             raise ProviderError("Piper cannot clone a voice. Use a model that can.", kind="unusable")
         if len(input.text) > MAX_CHARACTERS:
             raise ProviderError(f"the text is over {MAX_CHARACTERS:,} characters. Split it.", kind="invalid_input")
-        if not any(character.isalnum() for character in input.text):
+        wav = await lane.run(lambda: piper.speak(input.text))
+        with wave.open(io.BytesIO(wav)) as sound:
+            seconds = sound.getnframes() / sound.getframerate()
+        if not seconds:
             raise ProviderError("the text has no word to speak. Leave this step out.", kind="invalid_input")
-        wav, seconds = await lane.run(lambda: piper.speak(input.text))
         assets = [{"assetId": (await ctx.media.put(wav)).asset_id, "modality": "audio"}]
         return {"modality": "audio", "assets": assets, "audioDurationMs": round(seconds * 1000)}
 
     return speak
 
 
-def _lines(text: str, language: str) -> list[str]:
-    """The text as Piper must be given it: in short lines, without its `[[phoneme]]` syntax."""
+def _pieces(text: str, language: str) -> list[str]:
+    """The text as Piper must be given it: in short pieces, without its `[[phoneme]]` syntax."""
     text = " ".join("".join(c if c.isprintable() else " " for c in re.sub(r"\[\[+", "[", text)).split())
     if language == "en":
         text = _DOLLARS.sub(_say_dollars, _TITLE.sub(r"\1", text))
@@ -82,46 +85,35 @@ class _Piper:
         self._voice: Voice | None = None
         self._child: _Child | None = None
 
-    def speak(self, text: str) -> tuple[bytes, float]:
+    def speak(self, text: str) -> bytes:
         voice = self._voice = self._voice or fetch_voice(self._source)
+        if self._speaker is not None and not 0 <= self._speaker < voice.speakers:
+            raise unavailable(f"{voice.path.name} has no speaker {self._speaker}. Use 0 to {voice.speakers - 1}.")
         child = self._child
         if child is None or not child.alive:
-            child = self._child = _Child(self._arguments(voice))
-        return _joined([child.say(line) for line in _lines(text, voice.language)])
+            child = self._child = _Child(str(voice.path), self._speed, self._speaker)
+        return child.say(_pieces(text, voice.language))
 
     def stop(self) -> None:
-        if self._child is not None:
-            self._child.kill()
-            self._child = None
-
-    def _arguments(self, voice: Voice) -> list[str]:
-        arguments = [f"--model={voice.path}", "--noise-scale=0", "--noise-w-scale=0", "--sentence-silence=0.2"]
-        if self._speed != 1:
-            arguments.append(f"--length-scale={voice.length_scale / self._speed}")
-        if self._speaker is not None:
-            if not 0 <= self._speaker < voice.speakers:
-                raise unavailable(f"{voice.path.name} has no speaker {self._speaker}. Use 0 to {voice.speakers - 1}.")
-            arguments.append(f"--speaker={self._speaker}")
-        return arguments
+        child, self._child = self._child, None
+        if child is not None:
+            child.kill()
 
 
 class _Child:
-    """Piper reads a line, writes a WAV file, and logs that it did. It ends when its input closes, even by a crash."""
+    """Our end of `_piper_child.py`."""
 
-    def __init__(self, arguments: list[str]) -> None:
-        folder = tempfile.TemporaryDirectory(prefix="orchestral-piper-")
-        self._folder = Path(folder.name)
+    def __init__(self, *settings: object) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "piper", *arguments, f"--output-dir={self._folder}"],
+            [sys.executable, "-P", Path(__file__).with_name("_piper_child.py"), json.dumps(settings)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            env={**NO_TELEMETRY, **os.environ, "PYTHONIOENCODING": "utf-8"},
+            stderr=self._log,
+            env={**NO_TELEMETRY, **os.environ},
             start_new_session=True,  # Ctrl-C is for the host to handle
         )
-        weakref.finalize(self, _clean_up, self._process, folder)
+        weakref.finalize(self, _clean_up, self._process, self._log)
 
     @property
     def alive(self) -> bool:
@@ -130,36 +122,22 @@ class _Child:
     def kill(self) -> None:
         self._process.kill()
 
-    def say(self, line: str) -> bytes:
-        assert self._process.stdin and self._process.stdout
+    def say(self, texts: list[str]) -> bytes:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
         with contextlib.suppress(BrokenPipeError):  # its last words say why
-            print(line, file=self._process.stdin, flush=True)
-        last_words = "it was killed"
-        for logged in self._process.stdout:
-            if logged.startswith("INFO:__main__:Wrote "):
-                (file,) = self._folder.iterdir()
-                wav = file.read_bytes()
-                file.unlink()
-                return wav
-            last_words = logged.strip()[:300] or last_words
-        self._process.wait()
-        message = f"Piper stopped ({last_words}). Check that the voice's files are whole and that it suits the text."
-        raise ProviderError(message, kind="failed", cost=0)
+            requests.write(f"{json.dumps(texts)}\n".encode())
+            requests.flush()
+        size = replies.readline()
+        if size and len(wav := replies.read(int(size))) == int(size):
+            return wav
+        status = self._process.wait()
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+        cause = last_words if status > 0 else f"signal {-status}"
+        raise ProviderError(f"Piper stopped ({cause}). Check that the voice's files are whole.", kind="failed", cost=0)
 
 
-def _clean_up(process: subprocess.Popen[str], folder: tempfile.TemporaryDirectory[str]) -> None:
-    with contextlib.suppress(BrokenPipeError), folder, process:
+def _clean_up(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    with contextlib.suppress(BrokenPipeError), log, process:
         process.kill()
-
-
-def _joined(wavs: list[bytes]) -> tuple[bytes, float]:
-    """One WAV file, and its length in seconds."""
-    joined = io.BytesIO()
-    with wave.open(joined, "wb") as writer:
-        for index, wav in enumerate(wavs):
-            with wave.open(io.BytesIO(wav)) as reader:
-                if index == 0:
-                    writer.setparams(reader.getparams())
-                writer.writeframes(reader.readframes(reader.getnframes()))
-        seconds = writer.getnframes() / writer.getframerate()
-    return joined.getvalue(), seconds

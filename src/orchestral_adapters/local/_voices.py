@@ -26,8 +26,6 @@ class Voice:
     language: str
     """Such as `en`."""
     speakers: int
-    length_scale: float
-    """The voice's own pace: larger is slower."""
     digest: str
     """Changes when the voice's files do."""
 
@@ -41,8 +39,7 @@ def fetch_voice(voice: str | os.PathLike[str] = DEFAULT_VOICE) -> Voice:
             digest = hashlib.file_digest(weights, lambda: hashlib.sha256(settings)).hexdigest()
         config = json.loads(settings)
         language = config.get("language", {}).get("family") or config["espeak"]["voice"].partition("-")[0]
-        length_scale = config.get("inference", {}).get("length_scale", 1.0)
-        return Voice(path, language, config["num_speakers"], length_scale, digest)
+        return Voice(path, language, config["num_speakers"], digest)
     except OSError as error:
         remedy = "A voice is an .onnx file with an .onnx.json file beside it."
         raise unavailable(f"cannot read {error.filename}: {error.strerror}. {remedy}") from error

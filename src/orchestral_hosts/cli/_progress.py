@@ -13,8 +13,11 @@ ShowProgress = Callable[[float | None, str], None]
 @contextmanager
 def progress_bar() -> Iterator[ShowProgress]:
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda fraction, doing: None
+        return
     columns = TextColumn("{task.description:<20}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("Starting", total=None)
 
         def show(fraction: float | None, doing: str) -> None:

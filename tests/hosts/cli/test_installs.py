@@ -22,7 +22,7 @@ def succeed(*command, cwd, **environment):
 def test_installed_elsewhere_it_narrates_another_projects_readme(tmp_path, source):
     succeed(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     pip, orchestral = [tmp_path / "env/bin/pip", "--quiet"], tmp_path / "env/bin/orchestral"
-    url = f"git+{REPOSITORY.as_uri()}"
+    url = f"git+file://localhost{REPOSITORY}"  # older versions of pip want a host
     if source == "wheel":
         succeed(*pip, "wheel", "--no-deps", REPOSITORY, cwd=tmp_path)
         url = next(tmp_path.glob("*.whl")).as_uri()
