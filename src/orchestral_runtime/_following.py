@@ -49,7 +49,8 @@ async def wait(services: Services, job_id: str) -> Job:
                 deadline = min((ask.deadline for ask in job.waiting if ask.deadline is not None), default=None)
                 if job.parked and services.engine is None and not services.closed:
                     services.alarm.set(deadline)
-                is_overdue = deadline is not None and deadline <= now_ms() and services.registry.has(job.pattern_id)
+                can_run = services.engine is not None or services.registry.has(job.pattern_id)
+                is_overdue = deadline is not None and deadline <= now_ms() and can_run
                 if job.outcome is not None and not is_overdue:
                     return job
             check_open(services)

@@ -164,6 +164,14 @@ class InlineRuntime:
     def policy(self) -> Policy:
         return self._services.policy
 
+    @property
+    def engine(self) -> Engine | None:
+        return self._services.engine
+
+    @property
+    def drain_timeout(self) -> float:
+        return self._drain_timeout
+
     async def __aenter__(self) -> Self:
         self._services.closed = False
         return self
@@ -186,6 +194,8 @@ class InlineRuntime:
         # A store object is one live owner, so closing it would orphan the jobs of another runtime that shares it.
         if not any(other.store is self.store and other._services.runs for other in _runtimes):
             await services.store.aclose()
+        if services.engine is not None:
+            await services.engine.aclose()
 
     @overload
     async def run(

@@ -68,6 +68,9 @@ class Engine(Protocol):
     async def wake(self, job_id: str) -> None:
         """Have some worker drive this root job soon. Repeats must be harmless."""
 
+    async def aclose(self) -> None:
+        """Free connections. The engine opens again on its next use."""
+
 
 AskHandler = Callable[[AskRequest], Any]
 ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]

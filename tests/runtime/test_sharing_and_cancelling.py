@@ -150,6 +150,9 @@ async def test_an_engines_newer_token_fences_the_older_owner(open_store):
         async def wake(self, job_id):
             woken.append(job_id)
 
+        async def aclose(self):
+            pass
+
     woken, gate = [], asyncio.Event()
     frozen, awake = Provider(script={"shared": [gate]}, billed=False), Provider(billed=False)
     async with (

@@ -109,7 +109,7 @@ class PostgresJobStore(RecordStore):
 
     async def pulses(self, job_ids: Collection[str]) -> dict[str, Pulse]:
         query = """SELECT id, status, (SELECT coalesce(max(seq), 0) FROM events WHERE job_id = id),
-            coalesce(pokes, 0), coalesce(token, 0), is_alive(owner), coalesce(parked, false)
+            coalesce(pokes, 0), coalesce(token, 0), is_alive(owner), coalesce(parked, false), wake_at
             FROM jobs LEFT JOIN leases ON job_id = root_id WHERE id = ANY (%s::text[])"""
         return {id: Pulse._make(pulse) for id, *pulse in await self._database.execute(query, list(job_ids))}
 

@@ -110,7 +110,7 @@ class InMemoryJobStore(RecordStore):
         for id in job_ids:
             if row := tables.rows.get(id):
                 lease = tables.leases.get(row.root_id)
-                held = (lease.pokes, lease.token, lease.held, lease.parked) if lease else ()
+                held = (lease.pokes, lease.token, lease.held, lease.parked, lease.wake_at) if lease else ()
                 pulses[id] = Pulse(row.status, len(tables.events.get(id, ())), *held)
         return pulses
 

@@ -109,6 +109,8 @@ class Pulse(NamedTuple):
     owned: bool = False
     """A live process holds the lease."""
     parked: bool = False
+    wake_at: int | None = None
+    """When a parked job must go on even with no answer."""
 
 
 class Join(NamedTuple):

@@ -123,12 +123,12 @@ def select_joins(connection: sqlite3.Connection, job_ids: Collection[str]) -> li
 def select_pulses(connection: sqlite3.Connection, job_ids: Collection[str], owners: Owners) -> dict[str, Pulse]:
     pulses, alive = {}, {}
     for part in in_parts(job_ids):
-        sql = f"""SELECT id, status, (SELECT max(seq) FROM events WHERE job_n = n), pokes, token, owner, parked
+        sql = f"""SELECT id, status, (SELECT max(seq) FROM events WHERE job_n = n), pokes, token, owner, parked, wake_at
             FROM jobs LEFT JOIN leases ON job_id = root_id WHERE id IN ({marks(len(part))})"""
-        for id, status, last_seq, pokes, token, owner, parked in connection.execute(sql, part).fetchall():
+        for id, status, last_seq, pokes, token, owner, parked, wake_at in connection.execute(sql, part).fetchall():
             if owner not in alive:
                 alive[owner] = owners.is_alive(owner)
-            pulses[id] = Pulse(status, last_seq or 0, pokes or 0, token or 0, alive[owner], bool(parked))
+            pulses[id] = Pulse(status, last_seq or 0, pokes or 0, token or 0, alive[owner], bool(parked), wake_at)
     return pulses
 
 

@@ -184,6 +184,7 @@ class RecordStoreContract(JobStoreContract):
         expect(await store.next_wake(), 50)
         expect([sorted(await store.orphans(now)) for now in (49, 50)], [["c"], ["b", "c"]])
         expect(await store.pulses(["a"]), {"a": Pulse("queued", 0, token=1, parked=True)})
+        expect(await store.pulses(["b"]), {"b": Pulse("queued", 0, token=1, parked=True, wake_at=50)})
         await store.commit([Poke("a")])
         expect(await store.claim("b"), Lease("b", 2, 1))
         expect(await store.next_wake(), None)
