@@ -7,9 +7,11 @@ import typer
 
 from . import _plan
 from ._narrate import narrate
+from ._worker import worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(narrate)
+app.command()(worker)
 app.add_typer(_plan.app, name="plan")
 
 

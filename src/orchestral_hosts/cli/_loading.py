@@ -1,0 +1,43 @@
+"""`--app module:attribute`: the user's own runtime."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import pkgutil
+import sys
+from typing import TYPE_CHECKING
+
+from orchestral_core import InputError
+
+if TYPE_CHECKING:
+    from orchestral_runtime import InlineRuntime
+
+
+def load_app(spec: str) -> InlineRuntime:
+    """The runtime that `module:attribute` names. The attribute is a runtime, or a function that makes one."""
+    from orchestral_runtime import InlineRuntime
+
+    found = load_attribute(spec)
+    if not isinstance(found, InlineRuntime):
+        message = f"{spec} gives a {type(found).__name__}. Name an InlineRuntime, or a plain function that returns one."
+        raise InputError(message, code="APP_INVALID")
+    return found
+
+
+def load_attribute(spec: str) -> object:
+    """What `module:attribute` names, or what it returns if it is a function. The current folder is importable."""
+    module, _, attribute = spec.partition(":")
+    if not module or not attribute or module.endswith(".py"):
+        message = f"cannot load {spec}. Give --app as module:attribute, such as studio:runtime for studio.py."
+        raise InputError(message, code="APP_INVALID")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        found = pkgutil.resolve_name(spec)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot load {spec}: {error}. Give --app as module:attribute.", code="APP_INVALID") from error
+    if inspect.iscoroutinefunction(found):
+        raise InputError(f"{spec} is async. Make it a plain function that returns the runtime.", code="APP_INVALID")
+    return found() if inspect.isroutine(found) or isinstance(found, functools.partial) else found
