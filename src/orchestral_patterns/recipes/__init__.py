@@ -9,6 +9,15 @@ from .narrated_slides import (
     create_narrated_slides_meta,
     read_markdown,
 )
+from .product_video import (
+    PRODUCT_VIDEO_PATTERN_ID,
+    VOICE_OVER_PATTERN_ID,
+    ProductVideoInput,
+    ProductVideoOutput,
+    create_product_video_meta,
+    create_voice_over_meta,
+    register_product_video,
+)
 
 MANIFEST = {
     "patterns": [
@@ -24,6 +33,26 @@ MANIFEST = {
             "export": "create_narrated_scene_meta",
             "requiredOps": ["probe", "concatAudio", "stillToVideo"],
         },
+        {
+            "id": PRODUCT_VIDEO_PATTERN_ID,
+            "kind": "meta",
+            "export": "create_product_video_meta",
+            "requiredOps": [
+                "probe",
+                "concatAudio",
+                "panAndZoom",
+                "fitVideo",
+                "addBackgroundAudio",
+                "createSubtitleAsset",
+                "addSubtitles",
+            ],
+        },
+        {
+            "id": VOICE_OVER_PATTERN_ID,
+            "kind": "meta",
+            "export": "create_voice_over_meta",
+            "requiredOps": ["probe", "concatAudio"],
+        },
     ]
 }
 
@@ -31,9 +60,16 @@ __all__ = [
     "MANIFEST",
     "NARRATED_SCENE_PATTERN_ID",
     "NARRATED_SLIDES_PATTERN_ID",
+    "PRODUCT_VIDEO_PATTERN_ID",
+    "VOICE_OVER_PATTERN_ID",
     "NarratedSlidesInput",
     "NarratedSlidesOutput",
+    "ProductVideoInput",
+    "ProductVideoOutput",
     "create_narrated_scene_meta",
     "create_narrated_slides_meta",
+    "create_product_video_meta",
+    "create_voice_over_meta",
     "read_markdown",
+    "register_product_video",
 ]

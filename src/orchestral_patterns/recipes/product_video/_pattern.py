@@ -1,0 +1,207 @@
+"""The recipe: check, write, draw and pick, film, speak, edit."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from orchestral_core import (
+    Asset,
+    AssetNeed,
+    ExecutionContext,
+    InputError,
+    MetaPattern,
+    OrchestralError,
+    Pattern,
+    PatternFn,
+    PatternRegistry,
+    WireModel,
+    meta,
+    parallel,
+    sum_costs,
+)
+from orchestral_patterns import atomics
+from orchestral_patterns.atomics import (
+    image_to_image,
+    image_to_text,
+    image_to_video,
+    text_generation,
+    text_to_audio,
+    text_to_speech,
+)
+from orchestral_patterns.moves import Order, paragraphs, prompts_version, resolve_prompts
+
+from ._edit import Cut, Edit
+from ._ops import ProductVideoOps, checked_ops
+from ._orders import Orders
+from ._picking import Picking
+from ._schemas import MadeAsset, ProductVideoInput, ProductVideoOutput
+from ._studio import Studio, as_notes, is_final
+from ._voice_over import VOICE_OVER_PATTERN_ID, VoiceOverInput, VoiceOverOutput, create_voice_over_meta
+from ._writing import PRODUCT_VIDEO_DEFAULT_PROMPTS, Writer, describe, direct, write_script
+
+PRODUCT_VIDEO_PATTERN_ID = "meta_product-video"
+
+_OPS = ("probe", "concat_audio", "pan_and_zoom", "fit_video")
+_OPS_FOR_FINISHING = ("add_background_audio", "create_subtitle_asset", "add_subtitles")
+_STEPS = (image_to_text, text_generation, image_to_image, image_to_video, text_to_speech, text_to_audio)
+_PHOTO = AssetNeed(slot="photo", modality="image", required=True, description="A photo of the product.")
+_LOSS = "The camera moves slowly over the still draft; the product and its scene do not move."
+
+
+class _Means(WireModel):
+    """Which of the optional models are both wanted and there."""
+
+    films: bool
+    has_music: bool
+
+
+def create_product_video_meta(
+    ops: ProductVideoOps, *, prompts: Mapping[str, str] | None = None
+) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
+    """The `meta_product-video` pattern. `register_product_video` also registers the patterns that it runs."""
+    ops = checked_ops(PRODUCT_VIDEO_PATTERN_ID, ops, *_OPS, *_OPS_FOR_FINISHING)
+    say = resolve_prompts(PRODUCT_VIDEO_DEFAULT_PROMPTS, prompts)
+
+    @meta(
+        PRODUCT_VIDEO_PATTERN_ID,
+        asset_needs=[_PHOTO],
+        version=prompts_version(PRODUCT_VIDEO_DEFAULT_PROMPTS, say),
+        namespace="meta-pipelines",
+        search_hint="an ad, commercial or promo from my own product picture, with voiceover, music and captions",
+        planned_dispatches=lambda _: [VOICE_OVER_PATTERN_ID, *(step.pattern_id for step in _STEPS)],
+    )
+    async def product_video(input: ProductVideoInput, ctx: ExecutionContext) -> ProductVideoOutput:
+        """Make a narrated, subtitled video from a photo of a product. Asks which draft to film, with the price."""
+        return await _compose(input, ctx, ops, say)
+
+    return product_video
+
+
+def register_product_video(
+    registry: PatternRegistry, ops: ProductVideoOps, *, prompts: Mapping[str, str] | None = None
+) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
+    """Register the recipe, and each pattern that it runs unless that is there already. Returns the recipe."""
+    recipe = create_product_video_meta(ops, prompts=prompts)
+    registry.register(recipe)
+    needed: list[Pattern] = [
+        atomics.create_image_to_text_pattern(),
+        atomics.create_text_generation_pattern(),
+        atomics.create_image_to_image_pattern(alternatives=[]),  # a drawing from a caption is not the product
+        atomics.create_image_to_video_pattern(),
+        atomics.create_text_to_speech_pattern(),
+        atomics.create_text_to_audio_pattern(),
+        create_voice_over_meta(ops),
+    ]
+    for pattern in needed:
+        if pattern.id not in registry:
+            registry.register(pattern)
+    return recipe
+
+
+async def _compose(
+    input: ProductVideoInput, ctx: ExecutionContext, ops: ProductVideoOps, say: Mapping[str, str]
+) -> ProductVideoOutput:
+    photo, studio = _photo_of(ctx), Studio(ctx, ops)
+    means = await ctx.compute("check", partial(_check, input, ctx, ops, photo), returns=_Means)
+    await ctx.require(VOICE_OVER_PATTERN_ID)
+    work = await Writer.begin(ctx, *_needs(input, means), asks=True)
+
+    if not means.films:
+        if input.motion == "model" and not await _offer_pan_and_zoom(ctx, "No video model is set up."):
+            declined = {"skipped": ["video: there is no video model, and pan and zoom was declined."], "degraded": []}
+            return ProductVideoOutput.model_validate({**declined, "cost": 0, "latencyMs": 0})
+        studio.degraded.append(f"video: pan and zoom stands in for a video model. {_LOSS}")
+    if input.music and not means.has_music:
+        studio.skipped.append("music: no model serves text-to-audio.")
+
+    ctx.progress(0.05, "Writing")
+    brief = input.brief.strip() or await describe(work, say, photo)
+    script, script_model = await write_script(work, say, input, brief)
+    orders = Orders(input, await direct(work, say, input, brief), say)
+    speech = VoiceOverInput(sentences=script, speech_options=input.speech_options)
+
+    def rest(draft: int) -> list[Order]:
+        return [*speech.orders, *[orders.video(draft)] * means.films, *[orders.music()] * means.has_music]
+
+    ctx.progress(0.15, "Drawing drafts")
+    picking = Picking(studio, orders, photo, script, rest)
+    number = await picking.pick()
+    draft = picking.drafts[number]
+
+    # Filming may ask a question, and a redo forgets the answers after its step. So the voice comes later.
+    ctx.progress(0.4, "Filming")
+    clip = await _film(studio, orders.video(number), draft) if means.films else None
+    ctx.progress(0.75, "Speaking")
+    voice, music = await parallel(
+        ctx.step(VOICE_OVER_PATTERN_ID, speech, returns=VoiceOverOutput, step_id="voice", identity="id"),
+        _score(studio, orders.music() if means.has_music else None),
+    )
+    ctx.progress(0.9, "Editing")
+    cut = await ctx.compute("edit", lambda: Edit(ops, input).cut(clip or draft, voice, music), returns=Cut)
+
+    work.skipped += studio.skipped
+    return await work.deliver(
+        ProductVideoOutput,
+        assets=[asset for asset in (*cut.assets, clip, *voice.assets, music, *picking.drafts.values()) if asset],
+        picked=draft.label,
+        script=script,
+        seconds=cut.seconds,
+        degraded=as_notes([*studio.degraded, *voice.degraded, *cut.degraded]),
+        cost=sum_costs([work.cost, studio.cost, voice.cost]),
+        **({"script_model": script_model} if script_model else {}),
+    )
+
+
+def _photo_of(ctx: ExecutionContext) -> Asset:
+    given = ctx.assets_in(_PHOTO.slot)
+    if len(given) != 1 or given[0].modality != "image":
+        message = 'the slot "photo" takes one image. Store it with media.put, and pass assets={"photo": stored}.'
+        raise InputError(message, code="PHOTO_REQUIRED")
+    return Asset(asset_id=given[0].asset_id, modality="image")
+
+
+async def _check(input: ProductVideoInput, ctx: ExecutionContext, ops: ProductVideoOps, photo: Asset) -> _Means:
+    # A trial frame shows, before any payment, that the whole photo can be read and that the editor works.
+    await ops.pan_and_zoom(photo.asset_id, 0.04, size=(64, 64))
+    return _Means(
+        films=input.motion == "model" and await ctx.can_run(image_to_video.pattern_id),
+        has_music=input.music and await ctx.can_run(text_to_audio.pattern_id),
+    )
+
+
+def _needs(input: ProductVideoInput, means: _Means) -> list[PatternFn[Any, Any]]:
+    needs: list[PatternFn[Any, Any]] = [text_generation, image_to_image, text_to_speech]
+    if not input.brief.strip():
+        needs.append(image_to_text)
+    if means.films:
+        needs.append(image_to_video)
+    if means.has_music:
+        needs.append(text_to_audio)
+    return needs
+
+
+async def _offer_pan_and_zoom(ctx: ExecutionContext, cause: str) -> bool:
+    body = paragraphs(cause, f"Pan and zoom is free, at this loss: {_LOSS}")
+    return await ctx.ask_user.confirm("Use pan and zoom in place of a filmed clip?", body, id="pan-and-zoom")
+
+
+async def _film(studio: Studio, order: Order, draft: MadeAsset) -> MadeAsset | None:
+    try:
+        return await studio.make(order, {"startFrame": draft})
+    except OrchestralError as error:
+        if not is_final(error) or not await _offer_pan_and_zoom(studio.ctx, f"Filming failed: {error.message}"):
+            raise
+        studio.degraded.append(f"video: pan and zoom stands in for the clip. {_LOSS} Filming failed: {error.message}")
+        return None
+
+
+async def _score(studio: Studio, order: Order | None) -> MadeAsset | None:
+    if order is None:
+        return None
+    try:
+        return await studio.make(order)
+    except OrchestralError as error:
+        if not is_final(error):
+            raise
+        await studio.skip(order.step_id, error)
+        return None

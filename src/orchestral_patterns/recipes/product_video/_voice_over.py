@@ -1,0 +1,75 @@
+"""Sentences to one sound track. It is a pattern so that `redo` has one name for all of them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pydantic import Field
+
+from orchestral_core import ExecutionContext, MetaPattern, Usd, WireModel, meta, parallel
+from orchestral_patterns.atomics import TranscriptSegment, text_to_speech
+from orchestral_patterns.moves import Order, shorten
+
+from ._ops import ProductVideoOps, checked_ops
+from ._schemas import MadeAsset, Note, Sentences
+from ._studio import Studio, as_notes, with_options
+
+VOICE_OVER_PATTERN_ID = "meta_voice-over"
+
+# In seconds.
+_LEAD, _GAP, _TAIL = 0.5, 0.3, 1.0
+
+
+class VoiceOverInput(WireModel):
+    sentences: Sentences
+    speech_options: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def orders(self) -> list[Order]:
+        return [
+            Order(f"line-{number}", text_to_speech, with_options({"text": sentence}, self.speech_options))
+            for number, sentence in enumerate(self.sentences, 1)
+        ]
+
+
+class VoiceOverOutput(WireModel):
+    assets: list[MadeAsset]
+    cues: list[TranscriptSegment]
+    """Each sentence as it was written, and when it is said."""
+    degraded: list[Note]
+    cost: Usd | None
+
+
+def create_voice_over_meta(ops: ProductVideoOps) -> MetaPattern[VoiceOverInput, VoiceOverOutput]:
+    """The `voice` step of `meta_product-video`. Speaking sentence by sentence gives exact times with no transcriber."""
+    ops = checked_ops(VOICE_OVER_PATTERN_ID, ops, "probe", "concat_audio")
+
+    @meta(VOICE_OVER_PATTERN_ID, exposure="no-tool", planned_dispatches=lambda _: [text_to_speech.pattern_id])
+    async def voice_over(input: VoiceOverInput, ctx: ExecutionContext) -> VoiceOverOutput:
+        """Speak sentences as one track, and time each of them."""
+        studio = Studio(ctx, ops)
+        takes = await parallel((studio.make(order) for order in input.orders), limit=2)
+        join = partial(_join, ops, input.sentences, takes)
+        track, cues = await ctx.compute("join", join, returns=tuple[str, list[TranscriptSegment]])
+        speakers = sorted({take.model or "" for take in takes})
+        named = shorten(", ".join(speakers), 512)
+        return VoiceOverOutput(
+            assets=[MadeAsset(asset_id=track, modality="audio", label="voice", model=named)],
+            cues=cues,
+            degraded=as_notes([f"voice: it changes between sentences, for {named} spoke."] if speakers[1:] else []),
+            cost=studio.cost,
+        )
+
+    return voice_over
+
+
+async def _join(
+    ops: ProductVideoOps, sentences: Sequence[str], takes: Sequence[MadeAsset]
+) -> tuple[str, list[TranscriptSegment]]:
+    cues, start = [], _LEAD
+    for sentence, take in zip(sentences, takes, strict=True):
+        end = start + (await ops.probe(take.asset_id)).duration
+        cues.append(TranscriptSegment(start_second=start, end_second=end, text=sentence))
+        start = end + _GAP
+    track = await ops.concat_audio([take.asset_id for take in takes], gap=_GAP, lead=_LEAD, tail=_TAIL)
+    return track.asset_id, cues
