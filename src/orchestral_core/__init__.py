@@ -3,13 +3,16 @@
 from ._agents import (
     AGENT_FINISH_TOOL_NAME,
     DEFAULT_AGENT_FINISH_SPEC,
+    AgentEnvelope,
     AgentFinish,
+    AgentInput,
     AgentLoop,
     AgentUsage,
     DefaultAgentFinishInputs,
     DefaultAgentFinishOutputs,
     Deliverable,
     FinishFacts,
+    agent_input_schema,
     default_agent_finish_compose,
 )
 from ._alternatives import (
@@ -65,7 +68,9 @@ from ._assets import (
     to_asset_refs,
 )
 from ._audit import OutputsAudit, audit_outputs_schema
+from ._chat import CHAT_PATTERN, CHAT_PATTERN_ID, ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage
 from ._dispatch import Artifact, DispatchContext, Signal
+from ._dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
 from ._envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
 from ._errors import (
     BudgetExceeded,
@@ -96,6 +101,7 @@ from ._explanation import (
 )
 from ._exposure import ResolvedExposure, resolve_exposure
 from ._failure import to_job_error
+from ._host_tools import HostTool, ToolContext, tool
 from ._job_state import JobTransition, next_job_state
 from ._job_store import JobFilter, JobStore
 from ._jobs import (
@@ -109,6 +115,7 @@ from ._jobs import (
     ResolveHints,
 )
 from ._json import to_json
+from ._lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
 from ._logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
 from ._manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 from ._meta_decorator import meta
@@ -140,26 +147,45 @@ from ._patterns import (
     Tool,
     input_schema,
 )
-from ._policy import Policy, Rate
+from ._policy import AgentLimits, Policy, Rate
 from ._projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
 from ._references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
 from ._registry import PatternRegistry, RegistryEntry, RegistryScope
 from ._resolution import Resolution, ResolutionError, UnresolvedReferences, resolution_failure, resolve_asset_references
 from ._retry import RetryPolicy
 from ._router import CapabilityRouter, ResolveContext, Satisfiability
+from ._sanitising import Stripped, sanitize_tool_output
 from ._schema import Issue, Omittable, Schema, WireModel, describe_issues, issues_of, to_json_schema, validate
 from ._sniff import MediaType, sniff_media
 from ._spend import LedgerEntry, Spend
+from ._steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
+from ._tool_catalog import (
+    DISPATCH_PATTERN_TOOL_NAME,
+    FIND_PATTERN_TOOL_NAME,
+    DispatchPatternInput,
+    FindPatternInput,
+    ToolDescriptor,
+    build_always_load_descriptors,
+    build_catalog_descriptors,
+    build_finish_descriptor,
+)
 from ._transcripts import TranscriptMessage, TranscriptStore
 from .media import MediaSource, MediaStore, StoredAsset
 
 __all__ = [
     "AGENT_FINISH_TOOL_NAME",
+    "CHAT_PATTERN",
+    "CHAT_PATTERN_ID",
     "DEFAULT_AGENT_FINISH_SPEC",
+    "DISPATCH_PATTERN_TOOL_NAME",
+    "FIND_PATTERN_TOOL_NAME",
     "JOB_TERMINAL_STATUSES",
     "MODEL_SPEC_VERSION",
     "SUPPORTED_MODEL_SPEC_VERSIONS",
+    "AgentEnvelope",
     "AgentFinish",
+    "AgentInput",
+    "AgentLimits",
     "AgentLoop",
     "AgentPattern",
     "AgentUsage",
@@ -190,12 +216,18 @@ __all__ = [
     "AssetRecord",
     "AssetStore",
     "AtomicPattern",
+    "Audience",
     "AudioAsset",
     "AvailableAlternative",
     "BasePattern",
     "BudgetExceeded",
     "CallOutcomeUnknown",
     "CapabilityRouter",
+    "ChatInput",
+    "ChatMessage",
+    "ChatOutput",
+    "ChatToolCall",
+    "ChatUsage",
     "Condition",
     "Continue",
     "DefaultAgentFinishInputs",
@@ -204,11 +236,18 @@ __all__ = [
     "DiagnosticsLogger",
     "DispatchContext",
     "DispatchEnvelope",
+    "DispatchPatternInput",
+    "DispatchRefusal",
     "DispatchResult",
+    "DispatchTarget",
     "ExecutionContext",
     "Exposure",
+    "FindPatternInput",
     "FinishFacts",
+    "FromSlot",
     "Fulfilled",
+    "Gate",
+    "HostTool",
     "ImageAsset",
     "InputError",
     "Issue",
@@ -223,6 +262,7 @@ __all__ = [
     "JobStore",
     "JobTransition",
     "LedgerEntry",
+    "Lift",
     "ManifestError",
     "ManifestResult",
     "MediaSource",
@@ -235,6 +275,7 @@ __all__ = [
     "Modality",
     "ModelCapability",
     "ModelSpecVersionUnsupportedError",
+    "Modifier",
     "NewAsset",
     "Omittable",
     "OrchestralError",
@@ -284,27 +325,40 @@ __all__ = [
     "StepResult",
     "StoreError",
     "StoredAsset",
+    "Stripped",
     "Tier",
     "Tool",
+    "ToolContext",
+    "ToolDescriptor",
+    "ToolRequest",
     "TranscriptMessage",
     "TranscriptStore",
+    "Turn",
     "UnresolvedReferences",
     "Usd",
+    "Used",
+    "Verdict",
     "Via",
     "VideoAsset",
     "WireModel",
+    "agent_input_schema",
     "applicable_alternatives",
     "assert_supported_model_spec_version",
     "asset_id_field",
     "asset_kind_field",
     "audit_outputs_schema",
     "bounded_text",
+    "build_always_load_descriptors",
     "build_ask_user_facade",
     "build_asset_index",
+    "build_catalog_descriptors",
+    "build_finish_descriptor",
     "console_diagnostics_logger",
     "create_pattern_fn",
     "default_agent_finish_compose",
     "define_atomic_pattern",
+    "derive_capabilities",
+    "derive_llm_facing_input_schema",
     "derive_references_schema",
     "describe_issues",
     "extend_inputs_with_references",
@@ -314,6 +368,7 @@ __all__ = [
     "infer_namespace",
     "input_schema",
     "is_asset_uri",
+    "is_exposed",
     "issues_of",
     "meta",
     "mint_handle",
@@ -329,8 +384,10 @@ __all__ = [
     "read_requires_semantics",
     "resolution_failure",
     "resolve_asset_references",
+    "resolve_dispatch_target",
     "resolve_exposure",
     "resolve_namespace",
+    "sanitize_tool_output",
     "set_asset_uri_scheme",
     "silent_diagnostics_logger",
     "sniff_media",
@@ -341,6 +398,7 @@ __all__ = [
     "to_job_error",
     "to_json",
     "to_json_schema",
+    "tool",
     "url_field",
     "validate",
     "when_always",

@@ -1,15 +1,24 @@
 """The parts of an agent pattern: its loop, and how it finishes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from __future__ import annotations
 
-from pydantic import Field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.alias_generators import to_snake
 
 from ._assets import AssetId, ResolvedAssetRef
 from ._callbacks import MaybeAwaitable
 from ._dispatch import DispatchContext
+from ._errors import RegistryError
+from ._policy import AgentLimits
 from ._schema import Maybe, Omittable, Schema, WireModel
+
+if TYPE_CHECKING:
+    from ._host_tools import HostTool
+    from ._steering import Gate, Modifier
 
 AGENT_FINISH_TOOL_NAME = "complete_task"
 
@@ -28,13 +37,57 @@ class AgentLoop:
     """Whether cancelling the parent job cancels the agent."""
     output_extractor: Callable[[str], Any] | None = None
     """Makes the output from the model's last text, in place of a finish tool."""
+    reply_schema: Schema = None
+    """With an `output_extractor`: the schema that the model is asked to keep its last text to."""
     inherit_parent_assets: bool = False
+    """Whether the run starts with every asset of its session."""
+    tools: Sequence[HostTool[..., Any]] = ()
+    gates: Sequence[Gate] = ()
+    modifiers: Sequence[Modifier] = ()
+    limits: AgentLimits = field(default_factory=AgentLimits)
+
+
+class AgentInput(WireModel):
+    """A task for an agent."""
+
+    model_config = ConfigDict(extra="allow")
+
+    description: str = Field(min_length=1, description="The task in a few words, as a title.")
+    prompt: str = Field(min_length=1, description="The whole task. The agent sees nothing else of this conversation.")
+    references: Omittable[dict[str, str | list[str]]] = Field(None, description="Handles of media to use, by slot.")
+
+
+def agent_input_schema(extra: type[BaseModel] | None = None) -> type[AgentInput]:
+    """`AgentInput` with the fields of `extra`, which may not declare any of its three again."""
+    if extra is None:
+        return AgentInput
+    names = {to_snake(key) for name, info in extra.model_fields.items() for key in (name, info.alias or name)}
+    if taken := sorted(names & AgentInput.model_fields.keys()):
+        message = f"every agent's input has {taken[0]!r} already. Give the field another name."
+        raise RegistryError(message, code="AGENT_INPUT_RESERVED_FIELD")
+    schema: Any = create_model(extra.__name__, __base__=(extra, AgentInput), __doc__=extra.__doc__)
+    return schema  # type: ignore[no-any-return]
 
 
 class AgentUsage(WireModel):
     """What an agent's model turns have used."""
 
     total_tokens: Maybe[int] = None
+
+
+class AgentEnvelope(WireModel):
+    """How an agent's run went. Pass `run_id` as `resume_from_run_id` to go on with the conversation."""
+
+    pattern_id: str
+    status: Literal["completed", "errored"]
+    text: str
+    total_tool_use_count: int
+    """The patterns and host tools that ran and succeeded."""
+    total_duration_ms: int
+    run_id: str
+    transcript_id: str
+    usage: Maybe[AgentUsage] = None
+    error_message: Maybe[str] = None
 
 
 class Deliverable(ResolvedAssetRef):

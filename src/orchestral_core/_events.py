@@ -33,6 +33,10 @@ class JobEvent(WireModel):
     | `replay-diverged` | `path`: a call that was recorded, and that `compose` did not make again |
     | `delta` | `path`, `text`. Live only: it has no `seq` |
     | `tool-rejected` | `pattern_id`, `caller_pattern_id`, `code`, `via`, and `ancestors`, `allowlist` or `matched` |
+    | `tool-call` | `path`, `call_id`, `tool`, `input` |
+    | `tool-result` | `path`, `call_id`, `tool`, `output`, and any `code`, `child_job_id`, `assets` |
+    | `usage` | `path`, `turn`, `model`, `cost`, `tokens`, `total_tokens` |
+    | `agent-started`, `agent-ended` | of a sub-agent: `path`, `pattern_id`, `child_job_id`, and any `code` |
 
     `path` is a step's effective id (`outer/inner`), and `step_id` is its last part.
     """
@@ -74,3 +78,10 @@ class JobEvent(WireModel):
     ancestors: Maybe[list[str]] = None
     allowlist: Maybe[list[str]] = None
     matched: Maybe[str] = None
+    call_id: Maybe[str] = None
+    tool: Maybe[str] = None
+    input: Maybe[Any] = None
+    output: Maybe[Any] = None
+    turn: Maybe[int] = None
+    tokens: Maybe[int] = None
+    total_tokens: Maybe[int] = None

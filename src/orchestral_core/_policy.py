@@ -21,6 +21,25 @@ class Rate(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AgentLimits:
+    """Where one run of an agent stops. In an `AgentLoop`, `None` is the default; in a `Policy`, no further limit."""
+
+    max_turns: int | None = None
+    """By default 40."""
+    max_tool_calls: int | None = None
+    """By default 100. Refused calls count too."""
+    max_tokens: int | None = None
+    """Read and written, over all turns. By default 1,000,000."""
+    max_cost: float | None = None
+    """USD for turns and tools. Once set it is a budget, so a billed model needs a price. By default 20, of the costs
+    that are known."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            _require(limit is None or is_amount(limit), f"AgentLimits.{name}", "a number, 0 or more")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Policy:
     """Limits that hold for every job of a runtime. A job can only tighten them.
 
@@ -50,6 +69,8 @@ class Policy:
     """Steps, computes and questions in one job's whole tree."""
     max_progress_events: int = 100_000
     """Progress and artifact events kept for one job's whole tree. Later ones are dropped."""
+    agent_limits: AgentLimits = field(default_factory=AgentLimits)
+    """These tighten each agent's own limits, and never widen them."""
 
     def __post_init__(self) -> None:
         for name in ("secrets", "allowed_domains", "fallback_on"):

@@ -7,9 +7,11 @@ from typing import Any
 from ._agents import DEFAULT_AGENT_FINISH_SPEC, DefaultAgentFinishOutputs
 from ._audit import audit_outputs_schema
 from ._errors import RegistryError
+from ._host_tools import HostTool
 from ._namespaces import FIRST_PARTY_NAMESPACES
 from ._patterns import AgentPattern, Pattern, PatternKind
 
+_OWN_TOOLS = ("find_pattern", "dispatch_pattern", "complete_task")
 KIND_RULE = "A meta's id starts with meta_, an agent's with agent_, and an atomic's with neither."
 
 
@@ -35,8 +37,13 @@ def stored_form(pattern: Pattern) -> Pattern:
 def _check_agent(agent: AgentPattern[Any, Any]) -> None:
     loop = agent.loop
     finish, extractor, outputs = (part is not None for part in (agent.finish, loop.output_extractor, agent.outputs))
+    if not all(isinstance(tool, HostTool) for tool in loop.tools):
+        raise RegistryError(f"{agent.id} has a plain function among its tools. Add @tool.", code="PATTERN_INVALID")
+    names = [tool.name for tool in loop.tools]
     if strays := [tool for tool in loop.async_tool_pattern_ids or () if tool not in loop.tool_pattern_ids]:
         code, fault = "ASYNC_TOOL_PATTERN_ID_NOT_IN_TOOL_LIST", f"async tools {strays}. Add them to tool_pattern_ids"
+    elif len({*names, *loop.tool_pattern_ids, *_OWN_TOOLS}) < len(names) + len({*loop.tool_pattern_ids, *_OWN_TOOLS}):
+        code, fault = "AGENT_TOOL_NAME_CONFLICT", f"two tools of one name among {names}. Pass another name= to @tool"
     elif finish and extractor:
         code, fault = "AGENT_FINISH_EXTRACTOR_CONFLICT", "both a finish and an output_extractor. Keep one"
     elif finish and not outputs:

@@ -34,10 +34,11 @@ async def resolve_references(
 ) -> list[ResolvedAssetRef]:
     """Unless `must_fill`, a job that has never been given a handle leaves its empty slots to the adapter."""
     context_id = spec.asset_context_id or spec.session_id
-    if services.asset_bridge is not None and context_id:
+    records = await services.store.assets.list_context(context_id) if context_id else []
+    is_agents = bool(spec.asset_context_id and records)  # an agent's handles are in the store, not with the host
+    if services.asset_bridge is not None and context_id and not is_agents:
         refs = await resolved(services.asset_bridge.resolve_for_dispatch(context_id, input, needs))
         return [ResolvedAssetRef.model_validate(ref) for ref in refs]
-    records = await services.store.assets.list_context(context_id) if context_id else []
     if not (must_fill or records or (input.get("references") and services.asset_bridge is None)):
         return []
     resolution = resolve_asset_references(input, needs, index_from_records(records))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from typing_extensions import TypedDict
@@ -31,6 +31,7 @@ from orchestral_core import (
     Policy,
     SlotAssets,
     Spend,
+    TranscriptStore,
     console_diagnostics_logger,
     validate,
 )
@@ -48,6 +49,9 @@ from ._rows_only import as_record_store
 from ._secrets import Log, Redactor
 from ._services import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
 from ._watch import Watcher
+
+if TYPE_CHECKING:
+    from .agents import AgentRunImpl, PatternSearch
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
@@ -95,6 +99,10 @@ class InlineRuntime:
         resolve_ctx_provider: ResolveCtxProvider | None = None,
         on_job_created: Callable[[str, JobSpec], object] | None = None,
         asset_bridge: AssetBridge | None = None,
+        agent_run_impl: AgentRunImpl | None = None,
+        pattern_search: PatternSearch | bool = True,
+        max_agent_depth: int = 2,
+        transcript_store: TranscriptStore | None = None,
         engine: Engine | None = None,
         drain_timeout: float = 10.0,
         logger: DiagnosticsLogger = console_diagnostics_logger,
@@ -132,6 +140,10 @@ class InlineRuntime:
             max_alternative_depth=max_alternative_depth,
             fallback_depth=fallback_depth,
             checks_outputs=output_validation == "strict",
+            agent_run_impl=agent_run_impl,
+            pattern_search=pattern_search,
+            max_agent_depth=max_agent_depth,
+            transcripts=record.transcripts if transcript_store is None else transcript_store,
         )
         _runtimes.add(self)
         services.watcher = Watcher(services)

@@ -18,6 +18,7 @@ from orchestral_core import (
     ResolveContext,
     ResolvedAssetRef,
     RetryPolicy,
+    TranscriptStore,
 )
 from orchestral_core._callbacks import MaybeAwaitable
 from orchestral_core.record import CallLimiter, RecordStore
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ._alarm import Alarm
     from ._run import Run
     from ._watch import Watcher
+    from .agents import AgentRunImpl, PatternSearch
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Services:
     max_alternative_depth: int
     fallback_depth: int
     checks_outputs: bool
+    agent_run_impl: AgentRunImpl | None
+    pattern_search: PatternSearch | bool
+    max_agent_depth: int
+    transcripts: TranscriptStore
     watcher: Watcher = field(init=False)
     alarm: Alarm = field(init=False)
     pump: Pump = field(default_factory=Pump)

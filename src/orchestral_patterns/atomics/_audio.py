@@ -56,8 +56,9 @@ def create_text_to_speech_pattern(
         TextToSpeechInput,
         TextToSpeechOutput,
         description="Read text aloud in a synthetic or cloned voice.",
-        search_hint="TTS: say, speak or narrate these words out loud; voiceover, narration, audiobook, "
-        "spoken announcement; clone my voice",
+        search_hint="TTS: say, speak, pronounce, recite, announce or narrate these words, lines, sentences, paragraph "
+        "or article out loud, to listen to or hear; record a voiceover, voice-over, narration, dub, audiobook, "
+        "greeting or spoken announcement; male or female narrator, accent; clone or imitate my voice, sound like me",
         namespace="audio-gen",
         slots=TextToSpeechReferences,
         canvas=True,
@@ -89,8 +90,10 @@ def create_text_to_audio_pattern(
         TextToAudioInput,
         TextToAudioOutput,
         description="Generate music, a sound effect or ambient sound from a written description.",
-        search_hint="compose a song, tune, melody, beat, jingle, soundtrack, score or background track; "
-        "SFX, foley, noise, ambience, soundscape",
+        search_hint="compose a song, tune, melody, beat, loop, jingle, theme, intro, instrumental, soundtrack, score "
+        "or background track; piano, guitar, drums, synth, orchestra, jazz, rock, electronic, lo-fi; upbeat or "
+        "relaxing; SFX, foley, noise, ambience, atmosphere, soundscape, such as rain, thunder, wind, birds, "
+        "footsteps, a door, a crowd, an explosion, a whoosh or a chime",
         namespace="audio-gen",
         alternatives=alternatives,
     )
@@ -144,8 +147,10 @@ def create_automatic_speech_recognition_pattern(
         AutomaticSpeechRecognitionInput,
         AutomaticSpeechRecognitionOutput,
         description="Transcribe the speech in an audio recording, with timestamps if asked.",
-        search_hint="ASR, STT, speech to text: write down what is said in a voice memo, podcast, interview, call or "
-        "meeting; transcript, transcription, dictation, subtitles",
+        search_hint="ASR, STT, speech to text: write down, type out or convert to written words what is said or "
+        "spoken, what they are saying or talking about, in a recorded voice memo, voice note, voicemail, podcast, "
+        "interview, lecture, call or meeting; transcript, transcription, dictation, minutes; subtitles, closed "
+        "captions or SRT with timings",
         namespace="audio-gen",
         slots=AutomaticSpeechRecognitionReferences,
         alternatives=alternatives,

@@ -57,8 +57,10 @@ def create_text_to_image_pattern(
         TextToImageInput,
         TextToImageOutput,
         description="Generate a new image from a written description.",
-        search_hint="draw, paint, sketch, design or create a picture, photo, illustration, artwork, logo, icon, "
-        "poster, portrait, thumbnail or wallpaper from a prompt",
+        search_hint="draw, paint, sketch, illustrate, render, design, visualize or create a new picture, photo, "
+        "illustration, art, artwork, concept art, logo, icon, avatar, mascot, sticker, poster, banner, flyer, cover, "
+        "postcard, portrait, landscape, graphic, thumbnail or wallpaper; cartoon, watercolor, pixel art, "
+        "photorealistic; show or imagine what it would look like",
         namespace="image-gen",
         slots=TextToImageReferences,
         canvas=True,
@@ -113,8 +115,11 @@ def create_image_to_image_pattern(
         ImageToImageInput,
         ImageToImageOutput,
         description="Edit an existing image by instruction, as a whole or inside a mask, or combine several.",
-        search_hint="change, retouch, fix, restyle, recolor, colorize, inpaint or outpaint my photo or picture; "
-        "remove, erase, add, swap or replace an object or the background; style transfer",
+        search_hint="change, modify, tweak, retouch, photoshop, fix, repair, restore, clean, enhance, sharpen, "
+        "upscale, brighten, darken, blur, crop, recolor, colorize, inpaint or outpaint my photo or picture; remove, "
+        "erase, get rid of, take out, put, add, swap or replace a person, object, watermark, sky or background; "
+        "different color, lighting, hair or outfit; merge or blend; restyle, turn it into or make it look like a "
+        "painting or cartoon; style transfer, filter",
         namespace="image-gen",
         slots=ImageToImageReferences,
         canvas=True,

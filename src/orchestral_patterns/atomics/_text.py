@@ -54,8 +54,10 @@ def create_image_to_text_pattern(
         ImageToTextInput,
         ImageToTextOutput,
         description="Look at images and caption, describe or judge them, or answer a question about them.",
-        search_hint="vision: what is in this photo, picture or screenshot; alt text; OCR, read or extract the "
-        "writing in it; identify, analyze, critique or compare; name its style",
+        search_hint="vision: what, who or which thing is shown in this photo, picture or screenshot; tell me what you "
+        "see; description, alt text; OCR, read, pull or extract the text or writing in a scan, sign, label, receipt "
+        "or chart; identify, recognize, detect, count how many, tag, check, inspect, analyze, interpret, rate, "
+        "critique, give feedback or compare; name its style",
         namespace="text-gen",
         slots=ImageToTextReferences,
         canvas=True,
@@ -102,8 +104,10 @@ def create_text_generation_pattern(
         TextGenerationInput,
         TextGenerationOutput,
         description="Write text or structured JSON with a language model.",
-        search_hint="LLM: draft, rewrite, summarize, translate, proofread, brainstorm, classify or answer; "
-        "copy, slogan, tagline, headline, story, poem, email, article, outline",
+        search_hint="LLM: draft, rewrite, rephrase, reword, shorten, condense, summarize, translate, proofread, "
+        "correct grammar, brainstorm, suggest, list, classify or answer; summary, ideas, names, titles, copy, blurb, "
+        "description, bio, slogan, tagline, headline, tweet, blog post, story, poem, haiku, lyrics, joke, email, "
+        "letter, essay, article, paragraph, outline; English, Spanish, French, German",
         namespace="text-gen",
         alternatives=alternatives,
     )

@@ -55,7 +55,9 @@ def create_text_to_video_pattern(
         TextToVideoInput,
         TextToVideoOutput,
         description="Generate a short video clip from a written description alone.",
-        search_hint="make or create a clip, footage, b-roll, movie shot or animation from a prompt, from scratch",
+        search_hint="create a new clip, footage, b-roll, stock video, cinematic shot, aerial or drone shot, "
+        "timelapse, slow motion, loop or animation of a moving scene, a few seconds long, from a prompt or idea, from "
+        "scratch",
         namespace="video-gen",
         slots=TextToVideoReferences,
         alternatives=alternatives,
@@ -92,8 +94,10 @@ def create_image_to_video_pattern(
         ImageToVideoInput,
         ImageToVideoOutput,
         description="Animate a still image into a video clip, optionally ending on a second image.",
-        search_hint="make my photo or picture move, bring it to life, add motion, pan or zoom; "
-        "morph or interpolate between a first and a last frame",
+        search_hint="make my photo, picture or still move, come alive, bring it to life; add motion or movement, so "
+        "that it blinks, smiles, waves, walks, dances, flows or spins; camera pan, zoom, push or orbit; parallax, "
+        "cinemagraph, living photo; turn it into a clip; morph, transition or interpolate between a first and a last "
+        "frame",
         namespace="video-gen",
         slots=ImageToVideoReferences,
         alternatives=alternatives,
@@ -137,8 +141,10 @@ def create_video_to_video_pattern(
         VideoToVideoInput,
         VideoToVideoOutput,
         description="Change an existing video: restyle, reframe, upscale or extend it.",
-        search_hint="edit, enhance or sharpen my clip or footage; higher resolution, HD or 4k; crop to vertical, "
-        "square or another aspect ratio; continue it or make it longer; give it another style",
+        search_hint="edit, convert, transform, enhance, improve, restore or sharpen my blurry, grainy or low-res clip "
+        "or footage; higher resolution or quality, HD, 1080p or 4k; crop or resize to vertical, portrait, square, "
+        "widescreen or another aspect ratio; continue, lengthen or make it longer, add more seconds to the end; give "
+        "it another style, look, filter or color grade, such as anime or cartoon",
         namespace="video-gen",
         slots=VideoToVideoReferences,
         alternatives=alternatives,

@@ -150,8 +150,9 @@ def create_product_ad_short_meta(
         compose,
         description="Make a short product ad video: draft hero stills, ask which to use, animate it, and add music "
         "if wanted.",
-        search_hint="commercial, advert, advertisement, promo, teaser or marketing spot to promote or launch a "
-        "product or brand",
+        search_hint="commercial, advert, advertisement, advertising, promo, promotional teaser, campaign or marketing "
+        "spot to advertise, promote, sell, showcase or launch a product, app, business or brand, for Instagram, "
+        "YouTube or TV",
         steps=(text_generation, text_to_image, image_to_video, text_to_audio),
         version=prompts_version(PRODUCT_AD_SHORT_DEFAULT_PROMPTS, say),
     )

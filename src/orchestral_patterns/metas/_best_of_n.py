@@ -172,8 +172,9 @@ def create_image_best_of_n_meta(
         ImageBestOfNOutput,
         compose,
         description="Generate or edit an image several times and have a vision model pick the best candidate.",
-        search_hint="best of N: try a few versions, variations, takes or attempts, then rank them and choose, select "
-        "or keep the winner; highest quality",
+        search_hint="best of N: try a few, multiple or many versions, variations, options, alternatives, takes or "
+        "attempts, then judge, compare, score or rank them and automatically choose, select or keep the winner, the "
+        "top, strongest or nicest one; highest quality",
         steps=_steps,
         version=prompts_version(IMAGE_BEST_OF_N_DEFAULT_PROMPTS, say),
     )

@@ -157,8 +157,9 @@ def create_explainer_short_meta(
         compose,
         description="Make a short narrated explainer video about a topic, from illustrated scenes. Asks for a review "
         "of the narration before rendering.",
-        search_hint="explain or teach how something works: educational lesson, tutorial, how-to or faceless "
-        "slideshow about a concept",
+        search_hint="explain, teach, introduce or break down how or why something works, simply, for students, kids "
+        "or beginners: educational lesson, course, training, tutorial, how-to, walkthrough, overview, presentation, "
+        "mini documentary or faceless slideshow with a voiceover, about a concept or subject",
         steps=steps,
         version=prompts_version(EXPLAINER_SHORT_DEFAULT_PROMPTS, say),
     )

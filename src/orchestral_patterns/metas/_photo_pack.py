@@ -93,8 +93,9 @@ def create_product_photo_pack_meta(
         ProductPhotoPackOutput,
         compose,
         description="Plan and render a matching set of product photos for a shop listing. Asks before rendering.",
-        search_hint="e-commerce photoshoot for an online store, marketplace or catalog: packshot on white, "
-        "lifestyle, detail and angle shots of an item to sell",
+        search_hint="e-commerce photoshoot or photography for an online store, web shop, marketplace or catalog, such "
+        "as Amazon, Etsy, eBay or Shopify: a bundle or gallery of studio packshots on white, lifestyle, close-up, "
+        "detail and different angle shots of an item to sell",
         steps=(text_generation, text_to_image),
         version=prompts_version(PRODUCT_PHOTO_PACK_DEFAULT_PROMPTS, say),
     )

@@ -249,8 +249,9 @@ def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPatt
         compose,
         description="Break a scene into shots and draw a storyboard panel for each, keeping characters true to their "
         "reference images. Asks before drawing.",
-        search_hint="shot list, previz, comic strip or sequence of still frames for a story, with the same "
-        "consistent characters",
+        search_hint="shot list, previz, comic strip or page, manga, picture book, or a sequence of still frames or "
+        "panels for a story; sketch, plan, map out or visualize a scene shot by shot before filming, with the same "
+        "consistent characters throughout",
         steps=(text_generation, image_to_image, image_best_of_n),
         version=prompts_version(STORYBOARD_DEFAULT_PROMPTS, say),
     )

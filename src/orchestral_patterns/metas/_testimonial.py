@@ -146,8 +146,9 @@ def create_ugc_testimonial_meta(
         compose,
         description="Make a selfie-style testimonial video in which a person recommends a product, with a voice and "
         "subtitles. Asks before filming.",
-        search_hint="UGC, user-generated content: a customer, creator or influencer review, endorsement or "
-        "talking head for TikTok, Reels or social media",
+        search_hint="UGC, user-generated content: a real, authentic or happy customer, creator, spokesperson or "
+        "influencer talking to camera, raving about, praising or vouching for what they love; review, recommendation, "
+        "endorsement, unboxing, vlog or talking head for TikTok, Reels or social media",
         steps=(*always, automatic_speech_recognition),
         version=prompts_version(UGC_TESTIMONIAL_DEFAULT_PROMPTS, say),
     )

@@ -151,7 +151,8 @@ def create_plan_meta(
         origin="plan",
         namespace=_NAMESPACE,
         exposure="tool",
-        search_hint="chain several known steps into one custom pipeline, workflow, graph or plan",
+        search_hint="chain, string together, combine or automate several known steps, first one and then the next, in "
+        "one go: a custom multi-step pipeline, workflow, sequence, graph or plan that feeds each result into the next",
         planned_dispatches=_patterns_of,
         planned_steps=lambda input: interpreter.planned(input, {}),
         check_call=check_call,

@@ -98,8 +98,9 @@ def create_script2video_meta(
         compose,
         description="Turn a scene's script into a finished multi-shot video with consistent characters. Asks before "
         "rendering.",
-        search_hint="film my screenplay, story or dialogue as a short film, movie, episode or cinematic narrative "
-        "with several shots",
+        search_hint="film, shoot or produce my screenplay, story or dialogue as a whole short film, movie, episode, "
+        "trailer, drama, skit or cinematic narrative, with actors and several or multiple shots, cuts or camera "
+        "angles",
         steps=steps,
         exposure_mode="always-load",
         version=prompts_version(SCRIPT2VIDEO_DEFAULT_PROMPTS, say),

@@ -1,0 +1,188 @@
+"""The catalog's tools for one caller, and what a call of one comes to. Agents and the toolbox both go through it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from orchestral_core import (
+    DISPATCH_PATTERN_TOOL_NAME,
+    FIND_PATTERN_TOOL_NAME,
+    AssetIndex,
+    Audience,
+    DispatchPatternInput,
+    DispatchRefusal,
+    FindPatternInput,
+    JobSpec,
+    Pattern,
+    ResolveContext,
+    build_always_load_descriptors,
+    build_catalog_descriptors,
+    describe_issues,
+    is_exposed,
+    issues_of,
+    resolution_failure,
+    resolve_asset_references,
+    resolve_dispatch_target,
+    to_asset_uri,
+    to_json,
+    validate,
+)
+from orchestral_core._callbacks import resolved
+from orchestral_core._host_tools import PORTABLE_TOOL_NAME
+from orchestral_core._json import dump_json
+from orchestral_core._resolution import ResolutionError
+
+from .._keys import canonical, digest
+from ._guards import Declared, Rejection, Scope, reach_of
+from ._ledger import Ledger, refusal
+from ._search import QUERY_SYNTAX, PatternSearch, SearchRequest, create_pattern_search
+
+if TYPE_CHECKING:
+    from .._services import Services
+
+_MOST_LISTED = 60
+_MINTED_HANDLE = re.compile(r"\b(?:image|audio|video|document|data|archive|other)_\d+\b")
+_REPEATS = "An identical call gives the earlier result, so change the input for another take."
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A call that is answered without a job."""
+
+    result: Any
+    rejection: Rejection | None = None
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """A call that may run, once its handles are resolved."""
+
+    pattern: Pattern
+    parsed: Any
+    input: dict[str, Any]
+    reach: Sequence[Declared]
+
+
+def invalid_input(tool: str, error: ValueError, code: str = "INVALID_INPUT") -> dict[str, Any]:
+    issues = issues_of(error)
+    message, hint = f"The arguments are invalid ({describe_issues(issues)}).", "Correct them, and call again."
+    return refusal(code, message, hint, error=code, tool=tool, issues=issues)
+
+
+def unresolved(name: str, error: ResolutionError) -> dict[str, Any]:
+    message, hint = str(resolution_failure(error)), "Use only handles that a message or a result has shown."
+    return refusal("ASSET_RESOLUTION_FAILED", message, hint, pattern_id=name, error=to_json(error))
+
+
+def names_unknown_handle(input: Any, index: AssetIndex) -> bool:
+    return any(index.resolve(handle) is None for handle in _MINTED_HANDLE.findall(dump_json(input)))
+
+
+class Catalog:
+    def __init__(self, services: Services, scope: Scope, audience: Audience, *, any_name: bool = False) -> None:
+        """Unless `any_name`, a pattern whose id providers refuse as a tool's name is only dispatched."""
+        self._services = services
+        self._scope = scope
+        self._audience = audience
+        registry, search = services.registry, services.pattern_search
+        self._search: PatternSearch | None = (
+            create_pattern_search(registry, router=services.router) if search is True else search or None
+        )
+        listed = (
+            registry if scope.allowlist is None else filter(None, map(registry.get, dict.fromkeys(scope.allowlist)))
+        )
+        offered = [
+            pattern
+            for pattern in listed
+            if is_exposed(pattern, audience) and pattern.tool and not scope.blocks(pattern.id)
+        ]
+        named = [pattern for pattern in offered if any_name or PORTABLE_TOOL_NAME.fullmatch(pattern.id)]
+        surface: Any = audience.replace("-", "_")
+        direct = build_always_load_descriptors(named, surface=surface)
+        self._direct = [tool.name for tool in direct]
+        self.descriptors = direct + build_catalog_descriptors(
+            include_find_pattern=self._search is not None, query_syntax_hint=QUERY_SYNTAX
+        )
+        others = [pattern.id for pattern in offered if pattern.id not in self._direct]
+        listing = f" The patterns include {', '.join(others)}." if 0 < len(others) <= _MOST_LISTED else ""
+        self.descriptors[-1].description += f" {_REPEATS}{listing}"
+
+    async def read(self, name: str, input: Any, caller: JobSpec) -> Answer | Dispatch:
+        """`caller` is what the host's `resolve_ctx_provider` is shown for a search."""
+        if name in self._direct:
+            name, input = DISPATCH_PATTERN_TOOL_NAME, {"pattern_id": name, "input": input}
+        search = self._search if name == FIND_PATTERN_TOOL_NAME else None
+        if search is None and name != DISPATCH_PATTERN_TOOL_NAME:
+            return Answer(unknown_tool(name))
+        try:
+            call = validate(FindPatternInput if search else DispatchPatternInput, input)
+        except ValueError as error:
+            return Answer(invalid_input(name, error))
+        if search is not None:
+            provider = self._services.resolve_ctx_provider
+            wishes = ResolveContext.model_validate((provider and await resolved(provider(caller))) or {})
+            return Answer(to_json(await resolved(search(self._search_request(call, wishes)))))
+        registry, scope = self._services.registry, self._scope
+        target = resolve_dispatch_target(registry, call, self._audience)
+        if isinstance(target, DispatchRefusal):
+            return Answer(to_json(target))
+        reach = reach_of(registry, target.pattern, target.parsed_input)
+        if (no := scope.judge(target.pattern.id, reach)) is None:
+            return Dispatch(target.pattern, target.parsed_input, target.input, reach)
+        fields = {"pattern_id": no.pattern_id, "caller_pattern_id": scope.chain[-1] if scope.chain else None}
+        return Answer(refusal(no.code, no.message, no.hint, **fields, via=no.via, **no.facts), no)
+
+    def _search_request(self, input: FindPatternInput, resolve_ctx: ResolveContext) -> SearchRequest:
+        scope = self._scope
+        blocked = [pattern.id for pattern in self._services.registry if scope.blocks(pattern.id)]
+        # An agent's own tools are not found again. Another caller may want their schemas from the search.
+        direct = self._direct if scope.chain else []
+        return SearchRequest(
+            input=input,
+            audience=self._audience,
+            include_only=None if scope.allowlist is None else [id for id in scope.allowlist if id not in direct],
+            exclude_ids=[*scope.chain, *blocked],
+            direct_tool_ids=direct,
+            resolve_ctx=resolve_ctx,
+        )
+
+    def looks_ahead(self, call: Dispatch, index: AssetIndex) -> bool:
+        """Whether a call may mean an asset that an earlier call has yet to make."""
+        given = call.input.get("references")
+        named = given if isinstance(given, Mapping) else {}
+        takes_latest = any(need.required and need.slot not in named for need in call.pattern.asset_needs)
+        return takes_latest or names_unknown_handle(call.input, index)
+
+    def spec_for(self, call: Dispatch, ledger: Ledger, index: AssetIndex, session_id: str | None) -> JobSpec | Answer:
+        pattern = call.pattern
+        resolution = resolve_asset_references(call.input if pattern.asset_needs else {}, pattern.asset_needs, index)
+        if resolution.error is not None:
+            return Answer(unresolved(pattern.id, resolution.error))
+        return JobSpec(
+            pattern_id=pattern.id,
+            input=call.input,
+            assets=resolution.assets or None,
+            session_id=session_id,
+            asset_context_id=ledger.context_id,
+            step_key=None if pattern.kind == "atomic" else self._meaning(call, index),
+        )
+
+    def _meaning(self, call: Dispatch, index: AssetIndex) -> str | None:
+        """What the handles that a meta may resolve stand for. It is in the key, as `image_1` differs between runs."""
+        text, entries = dump_json(call.input), index.all()
+        meant = [each for each in entries if dump_json(each.handle)[1:-1] in text or to_asset_uri(each.handle) in text]
+        inner = filter(None, (self._services.registry.get(each.id) for each in call.reach[1:]))
+        kinds = {need.modality for pattern in inner for need in pattern.asset_needs if need.required}
+        if call.pattern.origin == "plan" and all(not each.id.startswith("meta_") for each in call.reach[1:]):
+            kinds = set()  # a plan's own steps never take the latest asset
+        elif any(each.is_open for each in call.reach):
+            kinds = {each.modality for each in entries}
+        meant += [each for kind in sorted(kinds) for each in index.query(kind, "latestBatchOfModality")]
+        return digest(canonical([[each.handle, each.asset_id] for each in meant])) if meant else None
+
+
+def unknown_tool(name: str) -> dict[str, Any]:
+    return refusal("UNKNOWN_TOOL", f"There is no tool {name[:200]!r}.", "Call one that you were given.", tool=name)

@@ -1,0 +1,119 @@
+"""The catalog for an agent of somebody else's: plain descriptors, and one function that serves them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from orchestral_core import (
+    AssetLike,
+    AssetRecord,
+    Audience,
+    InputError,
+    Job,
+    JobError,
+    JobSpec,
+    ResolvedAssetRef,
+    ToolDescriptor,
+    from_asset_uri,
+    to_job_error,
+    to_json,
+)
+from orchestral_core._json import dump_json, load_json
+from orchestral_core.record import job_not_found
+
+from .._order import read_spec
+from ._catalog import Answer, Catalog
+from ._guards import Scope
+from ._ledger import Ledger, refusal
+
+if TYPE_CHECKING:
+    from .._runtime import InlineRuntime
+
+
+class Toolbox:
+    """A runtime's patterns as tools for one session. Results are JSON with handles, and hold no asset id or URL.
+
+    `allow` lists the patterns that may run, those that a meta declares included. `budget` is USD for each call.
+    Handles are kept in the runtime's store, so another toolbox for the same session goes on with them.
+    """
+
+    def __init__(
+        self,
+        runtime: InlineRuntime,
+        *,
+        session_id: str,
+        audience: Audience = "chat-turn",
+        allow: Sequence[str] | None = None,
+        budget: float | None = None,
+    ) -> None:
+        if not session_id or isinstance(allow, str):
+            raise InputError("a Toolbox needs a session_id, and allow is a list of pattern ids.")
+        self._runtime = runtime
+        self._services = runtime._services
+        self._session_id = session_id
+        self._audience = audience
+        self._scope = Scope(allow)
+        self._budget = JobSpec(pattern_id="", budget=budget).budget
+        self._ledger = Ledger(runtime.store, session_id)
+
+    @property
+    def descriptors(self) -> list[ToolDescriptor]:
+        """The always-load patterns, then `find_pattern` and `dispatch_pattern`."""
+        return self._catalog().descriptors
+
+    async def call(self, name: str, input: Any) -> Any:
+        """Serve one tool call. A mistake or a failure is a result with a `code`, for the model to read."""
+        started = await self.start(name, input)
+        return await self.result(await self._runtime.wait_job(started.id)) if isinstance(started, Job) else started
+
+    async def start(self, name: str, input: Any) -> Job | dict[str, Any]:
+        """The job, without waiting for it; or the result of a search, or of a call that is refused."""
+        catalog, redactor = self._catalog(), self._services.redactor
+        call = await catalog.read(name, input, JobSpec(pattern_id=name, session_id=self._session_id))
+        spec = (
+            call
+            if isinstance(call, Answer)
+            else catalog.spec_for(call, self._ledger, await self._ledger.index(), self._session_id)
+        )
+        if isinstance(spec, Answer):
+            result: dict[str, Any] = load_json(redactor.json(dump_json(spec.result)))
+            return result
+        try:
+            return await self._runtime.start_job(spec.model_copy(update={"budget": self._budget}))
+        except InputError as error:
+            return await self._ledger.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
+
+    async def result(self, job: Job | str) -> Any:
+        """What a model may see of one of this session's jobs. The assets of a finished one get their handles.
+
+        One that has not ended gives `JOB_RUNNING`, or `JOB_PAUSED` while it waits for a person, with its `job_id`.
+        """
+        if isinstance(job, str):
+            job = await self._runtime.poll_job(job)
+        if job.session_id != self._session_id:
+            raise job_not_found(job.id)
+        if job.outcome in (None, "paused"):
+            code, state = ("JOB_PAUSED", "waits for a person") if job.outcome else ("JOB_RUNNING", "is at work")
+            hint = "Make the same call again later. It is not paid for twice."
+            return refusal(code, f"The job {state}.", hint, pattern_id=job.pattern_id, job_id=job.id)
+        if job.outcome == "error":
+            error = job.error or JobError(code=job.status.upper(), message=f"The job is {job.status}.")
+            return await self._ledger.show_failure(job.pattern_id, error, job.id)
+        row = await self._runtime.store.row(job.id)
+        sources: Sequence[ResolvedAssetRef] = (read_spec(self._services, row)[0].assets if row else None) or ()
+        return await self._ledger.show(to_json(job.output), sources, job.id, job.id)
+
+    async def add(self, asset: AssetLike, *, label: str | None = None) -> str:
+        """Give the model an asset, such as an upload. Returns its handle."""
+        return await self._ledger.enter(asset.asset_id, asset.modality, "upload", None, label)
+
+    async def resolve(self, handle: str) -> AssetRecord:
+        """The asset that a handle or its URI names. Raises `HANDLE_NOT_FOUND`."""
+        for record in await self._ledger.records():
+            if record.handle == from_asset_uri(handle):
+                return record
+        raise InputError(f"no asset of this session has the handle {handle[:200]!r}.", code="HANDLE_NOT_FOUND")
+
+    def _catalog(self) -> Catalog:
+        return Catalog(self._services, self._scope, self._audience)
