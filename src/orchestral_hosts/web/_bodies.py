@@ -1,0 +1,79 @@
+"""The JSON that the routes take and give."""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from orchestral_core import Asset, AssetNeed, Job, ResolvedAssetRef, Spend, StoredAsset, WireModel
+
+from ..projection import JobView
+
+_Budget = Annotated[float, Field(ge=0, strict=True)]
+
+
+class _Request(WireModel):
+    # FastAPI silences a needless pydantic warning only for a model that is built when its route is.
+    model_config = ConfigDict(extra="forbid", defer_build=False)
+
+
+class JobRequest(_Request):
+    """The fields of a JobSpec that a caller may set."""
+
+    pattern_id: str
+    input: Any = Field(default_factory=dict)
+    assets: list[ResolvedAssetRef] | dict[str, Asset | list[Asset]] | None = None
+    idempotency_key: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    budget: _Budget | None = None
+    fresh: StrictBool | None = None
+
+
+class AnswerRequest(_Request):
+    """An answer to one of the questions in the job's `waiting`."""
+
+    ask_id: str
+    answer: Any
+
+
+class CancelRequest(_Request):
+    """Why the job is cancelled."""
+
+    reason: Annotated[str, Field(max_length=1000)] | None = None
+
+
+class ResumeRequest(_Request):
+    """Steps to take again, and a new total for the job and its resumes."""
+
+    redo: list[str] = Field(default_factory=list, max_length=1000)
+    budget: _Budget | None = None
+
+
+class JobDetail(Job):
+    """A job's row, with what a screen shows of it and its ledger."""
+
+    projection: JobView
+    spend: Spend
+
+
+class Upload(StoredAsset):
+    """Stored media, and the handle by which an input's `references` can name it."""
+
+    handle: str | None
+
+
+class PatternInfo(WireModel):
+    """A pattern that callers may start. The schemas are JSON Schema."""
+
+    id: str
+    kind: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None
+    asset_needs: list[AssetNeed]
+
+
+class Problem(WireModel):
+    """Why a request was refused."""
+
+    code: str
+    message: str
+    details: dict[str, Any] = Field(default_factory=dict)

@@ -1,0 +1,134 @@
+"""The runtime as one session may use it."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from orchestral_core import (
+    InputError,
+    Job,
+    JobSpec,
+    MetaPattern,
+    OrchestralError,
+    Pattern,
+    RegistryError,
+    ResolvedAssetRef,
+    index_from_records,
+    input_schema,
+    resolution_failure,
+    resolve_asset_references,
+    resolve_exposure,
+    validate,
+)
+from orchestral_core.record import job_not_found
+from orchestral_runtime import InlineRuntime
+
+from ._bodies import JobRequest
+from ._holdings import Holdings
+
+
+@dataclass(frozen=True)
+class Desk:
+    """Every check between a caller and the runtime. What is not theirs is refused as if it did not exist."""
+
+    runtime: InlineRuntime
+    holdings: Holdings
+    exposed: Collection[str] | None
+    session: str
+
+    def patterns(self) -> list[Pattern]:
+        return [pattern for pattern in self.runtime.registry if self._is_exposed(pattern)]
+
+    def pattern(self, pattern_id: str) -> Pattern:
+        pattern = self.runtime.registry.get(pattern_id)
+        if pattern is None or not self._is_exposed(pattern):
+            message = f"no pattern {pattern_id[:200]!r} is offered here. GET /patterns lists those that are."
+            raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
+        return pattern
+
+    def _is_exposed(self, pattern: Pattern) -> bool:
+        if self.exposed is not None:
+            return pattern.id in self.exposed
+        return pattern.tool is not None and resolve_exposure(pattern.exposure).chat_turn
+
+    async def job(self, job_id: str) -> Job:
+        job = await self.runtime.poll_job(job_id)
+        if job.session_id != self.session:
+            raise job_not_found(job_id)
+        return job
+
+    async def answer(self, job: Job, ask_id: str, answer: object) -> None:
+        # Not `job.waiting`: the same answer sent twice is no error.
+        if all(question.id != ask_id for question in await self.runtime.store.questions(job.id)):
+            message = f"the job has no question {ask_id[:200]!r}. Take the id from its waiting."
+            raise OrchestralError(message, code="ASK_NOT_FOUND")
+        try:
+            await self.holdings.require_all_named(self.session, answer)
+        except InputError as error:
+            message = "the answer names an asset that is not yours. Choose one that was offered or uploaded."
+            raise InputError(message, code="ASK_ANSWER_INVALID", details=error.details) from None
+        await self.runtime.answer(ask_id, answer)
+
+    async def spec(self, request: JobRequest) -> JobSpec:
+        pattern, key = self.pattern(request.pattern_id), request.idempotency_key
+        # With the length, no session and key can spell those of another.
+        scoped = None if key is None else f"session:{len(self.session)}:{self.session}:{key}"
+        spec = JobSpec.model_validate({**dict(request), "session_id": self.session, "idempotency_key": scoped})
+        for step_pattern in _chosen_steps(pattern, request.input):
+            self.pattern(step_pattern)
+        await self.holdings.require_all_named(self.session, request.input)
+        given = spec.assets or []
+        for asset_id in {ref.asset_id for ref in given}:
+            await self.holdings.require(self.session, asset_id)
+        assets = [*await self._referenced(pattern, request.input, given), *given]
+        await self._check_slots(pattern, assets)
+        return spec.model_copy(update={"assets": assets or None})
+
+    async def _referenced(
+        self, pattern: Pattern, input: object, given: list[ResolvedAssetRef]
+    ) -> list[ResolvedAssetRef]:
+        """The assets that the input's handles name, and the latest upload for a required slot that is left empty."""
+        filled = {ref.slot for ref in given}
+        needs = [n.model_copy(update={"required": False}) if n.slot in filled else n for n in pattern.asset_needs]
+        has_handles = isinstance(input, dict) and bool(input.get("references"))
+        if not any(has_handles or need.required for need in needs):
+            return []
+        index = index_from_records(await self.runtime.assets.list_context(self.session))
+        resolution = resolve_asset_references(input, needs, index)
+        if resolution.error is not None:
+            raise resolution_failure(resolution.error)
+        return resolution.assets
+
+    async def _check_slots(self, pattern: Pattern, assets: list[ResolvedAssetRef]) -> None:
+        """A picture in the wrong slot would be ignored or fail only after the first paid call."""
+        needs = {need.slot: need for need in pattern.asset_needs}
+        for slot, count in Counter(ref.slot for ref in assets).items():
+            if slot not in needs:
+                message = f"{slot[:200]!r} is not a slot of {pattern.id}, which has {list(needs)}."
+                raise InputError(message, code="UNKNOWN_SLOT", details={"declaredSlots": list(needs)})
+            most = 1 if needs[slot].cardinality == "single" else needs[slot].max
+            if most is not None and count > most:
+                message = f"the slot {slot!r} got {count} assets. Give at most {most}."
+                raise InputError(message, code="CARDINALITY_VIOLATION", details={"slot": slot})
+        for ref in set(assets):
+            for modality in (await self._stored_modality(ref), ref.modality):
+                if modality != (wanted := needs[ref.slot].modality):
+                    message = f"the slot {ref.slot!r} takes {wanted}, but this asset is {modality}. Give another."
+                    raise InputError(message, code="MODALITY_MISMATCH", details={"slot": ref.slot})
+
+    async def _stored_modality(self, ref: ResolvedAssetRef) -> str:
+        try:
+            return (await self.runtime.media.stat(ref.asset_id)).modality
+        except InputError:  # an adapter may keep its assets elsewhere
+            return ref.modality
+
+
+def _chosen_steps(pattern: Pattern, input: object) -> Sequence[str]:
+    """The patterns that a caller's own plan would run. A meta has a `check_call` when its input names its steps."""
+    if not isinstance(pattern, MetaPattern) or pattern.check_call is None or pattern.planned_dispatches is None:
+        return ()
+    try:
+        plan = validate(input_schema(pattern), input)
+    except ValueError:
+        return ()  # the runtime refuses it, with the reasons
+    return pattern.planned_dispatches(plan)

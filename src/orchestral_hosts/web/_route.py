@@ -1,0 +1,90 @@
+"""What every route has in common: a bounded JSON body, and refusals as JSON with a code.
+
+A router cannot add exception handlers or middleware to its host's app, so this is a route class.
+"""
+
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, ClassVar
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+
+from orchestral_core import InputError, Issue, OrchestralError, describe_issues
+
+from ._problems import problem_response
+
+
+class EarlyResponse(Exception):
+    """Raised by a dependency that knows the whole response."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
+class Route(APIRoute):
+    max_json_bytes: ClassVar[int]
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                response = await handle(await _read_json(request, self.max_json_bytes) if self.body_field else request)
+            except EarlyResponse as early:
+                response = early.response
+            except RequestValidationError as error:
+                response = problem_response(_invalid(error))
+            except ClientDisconnect:
+                response = problem_response(InputError("the body was cut off.", code="REQUEST_INCOMPLETE"))
+            except OrchestralError as error:
+                response = problem_response(error)
+            response.headers.setdefault("Cache-Control", "no-store")
+            response.headers["X-Content-Type-Options"] = "nosniff"
+            return response
+
+        return guarded
+
+
+async def bounded_body(request: Request, limit: int, too_large: InputError) -> AsyncIterator[bytes]:
+    """The body in chunks. One that declares too great a length is refused unread."""
+    declared, size = request.headers.get("content-length", ""), 0
+    if declared.isdecimal() and float(declared) > limit:
+        raise too_large
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > limit:
+            raise too_large
+        yield chunk
+
+
+class _ReadRequest(Request):
+    def __init__(self, request: Request, body: bytes, value: Any) -> None:
+        super().__init__(request.scope, request.receive)
+        self._read, self._value = body, value
+
+    async def body(self) -> bytes:
+        return self._read
+
+    async def json(self) -> Any:
+        return self._value
+
+
+async def _read_json(request: Request, limit: int) -> Request:
+    message = f"the body is over {limit:,} bytes. Upload media to /assets, not inside JSON."
+    too_large = InputError(message, code="INPUT_TOO_LARGE", details={"maxBytes": limit})
+    body = b"".join([chunk async for chunk in bounded_body(request, limit, too_large)])
+    # Another site's form can post any other type without the browser asking this server first.
+    if body and request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise InputError("send the body with Content-Type: application/json.", code="CONTENT_TYPE_UNSUPPORTED")
+    try:
+        value = from_json(body.decode("utf-8-sig"), allow_inf_nan=False) if body else None
+    except ValueError as error:
+        raise InputError(f"the body cannot be read as JSON ({error}).", code="JSON_INVALID") from None
+    return _ReadRequest(request, body, value)
+
+
+def _invalid(error: RequestValidationError) -> InputError:
+    issues = [Issue(path=list(found["loc"][1:]), message=found["msg"]) for found in error.errors()[:100]]
+    return InputError(f"the request is invalid ({describe_issues(issues)}).", details={"issues": issues})

@@ -1,0 +1,197 @@
+"""The routes. Each is a thin layer over a runtime call, behind the session's `Desk`."""
+
+from collections.abc import AsyncIterable, Callable, Iterable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from orchestral_core import (
+    JOB_TERMINAL_STATUSES,
+    InputError,
+    Job,
+    JobEvent,
+    JobStatus,
+    OrchestralError,
+    Pattern,
+    input_schema,
+    to_json_schema,
+)
+from orchestral_core.quote import Quote
+from orchestral_runtime import InlineRuntime, JobPage
+
+from ..history import events_so_far, follow
+from ..projection import Projection
+from ._bodies import AnswerRequest, CancelRequest, JobDetail, JobRequest, PatternInfo, Problem, ResumeRequest, Upload
+from ._desk import Desk
+from ._downloads import download
+from ._holdings import Holdings
+from ._recent import Recent
+from ._route import EarlyResponse, Route
+from ._uploads import UPLOAD_BODY, upload_of
+
+MAX_UPLOAD_BYTES = 100 * 2**20
+_PROJECTIONS_KEPT = 256
+_ALL_HEARD = {"description": "The job has ended, and the caller has all of its events."}
+_REFUSAL = {
+    "description": "A refusal, with the library's code.",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+_BYTES = {"description": "The bytes.", "content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+def create_router(
+    runtime: InlineRuntime,
+    *,
+    session: Callable[..., Any],
+    patterns: Iterable[str] | None = None,
+    max_upload_bytes: int = MAX_UPLOAD_BYTES,
+) -> APIRouter:
+    """Routes for jobs, assets, patterns and quotes, to include in a FastAPI app that keeps `runtime` open.
+
+    `session` is a FastAPI dependency that gives the caller's session id, such as their user id. `patterns` are the
+    ids that callers may start; by default, those exposed to `chatTurn`.
+    """
+    if not callable(session) or isinstance(patterns, str) or max_upload_bytes < 1:
+        message = "create_router takes a function as session, a list of ids as patterns, and a limit above 0."
+        raise InputError(message, code="ROUTER_OPTIONS_INVALID")
+    exposed = None if patterns is None else frozenset(patterns)
+    holdings, projections = Holdings(runtime), Recent(Projection, _PROJECTIONS_KEPT)
+
+    class BoundedRoute(Route):
+        max_json_bytes = runtime.policy.max_input_bytes
+
+    async def open_desk(session_id: Annotated[object, Depends(session)]) -> Desk:
+        return Desk(runtime, holdings, exposed, _checked(session_id))
+
+    CallersDesk = Annotated[Desk, Depends(open_desk)]
+
+    async def own_job(job_id: str, desk: CallersDesk) -> Job:
+        return await desk.job(job_id)
+
+    OwnJob = Annotated[Job, Depends(own_job)]
+    refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": _REFUSAL["description"]}}
+    router = APIRouter(route_class=BoundedRoute, dependencies=[Depends(open_desk)], responses=refusals)
+
+    @router.post("/jobs")
+    async def start_job(request: JobRequest, desk: CallersDesk) -> Job:
+        """Start a job and give its row at once. An identical job, in flight or finished, is given instead."""
+        return await runtime.start_job(await desk.spec(request))
+
+    @router.get("/jobs")
+    async def list_jobs(
+        desk: CallersDesk,
+        status: Annotated[list[JobStatus] | None, Query()] = None,
+        pattern_id: Annotated[str | None, Query(alias="patternId")] = None,
+        limit: Annotated[int, Query(ge=1, le=200)] = 50,
+        cursor: str | None = None,
+    ) -> JobPage:
+        """A page of the caller's jobs, newest first."""
+        return await runtime.list_jobs(
+            session_id=desk.session, status=status or (), pattern_id=pattern_id, limit=limit, cursor=cursor
+        )
+
+    @router.get("/jobs/{job_id}")
+    async def get_job(job: OwnJob) -> JobDetail:
+        """A job's row, its steps and its spend. Follow its events from `projection.seq`."""
+        projection = projections[job.id]
+        async for event in events_so_far(runtime, job.id, projection.seq):
+            projection.apply(event)
+        view = projection.view()
+        # Read last, so that a client that follows from the view's `seq` misses no change to them.
+        row, spend = await runtime.poll_job(job.id), await runtime.spend(job.id)
+        for entry in spend.entries:
+            entry.checkpoint = None  # it leads into the host's account with the provider
+        return JobDetail(**dict(row), projection=view, spend=spend)
+
+    async def resume_point(
+        job: OwnJob,
+        after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+        last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+    ) -> int:
+        seq = after if last_event_id is None else last_event_id
+        if job.status in JOB_TERMINAL_STATUSES:
+            pulse = (await runtime.store.pulses([job.id])).get(job.id)
+            if pulse is None or pulse.last_seq <= seq:
+                # Nothing else stops an EventSource from connecting again.
+                raise EarlyResponse(Response(status_code=204, media_type=EventSourceResponse.media_type))
+        return seq
+
+    @router.get(
+        "/jobs/{job_id}/events",
+        response_class=EventSourceResponse,
+        responses={200: {"model": JobEvent}, 204: _ALL_HEARD, "4XX": _REFUSAL},
+    )
+    async def follow_job(job: OwnJob, after: Annotated[int, Depends(resume_point)]) -> AsyncIterable[ServerSentEvent]:
+        """Each event as JSON, with its `seq` as its id, until the job ends. The row in it has no `input`."""
+        try:
+            async with follow(runtime, job.id, after) as events:
+                async for event in events:
+                    data = event.model_dump_json(exclude={"job": {"input"}})
+                    yield ServerSentEvent(raw_data=data, id=None if event.seq is None else str(event.seq))
+        except OrchestralError as error:
+            yield ServerSentEvent(comment=error.code)  # the status has been sent; the client will connect again
+
+    @router.post("/jobs/{job_id}/answers")
+    async def answer_question(request: AnswerRequest, job: OwnJob, desk: CallersDesk) -> Job:
+        """Answer one of the job's questions. An invalid answer leaves it open."""
+        await desk.answer(job, request.ask_id, request.answer)
+        return await runtime.poll_job(job.id)
+
+    @router.post("/jobs/{job_id}/cancel")
+    async def cancel_job(job: OwnJob, request: CancelRequest | None = None) -> Job:
+        """End a job and its steps."""
+        await runtime.cancel_job(job.id, request.reason if request else None)
+        return await runtime.poll_job(job.id)
+
+    @router.post("/jobs/{job_id}/resume")
+    async def resume_job(job: OwnJob, desk: CallersDesk, request: ResumeRequest | None = None) -> Job:
+        """Go on with an ended job, paying only for what is missing or named in `redo`. Gives the new row at once."""
+        desk.pattern(job.pattern_id)
+        request = request or ResumeRequest()
+        return await runtime.start_resume(job.id, redo=request.redo, budget=request.budget)
+
+    @router.post("/assets", openapi_extra={"requestBody": UPLOAD_BODY})
+    async def upload_asset(request: Request, desk: CallersDesk) -> Upload:
+        """Store a file, sent as the body or as a form's only part. Its type is read from its bytes."""
+        asset = await runtime.media.put(upload_of(request, max_upload_bytes))
+        return Upload(**dict(asset), handle=(await holdings.add_upload(desk.session, asset)).handle)
+
+    @router.head("/assets/{asset_id}", include_in_schema=False)
+    @router.get("/assets/{asset_id}", response_class=Response, responses={200: _BYTES, 206: _BYTES})
+    async def download_asset(asset_id: str, request: Request, desk: CallersDesk) -> Response:
+        """The bytes of an asset that the caller uploaded or one of their jobs made, or one range of them."""
+        await holdings.require(desk.session, asset_id)
+        return download(request, runtime.media, await runtime.media.stat(asset_id))
+
+    @router.get("/patterns")
+    async def list_patterns(desk: CallersDesk) -> list[PatternInfo]:
+        """The patterns that the caller may start."""
+        return [_described(pattern) for pattern in desk.patterns()]
+
+    @router.post("/quote")
+    async def quote_job(request: JobRequest, desk: CallersDesk) -> Quote:
+        """What starting this job would cost. No model is called."""
+        return await runtime.quote(await desk.spec(request))
+
+    return router
+
+
+def _checked(session_id: object) -> str:
+    if session_id is None or (isinstance(session_id, str) and not session_id.strip()):
+        raise OrchestralError("this request has no session. Sign in first.", code="SESSION_REQUIRED")
+    if not isinstance(session_id, str):
+        message = f"the session dependency gave {type(session_id).__name__}. Return a string, such as str(user.id)."
+        raise OrchestralError(message, code="SESSION_INVALID")
+    return session_id
+
+
+def _described(pattern: Pattern) -> PatternInfo:
+    return PatternInfo(
+        id=pattern.id,
+        kind=pattern.kind,
+        description=pattern.tool.description if pattern.tool else pattern.description,
+        input_schema=to_json_schema(input_schema(pattern)),
+        output_schema=None if pattern.outputs is None else to_json_schema(pattern.outputs),
+        asset_needs=list(pattern.asset_needs),
+    )

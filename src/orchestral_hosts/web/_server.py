@@ -1,0 +1,69 @@
+"""Serving the jobs page on this machine."""
+
+import ipaddress
+import socket
+from collections.abc import Callable, Iterable
+
+import uvicorn
+
+from orchestral_core import InputError
+from orchestral_runtime import InlineRuntime
+
+from ._app import LOOPBACK_NAMES, create_app
+from ._router import MAX_UPLOAD_BYTES
+
+_LAST_REQUESTS_SECONDS = 2
+
+
+async def serve(
+    runtime: InlineRuntime,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    *,
+    on_ready: Callable[[str], object] | None = None,
+    patterns: Iterable[str] | None = None,
+    max_upload_bytes: int = MAX_UPLOAD_BYTES,
+) -> None:
+    """Serve `create_app(runtime)` on a loopback address until SIGINT or SIGTERM, which leave its jobs recoverable.
+
+    `on_ready` is given the page's URL. Port 0 takes a free one.
+    """
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
+
+        class Server(uvicorn.Server):
+            async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+                await super().startup(sockets)
+                if self.started and on_ready is not None:
+                    on_ready(url)
+
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                await runtime.aclose()  # this ends the event streams, which uvicorn would wait for
+                await super().shutdown(sockets)
+
+        app = create_app(
+            runtime, hosts=[*LOOPBACK_NAMES, address], patterns=patterns, max_upload_bytes=max_upload_bytes
+        )
+        config = uvicorn.Config(
+            app, lifespan="on", ws="none", log_level="warning", timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS
+        )
+        await Server(config).serve([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    address = "127.0.0.1" if host == "localhost" else host
+    try:
+        is_loopback = ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        is_loopback = False
+    if not is_loopback:
+        raise InputError(
+            f"{host} is not a loopback address, and the page has no sign-in, so others could spend your money."
+            " Use 127.0.0.1, or run create_app(session=..., hosts=...) with a sign-in of your own.",
+            code="HOST_NOT_LOOPBACK",
+        )
+    try:
+        return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on port {port} ({error}). Choose another.", code="PORT_UNAVAILABLE") from None

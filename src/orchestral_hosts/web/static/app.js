@@ -1,0 +1,74 @@
+// The list of jobs, and which page the address names: #/new, #/new/PATTERN, #/jobs or #/jobs/ID.
+
+import { get } from "./api.js";
+import { h, problem, sync } from "./dom.js";
+import { jobPage } from "./job.js";
+import { startPage } from "./start.js";
+import { gist, moment, stateOf, titled } from "./words.js";
+
+const LIST_EVERY_MS = 3000;
+const PAGE = 30;
+const [main, list, older] = ["main", "#jobs", "#older"].map((selector) => document.querySelector(selector));
+let jobs = [];
+let pages = 1;
+let leaving = new AbortController();
+
+async function loadJobs() {
+  const notice = document.querySelector("#offline");
+  try {
+    const loaded = [];
+    let cursor = "";
+    for (let n = 0; n < pages && cursor !== null; n++) {
+      const page = await get(`jobs?${new URLSearchParams({ limit: PAGE, cursor })}`);
+      loaded.push(...page.jobs);
+      cursor = page.nextCursor;
+    }
+    [jobs, older.hidden, notice.textContent] = [loaded, cursor === null, ""];
+    drawJobs();
+  } catch (error) {
+    notice.textContent = error.isOffline ? "The server cannot be reached. Trying again…" : error.message;
+  }
+}
+
+function drawJobs() {
+  const rows = jobs.map((job) => [job.id, job.patternId, job.createdAt, gist(job.input), stateOf(job)]);
+  sync(list, rows, ([id, patternId, createdAt, summary, { kind, name }]) => {
+    const top = h("span.row", h("strong", titled(patternId)), h(`span.badge.${kind}`, name));
+    return h("li", h("a", { href: `#/jobs/${id}` }, top, h("span.line", summary), h("span.hint", moment(createdAt))));
+  });
+  for (const link of list.querySelectorAll("a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
+  document.querySelector("#no-jobs").hidden = jobs.length > 0;
+}
+
+function noteChange(changed) {
+  const isListed = jobs.some((job) => job.id === changed.id);
+  jobs = isListed ? jobs.map((job) => (job.id === changed.id ? changed : job)) : jobs;
+  document.title = `${stateOf(changed).name} · ${titled(changed.patternId)} · Orchestral`;
+  document.querySelector("#offline").textContent = "";
+  drawJobs();
+}
+
+async function route(event) {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const [, section, id] = location.hash.split("/");
+  document.title = "Orchestral";
+  document.body.classList.toggle("listing", section === "jobs" && !id);
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  loadJobs();
+  const page = await (section === "jobs" && id ? jobPage(id, noteChange, signal) : startPage(id)).catch(problem);
+  if (signal.aborted) return;
+  main.replaceChildren(page);
+  if (event) {
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+}
+
+older.onclick = () => {
+  pages += 1;
+  loadJobs();
+};
+addEventListener("hashchange", route);
+setInterval(() => document.hidden || loadJobs(), LIST_EVERY_MS);
+route();

@@ -1,0 +1,49 @@
+// A projection's steps as rows.
+
+import { h, problem } from "./dom.js";
+import { thumbnail } from "./media.js";
+import { duration, money, titled } from "./words.js";
+
+const STATUSES = { running: "Running", waiting: "Waiting for you", done: "Done", failed: "Failed", stopped: "Stopped" };
+
+// Flat, so that a change deep in the tree redraws one row. A job that is a single call is its own one step.
+export function rowsOf(job, canRedo) {
+  const rows = [];
+  const add = ({ steps, ...step }, depth) => {
+    rows.push({ ...step, assets: steps.length ? [] : step.assets, depth, canRedo });
+    for (const inner of steps) add(inner, depth + 1);
+  };
+  const { steps, model, why, cost, startedAt, endedAt } = job.projection;
+  for (const step of steps) add(step, 0);
+  if (why) rows.unshift({ stepId: job.patternId, status: "done", assets: [], model, why, cost, startedAt, endedAt });
+  return rows;
+}
+
+export function stepRow(step, redo) {
+  const facts = [step.model ?? (step.patternId && titled(step.patternId)), step.why, step.message].filter(Boolean);
+  const took = !step.reused && step.startedAt && step.endedAt && duration(step.endedAt - step.startedAt);
+  const cost = step.reused ? "reused" : step.cost !== null ? money(step.cost) : step.why && "cost unknown";
+  const onclick = () => redo(step.path);
+  const row = h(
+    "li.step",
+    { "data-path": step.path },
+    h(`span.mark.${step.status}`, { role: "img", ariaLabel: STATUSES[step.status], title: STATUSES[step.status] }),
+    h("div.what", h("h3", step.stepId), h("p.hint", facts.join(" · "))),
+    h(
+      "div.figures",
+      took && h("span.number.quiet.took", took),
+      cost && h("span.number", cost),
+      step.canRedo && h("button.small", { onclick, ariaLabel: `Redo ${step.path}` }, "Redo"),
+    ),
+    step.status === "running" && progressBar(step),
+    step.status === "running" && h("p.stream"),
+    step.assets.length > 0 && h("div.thumbnails", step.assets.map(thumbnail)),
+    step.error && problem(step.error),
+  );
+  row.style.setProperty("--depth", Math.min(step.depth ?? 0, 5));
+  return row;
+}
+
+export function progressBar({ fraction }) {
+  return fraction !== null && h("progress", { value: fraction, ariaLabel: "Progress" });
+}
