@@ -1,6 +1,7 @@
 """The one way that values become JSON text, and come back."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,16 +14,23 @@ def _plain(value: object) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} is not JSON")
 
 
-# A cycle ends in RecursionError, which is cheaper than looking for one in every value.
-_encoder = json.JSONEncoder(
-    separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False, default=_plain
-)
+def json_writer(*, sort_keys: bool) -> Callable[[Any], str]:
+    """The standard library's encoder, built once: `json.dumps` builds it anew for each value, at three times the cost.
+
+    A cycle ends in `RecursionError`, which is cheaper than looking for one in every value.
+    """
+    make_encoder = json.encoder.c_make_encoder  # type: ignore[attr-defined]
+    encode = make_encoder(None, _plain, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False)
+    return lambda value: "".join(encode(value, 0))
+
+
+_write = json_writer(sort_keys=False)
 
 
 def dump_json(value: Any) -> str:
     """Compact JSON for plain values and pydantic models. Raises `ValueError` for anything else."""
     try:
-        text = _encoder.encode(value)
+        text = _write(value)
     except TypeError as error:
         raise ValueError(str(error)) from None
     except RecursionError:
@@ -32,9 +40,8 @@ def dump_json(value: Any) -> str:
     return text
 
 
-def load_json(text: str) -> Any:
-    """The value of JSON text that `dump_json` wrote."""
-    return from_json(text)
+load_json: Callable[[str], Any] = from_json
+"""The value of JSON text that `dump_json` wrote."""
 
 
 def to_json(value: Any) -> Any:

@@ -99,7 +99,7 @@ class Policy:
 
 def is_amount(value: object) -> TypeGuard[float]:
     """Whether `value` is a finite number, 0 or more."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
 def _require(holds: bool, name: str, wanted: str) -> None:

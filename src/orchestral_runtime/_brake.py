@@ -36,11 +36,12 @@ class Stopped(BaseException):
 class Brake:
     """Belongs to one task. Inside `with brake.at(why):`, that reason or a stronger one raises `Stopped`."""
 
-    __slots__ = ("_cancels", "_task", "_threshold", "signal", "why")
+    __slots__ = ("_cancels", "_task", "_threshold", "is_overdue", "signal", "why")
 
     def __init__(self) -> None:
         self.why = Why.NONE
         self.signal = Signal()
+        self.is_overdue = False
         self._task: asyncio.Task[Any] | None = None
         self._threshold = Why.HALTED
         self._cancels = 0
@@ -53,6 +54,13 @@ class Brake:
         self.why = max(why, self.why)
         if is_news and self._task is not None:
             self._task.get_loop().call_soon(self._interrupt)
+
+    def expire(self) -> None:
+        """From a timer: end the current block with `TimeoutError`. Later blocks are not affected."""
+        if self._task is not None:
+            self.is_overdue = True
+            self._cancels += 1
+            self._task.cancel()
 
     def check(self) -> None:
         if self.why:
@@ -75,7 +83,7 @@ class Brake:
     def __enter__(self) -> None:
         if self.why >= self._threshold:
             raise Stopped(self.why)
-        self._task = asyncio.current_task()
+        self._task, self.is_overdue = asyncio.current_task(), False
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         task, self._task = self._task, None
@@ -84,4 +92,4 @@ class Brake:
                 task.uncancel()
             self._cancels = 0
             if isinstance(error, asyncio.CancelledError) and not task.cancelling():
-                raise Stopped(self.why) from None
+                raise (Stopped(self.why) if self.why >= self._threshold else TimeoutError()) from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -17,7 +16,6 @@ from orchestral_core import (
     ProviderError,
     RetryPolicy,
 )
-from orchestral_core._callbacks import call_off_loop
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import dump_json, load_json
 from orchestral_core._policy import is_amount
@@ -26,13 +24,14 @@ from orchestral_core.record import Call, Intent, Settle
 from ._brake import Brake, Stopped, Why
 from ._budget import adjust, charge_of, reserve
 from ._failures import Failure
+from ._invocation import invoke, pass_on_cancel
 from ._keys import new_id
 from ._listener import Listener
 from ._node import Node
 from ._order import Order
 from ._outputs import accept_output
 from ._shapes import Checked
-from ._verdict import CallDeadlineExceeded, Verdict, judge
+from ._verdict import Verdict, judge
 
 _LONGEST_RETRY_AFTER = 120.0
 
@@ -57,43 +56,51 @@ class ModelCall:
         self._services = node.run.services
         self._order = order
         self._why = why
-        self._abandoned: asyncio.Future[Any] | None = None
+        if model.aclose is not None:
+            self._services.models_to_close.add(model)
 
     async def make(self, attach_to: Call | None) -> Checked:
         """Raises `CallFailed` if the call was made and failed, and any other error if it was not made."""
-        policy, model = self._services.policy, self.model
-        self.node.brake.check()
-        if model.aclose is not None:
-            self._services.models_to_close.add(model)
-        if not (policy.concurrency or policy.rate_limits):
-            return await self._make(attach_to)
-        names = (model.provider, model.id)
-        concurrency = {name: policy.concurrency[name] for name in names if name in policy.concurrency}
-        rates = {name: policy.rate_limits[name] for name in names if name in policy.rate_limits and not attach_to}
-        async with AsyncExitStack() as place:
-            with self.node.brake.at(Why.HALTED):
-                await self.node.run.journal.read(
-                    lambda: place.enter_async_context(self._services.limiter.hold(concurrency, rates))
-                )
-            return await self._make(attach_to)
-
-    async def _make(self, attach_to: Call | None) -> Checked:
-        node, services = self.node, self._services
-        await (self._declare() if attach_to is None else self._reopen(attach_to))
+        node, policy = self.node, self._services.policy
+        place = await self._wait_for_place(attach_to) if policy.concurrency or policy.rate_limits else None
         listener = Listener(self)
-        self.ctx = ctx = node.dispatch_context(self._order.spec, listener)
-        if self.call.checkpoint_json is not None:
-            ctx.checkpoint = load_json(services.redactor.unseal(self.call.checkpoint_json))
-            ctx.request_id = self.call.request_id
-            node.run.attached.add(node.brake)
+        left_behind: list[asyncio.Future[Any]] = []
+        self.ctx = node.dispatch_context(self._order.spec, listener)
         try:
-            return await self._call_until_settled()
+            await (self._declare() if attach_to is None else self._reopen(attach_to))
+            attempts = 0
+            while True:
+                try:
+                    reply = await invoke(node.run, node.brake, self.model, self._order.input, self.ctx, left_behind)
+                    output = await self._accept(reply)
+                except Stopped as stopped:
+                    self._leave(stopped.why)
+                    raise
+                except Exception as error:
+                    attempts += 1
+                    await self._wait_to_attach_again(error, attempts)
+                else:
+                    node.run.journal.add(self.call, sync=self.model.billed)
+                    node.run.progressed()
+                    return output
         finally:
             listener.close()
             node.run.attached.discard(node.brake)
-            if self._abandoned is not None:
+            for working in left_behind:
                 brake = Brake()
-                node.run.spawn(self._record_late(self._abandoned, brake), brake)
+                node.run.spawn(self._record_late(working, brake), brake)
+            if place is not None:
+                await place.aclose()
+
+    async def _wait_for_place(self, attach_to: Call | None) -> AsyncExitStack:
+        policy, names, place = self._services.policy, (self.model.provider, self.model.id), AsyncExitStack()
+        concurrency = {name: policy.concurrency[name] for name in names if name in policy.concurrency}
+        rates = {name: policy.rate_limits[name] for name in names if name in policy.rate_limits and not attach_to}
+        with self.node.brake.at(Why.HALTED):
+            await self.node.run.journal.read(
+                lambda: place.enter_async_context(self._services.limiter.hold(concurrency, rates))
+            )
+        return place
 
     async def _declare(self) -> None:
         """Reserve the price and write the intent. Once this returns, the call may leave."""
@@ -103,11 +110,12 @@ class ModelCall:
             price = await services.policy.price_of(model.id, self._order.input) if services.policy.prices else None
             await services.media.check()
         node.brake.check()
+        node.calls_made += 1
         if node.purses:
             reserve(node.purses, model.id, price)
         row, cost = node.row, None if model.billed else 0.0
         self.call = Call(
-            new_id(),
+            f"{row.id}.{run.lease.token}.{node.calls_made}",
             run.account,
             run.id,
             row.id,
@@ -129,78 +137,36 @@ class ModelCall:
 
     async def _reopen(self, call: Call) -> None:
         node, run = self.node, self.node.run
+        node.brake.check()
+        self.ctx.checkpoint = load_json(self._services.redactor.unseal(call.checkpoint_json or "{}"))
+        self.ctx.request_id = call.request_id
+        run.attached.add(node.brake)
         self.call = call._replace(root_id=run.id, job_id=node.row.id, status="open", ended_at=None, failure_json=None)
         if not (await run.journal.commit(Intent(self.call)))[0]:
             raise Stopped(Why.CANCELLED)
         if call.account != run.account:
             run.journal.add(reused_call(node, node.row.id, call.pattern_id, node.place.name, call.model))
 
-    async def _call_until_settled(self) -> Checked:
-        node, services, attempts = self.node, self._services, 0
-        while True:
-            try:
-                reply = await self._call_adapter()
-                output = await self._accept(reply)
-            except Stopped as stopped:
-                self._leave(stopped)
-                raise
-            except Exception as error:
-                attempts += 1
-                verdict = judge(
-                    error,
-                    services.policy,
-                    price=self.call.price,
-                    billed=self.model.billed,
-                    has_checkpoint=self.call.checkpoint_json is not None,
-                )
-                if node.brake.why >= Why.ABORTED:
-                    self._leave(
-                        Stopped(node.brake.why),
-                        self._failed(error, verdict) if isinstance(error, ProviderError | OutputError) else None,
-                    )
-                    raise Stopped(node.brake.why) from None
-                delay = backoff(services.policy.retry, attempts, error) if verdict.retry == "attach" else None
-                if delay is None:
-                    raise self._failed(error, verdict) from None
-            else:
-                node.run.journal.add(self.call, sync=self.model.billed)
-                node.run.progressed()
-                return output
-            try:
-                await node.brake.sleep(delay, Why.DETACHED)
-            except Stopped as stopped:
-                self._leave(stopped)
-                raise
-
-    async def _call_adapter(self) -> Any:
-        seconds, task = self._services.policy.call_deadline, asyncio.current_task()
-        deadline = asyncio.timeout(seconds)
+    async def _wait_to_attach_again(self, error: Exception, attempts: int) -> None:
+        """Return if there is a checkpoint to go back to. Otherwise the call is over, and this raises."""
+        brake, policy, call = self.node.brake, self._services.policy, self.call
+        verdict = judge(
+            error, policy, price=call.price, billed=self.model.billed, has_checkpoint=bool(call.checkpoint_json)
+        )
+        if brake.why >= Why.ABORTED:
+            provider_has_spoken = isinstance(error, ProviderError | OutputError)
+            self._leave(brake.why, self._failed(error, verdict) if provider_has_spoken else None)
+            raise Stopped(brake.why) from None
+        delay = backoff(policy.retry, attempts, error) if verdict.retry == "attach" else None
+        if delay is None:
+            raise self._failed(error, verdict) from None
         try:
-            with self.node.brake.at(Why.ABORTED):
-                async with deadline:
-                    if self.model.blocking:
-                        return await self._call_blocking(deadline)
-                    return await self.model.call(self._order.input, self.ctx)
-        except Exception as error:
-            if deadline.expired() and not isinstance(error, ProviderError):
-                raise CallDeadlineExceeded(self.model.id, seconds) from None
+            await brake.sleep(delay, Why.DETACHED)
+        except Stopped as stopped:
+            if stopped.why is Why.CANCELLED:
+                await pass_on_cancel(self.model, self._order.input, self.ctx)
+            self._leave(stopped.why)
             raise
-        except asyncio.CancelledError as error:
-            if task is None or task.cancelling():
-                raise
-            raise ProviderError(f"a task inside {self.model.id} was cancelled.", kind="uncertain") from error
-
-    async def _call_blocking(self, deadline: asyncio.Timeout) -> Any:
-        """A thread cannot be stopped, so its result is kept even when it comes after a cancel or the deadline."""
-        working = asyncio.ensure_future(call_off_loop(self.model.call, self._order.input, self.ctx))
-        while not working.done():
-            try:
-                await asyncio.wait([working])
-            except asyncio.CancelledError:
-                if not self.ctx.signal.cancelled or deadline.expired() or self.node.run.stopping is Why.ABORTED:
-                    self._abandoned = working
-                    raise
-        return working.result()
 
     async def _record_late(self, working: asyncio.Future[Any], brake: Brake) -> None:
         journal, store = self.node.run.journal, self._services.store
@@ -220,9 +186,9 @@ class ModelCall:
     async def _accept(self, reply: Any) -> Checked:
         if isinstance(reply, DispatchResult):
             reply = reply.output
-        elif isinstance(reply, Mapping) and "output" in reply:
+        elif isinstance(reply, dict) and "output" in reply:
             reply = reply["output"]
-        reported = reply.get("cost") if isinstance(reply, Mapping) else getattr(reply, "cost", None)
+        reported = reply.get("cost") if isinstance(reply, dict) else getattr(reply, "cost", None)
         cost = reported if is_amount(reported) else self.call.price
         try:
             output = await accept_output(self._services, self._order.pattern, reply)
@@ -254,7 +220,7 @@ class ModelCall:
         return ended
 
     def request_id(self) -> str | None:
-        told = self.ctx.request_id if hasattr(self, "ctx") else None
+        told = self.ctx.request_id
         return self.call.request_id if told is None else self._services.redactor.text(str(told))
 
     def _failed(self, error: Exception, verdict: Verdict) -> CallFailed:
@@ -270,10 +236,10 @@ class ModelCall:
         details = {name: value for name, value in facts.items() if value is not None} | (failure.error.details or {})
         return CallFailed(call, error, failure.changed(details=details), verdict)
 
-    def _leave(self, stopped: Stopped, answered: CallFailed | None = None) -> None:
+    def _leave(self, why: Why, answered: CallFailed | None = None) -> None:
         """Record a call that was cut short. One that is only let go of stays open, for the next owner."""
         journal = self.node.run.journal
-        if stopped.why is not Why.CANCELLED:
+        if why is not Why.CANCELLED:
             if answered is not None and answered.verdict.status != "uncertain":
                 journal.add(answered.record("retry"), sync=True)
         elif answered is not None:

@@ -20,7 +20,7 @@ from ._budget import open_purse
 from ._call import reused_call
 from ._dispatch import check_permissions
 from ._failures import Failure
-from ._handles import resolve_step_assets
+from ._handles import may_use_handles, resolve_step_assets
 from ._job import execute
 from ._keys import step_key, with_version
 from ._memo import Memo
@@ -112,7 +112,8 @@ class Child:
         row = await run.journal.read(partial(store.row, memo.child)) if memo.child else None
         if row is None or row.status in LIVE:
             self._start_clock()
-            await self._resolve_assets(order, is_begun=row is not None)
+            if self._request.step_id and may_use_handles(frame.services, order):
+                await self._resolve_assets(order, is_begun=row is not None)
         while True:
             if row is None:
                 self._operation.brake.check()
@@ -138,8 +139,6 @@ class Child:
     async def _resolve_assets(self, order: Order, *, is_begun: bool) -> None:
         """Handles are resolved once, since "the latest image" may be another by the time of a replay."""
         node, name = self._frame.node, f"assets:{self._memo.call}"
-        if not order.pattern.asset_needs or not self._request.step_id:
-            return
         refs = node.recall(name) if is_begun else None
         if refs is None and (refs := await resolve_step_assets(self._frame.services, order)) is not None:
             node.run.journal.add(node.remember(name, refs))

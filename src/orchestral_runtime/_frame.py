@@ -189,7 +189,7 @@ class Frame:
         """Wait for a call's turn, running `work` first unless the record has its result. Raises its failure."""
         if self.is_closed:
             raise asyncio.CancelledError
-        waiter: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[Result] = asyncio.Future(loop=self.run.loop)
         operation = None
         if memo.order is None:
             operation = Operation(self, memo, waiter, is_local=is_local)

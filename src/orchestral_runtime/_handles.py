@@ -47,6 +47,14 @@ async def resolve_references(
     return list(resolution.assets)
 
 
+def may_use_handles(services: Services, order: Order) -> bool:
+    """A quick test that spares most steps `resolve_step_assets`."""
+    for need in order.pattern.asset_needs:
+        if need.required:
+            return True
+    return '"references"' in order.input_json or services.asset_bridge is not None
+
+
 async def resolve_step_assets(services: Services, order: Order) -> list[ResolvedAssetRef] | None:
     """A step's assets with those of its handles in front, or `None` if it has no handles."""
     input, passed = load_json(order.input_json), order.spec.assets or []

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from orchestral_core import JobSpec, OrchestralError
 from orchestral_core._callbacks import resolved
 from orchestral_core._jobs import now_ms
@@ -17,7 +19,6 @@ from ._node import Node, Origin, Outcome
 from ._order import Order, make_order
 from ._outputs import accept_output
 from ._shapes import Checked
-from ._watch import moved
 
 if TYPE_CHECKING:
     from ._services import Services
@@ -88,7 +89,7 @@ async def _produce(node: Node) -> Checked:
             return answer
         started = Move(node.row.id, "running", now_ms())
         node.run.journal.add(started)
-        node.row = moved(node.row, started) if node.row.status == "queued" else node.row
+        node.row = started.applied_to(node.row) if node.row.status == "queued" else node.row
     elif node.recorded and _REWRITTEN_SPEC in node.recorded:
         node.order = make_order(
             services, JobSpec.model_validate_json(services.redactor.unseal(node.recorded[_REWRITTEN_SPEC]))
@@ -173,13 +174,13 @@ async def _end(node: Node, outcome: Outcome) -> Outcome:
         output and output.json,
         failure.to_json() if failure else None,
         dump_json(load_json(row.notes_json or "{}") | node.notes) if node.notes else None,
-        dump_json(node.receipt) if node.receipt and output else None,
+        to_json(node.receipt).decode() if node.receipt and output else None,
     )
     writes: list[Write] = [move]
     if node.asked and output and node.order.spec.idempotency_key is None:
         writes.append(Retire(row.key))  # one person's pick or refusal is no answer to the next request
     if (await node.run.journal.commit(*writes))[0] is not None:
-        node.row = moved(row, move)
+        node.row = move.applied_to(row)
         return outcome
     store = node.run.services.store
     stored = await node.run.journal.read(lambda: store.row(row.id))

@@ -104,12 +104,14 @@ class Journal:
     def _send(self, batch: _Batch) -> None:
         if self.is_closed:
             return
-        applied: asyncio.Future[list[Any]]
+        applied: Any
         try:
-            applied = asyncio.ensure_future(self._store.commit(batch.writes, self._lease, batch.sync), loop=self._loop)
+            applied = self._store.commit(batch.writes, self._lease, batch.sync)
         except Exception as error:
             applied = self._loop.create_future()
             applied.set_exception(error)
+        if type(applied) is not asyncio.Future:
+            applied = asyncio.ensure_future(applied, loop=self._loop)
         if applied.done():
             self._receive(batch, applied)
         else:
@@ -126,7 +128,8 @@ class Journal:
         else:
             batch.results = applied.result()
             self._failing_since = None
-            _wake(batch)
+            if batch.waiters:
+                _wake(batch)
             self._owner.written(batch.writes, batch.results)
             self._sent = None
             if self._gathering.waiters or self._gathering.sync:

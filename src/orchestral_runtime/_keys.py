@@ -9,14 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestral_core import InputError, JobSpec, Pattern, to_json
-from orchestral_core._json import dump_json
+from orchestral_core import InputError, JobSpec, Pattern
+from orchestral_core._json import dump_json, json_writer
 
 KEY_LENGTH = 64
 
-_sorted = json.JSONEncoder(
-    separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False, sort_keys=True, default=to_json
-)
+_write_sorted = json_writer(sort_keys=True)
 
 
 class IdempotencyNotSerialisableError(InputError):
@@ -41,12 +39,12 @@ def digest(text: str) -> str:
 def canonical(value: Any) -> str:
     """JSON that is the same for equal values: keys sorted, and `1.0` written as `1`."""
     try:
-        text = _sorted.encode(value)
+        text = _write_sorted(value)
         if not text.isascii():
             text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise IdempotencyNotSerialisableError(error) from None
-    return _sorted.encode(json.loads(text, parse_float=_whole_if_possible)) if ".0" in text else text
+    return _write_sorted(json.loads(text, parse_float=_whole_if_possible)) if ".0" in text else text
 
 
 def _whole_if_possible(literal: str) -> float:
@@ -55,7 +53,7 @@ def _whole_if_possible(literal: str) -> float:
 
 def as_written(input: Any) -> Any:
     """An input without the defaults that its author did not write, so that a model keys as the equal dict does."""
-    if not isinstance(input, BaseModel) or input.__pydantic_root_model__:
+    if type(input) is dict or not isinstance(input, BaseModel) or input.__pydantic_root_model__:
         return input
     unwritten = {
         name

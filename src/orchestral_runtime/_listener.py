@@ -26,7 +26,7 @@ class Listener:
     def __init__(self, call: ModelCall) -> None:
         self._call = call
         self._node = call.node
-        self._loop = asyncio.get_running_loop()
+        self._loop = call.node.run.loop
         self._thread = threading.get_ident()
         self._is_open = True
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from pydantic_core import to_json
+
 from orchestral_core import DispatchContext, JobSpec, JobStatus
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import dump_json, load_json
@@ -77,6 +79,7 @@ class Node:
     notes: dict[str, Any] | None = None
     receipt: dict[str, Any] | None = None
     """The model that served it, the cost, and why that model."""
+    calls_made: int = 0
     asked: bool = False
     produced: list[str] | None = None
 
@@ -87,7 +90,7 @@ class Node:
         return Emit(self.tree_id, type, now_ms(), self._event_json(fields))
 
     def _event_json(self, fields: dict[str, Any]) -> str:
-        return self.run.services.redactor.json(dump_json(fields))
+        return self.run.services.redactor.json(to_json(fields, by_alias=True).decode())
 
     def report_progress(self, fraction: object, message: object) -> None:
         if self.run.allows_progress():

@@ -24,8 +24,9 @@ async def accept_output(services: Services, pattern: Pattern, output: Any) -> Ch
 def assets_of(output: Any) -> list[dict[str, str]]:
     """The assets that a JSON output lists, as events show them."""
     listed = output.get("assets") if isinstance(output, dict) else None
-    return [
-        {key: asset[key] for key in ("assetId", "modality", "url") if isinstance(asset.get(key), str)}
-        for asset in (listed if isinstance(listed, list) else ())
-        if isinstance(asset, dict) and isinstance(asset.get("assetId"), str) and isinstance(asset.get("modality"), str)
-    ]
+    assets = []
+    for asset in listed if isinstance(listed, list) else ():
+        if isinstance(asset, dict) and type(asset.get("assetId")) is type(asset.get("modality")) is str:
+            shown = {"assetId": asset["assetId"], "modality": asset["modality"]}
+            assets.append(shown | {"url": asset["url"]} if type(asset.get("url")) is str else shown)
+    return assets

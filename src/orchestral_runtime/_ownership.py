@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestral_core import OrchestralError, OwnershipLost, StoreError
@@ -22,6 +23,7 @@ from ._node import Node, Origin, Place
 from ._order import Heritage, Order, check_holder, find_pattern, make_order, read_spec, spec_text
 from ._questions import withdrawal
 from ._run import Run
+from ._takes import advance_takes
 
 if TYPE_CHECKING:
     from ._services import Services
@@ -38,14 +40,16 @@ def check_open(services: Services) -> None:
         raise OrchestralError(message, code="RUNTIME_CLOSED")
 
 
-async def start(services: Services, order: Order, key: str, heritage: Heritage, first: list[Write]) -> Row:
-    """Add a root job and set it going; or give the row that holds its key. `first` is written along with it."""
+async def start(services: Services, order: Order, key: str, heritage: Heritage) -> Row:
+    """Add a root job and set it going; or give the row that holds its key."""
     check_open(services)
     row = order.row(key, spec_json=spec_text(services, order.spec, heritage))
     if heritage.resumes is not None:
         row = row._replace(notes_json=dump_json({"resumedFrom": heritage.resumes}))
+    admit = order.admit(row, claim=services.engine is None)
+    writes: list[Write] = [admit._replace(reuse=False) if heritage.redo else admit]
     if order.spec.fresh and heritage.resumes is None:
-        first = [*first, Retire(key)]
+        writes.insert(0, Retire(key))
 
     def admitted(results: list[Any]) -> Admission:
         admission: Admission = results[-1]
@@ -53,7 +57,6 @@ async def start(services: Services, order: Order, key: str, heritage: Heritage, 
             _launch(services, row, Lease(row.id, 1), order, heritage, admission)
         return admission
 
-    writes = [*first, order.admit(row, claim=services.engine is None)]
     holder = (await _then(services.store.commit(writes, None, services.engine is not None), admitted)).holder
     if holder is None:
         if services.engine is not None:
@@ -195,6 +198,8 @@ async def _run_root(
         run.questions = {question.id: question for question in await read(lambda: store.questions(run.id))}
     if admission is None or heritage.account:
         run.ledger = await read(lambda: store.calls(account=run.account))
+    if heritage.redo and run.row.status == "queued":
+        run.journal.add(*await read(partial(advance_takes, store, run.row, heritage)))
     limit = tightest(services.policy.budget, order.spec.budget)
     node = Node(run, run.row, order, brake, Place(), None, run.id, fresh=bool(order.spec.fresh))
     node.purses = () if limit is None else (open_purse(limit, run.ledger, ""),)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from orchestral_core import InputError, JobSpec
-from orchestral_core.record import LIVE, Retire, Row, RowFilter, Write
+from orchestral_core.record import LIVE, Row
 
 from ._keys import with_version
 from ._order import Heritage, make_order, read_spec
@@ -30,15 +30,13 @@ async def resume(services: Services, row: Row, redo: Sequence[str], budget: floa
         spec = JobSpec.model_validate({**dict(spec), "budget": budget})
     order = make_order(services, spec, row.input_json)
     key = row.key if spec.idempotency_key is not None else with_version(row.key, order.pattern)
-    first: list[Write] = []
-    if redo or row.status in LIVE:
-        first += await retire_for_redo(services.store, row.id, redo)
-        for live in await services.store.rows(RowFilter(key=key, statuses=LIVE)):
-            earlier = read_spec(services, live)[1]
-            if redo and (earlier.resumes, earlier.redo) == (row.id, tuple(redo)):
-                return live  # a double click
-            if live.id == row.id or not live.retired:
-                message = f"job {live.id} is still at work on this request. Wait for it, or cancel it first."
-                raise InputError(message, code="JOB_STILL_RUNNING", details={"jobId": live.id})
-        first.append(Retire(key))
-    return await start(services, order, key, Heritage(heritage.account or row.id, row.id, tuple(redo)), first)
+    if redo:
+        await retire_for_redo(
+            services.store, row.id, redo
+        )  # only to refuse unknown steps: the new job does the retiring
+    wanted = Heritage(heritage.account or row.id, row.id, tuple(redo))
+    started = row if row.status in LIVE else await start(services, order, key, wanted)
+    if (redo or started.id == row.id) and read_spec(services, started)[1] != wanted:
+        message = f"job {started.id} is still at work on this request. Wait for it, or cancel it first."
+        raise InputError(message, code="JOB_STILL_RUNNING", details={"jobId": started.id})
+    return started

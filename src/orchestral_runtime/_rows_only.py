@@ -28,8 +28,6 @@ from orchestral_core.record import (
     row_to_job,
 )
 
-from ._watch import moved
-
 T = TypeVar("T")
 
 _wrappers: WeakValueDictionary[int, RowsOnlyStore] = WeakValueDictionary()
@@ -77,7 +75,7 @@ class RowsOnlyStore(InMemoryJobStore):
             await self._refresh(write.call.root_id)
             await self._refresh(write.call.job_id)
         while isinstance(write, Move) and (row := await super().row(write.job_id)) and row.status in LIVE:
-            job = row_to_job(moved(row, write))
+            job = row_to_job(write.applied_to(row))
             fields = ("status", "updated_at", "output", "error", "alternatives", "cancel_reason")
             patch = {name: getattr(job, name) for name in fields if getattr(job, name) is not None}
             if await _guarded(self._host.conditional_update(row.id, patch, row.status)):

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 class Run:
     def __init__(self, services: Services, row: Row, lease: Lease, account: str) -> None:
         self.services = services
+        self.loop = asyncio.get_running_loop()
         self.id = row.id
         self.row = row
         self.lease = lease
@@ -66,7 +67,7 @@ class Run:
         if self.stopping:
             brake.apply(self.stopping)
         self.parking.busy += 1
-        self.work[asyncio.create_task(self._guarded(work))] = brake
+        self.work[self.loop.create_task(self._guarded(work))] = brake
 
     async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
         COMPOSING.set(None)

@@ -39,10 +39,12 @@ from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_core.quote import Quote
 from orchestral_core.record import RecordStore, Row, row_to_job
 from orchestral_core.routing import create_default_capability_router
+from orchestral_core.tracing import Tracer
 
 from . import _answers, _cancel, _following, _housekeeping, _ledger, _ownership, _quote, _resume
 from ._alarm import Alarm
 from ._housekeeping import JobPage, Removed
+from ._invocation import Deadlines
 from ._limiter import LocalLimiter
 from ._order import Heritage, key_of, make_order, read_job_spec
 from ._rows_only import as_record_store
@@ -104,6 +106,7 @@ class InlineRuntime:
         max_agent_depth: int = 2,
         transcript_store: TranscriptStore | None = None,
         engine: Engine | None = None,
+        tracer: Tracer | None = None,
         drain_timeout: float = 10.0,
         logger: DiagnosticsLogger = console_diagnostics_logger,
     ) -> None:
@@ -127,11 +130,13 @@ class InlineRuntime:
             router=create_default_capability_router(get_models=lambda _: catalog) if router is None else router,
             policy=policy,
             limiter=record.limiter or LocalLimiter(),
+            deadlines=Deadlines(policy.call_deadline),
             redactor=redactor,
             log=Log(logger, redactor),
             ask_user=ask_user,
             asset_bridge=asset_bridge,
             engine=engine,
+            tracer=tracer,
             middleware=tuple(middleware),
             on_job_created=on_job_created,
             resolve_ctx_provider=resolve_ctx_provider,
@@ -250,7 +255,7 @@ class InlineRuntime:
 
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
         order = make_order(self._services, read_job_spec(spec))
-        return await _ownership.start(self._services, order, key_of(order), Heritage(), [])
+        return await _ownership.start(self._services, order, key_of(order), Heritage())
 
     async def wait_job(self, job_id: str) -> Job:
         """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""

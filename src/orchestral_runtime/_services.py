@@ -22,7 +22,9 @@ from orchestral_core import (
 )
 from orchestral_core._callbacks import MaybeAwaitable
 from orchestral_core.record import CallLimiter, RecordStore
+from orchestral_core.tracing import Tracer
 
+from ._invocation import Deadlines
 from ._secrets import Log, Redactor
 from ._turnstile import Pump
 
@@ -86,11 +88,13 @@ class Services:
     router: CapabilityRouter
     policy: Policy
     limiter: CallLimiter
+    deadlines: Deadlines
     redactor: Redactor
     log: Log
     ask_user: AskHandler | Literal["park"] | None
     asset_bridge: AssetBridge | None
     engine: Engine | None
+    tracer: Tracer | None
     middleware: Sequence[object]
     on_job_created: Callable[[str, JobSpec], object] | None
     resolve_ctx_provider: ResolveCtxProvider | None

@@ -43,6 +43,8 @@ class Steps:
         self._frame = frame
         self._count = 0
         self._ids: set[str] = set()
+        self._specs: dict[str, JobSpec] = {}
+        """By pattern: the spec that all steps without options share. It holds no input."""
 
     def next_number(self) -> int:
         self._count += 1
@@ -116,7 +118,8 @@ class Steps:
         outer, inherited = frame.node.place, frame.order.spec
         given_id, explicit_key, retry = options.get("step_id"), options.get("idempotency_key"), options.get("retry")
         is_named = options.get("identity") == "id"
-        _check_options(options)
+        if options:
+            _check_options(options)
         number = self.next_number()
         step_id = given_id or f"{pattern_id}#{number}"
         if step_id in self._ids:
@@ -125,14 +128,16 @@ class Steps:
         self._ids.add(step_id)
         self._check_not_circular(pattern_id)
         text = self._input_text(input)
-        spec = JobSpec(
-            pattern_id=pattern_id,
-            assets=to_asset_refs(assets) or None if assets else None,
-            session_id=inherited.session_id,
-            asset_context_id=inherited.asset_context_id,
-            provider_options=options.get("provider_options"),  # type: ignore[arg-type]
-            idempotency_key=explicit_key,
+        spec = self._specs.get(pattern_id) or self._specs.setdefault(
+            pattern_id,
+            JobSpec(
+                pattern_id=pattern_id, session_id=inherited.session_id, asset_context_id=inherited.asset_context_id
+            ),
         )
+        if assets or explicit_key is not None or options.get("provider_options"):
+            refs = to_asset_refs(assets or ()) or None
+            own = {"assets": refs, "provider_options": options.get("provider_options"), "idempotency_key": explicit_key}
+            spec = JobSpec.model_validate(spec.__dict__ | own)
         content = step_content(pattern_id, input, spec.assets, spec.provider_options)
         known_by = (
             content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")

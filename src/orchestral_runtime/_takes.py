@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 from orchestral_core import InputError
-from orchestral_core.record import RecordStore, Retire
+from orchestral_core.record import LIVE, RecordStore, Replace, Retire, Row, RowFilter, Write
 
 from ._budget import is_within
 from ._memo import Memo, read_memos
+from ._order import Heritage
 
 
 async def _memos_of(store: RecordStore, job_id: str | None) -> list[Memo]:
@@ -42,3 +43,10 @@ async def retire_for_redo(store: RecordStore, job_id: str, redo: Collection[str]
             f"job {job_id} has no step {unknown[0]!r}. {listed}", code="REDO_STEP_UNKNOWN", details=details
         )
     return writes
+
+
+async def advance_takes(store: RecordStore, row: Row, heritage: Heritage) -> list[Write]:
+    """What a redo retires as it starts. A second click joins the job and never gets here, so it takes nothing again."""
+    earlier = [other for other in await store.rows(RowFilter(key=row.key)) if other.status not in LIVE]
+    steps = await retire_for_redo(store, heritage.resumes or "", heritage.redo)
+    return [*steps, *(Replace(other, other._replace(retired=True)) for other in earlier)]

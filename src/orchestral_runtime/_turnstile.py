@@ -33,8 +33,13 @@ class Turnstile:
         self._ties = count()
 
     def offer(self, order: float, waiter: asyncio.Future[Any], result: Any) -> None:
-        heapq.heappush(self._queue, (order, next(self._ties), waiter, result))
-        self._pump.serve(self, waiter.get_loop())
+        loop = waiter.get_loop()
+        ready = ready_callbacks(loop)
+        if ready is None or ready or self._queue or COMPOSING.get() is self:
+            heapq.heappush(self._queue, (order, next(self._ties), waiter, result))
+            self._pump.serve(self, loop)
+        elif not waiter.done():
+            waiter.set_result(result)  # nothing at all is ready to run, so its turn has come
 
     def turn(self) -> bool:
         """Let one result through, and say whether more are queued."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.1
 _LIVE_EVENTS_KEPT = 1000
+_WITH_EVENTS = (Move, Emit)
 TERMINAL_EVENTS = frozenset(ENTRY_EVENTS[status] for status in JOB_TERMINAL_STATUSES)
 
 
@@ -101,24 +102,22 @@ class Watcher:
 
     def written(self, writes: Sequence[Write], results: Sequence[Any], row_of: Callable[[str], Row | None]) -> None:
         """Pass on the events of a committed batch. `row_of` gives the rows as they were before it."""
+        subscribers, watches = self._subscribers, self.watches
         for write, seq in zip(writes, results, strict=True):
-            event: Any = write.event if type(write) is Reply else write
-            if (
-                seq
-                and type(event) in (Move, Emit)
-                and (event.job_id in self._subscribers or event.job_id in self.watches)
-            ):
-                self._publish(event, seq, row_of(event.job_id))
+            if seq:
+                event: Any = write.event if type(write) is Reply else write
+                if type(event) in _WITH_EVENTS and (event.job_id in watches or event.job_id in subscribers):
+                    self._publish(event, seq, row_of)
 
-    def _publish(self, write: Move | Emit, seq: int, row: Row | None) -> None:
+    def _publish(self, write: Move | Emit, seq: int, row_of: Callable[[str], Row | None]) -> None:
         type = ENTRY_EVENTS[write.status] if isinstance(write, Move) else write.type
         for watch in self.watches.get(write.job_id, ()):
             watch.last_seq = seq
             if watch.follows_events or type in TERMINAL_EVENTS:
                 watch.wake()
-        if row is not None and write.job_id in self._subscribers:
+        if write.job_id in self._subscribers and (row := row_of(write.job_id)):
             stored = StoredEvent(write.job_id, seq, type, write.at, write.data_json)
-            self.notify(to_event(stored, job_at(moved(row, write) if isinstance(write, Move) else row, stored)))
+            self.notify(to_event(stored, job_at(write.applied_to(row) if isinstance(write, Move) else row, stored)))
 
     def show_live(self, row: Row, type: str, **fields: Any) -> None:
         """Pass on an event that is not stored. A follower that falls far behind loses the oldest of these."""
@@ -200,12 +199,6 @@ class Watcher:
             self.wake(job_id)
         if self._callback_task is not None and not self._callback_task.done():
             await asyncio.wait([self._callback_task], timeout=timeout)
-
-
-def moved(row: Row, move: Move) -> Row:
-    """The row after a `Move`."""
-    notes = move.notes_json or row.notes_json
-    return Row(*row[:5], move.status, *row[6:11], move.at, move.output_json, move.error_json, notes, row.retired)
 
 
 def job_at(row: Row, event: StoredEvent) -> Job:

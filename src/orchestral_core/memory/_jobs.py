@@ -7,6 +7,7 @@ from typing import Any
 from .._errors import OrchestralError
 from .._events import JobEvent
 from ..record import (
+    Admit,
     Call,
     Entry,
     Join,
@@ -38,7 +39,7 @@ class InMemoryJobStore(RecordStore):
         self._tables = Tables()
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
-        applied: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
+        applied: asyncio.Future[list[Any]] = asyncio.Future()
         tables = self._tables
         if lease is not None:
             state = tables.leases.get(lease.job_id)
@@ -47,7 +48,8 @@ class InMemoryJobStore(RecordStore):
                 return applied
         writers = tables.writers
         try:
-            tables.check_ids(writes)
+            if Admit in map(type, writes):
+                tables.check_ids(writes)
         except OrchestralError as error:
             applied.set_exception(error)
         else:

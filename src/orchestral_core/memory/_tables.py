@@ -136,14 +136,11 @@ class Tables:
         return _ADDED if previous is None else Admission(previous=previous)
 
     def _move(self, write: Move) -> int | None:
-        job_id, status, at, output_json, error_json, notes_json, data_json = write
-        row = self.rows.get(job_id)
+        row, status = self.rows.get(write.job_id), write.status
         if row is None or row.status not in LIVE or row.status == status:
             return None
-        self._put_row(
-            Row(*row[:5], status, *row[6:11], at, output_json, error_json, notes_json or row.notes_json, row.retired)
-        )
-        return self._add_event(job_id, ENTRY_EVENTS[status], at, data_json)
+        self._put_row(write.applied_to(row))
+        return self._add_event(row.id, ENTRY_EVENTS[status], write.at, write.data_json)
 
     def _put_row(self, row: Row) -> None:
         self.rows[row.id] = row

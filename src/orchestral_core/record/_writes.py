@@ -55,6 +55,12 @@ class Move(NamedTuple):
     notes_json: str | None = None
     data_json: str | None = None
 
+    def applied_to(self, row: Row) -> Row:
+        """The row after this write."""
+        _, status, at, output_json, error_json, notes_json, _ = self
+        fields = (*row[:5], status, *row[6:11], at, output_json, error_json, notes_json or row.notes_json, row.retired)
+        return tuple.__new__(Row, fields)  # several times faster than _replace, and it runs four times for each step
+
 
 class Emit(NamedTuple):
     """Add an event to an unfinished row. The result is its `seq`, or `None` if the row is missing or has ended."""
