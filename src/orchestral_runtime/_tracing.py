@@ -37,8 +37,8 @@ def job_traced(tracer: Tracer, node: Node) -> Iterator[JobTrace]:
         yield trace
 
 
-@contextmanager
-def call_traced(tracer: Tracer, model_call: ModelCall, order: Order) -> Iterator[None]:
+def begin_call(tracer: Tracer, model_call: ModelCall, order: Order) -> Callable[[BaseException | None], None]:
+    """Gives the function that ends the trace, with whatever the call raised."""
     services, row, model = model_call.node.run.services, model_call.node.row, model_call.model
     trace = CallTrace(
         call_id=model_call.call.id,
@@ -51,16 +51,18 @@ def call_traced(tracer: Tracer, model_call: ModelCall, order: Order) -> Iterator
         session_id=row.session_id and services.redactor.text(row.session_id),
         reattached=model_call.call.checkpoint_json is not None,
     )
-    with _sheltered(services, tracer.call, trace):
-        try:
-            yield
-        except Exception as error:
-            trace.error = without_cause(getattr(error, "failure", None) or Failure.of(error, services.redactor))
-            raise
-        finally:
+    block = ExitStack()
+    block.enter_context(_sheltered(services, tracer.call, trace))
+
+    def end(raised: BaseException | None) -> None:
+        with block:
             call = model_call.call
-            trace.status, trace.cost, trace.request_id = call.status, call.cost, model_call.request_id()
-            trace.output_json = call.output_json
+            trace.status, trace.cost, trace.output_json = call.status, call.cost, call.output_json
+            trace.request_id = model_call.request_id()
+            if isinstance(failure := getattr(raised, "failure", None), Failure):
+                trace.error = without_cause(failure)
+
+    return end
 
 
 def without_cause(failure: Failure) -> JobError:
@@ -69,7 +71,7 @@ def without_cause(failure: Failure) -> JobError:
 
 @contextmanager
 def _sheltered(services: Services, begin: Callable[[T], AbstractContextManager[object]], trace: T) -> Iterator[None]:
-    """Neither side sees the other's exceptions: the job's may hold a secret, and the tracer's must cost no paid work."""
+    """Neither sees the other's exceptions: the job's may hold a secret, and the tracer's must lose no paid work."""
     block = ExitStack()
     try:
         block.enter_context(begin(trace))
