@@ -1,0 +1,62 @@
+"""The jobs page on the fakes, with its state in a folder: python -m tests.browser.server FOLDER PORT"""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from orchestral_adapters.fake import fake_models
+from orchestral_adapters.ffmpeg import FfmpegOps
+from orchestral_core import ExecutionContext, OrchestralError, Policy, meta
+from orchestral_hosts.web import serve
+from orchestral_patterns import atomic_patterns, text_generation
+from orchestral_patterns.recipes.product_video import register_product_video
+from orchestral_runtime import DirectoryMediaStore, InlineRuntime
+from orchestral_runtime.sqlite import SqliteJobStore
+
+PRICES = {"fake": 0.01, "fake:image-to-image": 0.04, "fake:text-to-image": 0.04, "fake:image-to-video": 0.5}
+
+
+class Survey(BaseModel):
+    words: str
+    tone: Literal["calm", "loud"] = "calm"
+    count: int | None = None
+    polite: bool = True
+    tags: list[str] = []
+    extra: dict[str, int] = {}
+
+
+@meta("meta_survey")
+async def survey(input: Survey, ctx: ExecutionContext) -> Survey:
+    """Ask each kind of question in the caller's own words, and then fail with the answers."""
+    words = input.words
+    await text_generation(ctx, {"prompt": words}, step_id="write")
+    fields = [{"key": "text", "label": words, "type": "text", "value": words}]
+    fields += [{"key": "n", "label": "How many", "type": "number", "value": 2}]
+    answers = [
+        await ctx.ask_user.confirm(words, words),
+        await ctx.ask_user.choose("Choose", ["other", words]),
+        await ctx.ask_user.form("Fill in", fields),
+        await ctx.ask_user.custom("rating", {"of": words}, answer_schema=int),
+    ]
+    raise OrchestralError(f"answered {answers}", code="SURVEY_OVER")
+
+
+def build(folder, models):
+    runtime = InlineRuntime(
+        store=SqliteJobStore(folder / "jobs.db"),
+        media=DirectoryMediaStore(folder / "media"),
+        models=models,
+        patterns=[*atomic_patterns(), survey],
+        policy=Policy(prices=PRICES),
+        ask_user="park",
+    )
+    register_product_video(runtime.registry, FfmpegOps(runtime.media))
+    return runtime
+
+
+if __name__ == "__main__":
+    runtime = build(Path(sys.argv[1]), fake_models())
+    asyncio.run(serve(runtime, port=int(sys.argv[2]), on_ready=lambda url: print(url, flush=True)))
