@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.fleet.crew import Crew
 from tests.fleet.servers import Postgres, SeaweedFS, Temporal
 
 
@@ -65,3 +66,11 @@ def bucket(s3):
 @pytest.fixture
 def temporal(running):
     return running(Temporal)
+
+
+@pytest.fixture
+async def crew(tmp_path, conninfo, s3, bucket, temporal):
+    async with Crew(tmp_path, conninfo, s3, bucket, temporal) as crew:
+        yield crew
+        for worker in crew.workers:  # pytest shows this if the test failed
+            print(f"worker {worker.pid}:\n{worker.log.read_text()[-5000:]}")

@@ -1,0 +1,90 @@
+"""A worker. Temporal's side of it has a thread of its own, so user code that blocks the loop stops no heartbeat."""
+
+import asyncio
+import concurrent.futures
+import math
+import threading
+from collections.abc import Callable
+
+from temporalio.worker import Worker
+
+from orchestral_core import InputError
+from orchestral_runtime import InlineRuntime
+
+from ._activity import BEAT, Driver
+from ._engine import TemporalEngine
+from ._sweep import sweep_forever
+from ._workflow import JobWorkflow
+
+_FAREWELL_SECONDS = 10.0  # beyond the drain, to tell a Temporal that may be away
+
+
+async def run_worker(
+    runtime: InlineRuntime,
+    *,
+    jobs: int = 100,
+    sweep_interval: float = 10.0,
+    on_ready: Callable[[], object] | None = None,
+) -> None:
+    """Run up to `jobs` root jobs at once, on this loop, for a runtime that has a `TemporalEngine`.
+
+    It goes on until it is cancelled. Calls in flight then get the runtime's `drain_timeout`, and other workers take the
+    jobs over; close the runtime after that. Every `sweep_interval` seconds it looks for jobs whose wake was lost.
+    """
+    engine = runtime.engine
+    if not isinstance(engine, TemporalEngine):
+        message = "a worker's runtime needs an engine. Build it with engine=TemporalEngine(address)."
+        raise InputError(message, code="WORKER_OPTIONS_INVALID")
+    if jobs < 1 or not 0 < sweep_interval < math.inf:
+        raise InputError("a worker needs 1 job or more, and a sweep interval above 0.", code="WORKER_OPTIONS_INVALID")
+    await runtime.store.next_wake()  # a worker that cannot reach its stores must take no job
+    await runtime.media.check()
+    poller = _Poller(engine, Driver(runtime, asyncio.get_running_loop()), jobs)
+    stopped = asyncio.wrap_future(poller.stopped)
+    sweeping: asyncio.Future[None] = asyncio.create_task(sweep_forever(runtime, engine, sweep_interval))
+    try:
+        await asyncio.wait([asyncio.wrap_future(poller.ready), stopped], return_when=asyncio.FIRST_COMPLETED)
+        if on_ready is not None and not stopped.done():
+            on_ready()
+        for failed in (await asyncio.wait([sweeping, stopped], return_when=asyncio.FIRST_COMPLETED))[0]:
+            failed.result()
+    finally:
+        sweeping.cancel()
+        poller.stop()
+        await asyncio.wait([sweeping, stopped], timeout=runtime.drain_timeout + _FAREWELL_SECONDS)
+
+
+class _Poller:
+    def __init__(self, engine: TemporalEngine, driver: Driver, jobs: int) -> None:
+        self.ready: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.stopped: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._stopping: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._stopping.set_running_or_notify_cancel()
+        self._engine, self._driver, self._jobs = engine, driver, jobs
+        threading.Thread(target=self._run, name="orchestral-temporal", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set_result(None)
+
+    def _run(self) -> None:
+        try:
+            asyncio.run(self._poll())
+        except Exception as error:
+            self.stopped.set_exception(self._engine.unavailable(error))
+        else:
+            self.stopped.set_result(None)
+
+    async def _poll(self) -> None:
+        async with Worker(
+            await self._engine.connect(),
+            task_queue=self._engine.queue,
+            workflows=[JobWorkflow],
+            activities=[self._driver.drive],
+            max_concurrent_activities=self._jobs,
+            # With no cache a parked job holds no memory, and its wake never waits for the worker that last ran it.
+            max_cached_workflows=0,
+            # A worker hears that it has lost an attempt only in the reply to a heartbeat.
+            max_heartbeat_throttle_interval=BEAT,
+        ):
+            self.ready.set_result(None)
+            await asyncio.wrap_future(self._stopping)

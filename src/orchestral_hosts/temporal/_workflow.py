@@ -1,0 +1,60 @@
+"""The workflow of one root job. It runs no user code, and sees only the job's id.
+
+Open workflows are replayed by newer workers, so a change to the order of its commands needs `workflow.patched`.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+DRIVE = "orchestral-drive"
+WAKE = "wake"
+
+# Attempts are not capped: deploys and frozen workers use them up, and the store fails a job that keeps crashing.
+_RETRY = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(seconds=30))
+_LONGEST_DRIVE = timedelta(days=7)
+_LONGEST_HISTORY = 200  # workers cache no workflow, so each task replays all of it
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job_id: str
+    heartbeat_timeout: float
+
+
+@workflow.defn(name="orchestral-job", sandboxed=False)
+class JobWorkflow:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal(name=WAKE)
+    def wake(self) -> None:
+        self._woken = True
+
+    @workflow.run
+    async def run(self, assignment: Assignment) -> None:
+        while workflow.info().get_current_history_length() < _LONGEST_HISTORY:
+            self._woken = False  # cleared first, to keep a wake that comes during the drive
+            rest = await _drive(assignment)
+            if rest is None:
+                return
+            if rest > 0:
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(lambda: self._woken, timeout=rest)
+        workflow.continue_as_new(assignment)
+
+
+async def _drive(assignment: Assignment) -> float | None:
+    """The seconds until the job must be driven again even with no wake, or `None` once it has ended."""
+    rest: float | None = await workflow.execute_activity(
+        DRIVE,
+        assignment.job_id,
+        start_to_close_timeout=_LONGEST_DRIVE,
+        heartbeat_timeout=timedelta(seconds=assignment.heartbeat_timeout),
+        retry_policy=_RETRY,
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+    )
+    return rest
