@@ -15,6 +15,8 @@ class Purse:
 
     limit: float
     used: float
+    needs_prices: bool = True
+    """If not, a model with no price is called for as long as the costs that are known stay within the limit."""
 
 
 def charge_of(call: Call) -> float:
@@ -44,9 +46,9 @@ def check_priced(model: str, price: float | None) -> float:
 
 def reserve(purses: Sequence[Purse], model: str, price: float | None) -> None:
     """Set a call's price aside in every purse, or in none."""
-    amount = check_priced(model, price)
+    amount = check_priced(model, price) if any(purse.needs_prices for purse in purses) else price or 0.0
     for purse in purses:
-        if amount and purse.used + amount > purse.limit + _ROUNDING:
+        if price != 0 and purse.used + amount > purse.limit + _ROUNDING:
             raise BudgetExceeded(
                 f"{model} costs ${amount:g}, and ${purse.used:g} of the ${purse.limit:g} budget is spent or reserved."
                 " Resume the job with a larger budget: finished steps are not paid for again.",

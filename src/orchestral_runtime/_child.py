@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from orchestral_core import AgentPattern, JobSpec, OutputError, RetryPolicy
+from orchestral_core import AgentPattern, JobSpec, OutputError, Pattern, RetryPolicy
 from orchestral_core._callbacks import resolved
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import load_json
@@ -51,6 +51,10 @@ class StepRequest(NamedTuple):
     retry: RetryPolicy | None = None
     timeout: float | None = None
     check: Callable[[Any], object] | None = None
+    pattern: Pattern | None = None
+    """Set by an agent, which has also resolved the handles and made `content` the whole key."""
+    row_input_json: str | None = None
+    """What the row keeps in place of the input."""
 
 
 class Child:
@@ -96,7 +100,7 @@ class Child:
         if memo.child is None:
             memo.attempts += 1
         try:
-            order = make_order(frame.services, request.spec, request.input_json)
+            order = make_order(frame.services, request.spec, request.input_json, request.pattern)
             outcome = await self._obtain(order)
         except Exception as error:
             return Outcome("error", failure=Failure.of(error, frame.services.redactor))
@@ -112,7 +116,7 @@ class Child:
         row = await run.journal.read(partial(store.row, memo.child)) if memo.child else None
         if row is None or row.status in LIVE:
             self._start_clock()
-            if self._request.step_id and may_use_handles(frame.services, order):
+            if self._request.step_id and not self._request.pattern and may_use_handles(frame.services, order):
                 await self._resolve_assets(order, is_begun=row is not None)
         while True:
             if row is None:
@@ -149,7 +153,7 @@ class Child:
         request, spec = self._request, order.spec
         if spec.idempotency_key is not None:
             return spec.idempotency_key
-        if not request.step_id:
+        if not request.step_id or request.pattern:
             return with_version(request.content, order.pattern)
         with_handles = None if spec is request.spec else spec.assets
         return with_version(step_key(request.content, spec.session_id, request.place.path, with_handles), order.pattern)
@@ -158,6 +162,8 @@ class Child:
         frame, memo, run = self._frame, self._memo, self._frame.run
         is_independent = isinstance(order.pattern, AgentPattern) and order.pattern.loop.abort_mode == "independent"
         row = order.row(self._key(order), frame.node.row, INDEPENDENT if is_independent else None)
+        if self._request.row_input_json is not None:
+            row = row._replace(input_json=self._request.row_input_json)
         writes: list[Write] = []
         if memo.key is None and (order.spec.fresh or (frame.node.fresh and order.spec.idempotency_key is None)):
             writes.append(Retire(row.key))

@@ -65,7 +65,7 @@ class Context:
         for pattern_id in pattern_ids:
             model = await first_model(self._services, self._spec(pattern_id))
             if (
-                self._frame.node.purses
+                any(purse.needs_prices for purse in self._frame.node.purses)
                 and model
                 and model.billed
                 and not {model.id, model.provider} & policy.prices.keys()

@@ -42,10 +42,14 @@ async def dispatch(node: Node, order: Order, visited: tuple[str, ...], redirects
 
         if pattern.compose is None:
             raise OrchestralError(f"{pattern.id} has no compose function. Give it one.", code="META_PATTERN_NO_COMPOSE")
+        if not redirects and any(id.startswith("agent_") for id in visited):
+            from .agents._serving import check_nested_meta
+
+            check_nested_meta(node, order)
         return await accept_output(services, pattern, await Frame(node, order, visited).play(pattern.compose))
-    raise OrchestralError(
-        f"{pattern.id} is an agent, and this runtime has no loop.", code="AGENT_RUN_IMPL_NOT_INJECTED"
-    )
+    from .agents._serving import serve_agent
+
+    return await serve_agent(node, order, pattern, visited)
 
 
 async def check_permissions(services: Services, order: Order, root_job_id: str) -> None:

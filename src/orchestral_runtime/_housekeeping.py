@@ -96,10 +96,13 @@ async def prune(services: Services, seconds: float, *, unnamed_media: bool) -> R
     store, cutoff = services.store, time.time() - seconds
     ids = await _root_ids(services, statuses=JOB_TERMINAL_STATUSES, updated_before=int(cutoff * 1000) + 1)
     # The earlier jobs of a resumed one hold its ledger and its record, so they stay for as long as it does.
-    old, accounts = set(ids), {}
+    old, accounts, in_use = set(ids), {}, set()
     async for row in _roots(services):
-        accounts[row.id] = read_spec(services, row)[1].account or row.id
-    in_use = {account for id, account in accounts.items() if id not in old}
+        spec, heritage = read_spec(services, row)
+        accounts[row.id] = heritage.account or row.id
+        if spec.resume_from_run_id and row.id not in old:
+            in_use.add(spec.resume_from_run_id)  # a conversation's first job holds its transcript and its handles
+    in_use |= {account for id, account in accounts.items() if id not in old}
     pulses = await store.pulses(ids)
     ids = [id for id in ids if accounts.get(id) not in in_use and id in pulses and not pulses[id].owned]
     return await _erase(services, ids, None if unnamed_media else await _named_media(services), cutoff)

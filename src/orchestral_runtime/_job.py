@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
@@ -19,8 +20,11 @@ from ._node import Node, Origin, Outcome
 from ._order import Order, make_order
 from ._outputs import accept_output
 from ._shapes import Checked
+from ._tracing import job_traced, without_cause
 
 if TYPE_CHECKING:
+    from orchestral_core.tracing import Tracer
+
     from ._services import Services
 
 _REWRITTEN_SPEC = "spec"
@@ -34,8 +38,20 @@ class _HookFailed(Exception):
         self.first_told = first_told
 
 
-async def execute(node: Node, admission: Admission | None) -> Outcome:
+def execute(node: Node, admission: Admission | None) -> Awaitable[Outcome]:
     """Run a job whose row was just admitted or, without an admission, is being continued."""
+    tracer = node.run.services.tracer
+    return _execute(node, admission) if tracer is None else _execute_traced(tracer, node, admission)
+
+
+async def _execute_traced(tracer: Tracer, node: Node, admission: Admission | None) -> Outcome:
+    with job_traced(tracer, node) as trace:
+        outcome = await _execute(node, admission)
+        trace.outcome, trace.error = outcome.status, without_cause(outcome.failure) if outcome.failure else None
+        return outcome
+
+
+async def _execute(node: Node, admission: Admission | None) -> Outcome:
     services = node.run.services
     try:
         try:
@@ -91,9 +107,8 @@ async def _produce(node: Node) -> Checked:
         node.run.journal.add(started)
         node.row = started.applied_to(node.row) if node.row.status == "queued" else node.row
     elif node.recorded and _REWRITTEN_SPEC in node.recorded:
-        node.order = make_order(
-            services, JobSpec.model_validate_json(services.redactor.unseal(node.recorded[_REWRITTEN_SPEC]))
-        )
+        spec = JobSpec.model_validate_json(services.redactor.unseal(node.recorded[_REWRITTEN_SPEC]))
+        node.order = make_order(services, spec, pattern=node.order.pattern)
     output = await dispatch(node, node.order, (*node.ancestors, node.row.pattern_id), 0)
     if services.middleware and node.brake.why is not Why.CANCELLED:
         output = await _after_dispatch(node, output)
@@ -110,7 +125,8 @@ async def _before_dispatch(node: Node) -> Checked | None:
             decision = _decision(await resolved(hook(node.order.public_spec())))
             if decision.get("spec") is not None:
                 spec = JobSpec.model_validate(decision["spec"])
-                node.order = make_order(services, spec.model_copy(update={"pattern_id": original.pattern.id}))
+                spec = spec.model_copy(update={"pattern_id": original.pattern.id})
+                node.order = make_order(services, spec, pattern=original.pattern)
         except Exception as error:
             raise _HookFailed(Failure.of(error, services.redactor, "MIDDLEWARE_BEFORE_FAILED"), index + 1) from None
         if "output" in decision:

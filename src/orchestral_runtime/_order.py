@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from orchestral_core import InputError, JobSpec, Pattern, RegistryError, describe_issues, issues_of
+from orchestral_core import CHAT_PATTERN, InputError, JobSpec, Pattern, RegistryError, describe_issues, issues_of
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import load_json
 from orchestral_core.record import Admit, Row
@@ -74,7 +74,7 @@ def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
 
 
 def find_pattern(services: Services, pattern_id: str) -> Pattern:
-    pattern = services.registry.get(pattern_id)
+    pattern = services.registry.get(pattern_id) or (CHAT_PATTERN if pattern_id == CHAT_PATTERN.id else None)
     if pattern is None:
         import difflib
 
@@ -84,9 +84,9 @@ def find_pattern(services: Services, pattern_id: str) -> Pattern:
     return pattern
 
 
-def make_order(services: Services, spec: JobSpec, text: str | None = None) -> Order:
+def make_order(services: Services, spec: JobSpec, text: str | None = None, pattern: Pattern | None = None) -> Order:
     """Check a request. `text` is its input, if that is JSON already."""
-    pattern = find_pattern(services, spec.pattern_id)
+    pattern = pattern or find_pattern(services, spec.pattern_id)
     checked = check_input(pattern, text or services.redactor.json(input_text(spec.input, services.policy)))
     return Order(pattern, spec, checked.parsed, checked.json)
 

@@ -10,6 +10,7 @@ from weakref import WeakSet
 from typing_extensions import TypedDict
 
 from orchestral_core import (
+    AgentEnvelope,
     AssetStore,
     BasePattern,
     CapabilityRouter,
@@ -178,6 +179,11 @@ class InlineRuntime:
         return self._services.store.assets
 
     @property
+    def transcripts(self) -> TranscriptStore:
+        """The messages of each agent's run."""
+        return self._services.transcripts
+
+    @property
     def policy(self) -> Policy:
         return self._services.policy
 
@@ -256,6 +262,22 @@ class InlineRuntime:
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
         order = make_order(self._services, read_job_spec(spec))
         return await _ownership.start(self._services, order, key_of(order), Heritage())
+
+    async def submit_agent_async(self, spec: JobSpec | Mapping[str, Any]) -> Job:
+        """`start_job`, with `job_kind="agent"` on the row."""
+        return await self.start_job(read_job_spec(spec).model_copy(update={"job_kind": "agent"}))
+
+    async def get_agent_envelope(self, job_id: str) -> AgentEnvelope | None:
+        """How an agent's job went, once it is done or has failed in its loop."""
+        from .agents._envelopes import read_envelope
+
+        return await read_envelope(self.store, job_id)
+
+    async def dispose_agent_envelope(self, job_id: str) -> None:
+        """Forget a job's envelope, which otherwise stays for as long as the job."""
+        from .agents._envelopes import dispose_envelope
+
+        await dispose_envelope(self.store, job_id)
 
     async def wait_job(self, job_id: str) -> Job:
         """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""

@@ -61,6 +61,9 @@ def check_input(pattern: Pattern, text: str) -> Checked:
         parsed = validate_text(schema, text)
     except ValidationError as error:
         issues = issues_of(error)
+        lacks_only_prompt = pattern.kind == "agent" and all(issue["path"] == ["prompt"] for issue in issues)
+        if lacks_only_prompt and not load_json(text).get("prompt"):
+            return Checked(text, load_json(text))  # it fails the job, with a code of its own
         message = f"the input of {pattern.id} does not fit its schema ({describe_issues(issues)})."
         raise InputError(message, details={"patternId": pattern.id, "issues": issues}) from None
     if not isinstance(parsed, BaseModel):

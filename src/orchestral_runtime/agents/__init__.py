@@ -1,18 +1,30 @@
-"""Agents: their gates and modifiers, conversations, the search, and the catalog for other people's agents."""
+"""Agents: their gates and modifiers, conversations, the search, and the catalog for other people's agents.
 
+What defines an agent (`AgentPattern`, `AgentLoop`, `AgentLimits`, `tool`) is in `orchestral_core`.
+"""
+
+from ._conversation import Conversation
+from ._gates import cost_gate, keep_last_messages, permission_gate, token_gate
+from ._limits import DEFAULT_LIMITS
 from ._seam import AgentRun, AgentRunImpl, AgentRunResult, AgentStep, StepToolCall
 from ._search import PatternSearch, SearchRequest, create_pattern_search, find_pattern
 from ._toolbox import Toolbox
 
 __all__ = [
+    "DEFAULT_LIMITS",
     "AgentRun",
     "AgentRunImpl",
     "AgentRunResult",
     "AgentStep",
+    "Conversation",
     "PatternSearch",
     "SearchRequest",
     "StepToolCall",
     "Toolbox",
+    "cost_gate",
     "create_pattern_search",
     "find_pattern",
+    "keep_last_messages",
+    "permission_gate",
+    "token_gate",
 ]

@@ -1,0 +1,171 @@
+"""Deciding what becomes of a tool call. The decision is recorded, so that a replay asks no gate or search again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from orchestral_core import (
+    AGENT_FINISH_TOOL_NAME,
+    AssetIndex,
+    Deliverable,
+    HostTool,
+    InputError,
+    JobSpec,
+    OrchestralError,
+    ToolRequest,
+    Verdict,
+    WireModel,
+    from_asset_uri,
+    to_json,
+    validate,
+)
+from orchestral_core._callbacks import resolved
+from orchestral_core._schema import Maybe
+
+from .._quote import quote
+from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, unknown_tool
+from ._hosted import assets_for
+from ._ledger import refusal
+from ._state import State
+
+
+class Decision(WireModel):
+    """One of: wait for the earlier calls, give `result`, finish, run `job`, or run the host tool with `assets`."""
+
+    waits: bool = False
+    result: Maybe[Any] = None
+    rejected: Maybe[dict[str, Any]] = None
+    """The fields of `job:tool-rejected`."""
+    deliverables: Maybe[list[Deliverable]] = None
+    job: Maybe[JobSpec] = None
+    assets: Maybe[dict[str, Any]] = None
+    question: Maybe[str] = None
+    price: Maybe[float] = None
+    is_alone: bool = False
+
+    @property
+    def runs(self) -> bool:
+        return self.job is not None or self.assets is not None
+
+
+async def decide(state: State, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
+    """`has_company`: earlier calls of the same turn have yet to run."""
+    if name not in offered:
+        return Decision(result=unknown_tool(name))
+    if isinstance(input, Unparsed):
+        code = "INVALID_FINISH" if name == AGENT_FINISH_TOOL_NAME else "INVALID_INPUT"
+        return Decision(result=invalid_input(name, ValueError("they are not one whole JSON object"), code))
+    index = await state.ledger.index()
+    if name == AGENT_FINISH_TOOL_NAME:
+        return Decision(waits=True) if has_company else _finish(state, input, index)
+    for tool in state.agent.loop.tools:
+        if tool.name == name:
+            return await _host_tool(state, tool, input, index, has_company)
+    call = await state.catalog.read(name, input, state.frame.order.public_spec())
+    return _answered(state, call) if isinstance(call, Answer) else await _pattern(state, call, index, has_company)
+
+
+class Unparsed(str):
+    """Arguments that are not a JSON object."""
+
+
+def _answered(state: State, answer: Answer) -> Decision:
+    if (no := answer.rejection) is None:
+        return Decision(result=answer.result)
+    facts = {"matched" if name == "reason" else name: value for name, value in no.facts.items()}
+    event = {"code": no.code, "patternId": no.pattern_id, "callerPatternId": state.agent.id, "via": no.via, **facts}
+    return Decision(result=answer.result, rejected=event)
+
+
+def _finish(state: State, input: Any, index: AssetIndex) -> Decision:
+    assert state.agent.finish is not None
+    try:
+        payload = to_json(validate(state.agent.finish.inputs, input))
+    except ValueError as error:
+        result = invalid_input(AGENT_FINISH_TOOL_NAME, error, "INVALID_FINISH")
+        return Decision(result=result | ({"note": "Your earlier finish stands."} if state.finish else {}))
+    deliverables = []
+    listed = payload.get("deliverables") if isinstance(payload, dict) else None
+    for item in listed if isinstance(listed, list) else ():
+        handle, label = (item.get("handle"), item.get("label")) if isinstance(item, dict) else (item, None)
+        if not isinstance(handle, str):
+            continue
+        if (entry := index.resolve(from_asset_uri(handle))) is None:
+            code, detail = "UNRESOLVED_DELIVERABLE", {"available": [each.handle for each in index.all()]}
+            message, hint = f"No asset has the handle {handle[:200]!r}.", "Finish again with handles that exist."
+            return Decision(result=refusal(code, message, hint, error=code, detail=detail))
+        label = label if isinstance(label, str) else None
+        deliverables.append(
+            Deliverable(asset_id=entry.asset_id, modality=entry.modality, handle=entry.handle, label=label)
+        )
+    return Decision(result={"acknowledged": True}, deliverables=deliverables, is_alone=True)
+
+
+async def _host_tool(
+    state: State, tool: HostTool[..., Any], input: Any, index: AssetIndex, has_company: bool
+) -> Decision:
+    if has_company and (not tool.concurrent or names_unknown_handle(input, index)):
+        return Decision(waits=True)
+    try:
+        arguments = validate(tool.inputs, input)
+    except ValueError as error:
+        return Decision(result=invalid_input(tool.name, error))
+    assets = assets_for(tool, input, index)
+    if isinstance(assets, Answer):
+        return _answered(state, assets)
+    allowed = Decision(assets=assets, price=0.0, is_alone=not tool.concurrent)
+    return await _through_gates(state, allowed, [tool.name], arguments.model_dump(mode="json", by_alias=True))
+
+
+async def _pattern(state: State, call: Dispatch, index: AssetIndex, has_company: bool) -> Decision:
+    is_safe = call.pattern.tool and call.pattern.tool.is_concurrency_safe
+    is_alone = bool(is_safe and not is_safe(call.parsed))
+    if has_company and (is_alone or state.catalog.looks_ahead(call, index)):
+        return Decision(waits=True)
+    spec = state.catalog.spec_for(call, state.ledger, index, state.ctx.session_id)
+    if isinstance(spec, Answer):
+        return _answered(state, spec)
+    price = await _price(state, spec) if state.agent.loop.gates else None
+    reaches = list(dict.fromkeys(each.id for each in call.reach))
+    return await _through_gates(state, Decision(job=spec, price=price, is_alone=is_alone), reaches, call.input)
+
+
+async def _price(state: State, spec: JobSpec) -> float | None:
+    try:
+        return (await quote(state.frame.services, spec.model_copy(update={"fresh": state.frame.node.fresh}))).total
+    except OrchestralError:
+        return None
+
+
+async def _through_gates(state: State, allowed: Decision, reaches: list[str], input: dict[str, Any]) -> Decision:
+    name, questions = reaches[0], []
+    for gate in state.agent.loop.gates:
+        request = ToolRequest(
+            name=name,
+            input=to_json(input),
+            reaches=tuple(reaches),
+            price=allowed.price,
+            used=state.meter.used,
+            agent_id=state.agent.id,
+            session_id=state.ctx.session_id,
+        )
+        answer: Any = await resolved(gate(request))
+        verdict = answer if isinstance(answer, Verdict) else Verdict(answer)
+        if verdict.decision == "deny":
+            return Decision(result=denied(name, verdict.reason), rejected=denial_event(state, name))
+        if verdict.decision == "ask":
+            questions.append(verdict.reason)
+        elif verdict.decision != "allow":  # a gate that forgets to answer must not let the call through
+            message = f'a gate of {state.agent.id} answered {answer!r}. Return "allow", "deny", "ask" or a Verdict.'
+            raise InputError(message, code="GATE_ANSWER_INVALID")
+    return allowed.model_copy(update={"question": " ".join(filter(None, questions))}) if questions else allowed
+
+
+def denied(name: str, reason: str) -> dict[str, Any]:
+    hint = "Do not try it again. Find another way, or end the task and say what is missing."
+    return refusal("TOOL_DENIED", f"The call was not allowed. {reason}".strip(), hint, tool=name)
+
+
+def denial_event(state: State, name: str) -> dict[str, Any]:
+    return {"code": "TOOL_DENIED", "patternId": name, "callerPatternId": state.agent.id}

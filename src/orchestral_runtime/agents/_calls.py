@@ -1,0 +1,203 @@
+"""Serving tool calls: decide on each in turn, run those that are independent together, then show each in turn.
+
+Only the middle part has several tasks, so handles are minted in the order of the calls, however the work ends.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from orchestral_core import (
+    AGENT_FINISH_TOOL_NAME,
+    ChatMessage,
+    HostTool,
+    JobSpec,
+    Rejected,
+    ToolContext,
+    parallel,
+    to_job_error,
+    to_json,
+    validate,
+)
+from orchestral_core._json import dump_json, load_json
+
+from .._child import StepRequest
+from .._keys import canonical, derive_idempotency_key, digest
+from .._memo import Memo
+from .._node import Place
+from .._outputs import assets_of
+from .._shapes import input_text
+from ._admission import Decision, decide, denial_event, denied
+from ._hosted import run_tool, show_outcome
+from ._ledger import refusal
+from ._state import Finish, State
+
+# A model cannot mend these. After the last two, its next try could spend past a limit or pay twice.
+ENDS_THE_RUN = frozenset(
+    [
+        "CANCELLED",
+        "AGENT_DEPTH_EXCEEDED",
+        "ASK_USER_NOT_SUPPORTED",
+        "AGENT_RUN_IMPL_NOT_INJECTED",
+        "STEP_LIMIT_EXCEEDED",
+        "BUDGET_EXCEEDED",
+        "CALL_OUTCOME_UNKNOWN",
+    ]
+)
+
+Offered = Callable[[], Awaitable[Collection[str]]]
+
+
+@dataclass(eq=False)
+class ToolCall:
+    id: str
+    name: str
+    input: Any
+    result: Any = None
+    identity: str = ""
+    """Its content and its occurrence among equal calls. The provider's id is not in it."""
+    number: int = 0
+    decision: Decision = field(default_factory=Decision)
+    memo: Memo | None = None
+    outcome: Any = None
+    is_declined: bool = False
+    is_answered: bool = False
+
+    def message(self) -> ChatMessage:
+        return ChatMessage(role="tool", content=dump_json(self.result), tool_call_id=self.id, name=self.name)
+
+
+class Calls:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._occurrences: Counter[str] = Counter()
+        self._tools: dict[str, HostTool[..., Any]] = {tool.name: tool for tool in state.agent.loop.tools}
+
+    async def serve(self, calls: Sequence[ToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
+        """Give each call its result. Raises what ends the run, once the calls beside it have ended too."""
+        state = self._state
+        wave: list[ToolCall] = []
+        if [call.name for call in calls] != [AGENT_FINISH_TOOL_NAME]:  # a run at its limit may still finish
+            state.meter.count_calls(len(calls))
+        for call in calls:
+            self._identify(call)
+            if stops_at_finish and state.finish is not None:
+                call.decision = Decision(result=refusal("TASK_COMPLETE", "The task had ended, so this did not run."))
+            elif (await self._decide(call, offered, any(each.decision.runs for each in wave))).waits:
+                await self._run(wave)
+                await self._decide(call, offered, False)
+            wave.append(call)
+            state.meter.promised += call.decision.price or 0.0
+            if call.decision.is_alone:
+                await self._run(wave)
+        await self._run(wave)
+
+    def _identify(self, call: ToolCall) -> None:
+        content = digest(canonical([call.name, call.input]))[:16]
+        call.identity, call.number = f"{content}.{self._occurrences[content]}", self._occurrences.total()
+        self._occurrences[content] += 1
+        if self._state.streams:
+            self._state.tell("job:tool-call", callId=call.id, tool=call.name, input=call.input)
+
+    async def _decide(self, call: ToolCall, offered: Offered, has_company: bool) -> Decision:
+        async def decision() -> Decision:
+            return await decide(self._state, call.name, call.input, await offered(), has_company=has_company)
+
+        id = f"{'consider' if has_company else 'decide'}:{call.identity}"
+        call.decision = await self._state.ctx.compute(id, decision, returns=Decision)
+        return call.decision
+
+    async def _run(self, wave: list[ToolCall]) -> None:
+        calls, wave[:] = list(wave), []
+        self._state.meter.promised -= sum(call.decision.price or 0.0 for call in calls)
+        ends = await parallel.all_settled(partial(self._perform, call) for call in calls)
+        fatal = None
+        for call, end in zip(calls, ends, strict=True):
+            error = end.reason if isinstance(end, Rejected) else None
+            if error is not None and (call.memo is None or to_job_error(error).code in ENDS_THE_RUN):
+                fatal = fatal or error
+            else:
+                await self._show(call, error)
+        if fatal is not None:
+            raise fatal
+
+    async def _perform(self, call: ToolCall) -> None:
+        state, decision = self._state, call.decision
+        if decision.question is not None and not await self._is_approved(call):
+            call.is_declined = True
+        elif decision.job is not None:
+            call.outcome = await self._take_step(call, decision.job)
+        elif decision.assets is not None:
+            key = digest(f"{state.frame.run.account} {state.name(call.identity)}")
+            ctx = ToolContext(media=state.ctx.media, session_id=state.ctx.session_id, key=key)
+            work = partial(run_tool, self._tools[call.name], call.input, decision.assets, ctx)
+            call.outcome = await state.ctx.compute(f"{call.name}:{call.identity}", work)
+
+    async def _is_approved(self, call: ToolCall) -> bool:
+        decision = call.decision
+        name, input = (decision.job.pattern_id, decision.job.input) if decision.job else (call.name, call.input)
+        lines = [decision.question, f"Price: ${decision.price:g}" if decision.price else ""]
+        body = "\n".join([*filter(None, lines), json.dumps(input, indent=2, ensure_ascii=False)])
+        title = f"Let {self._state.agent.id} run {name}?"
+        return await self._state.ctx.ask_user.confirm(title, body, id=f"approve:{call.identity}")
+
+    async def _take_step(self, call: ToolCall, spec: JobSpec) -> str:
+        state, services = self._state, self._state.frame.services
+        key, step_id = derive_idempotency_key(spec), f"{spec.pattern_id}#{call.number}"
+        call.memo = memo = state.frame.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
+        # An empty path keys a meta's steps as if it were a root, so a corrected call reuses the finished ones.
+        request = StepRequest(
+            spec,
+            input_text(spec.input, services.policy),
+            Place(memo.name),
+            memo.name.rpartition("/")[2] if state.streams else "",
+            key,
+            pattern=services.registry.get(spec.pattern_id),
+        )
+        return await state.take_step(memo, request)
+
+    async def _show(self, call: ToolCall, error: Exception | None) -> None:
+        state, decision, memo = self._state, call.decision, call.memo
+        name = decision.job.pattern_id if decision.job else call.name
+        rejected, has_succeeded = decision.rejected, False
+        if call.is_declined:
+            call.result, rejected = denied(name, "The person declined it."), denial_event(state, name)
+        elif decision.runs:
+            if memo is not None and memo.error is not None and not memo.handled:
+                memo.handled = True  # the model is told, so a resume must tell it the same
+                state.frame.save(memo)
+            call.result = await state.ctx.compute(f"show:{call.identity}", partial(self._result_of, call, error))
+            has_succeeded = error is None and (memo is not None or "value" in call.outcome)
+        else:
+            call.result = decision.result
+        if decision.deliverables is not None and state.agent.finish is not None:
+            state.finish = Finish(validate(state.agent.finish.inputs, call.input), decision.deliverables)
+        call.is_answered = True
+        state.successes += has_succeeded
+        if rejected is not None:
+            state.tell("job:tool-rejected", own=True, **rejected)
+        if state.streams:
+            self._tell_result(call, has_succeeded)
+
+    async def _result_of(self, call: ToolCall, error: Exception | None) -> Any:
+        ledger, spec, child = self._state.ledger, call.decision.job, call.memo and call.memo.child
+        batch = f"{self._state.frame.node.row.id}:{call.identity}"
+        if spec is None:
+            return await show_outcome(self._tools[call.name], call.outcome, ledger, batch)
+        if error is not None:
+            return await ledger.show_failure(spec.pattern_id, to_job_error(error), child or None)
+        return await ledger.show(load_json(call.outcome), spec.assets or (), batch, child or None)
+
+    def _tell_result(self, call: ToolCall, has_succeeded: bool) -> None:
+        fields = {"callId": call.id, "tool": call.name, "output": to_json(call.result)}
+        if not has_succeeded and isinstance(call.result, dict):
+            fields["code"] = call.result.get("code")
+        if call.memo is not None:
+            fields["childJobId"] = call.memo.child
+            fields["assets"] = assets_of(load_json(call.memo.value or "null")) or None
+        self._state.tell("job:tool-result", **fields)

@@ -1,0 +1,80 @@
+"""Several messages to one agent, each a job that sees the earlier ones."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
+from orchestral_core.record import RowFilter
+
+from .._keys import canonical, new_id
+from ._transcript import blocks_of, transcript_id
+
+if TYPE_CHECKING:
+    from .._runtime import InlineRuntime
+
+_TITLE_LENGTH = 80
+
+
+class Conversation:
+    """A conversation with an agent. Keep its `id`, which the first message sets, to go on with it in any process.
+
+    A message that is sent again while it is at work joins that job, and one that failed goes on from where it stopped.
+    Once it is answered, the same words are a new message. Any other message meanwhile fails with `CONVERSATION_BUSY`.
+    """
+
+    def __init__(
+        self,
+        runtime: InlineRuntime,
+        agent: AgentPattern[Any, Any] | str,
+        id: str | None = None,
+        *,
+        session_id: str | None = None,
+    ) -> None:
+        self.id = id
+        self._runtime = runtime
+        self._agent_id = agent if isinstance(agent, str) else agent.id
+        self._session_id = session_id
+        self._nonce = new_id()  # two conversations may open with the same words
+        self._opening: str | None = None
+        self._starting = asyncio.Lock()
+
+    async def send(
+        self, prompt: str, *, assets: SlotAssets | None = None, budget: float | None = None, **fields: Any
+    ) -> Job:
+        """`start`, then wait until the job has ended or is parked."""
+        return await self._runtime.wait_job((await self.start(prompt, assets=assets, budget=budget, **fields)).id)
+
+    async def start(
+        self, prompt: str, *, assets: SlotAssets | None = None, budget: float | None = None, **fields: Any
+    ) -> Job:
+        """Start the job for a message. `fields` are the rest of the agent's input."""
+        input = {"description": prompt[:_TITLE_LENGTH] or "A message", "prompt": prompt, **fields}
+        refs = to_asset_refs(assets) if assets else None
+        content = canonical([input, refs])
+        async with self._starting:
+            last_answered = await self._last_answered()
+            opens = self.id is None or (last_answered is None and content == self._opening)
+            spec = JobSpec(
+                pattern_id=self._agent_id,
+                input=input,
+                assets=refs,
+                session_id=self._session_id,
+                budget=budget,
+                job_kind="agent",
+                resume_from_run_id=None if opens else self.id,
+                step_key=self._nonce if opens else last_answered,
+            )
+            job = await self._runtime.start_job(spec)
+            if opens:
+                self.id, self._opening = job.id, content
+            return job
+
+    async def _last_answered(self) -> str | None:
+        if self.id is None:
+            return None
+        rows = await self._runtime.transcripts.read(self.id, transcript_id(self._agent_id, self.id))
+        ids = [block.job_id for block in blocks_of(rows) if block.job_id]
+        done = {row.id for row in await self._runtime.store.rows(RowFilter(ids=ids, statuses=["done"]))}
+        return next((id for id in reversed(ids) if id in done), None)

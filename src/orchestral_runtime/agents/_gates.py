@@ -1,0 +1,76 @@
+"""Ready-made gates and modifiers."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from orchestral_core import Gate, InputError, Modifier, ToolRequest, Turn, Verdict
+from orchestral_core._policy import is_amount
+
+_ALLOW = Verdict("allow")
+_ROUNDING = 1e-9
+
+
+def permission_gate(*, ask: Collection[str] = (), deny: Collection[str] = ()) -> Gate:
+    """Ask about or deny some patterns and host tools, by name or as in `"*-to-video"`.
+
+    A meta or a plan that would run one of them counts as that one.
+    """
+    if isinstance(ask, str) or isinstance(deny, str):
+        raise InputError("ask and deny are lists of names, not one string.")
+
+    def gate(request: ToolRequest) -> Verdict:
+        def matching(names: Collection[str]) -> str:
+            return ", ".join(id for id in request.reaches if any(fnmatchcase(id, name) for name in names))
+
+        if found := matching(deny):
+            return Verdict("deny", f"{found} may not run.")
+        return Verdict("ask", f"{found} needs approval.") if (found := matching(ask)) else _ALLOW
+
+    return gate
+
+
+def token_gate(limit: int, *, then: Literal["deny", "ask"] = "deny") -> Gate:
+    """Stop tool calls once the run has used that many tokens. Unlike at `max_tokens`, the model can still finish."""
+    _check(limit, then)
+
+    def gate(request: ToolRequest) -> Verdict:
+        used = request.used.tokens
+        return _ALLOW if used < limit else Verdict(then, f"The run has used {used:,} tokens, of {limit:,}.")
+
+    return gate
+
+
+def cost_gate(limit: float, *, then: Literal["deny", "ask"] = "ask") -> Gate:
+    """Stop each call that would take the run past that many USD, and each whose price is unknown."""
+    _check(limit, then)
+
+    def gate(request: ToolRequest) -> Verdict:
+        if request.price is None:
+            return Verdict(then, f"The price of {request.name} is not known in advance.")
+        total = request.used.cost + request.price
+        if request.price and total > limit + _ROUNDING:
+            return Verdict(then, f"It would bring the cost to ${total:g}, which is over ${limit:g}.")
+        return _ALLOW
+
+    return gate
+
+
+def keep_last_messages(count: int) -> Modifier:
+    """Show the model the user's messages, and about the last `count` of the others: never half of a turn."""
+    _check(count, "deny")
+
+    def modifier(turn: Turn) -> Turn:
+        start = max(len(turn.messages) - max(count, 1), 0)
+        while start and turn.messages[start].role == "tool":
+            start -= 1
+        earlier = [message for message in turn.messages[:start] if message.role == "user"]
+        return replace(turn, messages=[*earlier, *turn.messages[start:]])
+
+    return modifier
+
+
+def _check(limit: float, then: str) -> None:
+    if not is_amount(limit) or then not in ("deny", "ask"):
+        raise InputError('a limit is a number, 0 or more, and then is "deny" or "ask".')

@@ -1,0 +1,118 @@
+"""Playing a host's `AgentRunImpl`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from orchestral_core import AGENT_FINISH_TOOL_NAME, ChatMessage, ChatToolCall, to_json
+from orchestral_core._callbacks import resolved
+from orchestral_core._failure import storable
+from orchestral_core._json import dump_json
+
+from .._routing import resolve_context
+from ._admission import Unparsed
+from ._calls import Calls, ToolCall
+from ._seam import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
+from ._state import State
+
+
+class HostLoop:
+    def __init__(self, state: State, system: str, messages: Sequence[ChatMessage]) -> None:
+        self._state = state
+        self._system = system
+        self._messages = messages
+        self._calls = Calls(state)
+        self._unreported: list[ToolCall] = []
+        self._count = self._in_tools = 0
+        self._is_busy = self._is_running = False
+
+    async def run(self, impl: AgentRunImpl) -> None:
+        state, frame = self._state, self._state.frame
+        self._is_running = True
+        self._mark_busy()
+        try:
+            run = AgentRun(
+                pattern_id=state.agent.id,
+                system=self._system,
+                messages=list(self._messages),
+                tools=state.tools,
+                finish_tool_name=AGENT_FINISH_TOOL_NAME,
+                model_tags=state.agent.loop.model_tags,
+                resolve_ctx=await resolve_context(frame.services, frame.order),
+                session_id=state.ctx.session_id,
+                run_context_id=state.ledger.context_id,
+                signal=state.ctx.signal,
+                on_tool_call=self._on_tool_call,
+                on_step_finish=self._on_step_finish,
+            )
+            result = AgentRunResult.model_validate(await resolved(impl.run(run)))
+        finally:
+            self._is_running = False
+            self._mark_busy()
+            self._write("", self._unreported)
+        state.text = result.text
+        if result.usage is not None and result.usage.total_tokens is not None:
+            state.meter.tokens = result.usage.total_tokens
+
+    def _mark_busy(self) -> None:
+        """Between tool calls the host waits for its model, which parking the job would cut off."""
+        parking, is_busy = self._state.frame.run.parking, self._is_running and not self._in_tools
+        if is_busy and not self._is_busy:
+            parking.busy += 1
+        elif self._is_busy and not is_busy:
+            parking.rest()
+        self._is_busy = is_busy
+
+    @contextmanager
+    def _in_tool(self) -> Iterator[None]:
+        self._in_tools += 1
+        self._mark_busy()
+        try:
+            yield
+        finally:
+            self._in_tools -= 1
+            self._mark_busy()
+
+    async def _offered(self) -> Collection[str]:
+        return [tool.name for tool in self._state.tools]
+
+    def _call(self, name: str, input: Any, call_id: str) -> ToolCall:
+        self._count += 1
+        try:
+            input = to_json(input)
+        except ValueError:
+            input = Unparsed(ascii(input))
+        return ToolCall(call_id or f"call_{self._count}", name, input)
+
+    async def _on_tool_call(self, name: str, input: Any, call_id: str = "") -> Any:
+        call = self._call(name, input, call_id)
+        with self._in_tool():
+            await self._calls.serve([call], self._offered, stops_at_finish=False)
+        self._unreported.append(call)
+        if call.decision.rejected is not None:
+            await self._state.frame.run.journal.commit()  # subscribers hear of it before the model does
+        return to_json(call.result)
+
+    async def _on_step_finish(self, step: AgentStep | Mapping[str, Any]) -> None:
+        state, step = self._state, AgentStep.model_validate(step)
+        calls, self._unreported = self._unreported, []
+        own = [each for each in step.tool_calls if each.name not in await self._offered()]
+        for each in own:
+            if all(call.name != each.name for call in calls if call.is_answered):
+                calls.append(self._call(each.name, each.input, ""))
+                calls[-1].result = storable(each.output)
+        self._write(step.text, calls)
+        state.meter.turns += 1
+        state.meter.tokens += (step.usage and step.usage.total_tokens) or 0
+        if step.tool_calls:
+            names = ", ".join(each.name for each in step.tool_calls)
+            state.frame.node.report_progress(0, f"step {step.step_index + 1}: {names}")
+        await state.transcript.flush()
+
+    def _write(self, text: str, calls: Sequence[ToolCall]) -> None:
+        if text or calls:
+            asked = [ChatToolCall(id=call.id, name=call.name, arguments=dump_json(call.input)) for call in calls]
+            said = ChatMessage(role="assistant", content=text, tool_calls=asked or None)
+            self._state.transcript.messages += [said, *(call.message() for call in calls)]

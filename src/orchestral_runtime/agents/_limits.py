@@ -1,0 +1,67 @@
+"""What a run may use, and what it has."""
+
+from dataclasses import dataclass
+
+from orchestral_core import AgentLimits, BudgetExceeded, OrchestralError, Used
+
+from .._budget import open_purse, tightest
+from .._node import Node
+
+DEFAULT_LIMITS = AgentLimits(max_turns=40, max_tool_calls=100, max_tokens=1_000_000, max_cost=20.0)
+"""What an agent that sets no limits has."""
+
+_REMEDY = "Raise it in the agent's limits and the policy's agent_limits, and resume the job: nothing is paid for twice."
+
+
+@dataclass
+class Meter:
+    """The counts come from recorded results, so a replay arrives at the same ones."""
+
+    node: Node
+    own: AgentLimits
+    turns: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+    promised: float = 0.0
+    """The prices of calls that were let through and have not been started."""
+
+    def __post_init__(self) -> None:
+        node = self.node
+        self._host = node.run.services.policy.agent_limits
+        self.purse = open_purse(self.limit("max_cost"), node.run.ledger, node.place.name)
+        # The default must not refuse the models of a host that has set no prices.
+        self.purse.needs_prices = self.own.max_cost is not None or self._host.max_cost is not None
+        node.purses = (*node.purses, self.purse)
+
+    def limit(self, name: str) -> float:
+        own = getattr(self.own, name)
+        return tightest(getattr(DEFAULT_LIMITS, name) if own is None else own, getattr(self._host, name)) or 0
+
+    @property
+    def used(self) -> Used:
+        cost = self.purse.used + self.promised
+        return Used(turns=self.turns, tool_calls=self.tool_calls, tokens=self.tokens, cost=cost)
+
+    def check_turn(self) -> None:
+        """Raise unless there may be another turn."""
+        self._check("max_turns", self.turns + 1)
+        self._check("max_tokens", self.tokens + 1)
+
+    def count_calls(self, count: int) -> None:
+        """Raise, before any of them runs, unless there may be that many more."""
+        self._check("max_tool_calls", self.tool_calls + count)
+        self.tool_calls += count
+
+    def _check(self, name: str, wanted: int) -> None:
+        if wanted > (limit := self.limit(name)):
+            message = f"{self.node.row.pattern_id} has reached its {name} of {limit:,.0f}. {_REMEDY}"
+            raise OrchestralError(message, code="AGENT_LIMIT_EXCEEDED", details={"limit": name, "value": limit})
+
+    def explain(self, error: Exception) -> Exception:
+        """The error, with the right remedy if it is this run's limit on cost and not a job's budget."""
+        if not isinstance(error, BudgetExceeded) or error.details.get("budget") != self.purse.limit:
+            return error
+        if any(purse.limit == self.purse.limit for purse in self.node.purses if purse is not self.purse):
+            return error
+        message = f"{self.node.row.pattern_id} has reached its max_cost of ${self.purse.limit:g}. {_REMEDY}"
+        return BudgetExceeded(message, details=error.details | {"limit": "max_cost"})

@@ -1,0 +1,146 @@
+"""A conversation's messages in the transcript store.
+
+Each job appends one block of them. The first message of a block also has `jobId` and `exchange`, which is the same
+for every try at one request: of those, only the last is history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from orchestral_core import ChatMessage, InputError, TranscriptMessage, to_json
+from orchestral_core._jobs import now_ms
+from orchestral_core._json import dump_json, load_json
+from orchestral_core.record import LIVE, RowFilter
+
+from .._keys import digest
+from .._node import Node
+from .._order import read_spec
+from ._ledger import refusal
+
+_FORMAT = 1
+_KINDS: dict[str, Any] = {"user": "user", "assistant": "assistant", "tool": "tool-result"}
+_INTERRUPTED = dump_json(refusal("TOOL_INTERRUPTED", "The run ended before this call had a result."))
+
+
+def transcript_id(pattern_id: str, run_id: str) -> str:
+    return f"{pattern_id}#{run_id}"
+
+
+@dataclass
+class Block:
+    job_id: str | None
+    exchange: str | None
+    rows: list[TranscriptMessage]
+
+
+def blocks_of(rows: Sequence[TranscriptMessage]) -> list[Block]:
+    blocks: list[Block] = []
+    for row in rows:
+        if row.kind in _KINDS.values():
+            if row.raw.get("format", _FORMAT) != _FORMAT:
+                raise InputError("this conversation needs a newer release of orchestral-python.", code="RESUME_FAILED")
+            if "jobId" in row.raw or not blocks:
+                blocks.append(Block(row.raw.get("jobId"), row.raw.get("exchange"), []))
+            blocks[-1].rows.append(row)
+    return blocks
+
+
+def with_every_result(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Providers refuse a history in which a call has no result, as after a cancel."""
+    whole: list[ChatMessage] = []
+    unanswered: dict[str | None, str] = {}
+    for message in (*messages, None):
+        if message is not None and message.role == "tool":
+            unanswered.pop(message.tool_call_id, None)
+        else:
+            whole += [
+                ChatMessage(role="tool", content=_INTERRUPTED, tool_call_id=id, name=name)
+                for id, name in unanswered.items()
+            ]
+            unanswered = {call.id: call.name for call in (message and message.tool_calls) or ()}
+        whole += [message] if message else []
+    return whole
+
+
+class Transcript:
+    """Messages are added at once, and written by `flush`, which must not be called from `compose`."""
+
+    def __init__(self, node: Node, *, replays: bool) -> None:
+        """`replays`: whether an interrupted run comes to the same messages again."""
+        self.messages: list[ChatMessage] = []
+        self.run_id = node.order.spec.resume_from_run_id or node.row.id
+        self._node = node
+        self._services = node.run.services
+        self._replays = replays
+        self._exchange = digest(node.row.key.partition("@")[0])[:16]
+        self._rows: list[TranscriptMessage] = []
+        self._first_seq: int | None = None
+        self._written = 0
+
+    @property
+    def id(self) -> str:
+        return transcript_id(self._node.row.pattern_id, self.run_id)
+
+    @property
+    def end(self) -> int:
+        """The `seq` after the last that was loaded."""
+        return self._rows[-1].seq + 1 if self._rows else 0
+
+    async def load(self) -> None:
+        self._rows = await self._node.run.journal.read(partial(self._services.transcripts.read, self.run_id, self.id))
+
+    def history(self, end: int) -> list[ChatMessage]:
+        """The messages before that `seq`, less earlier tries."""
+        blocks = blocks_of([row for row in self._rows if row.seq < end])
+        last_tries = {block.exchange: block for block in blocks if block.exchange != self._exchange}
+        kept = [block for block in blocks if last_tries.get(block.exchange) is block]
+        return with_every_result([ChatMessage.model_validate(row.raw) for block in kept for row in block.rows])
+
+    async def join(self) -> None:
+        """Load a conversation that this job goes on with. Raises unless it is this session's, and is idle."""
+        node, store, read = self._node, self._services.store, self._node.run.journal.read
+        row = node.row
+        where = RowFilter(roots_only=True, pattern_id=row.pattern_id, session_id=row.session_id, statuses=LIVE)
+        # Of two messages that are sent at once, neither has written yet, so the earlier one goes ahead.
+        earlier = [other for other in await read(partial(store.rows, where)) if other.id < row.id]
+        busy = [other.id for other in earlier if read_spec(self._services, other)[0].resume_from_run_id == self.run_id]
+        first = await read(partial(store.row, self.run_id))
+        await self.load()
+        is_foreign = first is not None and (first.session_id, first.pattern_id) != (row.session_id, row.pattern_id)
+        if is_foreign or (first is None and not self._rows):
+            message = f"this session has no run {self.run_id[:200]!r} of {row.pattern_id}. Use an envelope's run_id."
+            raise InputError(message, code="RESUME_TARGET_NOT_FOUND")
+        writers = {self.run_id, *(block.job_id for block in blocks_of(self._rows)[-1:] if block.job_id)} - {row.id}
+        busy += [other.id for other in await read(partial(store.rows, RowFilter(ids=writers, statuses=LIVE)))]
+        if busy:
+            message = f"job {busy[0]} is still at work on this conversation. Wait for it, or cancel it first."
+            raise InputError(message, code="CONVERSATION_BUSY", details={"jobId": busy[0]})
+        await self.load()  # the last writer may have ended just now
+
+    async def flush(self) -> None:
+        """An outage of the store is waited out. Any other failure is logged, and the next flush tries again."""
+        node, services = self._node, self._services
+        try:
+            if self.messages and self._first_seq is None:
+                await self._find_place()
+            while self._first_seq is not None and self._written < len(self.messages):
+                message = self.messages[self._written]
+                marks = {} if self._written else {"jobId": node.row.id, "exchange": self._exchange, "format": _FORMAT}
+                raw = load_json(services.redactor.json(dump_json(to_json(message) | marks)))
+                seq = self._first_seq + self._written
+                row = TranscriptMessage(seq=seq, ts=now_ms(), kind=_KINDS[message.role], raw=raw)
+                await node.run.journal.read(partial(services.transcripts.append, self.run_id, self.id, row))
+                self._written += 1
+        except Exception as error:
+            services.log.warn(f"the transcript of job {node.row.id} could not be written", error)
+
+    async def _find_place(self) -> None:
+        await self.load()
+        self._first_seq = self.end
+        for last in blocks_of(self._rows)[-1:]:
+            if self._replays and last.job_id == self._node.row.id:
+                self._first_seq, self._written = last.rows[0].seq, len(last.rows)
