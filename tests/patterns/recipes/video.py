@@ -36,10 +36,10 @@ def watch(data):
             elif text := bytes(packet)[2 : 2 + int.from_bytes(bytes(packet)[:2])].decode():
                 start, end = (float(at * packet.time_base) for at in (packet.pts, packet.pts + packet.duration))
                 cues.append((start, end, text.replace("\n", " ")))
-        samples = np.concatenate(blocks)
+        samples, rate = np.concatenate(blocks), sound.codec_context.sample_rate
         codecs = [stream.codec_context.name for stream in file.streams]
         seconds = float(picture.frames / picture.average_rate)
-        return Video(codecs, seconds, len(samples) / sound.rate, cues, samples, sound.rate)
+        return Video(codecs, seconds, len(samples) / rate, cues, samples, rate)
 
 
 def assert_plays(video):
