@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
+
+from pydantic import Field
 
 from orchestral_core import (
     JOB_TERMINAL_STATUSES,
@@ -18,7 +20,7 @@ from orchestral_core import (
     sum_costs,
 )
 
-__all__ = ["JobView", "Media", "Projection", "StepStatus", "StepView", "project"]
+__all__ = ["JobView", "Media", "Message", "Projection", "StepStatus", "StepView", "project"]
 
 StepStatus: TypeAlias = Literal["running", "waiting", "done", "failed", "stopped"]
 """`waiting` is for an answer. `stopped` means that the job ended before the step did."""
@@ -35,6 +37,22 @@ class Media(WireModel):
     url: str | None = None
 
 
+class Message(WireModel):
+    """What an agent said in one turn, or a tool that it called, with the result once there is one."""
+
+    kind: Literal["text", "tool"]
+    path: str
+    """The step that the agent is. It is empty for the job itself."""
+    status: StepStatus = "done"
+    text: str | None = None
+    tool: str | None = None
+    input: Any = None
+    output: Any = None
+    code: str | None = None
+    """Why the call failed."""
+    assets: list[Media] = Field(default_factory=list)
+
+
 class _WorkView(WireModel):
     fraction: float | None
     message: str | None
@@ -47,6 +65,8 @@ class _WorkView(WireModel):
     """Why that model was chosen."""
     cost: float | None
     """USD for its finished calls, or `None` if there is none or a cost is unknown. Failed calls are in the ledger."""
+    tokens: int | None
+    """For an agent, the tokens of its own turns so far."""
     error: JobError | None
     started_at: int | None
     ended_at: int | None
@@ -72,6 +92,8 @@ class JobView(_WorkView):
     """The last stored event that it includes: go on with `events(after=seq)`."""
     questions: list[AskRequest]
     """The open ones."""
+    messages: list[Message]
+    """Those of its agents and their sub-agents, in order."""
     previews: list[Artifact]
     notes: list[str]
     """Fallbacks, alternatives and refused tool calls, as sentences."""
@@ -98,6 +120,7 @@ class _Work:
     model: str | None = None
     why: str | None = None
     cost: float | None = None
+    tokens: int | None = None
     reused: bool = False
     error: JobError | None = None
     started_at: int | None = None
@@ -120,6 +143,8 @@ class Projection:
         self._status: JobStatus = "queued"
         self._work = {_ROOT: _Work()}
         self._questions: dict[str, tuple[AskRequest, str]] = {}
+        self._messages: list[Message] = []
+        self._open_calls: defaultdict[tuple[str, str | None], deque[int]] = defaultdict(deque)
         self._previews: list[Artifact] = []
         self._notes: list[str] = []
 
@@ -141,8 +166,7 @@ class Projection:
             case "step-started" if path:
                 self._work[path] = _begin(event, path)
             case "step" if path:
-                assets = [Media.model_validate(dict(asset)) for asset in event.assets or ()]
-                self._step(event, path).finish(event, assets)
+                self._step(event, path).finish(event, _assets_in(event))
             case "step-failed" if path:
                 step = self._step(event, path)
                 step.status, step.error, step.ended_at = "failed", event.error, event.at
@@ -156,6 +180,17 @@ class Projection:
                 self._questions[event.question.id] = event.question, path
             case "question-closed":
                 self._questions.pop(event.ask_id or "", None)
+            case "agent-started" if path:
+                self._step(event, path).tokens = 0
+            case "usage":
+                if path in self._work:
+                    self._work[path].tokens = event.total_tokens
+                if event.text:
+                    self._messages.append(Message(kind="text", path=path, text=event.text))
+            case "tool-call":
+                self._open_call(event, path)
+            case "tool-result":
+                self._close_call(event, path)
             case _ if note := _note_for(event):
                 self._notes.append(note)
 
@@ -165,8 +200,20 @@ class Projection:
             self._work[path] = _begin(event, path)
         return self._work[path]
 
+    def _open_call(self, event: JobEvent, path: str) -> None:
+        self._open_calls[path, event.call_id].append(len(self._messages))  # a model may give two calls one id
+        self._messages.append(Message(kind="tool", path=path, status="running", tool=event.tool, input=event.input))
+
+    def _close_call(self, event: JobEvent, path: str) -> None:
+        if not self._open_calls[path, event.call_id]:
+            self._open_call(event, path)
+        place = self._open_calls[path, event.call_id].popleft()
+        result = {"output": event.output, "code": event.code, "assets": _assets_in(event)}
+        status = "failed" if event.code else "done"
+        self._messages[place] = self._messages[place].model_copy(update={"status": status, **result})
+
     def view(self) -> JobView:
-        """The job as the events so far leave it, in time linear in its steps."""
+        """The job as the events so far leave it, in time linear in what it shows."""
         has_ended = self._status in JOB_TERMINAL_STATUSES
         questions = [] if has_ended else list(self._questions.values())
         asking = {path for _, path in questions}
@@ -194,6 +241,12 @@ class Projection:
             status=self._status,
             seq=self.seq,
             questions=[question for question, _ in questions],
+            messages=[
+                message.model_copy(update={"status": "stopped"})
+                if has_ended and message.status == "running"
+                else message
+                for message in self._messages
+            ],
             previews=self._previews,
             notes=self._notes,
             **shown(_ROOT)[0],
@@ -208,6 +261,10 @@ def _begin(event: JobEvent, path: str) -> _Work:
 def _fields(work: _Work, steps: list[StepView], costs: Sequence[float | None]) -> dict[str, Any]:
     made = {"text": "".join(work.text), "cost": sum_costs(costs) if costs else None, "steps": steps}
     return {name: getattr(work, name) for name in _WorkView.model_fields.keys() - made.keys()} | made
+
+
+def _assets_in(event: JobEvent) -> list[Media]:
+    return [Media.model_validate(dict(asset)) for asset in event.assets or ()]
 
 
 def _assets_of(output: Any) -> list[Media]:

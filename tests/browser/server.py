@@ -7,9 +7,19 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from orchestral_adapters.fake import fake_models
+from orchestral_adapters.fake import fake_chat, fake_models, tool_call
 from orchestral_adapters.ffmpeg import FfmpegOps
-from orchestral_core import ExecutionContext, OrchestralError, Policy, meta
+from orchestral_core import (
+    AgentInput,
+    AgentLoop,
+    AgentPattern,
+    ExecutionContext,
+    OrchestralError,
+    Policy,
+    Primary,
+    Tool,
+    meta,
+)
 from orchestral_hosts.web import serve
 from orchestral_patterns import atomic_patterns, text_generation
 from orchestral_patterns.recipes.product_video import register_product_video
@@ -44,12 +54,27 @@ async def survey(input: Survey, ctx: ExecutionContext) -> Survey:
     raise OrchestralError(f"answered {answers}", code="SURVEY_OVER")
 
 
-def build(folder, models):
+painter = AgentPattern(
+    id="agent_painter",
+    description="Draw a picture.",
+    primary=Primary(tool=Tool(description="Draw a picture.", inputs=AgentInput)),
+    loop=AgentLoop(system="Draw.", tool_pattern_ids=["text-to-image"]),
+)
+
+
+async def think_aloud(input, ctx):
+    while True:
+        ctx.delta("Thinking. ")
+        await asyncio.sleep(0.2)
+
+
+def build(folder):
+    draw = tool_call("dispatch_pattern", pattern_id="text-to-image", input={"prompt": "a fox"})
     runtime = InlineRuntime(
         store=SqliteJobStore(folder / "jobs.db"),
         media=DirectoryMediaStore(folder / "media"),
-        models=models,
-        patterns=[*atomic_patterns(), survey],
+        models=[*fake_models(), fake_chat([["I will draw a fox.", draw], think_aloud])],
+        patterns=[*atomic_patterns(), survey, painter],
         policy=Policy(prices=PRICES),
         ask_user="park",
     )
@@ -58,5 +83,5 @@ def build(folder, models):
 
 
 if __name__ == "__main__":
-    runtime = build(Path(sys.argv[1]), fake_models())
+    runtime = build(Path(sys.argv[1]))
     asyncio.run(serve(runtime, port=int(sys.argv[2]), on_ready=lambda url: print(url, flush=True)))

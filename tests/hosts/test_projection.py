@@ -2,8 +2,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from orchestral_adapters.fake import HANG, fake_model, fake_models
-from orchestral_core import Asset, ExecutionContext, Job, JobEvent, ProviderError, meta
+from orchestral_adapters.fake import HANG, fake_chat, fake_model, fake_models, tool_call
+from orchestral_core import (
+    AgentInput,
+    AgentLoop,
+    AgentPattern,
+    Asset,
+    ExecutionContext,
+    Job,
+    JobEvent,
+    Primary,
+    ProviderError,
+    Tool,
+    meta,
+)
 from orchestral_hosts.history import events_so_far
 from orchestral_hosts.projection import Projection, project
 from orchestral_patterns import atomic_patterns, text_to_image
@@ -100,6 +112,42 @@ async def test_failed_and_stopped_steps():
         assert [step.status for step in (await view_of(runtime, job)).steps] == ["stopped"]
 
 
+async def test_an_agents_messages_and_tokens():
+    loop = AgentLoop(system="Draw.", tool_pattern_ids=["text-to-image"])
+    primary = Primary(tool=Tool(description="Draw.", inputs=AgentInput))
+    painter = AgentPattern(id="agent_painter", description="Draw.", primary=primary, loop=loop)
+    draw = tool_call("dispatch_pattern", pattern_id="text-to-image", input={"prompt": "a fox"})
+    chat = fake_chat([["I will draw.", draw, tool_call("no-such-tool")], HANG], cost=0.5)
+    async with InlineRuntime(models=[chat, *fake_models(0.25)], patterns=[*atomic_patterns(), painter]) as runtime:
+        job = await runtime.start_job({"patternId": painter.id, "input": {"description": "Fox", "prompt": "Draw."}})
+        await chat.wait_for_calls(2)
+        await runtime.cancel_job(job.id)
+        view = await view_of(runtime, job)
+    drawn, refused = [message for message in view.messages if message.kind == "tool"]
+    assert (drawn.tool, drawn.status, drawn.assets[0].modality) == ("dispatch_pattern", "done", "image")
+    assert (refused.status, refused.output["code"]) == ("failed", refused.code)
+    assert view.tokens > 0
+    assert view.cost == 0.75
+
+
+def test_a_sub_agents_words_and_calls_that_share_an_id():
+    call = {"path": "helper", "call_id": "1"}
+    events = numbered(
+        {"type": "job:agent-started", "path": "helper"},
+        {"type": "job:usage", "path": "helper", "text": "Two calls.", "total_tokens": 7},
+        {"type": "job:tool-call", "tool": "first", **call},
+        {"type": "job:tool-call", "tool": "second", **call},
+        {"type": "job:tool-result", "output": 1, **call},
+    )
+    view = project([*events, JobEvent(type="job:cancelled", job=RUNNING.model_copy(update={"status": "cancelled"}))])
+    assert (view.tokens, view.steps[0].tokens) == (None, 7)
+    assert [(each.path, each.text or each.tool, each.status, each.output) for each in view.messages] == [
+        ("helper", "Two calls.", "done", None),
+        ("helper", "first", "done", 1),
+        ("helper", "second", "stopped", None),
+    ]
+
+
 def test_progress_and_streamed_text_last_until_the_step_ends():
     step = {"path": "a/b", "step_id": "a/b"}
     events = numbered(
@@ -120,6 +168,7 @@ def test_unknown_types_change_nothing_but_the_position():
 
 
 TYPES = "started completed step-started step step-failed step-progress delta artifact question question-closed new"
+TYPES += " usage tool-call tool-result agent-started"
 EVENTS = st.fixed_dictionaries(
     {
         "type": st.sampled_from([f"job:{name}" for name in TYPES.split()]),

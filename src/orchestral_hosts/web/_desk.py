@@ -102,6 +102,8 @@ class Desk:
     async def _check_slots(self, pattern: Pattern, assets: list[ResolvedAssetRef]) -> None:
         """A picture in the wrong slot would be ignored or fail only after the first paid call."""
         needs = {need.slot: need for need in pattern.asset_needs}
+        if not needs and pattern.kind != "atomic":
+            return  # metas and agents may take assets without declaring slots
         for slot, count in Counter(ref.slot for ref in assets).items():
             if slot not in needs:
                 message = f"{slot[:200]!r} is not a slot of {pattern.id}, which has {list(needs)}."

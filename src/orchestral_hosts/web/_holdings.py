@@ -6,6 +6,7 @@ copied to the asset store, where it would keep `prune` from ever deleting it.
 """
 
 import asyncio
+import json
 import re
 import time
 from collections.abc import AsyncGenerator, Iterator
@@ -54,8 +55,7 @@ class Holdings:
 
     async def require_all_named(self, session: str, value: Any) -> None:
         """A pattern may read any id that it is handed, in whatever field, so each one in the JSON must be theirs."""
-        texts = (part for part in _parts(value) if isinstance(part, str))
-        for asset_id in {found.lower() for text in texts for found in _MEDIA_ID_IN_ANY_CASE.findall(text)}:
+        for asset_id in {found.lower() for found in _MEDIA_ID_IN_ANY_CASE.findall(json.dumps(value))}:
             await self.require(session, asset_id)
 
     async def _owns(self, session: str, asset_id: str) -> bool:
@@ -113,18 +113,16 @@ def _reported(event: JobEvent) -> Iterator[str]:
         yield event.artifact.uri
     for error in filter(None, [event.error, event.job.error]):
         yield from error.produced_assets or ()
-    for part in _parts([event.job.output, event.question and event.question.payload]):
-        if isinstance(part, dict):
-            offered = part.get("value") if part.get("tag") in get_args(AssetKind) else None
-            yield from (id for id in (part.get("assetId"), part.get("asset_id"), offered) if isinstance(id, str))
+    for part in _objects_in([event.job.output, event.question and event.question.payload]):
+        offered = part.get("value") if part.get("tag") in get_args(AssetKind) else None
+        yield from (id for id in (part.get("assetId"), part.get("asset_id"), offered) if isinstance(id, str))
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    """A JSON value and all that is in it, keys included."""
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
     pending = [value]
     while pending:
-        yield (part := pending.pop())
-        if isinstance(part, dict):
-            pending += [*part, *part.values()]
+        if isinstance(part := pending.pop(), dict):
+            yield part
+            pending += part.values()
         elif isinstance(part, list):
             pending += part

@@ -25,14 +25,14 @@ class EarlyResponse(Exception):
 
 
 class Route(APIRoute):
-    max_json_bytes: ClassVar[int]
+    body_limit: ClassVar[int]
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
             try:
-                response = await handle(await _read_json(request, self.max_json_bytes) if self.body_field else request)
+                response = await handle(await _read_json(request, self.body_limit) if self.body_field else request)
             except EarlyResponse as early:
                 response = early.response
             except RequestValidationError as error:

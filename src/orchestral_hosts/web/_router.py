@@ -46,20 +46,21 @@ def create_router(
     session: Callable[..., Any],
     patterns: Iterable[str] | None = None,
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
+    max_json_bytes: int = 2**20,
 ) -> APIRouter:
     """Routes for jobs, assets, patterns and quotes, to include in a FastAPI app that keeps `runtime` open.
 
     `session` is a FastAPI dependency that gives the caller's session id, such as their user id. `patterns` are the
     ids that callers may start; by default, those exposed to `chatTurn`.
     """
-    if not callable(session) or isinstance(patterns, str) or max_upload_bytes < 1:
-        message = "create_router takes a function as session, a list of ids as patterns, and a limit above 0."
+    if not callable(session) or isinstance(patterns, str) or min(max_upload_bytes, max_json_bytes) < 1:
+        message = "create_router takes a function as session, a list of ids as patterns, and limits above 0."
         raise InputError(message, code="ROUTER_OPTIONS_INVALID")
     exposed = None if patterns is None else frozenset(patterns)
     holdings, projections = Holdings(runtime), Recent(Projection, _PROJECTIONS_KEPT)
 
     class BoundedRoute(Route):
-        max_json_bytes = runtime.policy.max_input_bytes
+        body_limit = max_json_bytes
 
     async def open_desk(session_id: Annotated[object, Depends(session)]) -> Desk:
         return Desk(runtime, holdings, exposed, _checked(session_id))

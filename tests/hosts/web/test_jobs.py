@@ -117,8 +117,8 @@ async def test_bad_bodies_are_refused_with_a_code_and_start_nothing():
         while True:
             yield b" " * 600
 
-    async with runtime_with(policy=Policy(max_input_bytes=1000)) as runtime:
-        ada = client_for(app_for(runtime), "ada")
+    async with runtime_with() as runtime:
+        ada = client_for(app_for(runtime, max_json_bytes=1000), "ada")
         for content, expected in [
             (b"{", (400, "JSON_INVALID")),
             (b"[" * 900, (400, "JSON_INVALID")),

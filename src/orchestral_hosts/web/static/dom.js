@@ -27,7 +27,7 @@ export function sync(parent, items, draw) {
   const after = new Map();
   for (const item of items) {
     const key = JSON.stringify(item);
-    after.set(key, before.get(key) ?? draw(item));
+    if (!after.has(key)) after.set(key, before.get(key) ?? draw(item));
   }
   for (const [key, element] of before) if (!after.has(key)) element.remove();
   let next = parent.firstChild;

@@ -4,7 +4,7 @@ import { get, jobPath, post } from "./api.js";
 import { confirmFirst, field, h, problem, sync } from "./dom.js";
 import { downloadable, thumbnail } from "./media.js";
 import { questionCard } from "./questions.js";
-import { progressBar, rowsOf, stepRow } from "./timeline.js";
+import { json, messageRow, progressBar, rowsOf, stepRow } from "./timeline.js";
 import { gist, hasEnded, moment, stateOf, titled, total } from "./words.js";
 
 const RETRY_MS = 1000;
@@ -92,6 +92,7 @@ function layout(job) {
     progress: h("div"),
     result: h("div"),
     steps: h("ol.steps"),
+    messages: h("ol.messages"),
     json: h("div.stack"),
   };
   const title = h("div.title", h("h1", titled(job.patternId)), parts.state, parts.actions);
@@ -102,6 +103,7 @@ function layout(job) {
     parts.questions,
     parts.progress,
     parts.result,
+    h("section.card.conversation", h("h2", "Messages"), parts.messages),
     h("section.card.timeline", h("h2", "Steps"), parts.steps),
     parts.json,
   );
@@ -113,23 +115,25 @@ function draw(parts, job, refresh) {
   const answer = (askId) => (answer) => post(`${jobPath(job.id)}/answers`, { askId, answer }).then(refresh);
   const text = typeof output === "string" ? output : typeof output?.text === "string" && output.text;
   const isWorking = !hasEnded(job) && !job.waiting.length;
-  const notes = [job.error, ...[...view.notes, job.cancelReason].map((note) => note && { note })].filter(Boolean);
+  const lost = (name) => (Array.isArray(output?.[name]) ? output[name].map((note) => `${titled(name)} ${note}`) : []);
+  const notes = [job.error, ...view.notes, job.cancelReason, ...lost("skipped"), ...lost("degraded")].filter(Boolean);
 
   sync(parts.state, [stateOf(job)], ({ kind, name }) => h(`span.badge.${kind}`, name));
   sync(parts.facts, [total(job.spend)], (spent) => facts(job, spent));
   sync(parts.actions, job.status === "done" ? [] : [hasEnded(job)], (ended) =>
     ended ? h("button.primary", { onclick: () => resume(job) }, "Resume") : cancelButton(job, refresh),
   );
-  sync(parts.notes, notes, (each) => (each.note ? h("p.note", each.note) : problem(each)));
+  sync(parts.notes, notes, (each) => (each === job.error ? problem(each) : h("p.note", each)));
   sync(parts.questions, job.waiting, (question) => questionCard(question, answer(question.id)));
   sync(parts.progress, isWorking ? [[view.fraction, view.message, view.previews.at(-1)]] : [], () => working(view));
   sync(parts.result, view.assets.length || text ? [view.assets] : [], (assets) =>
     h("section.card.stack", h("h2", "Result"), text && h("p.prose", text), h("div.gallery.results", assets.map(downloadable))),
   );
   sync(parts.steps, rowsOf(job, hasEnded(job)), (step) => stepRow(step, (path) => resume(job, path)));
+  sync(parts.messages, view.messages.map((message, place) => ({ ...message, place })), messageRow);
   const values = [["Input", job.input], ["Output", output], ["Ledger", job.spend.entries]];
   sync(parts.json, values.filter(([, value]) => value !== null), ([name, value]) =>
-    h("details", h("summary", name), h("pre", { tabIndex: 0 }, JSON.stringify(value, null, 2))),
+    h("details", h("summary", name), json(value)),
   );
 }
 

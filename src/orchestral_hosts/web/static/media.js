@@ -8,7 +8,7 @@ export const canShow = (modality) => ["image", "video", "audio"].includes(modali
 
 export function player({ assetId, modality, label, url }) {
   const [src, name] = [assetPath(assetId), label ?? titled(modality)];
-  if (!canShow(modality)) return h("a.file", { href: src, download: "" }, name);
+  if (!canShow(modality)) return h("a.file", { href: src, download: "" }, titled(name));
   const onerror = ({ target }) => target.replaceWith(elsewhere(name, url));
   if (modality === "image") return h("img", { loading: "lazy", src, alt: name, onerror });
   return h(modality, { src, controls: true, preload: "metadata", playsInline: true, ariaLabel: name, onerror });
@@ -28,5 +28,5 @@ export function thumbnail(asset) {
 export function downloadable(asset) {
   const name = titled(asset.label ?? asset.modality);
   const link = h("a.button.small", { href: assetPath(asset.assetId), download: "", ariaLabel: `Download ${name}` }, "Download");
-  return h("figure", thumbnail(asset), h("figcaption", h("span", name), link));
+  return h("figure", h("div.frame", thumbnail(asset)), h("figcaption", h("span", name), link));
 }

@@ -55,7 +55,7 @@ function formFor(pattern) {
     { open: !elements(true).length },
     h("summary", "More options"),
     h(
-      "div.stack",
+      "div.options",
       elements(false),
       field("Budget in USD", budget, "No call is made that would pass it."),
       field("Make a new take", fresh, "Otherwise an identical job is shown again, for nothing."),

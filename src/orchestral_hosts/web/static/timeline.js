@@ -1,4 +1,4 @@
-// A projection's steps as rows.
+// A projection's steps and messages as rows.
 
 import { h, problem } from "./dom.js";
 import { thumbnail } from "./media.js";
@@ -20,7 +20,9 @@ export function rowsOf(job, canRedo) {
 }
 
 export function stepRow(step, redo) {
-  const facts = [step.model ?? (step.patternId && titled(step.patternId)), step.why, step.message].filter(Boolean);
+  const why = step.why && `why: ${step.why.includes(" ") ? step.why : step.why.replaceAll("-", " ")}`;
+  const tokens = step.tokens && `${step.tokens.toLocaleString()} tokens`;
+  const facts = [step.model ?? (step.patternId && titled(step.patternId)), why, tokens, step.message].filter(Boolean);
   const took = !step.reused && step.startedAt && step.endedAt && duration(step.endedAt - step.startedAt);
   const cost = step.reused ? "reused" : step.cost !== null ? money(step.cost) : step.why && "cost unknown";
   const onclick = () => redo(step.path);
@@ -43,6 +45,15 @@ export function stepRow(step, redo) {
   row.style.setProperty("--depth", Math.min(step.depth ?? 0, 5));
   return row;
 }
+
+export function messageRow({ kind, path, status, text, tool, input, output, code }) {
+  const speaker = path && h("p.hint", path);
+  if (kind === "text") return h("li", speaker, h("p.prose", text));
+  const values = [input, output].filter((value) => value !== null).map(json);
+  return h("li", speaker, h("details", h("summary", h("code", tool), " ", h("span.hint", code ?? STATUSES[status])), values));
+}
+
+export const json = (value) => h("pre", { tabIndex: 0 }, JSON.stringify(value, null, 2));
 
 export function progressBar({ fraction }) {
   return fraction !== null && h("progress", { value: fraction, ariaLabel: "Progress" });
