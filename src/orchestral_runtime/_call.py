@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import random
+import sys
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -31,6 +32,7 @@ from ._node import Node
 from ._order import Order
 from ._outputs import accept_output
 from ._shapes import Checked
+from ._tracing import begin_call
 from ._verdict import Verdict, judge
 
 _LONGEST_RETRY_AFTER = 120.0
@@ -65,9 +67,12 @@ class ModelCall:
         place = await self._wait_for_place(attach_to) if policy.concurrency or policy.rate_limits else None
         listener = Listener(self)
         left_behind: list[asyncio.Future[Any]] = []
+        end_trace = None
         self.ctx = node.dispatch_context(self._order.spec, listener)
         try:
             await (self._declare() if attach_to is None else self._reopen(attach_to))
+            if self._services.tracer is not None:
+                end_trace = begin_call(self._services.tracer, self, self._order)
             attempts = 0
             while True:
                 try:
@@ -84,6 +89,8 @@ class ModelCall:
                     node.run.progressed()
                     return output
         finally:
+            if end_trace is not None:
+                end_trace(sys.exception())
             listener.close()
             node.run.attached.discard(node.brake)
             for working in left_behind:

@@ -231,7 +231,7 @@ async def _restore(run: Run) -> Order | None:
 
 
 async def _hold_lease(run: Run, *, recovered: bool) -> None:
-    services, parked = run.services, False
+    services, parked = run.services, None
     try:
         while run.work:
             try:
@@ -252,7 +252,7 @@ async def _hold_lease(run: Run, *, recovered: bool) -> None:
         services.watcher.wake(run.id, run.fault)
     if run.parking.parked and services.engine is None and not services.closed:
         services.alarm.set(run.parking.parked.wake_at)
-        if not parked:  # an answer came just as it was parking
+        if parked is False:  # an answer came just as it was parking
             try:
                 await adopt(services, run.id)
             except StoreError as error:

@@ -126,7 +126,7 @@ class InlineRuntime:
         self._drain_timeout = drain_timeout
         self._services = services = Services(
             store=record,
-            media=InMemoryMediaStore() if media is None else media,
+            media=(record.default_media() or InMemoryMediaStore()) if media is None else media,
             registry=PatternRegistry(logger=logger) if registry is None else registry,
             router=create_default_capability_router(get_models=lambda _: catalog) if router is None else router,
             policy=policy,

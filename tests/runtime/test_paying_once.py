@@ -7,7 +7,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from orchestral_core import DispatchResult, Middleware, OrchestralError, Policy, ProviderError
+from orchestral_core import DispatchResult, Middleware, OrchestralError, Policy, ProviderError, RetryPolicy
 from tests.runtime.kit import QUICK_RETRY, Provider, make_runtime, recipe, request, said, statuses, until
 
 PRICED = Policy(retry=QUICK_RETRY, prices={"acme": 0.25})
@@ -190,6 +190,16 @@ async def test_a_cancelled_remote_job_is_submitted_afresh():
         await runtime.cancel_job(job.id)
         assert (await runtime.submit_job(request())).output["text"] == "remote-2"
     assert queue.signals == [True]
+
+
+async def test_a_cancel_between_two_attachments_still_reaches_the_adapter():
+    queue = Queue(RuntimeError("503"), asyncio.Event())
+    async with make_runtime(queue.model, policy=Policy(retry=RetryPolicy.fixed(2, 600_000))) as runtime:
+        job = await runtime.start_job(request())
+        await until(lambda: len(queue.polls) == 1)
+        await runtime.cancel_job(job.id)
+        await until(lambda: queue.signals)
+    assert (queue.submits, queue.signals) == (1, [True])
 
 
 async def test_a_checkpoint_whose_model_is_gone_is_not_paid_for_elsewhere(open_store):

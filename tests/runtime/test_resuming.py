@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from orchestral_core import OrchestralError, parallel
+from orchestral_runtime.sqlite import SqliteJobStore
 from orchestral_runtime.testing import ScriptedAnswers
 from tests.runtime.kit import Provider, make_runtime, recipe, request, said
 
@@ -129,3 +130,10 @@ async def test_a_new_version_runs_again_and_its_unchanged_steps_stay_free(open_s
     for pattern, output in ((old, "kept!1"), (new, ["added!1", "kept!1"]), (replace(new, version=1), "kept!1")):
         async with make_runtime(provider, pattern, store=open_store()) as runtime:
             assert await runtime.run(pattern, {}) == output
+
+
+async def test_media_lasts_as_long_as_its_rows_by_default(tmp_path):
+    async with make_runtime(store=SqliteJobStore(tmp_path / "jobs.db")) as runtime:
+        asset = await runtime.media.put(b"paid for")
+    async with make_runtime(store=SqliteJobStore(tmp_path / "jobs.db")) as runtime:
+        assert await runtime.media.read(asset.asset_id) == b"paid for"

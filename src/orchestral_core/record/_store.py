@@ -16,6 +16,7 @@ from .._job_store import JobCallback, JobFilter
 from .._jobs import JOB_TERMINAL_STATUSES, Job, JobStatus, check_status, now_ms
 from .._policy import Rate
 from .._transcripts import TranscriptStore
+from ..media import MediaStore
 from ._rows import job_to_row, row_before_its_end, row_to_job
 from ._tables import Call, Entry, Join, Lease, Pulse, Question, Row, StoredEvent
 from ._writes import Admission, Admit, Move, Replace, Write
@@ -131,6 +132,10 @@ class RecordStore(ABC):
     @abstractmethod
     def texts(self) -> AsyncIterator[str]:
         """Every stored text that may name media, asset records and transcripts included, in bounded memory."""
+
+    def default_media(self) -> MediaStore | None:
+        """Where a runtime that is given no media store keeps bytes, so that they last as long as their rows."""
+        return None
 
     def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
         """Call `changed`, on the loop, soon after another process writes; return a function that stops this.

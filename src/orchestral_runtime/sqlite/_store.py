@@ -21,6 +21,7 @@ from orchestral_core.record import (
     Write,
 )
 
+from .._directory_media import DirectoryMediaStore
 from . import _queries as queries
 from ._assets import SqliteAssetStore
 from ._database import Database
@@ -54,6 +55,9 @@ class SqliteJobStore(RecordStore):
         self._database = Database(self.path, lock_timeout)
         self.assets = SqliteAssetStore(self._database)
         self.transcripts = SqliteTranscriptStore(self._database)
+
+    def default_media(self) -> DirectoryMediaStore:
+        return DirectoryMediaStore(f"{self.path}-media")
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
         batch = tuple(writes)
