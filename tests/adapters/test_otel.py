@@ -178,7 +178,10 @@ async def test_a_replay_repeats_no_step_and_no_call(traces, tmp_path):
         assert (await runtime.wait_job(job.id)).status == "done"
 
     assert len(traces.calls) == 2
-    assert [span.attributes["orchestral.step"] for span in traces.spans if span.name[:4] == "step"] == ["before", "after"]
+    assert [span.attributes["orchestral.step"] for span in traces.spans if span.name[:4] == "step"] == [
+        "before",
+        "after",
+    ]
     stretches = [span for span in traces.spans if span.parent is None]
     facts = [(s.attributes["orchestral.job.continued"], s.attributes["orchestral.job.outcome"]) for s in stretches]
     assert facts == [(False, "unfinished"), (True, "done")]

@@ -6,12 +6,17 @@ from typing import Annotated
 import typer
 
 from . import _plan
+from ._catalog_commands import explain, patterns, quote
+from ._job_commands import answer, cancel, resume, run
 from ._narrate import narrate
+from ._options import App, Fake, Json, State
+from ._server_commands import mcp, serve
+from ._store_commands import jobs, prune, show
 from ._worker import worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(narrate)
-app.command()(worker)
+for command in (run, answer, resume, cancel, jobs, show, prune, patterns, explain, quote, narrate, serve, mcp, worker):
+    app.command()(command)
 app.add_typer(_plan.app, name="plan")
 
 
@@ -23,8 +28,20 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _orchestral(
+    context: typer.Context,
+    host: App = None,
+    fake: Fake = False,
+    state: State = None,
+    as_json: Json = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """Run media-generation jobs that are never lost and never paid for twice."""
+    # These options mean the same before the command as after it.
+    given = {
+        name: value for name, value in {"app": host, "fake": fake, "state": state, "as_json": as_json}.items() if value
+    }
+    context.default_map = {
+        context.invoked_subcommand or "": given | dict.fromkeys(("check", "compile", "graph"), given)
+    }

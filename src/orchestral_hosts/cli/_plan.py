@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-import pkgutil
 import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from orchestral_core import InputError, PatternRegistry, to_json
+
+from ._host import APP_VARIABLE
+from ._loading import load_attribute
 
 if TYPE_CHECKING:
     from orchestral_patterns.plan import CompiledPlan, PlanCheck
@@ -27,11 +30,11 @@ _Host = Annotated[
 @app.command()
 def check(
     file: _File,
-    host: _Host = None,
+    app: _Host = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Show every problem of a plan. Exits with 1 if any is an error."""
-    result = _check(file, host)
+    result = _check(file, app)
     version = result.compiled.version if result.compiled else None
     if as_json:
         print(json.dumps(to_json({"ok": result.ok, "version": version, "diagnostics": result.diagnostics})))
@@ -42,15 +45,15 @@ def check(
 
 
 @app.command("compile")
-def compile_(file: _File, host: _Host = None) -> None:
+def compile_(file: _File, app: _Host = None) -> None:
     """Print a plan as stable JSON, whose SHA-256 is its version."""
-    _write(_compiled(file, host).text)
+    _write(_compiled(file, app).text)
 
 
 @app.command()
-def graph(file: _File, host: _Host = None) -> None:
+def graph(file: _File, app: _Host = None) -> None:
     """Print a plan as a Mermaid flowchart."""
-    _write(_compiled(file, host).to_mermaid())
+    _write(_compiled(file, app).to_mermaid())
 
 
 @app.command()
@@ -64,7 +67,8 @@ def schema() -> None:
 def _check(file: str, host: str | None) -> PlanCheck:
     from orchestral_patterns.plan import check_plan_file
 
-    return check_plan_file(file, _catalog() if host is None else _registry_of(host))
+    host = host or os.environ.get(APP_VARIABLE)
+    return check_plan_file(file, _registry_of(host) if host else _catalog())
 
 
 def _compiled(file: str, host: str | None) -> CompiledPlan:
@@ -94,11 +98,8 @@ def _catalog() -> PatternRegistry:
 
 
 def _registry_of(host: str) -> PatternRegistry:
-    sys.path.insert(0, os.getcwd())
-    try:
-        found = pkgutil.resolve_name(host)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot load {host}: {error}. Give --app as module:attribute.", code="APP_INVALID") from error
+    with redirect_stdout(sys.stderr):
+        found = load_attribute(host)
     registry = getattr(found, "registry", found)
     if not isinstance(registry, PatternRegistry):
         raise InputError(f"{host} is neither a runtime nor a registry. Name one of those.", code="APP_INVALID")

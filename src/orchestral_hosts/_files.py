@@ -1,0 +1,47 @@
+"""Media as files for a person: which assets a value holds, and what to call them."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from orchestral_core import AssetKind, MediaStore, sniff_media
+from orchestral_core.media import MEDIA_ID
+
+from .cli._output import save_asset
+
+_HEAD_BYTES = 4096
+
+
+def media_in(value: Any) -> dict[str, str]:
+    """The stored assets in an output or a question, by id, each with its label or else its modality."""
+    found: dict[str, str] = {}
+    for part in _objects(value):
+        is_option = part.get("tag") in get_args(AssetKind)
+        asset_id = part.get("value") if is_option else part.get("assetId")
+        if isinstance(asset_id, str) and MEDIA_ID.fullmatch(asset_id):
+            found.setdefault(asset_id, str(part.get("label") or part.get("modality") or "media"))
+    return found
+
+
+def _objects(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = [value[key] for key in sorted(value, key=lambda key: key != "assets")]
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects(item)
+
+
+async def extension_of(media: MediaStore, asset_id: str) -> str:
+    return sniff_media(b"".join([chunk async for chunk in media.stream(asset_id, 0, _HEAD_BYTES)])).extension
+
+
+async def save_into(media: MediaStore, asset_id: str, folder: Path, label: str) -> Path:
+    """The name holds part of the digest, so no take replaces another, and a file that is there already is left."""
+    stem = "-".join(re.findall(r"\w+", label.lower()))[:48] or "media"
+    path = folder / f"{stem}-{asset_id[-12:]}.{await extension_of(media, asset_id)}"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        await save_asset(media, asset_id, path)
+    return path

@@ -1,0 +1,125 @@
+"""Staying with a job until it ends or waits for somebody who is not there, and saying what to do next."""
+
+import asyncio
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import AskRequest, Job, OrchestralError, RegistryError
+from orchestral_core.memory import InMemoryJobStore
+from orchestral_runtime import InlineRuntime
+
+from ._host import Exit, Host, Reply
+from ._live import Progress
+from ._options import OUTPUT
+from ._questions import ask, describe, shape_of
+from ._report import note
+from ._request import register_plan
+from ._results import Destination
+from ._text import say, total
+from ._views import output_text, state_of
+
+_CLOSED = ("ASK_CLOSED", "ASK_ALREADY_ANSWERED")
+
+
+class Attendant:
+    def __init__(self, host: Host, runtime: InlineRuntime, output: Path, plan: Path | None) -> None:
+        self._host = host
+        self._runtime = runtime
+        self._destination = Destination(output.expanduser())
+        self._flags: list[str | Path] = [*(["--plan", plan] if plan else []), *(["-o", output] * (output != OUTPUT))]
+        self.began = time.time_ns() // 1_000_000
+        self.has_terminal = not host.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+        self._destination.check()
+        if plan is not None:
+            _add_plan(runtime, plan)
+
+    def require_pattern(self, job: Job) -> None:
+        """Without it this process would wait for ever for a job that nobody runs."""
+        if job.pattern_id not in self._runtime.registry and job.status != "done":
+            message = f"this runtime has no {job.pattern_id}. If the job was run from a plan file, add --plan FILE."
+            raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
+
+    async def attend(self, job: Job) -> Reply:
+        say(f"Job {job.id}: {job.pattern_id}" + (", on fakes that bill nothing" if self._host.fake else ""))
+        progress = Progress(self._runtime, job, self.began)
+        try:
+            job = await progress.wait()
+            while job.outcome == "paused" and self.has_terminal and await self._ask_all(job):
+                job = await progress.wait()
+            return await self._report(job)
+        except asyncio.CancelledError:
+            say(f"\nInterrupted. {self._after_interrupt(job)}")
+            return Reply(await summary(self._runtime, await self._runtime.poll_job(job.id)), exit=Exit.INTERRUPTED)
+
+    async def _ask_all(self, job: Job) -> bool:
+        """False if the person leaves a question for later."""
+        try:
+            for question in job.waiting:
+                say(f"\n{describe(question, await self._offered(question))}")
+                await self._ask(question)
+        except EOFError:
+            say("")
+            return False
+        return True
+
+    async def _ask(self, question: AskRequest) -> None:
+        while True:
+            try:
+                return await self._runtime.answer(question.id, await ask(question))
+            except OrchestralError as error:
+                if error.code not in (*_CLOSED, "ASK_ANSWER_INVALID", "INPUT_VALIDATION_FAILED"):
+                    raise
+                note("not taken", error.message.partition(": ")[2])
+                if error.code in _CLOSED:
+                    return None
+
+    async def _offered(self, question: AskRequest) -> dict[str, Path]:
+        return await self._destination.save_all(self._runtime.media, question.payload)
+
+    async def _report(self, job: Job) -> Reply:
+        job = await self._runtime.poll_job(job.id)  # some of its questions may have been answered just now
+        data = await summary(self._runtime, job)
+        cost = f"Cost: {total(data['spend'].total, data['spend'].known)}."
+        if job.outcome == "ok":
+            text = output_text(job.output)
+            files = await self._destination.save_result(self._runtime.media, job.output, text)
+            say(f"Done. {cost}")
+            return Reply(data | {"files": files}, "\n".join(filter(None, [text, *map(str, files.values())])))
+        if job.outcome == "error":
+            code, message = (job.error.code, job.error.message) if job.error else ("", job.cancel_reason or "")
+            note(state_of(job), f"{message.removeprefix(f'{code}: ')} [{code or job.status.upper()}]")
+            more = ["--budget", "USD"] if code == "BUDGET_EXCEEDED" else []
+            lead = "To pay for that call again" if code == "CALL_OUTCOME_UNKNOWN" else "Finished steps are kept. Go on"
+            say(f"{cost} {self._next(f'{lead}:', 'resume', job.id, *more)}")
+            return Reply(data, exit=Exit.FAILED)
+        say(f"Paused. {cost}")
+        for question in job.waiting:
+            data["files"] |= (files := await self._offered(question))
+            say(f"\n{describe(question, files)}\n{self._next('Answer:', 'answer', question.id, shape_of(question))}")
+        return Reply(data, exit=Exit.PAUSED)
+
+    def _after_interrupt(self, job: Job) -> str:
+        if self._runtime.engine is not None:
+            return self._next("The job goes on at the workers. Follow it:", "resume", job.id)
+        lead = f"Calls in flight get {self._runtime.drain_timeout:g} s to finish and be kept. Go on:"
+        return self._next(lead, "resume", job.id)
+
+    def _next(self, lead: str, *words: str) -> str:
+        if isinstance(self._runtime.store, InMemoryJobStore):
+            return "This app keeps jobs in memory, so the job ends with this command. Give it a SqliteJobStore."
+        return f"{lead}\n  {self._host.command(*words, *self._flags)}"
+
+
+def _add_plan(runtime: InlineRuntime, path: Path) -> None:
+    known = len(runtime.registry)
+    register_plan(runtime.registry, path)
+    if runtime.engine is not None and len(runtime.registry) > known:
+        message = f"the workers of this app do not know {path}. Register it in the app, with load_plan."
+        raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
+
+
+async def summary(runtime: InlineRuntime, job: Job) -> dict[str, Any]:
+    """A job as `--json` gives it: its row, with its ledger and the files that were saved."""
+    return {**job.model_dump(mode="json"), "spend": await runtime.spend(job.id), "files": {}}

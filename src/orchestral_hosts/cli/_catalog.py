@@ -1,0 +1,95 @@
+"""Patterns, routes and quotes, for a person to read."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from orchestral_core import (
+    AtomicPattern,
+    InputError,
+    MetaPattern,
+    Pattern,
+    ResolveContext,
+    RoutingExplanation,
+    input_schema,
+    to_json_schema,
+    validate,
+)
+from orchestral_core.quote import Quote
+from orchestral_runtime import InlineRuntime
+
+from ._fields import Fields
+from ._text import one_line, table, total, usd
+
+
+def _description(pattern: Pattern) -> str:
+    return pattern.description or (pattern.tool.description if pattern.tool else "")
+
+
+def pattern_data(pattern: Pattern) -> dict[str, Any]:
+    return {
+        "id": pattern.id,
+        "kind": pattern.kind,
+        "description": _description(pattern),
+        "inputSchema": to_json_schema(input_schema(pattern)),
+        "assetNeeds": list(pattern.asset_needs),
+    }
+
+
+def pattern_list(patterns: Iterable[Pattern]) -> str:
+    return table((pattern.id, one_line(_description(pattern).partition(". ")[0], 80)) for pattern in patterns)
+
+
+def pattern_page(pattern: Pattern) -> str:
+    schema = to_json_schema(input_schema(pattern))
+    fields, rows = Fields(schema), []
+    for name, field in fields.properties.items():
+        if name != "references":
+            inner = fields.field(name)
+            takes = "|".join(map(str, inner.choices or sorted(inner.types - {"null"}))) or "any"
+            default = "" if field.get("default") is None else json.dumps(field["default"], ensure_ascii=False)
+            default = "required" if name in schema.get("required", ()) else one_line(default, 24)
+            rows.append((name, takes, default, field.get("description", "")))
+    for need in pattern.asset_needs:
+        takes = f"{need.modality} file{'s' if need.cardinality == 'array' else ''}"
+        rows.append((need.slot, takes, "required" if need.required else "", need.description or ""))
+    listed = table([("KEY", "TAKES", "DEFAULT", ""), *rows]) if rows else "It takes no input."
+    return f"{pattern.id} ({pattern.kind})\n{_description(pattern)}\n\n{listed}"
+
+
+def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[RoutingExplanation]:
+    """One for each atomic pattern that this one declares, at any depth."""
+    explain = getattr(runtime.router, "explain", None)
+    if explain is None:
+        raise InputError("this app's router has no explain method. Try `orchestral quote`.", code="ROUTER_UNEXPLAINED")
+    reached = {pattern.id: pattern}
+    for each in (pending := [pattern]):
+        for id in _declared_steps(each, input if each is pattern else {}):
+            if id not in reached and (step := runtime.registry.get(id)) is not None:
+                reached[id] = step
+                pending.append(step)
+    atomics = [each for each in reached.values() if isinstance(each, AtomicPattern)]
+    if not atomics:
+        message = f"{pattern.id} does not declare its steps for this input. Give its input, or name one of its steps."
+        raise InputError(message, code="STEPS_UNDECLARED")
+    return [explain(each.id, each.primary.model_tags, ResolveContext()) for each in atomics]
+
+
+def _declared_steps(pattern: Pattern, input: Any) -> Iterable[str]:
+    """Most metas declare the same steps whatever the input, so they are asked even without a valid one."""
+    if isinstance(pattern, MetaPattern) and pattern.planned_dispatches is not None:
+        parsed = None
+        with suppress(ValueError):
+            parsed = validate(input_schema(pattern), input)
+        with suppress(Exception):
+            return pattern.planned_dispatches(parsed)
+    return ()
+
+
+def quote_page(quote: Quote) -> str:
+    rows = [
+        (line.step_id or line.pattern_id, line.status, line.model or "", usd(line.cost), line.reason or "")
+        for line in quote.lines
+    ]
+    return f"{table([('STEP', 'STATE', 'MODEL', 'COST', ''), *rows])}\n\nTotal: {total(quote.total, quote.known)}"

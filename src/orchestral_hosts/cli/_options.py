@@ -1,0 +1,36 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+App = Annotated[
+    str | None,
+    Option("--app", metavar="MODULE:ATTRIBUTE", help="Your runtime, or a function for it. Default: $ORCHESTRAL_APP."),
+]
+Fake = Annotated[bool, Option("--fake", help="Use the catalog on fake models, which need no key and cost nothing.")]
+State = Annotated[Path | None, Option("--state", metavar="DIR", help="Where --fake keeps its jobs.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value, and never ask a question.")]
+
+JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+Target = Annotated[str, Argument(metavar="PATTERN", help="A pattern's id, or a plan file.")]
+Pairs = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Fields as key=value or key:=JSON, and media as slot=FILE."),
+]
+Input = Annotated[
+    str | None, Option("--input", "-i", metavar="JSON|FILE|-", help="The input as JSON. KEY=VALUE overrides it.")
+]
+Files = Annotated[
+    list[str] | None, Option("--file", metavar="SLOT=FILE", help="Media for a slot that a field is named like.")
+]
+Budget = Annotated[float | None, Option(min=0, metavar="USD", help="The most that the job and its resumes may cost.")]
+Fresh = Annotated[bool, Option("--fresh", help="Pay for a new take, even if an identical job exists.")]
+Session = Annotated[str | None, Option(metavar="ID", help="The session. Sessions share no work.")]
+Output = Annotated[
+    Path, Option("--output", "-o", metavar="DIR|FILE", help="A folder for the media, or a file for the first asset.")
+]
+Plan = Annotated[Path | None, Option(metavar="FILE", help="The plan file that the job was run from.")]
+
+OUTPUT = Path("output")

@@ -1,0 +1,133 @@
+"""From a command's words to a `JobSpec`. All that can be wrong with them is refused here, before any payment."""
+
+import difflib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import (
+    InputError,
+    JobSpec,
+    Pattern,
+    PatternRegistry,
+    RegistryError,
+    ResolvedAssetRef,
+    input_schema,
+    to_json_schema,
+)
+from orchestral_runtime import InlineRuntime
+
+from ._fields import Fields, parse_json, split_pair
+
+_PLAN_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def is_plan_file(target: str) -> bool:
+    return target.lower().endswith(_PLAN_SUFFIXES)
+
+
+def find_pattern(registry: PatternRegistry, target: str) -> Pattern:
+    """By id or short name. A plan file is registered first."""
+    if is_plan_file(target):
+        return register_plan(registry, Path(target))
+    pattern = registry.get(target) or registry.get(registry.resolve_short_name(target) or f"meta_{target}")
+    if pattern is None:
+        near = difflib.get_close_matches(target[:200], [known.id for known in registry], n=1)
+        remedy = f"Did you mean {near[0]}?" if near else "`orchestral patterns` lists them."
+        raise RegistryError(f"there is no pattern {target[:200]!r}. {remedy}", code="PATTERN_NOT_REGISTERED")
+    return pattern
+
+
+def register_plan(registry: PatternRegistry, path: Path) -> Pattern:
+    from orchestral_patterns.plan import load_plan
+
+    plan = load_plan(path, registry)
+    known = registry.get(plan.id)
+    if known is None or known.version != plan.version:  # the app may have loaded this very file
+        registry.register(plan)
+    return plan
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    words: Sequence[str] | None
+    input: str | None = None
+    files: Sequence[str] | None = None
+    budget: float | None = None
+    fresh: bool = False
+    session: str | None = None
+
+    async def spec(self, runtime: InlineRuntime) -> JobSpec:
+        pattern = find_pattern(runtime.registry, self.target)
+        input, files = self.read(pattern, runtime.policy.max_input_bytes)
+        return JobSpec(
+            pattern_id=pattern.id,
+            input=input,
+            assets=await _store(runtime, pattern, files, input) or None,
+            budget=self.budget,
+            fresh=self.fresh or None,
+            session_id=self.session,
+        )
+
+    def read(self, pattern: Pattern, max_bytes: int) -> tuple[Any, list[tuple[str, str]]]:
+        """The input, and the files by slot."""
+        fields, slots = Fields(to_json_schema(input_schema(pattern))), _slots_of(pattern)
+        pairs, files = [], [split_pair(word) for word in self.files or ()]
+        for key, value in map(split_pair, self.words or ()):
+            (files if slots.find(key) and not fields.find(key) else pairs).append((key, value))
+        input = _read_input(self.input, max_bytes)
+        if pairs and not isinstance(input, dict):
+            raise InputError("--input must be a JSON object to go with key=value.")
+        fields.apply(input, pairs, list(slots.properties))
+        return input, [(slots.find(slot) or slot, path) for slot, path in files]
+
+
+def _slots_of(pattern: Pattern) -> Fields:
+    return Fields({"properties": {need.slot: {} for need in pattern.asset_needs}})
+
+
+def _read_input(given: str | None, max_bytes: int) -> Any:
+    if given is None:
+        return {}
+    if given.lstrip().startswith(("{", "[")):
+        return parse_json(given, "--input")
+    if given == "-":
+        text = sys.stdin.buffer.read(max_bytes + 1)
+    else:
+        with Path(given.removeprefix("@")).expanduser().open("rb") as file:
+            text = file.read(max_bytes + 1)
+    if len(text) > max_bytes:
+        raise InputError(f"the input is over {max_bytes:,} bytes. Give media as slot=FILE.", code="INPUT_TOO_LARGE")
+    return parse_json(text, "standard input" if given == "-" else given)
+
+
+async def _store(
+    runtime: InlineRuntime, pattern: Pattern, files: Sequence[tuple[str, str]], input: Any
+) -> list[ResolvedAssetRef]:
+    needs = {need.slot: need for need in pattern.asset_needs}
+    for slot, _ in files:
+        if slot not in needs:
+            raise InputError(f"{pattern.id} has no slot {slot!r}. Its slots are: {', '.join(needs) or 'none'}.")
+    if isinstance(input, dict) and input.get("references"):
+        raise InputError("references names handles, which only agents have. Give media as slot=FILE.")
+    for need in needs.values():
+        count, most = sum(slot == need.slot for slot, _ in files), 1 if need.cardinality == "single" else need.max
+        if need.required and not count:
+            raise InputError(f"{pattern.id} needs {need.modality} in its slot {need.slot}. Add {need.slot}=FILE.")
+        if most is not None and count > most:
+            raise InputError(f"the slot {need.slot} takes at most {most}, and was given {count} files.")
+    refs = []
+    for slot, path in files:
+        asset, wanted = await runtime.media.put(Path(path).expanduser()), needs[slot].modality
+        if wanted in ("image", "audio", "video") and asset.modality != wanted and not _may_be(asset.mime, wanted):
+            raise InputError(f"the slot {slot} takes {wanted}, and {path} holds {asset.mime}. Give another file.")
+        refs.append(ResolvedAssetRef(slot=slot, asset_id=asset.asset_id, modality=wanted))
+    return refs
+
+
+def _may_be(mime: str, wanted: str) -> bool:
+    """A container's first bytes do not always tell sound from film, as with the `.m4a` of many phones."""
+    return wanted == "audio" and mime in ("video/mp4", "video/webm", "video/x-matroska")

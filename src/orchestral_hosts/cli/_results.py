@@ -1,0 +1,57 @@
+"""Where a job's media goes."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import InputError, MediaStore
+
+from .._files import extension_of, media_in, save_into
+from ._output import save_asset
+from ._report import note
+
+_SPELLINGS = {"jpeg": "jpg", "tif": "tiff"}
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path
+
+    @property
+    def is_file(self) -> bool:
+        return self.path.suffix[1:2].isalpha() and not self.path.is_dir()
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.is_file else self.path
+
+    def check(self) -> None:
+        """Refuse now what could not be written after the work. The folder is made only when it is needed."""
+        folder = self.folder.absolute()
+        try:
+            tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.parents) if each.exists())).close()
+        except OSError as error:
+            message = f"cannot write to {self.folder}: {error.strerror}. Choose another place with --output."
+            raise InputError(message, code="OUTPUT_UNWRITABLE") from error
+
+    async def save_all(self, media: MediaStore, value: Any) -> dict[str, Path]:
+        """Every asset in a JSON value, by id."""
+        return {id: await save_into(media, id, self.folder, label) for id, label in media_in(value).items()}
+
+    async def save_result(self, media: MediaStore, output: Any, text: str) -> dict[str, Path]:
+        """A file takes the first asset, or else the text."""
+        if not self.is_file:
+            return await self.save_all(media, output)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        ids = list(media_in(output))
+        if not ids:
+            self.path.write_text(f"{text}\n", encoding="utf-8")
+            return {}
+        await save_asset(media, ids[0], self.path)
+        suffix, extension = self.path.suffix[1:].lower(), await extension_of(media, ids[0])
+        if extension not in (_SPELLINGS.get(suffix, suffix), "bin"):
+            note("warning", f"{self.path} holds {extension}. Media is saved as it was made.")
+        if len(ids) > 1:
+            note("note", f"the job made {len(ids)} files. Give --output a folder to save them all.")
+        return {ids[0]: self.path}

@@ -1,0 +1,63 @@
+"""The commands that serve a runtime to others."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+from typer import Option
+
+from ._host import Host
+from ._options import App, Fake, State
+from ._report import note
+
+
+def serve(
+    host: Annotated[str, Option(metavar="ADDRESS", help="A loopback address.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", help="0 takes a free one.")] = 8000,
+    app: App = None,
+    fake: Fake = False,
+    state: State = None,
+) -> None:
+    """Serve the jobs page on this machine."""
+    from .. import web
+
+    runtime = Host(app, fake, state).runtime()
+    asyncio.run(web.serve(runtime, host, port, on_ready=lambda url: note("serving", url)))
+
+
+def mcp(
+    budget: Annotated[float, Option(min=0, metavar="USD", help="The most that one job may cost.")] = 2.0,
+    daily_budget: Annotated[
+        float, Option(min=0, metavar="USD", help="The most that the session may spend in any 24 hours.")
+    ] = 10.0,
+    files: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="A folder whose images, sound and video the model may use.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Where media is saved. By default, in Downloads.")
+    ] = None,
+    allow: Annotated[list[str] | None, Option(metavar="PATTERN", help="Offer only these patterns.")] = None,
+    session: Annotated[str, Option(metavar="ID", help="The session that owns the jobs and the handles.")] = "mcp",
+    wait: Annotated[float, Option(min=0, metavar="SECONDS", help="How long a tool call waits for its job.")] = 45.0,
+    app: App = None,
+    fake: Fake = False,
+    state: State = None,
+) -> None:
+    """Serve the patterns as MCP tools, on standard input and output."""
+    from ..mcp import serve_stdio
+
+    host = Host(app, fake, state)
+    # A client starts its servers in a folder of its own choice, so the default cannot be relative.
+    default = host.fake_folder / "output" if fake else platformdirs.user_downloads_path() / "orchestral"
+    serving = serve_stdio(
+        host.runtime(),
+        session_id=session,
+        budget=budget,
+        daily_budget=daily_budget,
+        files=files or (),
+        output=output or default,
+        allow=allow or None,
+        wait=wait,
+    )
+    asyncio.run(serving)
