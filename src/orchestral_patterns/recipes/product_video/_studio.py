@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestral_core import (
     ExecutionContext,
+    InputError,
     OrchestralError,
     OutputError,
     ProviderError,
@@ -39,8 +40,14 @@ class Studio:
 
         async def check(output: Any) -> None:
             asset = first_asset(output, name)
-            found = await self._ops.probe(asset.asset_id)
-            if not (found.has_audio if asset.modality == "audio" else found.width):
+            try:
+                found = await self._ops.probe(asset.asset_id)
+            except InputError:
+                raise
+            except Exception:
+                return  # trouble with our own disk or store is no reason to pay again
+            has_content = found.has_audio if asset.modality == "audio" else found.width
+            if not has_content or (asset.modality != "image" and not found.duration):
                 raise OutputError(f"its file holds no {asset.modality}.")
 
         try:
@@ -65,8 +72,9 @@ class Studio:
 def is_final(error: OrchestralError) -> bool:
     """Whether nothing can come of a call. After any other error a resume may still fetch what was paid for."""
     if isinstance(error, ProviderError):
-        return error.kind not in ("transient", "uncertain")
-    return isinstance(error, OutputError | RoutingError)
+        is_held = error.details.get("resumable") or error.details.get("reason") == "blocked"
+        return error.kind not in ("transient", "uncertain") and not is_held
+    return isinstance(error, OutputError | RoutingError) and error.code != "CHECKPOINT_MODEL_MISSING"
 
 
 def as_notes(notes: Sequence[str]) -> list[str]:
