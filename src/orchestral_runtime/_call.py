@@ -95,7 +95,8 @@ class ModelCall:
             node.run.attached.discard(node.brake)
             for working in left_behind:
                 brake = Brake()
-                node.run.spawn(self._record_late(working, brake), brake)
+                node.run.spawn(self._record_late(working, brake, place), brake)
+                place = None  # the provider is still at work on it
             if place is not None:
                 await place.aclose()
 
@@ -175,7 +176,7 @@ class ModelCall:
             self._leave(stopped.why)
             raise
 
-    async def _record_late(self, working: asyncio.Future[Any], brake: Brake) -> None:
+    async def _record_late(self, working: asyncio.Future[Any], brake: Brake, place: AsyncExitStack | None) -> None:
         journal, store = self.node.run.journal, self._services.store
         try:
             with brake.at(Why.ABORTED), self.node.run.parking:
@@ -189,6 +190,8 @@ class ModelCall:
             self._services.log.warn(f"a call to {self.model.id} failed after its deadline", error)
         finally:
             working.cancel()
+            if place is not None:
+                await place.aclose()
 
     async def _accept(self, reply: Any) -> Checked:
         if isinstance(reply, DispatchResult):
@@ -198,7 +201,7 @@ class ModelCall:
         reported = reply.get("cost") if isinstance(reply, dict) else getattr(reply, "cost", None)
         cost = reported if is_amount(reported) else self.call.price
         try:
-            output = await accept_output(self._services, self._order.pattern, reply)
+            output = await accept_output(self._services, self._order.pattern, reply, self.ctx.listener)
         except OutputError as error:
             vars(error)["cost"] = cost
             raise
@@ -240,6 +243,7 @@ class ModelCall:
             shown.__cause__ = error
         failure = Failure.of(shown, self._services.redactor)
         facts = {"failedModel": self.model.id, "requestId": call.request_id, "cost": verdict.cost or None}
+        facts["resumable"] = True if kept else None
         details = {name: value for name, value in facts.items() if value is not None} | (failure.error.details or {})
         return CallFailed(call, error, failure.changed(details=details), verdict)
 

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from orchestral_core import InputError, MediaStore, OutputError
+from orchestral_core._dispatch import CallListener
 from orchestral_core._json import dump_json, load_json
 from orchestral_core._model_decorator import keep_paid
 
@@ -16,7 +17,7 @@ def may_hold_media(text: str) -> bool:
     return '"data:' in text
 
 
-async def store_inline_media(text: str, media: MediaStore) -> str:
+async def store_inline_media(text: str, media: MediaStore, listener: CallListener | None = None) -> str:
     """The output with each asset whose `url` or `assetId` is a `data:` URL replaced by a stored one."""
 
     async def visit(value: Any) -> Any:
@@ -27,7 +28,7 @@ async def store_inline_media(text: str, media: MediaStore) -> str:
         inline = [value[key] for key in _LINKS if isinstance(value.get(key), str) and _DATA_URL.match(value[key])]
         if not inline:
             return {key: await visit(item) for key, item in value.items()}
-        asset = await keep_paid(media, decode_data_url(inline[0]))
+        asset = await keep_paid(media, decode_data_url(inline[0]), listener)
         rest = {key: item for key, item in value.items() if key not in _LINKS}
         return {"assetId": asset.asset_id, "modality": asset.modality} | rest
 

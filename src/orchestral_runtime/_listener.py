@@ -42,6 +42,11 @@ class Listener:
     def delta(self, text: str) -> None:
         self._on_loop(self._show_delta, text)
 
+    def waits_out(self, error: StoreError) -> bool:
+        """Whether paid bytes are to be held until the media store works again. Those who wait for the job are told."""
+        self._node.run.stalled(error)
+        return self._node.brake.why < Why.ABORTED
+
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
         try:
             text = self._node.run.services.redactor.seal(dump_json(checkpoint))

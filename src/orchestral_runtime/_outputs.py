@@ -10,14 +10,18 @@ from ._inline_media import may_hold_media, store_inline_media
 from ._shapes import Checked, check_output, output_text
 
 if TYPE_CHECKING:
+    from orchestral_core._dispatch import CallListener
+
     from ._services import Services
 
 
-async def accept_output(services: Services, pattern: Pattern, output: Any) -> Checked:
+async def accept_output(
+    services: Services, pattern: Pattern, output: Any, listener: CallListener | None = None
+) -> Checked:
     """The output as it is stored: without media bytes or secrets, and checked. Raises `OutputError`."""
     text = output_text(pattern, output)
     if may_hold_media(text):
-        text = await store_inline_media(text, services.media)
+        text = await store_inline_media(text, services.media, listener)
     return check_output(pattern, services.redactor.json(text), strict=services.checks_outputs)
 
 

@@ -137,6 +137,8 @@ class Walk:
             await self._face_uncertainty(call)
         elif call.job_id == node.row.id and _next_move(call) == "stop":
             raise Failure.from_json(call.failure_json or "").to_exception()
+        elif call.job_id == node.row.id and call.status == "billed":  # settled so, before the job was recovered
+            await self._face_uncertainty(call)
         return None
 
     async def _last_call(self) -> Call | None:
@@ -186,12 +188,13 @@ class Walk:
         node, run = self._node, self._node.run
         if call.status == "open":
             row = await run.journal.read(partial(self._services.store.row, call.job_id))
-            is_free, was_cancelled = call.cost == 0, row is not None and row.status == "cancelled"
+            is_free, is_resumed = call.cost == 0, call.account == run.account and call.root_id != run.id
+            was_given_up = is_resumed or (row is not None and row.status == "cancelled")
             call = call._replace(status="failed" if is_free else "uncertain", ended_at=now_ms())
-            if not (is_free or was_cancelled):
+            if not (is_free or was_given_up):
                 call = call._replace(root_id=run.id, job_id=node.row.id)
             run.journal.add(call, sync=not is_free)
-            if is_free or was_cancelled:
+            if is_free or was_given_up:
                 return
         was_told = call.root_id != run.id and (run.row.created_at >= (call.ended_at or 0) or _was_cancelled(call))
         if not was_told and self._services.policy.uncertain_calls != "repeat":

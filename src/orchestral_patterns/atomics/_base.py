@@ -79,7 +79,7 @@ def atomic(
         outputs=outputs,
         search_hint=search_hint,
         namespace=namespace,
-        exposure={"chatTurn": True, "agentLoop": True, "slash": False, "canvas": canvas, "host": True},
+        exposure={"chatTurn": True, "agentLoop": True, "canvas": True} if canvas else None,
         exposure_mode=exposure_mode,
         asset_needs=slots.asset_needs(),
         alternatives=tuple(alternatives or ()),

@@ -175,6 +175,8 @@ class Production:
                 refusals[index] = error
                 if len(refusals) == len(orders):
                     raise
+                # Going on to another call marks the refusal as dealt with, so that a resume does not order it again.
+                await self._ctx.compute(f"{order.step_id}-skipped", _now_ms)
                 return None
 
         made = await parallel(draft(index, order) for index, order in enumerate(orders))

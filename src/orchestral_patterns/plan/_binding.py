@@ -19,6 +19,7 @@ from orchestral_core import (
     to_json,
     validate,
 )
+from orchestral_core.media import MEDIA_ID
 from orchestral_core.quote import PENDING, PartialInput, is_pending
 
 from ._graph import Graph, Node
@@ -106,6 +107,13 @@ class Sources:
             if not found:
                 raise _unresolved(reference, at)
             value = value[segment]
+        is_written_by_model = reference.head != PARAMETERS and reference.segments[-1] == "text"
+        if is_written_by_model and isinstance(value, str) and MEDIA_ID.search(value):
+            # A host checks who may use the ids in a request, and cannot check one that a model spells out later.
+            message = f"{reference.text} holds the id of stored media. Pass media between steps in `assets`."
+            raise OrchestralError(
+                message, code="PLAN_REF_INTO_ASSETS", details={"ref": reference.text, "path": list(at)}
+            )
         return value
 
     def _produced(self, reference: ProducerRef, at: Path) -> Any:

@@ -5,6 +5,10 @@ import asyncio
 import pytest
 
 import orchestral_patterns as catalog
+from orchestral_adapters.fake import fake_models
+from orchestral_core import ProviderError
+from orchestral_patterns import atomic_patterns, create_image_best_of_n_meta
+from orchestral_runtime import InlineRuntime
 from tests.patterns.catalog.scenes import SCENES, YES, scene
 from tests.patterns.catalog.stage import Stage
 
@@ -141,3 +145,14 @@ async def test_an_override_reaches_only_its_own_meta():
     assert stage.calls[0]["params"]["system"] == catalog.STORYBOARD_DEFAULT_PROMPTS["storyboardDesign"]
     with pytest.raises(TypeError):
         catalog.STORYBOARD_DEFAULT_PROMPTS["storyboardDesign"] = "mine"
+
+
+async def test_a_resume_does_not_order_a_skipped_draft_again():
+    models = fake_models(scripts={"text-to-image": [ProviderError(kind="refused")], "image-to-text": [ValueError()]})
+    runtime = InlineRuntime(models=models, patterns=[*atomic_patterns(), create_image_best_of_n_meta()])
+    input = {"innerPatternId": "text-to-image", "innerInput": {"prompt": "a fox"}, "n": 3, "targetDescription": "a fox"}
+
+    failed = await runtime.submit_job({"patternId": "meta_image-best-of-n", "input": input})
+    resumed = await runtime.resume_job(failed.id)
+
+    assert (failed.status, resumed.status, len(models["text-to-image"].calls)) == ("error", "done", 3)

@@ -7,6 +7,7 @@ from orchestral_adapters.fake import fake_models
 from orchestral_core import BudgetExceeded, InputError, JobSpec, NewAsset, Policy, WireModel, meta
 from orchestral_patterns import atomic_patterns
 from orchestral_patterns.plan import PlanOutput, compile_plan, create_plan_meta, load_plan, plan_to_meta, run_plan
+from orchestral_runtime import InlineRuntime
 from orchestral_runtime.testing import check_crashes
 from tests.conformance.fixtures import Empty, MockModel
 from tests.patterns.plan.plans import EXAMPLE, animate, draw, plan, step, studio, write
@@ -267,3 +268,13 @@ async def test_a_plan_survives_a_crash_at_any_write():
     )
     assert (report.problems, report.trials[0].job.status) == ([], "done")
     assert len(report.trials) > 10
+
+
+async def test_a_model_cannot_spell_out_a_media_id_for_a_later_step():
+    models = fake_models(scripts={"text-generation": [f"sha256-{'0' * 64}"]})
+    runtime = InlineRuntime(models=models, patterns=atomic_patterns())
+    runtime.registry.register(create_plan_meta(runtime.registry.get))
+
+    job = await runtime.submit_job(JobSpec(pattern_id="meta_plan", input=CHAIN))
+
+    assert (job.error.code, len(models.calls)) == ("PLAN_REF_INTO_ASSETS", 1)
