@@ -1,14 +1,15 @@
 """Media as files for a person: which assets a value holds, and what to call them."""
 
+import asyncio
+import os
 import re
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
-from orchestral_core import AssetKind, MediaStore, sniff_media
+from orchestral_core import AssetKind, InputError, MediaStore, sniff_media
 from orchestral_core.media import MEDIA_ID
-
-from .cli._output import save_asset
 
 _HEAD_BYTES = 4096
 
@@ -45,3 +46,27 @@ async def save_into(media: MediaStore, asset_id: str, folder: Path, label: str) 
         folder.mkdir(parents=True, exist_ok=True)
         await save_asset(media, asset_id, path)
     return path
+
+
+async def save_asset(media: MediaStore, asset_id: str, path: Path) -> None:
+    """An existing file is replaced only by a finished one."""
+    target = path.resolve()
+    draft = target.with_name(f".orchestral-{secrets.token_hex(6)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            async for chunk in media.stream(asset_id):
+                await asyncio.to_thread(file.write, chunk)
+            file.flush()
+            await asyncio.to_thread(os.fsync, file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise unwritable(path, error) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    message = f"cannot write {path}: {error.strerror}. Choose a folder that exists and that you can write to."
+    return InputError(message, code="OUTPUT_UNWRITABLE")

@@ -28,7 +28,7 @@ class Attendant:
         self._host = host
         self._runtime = runtime
         self._destination = Destination(output.expanduser())
-        self._flags: list[str | Path] = [*(["--plan", plan] if plan else []), *(["-o", output] * (output != OUTPUT))]
+        self._flags = (["--plan", str(plan)] if plan else []) + (["-o", str(output)] if output != OUTPUT else [])
         self.began = time.time_ns() // 1_000_000
         self.has_terminal = not host.as_json and sys.stdin.isatty() and sys.stderr.isatty()
         self._destination.check()

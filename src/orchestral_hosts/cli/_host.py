@@ -77,7 +77,7 @@ class Host:
         with redirect_stdout(sys.stderr):
             return load_app(self.named_app)
 
-    def command(self, *words: str | Path) -> str:
+    def command(self, *words: str) -> str:
         """A command for the same runtime, to paste into a shell."""
         where = ["--fake"] if self.fake else ["--app", self.named_app]
         state = ["--state", self.state] if self.state else []

@@ -24,7 +24,7 @@ from orchestral_patterns.recipes.narrated_slides import (
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
 
-from ._output import save_asset
+from .._files import save_asset
 from ._progress import ShowProgress
 
 

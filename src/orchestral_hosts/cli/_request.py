@@ -75,7 +75,8 @@ class Request:
     def read(self, pattern: Pattern, max_bytes: int) -> tuple[Any, list[tuple[str, str]]]:
         """The input, and the files by slot."""
         fields, slots = Fields(to_json_schema(input_schema(pattern))), _slots_of(pattern)
-        pairs, files = [], [split_pair(word) for word in self.files or ()]
+        pairs: list[tuple[str, str]] = []
+        files = [split_pair(word) for word in self.files or ()]
         for key, value in map(split_pair, self.words or ()):
             (files if slots.find(key) and not fields.find(key) else pairs).append((key, value))
         input = _read_input(self.input, max_bytes)

@@ -7,8 +7,7 @@ from typing import Any
 
 from orchestral_core import InputError, MediaStore
 
-from .._files import extension_of, media_in, save_into
-from ._output import save_asset
+from .._files import extension_of, media_in, save_asset, save_into
 from ._report import note
 
 _SPELLINGS = {"jpeg": "jpg", "tif": "tiff"}

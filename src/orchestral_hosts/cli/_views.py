@@ -84,7 +84,7 @@ def event_line(event: JobEvent) -> str | None:
         case "job:step":
             state, facts = "reused" if event.reused else "done", [event.model, not event.reused and _cost(event.cost)]
         case "job:step-failed":
-            state, facts = "failed", [event.error and event.error.message]
+            state, facts = "failed", [event.error.message if event.error else None]
         case "job:tool-call":
             state, facts = "tool", [event.tool]
         case _:

@@ -1,0 +1,62 @@
+"""What a session may still spend. A budget for each job is not enough, as a model can start any number of them."""
+
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from orchestral_core import JOB_TERMINAL_STATUSES, Job
+from orchestral_runtime import InlineRuntime
+
+_DAY_MS = 86_400_000
+
+
+@dataclass(frozen=True)
+class Balance:
+    left: float
+    holders: list[str]
+    """The unfinished jobs. Each holds a whole job's budget until it ends."""
+
+
+class Allowance:
+    """Worked out from the store, so that a restart of the server does not fill it up again."""
+
+    def __init__(self, runtime: InlineRuntime, session_id: str, budget: float, daily_budget: float) -> None:
+        self._runtime = runtime
+        self._session_id = session_id
+        self._budget = budget
+        self._daily_budget = daily_budget
+        self._oldest_that_counts = 0
+        self._charges: dict[str, dict[str, float]] = {}
+
+    async def balance(self) -> Balance:
+        day_ago = oldest = time.time_ns() // 1_000_000 - _DAY_MS
+        holders, charges = [], {}
+        async for job in self._jobs_since(self._oldest_that_counts):
+            if job.status not in JOB_TERMINAL_STATUSES:
+                holders.append(job.id)
+            elif job.updated_at >= day_ago:
+                charges[job.id] = self._charges.get(job.id) or await self._charges_of(job)
+            else:
+                continue
+            oldest = min(oldest, job.created_at)
+        self._oldest_that_counts, self._charges = oldest, charges
+        calls = {id: cost for of_job in charges.values() for id, cost in of_job.items()}  # resumes share a ledger
+        left = self._daily_budget - sum(calls.values()) - len(holders) * self._budget
+        return Balance(max(round(left, 9), 0.0), holders)
+
+    async def _charges_of(self, job: Job) -> dict[str, float]:
+        """A job with a cost that is unknown counts for all that it was allowed."""
+        spend = await self._runtime.spend(job.id)
+        unknown = max(self._budget - spend.known, 0.0) if spend.total is None else 0.0
+        return {job.id: unknown} | {entry.id: entry.cost or 0.0 for entry in spend.entries}
+
+    async def _jobs_since(self, created_at: int) -> AsyncIterator[Job]:
+        cursor = None
+        while True:
+            page = await self._runtime.list_jobs(session_id=self._session_id, limit=200, cursor=cursor)
+            for job in page.jobs:
+                if job.created_at < created_at:
+                    return
+                yield job
+            if (cursor := page.next_cursor) is None:
+                return

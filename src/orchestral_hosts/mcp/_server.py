@@ -1,0 +1,117 @@
+"""The server, and serving it on standard input and output."""
+
+import asyncio
+import math
+import os
+import signal
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, Required, TypedDict, Unpack
+
+from mcp import MCPError, stdio_server, types
+from mcp.server import Server, ServerRequestContext
+
+from orchestral_core import InputError, OrchestralError
+from orchestral_runtime import InlineRuntime
+
+from ._calls import ToolCall
+from ._media import Media
+from ._session import Session
+from ._tools import INSTRUCTIONS, list_tools
+
+_Context = ServerRequestContext[Any]
+
+
+class ServerOptions(TypedDict, total=False):
+    """The keyword arguments of `create_server` and `serve_stdio`."""
+
+    session_id: Required[str]
+    """Owns the jobs and the handles. No tool reaches another session's."""
+    budget: Required[float]
+    """USD for one job."""
+    daily_budget: Required[float]
+    """USD for all of the session's jobs in any 24 hours."""
+    files: Iterable[str | os.PathLike[str]]
+    """The folders whose images, sound and video the model may use. By default none."""
+    output: str | os.PathLike[str] | None
+    """The folder where media is saved. By default it is only served as resources."""
+    allow: Sequence[str] | None
+    """The patterns that may run, the steps of metas included. By default all that are exposed to a chat."""
+    wait: float
+    """Seconds that a call waits for its job, by default 45. Many clients give up after 60."""
+
+
+def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> Server[Any]:
+    """An SDK server for one session, for any transport. Whoever can reach it spends that session's budget."""
+    budget, daily_budget, wait = options["budget"], options["daily_budget"], options.get("wait", 45.0)
+    if not all(isinstance(limit, int | float) and 0 <= limit < math.inf for limit in (budget, daily_budget, wait)):
+        raise InputError("budget, daily_budget and wait must be finite numbers, 0 or more.")
+    allow = options.get("allow")
+    if isinstance(options.get("files"), str) or isinstance(allow, str):
+        raise InputError("files and allow must be lists, not one string.")
+    if unknown := [id for id in allow or () if id not in runtime.registry]:
+        raise InputError(
+            f"there is no pattern {unknown[0]!r} to allow. Use its full id.", code="PATTERN_NOT_REGISTERED"
+        )
+    ceiling = math.inf if runtime.policy.budget is None else runtime.policy.budget
+    session = Session(runtime, options["session_id"], min(budget, daily_budget, ceiling), daily_budget, allow)
+    media = Media(runtime.media, session.toolbox, options.get("files", ()), options.get("output"))
+
+    async def tools(context: _Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list_tools(session.toolbox.descriptors, media.folders))
+
+    async def call(
+        context: _Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        return await ToolCall(session, media, context, wait).serve(params)
+
+    async def resources(context: _Context, params: object) -> types.ListResourcesResult:
+        return types.ListResourcesResult(resources=[])  # results link to them
+
+    async def read(context: _Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        try:
+            return types.ReadResourceResult(contents=[await media.read(params.uri)])
+        except OrchestralError as error:
+            raise MCPError(types.INVALID_PARAMS, error.message) from None
+
+    return Server(
+        "orchestral",
+        version=version("orchestral-python"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=tools,
+        on_call_tool=call,
+        on_list_resources=resources,
+        on_read_resource=read,
+    )
+
+
+async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> None:
+    """Serve until the client leaves, or until SIGINT or SIGTERM ends the process. It opens and closes the runtime.
+
+    Unfinished jobs are kept, and go on when the client asks for them again.
+    """
+    server, loop = create_server(runtime, **options), asyncio.get_running_loop()
+    signalled: asyncio.Queue[int] = asyncio.Queue()
+    numbers = signal.SIGINT, signal.SIGTERM
+
+    async def serve() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    with suppress(NotImplementedError):  # Windows has no such handlers
+        for number in numbers:
+            loop.add_signal_handler(number, signalled.put_nowait, number)
+    serving, stopping = asyncio.create_task(serve()), asyncio.create_task(signalled.get())
+    try:
+        async with runtime:
+            await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        with suppress(NotImplementedError):
+            for number in numbers:
+                loop.remove_signal_handler(number)
+        stopping.cancel()
+    if not serving.done():  # its thread is reading standard input, and cannot be cancelled
+        signal.signal(stopping.result(), signal.SIG_DFL)
+        signal.raise_signal(stopping.result())
+    await serving

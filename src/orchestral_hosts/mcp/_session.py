@@ -1,0 +1,146 @@
+"""One session's jobs, as a model may start and see them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestral_core import InputError, Job, JobEvent, OrchestralError
+from orchestral_core.media import MEDIA_ID
+from orchestral_core.record import job_not_found
+from orchestral_runtime import InlineRuntime
+from orchestral_runtime.agents import Toolbox
+
+from .._files import media_in
+from ..history import events_so_far, follow
+from ._allowance import Allowance
+from ._questions import Question
+
+_LEAST_WAIT_SECONDS = 0.5  # enough to take over a job whose process has gone
+_HINTS = {
+    "JOB_RUNNING": "Call get_job with this job_id to wait for it.",
+    "JOB_PAUSED": "Ask the user each of the questions, and pass their answer to answer_question.",
+    "CALL_OUTCOME_UNKNOWN": "The call may have been billed. The same call would pay again, so ask the user first.",
+    "BUDGET_EXCEEDED": "Tell the user. Only they can raise the budget, or price a model, in the server's settings.",
+    "CANCELLED": "The job was cancelled. Start it again only if the user asks.",
+}
+
+
+@dataclass
+class Progress:
+    """The notifications of one request. Their number must only grow, so it is the event's place in its job."""
+
+    report: Callable[[float, float | None, str], Awaitable[None]]
+    seq: int = 0
+    latest: str | None = None
+
+    async def tell(self, event: JobEvent) -> None:
+        if event.seq is not None:
+            self.seq = event.seq
+            if news := _news_of(event):
+                self.latest = news
+                await self.report(event.seq, None, news)
+
+
+class Session:
+    def __init__(
+        self, runtime: InlineRuntime, id: str, budget: float, daily_budget: float, allow: Sequence[str] | None
+    ) -> None:
+        self._runtime = runtime
+        self._id = id
+        self._budget = budget
+        self._allow = allow
+        self._allowance = Allowance(runtime, id, budget, daily_budget)
+        self._starting = asyncio.Lock()
+        self.toolbox = self._toolbox_with(0)
+
+    def _toolbox_with(self, budget: float) -> Toolbox:
+        return Toolbox(self._runtime, session_id=self._id, allow=self._allow, budget=budget)
+
+    async def start(self, tool: str, input: Any) -> Job | dict[str, Any]:
+        """With nothing left to spend, a job that is paid for already is still given."""
+        async with self._starting:
+            left = (await self._allowance.balance()).left
+            return await self._toolbox_with(min(self._budget, left)).start(tool, input)
+
+    async def job(self, job_id: str) -> Job:
+        job = await self._runtime.poll_job(job_id)
+        if job.session_id != self._id or job.parent_id is not None:
+            raise job_not_found(job_id)
+        return job
+
+    async def cancel(self, job_id: str) -> Job:
+        await self._runtime.cancel_job((await self.job(job_id)).id, "cancelled by the MCP client")
+        return await self.job(job_id)
+
+    async def wait(self, job: Job, seconds: float, progress: Progress) -> Job:
+        """The job once it has ended or parked, or as it is when the time is up."""
+
+        async def relay() -> None:
+            async with follow(self._runtime, job.id, progress.seq) as events:
+                async for event in events:
+                    await progress.tell(event)
+
+        relaying = asyncio.create_task(relay())
+        waiting = asyncio.create_task(self._runtime.wait_job(job.id))
+        try:
+            await asyncio.wait([waiting], timeout=max(seconds, _LEAST_WAIT_SECONDS))
+            if waiting.done():
+                waiting.result()
+        finally:
+            relaying.cancel()
+            waiting.cancel()
+            await asyncio.gather(relaying, waiting, return_exceptions=True)
+        async for event in events_so_far(self._runtime, job.id, progress.seq):
+            await progress.tell(event)
+        return await self._runtime.poll_job(job.id)
+
+    async def questions(self, job: Job) -> list[Question]:
+        return [Question(request, await self._enter(request.payload)) for request in job.waiting]
+
+    async def _enter(self, payload: Any) -> dict[str, str]:
+        media, offered = self._runtime.media, media_in(payload)
+        return {id: await self.toolbox.add(await media.stat(id), label=label[:64]) for id, label in offered.items()}
+
+    async def question(self, question_id: str) -> tuple[Job, Question]:
+        job = await self.job(question_id.partition(":ask:")[0])
+        for question in await self.questions(job):
+            if question.request.id == question_id:
+                return job, question
+        raise InputError("the job has no such open question. Call get_job to see how it stands.", code="ASK_NOT_FOUND")
+
+    async def answer(self, question: Question, answer: Any) -> None:
+        try:
+            await self._runtime.answer(question.request.id, answer)
+        except OrchestralError as error:
+            raise InputError(MEDIA_ID.sub("[asset]", error.message), code=error.code) from None
+
+    async def outcome(self, job: Job) -> tuple[dict[str, Any], dict[str, str]]:
+        """What the model is told of a job, and the handles of its media by asset id."""
+        result, spend = await self.toolbox.result(job), await self._runtime.spend(job.id)
+        facts = {"job_id": job.id, "cost_usd": spend.total}
+        if job.outcome == "ok":
+            records = [await self._runtime.assets.find(self._id, id) for id in media_in(job.output)]
+            return facts | {"output": result}, {each.asset_id: each.handle for each in records if each and each.handle}
+        code = result.get("inner_code", result["code"])
+        result = result | facts | {"code": code, "hint": _HINTS.get(code, result.get("hint"))}
+        result.pop("inner_code", None)
+        if code == "BUDGET_EXCEEDED":
+            balance = await self._allowance.balance()
+            result |= {"left_today_usd": balance.left, "unfinished_jobs_that_hold_budget": balance.holders}
+        questions = await self.questions(job) if job.outcome == "paused" else []
+        if questions:
+            result["questions"] = [question.for_model() for question in questions]
+        return result, {id: handle for question in questions for id, handle in question.handles.items()}
+
+
+def _news_of(event: JobEvent) -> str | None:
+    percent = f"{event.fraction or 0:.0%}"
+    news = {
+        "job:started": "Started",
+        "job:progress": f"{percent} {event.message or ''}",
+        "job:step-progress": f"{event.path}: {percent} {event.message or ''}",
+        "job:step": f"{event.path}: done",
+        "job:step-failed": f"{event.path}: failed",
+    }.get(event.type)
+    return news and MEDIA_ID.sub("[asset]", news.strip())
