@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._callbacks import call_off_loop, is_async, uninterrupted
-from ._dispatch import DispatchContext
+from ._dispatch import CallListener, DispatchContext
 from ._errors import InputError, OutputError, StoreError
 from ._models import DispatchResult, Modality, ModelCapability
 from .media import MediaSource, MediaStore, StoredAsset
@@ -28,7 +28,7 @@ _MODALITIES: dict[str, tuple[Modality, Modality]] = {
     "audio-to-audio": ("audio", "audio"),
     "automatic-speech-recognition": ("audio", "text"),
 }
-_STORE_WAITS = (0.1, 0.4, 1.5, 3.0)
+_STORE_WAITS = (0.1, 0.4)
 
 
 def model(
@@ -60,7 +60,7 @@ def model(
                 "provider": provider,
             }
             _, wanted = _MODALITIES.get(ctx.pattern_id or capabilities[0], (None, None))
-            return DispatchResult(envelope | await _content(id, reply, wanted, ctx.media))
+            return DispatchResult(envelope | await _content(id, reply, wanted, ctx))
 
         fields = {"blocking": not is_async(function), **options}
         return ModelCapability(provider=provider, model_id=model_id, capabilities=capabilities, call=call, **fields)
@@ -68,7 +68,7 @@ def model(
     return decorate
 
 
-async def _content(id: str, reply: Any, wanted: Modality | None, media: MediaStore) -> dict[str, Any]:
+async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchContext) -> dict[str, Any]:
     if isinstance(reply, dict):
         return reply
     items = list(reply) if isinstance(reply, list | tuple) else [reply]
@@ -78,23 +78,27 @@ async def _content(id: str, reply: Any, wanted: Modality | None, media: MediaSto
         raise OutputError(f"{id} returned {type(reply).__name__}. Return the text as a string.")
     if not items or not all(isinstance(item, bytes | str | os.PathLike | StoredAsset) and item for item in items):
         raise OutputError(f"{id} returned no media. Return bytes or a path, or raise a ProviderError that says why.")
-    stored = await uninterrupted(_keep_all(id, items, media))
+    stored = await uninterrupted(_keep_all(id, items, ctx))
     assets = [{"assetId": asset.asset_id, "modality": wanted or asset.modality} for asset in stored]
     return {"modality": assets[0]["modality"], "assets": assets}
 
 
-async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], media: MediaStore) -> list[StoredAsset]:
+async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: DispatchContext) -> list[StoredAsset]:
     try:
-        return [item if isinstance(item, StoredAsset) else await keep_paid(media, item) for item in items]
+        return [
+            item if isinstance(item, StoredAsset) else await keep_paid(ctx.media, item, ctx.listener) for item in items
+        ]
     except InputError as error:
         raise OutputError(f"what {id} returned cannot be stored. {error}") from error
 
 
-async def keep_paid(media: MediaStore, source: MediaSource) -> StoredAsset:
-    """Store bytes or a file that exist nowhere else, waiting out a brief failure of the store."""
-    for wait in _STORE_WAITS:
+async def keep_paid(media: MediaStore, source: MediaSource, listener: CallListener | None = None) -> StoredAsset:
+    """Store bytes or a file that exist nowhere else. If the store fails, keep trying for as long as the call lives."""
+    waits = iter(_STORE_WAITS)
+    while True:
         try:
             return await media.put(source)
-        except StoreError:
-            await asyncio.sleep(wait)
-    return await media.put(source)
+        except StoreError as error:
+            if (wait := next(waits, None)) is None and not (listener and listener.waits_out(error)):
+                raise
+        await asyncio.sleep(wait or _STORE_WAITS[-1])

@@ -147,7 +147,7 @@ class Call:
         if not data:
             raise self.no_result("the reply holds no media")
         require_media(data)
-        return await uninterrupted(keep_paid(self.ctx.media, data))
+        return await uninterrupted(keep_paid(self.ctx.media, data, self.ctx.listener))
 
     async def file(self, ref: ResolvedAssetRef) -> Upload:
         """An input asset, ready to send."""
