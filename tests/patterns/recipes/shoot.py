@@ -90,9 +90,10 @@ def brief_models(scripts=None):
 
 
 class Shoot:
-    def __init__(self, *answers, scripts=None, without=(), models=None, ops=OPS, **options):
+    def __init__(self, *answers, scripts=None, without=(), further=(), models=None, ops=OPS, **options):
         self.models, self.answers = models or brief_models(scripts), ScriptedAnswers(*answers)
-        options = {"models": self.models.without(*without), "ask_user": self.answers, "policy": POLICY, **options}
+        served = [*self.models.without(*without), *further]
+        options = {"models": served, "ask_user": self.answers, "policy": POLICY, **options}
         self.runtime = InlineRuntime(media=OPS.media, **options)
         register_product_video(self.runtime.registry, ops)
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestral_adapters.fake import fake_model, fake_models
+from orchestral_adapters.fal import fal_model
 from orchestral_core import (
     DispatchResult,
     InputError,
@@ -19,6 +20,8 @@ from orchestral_patterns.atomics import TranscriptSegment
 from orchestral_patterns.recipes.product_video import MORE_DRAFTS, register_product_video
 from orchestral_patterns.recipes.product_video._subtitles import subtitles_for
 from tests.adapters.mocks.media import picture
+from tests.adapters.mocks.queues import FalMock
+from tests.adapters.mocks.server import KEY, Reply
 from tests.patterns.recipes.shoot import (
     MUSIC_HZ,
     OPS,
@@ -26,7 +29,6 @@ from tests.patterns.recipes.shoot import (
     SCRIPT,
     VOICE_HZ,
     Shoot,
-    brief_models,
     frame_at,
     strength,
     tone,
@@ -252,6 +254,19 @@ class TestFallingShort:
         shoot = Shoot(0, scripts={capability: [ProviderError(kind="uncertain")]})
         assert (await shoot.make()).error.code == "CALL_OUTCOME_UNKNOWN"
 
+    async def test_paid_music_that_waits_at_its_provider_is_fetched_and_not_skipped(self):
+        with FalMock() as fal:
+            fal.gives("out.wav")
+            fal.always("download", Reply(tone(4, MUSIC_HZ)))
+            fal.next("poll", FalMock.no_credit)
+            composer = fal_model("acme/music", "text-to-audio", api_key=KEY, base_url=fal.url)
+            shoot = Shoot(0, without=["text-to-audio"], further=[composer])
+            async with shoot.runtime:
+                assert (await shoot.make()).error.code == "PROVIDER_UNUSABLE"
+                await shoot.redo()
+
+        assert shoot.assets["music"]["model"] == "fal:acme/music" and len(fal.seen("order")) == 1
+
     async def test_a_store_that_fails_while_a_clip_is_checked_costs_no_second_clip(self):
         class Flaky:
             is_down = True
@@ -270,9 +285,8 @@ class TestFallingShort:
         assert await shoot.redo() == []
 
     async def test_a_change_of_voice_is_reported(self):
-        models = brief_models({"text-to-speech": [ProviderError(kind="unusable")]})
         spare = fake_model("text-to-speech", id="spare:voice", reply=tone(0.4))
-        shoot = Shoot(0, models=type(models)([*models, spare]))
+        shoot = Shoot(0, scripts={"text-to-speech": [ProviderError(kind="unusable")]}, further=[spare])
         job = await shoot.make()
 
         assert shoot.assets["voice"]["model"] == "fake:text-to-speech, spare:voice"
@@ -282,6 +296,15 @@ class TestFallingShort:
     async def test_an_unusable_script_is_asked_for_again(self, reply):
         job = await Shoot(ask_user="park", scripts={"text-generation": [reply]}).make()
         assert SCRIPT[0] in job.waiting[0].payload["body"]
+
+
+async def test_a_changed_field_reuses_the_steps_that_it_does_not_touch():
+    shoot = Shoot(0, 0)
+    await shoot.make()
+    before = len(shoot.models.calls)
+
+    assert (await shoot.make(speechOptions={"voice": "ada"})).status == "done"
+    assert [call.input["providerOptions"] for call in shoot.models.calls[before:]] == [{"voice": "ada"}] * 2
 
 
 class TestBeforePayment:

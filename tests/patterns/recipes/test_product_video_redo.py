@@ -77,6 +77,17 @@ async def test_another_pick_pays_for_the_clip_alone_and_finds_the_later_drafts()
     assert shoot.job.output["picked"] == "draft-1"
 
 
+@pytest.mark.parametrize("earlier", ["pick", "script", "draft-3"])
+async def test_the_voice_is_still_redone_alone_after_the_pick_was_asked_again(earlier):
+    shoot = Shoot(0, 1, scripts={"text-generation": [None, None, {"sentences": ["New.", "Words."]}]})
+    await shoot.make()
+    await shoot.redo(earlier)
+
+    assert await shoot.redo("voice") == ["text-to-speech"] * 2
+    assert await shoot.redo("video") == ["image-to-video"]
+    assert len(shoot.asked) == 2
+
+
 async def test_a_spent_budget_is_raised_without_asking_or_drawing_again():
     shoot = Shoot(0, scripts={"image-to-image": [None, REFUSED]})
     assert (await shoot.make(budget=0.3)).error.code == "BUDGET_EXCEEDED"

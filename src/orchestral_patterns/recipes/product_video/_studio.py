@@ -72,8 +72,7 @@ class Studio:
 def is_final(error: OrchestralError) -> bool:
     """Whether nothing can come of a call. After any other error a resume may still fetch what was paid for."""
     if isinstance(error, ProviderError):
-        is_held = error.details.get("resumable") or error.details.get("reason") == "blocked"
-        return error.kind not in ("transient", "uncertain") and not is_held
+        return error.kind not in ("transient", "uncertain") and not error.details.get("resumable")
     return isinstance(error, OutputError | RoutingError) and error.code != "CHECKPOINT_MODEL_MISSING"
 
 
