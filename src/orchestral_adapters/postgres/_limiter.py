@@ -2,8 +2,7 @@
 
 import uuid
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import cast
+from contextlib import asynccontextmanager
 
 from orchestral_core import Rate
 
@@ -17,13 +16,8 @@ class PostgresLimiter:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def hold(
-        self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]
-    ) -> AbstractAsyncContextManager[None, None]:
-        return cast("AbstractAsyncContextManager[None, None]", self._hold(concurrency, rates))
-
     @asynccontextmanager
-    async def _hold(self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]) -> AsyncIterator[None]:
+    async def hold(self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]) -> AsyncIterator[None]:
         if not (concurrency or rates):
             yield
             return

@@ -261,6 +261,8 @@ class RecordStoreContract(JobStoreContract):
         with refused("HANDLE_COLLISION"):
             await handle("s", "e", handle="image_1")
         expect([record.asset_id for record in await store.assets.list_context("s", origins=["upload"])], list("abc"))
+        expect(await store.assets.find("s", "a"), (await store.assets.list_context("s"))[0])
+        expect(await store.assets.find("other", "a"), None)
         await store.assets.clear("s")
         expect(await store.assets.list_context("s", include_non_referenceable=True), [])
         racing = await asyncio.gather(*(handle("other", f"racer-{n}") for n in range(20)))
