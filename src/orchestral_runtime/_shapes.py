@@ -72,13 +72,23 @@ def check_input(pattern: Pattern, text: str) -> Checked:
     if filled == text or parsed.__pydantic_root_model__:
         return Checked(text, parsed)
     try:
-        filled = dump_json(_with_aliases(load_json(text), parsed) | load_json(filled))
+        filled = dump_json(_with_defaults(_with_aliases(load_json(text), parsed), load_json(filled)))
         again = validate_text(schema, filled)
     except ValueError:
         return Checked(text, parsed)
     # A user's validators or serialisers may not give back what they were given. Otherwise `again` is the one to use:
     # as in a replay, its defaults count as set.
     return Checked(filled, again) if again == parsed else Checked(text, parsed)
+
+
+def _with_defaults(written: Any, filled: Any) -> Any:
+    """What was written, and the defaults that it lacks. A field whose default is `None` stays absent."""
+    if isinstance(written, list) and isinstance(filled, list) and len(written) == len(filled):
+        return list(map(_with_defaults, written, filled))
+    if not (isinstance(written, dict) and isinstance(filled, dict)):
+        return written
+    defaults = {key: value for key, value in filled.items() if key not in written and value is not None}
+    return {key: _with_defaults(value, filled.get(key)) for key, value in written.items()} | defaults
 
 
 def output_text(pattern: Pattern, output: Any) -> str:
