@@ -50,8 +50,9 @@ class Attendant:
                 job = await progress.wait()
             return await self._report(job)
         except asyncio.CancelledError:
+            job = await self._runtime.poll_job(job.id)
             say(f"\nInterrupted. {self._after_interrupt(job)}")
-            return Reply(await summary(self._runtime, await self._runtime.poll_job(job.id)), exit=Exit.INTERRUPTED)
+            return Reply(await summary(self._runtime, job), exit=Exit.INTERRUPTED)
 
     async def _ask_all(self, job: Job) -> bool:
         """False if the person leaves a question for later."""
@@ -75,7 +76,7 @@ class Attendant:
                 if error.code in _CLOSED:
                     return None
 
-    async def _offered(self, question: AskRequest) -> dict[str, Path]:
+    async def _offered(self, question: AskRequest) -> dict[str, str]:
         return await self._destination.save_all(self._runtime.media, question.payload)
 
     async def _report(self, job: Job) -> Reply:
@@ -86,7 +87,7 @@ class Attendant:
             text = output_text(job.output)
             files = await self._destination.save_result(self._runtime.media, job.output, text)
             say(f"Done. {cost}")
-            return Reply(data | {"files": files}, "\n".join(filter(None, [text, *map(str, files.values())])))
+            return Reply(data | {"files": files}, "\n".join(filter(None, [text, *files.values()])))
         if job.outcome == "error":
             code, message = (job.error.code, job.error.message) if job.error else ("", job.cancel_reason or "")
             note(state_of(job), f"{message.removeprefix(f'{code}: ')} [{code or job.status.upper()}]")
@@ -101,6 +102,8 @@ class Attendant:
         return Reply(data, exit=Exit.PAUSED)
 
     def _after_interrupt(self, job: Job) -> str:
+        if job.outcome is not None:
+            return self._next("Go on:", "resume", job.id)
         if self._runtime.engine is not None:
             return self._next("The job goes on at the workers. Follow it:", "resume", job.id)
         lead = f"Calls in flight get {self._runtime.drain_timeout:g} s to finish and be kept. Go on:"

@@ -86,7 +86,7 @@ class Fields:
             for name in (names := key.removesuffix(":").split(".")):
                 spelt = fields.find(name)
                 if spelt is None and fields is self and self.properties and not is_json:
-                    raise _unknown(name, [*self.properties, *others])
+                    raise _unknown(name, [each for each in (*self.properties, *others) if each != "references"])
                 path.append(spelt := spelt or name)
                 fields = fields.field(spelt)
                 if len(path) < len(names):

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 from orchestral_core import AskRequest, InputError
@@ -20,11 +19,11 @@ _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "fa
 _SHAPES = {"confirm": "yes|no", "choice": "OPTION", "form": "KEY=VALUE...", None: "JSON"}
 
 
-def describe(question: AskRequest, files: Mapping[str, Path]) -> str:
+def describe(question: AskRequest, files: Mapping[str, str]) -> str:
     """`files` are the saved copies of the media that it offers."""
     kind, payload = standard_kind(question), question.payload
     if kind is None:
-        lines = [f"{question.kind}: {json.dumps(payload, indent=2, ensure_ascii=False)}", *map(str, files.values())]
+        lines = [f"{question.kind}: {json.dumps(payload, indent=2, ensure_ascii=False)}", *files.values()]
     else:
         lines = [one_line(payload["title"]), *filter(None, [payload.get("body")])]
     if kind == "choice":

@@ -34,11 +34,11 @@ class Destination:
             message = f"cannot write to {self.folder}: {error.strerror}. Choose another place with --output."
             raise InputError(message, code="OUTPUT_UNWRITABLE") from error
 
-    async def save_all(self, media: MediaStore, value: Any) -> dict[str, Path]:
-        """Every asset in a JSON value, by id."""
-        return {id: await save_into(media, id, self.folder, label) for id, label in media_in(value).items()}
+    async def save_all(self, media: MediaStore, value: Any) -> dict[str, str]:
+        """Every asset in a JSON value. Gives the paths by asset id."""
+        return {id: str(await save_into(media, id, self.folder, label)) for id, label in media_in(value).items()}
 
-    async def save_result(self, media: MediaStore, output: Any, text: str) -> dict[str, Path]:
+    async def save_result(self, media: MediaStore, output: Any, text: str) -> dict[str, str]:
         """A file takes the first asset, or else the text."""
         if not self.is_file:
             return await self.save_all(media, output)
@@ -53,4 +53,4 @@ class Destination:
             note("warning", f"{self.path} holds {extension}. Media is saved as it was made.")
         if len(ids) > 1:
             note("note", f"the job made {len(ids)} files. Give --output a folder to save them all.")
-        return {ids[0]: self.path}
+        return {ids[0]: str(self.path)}

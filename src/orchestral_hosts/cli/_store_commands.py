@@ -83,7 +83,7 @@ def show(
         questions = [
             f"{describe(each, files)}\n  {host.command('answer', each.id, shape_of(each))}" for each in job.waiting
         ]
-        parts = [job_page(job, view, data["spend"]), *questions, text, "\n".join(map(str, files.values()))]
+        parts = [job_page(job, view, data["spend"]), *questions, text, "\n".join(files.values())]
         return Reply(data | {"view": view, "files": files}, "\n\n".join(filter(None, parts)))
 
     (host := Host(app, fake, state, as_json)).execute(command)

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestral_core import Job, JobEvent, Spend
 
+from .._files import media_in
 from ..projection import JobView, StepView
 from ._text import local_time, one_line, table, total, usd
 
@@ -93,13 +94,15 @@ def event_line(event: JobEvent) -> str | None:
 
 
 def output_text(output: Any) -> str:
-    """What an output says beside its media."""
-    if isinstance(output, dict) and isinstance(output.get("text"), str):
-        return str(output["text"])
-    if isinstance(output, dict) and output.keys() >= {"values", "steps"}:  # a plan's
-        output = output["values"]
-    elif isinstance(output, dict):
-        output = {name: value for name, value in output.items() if name not in _ENVELOPE and value not in ([], {})}
+    """What an output says beside the media that is saved."""
+    if isinstance(output, dict):
+        listed = output.get("assets")
+        unsaved = [each for each in listed if not media_in(each)] if isinstance(listed, list) else listed
+        if isinstance(output.get("text"), str):
+            return str(output["text"])
+        is_plans = output.keys() >= {"values", "steps"} and isinstance(output["values"], dict)
+        said = output["values"] if is_plans else {name: output[name] for name in output if name not in _ENVELOPE}
+        output = {name: value for name, value in {"assets": unsaved or [], **said}.items() if value not in ([], {})}
     if output is None or output == {}:
         return ""
     return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)

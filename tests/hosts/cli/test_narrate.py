@@ -15,9 +15,9 @@ import pytest
 
 from orchestral_adapters.local import fetch_voice
 from orchestral_core.memory import InMemoryMediaStore
-from orchestral_hosts.cli._output import save_asset
+from orchestral_hosts._files import save_asset
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.hosts.cli.command import ORCHESTRAL, TOUR, assert_one_line, run, share_of_tour_heard
+from tests.hosts.cli.command import ENVIRONMENT, ORCHESTRAL, TOUR, assert_one_line, run, share_of_tour_heard
 from tests.patterns.recipes.video import assert_plays, watch
 
 NARRATE = [ORCHESTRAL, "narrate", "doc.md", "-o", "out.mp4", "--state", "state"]
@@ -43,7 +43,7 @@ async def test_the_bundled_document_survives_a_kill_and_an_edit_and_is_understoo
     shutil.copy(TOUR, document := tmp_path / "doc.md")
     (output := tmp_path / "out.mp4").write_bytes(b"the old video")
 
-    with subprocess.Popen(NARRATE, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as first:
+    with subprocess.Popen(NARRATE, cwd=tmp_path, env=ENVIRONMENT | {"TMPDIR": str(tmp_path)}) as first:
         while len(await finished_sentences(tmp_path / "state")) < 4:
             assert first.poll() is None
             await asyncio.sleep(0.05)
@@ -94,7 +94,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     (tmp_path / "doc.md").write_text("Hello.")
     ours, theirs = pty.openpty()
     shown = b""
-    with subprocess.Popen(NARRATE, cwd=tmp_path, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as command:
+    with subprocess.Popen(NARRATE, cwd=tmp_path, stderr=theirs, env=ENVIRONMENT | {"TERM": "xterm"}) as command:
         os.close(theirs)
         with suppress(OSError):  # how Linux says that the other end has closed
             while chunk := os.read(ours, 4096):

@@ -1,0 +1,176 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.hosts.studio import bill
+from tests.patterns.plan.plans import EXAMPLE, plan, step
+
+STUDIO = "tests.hosts.studio"
+
+
+def picture(orchestral):
+    assert orchestral("run", "text-to-image", "prompt=fox", "-o", "fox.png").code == 0
+    return Path("fox.png")
+
+
+def test_media_is_saved_and_its_path_is_all_that_is_printed(orchestral):
+    first = orchestral("run", "text-to-image", "prompt=a fox")
+    assert first.code == 0 and "Cost: $0.25" in first.err
+    assert Path(first.out.strip()).read_bytes().startswith(b"\x89PNG")
+
+    again = orchestral("run", "text-to-image", "prompt=a fox")
+    assert (again.out, bill()) == (first.out, ["a fox"])
+    orchestral("run", "text-to-image", "prompt=a fox", "--fresh")
+    assert bill() == ["a fox"] * 2
+
+
+def test_text_goes_to_standard_output_or_a_file(orchestral):
+    result = orchestral("run", "story", "topic=owls", "-o", "tales/owls.txt")
+    assert result.out == Path("tales/owls.txt").read_text() == "Of owls\n"
+    assert [line.split()[:2] for line in result.err.splitlines()[1:3]] == [["done", "opening"], ["done", "ending"]]
+
+
+def test_media_that_is_not_stored_is_shown_by_its_address(orchestral):
+    assert json.loads(orchestral("run", "linked").out)["assets"][0]["url"] == "https://cdn.example/fox.png"
+
+
+def test_pairs_are_typed_by_the_schema_and_override_the_file(orchestral):
+    Path("in.json").write_bytes(json.dumps({"prompt": "x", "system": "Sé breve"}).encode("utf-16"))
+    words = ["prompt=42", "max_output_tokens=7", "stopSequences=a=b", "stopSequences=1", "x:=[true]"]
+    result = orchestral("run", "text-generation", *words, "jsonSchema.type=object", "-i", "in.json", "--json")
+    wanted = {"prompt": "42", "system": "Sé breve", "maxOutputTokens": 7, "stopSequences": ["a=b", "1"], "x": [True]}
+    assert result.json["input"].items() >= (wanted | {"jsonSchema": {"type": "object"}}).items()
+
+
+def test_a_local_file_fills_a_slot(orchestral):
+    source = picture(orchestral)
+    result = orchestral("run", "image-to-image", "prompt=red", f"source={source}", "--json")
+    (saved,) = result.json["files"].values()
+    assert Path(saved).read_bytes() != source.read_bytes()
+    assert orchestral("run", "image-to-image", "prompt=red", "--file", f"source={source}", "--json").json == result.json
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["text-to-imag", "prompt=x"], "Did you mean text-to-image?"),
+        (["text-to-image", "prompt=x", "promt=y"], "Did you mean prompt?"),
+        (["text-to-image", "prompt=a", "fox"], "'fox' is not key=value"),
+        (["text-to-image"], "prompt"),
+        (["text-to-image", "-i", '{"prompt": NaN}'], "--input is not JSON"),
+        (["text-to-image", "-i", "absent.json"], "absent.json: No such file"),
+        (["text-to-image", "prompt=x", "-o", "notes.txt/out"], "cannot write to notes.txt/out"),
+        (["text-to-image", "prompt=x", "--fake", "--app", "a:b"], "not both"),
+        (["text-to-image", "prompt=x", "--state", "here"], "--state goes with --fake"),
+        (["text-to-image", "prompt=x", "--app", "studio.py"], "module:attribute"),
+        (["text-to-image", "prompt=x", "--app", f"{STUDIO}:PRICE"], "gives a float"),
+        (["image-to-image", "prompt=x"], "Add source=FILE"),
+        (["image-to-image", "prompt=x", "source=absent.png"], "cannot read absent.png"),
+        (["image-to-image", "prompt=x", "source=notes.txt"], "takes image"),
+        (["image-to-image", "prompt=x", "--file", "sauce=notes.txt"], "no slot 'sauce'"),
+    ],
+)
+def test_a_mistake_is_one_line_and_costs_nothing(orchestral, words, cause):
+    Path("notes.txt").write_text("words")
+    result = orchestral("run", *words)
+    assert (result.code, result.out, result.err.count("\n"), bill()) == (1, "", 1, [])
+    assert cause in result.err
+
+
+def test_json_is_one_value_whatever_happens(orchestral):
+    done = orchestral("--json", "--app", f"{STUDIO}:chatty", "run", "story")
+    assert (done.code, done.json["outcome"], done.json["spend"]["total"]) == (0, "ok", 0.5)
+    assert "loading" in done.err and "created" in done.err
+    failed = orchestral("run", "story", "topic=refuse", "--json")
+    assert (failed.code, failed.json["error"]["code"]) == (1, "PROVIDER_REFUSED")
+    paused = orchestral("run", "logo", "--json")
+    assert (paused.code, paused.json["outcome"], len(paused.json["files"])) == (3, "paused", 2)
+    refused = orchestral("run", "absent", "--json")
+    assert (refused.code, refused.json["error"]["code"]) == (1, "PATTERN_NOT_REGISTERED")
+
+
+def test_a_parked_job_is_answered_by_the_command_that_it_prints(orchestral):
+    paused = orchestral("run", "logo", "-o", "my logos")
+    second = next(line for line in paused.err.splitlines() if line.startswith("  2. "))
+    assert (paused.code, paused.out) == (3, "")
+
+    def answer(option):
+        return orchestral(*(option if word == "OPTION" else word for word in paused.hint))
+
+    assert "not one of the options" in answer("3").err
+    done = answer("2")
+    assert done.code == 0
+    assert Path(done.out.strip()).read_bytes() == Path(second.partition("Option 2  ")[2]).read_bytes()
+    assert answer("option 2").out == done.out
+    assert "ASK_ALREADY_ANSWERED" in answer("1").err
+    assert len(bill()) == 2
+
+
+def test_each_kind_of_question_takes_words(orchestral):
+    job = orchestral("run", "interview", "--json").json["id"]
+    assert [orchestral("answer", job, word).code for word in ("perhaps", "no", "1", "copies=many")] == [1, 3, 3, 1]
+    answers = orchestral("answer", job, "copies=3", "--json").json["output"]
+    assert answers == {"sure": False, "count": "1", "form": {"name": "Ada", "copies": 3}}
+
+    job = orchestral("run", "custom", "--json").json["id"]
+    assert "ASK_ANSWER_INVALID" in orchestral("answer", job, '{"width": "wide"}').err
+    assert orchestral("answer", job, '{"width": 2}', "--json").json["output"] == {"size": {"width": 2}}
+
+
+def test_a_spent_budget_is_resumed_and_a_step_redone(orchestral):
+    failed = orchestral("run", "story", "--budget", "0.3")
+    assert failed.code == 1 and "BUDGET_EXCEEDED" in failed.err
+    done = orchestral(*("1" if word == "USD" else word for word in failed.hint), "--json")
+    assert bill() == ["opening", "fox"]
+    assert orchestral("resume", done.json["id"], "--redo", "ending").code == 0
+    assert bill() == ["opening", "fox", "fox"]
+
+
+def test_an_uncertain_call_is_offered_as_a_second_payment(orchestral):
+    assert "To pay for that call again" in orchestral("run", "story", "topic=lost").err
+
+
+def test_a_plan_file_runs_and_resumes(orchestral):
+    steps = step("a", "text-generation", prompt="scene"), step("b", "text-to-image", prompt="$a.text")
+    Path("my plan.json").write_text(json.dumps(plan(*steps, assets=["$b.assets[0]"])))
+    failed = orchestral("run", "my plan.json", "--budget", "0.3")
+    assert "add --plan FILE" in orchestral(*failed.hint[:2]).err
+    assert orchestral(*("1" if word == "USD" else word for word in failed.hint)).out.endswith(".png\n")
+    assert bill() == ["scene", "Of scene"]
+
+
+def test_an_invalid_plan_is_reported_whole(orchestral):
+    text = EXAMPLE.read_text(encoding="utf-8").replace("$scene.text", "$scene.txt").replace("$greeting.", "$greting.")
+    Path("broken.yaml").write_text(text, encoding="utf-8")
+    result = orchestral("run", "broken.yaml", "place=Oslo")
+    assert result.code == 1
+    assert orchestral("plan", "check", "broken.yaml").out.rpartition("\n\nThe plan")[0] in result.err
+
+
+def test_the_fakes_have_the_recipes_and_keep_apart_from_real_state(orchestral):
+    fake = orchestral("run", "text-generation", "prompt=owls", "--fake", "--state", "state", "--json").json
+    assert orchestral("run", "text-generation", "prompt=owls").out == "Of owls\n"
+    assert [job["id"] for job in orchestral("--fake", "--state", "state", "jobs", "--json").json["jobs"]] == [
+        fake["id"]
+    ]
+    assert fake["id"] not in orchestral("jobs").out
+    assert orchestral("run", EXAMPLE, "place=Oslo", "shape=1:1", "--fake", "--state", "state").out.count("output/") == 2
+    assert "photo " in orchestral("patterns", "product-video", "--fake").out
+
+
+def test_an_apps_own_handler_answers(orchestral):
+    assert orchestral("run", "logo", "--app", f"{STUDIO}:with_handler").code == 0
+
+
+def test_a_job_in_memory_is_not_promised_a_resume(orchestral):
+    result = orchestral("run", "logo", "--app", f"{STUDIO}:forgetful")
+    assert "SqliteJobStore" in result.err and "orchestral answer" not in result.err
+
+
+def test_an_app_with_an_engine_leaves_the_work_to_it(orchestral):
+    app = ["--app", f"{STUDIO}:with_engine"]
+    paused = orchestral("run", "logo", *app, "--json")
+    assert paused.code == 3
+    assert orchestral("answer", paused.json["id"], "1", *app).code == 0
+    assert "workers of this app do not know" in orchestral("run", EXAMPLE, "place=Oslo", *app).err
