@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from orchestral_adapters.local import whisper_model
 from orchestral_core import DispatchContext, to_asset_refs
 from orchestral_core.memory import InMemoryMediaStore
@@ -14,10 +16,15 @@ from tests.adapters.local.recogniser import share_heard, whisper_tiny
 REPOSITORY = Path(__file__).parents[3]
 TOUR = REPOSITORY / "examples/tour/tour.md"
 ORCHESTRAL = Path(sys.executable).with_name("orchestral")
+# Without bytecode, most of a short run is spent compiling the libraries.
+ENVIRONMENT = os.environ | {
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONPYCACHEPREFIX": str(user_cache_path("orchestral-tests") / "bytecode"),
+}
 
 
 def run(*command, cwd, **environment):
-    return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False)
+    return subprocess.run(command, cwd=cwd, env=ENVIRONMENT | environment, capture_output=True, text=True, check=False)
 
 
 def assert_one_line(result, *causes):

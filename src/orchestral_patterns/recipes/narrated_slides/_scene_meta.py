@@ -4,7 +4,9 @@ import asyncio
 import io
 import wave
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
 
 from orchestral_core import (
     AssetId,
@@ -49,7 +51,7 @@ class NarratedSceneOutput(WireModel):
     """A clip for each slide."""
     seconds: float
     cues: list[Cue]
-    missing_letters: str
+    missing_letters: Annotated[str, Field(max_length=8)]
 
 
 def create_narrated_scene_meta(ops: SlideOps) -> MetaPattern[NarratedSceneInput, NarratedSceneOutput]:
@@ -73,7 +75,7 @@ async def _encode(input: NarratedSceneInput, ops: SlideOps, media: MediaStore) -
     font = await media.read(input.font) if input.font else None
     cards, missing = await asyncio.to_thread(draw_scene, input.scene, pictures, font, input.language)
 
-    made = NarratedSceneOutput(assets=[], seconds=0, cues=[], missing_letters="".join(sorted(missing)))
+    made = NarratedSceneOutput(assets=[], seconds=0, cues=[], missing_letters="".join(sorted(missing)[:8]))
     for card in cards:
         track, cues = await _sound_of(card, input.speech, ops, media)
         clip = await ops.still_to_video((await media.put(card.png)).asset_id, track, size=FRAME)

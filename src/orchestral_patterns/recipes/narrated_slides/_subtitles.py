@@ -1,6 +1,9 @@
 """Timed text, written as SubRip."""
 
 from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+from pydantic import Field
 
 from orchestral_core import WireModel
 
@@ -14,7 +17,7 @@ class Cue(WireModel):
 
     start: float
     end: float
-    text: str
+    text: Annotated[str, Field(max_length=512)]
 
     def later(self, seconds: float) -> "Cue":
         return Cue(start=self.start + seconds, end=self.end + seconds, text=self.text)
