@@ -156,7 +156,10 @@ class Child:
         if not request.step_id or request.pattern:
             return with_version(request.content, order.pattern)
         with_handles = None if spec is request.spec else spec.assets
-        return with_version(step_key(request.content, spec.session_id, request.place.path, with_handles), order.pattern)
+        place = request.place.path
+        if order.pattern.kind != "atomic" and spec.asset_context_id not in (None, spec.session_id):
+            place += f" {spec.asset_context_id}"  # it may resolve handles itself, and image_1 differs between runs
+        return with_version(step_key(request.content, spec.session_id, place, with_handles), order.pattern)
 
     async def _admit(self, order: Order) -> tuple[Row, Admission]:
         frame, memo, run = self._frame, self._memo, self._frame.run
@@ -264,9 +267,11 @@ class Child:
 
 
 def _is_ours_to_take(row: Row) -> bool:
-    """Whether another job's end is this step's too. Its cancel or its spent budget says nothing about this job."""
+    """Whether another job's end is this step's too. Its cancel, halt or spent budget says nothing about this one."""
     if row.status == "error":
-        return bool(load_json(row.error_json or "{}").get("code") != "BUDGET_EXCEEDED")
+        error = load_json(row.error_json or "{}")
+        attributes = (error.get("exception") or {}).get("attributes", {})
+        return error.get("code") != "BUDGET_EXCEEDED" and "cut_short" not in attributes
     return row.status == "done"
 
 

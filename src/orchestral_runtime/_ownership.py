@@ -137,14 +137,18 @@ async def drive(services: Services, root_id: str, token: int, drain_timeout: flo
 async def recover(services: Services) -> list[str]:
     """Set going every job that nobody works on and that is not waiting for an answer."""
     taken = []
-    for root_id in await services.store.orphans(now_ms()):
-        row = await services.store.row(root_id)
-        if services.engine is not None:
-            await services.engine.wake(root_id)
-        elif not await adopt(services, root_id):
-            continue
-        if row and row.status in LIVE:
-            taken.append(root_id)
+    services.recoveries += 1
+    try:
+        for root_id in await services.store.orphans(now_ms()):
+            row = await services.store.row(root_id)
+            if services.engine is not None:
+                await services.engine.wake(root_id)
+            elif not await adopt(services, root_id):
+                continue
+            if row and row.status in LIVE:
+                taken.append(root_id)
+    finally:
+        services.recoveries -= 1
     if services.engine is None:
         await set_alarm(services)
     return taken

@@ -113,4 +113,6 @@ class Services:
     runs: dict[str, Run] = field(default_factory=dict)
     """The root jobs that this runtime owns right now."""
     models_to_close: set[ModelCapability] = field(default_factory=set)
+    recoveries: int = 0
+    """Calls of `recover` that are still claiming jobs."""
     closed: bool = False

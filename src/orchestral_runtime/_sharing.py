@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,8 @@ async def _free_key(services: Services, row: Row, *, was_parked: bool) -> bool:
     if row.parent_id is None:
         await wake(services, row.id)  # somebody submitted this very job, so it should end as itself
         return False
+    while services.recoveries:  # which would take this brief claim for a live owner's, and pass the job over
+        await asyncio.sleep(0.01)
     lease = await services.store.claim(row.root_id)
     writes = [Move(row.id, "stale", now_ms())]
     try:

@@ -61,6 +61,7 @@ class Walk:
         except Stopped as stopped:
             if stopped.why is not Why.HALTED or self._last_error is None:
                 raise
+            vars(self._last_error)["cut_short"] = True  # a job that shares this call must go on trying
             raise self._last_error from self._last_error.__cause__
         raise ModelsSpent(self._last_error)
 
@@ -157,7 +158,7 @@ class Walk:
                 return None
             pulse = (await read(partial(store.pulses, [last.job_id]))).get(last.job_id)
             is_ours = last.root_id == node.run.id and last.job_id not in node.run.nodes
-            if last.status != "open" or pulse is None or not pulse.owned or is_ours:
+            if last.status != "open" or row.status == "stale" or pulse is None or not pulse.owned or is_ours:
                 # Its owner may have recorded the result and let go between the two reads.
                 return next(iter(await read(partial(store.calls, id=last.id))), None)
             await node.brake.sleep(0.05)  # its job is cancelled, but the call may yet bring a result
