@@ -3,9 +3,9 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
-from pydantic_core import from_json
 
 from ._envelopes import DispatchEnvelope
+from ._json import load_json, to_json
 from ._patterns import AtomicPattern, Primary, Tool
 from ._schema import Maybe, WireModel
 from ._tool_catalog import ToolDescriptor
@@ -25,7 +25,7 @@ class ChatToolCall(WireModel):
     def parsed(self) -> dict[str, Any] | None:
         """The arguments, or `None` if they are not a JSON object."""
         try:
-            value = from_json(self.arguments.strip() or "{}", allow_inf_nan=False)
+            value = to_json(load_json(self.arguments.strip() or "{}"))  # the way back refuses NaN and 1e999
         except ValueError:
             return None
         return value if isinstance(value, dict) else None

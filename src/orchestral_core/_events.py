@@ -35,7 +35,7 @@ class JobEvent(WireModel):
     | `tool-rejected` | `pattern_id`, `caller_pattern_id`, `code`, `via`, and `ancestors`, `allowlist` or `matched` |
     | `tool-call` | `path`, `call_id`, `tool`, `input` |
     | `tool-result` | `path`, `call_id`, `tool`, `output`, and any `code`, `child_job_id`, `assets` |
-    | `usage` | `path`, `turn`, `model`, `cost`, `tokens`, `total_tokens` |
+    | `usage` | `path`, `turn`, `model`, `cost`, `tokens`, `total_tokens`, and any `text` of the turn |
     | `agent-started`, `agent-ended` | of a sub-agent: `path`, `pattern_id`, `child_job_id`, and any `code` |
 
     `path` is a step's effective id (`outer/inner`), and `step_id` is its last part.

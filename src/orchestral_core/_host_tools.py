@@ -3,9 +3,10 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
+from types import NoneType
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
@@ -41,8 +42,8 @@ class HostTool(Generic[P, T]):
     function: Callable[P, T]
     inputs: type[BaseModel]
     """Each field has the name of its parameter as its alias."""
-    supplied: Mapping[str, type]
-    """The parameters that take a `ToolContext` or an `Asset`."""
+    supplied: Mapping[str, Any]
+    """The types of the parameters that take a `ToolContext` or assets."""
     external: bool = False
     concurrent: bool = True
 
@@ -64,9 +65,11 @@ class _Decorator:
             raise _invalid(name, "needs a name of up to 64 ASCII letters, digits, _ and -. Pass name=")
         try:
             inputs, supplied = _read_signature(name, function, scope)
-            to_json_schema(inputs)
+            schema = to_json_schema(inputs)
         except (NameError, PydanticUserError) as error:
             raise _invalid(name, f"has a parameter with no JSON schema ({error}). Give it a plainer type") from error
+        if any("assetId" in part.get("properties", ()) for part in schema.get("$defs", {}).values()):
+            raise _invalid(name, "would have the model write an asset's id. Take each Asset as a parameter of its own")
         return HostTool(
             name=name,
             description=self._description or inspect.getdoc(function) or name,
@@ -104,21 +107,34 @@ def tool(
 
 def _read_signature(
     name: str, function: Callable[..., Any], scope: Mapping[str, Any]
-) -> tuple[type[BaseModel], dict[str, type]]:
+) -> tuple[type[BaseModel], dict[str, Any]]:
     hints = get_type_hints(function, localns=scope, include_extras=True)
     fields: dict[str, Any] = {}
-    supplied: dict[str, type] = {}
+    supplied: dict[str, Any] = {}
     for key, parameter in inspect.signature(function).parameters.items():
         if key not in hints or parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise _invalid(name, f"cannot take {key!r}. Give every parameter a name and a type")
-        hint = hints[key]
-        if isinstance(hint, type) and issubclass(hint, Asset | ToolContext):
+        hint, shown = hints[key], _with_handles(hints[key])
+        if hint is ToolContext or shown is not hint:
             supplied[key] = hint
         if hint is not ToolContext:
             default = ... if parameter.default is parameter.empty else parameter.default
             # Under an alias, a parameter may be called `json`, `copy` or `_x`.
-            fields[f"p{len(fields)}"] = (Annotated[_Handle if key in supplied else hint, Field(alias=key)], default)
+            fields[f"p{len(fields)}"] = (Annotated[shown, Field(alias=key)], default)
     return create_model(name, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields), supplied
+
+
+def _with_handles(hint: Any) -> Any:
+    """A type with handles in place of its assets, be they alone, optional or in a list; or else the type itself."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is None:
+        return _Handle if isinstance(hint, type) and issubclass(hint, Asset) else hint
+    inner = [part for part in (parts[:1] if origin is Annotated else parts) if part is not NoneType]
+    if len(inner) != 1 or (shown := _with_handles(inner[0])) is inner[0]:
+        return hint
+    if origin is Annotated:
+        return Annotated[shown, *parts[1:]]
+    return shown | None if NoneType in parts else list[shown] if origin in (list, Sequence) else hint  # type: ignore[valid-type]
 
 
 def _invalid(name: str, problem: str) -> RegistryError:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -46,6 +47,8 @@ def sanitize_tool_output(
     def visit(value: Any, path: str) -> Any:
         if isinstance(value, BaseModel):
             value = value.model_dump(by_alias=True)
+        elif is_dataclass(value) and not isinstance(value, type):
+            value = {field.name: getattr(value, field.name) for field in fields(value)}
         if isinstance(value, Mapping):
             return {key: visit(item, f"{path}.{key}" if path else str(key)) for key, item in value.items()}
         if isinstance(value, list | tuple):

@@ -6,6 +6,7 @@ from orchestral_core import ModelCapability
 
 from .._providers.catalog import Service, as_path, look_up
 from ..http import Options, Provider, api_key_from
+from ._chat import chat
 from ._faults import read_fault
 from ._image import draw
 from ._speech import speaker
@@ -24,11 +25,12 @@ def gemini_model(
     voice: str = "Kore",
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A model for text, vision, images, image edits or speech.
+    """A model for an agent's chat, text, vision, images, image edits or speech.
 
     `api_key` defaults to `GOOGLE_API_KEY` or else `GEMINI_API_KEY`, as in Google's SDK.
     """
     services = {
+        "chat": Service(chat),
         "text-generation": Service(write),
         "image-to-text": Service(write, ["source"]),
         "text-to-image": Service(draw, ["reference"]),

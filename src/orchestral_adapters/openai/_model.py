@@ -7,6 +7,7 @@ from orchestral_core import ModelCapability
 
 from .._providers.catalog import Service, look_up
 from ..http import Options, Provider, api_key_from
+from ._chat import chat
 from ._faults import read_fault
 from ._image import draw
 from ._speech import speak
@@ -16,6 +17,7 @@ from ._transcription import transcribe
 BASE_URL = "https://api.openai.com/v1"
 
 _SERVICES = {
+    "chat": Service(chat),
     "text-generation": Service(write),
     "image-to-text": Service(write, ["source"]),
     "text-to-image": Service(draw, ["reference"]),
@@ -35,7 +37,7 @@ def openai_model(
     voice: str | None = None,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A model for text, vision, images, image edits, speech or transcription.
+    """A model for an agent's chat, text, vision, images, image edits, speech or transcription.
 
     `api_key` defaults to `OPENAI_API_KEY`, and `base_url` to `OPENAI_BASE_URL` or else OpenAI's own. For another
     server, `api_key=""` sends no key, and `provider` gives it a name of its own for prices and limits.

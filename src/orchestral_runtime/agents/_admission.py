@@ -55,7 +55,7 @@ async def decide(state: State, name: str, input: Any, offered: Collection[str], 
         return Decision(result=unknown_tool(name))
     if isinstance(input, Unparsed):
         code = "INVALID_FINISH" if name == AGENT_FINISH_TOOL_NAME else "INVALID_INPUT"
-        return Decision(result=invalid_input(name, ValueError("they are not one whole JSON object"), code))
+        return Decision(result=invalid_input(name, ValueError(input), code))
     index = await state.ledger.index()
     if name == AGENT_FINISH_TOOL_NAME:
         return Decision(waits=True) if has_company else _finish(state, input, index)
@@ -67,7 +67,7 @@ async def decide(state: State, name: str, input: Any, offered: Collection[str], 
 
 
 class Unparsed(str):
-    """Arguments that are not a JSON object."""
+    """Stands for arguments that cannot be read, and says why."""
 
 
 def _answered(state: State, answer: Answer) -> Decision:

@@ -26,13 +26,15 @@ from orchestral_core import (
 )
 from orchestral_core._json import dump_json, load_json
 
+from .._brake import Why
 from .._child import StepRequest
+from .._frame import Operation
 from .._keys import canonical, derive_idempotency_key, digest
 from .._memo import Memo
 from .._node import Place
 from .._outputs import assets_of
 from .._shapes import input_text
-from ._admission import Decision, decide, denial_event, denied
+from ._admission import Decision, Unparsed, decide, denial_event, denied
 from ._hosted import run_tool, show_outcome
 from ._ledger import refusal
 from ._state import Finish, State
@@ -98,6 +100,11 @@ class Calls:
         await self._run(wave)
 
     def _identify(self, call: ToolCall) -> None:
+        try:
+            text = input_text(call.input, self._state.frame.services.policy)
+            call.input = call.input if isinstance(call.input, Unparsed) else load_json(text)
+        except ValueError as error:
+            call.input = Unparsed(error)
         content = digest(canonical([call.name, call.input]))[:16]
         call.identity, call.number = f"{content}.{self._occurrences[content]}", self._occurrences.total()
         self._occurrences[content] += 1
@@ -127,16 +134,30 @@ class Calls:
             raise fatal
 
     async def _perform(self, call: ToolCall) -> None:
-        state, decision = self._state, call.decision
+        decision = call.decision
         if decision.question is not None and not await self._is_approved(call):
             call.is_declined = True
         elif decision.job is not None:
             call.outcome = await self._take_step(call, decision.job)
         elif decision.assets is not None:
-            key = digest(f"{state.frame.run.account} {state.name(call.identity)}")
-            ctx = ToolContext(media=state.ctx.media, session_id=state.ctx.session_id, key=key)
-            work = partial(run_tool, self._tools[call.name], call.input, decision.assets, ctx)
-            call.outcome = await state.ctx.compute(f"{call.name}:{call.identity}", work)
+            call.outcome = load_json(await self._run_host_tool(call, decision.assets))
+
+    async def _run_host_tool(self, call: ToolCall, assets: dict[str, Any]) -> str:
+        """Recorded as a job and not as a compute, which a resume would run again if a call beside it had failed."""
+        state, frame = self._state, self._state.frame
+        content = digest(canonical([call.identity, assets]))
+        memo, _ = frame.identify("job", content, state.name(f"{call.name}#{call.number}"))
+        key = digest(f"{frame.run.account} {frame.node.place.name} {content}")
+        ctx = ToolContext(media=state.ctx.media, session_id=state.ctx.session_id, key=key)
+
+        async def work(operation: Operation) -> None:
+            await frame.run.journal.commit()  # its effects must not get ahead of the turn that asked for it
+            operation.brake.check()
+            with operation.brake.at(Why.ABORTED):
+                outcome = await run_tool(self._tools[call.name], call.input, assets, ctx)
+            operation.succeed(frame.services.redactor.json(dump_json(outcome)), sync=True)
+
+        return (await frame.result_of(memo, work, is_local=True)).memo.value or "null"
 
     async def _is_approved(self, call: ToolCall) -> bool:
         decision = call.decision
@@ -155,7 +176,7 @@ class Calls:
             spec,
             input_text(spec.input, services.policy),
             Place(memo.name),
-            memo.name.rpartition("/")[2] if state.streams else "",
+            step_id if state.streams else "",
             key,
             pattern=services.registry.get(spec.pattern_id),
         )

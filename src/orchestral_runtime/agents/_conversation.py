@@ -6,9 +6,9 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
-from orchestral_core.record import RowFilter
+from orchestral_core.record import LIVE, Row, RowFilter
 
-from .._keys import canonical, new_id
+from .._keys import canonical, derive_idempotency_key, new_id
 from ._transcript import blocks_of, transcript_id
 
 if TYPE_CHECKING:
@@ -54,7 +54,8 @@ class Conversation:
         refs = to_asset_refs(assets) if assets else None
         content = canonical([input, refs])
         async with self._starting:
-            last_answered = await self._last_answered()
+            jobs = await self._jobs()
+            last_answered = next((row.id for row in reversed(jobs) if row.status == "done"), None)
             opens = self.id is None or (last_answered is None and content == self._opening)
             spec = JobSpec(
                 pattern_id=self._agent_id,
@@ -66,15 +67,19 @@ class Conversation:
                 resume_from_run_id=None if opens else self.id,
                 step_key=self._nonce if opens else last_answered,
             )
+            for last in jobs[-1:]:
+                if last.status not in (*LIVE, "done") and last.key.startswith(derive_idempotency_key(spec)):
+                    return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit repeats host tools
             job = await self._runtime.start_job(spec)
             if opens:
                 self.id, self._opening = job.id, content
             return job
 
-    async def _last_answered(self) -> str | None:
+    async def _jobs(self) -> list[Row]:
+        """The jobs that have written to the conversation, in order."""
         if self.id is None:
-            return None
-        rows = await self._runtime.transcripts.read(self.id, transcript_id(self._agent_id, self.id))
-        ids = [block.job_id for block in blocks_of(rows) if block.job_id]
-        done = {row.id for row in await self._runtime.store.rows(RowFilter(ids=ids, statuses=["done"]))}
-        return next((id for id in reversed(ids) if id in done), None)
+            return []
+        messages = await self._runtime.transcripts.read(self.id, transcript_id(self._agent_id, self.id))
+        ids = [block.job_id for block in blocks_of(messages) if block.job_id]
+        rows = {row.id: row for row in await self._runtime.store.rows(RowFilter(ids=ids))}
+        return [rows[id] for id in ids if id in rows]

@@ -12,7 +12,6 @@ from orchestral_core._failure import storable
 from orchestral_core._json import dump_json
 
 from .._routing import resolve_context
-from ._admission import Unparsed
 from ._calls import Calls, ToolCall
 from ._seam import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from ._state import State
@@ -80,10 +79,6 @@ class HostLoop:
 
     def _call(self, name: str, input: Any, call_id: str) -> ToolCall:
         self._count += 1
-        try:
-            input = to_json(input)
-        except ValueError:
-            input = Unparsed(ascii(input))
         return ToolCall(call_id or f"call_{self._count}", name, input)
 
     async def _on_tool_call(self, name: str, input: Any, call_id: str = "") -> Any:
@@ -98,10 +93,10 @@ class HostLoop:
     async def _on_step_finish(self, step: AgentStep | Mapping[str, Any]) -> None:
         state, step = self._state, AgentStep.model_validate(step)
         calls, self._unreported = self._unreported, []
-        own = [each for each in step.tool_calls if each.name not in await self._offered()]
-        for each in own:
-            if all(call.name != each.name for call in calls if call.is_answered):
-                calls.append(self._call(each.name, each.input, ""))
+        served = {call.name for call in calls} | {tool.name for tool in state.tools}
+        for each in step.tool_calls:
+            if each.name not in served:
+                calls.append(self._call(each.name, storable(each.input), ""))
                 calls[-1].result = storable(each.output)
         self._write(step.text, calls)
         state.meter.turns += 1

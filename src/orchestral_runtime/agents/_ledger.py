@@ -25,6 +25,10 @@ from .._memo import read_memos
 Read = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 _URL = re.compile(r"\b(?:https?|s3|gs|file)://[^\s\"'<>]+", re.IGNORECASE)
+_FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "BUDGET_EXCEEDED", "CANCELLED")
+_LEAVE_IT = "Do not try it again. Tell the person, who decides whether the job goes on."
+_CHANGE_IT = "Change the input: the same one will fail again."
+_TRY_AGAIN = "Try once more, which does not pay for finished steps again. Then find another way, or report it."
 _SHORTEST_ID = 4  # a shorter one may as well be a word
 
 
@@ -91,9 +95,7 @@ class Ledger:
         result = refusal(
             "SUBAGENT_TOOL_FAILED",
             error.message,
-            "Change the input: the same one will fail again."
-            if is_invalid
-            else "Try once more, which does not pay for finished steps again; then find another way, or report it.",
+            _LEAVE_IT if error.code in _FOR_A_PERSON else _CHANGE_IT if is_invalid else _TRY_AGAIN,
             pattern_id=pattern_id,
             error_class="invalid-input" if is_invalid else "other",
             inner_code=error.code,

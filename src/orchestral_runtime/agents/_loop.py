@@ -38,6 +38,7 @@ from ._state import State
 
 _MOST_REMINDERS = 2
 _REMINDER = f"Go on with the task. If it is done, or you need an answer first, say so through {AGENT_FINISH_TOOL_NAME}."
+_BROKEN = Unparsed("they are not one whole JSON object")
 _CHARS_PER_TOKEN = 4
 _SMALLEST_REPLY_CAP = 4096  # some models refuse a larger one, so none is sent until less than this is left
 
@@ -87,10 +88,7 @@ class Loop:
 
     async def _serve(self, asked: Sequence[ChatToolCall]) -> None:
         state = self._state
-        calls = [
-            ToolCall(call.id, call.name, Unparsed(call.arguments) if (input := call.parsed()) is None else input)
-            for call in asked
-        ]
+        calls = [ToolCall(call.id, call.name, _BROKEN if (it := call.parsed()) is None else it) for call in asked]
         state.ctx.progress(0, f"step {state.meter.turns}: {', '.join(call.name for call in calls)}")
         try:
             await self._calls.serve(calls, self._offered, stops_at_finish=True)
@@ -118,9 +116,8 @@ class Loop:
         usage = reply.usage
         tokens = usage.input_tokens + usage.output_tokens if usage else (self._chars + written) // _CHARS_PER_TOKEN
         meter.turns, meter.tokens, self._stored = meter.turns + 1, meter.tokens + tokens, len(self._messages)
-        state.tell(
-            "job:usage", turn=meter.turns, model=reply.model, cost=reply.cost, tokens=tokens, totalTokens=meter.tokens
-        )
+        fields: dict[str, Any] = {"model": reply.model, "cost": reply.cost, "text": reply.text or None}
+        state.tell("job:usage", turn=meter.turns, tokens=tokens, totalTokens=meter.tokens, **fields)
         return reply
 
     async def _complete(self, request: StepRequest, check_last_text: Callable[[str], object] | None) -> StepRequest:
@@ -172,6 +169,7 @@ class Loop:
 
     async def _offered(self) -> Collection[str]:
         """The tools of the last turn. The modifiers are asked again only if a crash came right after it."""
+        await self._state.transcript.flush()  # so that the turn is history even if a cancel cuts its calls short
         turn = await self._modified_turn(self._state.meter.turns, self._stored)
         return {tool.name for tool in turn.tools} & {tool.name for tool in self._state.tools}
 

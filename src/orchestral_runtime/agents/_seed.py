@@ -7,11 +7,13 @@ from typing import Any
 
 from orchestral_core import (
     AgentPattern,
+    AssetNeed,
     AssetRecord,
     DispatchContext,
     ExecutionContext,
     ToolDescriptor,
     WireModel,
+    from_asset_uri,
 )
 from orchestral_core._callbacks import resolved
 from orchestral_core._json import dump_json, load_json
@@ -67,17 +69,31 @@ async def _enter_assets(
 ) -> list[AssetRecord]:
     """Record the session's assets, if they are inherited, and then the job's own as one batch."""
     given, named = list(ctx.assets), load_json(frame.order.input_json).get("references")
-    if named and not given and agent.asset_needs:
-        given = await ctx.resolve_references(named, agent.asset_needs)
+    if named and isinstance(named, dict) and not given:
+        given = await ctx.resolve_references(named, agent.asset_needs or await _slots_for(frame, named))
     inherited = []
     if agent.loop.inherit_parent_assets and ctx.session_id:
         inherited = await Ledger(frame.services.store, ctx.session_id, frame.run.journal.read).records()
     for record in inherited:
         await ledger.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
     for ref in given:
-        await ledger.enter(ref.asset_id, ref.modality, "upload", frame.node.row.id)
+        # The run mints its own handles, while the task may speak of the caller's.
+        label = ref.handle and f"called {ref.handle} in the task"
+        await ledger.enter(ref.asset_id, ref.modality, "upload", frame.node.row.id, label)
     ids = {each.asset_id for each in inherited} | {each.asset_id for each in given}
     return [record for record in await ledger.records() if record.asset_id in ids] if ids else []
+
+
+async def _slots_for(frame: Frame, references: dict[str, Any]) -> list[AssetNeed]:
+    """An agent that declares no slots takes any. Each is of the kind of its first handle."""
+    spec = frame.order.spec
+    context_id = spec.asset_context_id or spec.session_id or ""
+    index = await Ledger(frame.services.store, context_id, frame.run.journal.read).index()
+    slots = []
+    for slot, named in references.items():
+        first = index.resolve(from_asset_uri(str(named[0] if isinstance(named, list) and named else named)))
+        slots.append(AssetNeed(slot=slot, modality=first.modality if first else "other", cardinality="array"))
+    return slots
 
 
 def _announcement(records: Sequence[AssetRecord]) -> str | None:

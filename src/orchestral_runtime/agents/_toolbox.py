@@ -20,9 +20,9 @@ from orchestral_core import (
     to_json,
 )
 from orchestral_core._json import dump_json, load_json
-from orchestral_core.record import job_not_found
+from orchestral_core.record import RowFilter, job_not_found, row_to_job
 
-from .._order import read_spec
+from .._order import key_of, make_order, read_spec
 from ._catalog import Answer, Catalog
 from ._guards import Scope
 from ._ledger import Ledger, refusal
@@ -80,6 +80,12 @@ class Toolbox:
             result: dict[str, Any] = load_json(redactor.json(dump_json(spec.result)))
             return result
         try:
+            # To submit it again would say "pay again", which is not for a model to say.
+            for last in await self._runtime.store.rows(
+                RowFilter(key=key_of(make_order(self._services, spec)), limit=1)
+            ):
+                if load_json(last.error_json or "{}").get("code") == "CALL_OUTCOME_UNKNOWN":
+                    return row_to_job(last)
             return await self._runtime.start_job(spec.model_copy(update={"budget": self._budget}))
         except InputError as error:
             return await self._ledger.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
@@ -95,7 +101,7 @@ class Toolbox:
             raise job_not_found(job.id)
         if job.outcome in (None, "paused"):
             code, state = ("JOB_PAUSED", "waits for a person") if job.outcome else ("JOB_RUNNING", "is at work")
-            hint = "Make the same call again later. It is not paid for twice."
+            hint = "Its result comes later. Do not start it again."
             return refusal(code, f"The job {state}.", hint, pattern_id=job.pattern_id, job_id=job.id)
         if job.outcome == "error":
             error = job.error or JobError(code=job.status.upper(), message=f"The job is {job.status}.")

@@ -1,0 +1,91 @@
+"""One streamed turn with tools, by `streamGenerateContent`."""
+
+import base64
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from orchestral_core import ChatInput, ChatMessage
+
+from .._providers.fields import present, request_body
+from .._providers.streams import broken_off, json_events, without_dialect
+from ..http import Call
+from ._content import REFUSALS, model_path
+
+# Gemini 3 refuses a history whose calls lack their signatures. This stands for one when another model made the call.
+_NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
+
+
+async def chat(input: ChatInput, call: Call) -> dict[str, Any]:
+    body = request_body(input, call, _fields(input))
+    texts: list[str] = []
+    asked: list[dict[str, Any]] = []
+    usage: dict[str, Any] = {}
+    finish = None
+    async with call.stream_order(f"{model_path(call)}:streamGenerateContent?alt=sse", json=body) as response:
+        async for event in json_events(response):
+            if event.get("error"):
+                raise broken_off(call, event["error"])
+            call.ctx.request_id = event.get("responseId", call.ctx.request_id)
+            if blocked := event.get("promptFeedback", {}).get("blockReason"):
+                raise call.error("refused", f"the prompt was blocked ({blocked})")
+            candidate = (event.get("candidates") or [{}])[0]
+            finish, usage = candidate.get("finishReason", finish), event.get("usageMetadata") or usage
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                if function := part.get("functionCall"):
+                    fields = {"id": function.get("id"), "signature": part.get("thoughtSignature")}
+                    arguments = json.dumps(function.get("args") or {}, ensure_ascii=False)
+                    asked.append({"name": function["name"], "arguments": arguments, **present(fields)})
+                elif part.get("text") and not part.get("thought"):
+                    texts.append(part["text"])
+                    call.ctx.delta(part["text"])
+    if finish in REFUSALS:
+        raise call.error("refused", f"the reply was blocked ({finish})")
+    if finish is None:
+        raise broken_off(call)
+    output: dict[str, Any] = {"text": "".join(texts), "toolCalls": asked}
+    if "promptTokenCount" in usage:
+        written = sum(usage.get(name) or 0 for name in ("candidatesTokenCount", "thoughtsTokenCount"))
+        output["usage"] = {"inputTokens": usage["promptTokenCount"], "outputTokens": written}
+    return output
+
+
+def _fields(input: ChatInput) -> dict[str, Any]:
+    tools = [
+        {"name": tool.name, "description": tool.description, "parametersJsonSchema": without_dialect(tool.input_schema)}
+        for tool in input.tools
+    ]
+    config: dict[str, Any] = present({"maxOutputTokens": input.max_output_tokens})
+    if input.json_schema:
+        config |= {"responseMimeType": "application/json", "responseJsonSchema": without_dialect(input.json_schema)}
+    return {
+        "contents": _contents(input.messages),
+        "systemInstruction": {"parts": [{"text": input.system}]} if input.system else None,
+        "tools": [{"functionDeclarations": tools}] if tools else None,
+        "generationConfig": config or None,
+    }
+
+
+def _contents(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
+    """All the results of one turn must be in one content, with no text beside them."""
+    return [
+        {"role": "model" if role == "assistant" else "user", "parts": [part for it in run for part in _parts(it)]}
+        for role, run in groupby(messages, key=lambda message: message.role)
+    ]
+
+
+def _parts(message: ChatMessage) -> list[dict[str, Any]]:
+    if message.role == "tool":
+        try:
+            output = json.loads(message.content)
+        except ValueError:  # a modifier may have put plain text there
+            output = message.content
+        response = {"id": message.tool_call_id, "name": message.name, "response": {"output": output}}
+        return [{"functionResponse": present(response)}]
+    parts: list[dict[str, Any]] = [{"text": message.content}] if message.content else []
+    for place, each in enumerate(message.tool_calls or ()):
+        function = present({"id": each.id or None, "name": each.name, "args": each.parsed() or {}})
+        signature = each.signature or (None if place else _NO_SIGNATURE)
+        parts.append(present({"functionCall": function, "thoughtSignature": signature}))
+    return parts

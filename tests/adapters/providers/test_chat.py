@@ -1,0 +1,141 @@
+"""The `chat` capability of the OpenAI and Gemini adapters, under a real agent."""
+
+import json
+
+import pytest
+from google.genai import types as gemini_types
+from openai.types.chat import ChatCompletionChunk, CompletionCreateParams
+from pydantic import TypeAdapter
+
+from orchestral_adapters.gemini import gemini_model
+from orchestral_adapters.openai import openai_model
+from orchestral_core import tool
+from tests.adapters.mocks.blocking import GeminiMock, OpenAIMock, completion
+from tests.adapters.mocks.server import KEY, Reply, route
+from tests.runtime.agents.studio import Studio, agent, task
+
+TEXT = "Un caf\u00e9\u2028two"
+DONE = {"summary": "Done."}
+
+
+class StreamingGemini(GeminiMock):
+    @route("POST", r"/v1beta/models/[^/]+:streamGenerateContent", "order")
+    def stream(self, request):
+        return parts([{"functionCall": {"name": "complete_task", "args": DONE}}])
+
+
+def stream(*events, end=b""):
+    """Sent three bytes at a time, so that lines and characters are split."""
+    data = b"".join(b"data: %b\r\n\r\n" % json.dumps(event, ensure_ascii=False).encode() for event in events)
+    data = b": keep-alive\n\n" + data + end
+    return Reply(
+        lambda: (data[at : at + 3] for at in range(0, len(data), 3)), 200, {"Content-Type": "text/event-stream"}
+    )
+
+
+def deltas(*pieces, finish="tool_calls"):
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    choices = [*({"delta": piece} for piece in pieces), {"delta": {}, "finish_reason": finish}]
+    events = [head | {"choices": [{"index": 0, **choice}]} for choice in choices]
+    events.append(head | {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}})
+    for event in events:
+        ChatCompletionChunk.model_validate(event)
+    return stream(*events, end=b"data: [DONE]\n\n")
+
+
+def piece(index, arguments, id=None, name=None):
+    return {"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}
+
+
+def parts(*chunks, finish="STOP"):
+    events = [{"candidates": [{"content": {"role": "model", "parts": chunk}}]} for chunk in chunks]
+    usage = {"promptTokenCount": 7, "candidatesTokenCount": 2, "thoughtsTokenCount": 1}
+    events.append({"candidates": [{"finishReason": finish}], "usageMetadata": usage} if finish else {})
+    for event in events:
+        gemini_types.GenerateContentResponse.model_validate_json(json.dumps(event))
+    return stream(*events)
+
+
+@tool
+async def double(n: int) -> int:
+    """Twice a number."""
+    return 2 * n
+
+
+async def run_agent(mock):
+    factory = openai_model if isinstance(mock, OpenAIMock) else gemini_model
+    model, events = factory("m", "chat", api_key=KEY, base_url=mock.url), []
+    async with Studio((), agent(tools=[double]), models=[model]).runtime as runtime:
+        job = await runtime.start_job(task())
+        runtime.subscribe(job.id, events.append)
+        return await runtime.wait_job(job.id), events
+
+
+def told(events, type, field):
+    return [getattr(event, field) for event in events if event.type == type]
+
+
+async def test_openai_streams_text_and_interleaved_calls():
+    with OpenAIMock() as mock:
+        calls = piece(0, '{"n"', "a", "double"), piece(1, '{"n": ', "b", "double"), piece(0, ": 4}")
+        mock.next("order", deltas({"content": TEXT}, {"content": "!"}, *calls))
+        mock.next("order", deltas(piece(0, json.dumps(DONE), "a", "complete_task")))
+        job, events = await run_agent(mock)
+    assert (job.status, told(events, "job:delta", "text")) == ("done", [TEXT, "!"])
+    assert told(events, "job:usage", "total_tokens") == [10, 20]
+    body = mock.seen("order")[1].json
+    TypeAdapter(CompletionCreateParams).validate_python(body)
+    system, _, asked, doubled, broken = body["messages"]
+    assert (system["role"], body["stream"], asked["content"]) == ("system", True, TEXT + "!")
+    assert [call["function"]["arguments"] for call in asked["tool_calls"]] == ['{"n": 4}', "{}"]
+    assert doubled == {"role": "tool", "tool_call_id": "a", "content": "8"}
+    assert json.loads(broken["content"])["code"] == "INVALID_INPUT"
+    assert "$schema" not in json.dumps(body["tools"])
+
+
+async def test_a_compatible_server_may_reuse_an_index_or_not_stream():
+    call = {"id": "c", "type": "function", "function": {"name": "complete_task", "arguments": json.dumps(DONE)}}
+    with OpenAIMock() as mock:
+        mock.next("order", deltas(piece(0, '{"n": 1}', "a", "double"), piece(0, '{"n": 2}', "b", "double")))
+        mock.next("order", completion(None, "tool_calls", tool_calls=[call]))
+        job, events = await run_agent(mock)
+    assert (job.status, told(events, "job:tool-result", "output")) == ("done", [2, 4, {"acknowledged": True}])
+
+
+async def test_gemini_streams_text_and_gets_its_signatures_back():
+    first, second = ({"functionCall": {"name": "double", "args": {"n": n}}} for n in (1, 2))
+    with StreamingGemini() as mock:
+        thought = {"text": "Hm.", "thought": True}
+        mock.next("order", parts([thought, {"text": TEXT}], [first | {"thoughtSignature": "c2ln"}, second]))
+        job, events = await run_agent(mock)
+    assert (job.status, told(events, "job:delta", "text")) == ("done", [TEXT])
+    assert told(events, "job:usage", "tokens") == [10, 10]
+    request = mock.seen("order")[1]
+    assert request.query == {"alt": "sse"}
+    _, asked, answered = (gemini_types.Content.model_validate_json(json.dumps(it)) for it in request.json["contents"])
+    assert [part.thought_signature for part in asked.parts] == [None, b"sig", None]
+    assert [part.function_response.response for part in answered.parts] == [{"output": 2}, {"output": 4}]
+    assert [part.function_response.id for part in answered.parts] == [part.function_call.id for part in asked.parts[1:]]
+    declared = gemini_types.Tool.model_validate(request.json["tools"][0]).function_declarations
+    assert declared[-2].parameters_json_schema["required"] == ["n"]
+
+
+@pytest.mark.parametrize(
+    ("server", "reply", "code"),
+    [
+        (OpenAIMock, deltas({"content": "A"}, finish=None), "CALL_OUTCOME_UNKNOWN"),
+        (OpenAIMock, stream({"error": {"message": "overloaded"}}), "CALL_OUTCOME_UNKNOWN"),
+        (OpenAIMock, stream(end=b'data: {"choi'), "CALL_OUTCOME_UNKNOWN"),
+        (OpenAIMock, deltas({"refusal": "No."}, finish="stop"), "PROVIDER_REFUSED"),
+        (OpenAIMock, OpenAIMock.unknown_model, "PROVIDER_UNUSABLE"),
+        (StreamingGemini, parts([{"text": "A"}], finish=None), "CALL_OUTCOME_UNKNOWN"),
+        (StreamingGemini, parts([{"text": "A"}], finish="SAFETY"), "PROVIDER_REFUSED"),
+        (StreamingGemini, stream({"promptFeedback": {"blockReason": "SAFETY"}}), "PROVIDER_REFUSED"),
+        (StreamingGemini, GeminiMock.unknown_model, "PROVIDER_UNUSABLE"),
+    ],
+)
+async def test_a_turn_that_goes_wrong_is_classed_and_not_ordered_again(server, reply, code):
+    with server() as mock:
+        mock.next("order", reply)
+        job, _ = await run_agent(mock)
+    assert (job.error.code, len(mock.seen("order"))) == (code, 1)

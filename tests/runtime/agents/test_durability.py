@@ -1,0 +1,245 @@
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from orchestral_adapters.fake import HANG, fake_chat, fake_models, tool_call
+from orchestral_core import AgentLimits, Policy, ProviderError, tool
+from orchestral_core.memory import InMemoryJobStore
+from orchestral_patterns import atomic_patterns
+from orchestral_runtime.agents import Conversation, permission_gate
+from orchestral_runtime.sqlite import SqliteJobStore
+from orchestral_runtime.testing import check_crashes
+from tests.runtime.agents.studio import Studio, agent, dispatch, draw, edit, finish, plan, task
+
+
+@tool
+async def palette() -> list[str]:
+    return ["rust", "cream"]
+
+
+async def test_an_agent_passes_the_crash_checker_with_a_parked_approval():
+    script = [[draw("a"), draw("b"), tool_call("palette")], edit("image_2"), finish("image_3")]
+    artist = agent(tools=[palette], gates=[permission_gate(ask=["image-to-image"])])
+    report = await check_crashes(
+        task(),
+        models=lambda: [fake_chat(script, cost=0.01), *fake_models(0.1, vary=False)],
+        patterns=[*atomic_patterns(), artist],
+    )
+    assert report.problems == []
+    calm = report.trials[0]
+    assert calm.job.status == "done" and len(report.trials) > 20
+    for trial in report.trials:
+        assert trial.job.output == calm.job.output
+        assert sum(entry.status == "billed" for entry in trial.spend.entries) == 6
+
+
+KILLED = """
+import asyncio, os, sys
+from orchestral_runtime.sqlite import SqliteJobStore
+from tests.runtime.agents.studio import Studio, agent, draw, finish
+
+async def main():
+    def die(turn):
+        return os._exit(9) if turn.number == 3 else turn
+    await Studio([draw("a"), draw("b")], agent(modifiers=[die]), store=SqliteJobStore(sys.argv[1])).run()
+
+asyncio.run(main())
+"""
+
+
+async def test_a_killed_agent_goes_on_from_its_last_turn_with_its_whole_history(tmp_path):
+    root, path = Path(__file__).parents[3], tmp_path / "jobs.db"
+    assert subprocess.run([sys.executable, "-c", KILLED, path], cwd=root).returncode == 9
+    reworded = agent(system="A deploy has changed this.")
+    studio = Studio([None, None, finish("image_2")], reworded, store=SqliteJobStore(path))
+    async with studio.runtime as runtime:
+        (job,) = await runtime.recover()
+        assert (await runtime.wait_job(job.id)).status == "done"
+        assert (len(studio.chat.calls), studio.paid) == (1, [])
+        assert [result["assets"][0]["handle"] for result in studio.results] == ["image_1", "image_2"]
+        assert [event.turn for event in await studio.events(job, "job:usage")] == [1, 2, 3]
+        kinds = [row.kind for row in await runtime.transcripts.read_all(job.id)]
+        assert kinds == ["user", *["assistant", "tool-result"] * 3]
+
+
+async def test_a_resume_repeats_no_turn_no_host_tool_and_no_failure_that_the_model_was_told():
+    runs = []
+
+    @tool
+    async def notify() -> None:
+        await asyncio.sleep(0.02)  # so that it is recorded after the failure beside it
+        runs.append(1)
+
+    script = [draw("refused"), draw("a"), [draw("b"), tool_call("notify")], finish("image_1", "image_2")]
+    policy, refusal = Policy(prices={"fake:chat": 0.01, "fake": 0.1}), ProviderError(kind="refused", cost=0)
+    studio = Studio(script, agent(tools=[notify]), scripts={"text-to-image": [refusal]}, policy=policy)
+    job = await studio.run(budget=0.2)
+    assert job.error.code == "BUDGET_EXCEEDED"
+    job = await studio.runtime.resume_job(job.id, budget=1)
+    assert len(job.output["assets"]) == 2
+    assert (len(studio.chat.calls), len(studio.paid), runs) == (4, 3, [1])
+
+
+async def test_a_run_that_hit_a_limit_is_resumed_or_resubmitted_for_only_the_rest():
+    store, tight = InMemoryJobStore(), Policy(agent_limits=AgentLimits(max_turns=2))
+    studio = Studio([draw("a"), draw("b"), finish("image_2")], store=store)
+    for n, go_on in enumerate((lambda job: studio.runtime.resume_job(job.id), lambda job: studio.run(session_id="1"))):
+        job = await studio.open(policy=tight).submit_job(task(session_id=str(n)))
+        assert job.error.code == "AGENT_LIMIT_EXCEEDED"
+        assert (await go_on(job)).status == "done"
+        assert (len(studio.chat.calls), len(studio.paid)) == (3 * (n + 1), 2 * (n + 1))
+
+
+async def test_a_call_that_may_have_been_billed_ends_the_run_before_the_model_can_repeat_it():
+    studio = Studio([draw(), draw("a fox, again")], scripts={"text-to-image": [ProviderError(kind="uncertain")]})
+    assert ((await studio.run()).error.code, len(studio.paid)) == ("CALL_OUTCOME_UNKNOWN", 1)
+
+
+async def test_a_redo_takes_one_tool_call_again():
+    def hand_over(input, ctx):
+        return finish(studio.results[0]["assets"][0]["handle"])
+
+    studio = Studio([draw(), hand_over])
+    job = await studio.runtime.resume_job((await studio.run()).id, redo=["text-to-image#0"])
+    assert job.output["assets"] == studio.fakes.calls[1].output["assets"]
+    assert len(studio.chat.calls) == 3
+
+
+WARMER = {"prompt": "warmer", "references": {"source": "image_1"}}
+BEST_OF_TWO = {"innerPatternId": "image-to-image", "innerInput": WARMER, "n": 2, "targetDescription": "warm"}
+
+
+@pytest.mark.parametrize("step", [("image-to-image", WARMER), ("meta_image-best-of-n", BEST_OF_TWO)])
+async def test_runs_share_no_turn_and_a_handle_in_a_plan_means_each_runs_own_asset(step):
+    allow = ["meta_plan", "meta_image-best-of-n", "image-to-image", "image-to-text"]
+    studio = Studio([plan(step), finish("image_2")], agent(allow=allow))
+    for id in ("first-photo", "second-photo"):
+        await studio.run(session_id="s", assets=[{"slot": "images", "assetId": id, "modality": "image"}])
+    sources = {call.assets[0].asset_id for call in studio.fakes["image-to-image"].calls}
+    assert sources == {"first-photo", "second-photo"}
+    assert len(studio.chat.calls) == 4
+
+
+async def test_a_conversation_keeps_its_turns_and_handles_across_restarts(tmp_path):
+    script = [[draw("a"), draw("b")], finish(), edit("image_2"), finish("image_3"), edit("image_3"), finish("image_4")]
+    studio, id = Studio(script), None
+    for message in ("Draw two foxes.", "Make it warmer.", "Make it warmer."):
+        async with studio.open(store=SqliteJobStore(tmp_path / "jobs.db")) as runtime:
+            conversation = Conversation(runtime, "agent_artist", id, session_id="ada")
+            job, id = await conversation.send(message), conversation.id
+            assert (await runtime.get_agent_envelope(job.id)).run_id == id
+            await runtime.dispose_agent_envelope(job.id)
+            assert await runtime.get_agent_envelope(job.id) is None
+    _, second, warmer, warmest = studio.fakes.calls
+    assert warmer.assets[0].asset_id == second.output["assets"][0]["assetId"]
+    assert job.output["assets"] == warmest.output["assets"]
+    roles = "".join(message["role"][0] for message in studio.chat.calls[-1].input["messages"])
+    assert roles == "uattat" + "uatat" + "uat"
+
+
+async def test_conversations_with_the_same_opening_are_apart_and_belong_to_their_session():
+    studio = Studio(reply=finish())
+    one, other = (Conversation(studio.runtime, "agent_artist", session_id="ada") for _ in range(2))
+    await one.send("Hello.")
+    await other.send("Hello.")
+    assert one.id != other.id and len(studio.chat.calls) == 2
+    for id, session in ((one.id, "eve"), (one.id, None), ("ada", "ada")):
+        job = await Conversation(studio.runtime, "agent_artist", id, session_id=session).send("What was said?")
+        assert job.error.code == "RESUME_TARGET_NOT_FOUND"
+    again = await studio.run("Hello.", session_id="ada", resume_from_run_id=one.id)
+    assert (again.status, len(studio.chat.calls)) == ("done", 3)
+
+
+async def test_a_double_click_joins_and_another_message_is_refused_until_a_cancel():
+    studio = Studio([finish(), draw(), finish()], scripts={"text-to-image": [HANG]})
+    conversation = Conversation(studio.runtime, "agent_artist")
+    await conversation.send("Hello.")
+    job, twin = await asyncio.gather(conversation.start("Draw."), conversation.start("Draw."))
+    assert job.id == twin.id
+    assert (await conversation.send("Hurry.")).error.code == "CONVERSATION_BUSY"
+    await studio.fakes["text-to-image"].wait_for_calls()
+    await studio.runtime.cancel_job(job.id)
+    assert (await conversation.send("Never mind.")).status == "done"
+    assert studio.codes == [None, "TOOL_INTERRUPTED"]
+
+
+async def test_a_failed_message_that_is_sent_again_is_history_once():
+    runs = []
+
+    @tool
+    async def notify() -> None:
+        runs.append(1)
+
+    script = [finish(), [draw(), tool_call("notify")], ProviderError(kind="refused"), finish()]
+    studio = Studio(script, agent(tools=[notify]))
+    conversation = Conversation(studio.runtime, "agent_artist")
+    await conversation.send("Hello.")
+    assert (await conversation.send("Draw.")).status == "error"
+    studio.chat.script[2] = finish("image_1")
+    assert (await conversation.send("Draw.")).status == "done"
+    await conversation.send("Thanks.")
+    said = [message["content"] for message in studio.chat.calls[-1].input["messages"] if message["role"] == "user"]
+    assert (said, len(studio.chat.calls), len(studio.paid)) == (["Hello.", "Draw.", "Thanks."], 5, 1)
+    assert runs == [1]
+
+
+async def test_pruning_spares_a_conversation_in_use_and_deleting_its_session_does_not():
+    studio = Studio([draw(), finish(), dispatch("text-to-image", prompt="b")], scripts={"text-to-image": [None, HANG]})
+    conversation, runtime = Conversation(studio.runtime, "agent_artist", session_id="ada"), studio.runtime
+    await conversation.send("Draw.")
+    await conversation.start("Draw more.")
+    await studio.fakes["text-to-image"].wait_for_calls(2)
+    assert (await runtime.prune(0)).jobs == 0
+    await runtime.delete_session("ada")
+    assert await runtime.transcripts.read_all(conversation.id) == []
+    assert await runtime.assets.list_context(conversation.id) == []
+
+
+class OwnLoop:
+    """Draws, then asks for an edit."""
+
+    def __init__(self):
+        self.runs = []
+
+    async def run(self, run):
+        self.runs.append(run)
+        for index, call in enumerate((draw(), edit("image_1"), finish("image_2"))):
+            await asyncio.sleep(0.001)
+            await run.on_tool_call(call.name, call.parsed(), f"{len(self.runs)}-{index}")
+            await run.on_step_finish({"step_index": index, "tool_calls": [{"name": call.name}], "text": "On it."})
+        return {"text": "Done.", "usage": {"total_tokens": 12}}
+
+
+async def test_a_hosts_loop_starts_over_after_parking_and_its_tool_calls_are_reused():
+    loop, gated = OwnLoop(), agent(gates=[permission_gate(ask=["image-to-image"])])
+    studio = Studio((), gated, agent_run_impl=loop, ask_user="park")
+    job = await studio.run()
+    await studio.runtime.answer(job.waiting[0].id, {"confirmed": True})
+    assert (await studio.runtime.wait_job(job.id)).output["stepCount"] == 3
+    assert (len(loop.runs), studio.paid) == (2, ["text-to-image", "image-to-image"])
+    assert (await studio.runtime.get_agent_envelope(job.id)).usage.total_tokens == 12
+    await studio.runtime.start_job(task("More.", resume_from_run_id=job.id))
+    while len(loop.runs) < 3:
+        await asyncio.sleep(0.001)
+    assert [message.role for message in loop.runs[2].messages] == ["user", *["assistant", "tool"] * 3, "user"]
+    await studio.runtime.aclose()
+
+
+async def test_a_transcript_store_that_fails_does_not_fail_the_run():
+    class Broken:
+        async def read(self, run_id, agent_id):
+            return []
+
+        async def append(self, run_id, agent_id, message):
+            raise OSError("disk full")
+
+    assert (await Studio([draw(), finish()], transcript_store=Broken()).run()).status == "done"
+
+
+@pytest.mark.parametrize("input", [{"description": "A task"}, {"description": "A task", "prompt": ""}])
+async def test_a_missing_prompt_fails_the_job(input):
+    job = await Studio().runtime.submit_job({"pattern_id": "agent_artist", "input": input})
+    assert job.error.code == "AGENT_SEED_PROMPT_MISSING"
