@@ -15,6 +15,7 @@ from orchestral_adapters.otel import OtelTracer
 from orchestral_core import DispatchResult, Policy, ProviderError, model, parallel
 from orchestral_patterns import atomic_patterns
 from orchestral_runtime.sqlite import SqliteJobStore
+from tests.runtime.agents.studio import Studio, draw, finish
 from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
 
 PROMPT, KEY = "a private prompt", "sk-very-secret-key"
@@ -99,6 +100,22 @@ async def test_an_adapters_own_spans_nest_in_its_call_from_a_thread_too(traces):
 
     await traces.runtime(write).run("text-generation", {"prompt": PROMPT})
     assert traces.paths[-1] == "job text-generation > chat write > POST"
+
+
+async def test_an_agents_turns_and_tools_nest_in_it(traces):
+    studio = Studio([draw(), finish("image_1")], tracer=OtelTracer(traces.provider, capture_content=True))
+    assert (await studio.run()).status == "done"
+
+    names = {span.context.span_id: span.name for span in traces.spans}
+    assert Counter((span.parent and names[span.parent.span_id], span.name) for span in traces.spans) == {
+        (None, "invoke_agent agent_artist"): 1,
+        ("invoke_agent agent_artist", "step chat"): 2,
+        ("step chat", "chat chat"): 2,
+        ("invoke_agent agent_artist", "execute_tool text-to-image"): 1,
+        ("execute_tool text-to-image", "generate_content text-to-image"): 1,
+    }
+    history = json.loads(traces.calls[-1].attributes["gen_ai.input.messages"])
+    assert [message["parts"][-1]["type"] for message in history[-2:]] == ["tool_call", "tool_call_response"]
 
 
 async def test_a_call_follows_the_conventions(traces):

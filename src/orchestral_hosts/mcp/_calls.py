@@ -10,7 +10,8 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import is_version_at_least
 from pydantic import ValidationError
 
-from orchestral_core import Job, OrchestralError, describe_issues, issues_of, validate
+from orchestral_core import InputError, Job, OrchestralError, describe_issues, issues_of, validate
+from orchestral_core.media import MEDIA_ID
 
 from ._media import Media
 from ._questions import Question
@@ -42,6 +43,8 @@ class ToolCall:
 
     async def _begin(self, tool: str, arguments: dict[str, Any]) -> Job | dict[str, Any]:
         session = self._session
+        if MEDIA_ID.search(json.dumps(arguments).lower()):  # a pattern may read any id, whichever session's it is
+            raise InputError("name media by a handle such as image_1, never by its id.", code="INVALID_INPUT")
         if tool == GET_JOB:
             return await session.job(_parsed(JobInput, arguments).job_id)
         if tool == CANCEL_JOB:
@@ -129,7 +132,7 @@ def _parsed(schema: type[Any], arguments: dict[str, Any]) -> Any:
         return validate(schema, arguments)
     except ValueError as error:
         message = f"the arguments are invalid ({describe_issues(issues_of(error))}). Correct them, and call again."
-        raise OrchestralError(message, code="INVALID_INPUT") from None
+        raise InputError(message, code="INVALID_INPUT") from None
 
 
 def _result(value: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:

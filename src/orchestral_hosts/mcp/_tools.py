@@ -24,7 +24,8 @@ class JobInput(BaseModel):
 
 class AnswerInput(BaseModel):
     question_id: str = Field(description="From the questions of a JOB_PAUSED result.")
-    answer: Any = Field(description="In the shape that the question gives.")
+    # Spelt out, because some clients refuse a property without a type, or send it as a string.
+    answer: dict[str, Any] | list[Any] | str | int | float | bool = Field(description="In the question's shape.")
 
 
 class FileInput(BaseModel):

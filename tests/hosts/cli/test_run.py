@@ -148,7 +148,7 @@ def test_an_invalid_plan_is_reported_whole(orchestral):
     assert orchestral("plan", "check", "broken.yaml").out.rpartition("\n\nThe plan")[0] in result.err
 
 
-def test_the_fakes_have_the_recipes_and_keep_apart_from_real_state(orchestral):
+def test_the_fakes_keep_apart_from_real_state(orchestral):
     fake = orchestral("run", "text-generation", "prompt=owls", "--fake", "--state", "state", "--json").json
     assert orchestral("run", "text-generation", "prompt=owls").out == "Of owls\n"
     assert [job["id"] for job in orchestral("--fake", "--state", "state", "jobs", "--json").json["jobs"]] == [
@@ -156,7 +156,14 @@ def test_the_fakes_have_the_recipes_and_keep_apart_from_real_state(orchestral):
     ]
     assert fake["id"] not in orchestral("jobs").out
     assert orchestral("run", EXAMPLE, "place=Oslo", "shape=1:1", "--fake", "--state", "state").out.count("output/") == 2
-    assert "photo " in orchestral("patterns", "product-video", "--fake").out
+
+
+def test_the_fakes_run_a_recipe_and_the_agent(orchestral):
+    fake = ["--fake", "--state", "state"]
+    agent = orchestral("run", "agent_orchestrator", "description=A fox", "prompt=Draw it.", *fake, "-o", "fox.png")
+    assert agent.code == 0 and "text-to-image" in agent.err
+    paused = orchestral("run", "product-video", "photo=fox.png", "brief=Fox tea", "resolution=360p", *fake)
+    assert paused.code == 3 and "output/draft-3-" in paused.err
 
 
 def test_an_apps_own_handler_answers(orchestral):

@@ -30,11 +30,11 @@ def folder(tmp_path, monkeypatch):
 @asynccontextmanager
 async def connected(person=None, mode="auto", make=studio.runtime, **options):
     defaults = {"session_id": "ada", "budget": 1, "daily_budget": 10, "output": "out", "wait": 120}
-    async with make() as runtime:
-        async with Client(
-            create_server(runtime, **defaults | options), mode=mode, elicitation_callback=person
-        ) as client:
-            yield client
+    async with (
+        make() as runtime,
+        Client(create_server(runtime, **defaults | options), mode=mode, elicitation_callback=person) as client,
+    ):
+        yield client
 
 
 async def call(client, tool, **arguments):
@@ -233,6 +233,7 @@ async def test_a_mistake_is_a_result_that_the_model_can_read():
     async with connected(allow=["text-generation"]) as client:
         for tool, arguments in [
             ("get_job", {"job_id": 1}),
+            ("dispatch_pattern", {"pattern_id": "text-generation", "input": {"prompt": f"sha256-{'0' * 64}"}}),
             ("dispatch_pattern", {"pattern_id": "text-generation", "input": {}}),
             ("dispatch_pattern", {"pattern_id": "text-to-image", "input": {"prompt": "fox"}}),
         ]:
