@@ -3,7 +3,7 @@
 import asyncio
 
 from orchestral_adapters.fake import fake_models
-from orchestral_core import JobSpec, ResolvedAssetRef
+from orchestral_core import JobSpec
 from orchestral_patterns import atomic_patterns, create_image_to_image_via_caption_pattern, text_to_image
 from orchestral_runtime import InlineRuntime
 
@@ -14,10 +14,8 @@ async def main() -> None:
 
     async with InlineRuntime(models=models, patterns=patterns, alternatives="auto") as runtime:
         (photo,) = (await runtime.run(text_to_image, {"prompt": "a fox"})).assets
-        source = ResolvedAssetRef(slot="source", asset_id=photo.asset_id, modality="image")
-        job = await runtime.submit_job(
-            JobSpec(pattern_id="image-to-image", input={"prompt": "in snow"}, assets=[source])
-        )
+        spec = JobSpec(pattern_id="image-to-image", input={"prompt": "in snow"}, assets={"source": photo})
+        job = await runtime.submit_job(spec)
 
     for taken in job.alternatives or ():
         print(f"{job.status} by way of {taken.id}, which loses {', '.join(taken.losses or ())}")

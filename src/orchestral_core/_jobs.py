@@ -1,11 +1,12 @@
 """Jobs: the request, the row, and what became of it."""
 
 import time
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from pydantic import ConfigDict, Field, computed_field, field_validator
 
-from ._assets import ResolvedAssetRef, Usd, to_asset_refs
+from ._assets import ResolvedAssetRef, SlotAssets, Usd, to_asset_refs
 from ._errors import OrchestralError
 from ._schema import Maybe, WireModel
 
@@ -55,6 +56,28 @@ class JobSpec(WireModel):
     step_id_namespace: Maybe[str] = None
     resume_from_run_id: Maybe[str] = None
     job_kind: Maybe[JobKind] = None
+
+    if TYPE_CHECKING:
+        # The constructor takes more forms than the fields hold.
+        def __init__(
+            self,
+            *,
+            pattern_id: str,
+            input: Any = ...,
+            assets: SlotAssets | None = None,
+            session_id: str | None = None,
+            provider_options: Mapping[str, Any] | None = None,
+            idempotency_key: str | None = None,
+            budget: float | None = None,
+            fresh: bool | None = None,
+            asset_context_id: str | None = None,
+            resolve_hints: ResolveHints | Mapping[str, Any] | None = None,
+            step_index: int | None = None,
+            step_key: str | None = None,
+            step_id_namespace: str | None = None,
+            resume_from_run_id: str | None = None,
+            job_kind: JobKind | None = None,
+        ) -> None: ...
 
     @field_validator("assets", mode="before")
     @classmethod

@@ -120,7 +120,7 @@ class Frame:
                 inherited = for_resubmit(earlier.values(), {row.id: row.retired for row in rows})
             self.memos = {memo.call: memo for memo in inherited}
             self.run.journal.add(*(memo.entry(node.row.id) for memo in inherited))
-        self._next_order = 1 + max((memo.order for memo in self.memos.values() if memo.order is not None), default=-1)
+        self._next_order = 1 + max((max(memo.order or 0, memo.reached) for memo in self.memos.values()), default=-1)
 
     def _close(self, composing: asyncio.Task[Any] | None) -> None:
         if composing is not None and not composing.done():
@@ -177,7 +177,10 @@ class Frame:
         occurrence = self._occurrences.get(stem, 0)
         self._occurrences[stem] = occurrence + 1
         call = f"{stem}.{occurrence}"
-        return self.memos.get(call) or Memo(call, kind, name), occurrence
+        memo = self.memos.get(call) or Memo(call, kind, name)
+        if memo.inherited:
+            memo.reached, self._next_order = self._next_order, self._next_order + 1
+        return memo, occurrence
 
     def save(self, memo: Memo, *writes: Write) -> None:
         self.memos[memo.call] = memo

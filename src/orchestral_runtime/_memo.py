@@ -46,6 +46,13 @@ class Memo:
     origin: str | None = None
     """The earlier job that its child resumes."""
     redo: list[str] | None = None
+    reached: int = -1
+    """When this job came to an inherited call, on the scale of `order`, which stays the earlier job's for replay."""
+
+    @property
+    def position(self) -> float:
+        """Where its result stands among this job's, old and new."""
+        return math.inf if self.order is None else max(self.order, self.reached)
 
     def entry(self, job_id: str) -> Entry:
         return Entry(job_id, self.call, to_json(_STORED(self)).decode())
@@ -69,8 +76,10 @@ def for_resume(memos: Iterable[Memo], redo: Collection[str]) -> list[Memo]:
     """All but the steps to take again, and the local results and answers that may have followed from them."""
     kept: list[Memo] = []
     first_retaken = first_redone = math.inf
-    for memo in sorted(memos, key=lambda memo: math.inf if memo.order is None else memo.order):
-        order = math.inf if memo.order is None else memo.order
+    # What the job inherited and never came to can have led to nothing that it did come to.
+    in_turn = sorted(memos, key=lambda memo: (memo.order is None, bool(memo.inherited), memo.position))
+    for turn, memo in enumerate(in_turn):
+        order = math.inf if memo.order is None else turn
         is_redone = any(is_within(name, memo.name) for name in redo)
         is_retaken = is_redone or memo.order is None or (memo.error is not None and not memo.handled)
         is_outdated = order > (first_redone if memo.kind == "ask" else first_retaken)

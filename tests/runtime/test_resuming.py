@@ -50,6 +50,14 @@ async def test_redo_takes_one_inner_step_again_and_what_follows_from_it(studio):
     assert (await runtime.resume_job(job.id, redo=["sound/voice"])).output == "picture!1 voice!3+music!1!1"
 
 
+async def test_a_second_redo_keeps_an_answer_that_the_first_one_gave(studio):
+    runtime, job, _, answers = studio
+    job = await runtime.resume_job(job.id, redo=["picture"])
+    answers.asked.clear()
+    await runtime.resume_job(job.id, redo=["sound/voice"])
+    assert [ask.payload["title"] for ask in answers.asked] == ["Like the sound?"]
+
+
 async def test_redo_of_a_meta_takes_all_its_steps_again(studio):
     runtime, job, _, _ = studio
     assert (await runtime.resume_job(job.id, redo=["sound"])).output == "picture!1 voice!2+music!2!1"
