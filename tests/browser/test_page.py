@@ -122,7 +122,7 @@ async def test_by_keyboard_a_price_a_spent_budget_and_a_resume(page):
     for key in ("Tab", "Enter", "1", "Enter"):
         await page.keyboard.press(key)
     await expect(page.get_by_role("heading", name="Result")).to_be_visible()
-    await expect(page.locator(".step")).to_contain_text(re.compile(r"fake:text-to-image · why: \w.*\$0\.04"))
+    await expect(page.locator(".step")).to_contain_text(re.compile(r"\$0\.04.*fake:text-to-image · why: \w"))
 
 
 async def test_cancelling_withdraws_the_question(page):
@@ -142,6 +142,7 @@ async def test_an_agents_tool_calls_and_streamed_words(page):
     await page.get_by_label("Prompt").fill("Draw a fox.")
     await button(page, "Start").click()
     await expect(page.locator(".messages summary")).to_have_text("dispatch_pattern Done")
+    await expect(page.locator(".messages")).to_contain_text("I will draw a fox.")
     await expect(page.locator(".step img")).to_be_visible()
     await expect(page.locator(".step .stream")).to_contain_text("Thinking. Thinking.")
 

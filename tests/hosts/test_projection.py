@@ -123,7 +123,8 @@ async def test_an_agents_messages_and_tokens():
         await chat.wait_for_calls(2)
         await runtime.cancel_job(job.id)
         view = await view_of(runtime, job)
-    drawn, refused = [message for message in view.messages if message.kind == "tool"]
+    said, drawn, refused = view.messages
+    assert (said.kind, said.text) == ("text", "I will draw.")
     assert (drawn.tool, drawn.status, drawn.assets[0].modality) == ("dispatch_pattern", "done", "image")
     assert (refused.status, refused.output["code"]) == ("failed", refused.code)
     assert view.tokens > 0

@@ -17,13 +17,6 @@ from orchestral_core import InputError, Issue, OrchestralError, describe_issues
 from ._problems import problem_response
 
 
-class EarlyResponse(Exception):
-    """Raised by a dependency that knows the whole response."""
-
-    def __init__(self, response: Response) -> None:
-        self.response = response
-
-
 class Route(APIRoute):
     body_limit: ClassVar[int]
 
@@ -33,8 +26,6 @@ class Route(APIRoute):
         async def guarded(request: Request) -> Response:
             try:
                 response = await handle(await _read_json(request, self.body_limit) if self.body_field else request)
-            except EarlyResponse as early:
-                response = early.response
             except RequestValidationError as error:
                 response = problem_response(_invalid(error))
             except ClientDisconnect:

@@ -1,10 +1,9 @@
 """The routes. Each is a thin layer over a runtime call, behind the session's `Desk`."""
 
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from orchestral_core import (
     JOB_TERMINAL_STATUSES,
@@ -25,17 +24,22 @@ from ..projection import Projection
 from ._bodies import AnswerRequest, CancelRequest, JobDetail, JobRequest, PatternInfo, Problem, ResumeRequest, Upload
 from ._desk import Desk
 from ._downloads import download
+from ._event_stream import EventStream
 from ._holdings import Holdings
 from ._recent import Recent
-from ._route import EarlyResponse, Route
+from ._route import Route
 from ._uploads import UPLOAD_BODY, upload_of
 
 MAX_UPLOAD_BYTES = 100 * 2**20
 _PROJECTIONS_KEPT = 256
-_ALL_HEARD = {"description": "The job has ended, and the caller has all of its events."}
 _REFUSAL = {
     "description": "A refusal, with the library's code.",
     "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+_EVENT_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {"model": JobEvent},
+    204: {"description": "The job has ended, and the caller has all of its events."},
+    "4XX": _REFUSAL,
 }
 _BYTES = {"description": "The bytes.", "content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 
@@ -105,33 +109,20 @@ def create_router(
             entry.checkpoint = None  # it leads into the host's account with the provider
         return JobDetail(**dict(row), projection=view, spend=spend)
 
-    async def resume_point(
+    @router.get("/jobs/{job_id}/events", status_code=200, response_class=EventStream, responses=_EVENT_RESPONSES)
+    async def follow_job(
         job: OwnJob,
         after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
         last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
-    ) -> int:
+    ) -> Response:
+        """Each event as JSON, with its `seq` as its id, until the job ends. The row in it has no `input`."""
         seq = after if last_event_id is None else last_event_id
         if job.status in JOB_TERMINAL_STATUSES:
             pulse = (await runtime.store.pulses([job.id])).get(job.id)
             if pulse is None or pulse.last_seq <= seq:
                 # Nothing else stops an EventSource from connecting again.
-                raise EarlyResponse(Response(status_code=204, media_type=EventSourceResponse.media_type))
-        return seq
-
-    @router.get(
-        "/jobs/{job_id}/events",
-        response_class=EventSourceResponse,
-        responses={200: {"model": JobEvent}, 204: _ALL_HEARD, "4XX": _REFUSAL},
-    )
-    async def follow_job(job: OwnJob, after: Annotated[int, Depends(resume_point)]) -> AsyncIterable[ServerSentEvent]:
-        """Each event as JSON, with its `seq` as its id, until the job ends. The row in it has no `input`."""
-        try:
-            async with follow(runtime, job.id, after) as events:
-                async for event in events:
-                    data = event.model_dump_json(exclude={"job": {"input"}})
-                    yield ServerSentEvent(raw_data=data, id=None if event.seq is None else str(event.seq))
-        except OrchestralError as error:
-            yield ServerSentEvent(comment=error.code)  # the status has been sent; the client will connect again
+                return Response(status_code=204, media_type=EventStream.media_type)
+        return EventStream(follow(runtime, job.id, seq))
 
     @router.post("/jobs/{job_id}/answers")
     async def answer_question(request: AnswerRequest, job: OwnJob, desk: CallersDesk) -> Job:

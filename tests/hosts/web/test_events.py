@@ -52,6 +52,43 @@ async def test_a_client_that_keeps_dropping_gets_each_event_once_in_order():
     assert "input" not in heard[-1][1]["job"]
 
 
+async def test_a_client_that_leaves_in_a_burst_is_let_go_quietly(monkeypatch, caplog):
+    go, closed = asyncio.Event(), []
+    go.set()
+    async with runtime_with(models=[painter(2000, go)]) as runtime:
+        job, events = await runtime.submit_job(draw("x" * 4000, sessionId="ada")), runtime.events
+
+        async def watched(*query):
+            try:
+                async with aclosing(events(*query)) as source:
+                    async for event in source:
+                        yield event
+            finally:
+                closed.append(event.seq)
+
+        monkeypatch.setattr(runtime, "events", watched)
+        async with listening(app_for(runtime)) as url, over_sockets(url) as client:
+            async with client.stream("GET", f"/jobs/{job.id}/events") as response:
+                assert response.headers["content-type"].startswith("text/event-stream")
+            await until(lambda: closed)
+    assert closed[0] < 2002
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+async def test_a_parked_jobs_stream_is_kept_alive(runtime, app, ada, monkeypatch):
+    monkeypatch.setattr("orchestral_hosts.web._event_stream._PING_SECONDS", 0.01)
+    job = await settled(runtime, ada, {"patternId": "meta_pick"})
+    async with (
+        listening(app) as url,
+        over_sockets(url) as client,
+        client.stream("GET", f"/jobs/{job.id}/events") as response,
+    ):
+        async for line in response.aiter_lines():
+            if line == ": ping" and (await runtime.poll_job(job.id)).parked:
+                await runtime.cancel_job(job.id)
+    assert (await runtime.poll_job(job.id)).status == "cancelled"
+
+
 async def test_streamed_text_has_no_id():
     async def write(input, ctx):
         await listening_now.wait()

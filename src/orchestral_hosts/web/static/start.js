@@ -98,6 +98,7 @@ function quoteOf(quote) {
       cost !== null && h("span.number", money(cost)),
     ),
   );
-  const verdict = quote.runnable ? `This would cost ${total(quote)}.` : "This job would fail.";
+  const price = quote.total === null && !quote.known ? "The price is not known ahead." : `This would cost ${total(quote)}.`;
+  const verdict = quote.runnable ? price : "This job would fail.";
   return h("div.quote", h("strong", verdict), h("ul", lines));
 }

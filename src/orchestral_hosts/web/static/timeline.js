@@ -30,13 +30,14 @@ export function stepRow(step, redo) {
     "li.step",
     { "data-path": step.path },
     h(`span.mark.${step.status}`, { role: "img", ariaLabel: STATUSES[step.status], title: STATUSES[step.status] }),
-    h("div.what", h("h3", step.stepId), h("p.hint", facts.join(" · "))),
+    h("h3", step.stepId),
     h(
       "div.figures",
       took && h("span.number.quiet.took", took),
       cost && h("span.number", cost),
       step.canRedo && h("button.small", { onclick, ariaLabel: `Redo ${step.path}` }, "Redo"),
     ),
+    h("p.hint", facts.join(" · ")),
     step.status === "running" && progressBar(step),
     step.status === "running" && h("p.stream"),
     step.assets.length > 0 && h("div.thumbnails", step.assets.map(thumbnail)),
@@ -56,5 +57,5 @@ export function messageRow({ kind, path, status, text, tool, input, output, code
 export const json = (value) => h("pre", { tabIndex: 0 }, JSON.stringify(value, null, 2));
 
 export function progressBar({ fraction }) {
-  return fraction !== null && h("progress", { value: fraction, ariaLabel: "Progress" });
+  return fraction > 0 && h("progress", { value: fraction, ariaLabel: "Progress" });
 }
