@@ -74,7 +74,14 @@ def invalid_input(tool: str, error: ValueError, code: str = "INVALID_INPUT") -> 
 
 def unresolved(name: str, error: ResolutionError) -> dict[str, Any]:
     message, hint = str(resolution_failure(error)), "Use only handles that a message or a result has shown."
-    return refusal("ASSET_RESOLUTION_FAILED", message, hint, pattern_id=name, error=to_json(error))
+    return refusal("ASSET_RESOLUTION_FAILED", message, hint, pattern_id=name, error=_without_batches(to_json(error)))
+
+
+def _without_batches(value: Any) -> Any:
+    """A batch is named after its job, and with that in its history a resubmit would inherit no later turn."""
+    if isinstance(value, dict):
+        return {key: _without_batches(item) for key, item in value.items() if key != "batchId"}
+    return [_without_batches(item) for item in value] if isinstance(value, list) else value
 
 
 def names_unknown_handle(input: Any, index: AssetIndex) -> bool:

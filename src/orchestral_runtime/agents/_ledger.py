@@ -29,7 +29,7 @@ _FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "BUDGET_EXCEEDED", "CANCELLED")
 _LEAVE_IT = "Do not try it again. Tell the person, who decides whether the job goes on."
 _CHANGE_IT = "Change the input: the same one will fail again."
 _TRY_AGAIN = "Try once more, which does not pay for finished steps again. Then find another way, or report it."
-_SHORTEST_ID = 4  # a shorter one may as well be a word
+_SHORTEST_ID = 4
 
 
 def refusal(code: str, message: str, hint: str | None = None, **fields: Any) -> dict[str, Any]:
@@ -119,11 +119,16 @@ class Ledger:
     async def _veil(self, value: Any, hidden: Iterable[str]) -> Any:
         """Put its handle, or else a marker, in place of each id or URL that a text still holds."""
         stand_ins = dict.fromkeys(hidden, "[asset]") | {each.asset_id: each.handle for each in await self.records()}
-        names = [name for name in stand_ins if len(name) >= _SHORTEST_ID and not MEDIA_ID.fullmatch(name)]
-        words = (rf"(?<!\w){re.escape(name)}(?!\w)" for name in sorted(names, key=len, reverse=True))
-        finder = re.compile("|".join([*words, MEDIA_ID.pattern]))
+        names = sorted((name for name in stand_ins if name and not MEDIA_ID.fullmatch(name)), key=len, reverse=True)
+        finder = re.compile("|".join([*map(_occurrences_of, names), MEDIA_ID.pattern]))
         hide = partial(finder.sub, lambda found: stand_ins.get(found[0]) or "[asset]")
         return _map_text(sanitize_tool_output(value), hide)
+
+
+def _occurrences_of(name: str) -> str:
+    """An id such as `logo` or `7` may as well be a word of a sentence, so it counts only as a whole text."""
+    is_word = name.isalpha() or len(name) < _SHORTEST_ID
+    return rf"\A{re.escape(name)}\Z" if is_word else rf"(?<!\w){re.escape(name)}(?!\w)"
 
 
 def _names_in(value: Any) -> set[str]:

@@ -84,13 +84,13 @@ async def test_a_resume_repeats_no_turn_no_host_tool_and_no_failure_that_the_mod
 
 
 async def test_a_run_that_hit_a_limit_is_resumed_or_resubmitted_for_only_the_rest():
-    store, tight = InMemoryJobStore(), Policy(agent_limits=AgentLimits(max_turns=2))
-    studio = Studio([draw("a"), draw("b"), finish("image_2")], store=store)
+    store, tight = InMemoryJobStore(), Policy(agent_limits=AgentLimits(max_turns=3))
+    studio = Studio([draw("a"), edit("image_9"), draw("b"), finish("image_2")], store=store)
     for n, go_on in enumerate((lambda job: studio.runtime.resume_job(job.id), lambda job: studio.run(session_id="1"))):
         job = await studio.open(policy=tight).submit_job(task(session_id=str(n)))
         assert job.error.code == "AGENT_LIMIT_EXCEEDED"
         assert (await go_on(job)).status == "done"
-        assert (len(studio.chat.calls), len(studio.paid)) == (3 * (n + 1), 2 * (n + 1))
+        assert (len(studio.chat.calls), len(studio.paid)) == (4 * (n + 1), 2 * (n + 1))
 
 
 async def test_a_call_that_may_have_been_billed_ends_the_run_before_the_model_can_repeat_it():
@@ -226,6 +226,16 @@ async def test_a_hosts_loop_starts_over_after_parking_and_its_tool_calls_are_reu
         await asyncio.sleep(0.001)
     assert [message.role for message in loop.runs[2].messages] == ["user", *["assistant", "tool"] * 3, "user"]
     await studio.runtime.aclose()
+
+
+async def test_a_hosts_loop_that_raises_has_an_envelope():
+    class Crashing:
+        async def run(self, run):
+            raise OSError("the model is gone")
+
+    runtime = Studio(agent_run_impl=Crashing()).runtime
+    envelope = await runtime.get_agent_envelope((await runtime.submit_job(task())).id)
+    assert (envelope.status, envelope.error_message) == ("errored", "the model is gone")
 
 
 async def test_a_transcript_store_that_fails_does_not_fail_the_run():

@@ -106,6 +106,16 @@ async def test_no_id_url_or_secret_reaches_the_model():
     assert not any([secret in text async for text in studio.runtime.store.texts()])
 
 
+async def test_an_id_that_is_a_word_is_hidden_without_damaging_prose():
+    @tool
+    async def find() -> list[str]:
+        return ["logo", "The logo is round."]
+
+    studio = Studio([tool_call("find"), finish()], agent(tools=[find]))
+    await studio.run(assets=[{"slot": "images", "assetId": "logo", "modality": "image"}])
+    assert studio.results == [["image_1", "The logo is round."]]
+
+
 async def test_an_approval_parks_the_job_while_other_calls_go_on():
     script = [[dispatch("text-to-video", prompt="surf"), dispatch("text-to-video", prompt="snow"), draw()], finish()]
     gated = agent(allow=["text-to-video", "text-to-image"], gates=[permission_gate(ask=["*-to-video"])])
