@@ -107,8 +107,8 @@ class Sources:
             if not found:
                 raise _unresolved(reference, at)
             value = value[segment]
-        is_written_by_model = reference.head != PARAMETERS and reference.segments[-1] == "text"
-        if is_written_by_model and isinstance(value, str) and MEDIA_ID.search(value):
+        is_text_of_step = reference.head != PARAMETERS and reference.segments[0] != "assets"
+        if is_text_of_step and MEDIA_ID.search(repr(value)):
             # A host checks who may use the ids in a request, and cannot check one that a model spells out later.
             message = f"{reference.text} holds the id of stored media. Pass media between steps in `assets`."
             raise OrchestralError(
