@@ -104,9 +104,9 @@ class Crew(AsyncExitStack):
         await until(lambda: all(worker.is_ready() for worker in hired))
         return hired
 
-    async def client(self, patterns=None):
+    async def client(self, **options):
         """A runtime in this process, with no models."""
-        runtime = studio.connect(self.settings, patterns=patterns or studio.patterns())
+        runtime = studio.connect(self.settings, patterns=studio.patterns(), **options)
         self.push_async_callback(runtime.media.aclose)
         return await self.enter_async_context(runtime)
 

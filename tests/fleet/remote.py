@@ -20,7 +20,7 @@ class CrashingEngine(TemporalEngine):
 
 
 async def main(fate, method, arguments):
-    engine = CrashingEngine if fate == "crash" else TemporalEngine
+    engine = CrashingEngine if fate == "crash" else studio.InsistentEngine
     patterns = studio.patterns() if method == "start_job" else ()
     async with studio.connect(json.loads(os.environ["FLEET"]), engine, patterns=patterns) as runtime:
         await getattr(runtime, method)(*json.loads(arguments))

@@ -157,7 +157,8 @@ class Temporal(Server):
 
     def command(self):
         options = f"server start-dev --headless --ip 127.0.0.1 --port {self.port} --db-filename temporal.db"
-        return [program("temporal"), *options.split(), "--sqlite-pragma", "journal_mode=WAL"]
+        pragmas = ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=OFF"]  # no test cuts the power
+        return [program("temporal"), *options.split(), *pragmas]
 
     def ping(self):
         socket.create_connection(("127.0.0.1", self.port)).close()

@@ -86,7 +86,15 @@ def painter(url):
     return draw
 
 
-def connect(settings, engine=TemporalEngine, **options):
+class InsistentEngine(TemporalEngine):
+    """For tests that run with no sweep, on a machine so loaded that a wake can time out."""
+
+    async def wake(self, job_id):
+        while not await self.try_wake(job_id):
+            await asyncio.sleep(0.5)
+
+
+def connect(settings, engine=InsistentEngine, **options):
     """A runtime on the fleet's servers. With no options it has no models and no patterns."""
     return InlineRuntime(
         store=PostgresJobStore(settings["conninfo"], timeout=60),

@@ -4,53 +4,49 @@ from collections import Counter
 
 import pytest
 
+from orchestral_hosts.temporal import TemporalEngine
 from tests.fleet.crew import poster, until
 
 
 @pytest.mark.timeout(600)
 async def test_a_hundred_jobs_outlive_every_fault_and_nothing_is_silently_paid_twice(crew, postgres, temporal):
     crew.settings |= {"heartbeat_timeout": 8, "drain_timeout": 2}
-    client, provider = await crew.client(), crew.provider
+    client, provider = await crew.client(engine=TemporalEngine), crew.provider
     await crew.hire(3)
-    provider.allow(0)
-    jobs = {f"job{n}": await client.start_job(poster(f"job{n}", asks=n % 10 == 0)) for n in range(100)}
+    jobs = {}
 
-    async def busiest_worker():
-        """Let 35 of the 400 images out, so that each fault finds calls in flight and results being recorded."""
-        provider.allow(35)
-        await until(lambda: provider.credit == 0 and provider.in_flight, every=0.005)
-        return crew.worker(Counter(call.worker for call in provider.in_flight).most_common(1)[0][0])
-
-    async def kill():
-        (await busiest_worker()).kill()
+    async def kill(worker):
+        worker.kill()
         await crew.hire()
 
-    async def freeze():
-        worker = await busiest_worker()
+    async def freeze(worker):
         worker.freeze()
         its_own = {jobs[call.prompt.split()[0]].id for call in provider.in_flight if call.worker == worker.pid}
         before = await client.store.pulses(its_own)
+        provider.allow(math.inf)
 
         async def has_lost_some():
             return any(pulse.token != before[id].token for id, pulse in (await client.store.pulses(its_own)).items())
 
         await until(has_lost_some)
-        await busiest_worker()
         worker.wake()
 
     async def restart(server, stop):
-        await busiest_worker()
         await asyncio.to_thread(stop)
-        provider.allow(20)  # these are paid for while the server is away
+        provider.allow(math.inf)  # these results arrive while the server is away
         await asyncio.sleep(2)
         await asyncio.to_thread(server.start)
 
-    await kill()
-    await freeze()
-    await restart(postgres, postgres.crash)
-    await kill()
-    await restart(temporal, temporal.stop)
-    provider.allow(math.inf)
+    restarts = [lambda _: restart(postgres, postgres.crash), lambda _: restart(temporal, temporal.stop)]
+    for fault in (kill, freeze, restarts[0], kill, restarts[1]):
+        # Twenty more jobs get 45 of their 80 images, so each fault finds calls in flight and results being recorded.
+        provider.allow(45)
+        for n in range(len(jobs), len(jobs) + 20):
+            jobs[f"job{n}"] = await client.start_job(poster(f"job{n}", asks=n % 10 == 0))
+        in_flight = await until(lambda: provider.credit == 0 and provider.in_flight, every=0.005)
+        await fault(crew.worker(Counter(call.worker for call in in_flight).most_common(1)[0][0]))
+        provider.allow(math.inf)
+        await until(lambda: not provider.in_flight)
 
     async def finish(job):
         while (job := await client.wait_job(job.id)).waiting:

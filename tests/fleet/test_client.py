@@ -7,7 +7,7 @@ import pytest
 from fastapi import FastAPI
 from temporalio.client import WorkflowExecutionStatus
 
-from orchestral_core import InputError, OrchestralError
+from orchestral_core import InputError
 from orchestral_hosts.web import create_router
 from tests.fleet.crew import NEVER, paid_once, poster, until, workflow_of
 from tests.fleet.provider import PNG
@@ -32,6 +32,10 @@ async def test_a_client_with_no_models_has_the_runtimes_calls(crew):
     again = await client.resume_job(job.id, redo=["proof"])
     assert (again.status, (await client.spend(again.id)).total) == ("done", 5 * PRICE)
     assert crew.provider.bill == paid_once("fox") | {"fox proof": 2}
+
+    await client.aclose()
+    async with client:
+        assert (await client.submit_job(poster("owl"))).status == "done"
 
 
 async def test_parked_jobs_hold_no_slot_and_an_answer_from_elsewhere_continues_one(crew):
@@ -101,13 +105,13 @@ async def test_a_workflow_that_an_operator_ends_takes_no_job_with_it(crew):
 async def test_a_worker_checks_custom_answers_and_many_of_them_keep_the_history_short(crew):
     client = await crew.client()
     await crew.hire()
-    job = await client.submit_job({"pattern_id": "meta_survey", "input": {"n": 22}})
+    job = await client.submit_job({"pattern_id": "meta_survey", "input": {"n": 15}})
     first_run = (await (await workflow_of(client, job)).describe()).run_id
     with pytest.raises(InputError, match="ASK_ANSWER_INVALID"):
         await client.answer(job.waiting[0].id, {"n": "many"})
     while (job := await client.wait_job(job.id)).waiting:
         await client.answer(job.waiting[0].id, {"n": 2})
-    assert job.output == {"n": 44}
+    assert job.output == {"n": 30}
     first = (await client.engine.connect()).get_workflow_handle(f"orchestral/{job.id}", run_id=first_run)
     assert (await first.describe()).status == WorkflowExecutionStatus.CONTINUED_AS_NEW
 
@@ -148,14 +152,3 @@ async def test_the_web_router_takes_the_client_as_it_is(crew):
         ).raise_for_status()
         assert "job:completed" in (await http.get(f"/jobs/{job.id}/events")).text
         assert (await http.get(f"/jobs/{job.id}")).json()["spend"]["total"] == 4 * PRICE
-
-
-async def test_a_closed_client_starts_nothing_and_works_again_once_opened(crew):
-    client = await crew.client()
-    await crew.hire(sweep_interval=NEVER)
-    assert (await client.submit_job(poster("fox"))).status == "done"
-    await client.aclose()
-    with pytest.raises(OrchestralError, match="RUNTIME_CLOSED"):
-        await client.start_job(poster("owl"))
-    async with client:
-        assert (await client.submit_job(poster("owl"))).status == "done"

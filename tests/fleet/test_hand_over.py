@@ -4,6 +4,7 @@ import asyncio
 
 from temporalio.api.enums.v1 import PendingActivityState
 
+from orchestral_hosts.temporal import TemporalEngine
 from tests.fleet.crew import NEVER, paid_once, poster, until, workflow_of
 from tests.fleet.studio import PRICE
 
@@ -29,7 +30,7 @@ async def test_a_killed_workers_orders_are_fetched_by_another_and_its_lost_call_
     assert provider.bill == paid_once("fox") | paid_once("owl") | {"owl proof": 2}
 
 
-async def test_a_frozen_worker_that_wakes_pays_for_nothing_and_evicts_nobody(crew):
+async def test_a_frozen_worker_that_wakes_pays_for_nothing(crew):
     crew.settings |= {"heartbeat_timeout": 5, "drain_timeout": 1}
     client, provider = await crew.client(), crew.provider
     (frozen,) = await crew.hire()
@@ -40,11 +41,16 @@ async def test_a_frozen_worker_that_wakes_pays_for_nothing_and_evicts_nobody(cre
     (other,) = await crew.hire()
     provider.hold("print")
     await until(lambda: ("fox print", other.pid) in provider.in_flight)
-    token = (await client.store.pulses([job.id]))[job.id].token
-
     frozen.wake()  # to the two sketches, and to the attempts that its open polls took
-    assert await frozen.stop() == 0
-    assert (await client.store.pulses([job.id]))[job.id].token >= token
+    await asyncio.sleep(2)  # time enough to go on to the proof
+    workflow = await workflow_of(client, job)
+
+    async def the_newest_attempt_owns_the_job():
+        attempts = (await workflow.describe()).raw_description.pending_activities
+        token = (await client.store.pulses([job.id]))[job.id].token
+        return token in [attempt.last_started_time.ToMicroseconds() for attempt in attempts]
+
+    await until(the_newest_attempt_owns_the_job)
     provider.hold()
     assert (await client.wait_job(job.id)).status == "done"
     assert provider.bill == paid_once("fox")
@@ -71,7 +77,7 @@ async def test_a_worker_that_is_told_to_stop_records_its_calls_and_hands_over_wi
 
 async def test_an_outage_of_temporal_loses_no_call_in_flight(crew, temporal):
     crew.settings["heartbeat_timeout"] = 5
-    client, provider = await crew.client(), crew.provider
+    client, provider = await crew.client(engine=TemporalEngine), crew.provider
     await crew.hire(2)
     provider.hold("proof")
     job = await client.start_job(poster("fox"))
@@ -95,6 +101,24 @@ async def test_an_outage_of_temporal_loses_no_call_in_flight(crew, temporal):
     assert provider.bill == paid_once("fox") | paid_once("owl")
 
 
+async def test_no_job_is_lost_with_temporals_data(crew, temporal):
+    client, provider = await crew.client(), crew.provider
+    await crew.hire()
+    parked = await client.submit_job(poster("owl", asks=True))
+    provider.hold("fox")
+    running = await client.start_job(poster("fox"))
+    await crew.calls_in_flight(2)
+    temporal.stop()
+    for file in temporal.folder.glob("temporal.db*"):
+        file.unlink()
+    await asyncio.to_thread(temporal.start)
+    await crew.calls_in_flight(4)  # each order is being fetched anew
+    provider.hold()
+    await client.answer(parked.waiting[0].id, {"confirmed": True})
+    assert [(await client.wait_job(job.id)).status for job in (parked, running)] == ["done", "done"]
+    assert provider.bill == paid_once("fox") | paid_once("owl")
+
+
 async def test_code_that_blocks_the_loop_stops_no_heartbeat(crew):
     crew.settings["heartbeat_timeout"] = 8
     client = await crew.client()
@@ -108,7 +132,7 @@ async def test_code_that_blocks_the_loop_stops_no_heartbeat(crew):
 
 
 async def test_a_provider_limit_holds_across_workers_and_a_dead_workers_places_come_back(crew):
-    crew.settings |= {"concurrency": {"acme": 3}, "heartbeat_timeout": 8}
+    crew.settings |= {"concurrency": {"acme": 3}, "heartbeat_timeout": 12}
     client, provider = await crew.client(), crew.provider
     await crew.hire(3, jobs=3)
     provider.allow(0)

@@ -2,7 +2,7 @@ import pytest
 
 from orchestral_core import InputError
 from orchestral_hosts.temporal import TemporalEngine
-from tests.fleet.crew import ORCHESTRAL
+from tests.fleet.crew import ORCHESTRAL, poster
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,17 @@ async def test_a_worker_that_could_lose_work_does_not_start(crew, app, s3_user, 
     assert cause in result.stderr
 
 
-async def test_a_worker_says_that_temporal_is_away(crew, temporal):
+async def test_with_temporal_away_a_worker_still_stops_and_a_new_one_says_why_it_cannot_start(crew, temporal):
+    crew.settings["drain_timeout"] = 1
+    client = await crew.client()
+    (worker,) = await crew.hire()
+    crew.provider.hold("fox")
+    job = await client.start_job(poster("fox"))
+    await crew.calls_in_flight(2)
     temporal.stop()
+    assert await worker.stop() == 0
+    assert ((await client.poll_job(job.id)).status, crew.provider.cancelled) == ("running", [])
+
     result = await crew.run(*ORCHESTRAL, "worker", "--app=tests.fleet.app:runtime")
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith(f"error: Temporal at {temporal.address} cannot be used")

@@ -12,6 +12,8 @@ import typer
 
 from orchestral_core import InputError
 
+from ._host import APP_VARIABLE
+from ._loading import load_app
 from ._report import note
 
 if TYPE_CHECKING:
@@ -20,7 +22,10 @@ if TYPE_CHECKING:
 
 def worker(
     app: Annotated[
-        str, typer.Option("--app", metavar="MODULE:ATTRIBUTE", help="Your runtime, built with a TemporalEngine.")
+        str,
+        typer.Option(
+            "--app", metavar="MODULE:ATTRIBUTE", envvar=APP_VARIABLE, help="Your runtime, built with a TemporalEngine."
+        ),
     ],
     jobs: Annotated[int, typer.Option(min=1, help="Root jobs to run at once. Parked jobs do not count.")] = 100,
     sweep_interval: Annotated[
@@ -29,8 +34,6 @@ def worker(
 ) -> None:
     """Run jobs for a fleet. SIGTERM or Ctrl-C hands them over to the other workers."""
     from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
-
-    from ._loading import load_app
 
     runtime = load_app(app)
     if isinstance(runtime.store, InMemoryJobStore) or isinstance(runtime.media, InMemoryMediaStore):

@@ -2,9 +2,11 @@
 
 import asyncio
 import concurrent.futures
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -16,12 +18,14 @@ from ._driving import take_turn
 from ._engine import log
 from ._workflow import DRIVE
 
-BEAT = timedelta(seconds=1)
+_LONGEST_BEAT = 5.0
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Driver:
-    def __init__(self, runtime: InlineRuntime, home: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, runtime: InlineRuntime, home: asyncio.AbstractEventLoop, heartbeat_timeout: float) -> None:
+        self.beat = min(heartbeat_timeout / 4, _LONGEST_BEAT)
+        """Seconds between the heartbeats that reach Temporal. Each is a write there."""
         self._runtime = runtime
         self._home = home
 
@@ -29,12 +33,12 @@ class Driver:
     async def drive(self, job_id: str) -> float | None:
         # The server's clock orders the attempts. A counter would let a stale attempt evict the rightful owner.
         token = (activity.info().started_time - _EPOCH) // timedelta(microseconds=1)
-        turn = _Turn(self._home, self._runtime, job_id, token)
+        turn = _Turn(self._home, lambda: take_turn(self._runtime, job_id, token, self.beat))
         ended = asyncio.wrap_future(turn.ended)
         while not ended.done():
             activity.heartbeat()
             try:
-                await asyncio.wait([ended], timeout=BEAT.total_seconds())
+                await asyncio.wait([ended], timeout=self.beat / 2)
             except asyncio.CancelledError:  # never a user's cancel, which reaches the job through the store
                 turn.let_go()
         task = ended.result()
@@ -56,13 +60,13 @@ class _Turn:
 
     _task: asyncio.Task[float | None]
 
-    def __init__(self, home: asyncio.AbstractEventLoop, runtime: InlineRuntime, job_id: str, token: int) -> None:
+    def __init__(self, home: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, float | None]]) -> None:
         self.ended: concurrent.futures.Future[asyncio.Task[float | None]] = concurrent.futures.Future()
         self._home = home
         self._is_let_go = False
 
         def start() -> None:
-            self._task = home.create_task(take_turn(runtime, job_id, token))
+            self._task = home.create_task(work())
             self._task.add_done_callback(self.ended.set_result)
 
         home.call_soon_threadsafe(start, context=Context())

@@ -8,13 +8,13 @@ from orchestral_core.record import LIVE, Pulse
 from orchestral_runtime import InlineRuntime
 
 _LONGEST_REST = 86_400.0  # so that a workflow ends even if the wake after its job's cancel was lost
-_NOTICE_SECONDS = 4.0  # for a worker to hear that its attempt is over, and to make its last writes
+_LAST_WRITES_SECONDS = 2.0
 _POLL_SECONDS = 0.25
 
 
-async def take_turn(runtime: InlineRuntime, job_id: str, token: int) -> float | None:
+async def take_turn(runtime: InlineRuntime, job_id: str, token: int, beat: float) -> float | None:
     """Run a job as far as it goes. Gives the seconds until its next turn, or `None` if it needs none."""
-    before = await _pulse_after_last_owner(runtime, job_id)
+    before = await _pulse_after_last_owner(runtime, job_id, beat)
     if before is None or (before.status not in LIVE and not before.token):
         return None
     if before.parked and (rest := _rest(before)):
@@ -30,9 +30,12 @@ async def take_turn(runtime: InlineRuntime, job_id: str, token: int) -> float | 
     raise OrchestralError(f"job {job_id} was lost to this worker, and gets another turn.", code="JOB_OWNERSHIP_LOST")
 
 
-async def _pulse_after_last_owner(runtime: InlineRuntime, job_id: str) -> Pulse | None:
-    """A healthy worker also loses its attempts when Temporal was away, and must get to record the calls it paid for."""
-    give_up = time.monotonic() + runtime.drain_timeout + _NOTICE_SECONDS
+async def _pulse_after_last_owner(runtime: InlineRuntime, job_id: str, beat: float) -> Pulse | None:
+    """A healthy worker also loses its attempts when Temporal was away, and must get to record the calls it paid for.
+
+    It hears of the loss at its next beat, and then drains.
+    """
+    give_up = time.monotonic() + beat + runtime.drain_timeout + _LAST_WRITES_SECONDS
     while (pulse := await _pulse(runtime, job_id)) and pulse.owned and time.monotonic() < give_up:
         await asyncio.sleep(_POLL_SECONDS)
     return pulse

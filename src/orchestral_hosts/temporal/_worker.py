@@ -5,13 +5,14 @@ import concurrent.futures
 import math
 import threading
 from collections.abc import Callable
+from datetime import timedelta
 
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from orchestral_core import InputError
 from orchestral_runtime import InlineRuntime
 
-from ._activity import BEAT, Driver
+from ._activity import Driver
 from ._engine import TemporalEngine
 from ._sweep import sweep_forever
 from ._workflow import JobWorkflow
@@ -39,7 +40,7 @@ async def run_worker(
         raise InputError("a worker needs 1 job or more, and a sweep interval above 0.", code="WORKER_OPTIONS_INVALID")
     await runtime.store.next_wake()  # a worker that cannot reach its stores must take no job
     await runtime.media.check()
-    poller = _Poller(engine, Driver(runtime, asyncio.get_running_loop()), jobs)
+    poller = _Poller(engine, Driver(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout), jobs)
     stopped = asyncio.wrap_future(poller.stopped)
     sweeping: asyncio.Future[None] = asyncio.create_task(sweep_forever(runtime, engine, sweep_interval))
     try:
@@ -81,10 +82,12 @@ class _Poller:
             workflows=[JobWorkflow],
             activities=[self._driver.drive],
             max_concurrent_activities=self._jobs,
+            # Each open poll of a frozen worker swallows an attempt, which costs its job a timeout.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             # With no cache a parked job holds no memory, and its wake never waits for the worker that last ran it.
             max_cached_workflows=0,
             # A worker hears that it has lost an attempt only in the reply to a heartbeat.
-            max_heartbeat_throttle_interval=BEAT,
+            max_heartbeat_throttle_interval=timedelta(seconds=self._driver.beat),
         ):
             self.ready.set_result(None)
             await asyncio.wrap_future(self._stopping)

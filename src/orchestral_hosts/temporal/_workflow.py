@@ -16,7 +16,7 @@ WAKE = "wake"
 # Attempts are not capped: deploys and frozen workers use them up, and the store fails a job that keeps crashing.
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(seconds=30))
 _LONGEST_DRIVE = timedelta(days=7)
-_LONGEST_HISTORY = 200  # workers cache no workflow, so each task replays all of it
+_LONGEST_HISTORY = 100  # workers cache no workflow, so each task replays all of it
 
 
 @dataclass(frozen=True)
