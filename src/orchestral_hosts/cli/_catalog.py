@@ -6,12 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from orchestral_core import (
+    CHAT_PATTERN,
+    AgentPattern,
     AtomicPattern,
     InputError,
     MetaPattern,
     Pattern,
     ResolveContext,
     RoutingExplanation,
+    format_routing_explanation,
     input_schema,
     to_json_schema,
     validate,
@@ -70,6 +73,8 @@ def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[R
                 reached[id] = step
                 pending.append(step)
     atomics = [each for each in reached.values() if isinstance(each, AtomicPattern)]
+    if any(isinstance(each, AgentPattern) for each in reached.values()):
+        atomics.insert(0, CHAT_PATTERN)
     if not atomics:
         message = f"{pattern.id} does not declare its steps for this input. Give its input, or name one of its steps."
         raise InputError(message, code="STEPS_UNDECLARED")
@@ -78,6 +83,8 @@ def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[R
 
 def _declared_steps(pattern: Pattern, input: Any) -> Iterable[str]:
     """Most metas declare the same steps whatever the input, so they are asked even without a valid one."""
+    if isinstance(pattern, AgentPattern):
+        return [*pattern.loop.tool_pattern_ids, *pattern.loop.async_tool_pattern_ids]
     if isinstance(pattern, MetaPattern) and pattern.planned_dispatches is not None:
         parsed = None
         with suppress(ValueError):
@@ -85,6 +92,12 @@ def _declared_steps(pattern: Pattern, input: Any) -> Iterable[str]:
         with suppress(Exception):
             return pattern.planned_dispatches(parsed)
     return ()
+
+
+def route_page(explanation: RoutingExplanation) -> str:
+    """Without the models that are for other capabilities, which are most of them."""
+    able = [each for each in explanation.candidates if each.dropped_by != "capability-not-declared"]
+    return format_routing_explanation(explanation.model_copy(update={"candidates": able}))
 
 
 def quote_page(quote: Quote) -> str:

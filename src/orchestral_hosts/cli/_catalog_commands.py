@@ -53,9 +53,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show which model would serve a pattern or each of its steps, and why."""
-    from orchestral_core import format_routing_explanation
-
-    from ._catalog import explanations
+    from ._catalog import explanations, route_page
     from ._request import Request, find_pattern
 
     async def command(runtime: InlineRuntime) -> Reply:
@@ -63,9 +61,7 @@ def explain(
         given, _ = Request(target, words, input).read(pattern, runtime.policy.max_input_bytes)
         found = explanations(runtime, pattern, given)
         is_served = all(each.satisfiable for each in found)
-        return Reply(
-            found, "\n\n".join(map(format_routing_explanation, found)), Exit.DONE if is_served else Exit.FAILED
-        )
+        return Reply(found, "\n\n".join(map(route_page, found)), Exit.DONE if is_served else Exit.FAILED)
 
     Host(app, fake, state, as_json).execute(command)
 

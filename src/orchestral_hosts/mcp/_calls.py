@@ -14,7 +14,7 @@ from orchestral_core import InputError, Job, OrchestralError, describe_issues, i
 from orchestral_core.media import MEDIA_ID
 
 from ._media import Media
-from ._questions import Question
+from ._questions import Question, questions_of
 from ._session import Progress, Session
 from ._tools import ADD_FILE, ANSWER_QUESTION, CANCEL_JOB, GET_JOB, AnswerInput, FileInput, JobInput
 
@@ -83,8 +83,8 @@ class ToolCall:
         if modes is None or (modes.form is None and modes.url is not None):
             return {}
         forms = {}
-        for question in await self._session.questions(job):
-            files, _ = await self._save(question.handles)
+        for question in questions_of(job):
+            files, _ = await self._save(question.names)
             if form := question.form(files):
                 forms[question.request.id] = form
         return forms
@@ -92,7 +92,7 @@ class ToolCall:
     async def _take_forms(self, job: Job, replies: Mapping[str, object]) -> str | None:
         """A form that is dismissed is no answer, not even a no: the question stays open."""
         problem = None
-        for question in await self._session.questions(job):
+        for question in questions_of(job):
             if question.request.id in replies:
                 problem = await self._take_form(question, replies[question.request.id]) or problem
         return problem if replies else "The client sent no answer."
@@ -107,22 +107,22 @@ class ToolCall:
         return None
 
     async def _report(self, job: Job, left_open: str | None) -> types.CallToolResult:
-        result, handles = await self._session.outcome(job)
-        files, unsaved = await self._save(handles)
+        result, names = await self._session.outcome(job)
+        files, unsaved = await self._save(names)
         more = {
             "files": files,
             "progress": self._progress.latest if job.outcome is None else None,
             "note": " ".join(filter(None, [left_open, unsaved])),
         }
         reply = _result(result | {name: value for name, value in more.items() if value})
-        reply.content += await self._media.blocks(handles)
+        reply.content += await self._media.blocks(names, are_handles=job.outcome == "ok")
         reply.is_error = job.outcome == "error"
         return reply
 
-    async def _save(self, handles: Mapping[str, str]) -> tuple[dict[str, str], str | None]:
+    async def _save(self, names: Mapping[str, str]) -> tuple[dict[str, str], str | None]:
         """A full disk must not make paid work look like a failure."""
         try:
-            return await self._media.save(handles), None
+            return await self._media.save(names), None
         except (OSError, OrchestralError) as error:
             return {}, f"The media is kept, but no file could be saved ({error}). get_job tries again."
 

@@ -12,6 +12,7 @@ from orchestral_core import InputError, MediaStore, sniff_media, to_asset_uri
 from orchestral_runtime.agents import Toolbox
 
 from .._files import save_into
+from ._questions import OFFER
 
 MAX_RESOURCE_BYTES = 32 * 2**20
 _PICTURE_BYTES = 700_000  # for one result: clients refuse more than about 1 MB, and base64 adds a third
@@ -55,19 +56,21 @@ class Media:
         message = f"{name[:200]!r} is not an image, sound or video in {folders}. Ask the user to put it there."
         raise InputError(message, code="FILE_NOT_OFFERED")
 
-    async def save(self, handles: Mapping[str, str]) -> dict[str, str]:
-        """The path of each handle's copy. `handles` are by asset id."""
+    async def save(self, names: Mapping[str, str]) -> dict[str, str]:
+        """The path of each asset's copy, by its name. `names` are by asset id."""
         if self._output is None:
             return {}
-        return {name: str(await save_into(self._store, id, self._output, name)) for id, name in handles.items()}
+        stems = {id: OFFER if name.startswith(OFFER) else name for id, name in names.items()}
+        return {names[id]: str(await save_into(self._store, id, self._output, stem)) for id, stem in stems.items()}
 
-    async def blocks(self, handles: Mapping[str, str]) -> list[types.ContentBlock]:
-        """A link to each asset, and as many of the pictures as fit."""
+    async def blocks(self, names: Mapping[str, str], *, are_handles: bool) -> list[types.ContentBlock]:
+        """Each asset's name, as a link if it is a handle, and as many of the pictures as fit."""
         blocks: list[types.ContentBlock] = []
         room = _PICTURE_BYTES
-        for asset_id, name in handles.items():
+        for asset_id, name in names.items():
             asset = await self._store.stat(asset_id)
-            blocks.append(types.ResourceLink(uri=to_asset_uri(name), name=name, mime_type=asset.mime, size=asset.size))
+            link = types.ResourceLink(uri=to_asset_uri(name), name=name, mime_type=asset.mime, size=asset.size)
+            blocks.append(link if are_handles else types.TextContent(text=name))
             if asset.mime in _PICTURE_TYPES and asset.size <= room:
                 room -= asset.size
                 blocks.append(types.ImageContent(data=await self._base64(asset_id), mime_type=asset.mime))

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mcp import types
 
-from orchestral_core import AskRequest
+from orchestral_core import AskRequest, Job
 from orchestral_core.media import MEDIA_ID
 
 from .._asking import standard_kind
+from .._files import media_in
 
+OFFER = "offer"
 _ANSWER_SHAPES = {
     "confirm": '{"confirmed": true or false}',
     "choice": '{"chosen": the value of one option}',
@@ -23,26 +26,33 @@ _DEFAULT_TYPES = {"string": (str,), "number": (int, float), "boolean": (bool,)}
 @dataclass(frozen=True)
 class Question:
     request: AskRequest
-    handles: Mapping[str, str]
-    """Of the media that it offers, by asset id."""
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """For the media that it offers, by asset id.
+
+        They are not handles. A slot that is left out takes the latest handle, so a call that is repeated while its
+        job waits would take a draft for its source, and be paid for as another job.
+        """
+        return {asset_id: f"{OFFER}_{asset_id[-8:]}" for asset_id in media_in(self.request.payload)}
 
     @property
     def _payload(self) -> Any:
-        return _map_text(self.request.payload, lambda text: MEDIA_ID.sub(self._handle_for, text))
+        return _map_text(self.request.payload, lambda text: MEDIA_ID.sub(self._name_for, text))
 
-    def _handle_for(self, found: Any) -> str:
-        return self.handles.get(found[0], "[asset]")
+    def _name_for(self, found: Any) -> str:
+        return self.names.get(found[0], "[asset]")
 
     def for_model(self) -> dict[str, Any]:
         shape = _ANSWER_SHAPES.get(standard_kind(self.request) or "", "JSON, as the payload describes")
         return {"question_id": self.request.id, "kind": self.request.kind, "payload": self._payload, "answer": shape}
 
     def answer_from_model(self, answer: Any) -> Any:
-        ids = {handle: asset_id for asset_id, handle in self.handles.items()}
+        ids = {name: asset_id for asset_id, name in self.names.items()}
         return _map_text(answer, lambda text: ids.get(text, text))
 
     def form(self, files: Mapping[str, str]) -> types.ElicitRequestFormParams | None:
-        """`None` for a custom question, whose schema only its meta knows. `files` are the saved copies, by handle."""
+        """`None` for a custom question, whose schema only its meta knows. `files` are the saved copies, by name."""
         kind, payload = standard_kind(self.request), self._payload
         if kind is None:
             return None
@@ -67,6 +77,10 @@ class Question:
             return self.answer_from_model(given)
         suggested = {field["key"]: field["value"] for field in self.request.payload["fields"] if "value" in field}
         return {"values": suggested | given}
+
+
+def questions_of(job: Job) -> list[Question]:
+    return [Question(request) for request in job.waiting]
 
 
 def _property_for(field: Mapping[str, Any]) -> dict[str, Any]:

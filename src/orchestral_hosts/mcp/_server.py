@@ -4,8 +4,9 @@ import asyncio
 import math
 import os
 import signal
+import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from importlib.metadata import version
 from typing import Any, Required, TypedDict, Unpack
 
@@ -93,10 +94,11 @@ async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) 
     """
     server, loop = create_server(runtime, **options), asyncio.get_running_loop()
     signalled: asyncio.Queue[int] = asyncio.Queue()
-    numbers = signal.SIGINT, signal.SIGTERM
+    numbers, diversion = (signal.SIGINT, signal.SIGTERM), ExitStack()
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):
+            diversion.enter_context(redirect_stdout(sys.stderr))  # what the app prints would reach the client
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     with suppress(NotImplementedError):  # Windows has no such handlers
@@ -111,6 +113,7 @@ async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) 
             for number in numbers:
                 loop.remove_signal_handler(number)
         stopping.cancel()
+        diversion.close()
     if not serving.done():  # its thread is reading standard input, and cannot be cancelled
         signal.signal(stopping.result(), signal.SIG_DFL)
         signal.raise_signal(stopping.result())

@@ -14,7 +14,7 @@ from orchestral_runtime.agents import Toolbox
 from .._files import media_in
 from ..history import events_so_far, follow
 from ._allowance import Allowance
-from ._questions import Question
+from ._questions import Question, questions_of
 
 _LEAST_WAIT_SECONDS = 0.5  # enough to take over a job whose process has gone
 _HINTS = {
@@ -79,14 +79,17 @@ class Session:
         async def relay() -> None:
             async with follow(self._runtime, job.id, progress.seq) as events:
                 async for event in events:
-                    await progress.tell(event)
+                    async with telling:
+                        await progress.tell(event)
 
+        telling = asyncio.Lock()
         relaying = asyncio.create_task(relay())
         waiting = asyncio.create_task(self._runtime.wait_job(job.id))
         try:
             await asyncio.wait([waiting], timeout=max(seconds, _LEAST_WAIT_SECONDS))
             if waiting.done():
                 waiting.result()
+            await telling.acquire()  # so that no notification is cut off halfway
         finally:
             relaying.cancel()
             waiting.cancel()
@@ -95,16 +98,9 @@ class Session:
             await progress.tell(event)
         return await self._runtime.poll_job(job.id)
 
-    async def questions(self, job: Job) -> list[Question]:
-        return [Question(request, await self._enter(request.payload)) for request in job.waiting]
-
-    async def _enter(self, payload: Any) -> dict[str, str]:
-        media, offered = self._runtime.media, media_in(payload)
-        return {id: await self.toolbox.add(await media.stat(id), label=label[:64]) for id, label in offered.items()}
-
     async def question(self, question_id: str) -> tuple[Job, Question]:
         job = await self.job(question_id.partition(":ask:")[0])
-        for question in await self.questions(job):
+        for question in questions_of(job):
             if question.request.id == question_id:
                 return job, question
         raise InputError("the job has no such open question. Call get_job to see how it stands.", code="ASK_NOT_FOUND")
@@ -116,7 +112,7 @@ class Session:
             raise InputError(MEDIA_ID.sub("[asset]", error.message), code=error.code) from None
 
     async def outcome(self, job: Job) -> tuple[dict[str, Any], dict[str, str]]:
-        """What the model is told of a job, and the handles of its media by asset id."""
+        """What the model is told of a job, and the names of its media by asset id."""
         result, spend = await self.toolbox.result(job), await self._runtime.spend(job.id)
         facts = {"job_id": job.id, "cost_usd": spend.total}
         if job.outcome == "ok":
@@ -128,10 +124,10 @@ class Session:
         if code == "BUDGET_EXCEEDED":
             balance = await self._allowance.balance()
             result |= {"left_today_usd": balance.left, "unfinished_jobs_that_hold_budget": balance.holders}
-        questions = await self.questions(job) if job.outcome == "paused" else []
+        questions = questions_of(job) if job.outcome == "paused" else []
         if questions:
             result["questions"] = [question.for_model() for question in questions]
-        return result, {id: handle for question in questions for id, handle in question.handles.items()}
+        return result, {id: name for question in questions for id, name in question.names.items()}
 
 
 def _news_of(event: JobEvent) -> str | None:

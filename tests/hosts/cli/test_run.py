@@ -162,6 +162,7 @@ def test_the_fakes_run_a_recipe_and_the_agent(orchestral):
     fake = ["--fake", "--state", "state"]
     agent = orchestral("run", "agent_orchestrator", "description=A fox", "prompt=Draw it.", *fake, "-o", "fox.png")
     assert agent.code == 0 and "text-to-image" in agent.err
+    assert orchestral("explain", "agent_orchestrator", *fake).out.startswith("routing: chat\n")
     paused = orchestral("run", "product-video", "photo=fox.png", "brief=Fox tea", "resolution=360p", *fake)
     assert paused.code == 3 and "output/draft-3-" in paused.err
 

@@ -46,7 +46,7 @@ async def run(client, pattern_id, **input):
 
 
 class Person:
-    """Fills in each form with the next of these, or dismisses it for `None`."""
+    """Fills in each form with the next of these: its content, an option's number, or `None` to dismiss it."""
 
     def __init__(self, *contents):
         self._contents, self.forms = list(contents), []
@@ -54,13 +54,15 @@ class Person:
     async def __call__(self, context, form):
         self.forms.append(form)
         content = self._contents.pop(0)
+        if isinstance(content, int):
+            content = {"chosen": form.requested_schema["properties"]["chosen"]["enum"][content - 1]}
         return types.ElicitResult(action="cancel" if content is None else "accept", content=content)
 
 
 @both_protocols
-async def test_over_stdio_the_client_lists_tools_runs_a_job_and_answers_its_question(mode):
+async def test_over_stdio_the_client_lists_tools_runs_a_job_and_answers_its_question(mode, caplog):
     server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "-o", "out"], env=ENVIRONMENT)
-    person, progress = Person({"chosen": "image_2"}), []
+    person, progress = Person(2), []
 
     async def hear(done, total, message):
         progress.append(message)
@@ -71,19 +73,19 @@ async def test_over_stdio_the_client_lists_tools_runs_a_job_and_answers_its_ques
             found = await call(client, "find_pattern", query="draw logos")
             logo = {"pattern_id": "meta_logo", "input": {}}
             result = await client.call_tool("dispatch_pattern", logo, progress_callback=hear)
-            (served,) = (await client.read_resource("asset://image_2")).contents
+            (served,) = (await client.read_resource("asset://image_1")).contents
 
     assert names >= {"find_pattern", "dispatch_pattern", "get_job", "answer_question"} and "add_file" not in names
     assert "meta_logo" in json.dumps(found)
     (form,), done = person.forms, result.structured_content
-    assert form.requested_schema["properties"]["chosen"]["enum"] == ["image_1", "image_2"]
-    assert f"Option 2: {done['files']['image_2']}" in form.message
-    assert (done["output"]["assets"][0]["handle"], done["cost_usd"], len(bill())) == ("image_2", 0.5, 2)
+    assert form.requested_schema["properties"]["chosen"]["enumNames"] == ["Option 1", "Option 2"]
+    offered = Path(form.message.partition("Option 2: ")[2]).read_bytes()
+    assert (done["output"]["assets"][0]["handle"], done["cost_usd"], len(bill())) == ("image_1", 0.5, 2)
     assert [block.type for block in result.content] == ["text", "resource_link", "image"]
-    assert base64.b64decode(served.blob) == Path(done["files"]["image_2"]).read_bytes()
+    assert base64.b64decode(served.blob) == Path(done["files"]["image_1"]).read_bytes() == offered
     assert {"draft-1: done", "draft-2: done"} <= set(progress)
     assert "sha256-" not in result.model_dump_json() + form.model_dump_json()
-    assert "Traceback" not in Path("log").read_text()
+    assert (Path("log").read_text().split(), caplog.text) == (["loading", "created"], "")
 
 
 async def test_sigterm_ends_the_server_while_its_input_is_open():
@@ -105,9 +107,9 @@ async def test_without_forms_the_model_passes_on_the_answer_even_after_a_restart
     assert "sha256-" not in result.model_dump_json()
 
     async with connected(make=make) as client:
-        id = question["question_id"]
+        id, first = question["question_id"], question["payload"]["options"][0]["value"]
         wrong = await call(client, "answer_question", question_id=id, answer={"chosen": "image_9"})
-        done = await call(client, "answer_question", question_id=id, answer={"chosen": "image_1"})
+        done = await call(client, "answer_question", question_id=id, answer={"chosen": first})
     assert wrong["code"] == "ASK_ANSWER_INVALID"
     assert (done["output"]["assets"][0]["handle"], len(bill())) == ("image_1", 2)
 
@@ -122,10 +124,19 @@ async def test_each_standard_question_is_a_form(mode):
 @both_protocols
 @pytest.mark.parametrize("content", [None, {"chosen": "image_9"}])
 async def test_a_form_that_gives_no_answer_leaves_the_question_open(mode, content):
-    async with connected(Person(content, {"chosen": "image_1"}), mode) as client:
+    async with connected(Person(content, 1), mode) as client:
         paused = await run(client, "meta_logo")
         assert paused["code"] == "JOB_PAUSED" and paused["note"]
         assert "output" in await call(client, "get_job", job_id=paused["job_id"])
+
+
+async def test_drafts_on_offer_do_not_become_the_latest_image():
+    async with connected() as client:
+        await run(client, "text-to-image", prompt="fox")
+        paused = await run(client, "meta_logo")
+        edited = await run(client, "image-to-image", prompt="red")
+    assert len(paused["files"]) == 2
+    assert edited["output"]["assets"][0]["from"] == [{"handle": "image_1", "role": "source"}]
 
 
 async def test_a_custom_question_goes_to_the_model():
@@ -190,6 +201,7 @@ async def test_an_uncertain_call_counts_in_full_and_is_not_offered_as_a_retry():
 async def test_another_sessions_jobs_questions_and_media_do_not_exist():
     async with connected() as client:
         paused = await run(client, "meta_logo")
+        assert "image_1" in (await run(client, "text-to-image", prompt="fox"))["files"]
     job, question = {"job_id": paused["job_id"]}, {"question_id": paused["questions"][0]["question_id"]}
     async with connected(session_id="bob") as client:
         results = [
