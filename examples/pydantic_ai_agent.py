@@ -19,7 +19,7 @@ from orchestral_runtime import InlineRuntime
 from orchestral_runtime.agents import Toolbox
 
 
-def as_tool(toolbox: Toolbox, descriptor: ToolDescriptor) -> Tool[None]:
+def as_tool(toolbox: Toolbox, descriptor: ToolDescriptor) -> Tool[Any]:
     async def call(**input: Any) -> Any:
         return await toolbox.call(descriptor.name, input)
 
