@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from orchestral_core import InputError, JobSpec
-from orchestral_core.record import LIVE, Row
+from orchestral_core.record import LIVE, Row, RowFilter
 
 from ._keys import with_version
 from ._order import Heritage, make_order, read_spec
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 async def resume(services: Services, row: Row, redo: Sequence[str], budget: float | None) -> Row:
     if row.parent_id is not None:
         raise InputError(f"job {row.id} is a step. Resume its root, {row.root_id}.", code="RESUME_NEEDS_ROOT")
+    if row.status not in (*LIVE, "done") and not redo:
+        row = await _last_ended_resume(services, row)
     if row.status == "done" and not redo:
         return row
     if row.status in LIVE and not redo and budget is None:
@@ -40,3 +42,12 @@ async def resume(services: Services, row: Row, redo: Sequence[str], budget: floa
         message = f"job {started.id} is still at work on this request. Wait for it, or cancel it first."
         raise InputError(message, code="JOB_STILL_RUNNING", details={"jobId": started.id})
     return started
+
+
+async def _last_ended_resume(services: Services, row: Row) -> Row:
+    """The row itself, unless it was resumed before: then that job's record holds more of what was paid for."""
+    same_key = [each for each in await services.store.rows(RowFilter(key=row.key)) if each.parent_id is None]
+    resumes = {read_spec(services, each)[1].resumes: each for each in reversed(same_key)}
+    while row.id in resumes and resumes[row.id].status not in LIVE:
+        row = resumes[row.id]
+    return row

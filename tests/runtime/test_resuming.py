@@ -145,3 +145,21 @@ async def test_media_lasts_as_long_as_its_rows_by_default(tmp_path):
         asset = await runtime.media.put(b"paid for")
     async with make_runtime(store=SqliteJobStore(tmp_path / "jobs.db")) as runtime:
         assert await runtime.media.read(asset.asset_id) == b"paid for"
+
+
+async def test_resuming_the_first_id_again_goes_on_from_its_last_resume(open_store):
+    seeds = iter(range(9))
+
+    @recipe()
+    async def seeded(ctx, text):
+        await said(ctx, "first")
+        await said(ctx, f"seed {await ctx.compute('seed', lambda: next(seeds))}")
+        await ctx.ask_user.confirm("Go on?")
+        return await said(ctx, "last")
+
+    provider = Provider(script={text: [ValueError("once")] for text in ("first", "last")})
+    async with make_runtime(provider, seeded, store=open_store(), ask_user=lambda _: {"confirmed": True}) as runtime:
+        job = await runtime.submit_job(request(seeded))
+        failed, done, same = [await runtime.resume_job(job.id) for _ in range(3)]
+    assert (failed.status, done.resumed_from, same.id) == ("error", failed.id, done.id)
+    assert provider.bill == {"first": 2, "seed 0": 1, "last": 2}
