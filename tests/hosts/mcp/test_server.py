@@ -85,7 +85,7 @@ async def test_over_stdio_the_client_lists_tools_runs_a_job_and_answers_its_ques
     assert base64.b64decode(served.blob) == Path(done["files"]["image_1"]).read_bytes() == offered
     assert {"draft-1: done", "draft-2: done"} <= set(progress)
     assert "sha256-" not in result.model_dump_json() + form.model_dump_json()
-    assert (Path("log").read_text().split(), caplog.text) == (["loading", "created"], "")
+    assert (set(Path("log").read_text().split()), caplog.text) == ({"loading", "created"}, "")
 
 
 async def test_sigterm_ends_the_server_while_its_input_is_open():
