@@ -1,9 +1,9 @@
 """Questions for a person: their wire shapes, and `ctx.ask_user`."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from ._assets import Asset, AssetLike
 from ._errors import InputError
@@ -14,6 +14,12 @@ T = TypeVar("T")
 AssetT = TypeVar("AssetT", bound=AssetLike)
 
 AskUserFieldValue: TypeAlias = str | bool | int | float
+
+_ANSWER_SHAPES = {
+    "confirm": '{"confirmed": true or false}',
+    "choice": '{"chosen": the value of an option}',
+    "form": '{"values": a value for each key}',
+}
 
 
 class AskUserConfirmPayload(WireModel):
@@ -107,6 +113,8 @@ class Ask:
         except ValueError as error:
             issues = issues_of(error)
             message = f"the answer does not fit this {self.kind} question ({describe_issues(issues)})."
+            if self.standard:
+                message += f" Give {_ANSWER_SHAPES[self.kind]}."
             raise InputError(message, code="ASK_ANSWER_INVALID", details={"issues": issues}) from None
         if self.standard and self.kind == "choice":
             offered = [option["value"] for option in self.payload["options"]]
@@ -175,6 +183,8 @@ class AskUser:
         """One of some assets, or one of `others`, such as "Draw more". The option values are the asset ids."""
         offered, results = [], {other: other for other in others}
         for number, given in enumerate(assets, 1):
+            if hasattr(given, "assets"):
+                raise InputError("pick takes assets, not the outputs that hold them. Pass output.assets[0] for each.")
             asset = Asset.model_validate(given)
             label = getattr(given, "label", None) or f"Option {number}"
             offered.append(AskUserOption(label=label, value=asset.asset_id, tag=asset.modality))
@@ -225,7 +235,30 @@ class AskUser:
         async def answered() -> T:
             return unwrap(await start())
 
-        return answered()
+        return _Unanswered(answered())
+
+
+class _Unanswered(Coroutine[Any, Any, T]):
+    """A question's coroutine. A plain one is truthy, so `if ctx.ask_user.confirm(...)` would spend without asking."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._coroutine = coroutine
+
+    def __bool__(self) -> NoReturn:
+        self.close()
+        raise InputError("a question was used as its answer, and so never asked. Write `await ctx.ask_user...`.")
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
 
 
 def _choice(title: str, body: str | None, options: list[AskUserOption]) -> AskUserChoicePayload:

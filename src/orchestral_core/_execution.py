@@ -68,13 +68,13 @@ StepTarget: TypeAlias = str | PatternRef | Mapping[str, Any]
 class Step(Protocol):
     """`ctx.step`: run a pattern as a child job.
 
-    Given a pattern, or a schema as `returns`, the output is typed. Given an id or a `PatternRef`, it is JSON.
+    Given a pattern, a step function, or a schema as `returns`, the output is typed. Otherwise it is JSON.
     """
 
     @overload
     def __call__(
         self,
-        target: BasePattern[InputT, OutputT],
+        target: BasePattern[InputT, OutputT] | PatternFn[InputT, OutputT],
         input: InputT | Mapping[str, Any],
         /,
         **options: Unpack[StepOptions],
@@ -88,14 +88,21 @@ class Step(Protocol):
         self, target: StepTarget, /, input: Any = None, *, returns: None = None, **options: Unpack[StepOptions]
     ) -> Pending[Any]: ...
 
+    @overload
     def with_meta(
         self,
-        target: StepTarget | BasePattern[Any, Any],
+        target: BasePattern[InputT, OutputT] | PatternFn[InputT, OutputT],
+        input: InputT | Mapping[str, Any],
         /,
-        input: Any = None,
-        *,
-        returns: type[Any] | None = None,
         **options: Unpack[StepOptions],
+    ) -> Pending[StepResult[OutputT]]: ...
+    @overload
+    def with_meta(
+        self, target: StepTarget, /, input: Any = None, *, returns: type[OutputT], **options: Unpack[StepOptions]
+    ) -> Pending[StepResult[OutputT]]: ...
+    @overload
+    def with_meta(
+        self, target: StepTarget, /, input: Any = None, *, returns: None = None, **options: Unpack[StepOptions]
     ) -> Pending[StepResult[Any]]:
         """The same, giving a `StepResult`."""
 

@@ -1,7 +1,7 @@
 """The one way that values become JSON text, and come back."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,7 +11,8 @@ from pydantic_core import from_json
 def _plain(value: object) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=True, round_trip=True)
-    raise TypeError(f"a value of type {type(value).__name__} is not JSON")
+    hint = ": an `await` is missing" if isinstance(value, Awaitable) else ""
+    raise TypeError(f"a value of type {type(value).__name__} is not JSON{hint}")
 
 
 def json_writer(*, sort_keys: bool) -> Callable[[Any], str]:

@@ -28,6 +28,8 @@ def meta(id: str, *, asset_needs: Sequence[AssetNeed] = (), **options: Any) -> _
     The schemas come from the annotations and the description from the docstring. `options` are further fields of
     `MetaPattern`, such as `version` or `planned_dispatches`.
     """
+    if not isinstance(id, str):
+        raise RegistryError('give @meta an id, as in @meta("meta_pick-a-logo").', code="META_SIGNATURE_INVALID")
 
     def decorate(compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]]) -> MetaPattern[InputT, OutputT]:
         parameters = list(inspect.signature(compose).parameters)

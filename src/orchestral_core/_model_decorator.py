@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._callbacks import call_off_loop, is_async, uninterrupted
+from ._callbacks import call_off_loop, is_async, resolved, uninterrupted
 from ._dispatch import CallListener, DispatchContext
 from ._errors import InputError, OutputError, StoreError
 from ._models import DispatchResult, Modality, ModelCapability
@@ -40,7 +40,7 @@ def model(
     put in the media store and the envelope is filled in. `options` are further fields of `ModelCapability`, such as
     `tags`, `secrets` or `billed`.
     """
-    provider, _, model_id = id.partition(":")
+    provider, _, model_id = id.partition(":") if isinstance(id, str) else ("", "", "")
     if not (provider and model_id and capabilities):
         raise InputError('give @model a full id and a capability, as in @model("acme:draw-1", "text-to-image").')
     known = [_MODALITIES[capability] for capability in capabilities if capability in _MODALITIES]
@@ -50,7 +50,7 @@ def model(
     def decorate(function: Callable[[Any, DispatchContext], Any]) -> ModelCapability:
         async def call(input: Any, ctx: DispatchContext) -> DispatchResult:
             began = time.monotonic()
-            reply = await call_off_loop(function, input, ctx)
+            reply = await resolved(await call_off_loop(function, input, ctx))
             if isinstance(reply, DispatchResult):
                 return reply
             envelope = {
@@ -76,6 +76,8 @@ async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchCo
         return {"modality": "text", "text": "".join(items)}
     if wanted == "text":
         raise OutputError(f"{id} returned {type(reply).__name__}. Return the text as a string.")
+    if any(isinstance(item, str) and item.startswith(("http://", "https://")) for item in items):
+        raise OutputError(f"{id} returned a URL, which the runtime never fetches. Download it, and return the bytes.")
     if not items or not all(isinstance(item, bytes | str | os.PathLike | StoredAsset) and item for item in items):
         raise OutputError(f"{id} returned no media. Return bytes or a path, or raise a ProviderError that says why.")
     stored = await uninterrupted(_keep_all(id, items, ctx))

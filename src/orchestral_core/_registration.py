@@ -7,12 +7,21 @@ from typing import Any
 from ._agents import DEFAULT_AGENT_FINISH_SPEC, DefaultAgentFinishOutputs
 from ._audit import audit_outputs_schema
 from ._errors import RegistryError
+from ._execution import PatternFn
 from ._host_tools import HostTool
 from ._namespaces import FIRST_PARTY_NAMESPACES
 from ._patterns import AgentPattern, Pattern, PatternKind
 
 _OWN_TOOLS = ("find_pattern", "dispatch_pattern", "complete_task")
 KIND_RULE = "A meta's id starts with meta_, an agent's with agent_, and an atomic's with neither."
+_BOUND_THEM = (
+    "The pattern works, but these output strings could flood a language model that calls it. "
+    "Give each a limit, as in `text: str = Field(max_length=2000)`."
+)
+_TYPE_THEM = (
+    "The pattern works, but these outputs could hold anything, and so flood a language model that calls it. "
+    "Give each a type other than Any, with a max_length on its strings."
+)
 
 
 def kind_of_id(pattern_id: str) -> PatternKind:
@@ -23,6 +32,17 @@ def kind_of_id(pattern_id: str) -> PatternKind:
 def short_name(pattern_id: str) -> str:
     """The id after its last slash."""
     return pattern_id.rpartition("/")[2]
+
+
+def not_a_pattern(value: object) -> RegistryError:
+    """The error for something else that was given as a pattern."""
+    if isinstance(value, list | tuple):
+        message = "a list is not a pattern. Unpack it, as in patterns=[*atomic_patterns(), mine]."
+    elif isinstance(value, PatternFn):
+        message = f"this is the step function of {value.pattern_id}. Register its pattern, as atomic_patterns() has it."
+    else:
+        message = f'{value!r:.100} is not a pattern. Call its factory, or decorate the function with @meta("meta_...").'
+    return RegistryError(message, code="PATTERN_INVALID")
 
 
 def stored_form(pattern: Pattern) -> Pattern:
@@ -57,15 +77,16 @@ def _check_agent(agent: AgentPattern[Any, Any]) -> None:
     raise RegistryError(f"{agent.id} has {fault}.", code=code)
 
 
-def warnings_for(pattern: Pattern) -> Iterator[tuple[str, str]]:
-    """The code and the text of each warning."""
+def warnings_for(pattern: Pattern) -> Iterator[tuple[str, str, str | None]]:
+    """The code and the text of each warning, and its remedy if the text is not one."""
     if pattern.outputs is not None:
         audit = audit_outputs_schema(pattern.outputs)
         if audit.unbounded:
-            yield "OUTPUTS_UNBOUNDED_FIELDS", ", ".join(audit.unbounded)
+            yield "OUTPUTS_UNBOUNDED_FIELDS", ", ".join(audit.unbounded), _BOUND_THEM
         if audit.not_traversed:
-            yield "OUTPUTS_UNAUDITED_FIELDS", ", ".join(audit.not_traversed)
+            yield "OUTPUTS_UNAUDITED_FIELDS", ", ".join(audit.not_traversed), _TYPE_THEM
     if pattern.kind == "atomic" and pattern.id not in FIRST_PARTY_NAMESPACES:
         vendor, _, name = pattern.id.partition("__")
         if not (vendor and name):
-            yield "CAPABILITY_NOT_NAMESPACED", "name it <vendor>__<name>, so that no other package's can clash with it"
+            text = "name it <vendor>__<name>, so that no other package's can clash with it"
+            yield "CAPABILITY_NOT_NAMESPACED", text, None

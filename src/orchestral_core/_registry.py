@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from ._alternatives import Alternative
 from ._errors import RegistryError
 from ._logger import DiagnosticsLogger, console_diagnostics_logger
 from ._manifest import ManifestResult, MissingOps, build_patterns
 from ._namespaces import resolve_namespace
-from ._patterns import BasePattern, Pattern
-from ._registration import KIND_RULE, kind_of_id, short_name, stored_form, warnings_for
+from ._patterns import AgentPattern, AtomicPattern, BasePattern, MetaPattern, Pattern
+from ._registration import KIND_RULE, kind_of_id, not_a_pattern, short_name, stored_form, warnings_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,19 +31,18 @@ class PatternRegistry:
         self._entries: dict[str, RegistryEntry] = {}
         self._ids_by_short_name: dict[str, str] = {}
 
-    def register(self, pattern: Pattern) -> None:
+    def register(self, pattern: BasePattern[Any, Any]) -> None:
         """Add a pattern, or raise a `RegistryError` and change nothing."""
+        if not isinstance(pattern, AtomicPattern | MetaPattern | AgentPattern):
+            raise not_a_pattern(pattern)
         self._check_name(pattern)
         entry = RegistryEntry(stored_form(pattern), list(pattern.alternatives or ()))
-        for code, text in warnings_for(entry.pattern):
-            self._logger.warn(f"[patterns] {code} ({pattern.id}): {text}")
+        for code, text, remedy in warnings_for(entry.pattern):
+            self._logger.warn(f"[patterns] {code} ({pattern.id}): {text}", remedy)
         self._entries[pattern.id] = entry
         self._ids_by_short_name[short_name(pattern.id)] = pattern.id
 
     def _check_name(self, pattern: Pattern) -> None:
-        if not isinstance(pattern, BasePattern):
-            message = f"{pattern!r} is not a pattern. Call its factory, or decorate the function with @meta."
-            raise RegistryError(message, code="PATTERN_INVALID")
         if pattern.id in self._entries:
             message = f"{pattern.id} is registered already. Unregister it first, or choose another id."
             raise RegistryError(message, code="PATTERN_ALREADY_REGISTERED")

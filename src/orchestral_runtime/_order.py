@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from orchestral_core import CHAT_PATTERN, InputError, JobSpec, Pattern, RegistryError, describe_issues, issues_of
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import load_json
+from orchestral_core._namespaces import FIRST_PARTY_NAMESPACES
 from orchestral_core.record import Admit, Row
 
+from ._input_limits import check_limits
 from ._keys import KEY_LENGTH, derive_idempotency_key, new_id, with_version
 from ._shapes import check_input, input_text
 
@@ -67,7 +69,7 @@ class Heritage(NamedTuple):
 
 def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
     try:
-        return JobSpec.model_validate(spec)
+        return spec if isinstance(spec, JobSpec) else JobSpec.model_validate(spec)
     except ValueError as error:
         issues = issues_of(error)
         raise InputError(f"the job spec is invalid ({describe_issues(issues)}).", details={"issues": issues}) from None
@@ -79,7 +81,9 @@ def find_pattern(services: Services, pattern_id: str) -> Pattern:
         import difflib
 
         near = difflib.get_close_matches(pattern_id[:200], [known.id for known in services.registry.values()], n=1)
-        remedy = f"Did you mean {near[0]!r}?" if near else "Register it, or pass it in patterns=."
+        remedy = "Register it, or pass it in patterns=." + (f" Did you mean {near[0]!r}?" if near else "")
+        if pattern_id in FIRST_PARTY_NAMESPACES:
+            remedy = "Register it: patterns=[*atomic_patterns(), ...] adds the catalog's atomics."
         raise RegistryError(f"no pattern {pattern_id[:200]!r} is registered. {remedy}", code="PATTERN_NOT_REGISTERED")
     return pattern
 
@@ -87,6 +91,8 @@ def find_pattern(services: Services, pattern_id: str) -> Pattern:
 def make_order(services: Services, spec: JobSpec, text: str | None = None, pattern: Pattern | None = None) -> Order:
     """Check a request. `text` is its input, if that is JSON already."""
     pattern = pattern or find_pattern(services, spec.pattern_id)
+    if spec.provider_options:
+        check_limits(spec.provider_options, services.policy)
     checked = check_input(pattern, text or services.redactor.json(input_text(spec.input, services.policy)))
     return Order(pattern, spec, checked.parsed, checked.json)
 
@@ -108,7 +114,9 @@ def check_holder(order: Order, holder: Row) -> None:
 
 def spec_text(services: Services, spec: JobSpec, heritage: Heritage) -> str:
     """What a root's row keeps, beside its input, so that any process can run it."""
-    fields = {name: value for name, value in spec.__dict__.items() if value is not None and name != "input"}
+    fields = {
+        name: value for name in spec.model_fields_set if name != "input" and (value := getattr(spec, name)) is not None
+    }
     return services.redactor.seal(input_text([fields, *heritage], services.policy))
 
 
@@ -116,5 +124,6 @@ def read_spec(services: Services, row: Row) -> tuple[JobSpec, Heritage]:
     """The reverse of `spec_text`. A row that the host inserted itself has only its own fields."""
     if row.spec_json is None:
         return JobSpec(pattern_id=row.pattern_id, session_id=row.session_id, idempotency_key=row.key), Heritage()
+    services.learn_secrets()
     fields, account, resumes, redo = load_json(services.redactor.unseal(row.spec_json))
     return JobSpec.model_validate(fields), Heritage(account, resumes, tuple(redo))

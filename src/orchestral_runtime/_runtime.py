@@ -26,7 +26,6 @@ from orchestral_core import (
     LedgerEntry,
     MediaStore,
     ModelCapability,
-    Pattern,
     PatternFn,
     PatternRegistry,
     Policy,
@@ -36,6 +35,7 @@ from orchestral_core import (
     console_diagnostics_logger,
     validate,
 )
+from orchestral_core._registration import not_a_pattern
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_core.quote import Quote
 from orchestral_core.record import RecordStore, Row, row_to_job
@@ -86,7 +86,7 @@ class InlineRuntime:
         self,
         *,
         models: Iterable[ModelCapability] | None = None,
-        patterns: Iterable[Pattern] = (),
+        patterns: Iterable[BasePattern[Any, Any]] = (),
         store: JobStore | None = None,
         media: MediaStore | None = None,
         policy: Policy | None = None,
@@ -116,11 +116,18 @@ class InlineRuntime:
         _require(output_validation in ("strict", "off"), 'output_validation is "strict" or "off"')
         _require(ask_user in (None, "park") or callable(ask_user), 'ask_user is a function or "park"')
         _require(fallback_depth >= 0 and max_alternative_depth >= 0, "a depth is 0 or more")
+        _require(isinstance(patterns, Iterable), "patterns is a list, such as [*atomic_patterns(), mine]")
+        _require(models is None or isinstance(models, Iterable), "models is a list, even of one model")
+        _require(store is None or hasattr(store, "insert_if_absent"), "store is a store, such as SqliteJobStore(path)")
+        _require(media is None or hasattr(media, "put"), "media is a media store, such as DirectoryMediaStore(path)")
+        _require(policy is None or isinstance(policy, Policy), "policy is a Policy, such as Policy(budget=5.00)")
         store = InMemoryJobStore() if store is None else store
         if ask_user == "park" and not isinstance(store, RecordStore):
             message = "a store that keeps only rows cannot hold a parked job. Use SqliteJobStore, or pass a handler."
             raise InputError(message, code="STORE_KEEPS_ROWS_ONLY")
         catalog, record, policy = list(models or ()), as_record_store(store), policy or Policy()
+        is_model = all(isinstance(model, ModelCapability) for model in catalog)
+        _require(is_model, 'each of models is a ModelCapability, as @model("acme:draw-1", "text-to-image") makes one')
         redactor = Redactor(policy.secrets)
         redactor.learn(catalog)
         self._drain_timeout = drain_timeout
@@ -235,6 +242,8 @@ class InlineRuntime:
 
         Raises `JobFailed` or `JobPaused`, each with the row as `.job`.
         """
+        if not isinstance(pattern, str | BasePattern | PatternFn):
+            raise not_a_pattern(pattern)
         id = (
             pattern
             if isinstance(pattern, str)
@@ -260,6 +269,7 @@ class InlineRuntime:
         return await _following.describe(self._services, await self._start(spec))
 
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
+        self._services.learn_secrets()
         order = make_order(self._services, read_job_spec(spec))
         return await _ownership.start(self._services, order, key_of(order), Heritage())
 

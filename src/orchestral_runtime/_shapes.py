@@ -10,6 +10,7 @@ from orchestral_core._failure import storable
 from orchestral_core._json import dump_json, load_json
 from orchestral_core._schema import adapter_for, validate_text
 
+from ._input_limits import check_limits, too_large
 from ._keys import IdempotencyNotSerialisableError
 
 _SNAKE_KEY = re.compile(r'_\w*":')
@@ -25,33 +26,14 @@ class Checked(NamedTuple):
 
 def input_text(input: Any, policy: Policy) -> str:
     """An input as JSON, refused if it is past the policy's limits."""
+    check_limits(input, policy)
     try:
         text = dump_json(input)
     except ValueError as error:
-        _check_depth(input, policy.max_input_depth)
         raise IdempotencyNotSerialisableError(error) from None
     if len(text) * 4 > policy.max_input_bytes and len(text.encode()) > policy.max_input_bytes:
-        message = f"the input is over {policy.max_input_bytes:,} bytes. Pass media as assets, not inside the input."
-        raise InputError(message, code="INPUT_TOO_LARGE", details={"maxBytes": policy.max_input_bytes})
-    if text.count("{") + text.count("[") > policy.max_input_depth:
-        _check_depth(input, policy.max_input_depth)
+        raise too_large(policy)
     return text
-
-
-def _check_depth(value: Any, limit: int) -> None:
-    level = {id(value): value}
-    for _ in range(limit + 1):
-        parents = [dict(item) if isinstance(item, BaseModel) else item for item in level.values()]
-        parents = [item.values() if isinstance(item, dict) else item for item in parents if _is_nested(item)]
-        if not parents:
-            return
-        level = {id(child): child for parent in parents for child in parent if _is_nested(child)}
-    message = f"the input is nested more than {limit} levels deep, or contains itself. Flatten it."
-    raise InputError(message, code="INPUT_TOO_DEEP", details={"maxDepth": limit})
-
-
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict | list | tuple | BaseModel)
 
 
 def check_input(pattern: Pattern, text: str) -> Checked:

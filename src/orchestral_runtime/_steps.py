@@ -12,6 +12,7 @@ from orchestral_core import (
     InputError,
     Job,
     JobSpec,
+    PatternFn,
     PatternRef,
     RetryPolicy,
     StepMeta,
@@ -25,6 +26,7 @@ from orchestral_core._schema import validate_text
 from orchestral_core.record import row_to_job
 
 from ._child import Child, StepRequest
+from ._input_limits import check_limits
 from ._keys import derive_idempotency_key, digest, named_path, step_content
 from ._memo import Memo
 from ._node import Place
@@ -65,7 +67,7 @@ class Steps:
         try:
             spec = JobSpec.model_validate(spec)
             self._check_not_circular(spec.pattern_id)
-            text = self._input_text(spec.input)
+            text = self._input_text(spec.input, spec.provider_options)
             key = derive_idempotency_key(spec) if spec.idempotency_key is None else spec.idempotency_key
             content = digest(f"{spec.idempotency_key is None} {key}")
             memo, occurrence = frame.identify("job", content, "")
@@ -103,6 +105,8 @@ class Steps:
             if not isinstance(target, str):
                 if isinstance(target, BasePattern):
                     target, returns = target.id, returns or target.outputs
+                elif isinstance(target, PatternFn):
+                    target, returns = target.pattern_id, returns or target.outputs
                 else:
                     ref = target if isinstance(target, PatternRef) else _ref_of(target)
                     target, input, assets = ref.pattern_id, ref.input, ref.assets or assets
@@ -127,7 +131,7 @@ class Steps:
             raise InputError(message, code="DUPLICATE_STEP_ID")
         self._ids.add(step_id)
         self._check_not_circular(pattern_id)
-        text = self._input_text(input)
+        text = self._input_text(input, options.get("provider_options"))
         spec = self._specs.get(pattern_id) or self._specs.setdefault(
             pattern_id,
             JobSpec(
@@ -168,8 +172,10 @@ class Steps:
         value = _value_of(result, request.returns)
         return StepResult(value, StepMeta(request.step_id, memo.attempts, memo.duration_ms)) if with_meta else value
 
-    def _input_text(self, input: Any) -> str:
+    def _input_text(self, input: Any, provider_options: Any) -> str:
         services = self._frame.services
+        if provider_options:
+            check_limits(provider_options, services.policy)
         return services.redactor.json(input_text(input, services.policy))
 
     def _check_not_circular(self, pattern_id: str) -> None:

@@ -69,9 +69,14 @@ def test_an_unbounded_output_is_reported_through_logging(caplog):
         text: str
 
     PatternRegistry().register(a_meta(outputs=Caption))
-    assert caplog.record_tuples == [
-        ("orchestral", logging.WARNING, "[patterns] OUTPUTS_UNBOUNDED_FIELDS (meta_a): text")
-    ]
+    [(name, level, message)] = caplog.record_tuples
+    warning, remedy = message.splitlines()
+    assert (name, level, warning) == (
+        "orchestral",
+        logging.WARNING,
+        "[patterns] OUTPUTS_UNBOUNDED_FIELDS (meta_a): text",
+    )
+    assert "Field(max_length=" in remedy
 
 
 def test_outputs_without_a_json_schema_register_with_a_warning():

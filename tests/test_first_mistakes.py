@@ -1,0 +1,118 @@
+"""What a newcomer gets wrong is refused with a message that says what to write."""
+
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+
+from orchestral_adapters.fake import fake_models
+from orchestral_core import Asset, ExecutionContext, JobFailed, OrchestralError, meta, model, parallel
+from orchestral_patterns import TextToImageOutput, atomic_patterns, text_generation, text_to_image
+from orchestral_runtime import InlineRuntime
+from orchestral_runtime.testing import accept_first
+
+FOX = {"prompt": "a fox"}
+
+
+class Brief(BaseModel):
+    pass
+
+
+async def run(body, **options):
+    @meta("meta_mine")
+    async def mine(input: Brief, ctx: ExecutionContext) -> list[Asset]:
+        return await body(ctx) or []
+
+    defaults = {"models": fake_models(), "patterns": [*atomic_patterns(), mine], "ask_user": accept_first}
+    return await InlineRuntime(**defaults | options).run(mine, {})
+
+
+async def test_a_confirmation_that_is_not_awaited_is_no_yes():
+    async def body(ctx):
+        if ctx.ask_user.confirm("Spend it?"):
+            await text_to_image(ctx, FOX)
+
+    with pytest.raises(JobFailed, match=r"await ctx\.ask_user"):
+        await run(body, models=(models := fake_models()))
+    assert list(models.calls) == []
+
+
+async def test_a_question_still_works_wherever_a_coroutine_does():
+    async def body(ctx):
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(ctx.ask_user.confirm("a"))
+        gathered = await asyncio.gather(ctx.ask_user.confirm("b"), asyncio.wait_for(ctx.ask_user.confirm("c"), None))
+        assert [task.result(), *gathered, *await parallel([ctx.ask_user.confirm("d")])] == [True] * 4
+
+    await run(body)
+
+
+async def test_a_step_that_is_not_awaited_is_named_as_the_cause():
+    async def body(ctx):
+        words = text_generation(ctx, FOX)
+        words.close()
+        await text_to_image(ctx, {"prompt": words})
+
+    with pytest.raises(JobFailed, match="an `await` is missing"):
+        await run(body)
+
+
+async def test_ctx_step_takes_a_step_function():
+    async def body(ctx):
+        assert isinstance(await ctx.step(text_to_image, FOX), TextToImageOutput)
+
+    await run(body)
+
+
+async def test_pick_says_how_to_get_from_an_output_to_its_asset():
+    async def body(ctx):
+        await ctx.ask_user.pick("Which?", [await text_to_image(ctx, FOX)])
+
+    with pytest.raises(JobFailed, match=r"output\.assets\[0\]"):
+        await run(body)
+
+
+async def test_a_bare_answer_is_shown_its_shape():
+    with pytest.raises(JobFailed, match='"confirmed"'):
+        await run(lambda ctx: ctx.ask_user.confirm("Go on?"), ask_user=lambda question: True)
+
+
+async def test_an_atomic_that_is_not_registered_is_pointed_to_the_catalog():
+    with pytest.raises(OrchestralError, match=r"atomic_patterns\(\)"):
+        await InlineRuntime(models=fake_models()).run(text_to_image, FOX)
+
+
+async def test_a_model_that_returns_a_url_is_told_to_download_it():
+    linker = model("acme:draw-1", "text-to-image")(lambda input, ctx: "https://acme.example/fox.png")
+    with pytest.raises(JobFailed, match="Download it"):
+        await InlineRuntime(models=[linker], patterns=atomic_patterns()).run(text_to_image, FOX)
+
+
+async def test_a_model_may_return_its_call_without_awaiting_it():
+    @model("acme:write-1", "text-generation")
+    async def write(input, ctx):
+        return asyncio.sleep(0, "Brew bold")
+
+    reply = await InlineRuntime(models=[write], patterns=atomic_patterns()).run(text_generation, FOX)
+    assert reply.text == "Brew bold"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "remedy"),
+    [
+        (lambda: InlineRuntime(patterns=atomic_patterns), "patterns is a list"),
+        (lambda: InlineRuntime(patterns=[atomic_patterns()]), "Unpack it"),
+        (lambda: InlineRuntime(patterns=[text_to_image]), "Register its pattern"),
+        (lambda: InlineRuntime(models=fake_models()["text-to-image"]), "models is a list"),
+        (lambda: InlineRuntime(models=[print]), "@model"),
+        (lambda: InlineRuntime(store="jobs.db"), "SqliteJobStore"),
+        (lambda: InlineRuntime(media="media"), "DirectoryMediaStore"),
+        (lambda: InlineRuntime(policy={"budget": 1}), r"Policy\(budget"),
+        (lambda: asyncio.run(InlineRuntime().run(print, {})), "@meta"),
+        (lambda: meta(print), "give @meta an id"),
+        (lambda: model(print), "give @model a full id"),
+    ],
+)
+def test_a_mistake_in_the_wiring_is_refused_at_once(mistake, remedy):
+    with pytest.raises(OrchestralError, match=remedy):
+        mistake()
