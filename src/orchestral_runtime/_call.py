@@ -92,6 +92,8 @@ class ModelCall:
             if end_trace is not None:
                 end_trace(sys.exception())
             listener.close()
+            if not left_behind:
+                self.ctx.listener = None  # or the call would be a cycle, left for the garbage collector
             node.run.attached.discard(node.brake)
             for working in left_behind:
                 brake = Brake()

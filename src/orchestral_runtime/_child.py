@@ -181,6 +181,7 @@ class Child:
         del run.nodes[row.id]
         self._node = None
         if admission.holder is None:
+            run.sync_soon()  # the parent was ended from outside
             raise Stopped(max(node.brake.why, Why.HALTED))
         memo.child = admission.holder.id
         return admission.holder, admission

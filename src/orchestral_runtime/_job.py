@@ -197,6 +197,7 @@ async def _end(node: Node, outcome: Outcome) -> Outcome:
         writes.append(Retire(row.key))  # one person's pick or refusal is no answer to the next request
     if (await node.run.journal.commit(*writes))[0] is not None:
         node.row = move.applied_to(row)
+        node.run.services.watcher.wake(row.id)
         return outcome
     store = node.run.services.store
     stored = await node.run.journal.read(lambda: store.row(row.id))

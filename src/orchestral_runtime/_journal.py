@@ -13,6 +13,7 @@ from ._brake import Stopped, Why
 
 T = TypeVar("T")
 
+_LINGER = 0.003  # seconds that a write waits for a commit to go along with
 _PATIENCE = 0.5  # seconds of failure before those who wait for the job are told
 
 
@@ -57,7 +58,7 @@ class Journal:
         batch.sync |= sync
         if not self._is_scheduled and self._sent is None:
             self._is_scheduled = True
-            self._loop.call_later(0 if sync else 0.005, self._send_scheduled)
+            self._loop.call_later(_LINGER, self._send_scheduled)
 
     async def commit(self, *writes: Write, sync: bool = False) -> list[Any]:
         """Write now, and give the results. Raises `Stopped` if this process can no longer write for the job."""

@@ -67,7 +67,7 @@ def as_written(input: Any) -> Any:
 
 def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
     """The key of a job that has none of its own: a hash of all in the spec that can change the result."""
-    spec = JobSpec.model_validate(spec)
+    spec = spec if isinstance(spec, JobSpec) else JobSpec.model_validate(spec)
     text = (
         f'{{"patternId":{canonical(spec.pattern_id)},"input":{canonical(as_written(spec.input))}'
         f',"assets":{"null" if spec.assets is None else canonical(spec.assets)}'

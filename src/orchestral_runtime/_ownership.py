@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -182,8 +181,8 @@ def _launch(
     if services.closed:
         run.stop(Why.DETACHED)
     brake = Brake()
-    run.spawn(_run_root(run, brake, order, heritage, admission), brake)
-    run.task = asyncio.create_task(_hold_lease(run, recovered=order is None), context=Context())
+    run.task = run.loop.create_task(_hold_lease(run, _run_root(run, brake, order, heritage, admission), order is None))
+    run.enlist(run.task, brake)
     services.watcher.keep_polling()
     services.watcher.wake(row.id)
     return run
@@ -209,11 +208,10 @@ async def _run_root(
     node.purses = () if limit is None else (open_purse(limit, run.ledger, ""),)
     node.origin = Origin(heritage.resumes, "resume", heritage.redo) if heritage.resumes else None
     run.nodes[run.id] = node
-    if admission is None:
+    if admission is None or heritage.account:
         run.sync_soon()  # for a cancel that came while the job was being loaded
     run.outcome = await execute(node, admission)
     run.row = node.row
-    services.watcher.wake(run.id)
 
 
 async def _restore(run: Run) -> Order | None:
@@ -234,16 +232,20 @@ async def _restore(run: Run) -> Order | None:
     return None
 
 
-async def _hold_lease(run: Run, *, recovered: bool) -> None:
+async def _hold_lease(run: Run, root: Coroutine[Any, Any, None], recovered: bool) -> None:
+    """Run the root job, wait for the calls that outlive it, and let go."""
     services, parked = run.services, None
     try:
+        await run.guarded(root)
         while run.work:
             try:
                 await asyncio.wait(list(run.work))
-            except asyncio.CancelledError:  # the loop is being torn down; tasks that never began will not leave
+            except asyncio.CancelledError:  # the loop is being torn down
                 run.stop(Why.ABORTED)
-                run.work = {task: brake for task, brake in run.work.items() if not task.done()}
-                asyncio.get_running_loop().call_later(_LAST_WRITES_SECONDS, run.journal.close)
+            for task in [task for task in run.work if task.done()]:
+                del run.work[task]  # it was cancelled before it began
+        if run.stopping is Why.ABORTED:
+            run.loop.call_later(_LAST_WRITES_SECONDS, run.journal.close)
         parked = await _release(run, recovered=recovered)
     except Stopped:
         with suppress(OrchestralError, TimeoutError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,8 @@ class Questions:
         memo, _ = frame.identify("ask", content, f"{outer}/{name}" if outer else name)
 
         async def answer() -> Any:
-            if self._askers.setdefault(content, asyncio.current_task()) is not asyncio.current_task():
+            asker = weakref.ref(asyncio.current_task())  # the task itself would tie a parked job up in a cycle
+            if self._askers.setdefault(content, asker) != asker:
                 message = "two tasks ask the same question, so their answers could be mixed up. Give each an id=."
                 raise InputError(message, code="AMBIGUOUS_QUESTION")
             await frame.result_of(memo, lambda operation: _Asking(operation, ask, number).run(), is_local=True)

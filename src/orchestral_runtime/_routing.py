@@ -47,6 +47,19 @@ def select(services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveCon
     return choose(pattern.id, tags, ctx) if choose else (router.resolve(pattern.id, tags, ctx), "router")
 
 
+def first_choice(
+    services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveContext
+) -> tuple[ModelCapability, str] | None:
+    """Like `select`, but `None` if no model can serve. A router with `select` is asked only once."""
+    router = services.router
+    if not hasattr(router, "select") and not router.check_satisfiable(pattern.id, pattern.primary.model_tags, ctx).ok:
+        return None
+    try:
+        return select(services, pattern, ctx)
+    except NoModelForCapabilityError:
+        return None
+
+
 def alternatives_for(
     services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveContext, order: Order
 ) -> list[Alternative]:
@@ -89,8 +102,8 @@ async def first_model(
         return None
     order = Order(pattern, spec, None, input_json)
     ctx = await resolve_context(services, order)
-    if services.router.check_satisfiable(pattern.id, pattern.primary.model_tags, ctx).ok:
-        return select(services, pattern, ctx)[0]
+    if choice := first_choice(services, pattern, ctx):
+        return choice[0]
     applicable = alternatives_for(services, pattern, ctx, order)
     if not (applicable and services.takes_alternatives):
         raise unservable(services, pattern, ctx, applicable)

@@ -64,12 +64,16 @@ class Run:
 
     def spawn(self, work: Coroutine[Any, Any, None], brake: Brake) -> None:
         """Start a task that the job's lease is kept for."""
+        self.enlist(self.loop.create_task(self.guarded(work)), brake)
+
+    def enlist(self, task: asyncio.Task[None], brake: Brake) -> None:
+        """Count a task as work of this run, until its `guarded` ends."""
         if self.stopping:
             brake.apply(self.stopping)
         self.parking.busy += 1
-        self.work[self.loop.create_task(self._guarded(work))] = brake
+        self.work[task] = brake
 
-    async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
+    async def guarded(self, work: Coroutine[Any, Any, None]) -> None:
         COMPOSING.set(None)
         task = asyncio.current_task()
         try:
@@ -102,7 +106,9 @@ class Run:
         return self._progress_left >= 0
 
     def written(self, writes: list[Write], results: list[Any]) -> None:
-        self.services.watcher.written(writes, results, self.row_of)
+        watcher = self.services.watcher
+        if watcher.has_audience():
+            watcher.written(writes, results, self.row_of)
 
     def row_of(self, job_id: str) -> Row | None:
         node = self.nodes.get(job_id)

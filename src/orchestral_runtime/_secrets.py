@@ -39,7 +39,10 @@ class Redactor:
 
     def json(self, text: str) -> str:
         """JSON text with secrets replaced inside its strings."""
-        return _map_strings(text, self.text) if self._in_json and any(form in text for form in self._in_json) else text
+        return _map_strings(text, self.text) if self._in_json and self._reveals(text) else text
+
+    def _reveals(self, text: str) -> bool:
+        return any(form in text for form in self._in_json)
 
     def error(self, error: JobError) -> JobError:
         """The error as it may be shown. An exception that would print a secret is no longer its cause."""
@@ -52,7 +55,11 @@ class Redactor:
 
     def seal(self, text: str) -> str:
         """Like `json`, but a process that knows the same secrets can undo it: for what adapters must get back whole."""
-        return self._swap(text, [(form, _seal_of(form)) for form in self._forms])
+        return (
+            self._swap(text, [(form, _seal_of(form)) for form in self._forms])
+            if self._in_json and self._reveals(text)
+            else text
+        )
 
     def unseal(self, text: str) -> str:
         return self._swap(text, [(_seal_of(form), form) for form in self._forms])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -116,3 +117,13 @@ class Services:
     recoveries: int = 0
     """Calls of `recover` that are still claiming jobs."""
     closed: bool = False
+    patterns_surveyed: int = 0
+
+    def learn_secrets(self) -> None:
+        """Ask the router for its models' keys before anything is stored or read back, once for each new pattern."""
+        if self.patterns_surveyed != len(self.registry):
+            self.patterns_surveyed = len(self.registry)
+            for pattern in self.registry.values():
+                with suppress(Exception):  # the job that needs this pattern reports what the router raises
+                    if pattern.kind == "atomic":
+                        self.redactor.learn(self.router.check_satisfiable(pattern.id, (), ResolveContext()).candidates)

@@ -23,7 +23,7 @@ from ._call import CallFailed, ModelCall, backoff, outcome_unknown, reused_call
 from ._failures import Failure
 from ._node import Node
 from ._order import Order
-from ._routing import select
+from ._routing import first_choice, select
 from ._services import Attempt
 from ._shapes import Checked, check_output
 
@@ -50,12 +50,12 @@ class Walk:
         node, services = self._node, self._services
         if node.has_history and (output := await self._take_up_earlier_call()) is not None:
             return output
-        offer = services.router.check_satisfiable(self._pattern.id, self._pattern.primary.model_tags, self._base)
-        services.redactor.learn(offer.candidates)
         depth = services.fallback_depth if self._base.fallback_depth is None else self._base.fallback_depth
         try:
-            while offer.ok and len(self._given_up) <= depth and (choice := self._next_model()):
+            while len(self._given_up) <= depth and (choice := self._next_model()):
                 assert_supported_model_spec_version(choice[0])
+                if choice[0].secrets:
+                    services.redactor.learn([choice[0]])
                 if (output := await self._attempt(*choice)) is not None:
                     return output
         except Stopped as stopped:
@@ -67,7 +67,7 @@ class Walk:
 
     def _next_model(self) -> tuple[ModelCapability, str] | None:
         if not self._given_up:
-            return select(self._services, self._pattern, self._base)
+            return first_choice(self._services, self._pattern, self._base)
         excluded = [*(self._base.exclude_model or ()), *self._given_up]
         try:
             model, _ = select(self._services, self._pattern, self._base.model_copy(update={"exclude_model": excluded}))

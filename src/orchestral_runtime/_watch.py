@@ -49,11 +49,13 @@ class Watch:
 
     def __enter__(self) -> Self:
         self._watcher.watches.setdefault(self._job_id, set()).add(self)
+        self._watcher.followers += self.follows_events
         return self
 
     def __exit__(self, *_: object) -> None:
         watches = self._watcher.watches[self._job_id]
         watches.discard(self)
+        self._watcher.followers -= self.follows_events
         if not watches:
             del self._watcher.watches[self._job_id]
 
@@ -73,6 +75,7 @@ class Watcher:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.watches: dict[str, set[Watch]] = {}
+        self.followers = 0
         self._subscribers: dict[str, dict[Callable[[JobEvent], object], None]] = {}
         self._callbacks: deque[Awaitable[object]] = deque()
         self._callback_task: asyncio.Task[None] | None = None
@@ -99,6 +102,10 @@ class Watcher:
                 self._subscribers.pop(job_id, None)
 
         return unsubscribe
+
+    def has_audience(self) -> bool:
+        """Whether anybody wants single events. Those who wait only for a job's end are woken by `wake`."""
+        return bool(self.followers or self._subscribers)
 
     def written(self, writes: Sequence[Write], results: Sequence[Any], row_of: Callable[[str], Row | None]) -> None:
         """Pass on the events of a committed batch. `row_of` gives the rows as they were before it."""

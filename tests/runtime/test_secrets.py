@@ -4,8 +4,10 @@ import traceback
 import pytest
 
 from orchestral_core import JobFailed, Policy, ProviderError, console_diagnostics_logger
+from orchestral_core.routing import create_default_capability_router
+from orchestral_runtime import InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.runtime.kit import QUICK_RETRY, Provider, make_runtime, recipe, said
+from tests.runtime.kit import QUICK_RETRY, Provider, make_runtime, recipe, request, said, say
 
 KEY, PASSWORD = "sk-live-0123456789", 'pa"ss/word+1'
 
@@ -53,3 +55,9 @@ async def test_no_secret_is_stored_logged_or_shown(tmp_path, caplog):
     for text in (stored, caplog.text, repr(events), repr(doubts), "".join(traceback.format_exception(failed.value))):
         assert KEY not in text
         assert "ss/word" not in text
+
+
+async def test_the_keys_of_a_routers_models_are_known_from_the_first_job():
+    provider = Provider(secrets=[KEY])
+    runtime = InlineRuntime(router=create_default_capability_router(lambda _: [provider.model]), patterns=[say])
+    assert (await runtime.submit_job(request(text=KEY))).input == {"text": "[redacted]"}

@@ -60,7 +60,7 @@ async def test_a_failing_branch_starts_nothing_new_and_loses_nothing(open_store,
     async with make_runtime(provider, both, store=open_store()) as runtime:
         job = await runtime.submit_job(request(both))
         assert (job.error.code, job.error.produced_assets) == ("PROVIDER_REFUSED", ["in flight!1"])
-        assert provider.calls == ["fails", "in flight"]
+        assert provider.bill == {"fails": 1, "in flight": 1}
         assert (await runtime.submit_job(request(both))).status == "done"
     assert provider.bill == {"fails": 2, "in flight": 1, "never": 1}
 
