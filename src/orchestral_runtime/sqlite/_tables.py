@@ -270,6 +270,7 @@ class Tables:
             self._drop_lease(root_id)
             return False
         self._tokens.pop(root_id, None)
+        self._data_version = None  # the next transaction forgets its tree: a parked job is to hold no memory
         parked = self._execute("SELECT pokes FROM leases WHERE job_id = ?", (root_id,)).fetchone() == (parked_at,)
         sql = "UPDATE leases SET owner = NULL, claims = 0, parked = ?, wake_at = ? WHERE job_id = ?"
         self._execute(sql, (parked, wake_at if parked else None, root_id))
