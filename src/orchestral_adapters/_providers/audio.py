@@ -32,6 +32,8 @@ async def speech_output(call: Call, audio: bytes) -> dict[str, Any]:
 
 def transcript_output(call: Call, reply: Any, timestamps: object = None) -> dict[str, Any]:
     """The output for a reply in any of the shapes that servers of Whisper and its peers use."""
+    if isinstance(reply, list) and all(isinstance(fragment, str) for fragment in reply):
+        reply = "".join(reply)
     if isinstance(reply, str):
         reply = {"text": reply}
     if not isinstance(reply, Mapping):

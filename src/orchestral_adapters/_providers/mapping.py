@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
-from orchestral_core import InputError, OutputError, ResolvedAssetRef, StoredAsset
+from orchestral_core import InputError, ProviderError, ResolvedAssetRef
 from orchestral_patterns.atomics import atomic_patterns
 
 from ..http import Call, Upload
@@ -76,7 +76,7 @@ class FieldMap:
         if isinstance(result, Mapping):
             result = next((result[key] for key in _MEDIA_KEYS[wanted] if key in result), result)
         urls = list(dict.fromkeys(_urls_in(result)))
-        assets = await _download_all(call, [url for url in urls if _may_be(wanted, url)] or urls)
+        assets = await call.download_all([url for url in urls if _may_be(wanted, url)] or urls)
         # Sound in an MP4 or WebM file looks like video from its first bytes.
         doubtful = ("other", "video") if wanted == "audio" else ("other",)
         for accepted in ((wanted,), doubtful):
@@ -92,26 +92,20 @@ class FieldMap:
         names = [] if callable(target) else [name for name in _names(target) if len(refs) == 1 or name.endswith("[]")]
         if not (names or callable(target)):
             raise call.error("unsupported", f"its field for {slot!r} takes one file, so name a list in fields")
-        urls = []
-        for ref in refs:
-            file = await call.file(ref)
-            urls.append(file.data_url if len(file.data) <= _MAX_INLINE_BYTES else await upload(file))
+        urls = [await _link_to(await call.file(ref), upload) for ref in refs]
         if callable(target):
             return target(urls)
         return {name.removesuffix("[]"): urls if name.endswith("[]") else urls[0] for name in names}
 
 
-async def _download_all(call: Call, urls: Sequence[str]) -> list[StoredAsset]:
-    """One file that is gone does not take the others with it."""
-    assets, losses = [], []
-    for url in urls:
+async def _link_to(file: Upload, upload: Callable[[Upload], Awaitable[str]]) -> str:
+    if len(file.data) > _MAX_INLINE_BYTES:
         try:
-            assets.append(await call.download(url))
-        except OutputError as error:
-            losses.append(error)
-    if losses and not assets:
-        raise losses[0]
-    return assets
+            return await upload(file)
+        except ProviderError as error:
+            if error.details.get("reason") != "unknown_model":  # a gateway may pass on the queue's routes alone
+                raise
+    return file.data_url
 
 
 def _may_be(modality: str, url: str) -> bool:

@@ -39,7 +39,7 @@ def fal_model(
     """
     field_map = FieldMap(capability, look_up("fal", USUAL_FIELDS, capability), fields, output)
     as_path(model_id, "fal-ai/flux/dev")
-    base_url = base_url or BASE_URL
+    base_url = (base_url or BASE_URL).rstrip("/")
     storage_url = (storage_url or (STORAGE_URL if base_url == BASE_URL else base_url)).rstrip("/")
     api = Provider(
         "fal",

@@ -12,6 +12,7 @@ from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
 _REFUSAL = "content_policy_violation"
 _NO_CREDIT = re.compile("exhausted balance|top.up", re.IGNORECASE)
 _NO_SUCH_PATH = re.compile(r"(Path|Application) \S+ not found")
+_FROM_THE_JOB = ("x-fal-request-id", "x-fal-request-timeout-type")
 _ROUTES = {"status_url": "/status", "response_url": "", "cancel_url": "/cancel"}
 
 
@@ -37,7 +38,7 @@ async def poll(call: Call, job: RemoteJob) -> Any:
         """A job that failed is COMPLETED too. Its error is this reply, which must be told from one of the way there."""
         status = response.status_code
         if status >= 500:
-            return has_failed or "x-fal-request-id" in response.headers
+            return has_failed or any(name in response.headers for name in _FROM_THE_JOB)
         return status in (400, 413, 422) or bool(_NO_SUCH_PATH.search(response.text)) or (has_failed and status != 429)
 
     response = await call.request("GET", _url(call, job, "response_url"), accept=is_outcome)

@@ -6,7 +6,7 @@ import asyncio
 import base64
 import random
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
@@ -27,7 +27,7 @@ from orchestral_core._model_decorator import keep_paid
 
 from ._addresses import origin_of
 from ._bodies import NotMedia, TooLarge, media_chunks, read_reply, require_media
-from ._faults import MEANINGS, Fault, Reason, reason_for, wait_hint
+from ._faults import MEANINGS, Fault, Reason, forbids_retry, reason_for, wait_hint
 from ._transport import NEVER_SENT, Blocked, Transport
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ T = TypeVar("T")
 # Giving up on a paid request loses it, so only `Policy.call_deadline` limits the wait.
 _PAID_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _FREE_TIMEOUT = httpx.Timeout(60.0, connect=10.0)
+_MAX_WAIT_SECONDS = 120.0
 _MAX_QUOTE = 600
 _CHECKPOINT_FORMAT = 1
 
@@ -65,7 +66,9 @@ class Call:
         self.provider = provider
         self.model_id = model_id
         self.ctx = ctx
-        self.paid = ctx.checkpoint is not None
+        self.is_attached = ctx.checkpoint is not None
+        """Whether this call goes on from the checkpoint of an earlier one."""
+        self.paid = self.is_attached
         """Whether the provider has accepted a paid request for this step."""
         self.ordered = False
         """Whether a paid request has left, whatever became of it."""
@@ -142,6 +145,18 @@ class Call:
 
         return await self._repeat(attempt)
 
+    async def download_all(self, urls: Iterable[str]) -> list[StoredAsset]:
+        """Download several results. One that is gone does not take the others with it."""
+        assets, losses = [], []
+        for url in urls:
+            try:
+                assets.append(await self.download(url))
+            except OutputError as error:
+                losses.append(error)
+        if losses and not assets:
+            raise losses[0]
+        return assets
+
     async def keep(self, data: bytes) -> StoredAsset:
         """Store media that came inside the reply. A cancel waits, since the bytes exist nowhere else."""
         if not data:
@@ -213,7 +228,7 @@ class Call:
                     problem = f"the result is gone (HTTP {failure.http_status}), as providers keep them only for a time"
                     raise self.no_result(problem, code="PROVIDER_RESULT_LOST")
                 raise failure
-            await asyncio.sleep(max(wait * random.uniform(0.5, 1), failure.retry_after or 0))
+            await asyncio.sleep(max(wait * random.uniform(0.5, 1), min(failure.retry_after or 0, _MAX_WAIT_SECONDS)))
 
     def _free_error(self, response: httpx.Response, fault: Fault) -> ProviderError:
         """A free request that fails says nothing about the paid job, so it never ends one."""
@@ -232,8 +247,10 @@ class Call:
         status = response.status_code
         if status in (301, 302):
             fault = Fault("the server redirects, so the base URL is not its API", "unknown_model")
+        if reason is None and (reason := reason_for(status, fault)) == "busy" and forbids_retry(response.headers):
+            reason = "blocked"
         return self.error(
-            reason or reason_for(status, fault),
+            reason,
             f"HTTP {status}: {fault.message or response.reason_phrase}",
             http_status=status,
             retry_after=wait_hint(response.headers, fault),

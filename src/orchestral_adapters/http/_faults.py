@@ -38,8 +38,6 @@ MEANINGS: Mapping[Reason, tuple[ProviderErrorKind, str]] = {
     "uncertain": ("uncertain", "It may have been billed, so look in the provider's dashboard."),
 }
 
-MAX_WAIT_SECONDS = 120.0
-
 _BY_STATUS: Mapping[int, Reason] = {
     401: "bad_key",
     403: "bad_key",
@@ -83,11 +81,16 @@ def reason_for(status: int, fault: Fault) -> Reason:
     return _BY_STATUS.get(status, "invalid_input" if 400 <= status < 500 else "uncertain")
 
 
+def forbids_retry(headers: httpx.Headers) -> bool:
+    """Whether the provider says that the same request would fail again."""
+    return any(headers.get(name, "").lower() == "false" for name in ("x-should-retry", "x-fal-retryable"))
+
+
 def wait_hint(headers: httpx.Headers, fault: Fault) -> float | None:
-    """The seconds that the provider asks for, capped."""
+    """The seconds that the provider asks for."""
     millis, header = _number(headers.get("retry-after-ms", "")), headers.get("retry-after", "")
     hints = (None if millis is None else millis / 1000, _number(header), _seconds_until(header), fault.retry_after)
-    return next((min(max(hint, 0.0), MAX_WAIT_SECONDS) for hint in hints if hint is not None), None)
+    return next((max(hint, 0.0) for hint in hints if hint is not None), None)
 
 
 def _number(text: str) -> float | None:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from orchestral_core import ChatInput, ChatMessage
@@ -9,7 +10,7 @@ from orchestral_core import ChatInput, ChatMessage
 from .._providers.fields import present, request_body
 from .._providers.streams import broken_off, json_events, without_dialect
 from ..http import Call
-from ._text import _text_of, without_large_bounds
+from ._dialects import in_its_dialect, text_of, without_large_bounds
 
 
 @dataclass
@@ -21,6 +22,10 @@ class _ToolCall:
 
 async def chat(input: ChatInput, call: Call) -> dict[str, Any]:
     body = request_body(input, call, _fields(input)) | {"model": call.model_id}
+    return await in_its_dialect(partial(_turn, call), body)
+
+
+async def _turn(call: Call, body: dict[str, Any]) -> dict[str, Any]:
     texts: list[str] = []
     refusals: list[str] = []
     asked: list[_ToolCall] = []
@@ -37,7 +42,7 @@ async def chat(input: ChatInput, call: Call) -> dict[str, Any]:
                     continue
                 finish = choice.get("finish_reason") or finish
                 delta = choice.get("delta") or choice.get("message") or {}
-                if text := _text_of(delta.get("content")):
+                if text := text_of(delta.get("content")):
                     texts.append(text)
                     call.ctx.delta(text)
                 refusals.append(delta.get("refusal") or "")

@@ -19,16 +19,17 @@ _LONG_EDGE = 1536
 
 async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> list[StoredAsset]:
     if call.checkpoint is not None:
-        return [await call.download(url) for url in call.checkpoint["urls"]]
+        return await call.download_all(call.checkpoint["urls"])
     images = await _order(input, call)
     if inline := [image["b64_json"] for image in images if image.get("b64_json")]:
-        return [await call.keep(base64.b64decode(data)) for data in inline]
+        # Some compatible servers put a data URL there, whose prefix would decode to noise before the picture.
+        return [await call.keep(base64.b64decode(data.rpartition(",")[2])) for data in inline]
     if not (urls := [image["url"] for image in images if image.get("url")]):
         raise call.no_result("the reply holds no image")
     # Some compatible servers give links. With those saved, a failed download is not a second order.
     if not any(url.startswith("data:") for url in urls):
         await call.save_checkpoint({"urls": urls})
-    return [await call.download(url) for url in urls]
+    return await call.download_all(urls)
 
 
 async def _order(input: TextToImageInput | ImageToImageInput, call: Call) -> list[dict[str, Any]]:

@@ -40,11 +40,13 @@ def openai_model(
     """A model for an agent's chat, text, vision, images, image edits, speech or transcription.
 
     `api_key` defaults to `OPENAI_API_KEY`, and `base_url` to `OPENAI_BASE_URL` or else OpenAI's own. For another
-    server, `api_key=""` sends no key, and `provider` gives it a name of its own for prices and limits.
+    server, `provider` gives it a name of its own for prices and limits, and keeps `OPENAI_API_KEY` from it.
     """
     service = look_up("openai", _SERVICES, capability)
     base_url = base_url or os.environ.get("OPENAI_BASE_URL") or BASE_URL
-    key = api_key_from(api_key, "OPENAI_API_KEY", required=base_url == BASE_URL)
+    is_openai = base_url.rstrip("/") == BASE_URL
+    variables = ["OPENAI_API_KEY"] if is_openai or provider == "openai" else []
+    key = api_key_from(api_key, *variables, required=is_openai)
     if service.serve is speak:
         options["defaults"] = {"voice": voice or "alloy", **options.get("defaults", {})}
     api = Provider(provider, base_url, key=key, read_fault=read_fault, **options)

@@ -2,19 +2,15 @@
 
 from typing import Any
 
-import httpx
-
-from orchestral_core import ProviderError
 from orchestral_patterns.atomics import ImageToTextInput, TextGenerationInput
 
 from .._providers.fields import extras, request_body
 from .._providers.text import question_of, schema_of, text_output
 from ..http import Call
+from ._dialects import in_its_dialect, text_of, without_large_bounds
 from ._faults import result_of
 
 _FINISHES = {"stop": "stop", "length": "length", "tool_calls": "tool_calls", "function_call": "tool_calls"}
-_DEFAULT_TEMPERATURE = TextGenerationInput.model_fields["temperature"].default
-_MAX_BOUND = 1000
 
 
 async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> dict[str, Any]:
@@ -26,8 +22,8 @@ async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> di
             "top_p": input.top_p,
             "stop": input.stop_sequences or None,
         }
-    body = request_body(input, call, fields | extras(input, "seed", "reasoningEffort"))
-    reply = result_of(call, await _complete(call, body | {"model": call.model_id}))
+    body = request_body(input, call, fields | extras(input, "seed", "reasoningEffort")) | {"model": call.model_id}
+    reply = result_of(call, await in_its_dialect(lambda body: call.order("chat/completions", json=body), body))
     if not reply["choices"]:
         raise call.no_result("the reply holds no text")
     choice, usage = reply["choices"][0], reply.get("usage") or {}
@@ -35,18 +31,7 @@ async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> di
     if message.get("refusal") or finish == "content_filter":
         raise call.error("refused", message.get("refusal") or "content_filter")
     tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return text_output(input, call, _text_of(message.get("content")), _FINISHES.get(finish, "other"), tokens)
-
-
-async def _complete(call: Call, body: dict[str, Any]) -> httpx.Response:
-    try:
-        return await call.order("chat/completions", json=body)
-    except ProviderError as error:
-        # Reasoning models reject any temperature. The pattern's default is nobody's wish, and a rejection is free.
-        is_rejected = error.kind == "invalid_input" and error.details.get("field") == "temperature"
-        if not (is_rejected and body.get("temperature") == _DEFAULT_TEMPERATURE):
-            raise
-    return await call.order("chat/completions", json={name: body[name] for name in body if name != "temperature"})
+    return text_output(input, call, text_of(message.get("content")), _FINISHES.get(finish, "other"), tokens)
 
 
 async def _messages(input: TextGenerationInput | ImageToTextInput, call: Call) -> list[dict[str, Any]]:
@@ -65,22 +50,3 @@ def _response_format(input: TextGenerationInput | ImageToTextInput) -> Any:
         # Not `strict`, which refuses any schema that has an optional property.
         return {"type": "json_schema", "json_schema": {"name": "reply", "schema": without_large_bounds(schema)}}
     return {"type": "json_object"} if input.response_format == "json" else None
-
-
-def without_large_bounds(schema: Any) -> Any:
-    """llama.cpp writes each bound out in its grammar, and fails on large ones."""
-    if isinstance(schema, list):
-        return [without_large_bounds(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: without_large_bounds(value)
-        for key, value in schema.items()
-        if not (key in ("maxLength", "maxItems") and isinstance(value, int) and value > _MAX_BOUND)
-    }
-
-
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(part["text"] for part in content if part.get("type") == "text")
-    return content or ""

@@ -7,6 +7,7 @@ from orchestral_patterns.atomics import AutomaticSpeechRecognitionInput
 from .._providers.audio import language_code, transcript_output
 from .._providers.fields import extra, request_body
 from ..http import Call
+from ._dialects import in_its_dialect
 from ._form import form_of
 
 
@@ -25,6 +26,8 @@ async def transcribe(input: AutomaticSpeechRecognitionInput, call: Call) -> dict
     files = [("file", await call.file(ref)) for ref in call.ctx.assets_in("source")]
     if not files:
         raise call.error("invalid_input", "there is no recording in the slot 'source'")
-    response = await call.order("audio/transcriptions", data=form_of(body), files=files)
+    response = await in_its_dialect(
+        lambda body: call.order("audio/transcriptions", data=form_of(body), files=files), body
+    )
     is_text = body.get("response_format") in ("text", "srt", "vtt")
     return transcript_output(call, response.text if is_text else response.json(), timestamps)

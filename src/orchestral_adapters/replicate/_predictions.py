@@ -13,6 +13,7 @@ from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
 _MODEL_ID = re.compile(r"(?P<deployed>deployments/)?(?P<name>\w[\w.-]*/\w[\w.-]*)(:(?P<version>\w+))?", re.ASCII)
 _REFUSAL = re.compile(r"\bNSFW\b|\bE005\b|flagged as sensitive|content (policy|moderation)", re.IGNORECASE)
 _NO_SUCH_VERSION = re.compile(r"invalid version|version does not exist", re.IGNORECASE)
+_DELETED = "the prediction succeeded, but its output is gone, as Replicate keeps it for one hour"
 _RESETS_IN = re.compile(r"in ~?(\d+) ?s")
 
 
@@ -42,9 +43,11 @@ async def poll(call: Call, job: RemoteJob) -> Any:
     if (output := prediction.get("output")) not in (None, []):
         return output
     if prediction.get("data_removed"):
-        raise call.no_result("the output was deleted, an hour after it was made", code="PROVIDER_RESULT_LOST")
+        raise call.no_result(_DELETED, code="PROVIDER_RESULT_LOST")
     if flagged := _REFUSAL.search(f"{error} {prediction.get('logs')}"):
         raise call.error("refused", f"the prediction has no output, and its log says {flagged[0]!r}")
+    if output is None and call.is_attached:  # the flag is not documented
+        raise call.no_result(_DELETED, code="PROVIDER_RESULT_LOST")
     raise call.no_result("the prediction succeeded with no output")
 
 

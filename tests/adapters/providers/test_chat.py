@@ -139,3 +139,11 @@ async def test_a_turn_that_goes_wrong_is_classed_and_not_ordered_again(server, r
         mock.next("order", reply)
         job, _ = await run_agent(mock)
     assert (job.error.code, len(mock.seen("order"))) == (code, 1)
+
+
+async def test_a_server_that_knows_no_stream_options_is_asked_without():
+    with OpenAIMock() as mock:
+        mock.next("order", Reply({"detail": [{"loc": ["body", "stream_options"], "type": "extra_forbidden"}]}, 422))
+        mock.next("order", deltas(piece(0, json.dumps(DONE), "a", "complete_task")))
+        job, _ = await run_agent(mock)
+    assert (job.status, ["stream_options" in each.json for each in mock.requests]) == ("done", [True, False])

@@ -136,6 +136,7 @@ SEGMENTS = [{"start": 0, "end": 1, "text": " Fox tea."}]
     ("output", "timestamps", "expected"),
     [
         ("Fox tea.", "segment", {}),
+        (["Fox", " tea."], "segment", {}),
         ({"text": "Fox tea.", "chunks": []}, "segment", {}),
         ({"text": "Fox tea.", "chunks": CHUNKS}, "word", {"words": WORDS}),
         ({"text": "Fox tea.", "chunks": [{"timestamp": [0, 1], "text": "Fox tea."}]}, "word", {"segments": [SEGMENT]}),
@@ -204,3 +205,11 @@ async def test_each_end_of_a_prediction_is_final_at_once(vendor, mock, reply, co
     async with runtime_of(vendor.model(mock.url)) as runtime:
         job = await runtime.submit_job(vendor.spec)
         assert (job.error.code, await ledger(runtime, job), len(mock.seen("poll"))) == (code, [entry], 1)
+
+
+@pytest.mark.parametrize("name", ["replicate"])
+async def test_a_later_look_that_finds_no_output_reports_a_lost_result(vendor, mock):
+    mock.next("poll", Reply(b"", 403), prediction("succeeded"))
+    async with runtime_of(vendor.model(mock.url)) as runtime:
+        job = await runtime.resume_job((await runtime.submit_job(vendor.spec)).id)
+    assert (job.error.code, len(mock.seen("order"))) == ("PROVIDER_RESULT_LOST", 1)

@@ -17,7 +17,7 @@ from tests.adapters.mocks.blocking import candidate, completion, gemini_error, i
 from tests.adapters.mocks.media import JPEG, PNG, WAV, b64, picture
 from tests.adapters.mocks.queues import problem
 from tests.adapters.mocks.server import KEY, Reply
-from tests.adapters.providers.vendors import run_one, runtime_of
+from tests.adapters.providers.vendors import run_one, runtime_of, second_model
 
 GO = {"prompt": "go"}
 openai, gemini, elevenlabs = (pytest.mark.parametrize("name", [name]) for name in ("openai", "gemini", "elevenlabs"))
@@ -35,7 +35,6 @@ async def draw_directly(model):
     [
         ("openai", Reply(b"", 429, {"Retry-After": "7"}), 7),
         ("openai", Reply(b"", 429, {"Retry-After": "7", "retry-after-ms": "1500"}), 1.5),
-        ("openai", Reply(b"", 503, {"Retry-After": formatdate(time.time() + 86_400, usegmt=True)}), 120),
         ("openai", Reply(b"", 503, {"Retry-After": formatdate(0, usegmt=True)}), 0),
         ("openai", Reply(b"", 429, {"Retry-After": "nan"}), None),
         ("openai", Reply({"error": {"message": "Slow down"}}, 429, cut=True), None),
@@ -49,6 +48,40 @@ async def test_the_wait_that_a_provider_asks_for_is_passed_on(vendor, mock, repl
     with pytest.raises(ProviderError) as caught:
         await draw_directly(vendor.model(mock.url))
     assert (caught.value.kind, caught.value.retry_after, len(mock.requests)) == ("transient", seconds, 1)
+
+
+@openai
+@pytest.mark.parametrize(
+    "headers", [{"Retry-After": formatdate(time.time() + 86_400, usegmt=True)}, {"x-should-retry": "false"}]
+)
+async def test_a_provider_that_says_a_retry_is_of_no_use_is_passed_over_at_once(vendor, mock, headers):
+    mock.always("order", Reply(b"", 429, headers))
+    async with runtime_of(vendor.model(mock.url), second_model("text-to-image", PNG)[0]) as runtime:
+        job = await runtime.submit_job(vendor.spec)
+    assert (job.output["model"], len(mock.requests)) == ("other:second", 1)
+
+
+@openai
+async def test_an_older_server_gets_the_token_limit_under_its_older_name(vendor, mock):
+    model, input = vendor.model(mock.url, "text-generation"), GO | {"maxOutputTokens": 9}
+    mock.next("order", openai_error(400, None, "Unrecognized request argument supplied: max_completion_tokens"))
+    assert (await run_one(model, input))[0].status == "done"
+    mock.next("order", openai_error(400, None, "max_completion_tokens is too large"))
+    assert (await run_one(model, input))[0].error.code == "PROVIDER_INVALID_INPUT"
+    assert [request.json.get("max_tokens") for request in mock.requests] == [None, 9, None]
+
+
+@openai
+async def test_a_transcriber_that_gives_no_times_still_gives_its_text(vendor, mock):
+    mock.next("order", openai_error(400, "unsupported_value", "Use json with this model.", "response_format"))
+    job, _ = await run_one(vendor.model(mock.url, "automatic-speech-recognition"), {}, source=[WAV])
+    assert (job.output["text"], mock.requests[1].form["response_format"]) == ("Fox tea.", ["json"])
+
+
+@openai
+async def test_a_data_url_in_place_of_base64_gives_the_same_picture(vendor, mock):
+    mock.next("order", Reply({"data": [{"b64_json": f"data:image/png;base64,{b64(PNG)}"}]}))
+    assert (await run_one(vendor.model(mock.url), GO))[1] == [PNG]
 
 
 @openai
@@ -165,7 +198,7 @@ async def test_another_server_can_have_its_own_name_and_no_key(vendor, mock, mon
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("OPENAI_BASE_URL", mock.url)
     mock.auth = "authorization", None
-    job, _ = await run_one(vendor.model(None, api_key="", provider="home", billed=False), GO)
+    job, _ = await run_one(vendor.model(None, api_key=None, provider="home", billed=False), GO)
     assert (job.output["model"], job.output["cost"]) == ("home:draw-1", 0)
 
 

@@ -206,6 +206,13 @@ async def test_a_large_input_is_uploaded_and_a_failed_upload_costs_nothing(vendo
     assert mock.uploads == {body.get("input", body)["picture"]: LARGE_PNG}
 
 
+async def test_a_large_input_goes_inline_to_a_server_that_takes_no_uploads(vendor, mock):
+    mock.always("upload", Reply({"detail": "Not found"}, 404))
+    model = vendor.model(mock.url, "image-to-image", fields={"source": "picture"})
+    assert (await run_one(model, {"prompt": "bluer"}, source=[LARGE_PNG]))[1] == [PNG]
+    assert b"data:image/png;base64," in mock.seen("order")[0].body
+
+
 class Brief(BaseModel):
     drafts: int
 

@@ -1,0 +1,67 @@
+"""Where OpenAI's models, and the servers that imitate it, differ from one another."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from orchestral_core import ProviderError
+from orchestral_patterns.atomics import TextGenerationInput
+
+T = TypeVar("T")
+
+_DEFAULT_TEMPERATURE = TextGenerationInput.model_fields["temperature"].default
+_MAX_BOUND = 1000
+_UNKNOWN_FIELD = re.compile("unknown|unrecogni|unexpected|unsupported|not (supported|permitted|allowed)", re.IGNORECASE)
+
+
+async def in_its_dialect(send: Callable[[dict[str, Any]], Awaitable[T]], body: dict[str, Any]) -> T:
+    """Send a paid request. A rejection is free, so if it names a field that we chose, send it again without."""
+    while True:
+        try:
+            return await send(body)
+        except ProviderError as error:
+            complaint = f"{error.details.get('field')} {error.message}"
+            if error.kind != "invalid_input" or (plainer := _plainer(body, complaint)) is None:
+                raise
+            body = plainer
+
+
+def _plainer(body: dict[str, Any], complaint: str) -> dict[str, Any] | None:
+    """Each rule removes what it applies to, so the attempts end."""
+
+    def is_rejected(name: str) -> bool:
+        return name in body and name in complaint
+
+    def without(*names: str) -> dict[str, Any]:
+        return {name: value for name, value in body.items() if name not in names}
+
+    if is_rejected("temperature") and body["temperature"] == _DEFAULT_TEMPERATURE:  # by reasoning models
+        return without("temperature")
+    if is_rejected("max_completion_tokens") and _UNKNOWN_FIELD.search(complaint):  # and not just too large
+        return {"max_tokens": body["max_completion_tokens"], **without("max_completion_tokens")}
+    if is_rejected("stream_options"):
+        return without("stream_options")
+    asks_for_times = body.get("response_format") == "verbose_json"
+    if asks_for_times and any(word in complaint for word in ("response_format", "verbose_json", "timestamp_gran")):
+        return without("timestamp_granularities") | {"response_format": "json"}
+    return None
+
+
+def without_large_bounds(schema: Any) -> Any:
+    """llama.cpp writes each bound out in its grammar, and fails on large ones."""
+    if isinstance(schema, list):
+        return [without_large_bounds(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: without_large_bounds(value)
+        for key, value in schema.items()
+        if not (key in ("maxLength", "maxItems") and isinstance(value, int) and value > _MAX_BOUND)
+    }
+
+
+def text_of(content: Any) -> str:
+    """A message's text, which some servers give as a list of parts."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part.get("type") == "text")
+    return content or ""
