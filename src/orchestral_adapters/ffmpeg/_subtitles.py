@@ -1,7 +1,9 @@
 """Reading SubRip, and writing cues so that their text stays text. Pure functions."""
 
 import html
+import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,6 +18,8 @@ _TIME = r"(\d{1,3}):([0-5]?\d):([0-5]?\d)(?:[,.](\d{1,3})\d*)?"
 _TIMING = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
 _LOOKS_LIKE_TIMING = re.compile(r"-?\d+:[\d:,.]+\s*-+>")
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ufeff]")
+_MARGINS = 16
+"""Each side margin is this part of the width."""
 _TICK = 10
 """ASS, through which ffmpeg takes text, counts in hundredths of a second."""
 
@@ -120,7 +124,39 @@ def mov_text_script(cues: Sequence[Cue]) -> str:
 def burned_script(cues: Sequence[Cue], size: tuple[int, int], family: str) -> str:
     """For libass, which has escapes for braces. A backslash is parted from what follows by a word joiner."""
     escapes = str.maketrans({"\\": "\\\u2060", "{": r"\{", "}": r"\}"})
-    return _ass(cues, size, family, max(8, round(min(size) / 14)), lambda text: text.translate(escapes))
+    points = max(8, round(min(size) / 14))
+    room = max(2, (size[0] - 2 * (size[0] // _MARGINS)) / points)
+    return _ass(cues, size, family, points, lambda text: _break_long_runs(text, room).translate(escapes))
+
+
+def _break_long_runs(text: str, room: float) -> str:
+    """libass breaks lines only at spaces, so Chinese, Thai or an address would run off the frame."""
+
+    def in_lines(run: re.Match[str]) -> str:
+        widths = [_width(character) for character in run[0]]
+        if sum(widths) <= room:
+            return run[0]
+        even = sum(widths) / math.ceil(sum(widths) / (room - 1))
+        pieces, used = [], 0.0
+        for character, width in zip(run[0], widths, strict=True):
+            hangs = unicodedata.category(character) in ("Pe", "Pf", "Po") and used + width <= room
+            if used >= even and width and not hangs:
+                pieces.append("\n")
+                used = 0.0
+            pieces.append(character)
+            used += width
+        return "".join(pieces)
+
+    return re.sub(r"[^ \n]+", in_lines, text)
+
+
+def _width(character: str) -> float:
+    """A generous guess, as a share of the font's size."""
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    if unicodedata.east_asian_width(character) in "WF":
+        return 1
+    return 0.7 if character.isupper() or character in "mw@%" else 0.5
 
 
 def _ass(cues: Sequence[Cue], size: tuple[int, int], family: str, points: int, escape: Callable[[str], str]) -> str:
@@ -139,8 +175,8 @@ def _ass(cues: Sequence[Cue], size: tuple[int, int], family: str, points: int, e
         "Outline": f"{points / 18:.1f}",
         "Shadow": 0,
         "Alignment": 2,
-        "MarginL": width // 16,
-        "MarginR": width // 16,
+        "MarginL": width // _MARGINS,
+        "MarginR": width // _MARGINS,
         "MarginV": height // 14,
     }
     lines = [

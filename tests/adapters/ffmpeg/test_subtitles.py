@@ -94,6 +94,12 @@ async def test_burned_text_shows_during_its_cue_only(subtitle):
     assert [film.lit(second) > (0, 0) for second in (0.1, 0.5, 0.9, 1.2, 1.8)] == [False, True, False, True, False]
 
 
+@pytest.mark.parametrize("run", ["example.com/" + "long" * 20, "W" * 60], ids=["address", "wide"])
+async def test_burned_text_without_spaces_stays_in_the_frame(burned, run):
+    width, height = (await burned(run)).lit()
+    assert 150 < width < 300 and height > 25
+
+
 async def test_burned_accents_are_drawn(burned):
     assert (await burned("ééé")).lit()[1] > (await burned("eee")).lit()[1]
 
