@@ -18,6 +18,7 @@ from ._graph import parse_plan
 from ._mermaid import plan_to_mermaid
 from ._metas import plan_to_meta
 from ._pattern import PlanPattern
+from ._placeholders import placeholder_problems
 from ._problems import PlanInvalid, PlanProblem, problem, suggest
 from ._read_json import read_json
 from ._references import format_path
@@ -182,6 +183,7 @@ def _judge(
     errors = list(declaration_problems(file))
     inputs = dict[str, Any] if errors else file.inputs()
     errors += graph_problems(graph, registry.get, {"self_id": id, "inputs": inputs, "asset_needs": file.asset_needs()})
+    errors += placeholder_problems(file, graph)
     for error in errors:
         if error.code == "PLAN_PATTERN_NOT_FOUND" and error.details:
             error.hint = suggest(error.details["pattern"], (pattern.id for pattern in registry), "patterns")

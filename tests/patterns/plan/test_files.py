@@ -251,6 +251,15 @@ def test_a_parameter_that_contradicts_itself_is_an_error(declared):
     assert codes(check(f"parameters: {{n: {declared}}}\n" + with_input("x: $input.n")).diagnostics) == ["PARAM_INVALID"]
 
 
+@pytest.mark.parametrize("written", ["${input.topic}", "{{topic}}", "{{ topic }}", "${{ inputs.topic }}"])
+def test_a_placeholder_of_another_language_is_not_paid_for(written):
+    plan = with_input(f'x: ["A {written} cat"]')
+    assert check(plan).ok
+    (error,) = (found for found in check("parameters: {topic: {}}\n" + plan).diagnostics if found.severity == "error")
+    assert (error.code, error.path[-2:]) == ("PLAN_PLACEHOLDER", ["x", 0])
+    assert "$input.topic" in error.hint
+
+
 def test_parameters_and_slots_become_the_patterns_own():
     declared = "parameters: {_n: {type: number, maximum: 3, default: 2}, copy: {}}\nslots: {hero: {modality: image}}\n"
     result = check(declared + with_input("x: $input._n"))
