@@ -60,7 +60,7 @@ def _locate(voice: str | os.PathLike[str]) -> Path:
     if name is None:
         raise unavailable(f"there is no voice {voice}. Give a name such as {DEFAULT_VOICE}, a folder or an .onnx file.")
     with needs_extra("local"):
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     file = name.expand(r"\g<language>/\g<locale>/\g<speaker>/\g<quality>/\g<0>.onnx")
 
@@ -68,6 +68,7 @@ def _locate(voice: str | os.PathLike[str]) -> Path:
     if all(isinstance(found, str) for found in cached):
         return Path(str(cached[0]))
     with downloading(f"the voice {voice}"):
+        get_hf_file_metadata(hf_hub_url(_REPOSITORY, f"{file}.json"))  # fails at once, where a download retries
         settings = Path(hf_hub_download(_REPOSITORY, f"{file}.json"))
         # Ask for the same snapshot, so that the two files lie side by side.
         return Path(hf_hub_download(_REPOSITORY, file, revision=settings.parents[file.count("/")].name))

@@ -1,11 +1,13 @@
 """Real Piper and a real recogniser."""
 
 import asyncio
+import http.server
 import io
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import wave
 
 import pytest
@@ -148,6 +150,25 @@ piper_model()
 print(fetch_voice().path, "piper" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{cached} False{os.linesep}"
+
+
+def test_a_hub_that_is_down_is_asked_once(tmp_path):
+    requests = []
+
+    class Down(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            requests.append(self.path)
+            self.send_error(503)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Down) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01]).start()
+        places = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_CACHE": str(tmp_path)}
+        environment = os.environ | places | {"HF_HOME": str(tmp_path), "NO_PROXY": "127.0.0.1", "HF_HUB_OFFLINE": "0"}
+        script = "from orchestral_adapters.local import fetch_voice; fetch_voice()"
+        result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+        hub.shutdown()
+    assert "cannot download the voice" in result.stderr
+    assert len(requests) == 1
 
 
 def test_a_missing_extra_is_named(monkeypatch):
