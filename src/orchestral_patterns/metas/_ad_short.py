@@ -139,7 +139,9 @@ def create_product_ad_short_meta(
             return await work.deliver(ProductAdShortOutput, assets=[await filming])
 
         score = {"prompt": paragraphs(_MUSIC, tagged(product=input.brief)), "mode": "music", "durationSeconds": 10}
-        clip, music = await parallel(filming, work.render(Order("music", text_to_audio, score)))
+        clip, music = await parallel(filming, work.optional(Order("music", text_to_audio, score), work.render))
+        if music is None:
+            return await work.deliver(ProductAdShortOutput, assets=[clip])
         video = await work.edit("mux-music", add_background_audio, clip.asset_id, music.asset_id, mode="replace")
         return await work.deliver(ProductAdShortOutput, assets=[final_video(video), music])
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from orchestral_core import ExecutionContext, MetaPattern, WireModel, parallel
+from orchestral_core import ExecutionContext, MetaPattern, WireModel
 
 from ..atomics import text_generation, text_to_image
 from ..atomics._base import NonEmpty
@@ -53,7 +53,7 @@ class ProductPhotoPackInput(WireModel):
 
 
 class ProductPhotoPackOutput(ProductionOutput):
-    """The photos, labelled `shot-0`, `shot-1` and so on. There are none if the plan was declined."""
+    """The photos, labelled `shot-0`, `shot-1` and so on, less any that were refused. None if it was declined."""
 
     assets: list[LabelledImage]
 
@@ -85,7 +85,7 @@ def create_product_photo_pack_meta(
         if not await work.gate(f"Render the pack? Photos: {len(orders)}", names, orders):
             return await work.deliver(ProductPhotoPackOutput, assets=[])
 
-        return await work.deliver(ProductPhotoPackOutput, assets=await parallel(map(work.render, orders)))
+        return await work.deliver(ProductPhotoPackOutput, assets=list((await work.drafts(orders)).values()))
 
     return pipeline(
         PRODUCT_PHOTO_PACK_PATTERN_ID,

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from orchestral_core import OutputError
 
-from ..moves import UnusableReply
+from ..moves import UnusableReply, without_reasoning
 
 SHOT_RULES = """\
 You are a film director cutting one SCENE into shots. Use as few as tell it well, and never more than MAX_SHOTS. Cover \
@@ -60,7 +60,7 @@ def refuse_over_cap(shots: Sequence[Shot], cap: int, code: str) -> None:
 
 def read_xml_shots(text: str) -> list[Shot]:
     """The `<shot>` elements of a reply. An XML parser would stumble on the `<Name>` tags in them."""
-    elements = [piece.partition("<shot>") for piece in text.split("</shot>")[:-1]]
+    elements = [piece.partition("<shot>") for piece in without_reasoning(text).split("</shot>")[:-1]]
     shots = [
         Shot(
             idx=_number(shot, "idx"),

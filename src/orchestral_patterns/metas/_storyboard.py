@@ -19,7 +19,6 @@ from orchestral_core import (
     OwnershipLost,
     StoreError,
     WireModel,
-    parallel,
     to_job_error,
     to_json_schema,
 )
@@ -239,8 +238,9 @@ def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPatt
             if not await work.gate(f"Draw the storyboard? {counts}", lines, calls):
                 return await work.deliver(StoryboardOutput, panels=panels, assets=[])
 
-        drawn = await parallel(_draw(work, drawing.order(best_of)) for drawing in drawings)
-        return await work.deliver(StoryboardOutput, panels=panels, assets=[asset for kept in drawn for asset in kept])
+        drawn = await work.each([drawing.order(best_of) for drawing in drawings], partial(_draw, work))
+        assets = [asset for kept in drawn.values() for asset in kept]
+        return await work.deliver(StoryboardOutput, panels=panels, assets=assets)
 
     return pipeline(
         STORYBOARD_PATTERN_ID,

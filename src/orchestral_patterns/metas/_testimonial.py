@@ -7,9 +7,16 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from orchestral_core import ExecutionContext, MetaPattern, Omittable, WireModel, parallel
+from orchestral_core import ExecutionContext, MetaPattern, Omittable, OrchestralError, WireModel, parallel
 
-from ..atomics import automatic_speech_recognition, image_to_video, text_generation, text_to_image, text_to_speech
+from ..atomics import (
+    AutomaticSpeechRecognitionOutput,
+    automatic_speech_recognition,
+    image_to_video,
+    text_generation,
+    text_to_image,
+    text_to_speech,
+)
 from ..atomics._base import NonEmpty
 from ..moves import (
     AddBackgroundAudio,
@@ -26,6 +33,7 @@ from ..moves import (
     prompts_version,
     require_ops,
     resolve_prompts,
+    split_cue,
     tagged,
     to_srt,
 )
@@ -57,6 +65,8 @@ and slightly loose framing. No studio lighting, retouching, captions or app inte
 )
 
 _TRANSCRIBE = Order("transcript", automatic_speech_recognition, {"timestamps": "segment"})
+_LONGEST_CUE = 120
+"""Characters. More would cover the speaker's face."""
 
 
 class UgcTestimonialInput(WireModel):
@@ -84,6 +94,10 @@ class _Script(BaseModel):
     shots: Annotated[list[_CameraNote], Field(min_length=1)]
 
 
+def _srt_of(heard: AutomaticSpeechRecognitionOutput) -> str:
+    return to_srt(part for segment in heard.segments or () for part in split_cue(segment, _LONGEST_CUE))
+
+
 def create_ugc_testimonial_meta(
     concat_videos: ConcatVideos,
     add_background_audio: AddBackgroundAudio,
@@ -102,13 +116,28 @@ def create_ugc_testimonial_meta(
     say = resolve_prompts(UGC_TESTIMONIAL_DEFAULT_PROMPTS, prompts)
     always = (text_generation, text_to_speech, text_to_image, image_to_video)
 
+    async def burned_or_soft(work: Production, video: str, subtitles: str) -> str:
+        try:
+            return await work.edit("burn-subs", add_subtitles, video, subtitles, mode="hard")
+        except OrchestralError as error:
+            if error.code != "SUBTITLE_GLYPH_MISSING":
+                raise
+            work.skipped.append(f"subtitles: they are a track, and not drawn in. {error.message}")
+        return await work.edit("soft-subs", add_subtitles, video, subtitles, mode="soft")
+
     async def subtitled(work: Production, video: str, voice: LabelledAsset) -> str:
-        srt = await work.run(_TRANSCRIBE, lambda heard: to_srt(heard.segments or ()), {"source": voice})
+        """Everything is paid for by now, so a transcript that cannot be used costs only the subtitles."""
+        srt = await work.optional(_TRANSCRIBE, lambda order: work.run(order, _srt_of, {"source": voice}))
         if not srt:
             work.skipped.append("subtitles: the transcriber returned no timed words")
             return video
-        subtitles = await work.edit("subtitle-asset", create_subtitle_asset, srt)
-        return await work.edit("burn-subs", add_subtitles, video, subtitles, mode="hard")
+        try:
+            return await burned_or_soft(work, video, await work.edit("subtitle-asset", create_subtitle_asset, srt))
+        except OrchestralError as error:
+            if error.code != "SUBTITLES_INVALID":
+                raise
+            work.skipped.append(f"subtitles: {error.message}")
+            return video
 
     async def compose(input: UgcTestimonialInput, ctx: ExecutionContext) -> UgcTestimonialOutput:
         needs = [automatic_speech_recognition] if input.subtitles else []

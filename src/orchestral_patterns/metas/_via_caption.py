@@ -15,7 +15,7 @@ from ..atomics import (
     text_to_image,
 )
 from ..atomics._base import REFERENCES, Handles, NonEmpty, References, Slot
-from ..moves import Order, Production, UnusableReply, first_asset, paragraphs
+from ..moves import Order, Production, UnusableReply, first_asset, paragraphs, without_reasoning
 from ._base import pipeline
 
 _SIZES = {"preview": "1024x1024", "final": "2048x2048"}
@@ -50,9 +50,10 @@ class ImageToImageViaCaptionOutput(ImageOutput):
 
 
 def _caption(reply: ImageToTextOutput) -> str:
-    if not reply.text.strip():
+    caption = without_reasoning(reply.text)
+    if not caption.strip():
         raise UnusableReply("the caption is empty, so there is nothing to redraw. Run it again, or use another model.")
-    return reply.text
+    return caption
 
 
 def _pictures(render: TextToImageOutput) -> TextToImageOutput:

@@ -25,8 +25,8 @@ from ._ops import (
 from ._output import ProductionOutput
 from ._production import Order, Production, final_video
 from ._prompts import paragraphs, preview, prompts_version, resolve_prompts, shorten, style_tag, tagged
-from ._replies import UnusableReply, Words, parse_json_with_schema, to_json_schema_cached
-from ._srt import Cue, to_srt
+from ._replies import UnusableReply, Words, parse_json_with_schema, to_json_schema_cached, without_reasoning
+from ._srt import Cue, split_cue, split_evenly, to_srt
 
 __all__ = [
     "AddBackgroundAudio",
@@ -58,9 +58,12 @@ __all__ = [
     "require_ops",
     "resolve_prompts",
     "shorten",
+    "split_cue",
+    "split_evenly",
     "style_tag",
     "sum_costs",
     "tagged",
     "to_json_schema_cached",
     "to_srt",
+    "without_reasoning",
 ]

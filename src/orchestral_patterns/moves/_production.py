@@ -1,5 +1,7 @@
 """`Production`: the moves of a pipeline, and the bill that they run up."""
 
+import bisect
+import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -162,26 +164,39 @@ class Production:
         asset = await self.run(order, lambda output: first_asset(output, order.step_id), assets)
         return label_asset(asset, asset.modality, label or order.step_id)
 
-    async def drafts(self, orders: Sequence[Order]) -> dict[int, LabelledAsset]:
-        """Render candidates together, keyed by position. One that is refused is noted in `skipped`, unless all are."""
-        refusals: dict[int, OrchestralError] = {}
+    async def optional(self, order: Order, place: Callable[[Order], Awaitable[T]]) -> T | None:
+        """Place an order that the result can do without. If it is refused, note that in `skipped` and give `None`."""
+        try:
+            return await place(order)
+        except ProviderError as error:
+            if error.kind != "refused":
+                raise
+            await self._skip(order, error)
+            return None
 
-        async def draft(index: int, order: Order) -> LabelledAsset | None:
+    async def each(self, orders: Sequence[Order], place: Callable[[Order], Awaitable[T]]) -> dict[int, T]:
+        """Place orders together, keyed by position. One that is refused is noted in `skipped`, unless all are."""
+        refusals = itertools.count(1)
+
+        async def attempt(order: Order) -> T | None:
             try:
-                return await self.render(order)
+                return await place(order)
             except ProviderError as error:
-                if error.kind != "refused":
+                if error.kind != "refused" or next(refusals) == len(orders):
                     raise
-                refusals[index] = error
-                if len(refusals) == len(orders):
-                    raise
-                # Going on to another call marks the refusal as dealt with, so that a resume does not order it again.
-                await self._ctx.compute(f"{order.step_id}-skipped", _now_ms)
+                await self._skip(order, error)
                 return None
 
-        made = await parallel(draft(index, order) for index, order in enumerate(orders))
-        self.skipped += [f"{orders[index].step_id}: {refusals[index].message}" for index in sorted(refusals)]
-        return {index: asset for index, asset in enumerate(made) if asset is not None}
+        return {index: made for index, made in enumerate(await parallel(map(attempt, orders))) if made is not None}
+
+    async def drafts(self, orders: Sequence[Order]) -> dict[int, LabelledAsset]:
+        """`render` for `each` order."""
+        return await self.each(orders, self.render)
+
+    async def _skip(self, order: Order, refusal: ProviderError) -> None:
+        bisect.insort(self.skipped, f"{order.step_id}: {refusal.message}")
+        # Going on to another call marks the refusal as dealt with, so that a resume does not order it again.
+        await self._ctx.compute(f"{order.step_id}-skipped", _now_ms)
 
     async def edit(self, id: str, operation: Callable[..., Awaitable[Any]], /, *args: Any, **options: Any) -> str:
         """Run a host's media operation once, and return the id of the asset that it made."""

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 _OPENING = re.compile(r'\{\s*["}]|\[')
 _MAX_OPENINGS = 200
+# Some chat templates put the opening tag in the prompt, so that the reply has only the closing one.
+_REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>", re.DOTALL | re.MULTILINE)
 
 
 class UnusableReply(OutputError, ValueError):
@@ -31,6 +33,11 @@ Words: TypeAlias = Annotated[str, Field(min_length=1), AfterValidator(_not_blank
 """Planned text that a later step is paid to draw or to speak, so it cannot be blank."""
 
 
+def without_reasoning(reply: str) -> str:
+    """A reply less the `<think>` block that reasoning models open with, whose drafts are not the answer."""
+    return reply[reasoning.end() :].lstrip() if (reasoning := _REASONING.match(reply)) else reply
+
+
 def parse_json_with_schema(text: str, schema: type[T], label: str) -> T:
     """The JSON in a reply, which may stand in a code fence or among sentences.
 
@@ -38,7 +45,7 @@ def parse_json_with_schema(text: str, schema: type[T], label: str) -> T:
     that misses the schema raises pydantic's `ValidationError`.
     """
     errors: list[ValueError] = []
-    for _, found in sorted(_json_values(text), key=lambda candidate: -candidate[0]):
+    for _, found in sorted(_json_values(without_reasoning(text)), key=lambda candidate: -candidate[0]):
         if isinstance(found, json.JSONDecodeError):
             # What can be read beside a longer broken value is a scrap of it, or an example.
             errors.append(UnusableReply(f"{label}: the JSON is malformed ({found})."))

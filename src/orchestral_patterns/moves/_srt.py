@@ -1,7 +1,10 @@
 """SubRip subtitles."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Protocol
+
+from ..atomics import TranscriptSegment
 
 
 class Cue(Protocol):
@@ -25,6 +28,30 @@ def to_srt(cues: Iterable[Cue]) -> str:
         f"{number}\n{_timestamp(start)} --> {_timestamp(end)}\n{text}\n"
         for number, (start, end, text) in enumerate(spoken, 1)
     )
+
+
+def split_cue(cue: Cue, limit: int) -> Iterator[TranscriptSegment]:
+    """A cue of over `limit` characters in parts, which share its time by their length."""
+    parts = split_evenly(cue.text, limit) if len(cue.text) > limit else [cue.text]
+    start, left = cue.start_second, sum(map(len, parts))
+    for part in parts:
+        end = cue.end_second if len(part) == left else start + (cue.end_second - start) * len(part) / left
+        yield TranscriptSegment(start_second=start, end_second=end, text=part)
+        start, left = end, left - len(part)
+
+
+def split_evenly(text: str, limit: int) -> list[str]:
+    """Parts of at most `limit` characters and of like length, cut after a clause or else between words."""
+    text = text.strip()
+    parts, start = [], 0
+    while (left := len(text) - start) > limit:
+        ideal = left / -(-left // limit)
+        gaps = re.finditer(r"(?P<clause>[,;:\u2013\u2014] |[\u3001\uff0c])| ", text[start : start + limit + 1])
+        costs = {gap.end(): abs(gap.end() - ideal) - (limit / 4 if gap["clause"] else 0) for gap in gaps}
+        cut = start + min(costs, key=costs.__getitem__, default=limit)
+        parts.append(text[start:cut].strip())
+        start = cut
+    return [part for part in [*parts, text[start:].strip()] if part]
 
 
 def _text(text: str) -> str:

@@ -38,6 +38,8 @@ ANSWER = '{"lines": ["a } b", "```"]}'
     [
         ANSWER,
         f"```json\n{ANSWER}\n```",
+        f'<think>{{"lines": ["a first draft, and a much longer one"]}}</think>{ANSWER}',
+        f'Perhaps {{"lines": ["a longer draft that breaks off", \n</think>\n{ANSWER}',
         f"```\r\n{ANSWER}\r\n```\r\n",
         f"\ufeffSure! Here it is: {ANSWER} Tell me if {{that}} suits [1].",
         f'The shape is {{"lines": []}}, so:\n{ANSWER}',

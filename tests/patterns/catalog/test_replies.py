@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestral_core import ProviderError
+from orchestral_core import InputError, ProviderError
 from tests.patterns.catalog.scenes import SCENES, YES, cameras, scene, shots
 from tests.patterns.catalog.stage import Stage
 
@@ -151,3 +151,47 @@ async def test_the_testimonial_says_when_it_has_no_subtitles():
 async def test_the_ad_takes_a_plain_choice_in_a_session():
     stage, _ = await run(scene("ad", sessionId="s", answers=[{"chosen": "h:t2i:p2"}]))
     assert stage.called("i2v")[0]["assets"] == ["startFrame=t2i:p2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "input", "kept", "skipped"),
+    [
+        ("pack", {"tag": "t2i", "has": ["p1"]}, {}, ["shot-0", "shot-2", "shot-3"], "shot-1"),
+        ("storyboard", {"tag": "i2i", "has": ["v0"]}, {}, ["panel-1"], "panel-0"),
+        ("storyboard", {"tag": "i2i", "has": ["v0"]}, {"bestOfN": 2}, ["panel-1"], "panel-0"),
+        ("ad", {"tag": "t2a"}, {}, ["final-video"], "music"),
+    ],
+)
+async def test_one_refused_part_does_not_cost_the_rest(name, rule, input, kept, skipped):
+    _, job = await run(scene(name, rule | {"raises": REFUSED}, input=input))
+    assert (labels(job), job.output["skipped"]) == (kept, [f"{skipped}: PROVIDER_REFUSED: unsafe"])
+
+
+@pytest.mark.parametrize(
+    ("code", "video"), [("SUBTITLE_GLYPH_MISSING", "addSubtitles"), ("SUBTITLES_INVALID", "addBackgroundAudio")]
+)
+async def test_the_testimonial_is_delivered_when_its_subtitles_cannot_be_drawn(code, video):
+    class Fontless(Stage):
+        def _note(self, op, *args):
+            if "hard" in args:
+                raise InputError("why", code=code)
+
+    async with Fontless(scene("ugc")) as stage:
+        job = await stage.submit()
+    assert job.output["assets"][-1]["assetId"] == video
+    assert code in job.output["skipped"][0]
+
+
+async def test_the_testimonial_shows_a_long_segment_in_parts():
+    segment = {"startSecond": 1, "endSecond": 21, "text": "word " * 40}
+    stage, _ = await run(scene("ugc", {"tag": "asr", "segments": [segment]}))
+    (srt,) = (op["args"][0] for op in stage.ops if op["op"] == "createSubtitleAsset")
+    assert srt.splitlines()[1::4] == ["00:00:01,000 --> 00:00:11,000", "00:00:11,000 --> 00:00:21,000"]
+    assert srt.count("word") == 40
+
+
+async def test_a_models_reasoning_is_not_drawn():
+    _, job = await run(scene("storyboard", {"tag": "tg", "text": f"<think>{XML}</think>{XML}"}))
+    assert labels(job) == ["panel-0"]
+    stage, _ = await run(scene("caption", {"tag": "i2t", "text": "<think>~hmm~</think>~cap~"}))
+    assert stage.calls[-1]["id"] == "t2i:cap,edit"

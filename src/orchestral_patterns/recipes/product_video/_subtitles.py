@@ -4,9 +4,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from orchestral_patterns.atomics import TranscriptSegment
-from orchestral_patterns.moves import to_srt
+from orchestral_patterns.moves import split_cue, split_evenly, to_srt
 
-from ..narrated_slides._script import split_evenly
 from ._ops import Size
 
 
@@ -16,13 +15,8 @@ def subtitles_for(cues: Iterable[TranscriptSegment], size: Size) -> str:
 
 
 def _parts(cue: TranscriptSegment, line: int) -> Iterator[TranscriptSegment]:
-    """A sentence too long for two lines shares its time among its parts, by their length."""
+    """A sentence in parts of at most two lines."""
     is_wide = any(unicodedata.east_asian_width(character) == "W" for character in cue.text)
-    parts = split_evenly(cue.text, line if is_wide else 2 * line)
-    start, pace = cue.start_second, (cue.end_second - cue.start_second) / sum(map(len, parts))
-    for part in parts:
-        end = start + len(part) * pace
+    for part in split_cue(cue, line if is_wide else 2 * line):
         # Players break lines at spaces, which Chinese and Japanese do not have.
-        text = "\n".join(split_evenly(part, line // 2)) if is_wide else part
-        yield TranscriptSegment(start_second=start, end_second=end, text=text)
-        start = end
+        yield part.model_copy(update={"text": "\n".join(split_evenly(part.text, line // 2))}) if is_wide else part
