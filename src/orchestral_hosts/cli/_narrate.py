@@ -1,6 +1,7 @@
 """`orchestral narrate`: its options."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,8 @@ from typer import Argument, Option
 from ._output import check_output
 from ._progress import progress_bar
 from ._report import note
+
+_KEEP = timedelta(days=14)
 
 
 def narrate(
@@ -42,9 +45,10 @@ def narrate(
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     output = output or Path(f"{file.stem}.mp4")
     check_output(output, ".mp4")
+    keep = None if state else _KEEP  # a folder that the user names may hold other jobs, which were paid for
     state = (state or platformdirs.user_cache_path("orchestral") / "narrate").expanduser()
     with progress_bar() as show:
-        report = Narration(file, output, voice, speed, font, root, state, show).run()
+        report = Narration(file, output, voice, speed, font, root, state, keep, show).run()
     for warning in report.warnings:
         note("warning", warning)
     print(report.summary)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 from orchestral_adapters.ffmpeg import FfmpegOps
@@ -43,6 +44,8 @@ class Narration:
     font: Path | None
     root: Path | None
     state: Path
+    keep: timedelta | None
+    """How long finished work stays in `state`, or `None` for ever."""
     show: ShowProgress
     _new_steps: Counter[str | None] = field(default_factory=Counter)
 
@@ -75,6 +78,8 @@ class Narration:
                 if error.code != "ASSET_NOT_FOUND":
                     raise
                 video = await self._make(runtime, input, fresh=True)  # something has cleaned the cache folder
+            if self.keep is not None:
+                await runtime.prune(self.keep, unnamed_media=True)
         minutes, seconds = divmod(round(video.seconds), 60)
         return Report(
             f"Wrote {self.output} ({minutes}:{seconds:02}). "

@@ -10,12 +10,14 @@ import subprocess
 import sys
 import threading
 from contextlib import aclosing, suppress
+from datetime import timedelta
 
 import pytest
 
 from orchestral_adapters.local import fetch_voice
 from orchestral_core.memory import InMemoryMediaStore
 from orchestral_hosts._files import save_asset
+from orchestral_hosts.cli._narrate import narrate as narrate_command
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.hosts.cli.command import ENVIRONMENT, ORCHESTRAL, TOUR, assert_one_line, run, share_of_tour_heard
 from tests.patterns.recipes.video import assert_plays, watch
@@ -88,6 +90,24 @@ def test_state_is_in_the_cache_folder_and_knows_the_voice(tmp_path):
     settings.write_text(re.sub(r'"length_scale": [\d.]+', '"length_scale": 2', settings.read_text()))
     work, slower = narrate()
     assert work == (1, 1) and watch(slower).sound_seconds > watch(video).sound_seconds
+
+
+def test_old_work_leaves_the_cache_folder_but_not_a_folder_that_was_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("orchestral_hosts.cli._narrate._KEEP", timedelta(0))
+    (document := tmp_path / "doc.md").write_text("Hi.")
+    state = tmp_path / "narrate"
+
+    def kept():
+        return len(asyncio.run(finished_sentences(state))), any(path.is_file() for path in state.glob("media/**/*"))
+
+    narrate_command(document, state=state)
+    assert kept() == (1, True)
+    narrate_command(document)
+    assert kept() == (0, False)
+    assert_plays(watch((tmp_path / "doc.mp4").read_bytes()))
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

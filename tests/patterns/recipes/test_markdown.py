@@ -94,6 +94,7 @@ async def test_what_is_never_read_aloud(read, silent):
         ("Dr. Lee has v1.2, e.g. in the U.S. too. Good!", ["Dr. Lee has v1.2, e.g. in the U.S. too.", "Good!"]),
         ("A **bold** _move_,\nwrapped &amp; \\#escaped.", ["A bold move, wrapped & #escaped."]),
         ("See [the guide][g] and [this][undefined].\n\n[g]: https://example.com", ["See the guide and this."]),
+        ("Use `3.24.0` with `8` threads.", ["Use 3.24.0 with 8 threads."]),
         ("Call `run()` from `httpx` with `a. B(c)`.", ["Call run from httpx with."]),
         ("Our site (https://example.com/a) is new.[^1]\n\n[^1]: Note.", ["Our site is new."]),
         ("Press <kbd>Enter</kbd><br>now.", ["Press Enter now."]),

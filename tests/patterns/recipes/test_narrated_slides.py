@@ -12,7 +12,7 @@ from PIL import Image
 
 from orchestral_adapters.fake import fake_model
 from orchestral_adapters.ffmpeg import FfmpegOps
-from orchestral_core import JobFailed, PatternRegistry, ProviderError
+from orchestral_core import JobFailed, PatternRegistry, ProviderError, resolve_exposure
 from orchestral_core.memory import InMemoryMediaStore
 from orchestral_patterns import create_text_to_speech_pattern, recipes
 from orchestral_patterns.recipes.narrated_slides import Code, NarratedSlidesInput, Paragraph, Picture, Scene
@@ -132,6 +132,13 @@ async def test_bad_input_is_refused_before_any_speech(studio, scenes, code):
     with pytest.raises(JobFailed) as caught:
         await studio.make(*scenes)
     assert (caught.value.code, studio.voice.calls) == (code, [])
+
+
+def test_the_recipes_load_quietly_and_only_the_host_may_name_media(caplog):
+    registry = Studio().runtime.registry
+    assert caplog.messages == []
+    for id in (recipes.NARRATED_SLIDES_PATTERN_ID, recipes.NARRATED_SCENE_PATTERN_ID):
+        assert resolve_exposure(registry.get(id).exposure) == resolve_exposure("no-tool")
 
 
 def test_importing_the_recipes_needs_no_extra():

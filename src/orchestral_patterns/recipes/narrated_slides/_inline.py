@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 from markdown_it.token import Token
 
-_NAME = re.compile(r"[^\W\d_]\w{0,29}(?:[.-]\w{1,20}){0,2}(?:\(\))?")
+_NAME = re.compile(r"[^\W\d_]\w{0,29}(?:[.-]\w{1,20}){0,2}(?:\(\))?|\d{1,9}(?:\.\d{1,9}){0,2}")
 _ADDRESS = re.compile(
     r"""(?<![\w.+@-])(?:
         [a-z][a-z0-9+]{1,15}:// | mailto: | www\.
@@ -119,7 +119,7 @@ def _is_text(character: str) -> bool:
 
 
 def _code(code: str) -> str:
-    """A bare name is a word of its sentence. Anything more is code."""
+    """A bare name or number is a word of its sentence. Anything more is code."""
     return code.removesuffix("()") if _NAME.fullmatch(code) else silent(code)
 
 

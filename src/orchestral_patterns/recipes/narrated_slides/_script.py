@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from orchestral_core import needs_extra
+from orchestral_patterns.moves import split_evenly
 
 from ._scenes import Paragraph, Scene
 
@@ -71,20 +72,6 @@ def heading_sentences(heading: str, language: str) -> list[Sentence]:
     if 0 < len(heading) <= _MAX_SENTENCE:
         return [_sentence(" ".join(heading.split()), language)]
     return sentences_of(heading, language)
-
-
-def split_evenly(text: str, limit: int) -> list[str]:
-    """Parts of at most `limit` characters and of like length, cut after a clause or else between words."""
-    text = text.strip()
-    parts, start = [], 0
-    while (left := len(text) - start) > limit:
-        ideal = left / -(-left // limit)
-        gaps = re.finditer(r"(?P<clause>[,;:\u2013\u2014] |[\u3001\uff0c])| ", text[start : start + limit + 1])
-        costs = {gap.end(): abs(gap.end() - ideal) - (limit / 4 if gap["clause"] else 0) for gap in gaps}
-        cut = start + min(costs, key=costs.__getitem__, default=limit)
-        parts.append(text[start:cut].strip())
-        start = cut
-    return [part for part in [*parts, text[start:].strip()] if part]
 
 
 def lacks_script(sentence: Sentence, language: str) -> bool:

@@ -33,7 +33,7 @@ from ._ops import SlideOps, as_object
 from ._scene_meta import LOOK, NARRATED_SCENE_PATTERN_ID, NarratedSceneInput, NarratedSceneOutput
 from ._scenes import Scene
 from ._script import Sentence, lacks_script, scene_sentences
-from ._subtitles import Cue, to_srt
+from ._subtitles import Cue, subtitles_for
 
 T = TypeVar("T")
 
@@ -67,7 +67,8 @@ def create_narrated_slides_meta(ops: SlideOps) -> MetaPattern[NarratedSlidesInpu
     ops = as_object(ops)
     steps = [text_to_speech.pattern_id, NARRATED_SCENE_PATTERN_ID]
 
-    @meta(NARRATED_SLIDES_PATTERN_ID, version=LOOK, planned_dispatches=lambda _: steps)
+    # Its input names stored media by id, which only the host may do.
+    @meta(NARRATED_SLIDES_PATTERN_ID, version=LOOK, exposure="no-tool", planned_dispatches=lambda _: steps)
     async def narrated_slides(input: NarratedSlidesInput, ctx: ExecutionContext) -> NarratedSlidesOutput:
         """Turn headings, text and pictures into a video of slides that are read aloud, with subtitles."""
         scripts = _scripts_of(input)
@@ -152,7 +153,7 @@ async def _join(scenes: Sequence[NarratedSceneOutput], ops: SlideOps) -> str:
     starts = itertools.accumulate((scene.seconds for scene in scenes), initial=0.0)
     cues: list[Cue] = [cue.later(start) for scene, start in zip(scenes, starts, strict=False) for cue in scene.cues]
     video = await ops.concat_videos([clip.asset_id for scene in scenes for clip in scene.assets])
-    subtitles = await ops.create_subtitle_asset(to_srt(cues))
+    subtitles = await ops.create_subtitle_asset(subtitles_for(cues))
     return (await ops.add_subtitles(video.asset_id, subtitles.asset_id, mode="soft")).asset_id
 
 

@@ -1,13 +1,13 @@
 """Timed text, written as SubRip."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field
 
 from orchestral_core import WireModel
-
-from ._script import split_evenly
+from orchestral_patterns.atomics import TranscriptSegment
+from orchestral_patterns.moves import split_cue, split_evenly, to_srt
 
 _LINE = 60
 
@@ -23,21 +23,8 @@ class Cue(WireModel):
         return Cue(start=self.start + seconds, end=self.end + seconds, text=self.text)
 
 
-def to_srt(cues: Iterable[Cue]) -> str:
-    return "".join(
-        f"{number}\n{_time(cue.start)} --> {_time(cue.end)}\n" + "\n".join(split_evenly(cue.text, _LINE + 10)) + "\n\n"
-        for number, cue in enumerate((part for cue in cues for part in _readable_parts(cue)), 1)
-    )
-
-
-def _readable_parts(cue: Cue) -> Iterator[Cue]:
-    """A sentence too long for two lines shares its time among its parts, by their length."""
-    parts = split_evenly(cue.text, 2 * _LINE)
-    start, pace = cue.start, (cue.end - cue.start) / sum(map(len, parts))
-    for part in parts:
-        yield Cue(start=start, end=(start := start + len(part) * pace), text=part)
-
-
-def _time(seconds: float) -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{milliseconds:03}"
+def subtitles_for(cues: Iterable[Cue]) -> str:
+    """SubRip with at most two lines at a time."""
+    sentences = (TranscriptSegment(start_second=cue.start, end_second=cue.end, text=cue.text) for cue in cues)
+    parts = (part for sentence in sentences for part in split_cue(sentence, 2 * _LINE))
+    return to_srt(part.model_copy(update={"text": "\n".join(split_evenly(part.text, _LINE + 10))}) for part in parts)
