@@ -1,6 +1,5 @@
 """Speech, by `/text-to-speech/{voice}/with-timestamps`."""
 
-import base64
 import re
 from contextlib import suppress
 from itertools import groupby
@@ -10,7 +9,7 @@ from orchestral_patterns.atomics import TextToSpeechInput
 
 from .._providers.audio import speech_output, wav_of
 from .._providers.fields import extras, request_body
-from ..http import Call
+from ..http import Call, from_base64
 
 _OPTIONS = ("voice", "seed", "languageCode", "voiceSettings", "previousText", "nextText")
 _IN_QUERY = ("output_format", "enable_logging")
@@ -23,8 +22,10 @@ async def speak(input: TextToSpeechInput, call: Call) -> dict[str, Any]:
     if not re.fullmatch(r"[\w-]+", voice):
         raise call.error("invalid_input", f"{voice!r} is not the id of a voice")
     query = {name: body.pop(name) for name in _IN_QUERY if name in body}
-    reply = (await call.order(f"text-to-speech/{voice}/with-timestamps", params=query, json=body)).json()
-    audio = base64.b64decode(reply.get("audio_base64") or "")
+    response = await call.order(f"text-to-speech/{voice}/with-timestamps", params=query, json=body)
+    is_bare = response.headers.get("content-type", "").startswith("audio/")  # from a gateway that gives no times
+    reply = {} if is_bare else response.json()
+    audio = response.content if is_bare else from_base64(reply.get("audio_base64") or "")
     if pcm := re.fullmatch(r"pcm_(\d+)", str(query.get("output_format"))):
         audio = wav_of(audio, int(pcm[1]))
     output = await speech_output(call, audio)

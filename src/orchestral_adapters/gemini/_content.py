@@ -1,6 +1,5 @@
 """`generateContent`, the one route behind every capability."""
 
-import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from .._providers.fields import extra, present, request_body
-from ..http import Call
+from ..http import Call, from_base64
 
 REFUSALS = frozenset(
     [
@@ -44,8 +43,7 @@ class Reply:
         if not blobs:
             said = f", and says {self.text!r}" if self.text else ""
             raise call.no_result(f"the reply ({self.finish}) holds no {modality}{said}")
-        # Google's JSON allows either alphabet of base64, with or without padding.
-        return [(base64.urlsafe_b64decode(blob["data"] + "=="), blob.get("mimeType", "")) for blob in blobs]
+        return [(from_base64(blob["data"]), blob.get("mimeType", "")) for blob in blobs]
 
 
 def model_path(call: Call) -> str:

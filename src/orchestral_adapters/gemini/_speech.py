@@ -20,7 +20,7 @@ def speaker(voice: str) -> Callable[[TextToSpeechInput, Call], Awaitable[dict[st
         reply = await generate(input, call, input.text, {"responseModalities": ["AUDIO"], "speechConfig": speech})
         pieces = reply.media(call, "audio")
         audio, mime = b"".join(data for data, _ in pieces), pieces[0][1]
-        if re.search("l16|pcm", mime, re.IGNORECASE):
+        if re.search("l16|pcm|wav", mime, re.IGNORECASE):
             rate = re.search(r"rate=(\d+)", mime)
             audio = wav_of(audio, int(rate[1]) if rate else _DEFAULT_RATE)
         return await speech_output(call, audio)

@@ -1,6 +1,7 @@
 """The parts that every HTTP adapter is made of: paying once, classing errors, queues, and guarded downloads."""
 
 from ._addresses import Resolver, is_public_address
+from ._bodies import from_base64
 from ._call import Call, Upload
 from ._faults import Fault, Reason, json_of
 from ._provider import Options, Provider, api_key_from
@@ -16,6 +17,7 @@ __all__ = [
     "Resolver",
     "Upload",
     "api_key_from",
+    "from_base64",
     "is_public_address",
     "json_of",
     "run_queued",

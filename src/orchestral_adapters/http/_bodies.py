@@ -1,5 +1,6 @@
 """Reading a response's body under a limit."""
 
+import base64
 import re
 from collections.abc import AsyncIterator, Collection
 
@@ -48,6 +49,11 @@ async def media_chunks(response: httpx.Response, limit: int) -> AsyncIterator[by
         yield chunk
     if is_first:
         raise NotMedia("the file is empty")
+
+
+def from_base64(text: str) -> bytes:
+    """In either alphabet, padded or not, and bare or as a data URL: servers differ, and the bytes are paid for."""
+    return base64.urlsafe_b64decode(text.rpartition(",")[2] + "==")
 
 
 def require_media(head: bytes) -> None:

@@ -26,7 +26,7 @@ from orchestral_core._callbacks import uninterrupted
 from orchestral_core._model_decorator import keep_paid
 
 from ._addresses import origin_of
-from ._bodies import NotMedia, TooLarge, media_chunks, read_reply, require_media
+from ._bodies import NotMedia, TooLarge, from_base64, media_chunks, read_reply, require_media
 from ._faults import MEANINGS, Fault, Reason, forbids_retry, reason_for, wait_hint
 from ._transport import NEVER_SENT, Blocked, Transport
 
@@ -39,6 +39,7 @@ T = TypeVar("T")
 _PAID_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _FREE_TIMEOUT = httpx.Timeout(60.0, connect=10.0)
 _MAX_WAIT_SECONDS = 120.0
+_NO_DOWNLOAD = "the result cannot be downloaded. If its link has expired, only a redo of the step gets another"
 _MAX_QUOTE = 600
 _CHECKPOINT_FORMAT = 1
 
@@ -127,7 +128,7 @@ class Call:
         """Stream a result into the media store, under the policy's limits. Save a checkpoint first."""
         if url.startswith("data:"):
             kind, _, data = url.partition(",")
-            return await self.keep(base64.b64decode(data) if kind.endswith(";base64") else unquote_to_bytes(data))
+            return await self.keep(from_base64(data) if kind.endswith(";base64") else unquote_to_bytes(data))
         policy, request = self.ctx.policy, {"headers": {"Accept-Encoding": "identity"}}
 
         async def attempt() -> StoredAsset:
@@ -135,7 +136,7 @@ class Call:
                 "GET", self._url(url), request, timeout=_FREE_TIMEOUT, may_leave=True, domains=policy.allowed_domains
             ) as response:
                 if response.status_code != 200:
-                    raise self._free_error(response, Fault("the result cannot be downloaded"))
+                    raise self._free_error(response, Fault(_NO_DOWNLOAD))
                 try:
                     return await self.ctx.media.put(media_chunks(response, policy.max_download_bytes))
                 except TooLarge as error:
@@ -214,7 +215,7 @@ class Call:
         while True:
             try:
                 return await attempt()
-            except (Blocked, httpx.InvalidURL) as error:
+            except (Blocked, httpx.InvalidURL, TooLarge) as error:
                 raise self.error("blocked", str(error)) from None
             except (httpx.HTTPError, OSError, NotMedia) as error:
                 failure = self.error("busy", f"a request failed ({_describe(error)})")

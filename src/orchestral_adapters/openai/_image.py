@@ -1,7 +1,6 @@
 """Images, by `/images/generations` and `/images/edits`."""
 
 import asyncio
-import base64
 import io
 from typing import Any
 
@@ -9,7 +8,7 @@ from orchestral_core import StoredAsset, needs_extra
 from orchestral_patterns.atomics import ImageToImageInput, TextToImageInput
 
 from .._providers.fields import edges_of, extra, extras, request_body
-from ..http import Call, Upload
+from ..http import Call, Upload, from_base64
 from ._faults import result_of
 from ._form import form_of
 
@@ -22,8 +21,7 @@ async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> list[
         return await call.download_all(call.checkpoint["urls"])
     images = await _order(input, call)
     if inline := [image["b64_json"] for image in images if image.get("b64_json")]:
-        # Some compatible servers put a data URL there, whose prefix would decode to noise before the picture.
-        return [await call.keep(base64.b64decode(data.rpartition(",")[2])) for data in inline]
+        return [await call.keep(from_base64(data)) for data in inline]
     if not (urls := [image["url"] for image in images if image.get("url")]):
         raise call.no_result("the reply holds no image")
     # Some compatible servers give links. With those saved, a failed download is not a second order.

@@ -14,7 +14,7 @@ from orchestral_core import DispatchContext, JobSpec, ProviderError
 from orchestral_core.memory import InMemoryMediaStore
 from orchestral_patterns.atomics import TextToImageInput
 from tests.adapters.mocks.blocking import candidate, completion, gemini_error, inline, openai_error
-from tests.adapters.mocks.media import JPEG, PNG, WAV, b64, picture
+from tests.adapters.mocks.media import JPEG, PCM, PNG, WAV, b64, picture
 from tests.adapters.mocks.queues import problem
 from tests.adapters.mocks.server import KEY, Reply
 from tests.adapters.providers.vendors import run_one, runtime_of, second_model
@@ -79,9 +79,20 @@ async def test_a_transcriber_that_gives_no_times_still_gives_its_text(vendor, mo
 
 
 @openai
-async def test_a_data_url_in_place_of_base64_gives_the_same_picture(vendor, mock):
-    mock.next("order", Reply({"data": [{"b64_json": f"data:image/png;base64,{b64(PNG)}"}]}))
-    assert (await run_one(vendor.model(mock.url), GO))[1] == [PNG]
+async def test_base64_may_be_a_data_url_and_lack_its_padding(vendor, mock):
+    pictures = [PNG, PNG + b"\xff"]
+    links = [{"b64_json": f"data:image/png;base64,{b64(each).rstrip('=')}"} for each in pictures]
+    mock.next("order", Reply({"data": links}))
+    assert (await run_one(vendor.model(mock.url), GO))[1] == pictures
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [("elevenlabs", Reply(WAV, 200, {"Content-Type": "audio/wav"})), ("gemini", candidate(inline(PCM, "audio/wav")))],
+)
+async def test_speech_in_an_unexpected_wrapping_is_kept(vendor, mock, reply):
+    mock.next("order", reply)
+    assert (await run_one(vendor.model(mock.url, "text-to-speech"), {"text": "Hi"}))[1] == [WAV]
 
 
 @openai
