@@ -30,6 +30,17 @@ class WireModel(BaseModel):
         defer_build=True,
     )
 
+    # Deferring keeps imports quick. But a `TypeAdapter` that finds it in the config defers too, and FastAPI's would
+    # then warn at the first request. So it holds only while a class is being made.
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.model_config.setdefault("defer_build", True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        cls.model_config.pop("defer_build", None)
+
 
 class _NullOnlyInPython:
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:

@@ -140,3 +140,11 @@ def test_an_assets_url_must_parse_and_keeps_its_spelling():
 @pytest.mark.parametrize("costs", [[1, math.nan], [1, math.inf], [math.inf, -math.inf], [1e308, 1e308], [1, None]])
 def test_a_cost_that_is_no_number_makes_the_total_unknown(costs):
     assert sum_costs(costs) is None
+
+
+def test_a_wire_model_is_built_only_when_it_is_used():
+    class Lazy(Accepted):
+        pass
+
+    assert not Lazy.__pydantic_complete__
+    assert Lazy(is_ok=True).is_ok

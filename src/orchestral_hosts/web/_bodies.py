@@ -12,8 +12,7 @@ _Budget = Annotated[float, Field(ge=0, strict=True)]
 
 
 class _Request(WireModel):
-    # FastAPI silences a needless pydantic warning only for a model that is built when its route is.
-    model_config = ConfigDict(extra="forbid", defer_build=False)
+    model_config = ConfigDict(extra="forbid")
 
 
 class JobRequest(_Request):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import httpx
 import pytest
+from fastapi import FastAPI
 
-from orchestral_core import InputError
+from orchestral_core import InputError, JobSpec
 from orchestral_hosts.web import create_app, serve
 from tests.hosts.web.kit import client_for, draw, events_of, ok, refusal
 
@@ -21,6 +22,16 @@ from orchestral_hosts.web import serve
 from tests.hosts.web.kit import runtime_with
 asyncio.run(serve(runtime_with(), port=0, on_ready=lambda url: print(url, flush=True)))
 """
+
+
+async def test_a_host_may_take_one_of_our_models_as_a_body_without_a_warning():
+    app = FastAPI()
+
+    @app.post("/")
+    async def start(spec: JobSpec) -> str:
+        return spec.pattern_id
+
+    assert (await client_for(app, None).post("/", json={"patternId": "x", "input": {}})).json() == "x"
 
 
 async def test_the_page_loads_only_its_own_files(runtime):
