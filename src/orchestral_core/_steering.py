@@ -29,6 +29,8 @@ class ToolRequest:
     input: Mapping[str, Any]
     reaches: Sequence[str]
     """`name`, then every pattern that it declares it may run."""
+    might_reach: Sequence[str] = ()
+    """The further patterns that it could run, if a meta's code chooses some of its steps later."""
     price: float | None
     """The quote in USD: 0 for a host tool and for work already paid for, and `None` if it is unknown."""
     used: Used

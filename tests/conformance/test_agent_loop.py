@@ -1,4 +1,5 @@
 import json
+import re
 
 from orchestral_core import OrchestralError, silent_diagnostics_logger, to_json
 from orchestral_runtime import InlineRuntime
@@ -54,4 +55,4 @@ async def test_agent_loop(given, expect):
     assert_matches(to_json(job) | seen, expect)
     shown = json.dumps([run["results"] for run in loop.runs])
     assert "cdn.example" not in shown
-    assert "id-" not in shown.replace("invalid-input", "")
+    assert not re.search(r"\bid-", shown)

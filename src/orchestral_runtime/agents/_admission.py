@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from orchestral_core import (
@@ -24,7 +24,8 @@ from orchestral_core._callbacks import resolved
 from orchestral_core._schema import Maybe
 
 from .._quote import quote
-from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, unknown_tool
+from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
+from ._guards import allowlist_of, might_reach
 from ._hosted import assets_for
 from ._ledger import refusal
 from ._state import State
@@ -56,6 +57,8 @@ async def decide(state: State, name: str, input: Any, offered: Collection[str], 
     if isinstance(input, Unparsed):
         code = "INVALID_FINISH" if name == AGENT_FINISH_TOOL_NAME else "INVALID_INPUT"
         return Decision(result=invalid_input(name, ValueError(input), code))
+    if refused := spelled_id(name, input):
+        return Decision(result=refused)
     index = await state.ledger.index()
     if name == AGENT_FINISH_TOOL_NAME:
         return Decision(waits=True) if has_company else _finish(state, input, index)
@@ -128,7 +131,8 @@ async def _pattern(state: State, call: Dispatch, index: AssetIndex, has_company:
         return _answered(state, spec)
     price = await _price(state, spec) if state.agent.loop.gates else None
     reaches = list(dict.fromkeys(each.id for each in call.reach))
-    return await _through_gates(state, Decision(job=spec, price=price, is_alone=is_alone), reaches, call.input)
+    beyond = might_reach(state.frame.services.registry, call.reach, allowlist_of(state.agent))
+    return await _through_gates(state, Decision(job=spec, price=price, is_alone=is_alone), reaches, call.input, beyond)
 
 
 async def _price(state: State, spec: JobSpec) -> float | None:
@@ -138,13 +142,16 @@ async def _price(state: State, spec: JobSpec) -> float | None:
         return None
 
 
-async def _through_gates(state: State, allowed: Decision, reaches: list[str], input: dict[str, Any]) -> Decision:
+async def _through_gates(
+    state: State, allowed: Decision, reaches: list[str], input: dict[str, Any], beyond: Sequence[str] = ()
+) -> Decision:
     name, questions = reaches[0], []
     for gate in state.agent.loop.gates:
         request = ToolRequest(
             name=name,
             input=to_json(input),
             reaches=tuple(reaches),
+            might_reach=tuple(beyond),
             price=allowed.price,
             used=state.meter.used,
             agent_id=state.agent.id,

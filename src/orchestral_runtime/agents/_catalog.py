@@ -34,6 +34,7 @@ from orchestral_core._callbacks import resolved
 from orchestral_core._host_tools import PORTABLE_TOOL_NAME
 from orchestral_core._json import dump_json
 from orchestral_core._resolution import ResolutionError
+from orchestral_core.media import MEDIA_ID
 
 from .._keys import canonical, digest
 from ._guards import Declared, Rejection, Scope, reach_of
@@ -82,6 +83,14 @@ def _without_batches(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_batches(item) for key, item in value.items() if key != "batchId"}
     return [_without_batches(item) for item in value] if isinstance(value, list) else value
+
+
+def spelled_id(tool: str, input: Any) -> dict[str, Any] | None:
+    """The refusal of a call that holds a media id. Models are shown none, and it could name anybody's file."""
+    if not MEDIA_ID.search(repr(input).lower()):
+        return None
+    message, hint = "The arguments hold an asset id.", "Name media only by handles, such as image_1."
+    return refusal("ASSET_RESOLUTION_FAILED", message, hint, tool=tool, error={"code": "HANDLE_NOT_FOUND"})
 
 
 def names_unknown_handle(input: Any, index: AssetIndex) -> bool:

@@ -15,20 +15,24 @@ _ROUNDING = 1e-9
 def permission_gate(*, ask: Collection[str] = (), deny: Collection[str] = ()) -> Gate:
     """Ask about or deny some patterns and host tools, by name or as in `"*-to-video"`.
 
-    A meta or a plan that would run one of them counts as that one.
+    A meta or a plan that would run one of them counts as that one. If that cannot be told in advance, the gate asks.
     """
     if isinstance(ask, str) or isinstance(deny, str):
         raise InputError("ask and deny are lists of names, not one string.")
 
     def gate(request: ToolRequest) -> Verdict:
-        def matching(names: Collection[str]) -> str:
-            return ", ".join(id for id in request.reaches if any(fnmatchcase(id, name) for name in names))
-
-        if found := matching(deny):
+        if found := _matching(request.reaches, deny):
             return Verdict("deny", f"{found} may not run.")
-        return Verdict("ask", f"{found} needs approval.") if (found := matching(ask)) else _ALLOW
+        reasons = [f"{found} needs approval."] if (found := _matching(request.reaches, ask)) else []
+        if found := _matching(request.might_reach, [*deny, *ask]):
+            reasons.append(f"{request.name} chooses steps as it goes, so it could run {found}.")
+        return Verdict("ask", " ".join(reasons)) if reasons else _ALLOW
 
     return gate
+
+
+def _matching(ids: Collection[str], names: Collection[str]) -> str:
+    return ", ".join(id for id in ids if any(fnmatchcase(id, name) for name in names))
 
 
 def token_gate(limit: int, *, then: Literal["deny", "ask"] = "deny") -> Gate:

@@ -104,6 +104,15 @@ def reach_of(registry: PatternRegistry, pattern: Pattern, input: Any) -> list[De
     return reach
 
 
+def might_reach(registry: PatternRegistry, reach: Sequence[Declared], allowlist: Sequence[str]) -> list[str]:
+    """What a call could run beyond its reach. A meta that declares is held to the allowlist once its input is known."""
+    undecided = [registry.get(each.id) for each in reach if each.is_open]
+    is_held = all(isinstance(meta, MetaPattern) and meta.planned_dispatches for meta in undecided)
+    possible = allowlist if is_held else [pattern.id for pattern in registry]
+    known = {each.id for each in reach}
+    return [id for id in possible if id not in known] if undecided else []
+
+
 def _steps_of(registry: PatternRegistry, meta: MetaPattern[Any, Any], input: Any) -> Iterator[tuple[str, Any]]:
     """Each declared id with its input. That is `None` where the meta's code will choose it."""
     assert meta.planned_dispatches is not None

@@ -23,7 +23,7 @@ from orchestral_core._json import dump_json, load_json
 from orchestral_core.record import RowFilter, job_not_found, row_to_job
 
 from .._order import key_of, make_order, read_spec
-from ._catalog import Answer, Catalog
+from ._catalog import Answer, Catalog, spelled_id
 from ._guards import Scope
 from ._ledger import Ledger, refusal
 
@@ -69,6 +69,8 @@ class Toolbox:
 
     async def start(self, name: str, input: Any) -> Job | dict[str, Any]:
         """The job, without waiting for it; or the result of a search, or of a call that is refused."""
+        if refused := spelled_id(name, input):
+            return refused
         catalog, redactor = self._catalog(), self._services.redactor
         call = await catalog.read(name, input, JobSpec(pattern_id=name, session_id=self._session_id))
         spec = (

@@ -20,7 +20,7 @@ from orchestral_core import (
     meta,
     tool,
 )
-from orchestral_runtime.agents import cost_gate, permission_gate, token_gate
+from orchestral_runtime.agents import Toolbox, cost_gate, permission_gate, token_gate
 from tests.runtime.agents.studio import Studio, agent, dispatch, draw, finish, plan
 
 BEST = "meta_image-best-of-n"
@@ -64,6 +64,32 @@ async def test_a_meta_whose_code_chooses_the_inner_input_is_held_to_the_allowlis
     studio = Studio([dispatch("meta_wrapper"), finish()], agent(allow=allow), wrapper)
     await studio.run()
     assert (studio.codes, len(studio.paid)) == ([None], 3)
+
+
+@pytest.mark.parametrize("declares", [wrapper.planned_dispatches, None])
+@pytest.mark.parametrize(("denied", "asks"), [("image-to-text", True), ("send_mail", False)])
+async def test_the_permission_gate_asks_about_steps_that_code_will_choose(declares, denied, asks):
+    allow = ["meta_wrapper", *([BEST, "text-to-image", "image-to-text"] if declares else [])]
+    gated, inner = (
+        agent(allow=allow, gates=[permission_gate(deny=[denied])]),
+        replace(wrapper, planned_dispatches=declares),
+    )
+    studio = Studio([dispatch("meta_wrapper"), finish()], gated, inner, ask_user="park")
+    job = await studio.run()
+    assert (job.outcome, len(studio.paid)) == (("paused", 0) if asks else ("ok", 3))
+
+
+async def test_a_media_id_that_the_model_spells_out_is_refused():
+    @tool
+    async def echo(text: str) -> str:
+        return text
+
+    id = "sha256-" + "ab" * 32
+    script = [[draw(id), tool_call("echo", text=id.upper()), finish(summary=id)], finish()]
+    studio = Studio(script, agent(tools=[echo]))
+    await studio.run()
+    refused = await Toolbox(studio.runtime, session_id="ada").call("text-to-image", {"prompt": "a", "font": [id]})
+    assert ([*studio.codes, refused["code"]], studio.paid) == (["ASSET_RESOLUTION_FAILED"] * 4, [])
 
 
 async def test_a_declaration_that_raises_refuses_the_call():
