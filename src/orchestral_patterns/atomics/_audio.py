@@ -58,7 +58,8 @@ def create_text_to_speech_pattern(
         description="Read text aloud in a synthetic or cloned voice.",
         search_hint="TTS: say, speak, pronounce, recite, announce or narrate these words, lines, sentences, paragraph "
         "or article out loud, to listen to or hear; record a voiceover, voice-over, narration, dub, audiobook, "
-        "greeting or spoken announcement; male or female narrator, accent; clone or imitate my voice, sound like me",
+        "greeting or spoken announcement; male or female narrator, accent; clone or imitate my voice, sound like me; "
+        "read a book or a bedtime story to me",
         namespace="audio-gen",
         slots=TextToSpeechReferences,
         canvas=True,
@@ -93,7 +94,8 @@ def create_text_to_audio_pattern(
         search_hint="compose a song, tune, melody, beat, loop, jingle, theme, intro, instrumental, soundtrack, score "
         "or background track; piano, guitar, drums, synth, orchestra, jazz, rock, electronic, lo-fi; upbeat or "
         "relaxing; SFX, foley, noise, ambience, atmosphere, soundscape, such as rain, thunder, wind, birds, "
-        "footsteps, a door, a crowd, an explosion, a whoosh or a chime",
+        "footsteps, a door, a crowd, an explosion, a whoosh or a chime; ringtone, lullaby, alarm, notification, "
+        "hold music, violin, bass, hip hop, classical, BPM",
         namespace="audio-gen",
         alternatives=alternatives,
     )
@@ -150,7 +152,7 @@ def create_automatic_speech_recognition_pattern(
         search_hint="ASR, STT, speech to text: write down, type out or convert to written words what is said or "
         "spoken, what they are saying or talking about, in a recorded voice memo, voice note, voicemail, podcast, "
         "interview, lecture, call or meeting; transcript, transcription, dictation, minutes; subtitles, closed "
-        "captions or SRT with timings",
+        "captions or SRT or VTT with timings, for a video; take down the lyrics",
         namespace="audio-gen",
         slots=AutomaticSpeechRecognitionReferences,
         alternatives=alternatives,

@@ -60,7 +60,8 @@ def create_text_to_image_pattern(
         search_hint="draw, paint, sketch, illustrate, render, design, visualize or create a new picture, photo, "
         "illustration, art, artwork, concept art, logo, icon, avatar, mascot, sticker, poster, banner, flyer, cover, "
         "postcard, portrait, landscape, graphic, thumbnail or wallpaper; cartoon, watercolor, pixel art, "
-        "photorealistic; show or imagine what it would look like",
+        "photorealistic, 3D; meme, emoji, tattoo, greeting card, mockup or texture; show or imagine "
+        "what it would look like",
         namespace="image-gen",
         slots=TextToImageReferences,
         canvas=True,
@@ -119,7 +120,7 @@ def create_image_to_image_pattern(
         "upscale, brighten, darken, blur, crop, recolor, colorize, inpaint or outpaint my photo or picture; remove, "
         "erase, get rid of, take out, put, add, swap or replace a person, object, watermark, sky or background; "
         "different color, lighting, hair or outfit; merge or blend; restyle, turn it into or make it look like a "
-        "painting or cartoon; style transfer, filter",
+        "painting or cartoon; style transfer, filter; unblur, deblur, denoise, uncrop, relight, cut out, transparent",
         namespace="image-gen",
         slots=ImageToImageReferences,
         canvas=True,

@@ -57,7 +57,7 @@ def create_image_to_text_pattern(
         search_hint="vision: what, who or which thing is shown in this photo, picture or screenshot; tell me what you "
         "see; description, alt text; OCR, read, pull or extract the text or writing in a scan, sign, label, receipt "
         "or chart; identify, recognize, detect, count how many, tag, check, inspect, analyze, interpret, rate, "
-        "critique, give feedback or compare; name its style",
+        "critique, give feedback or compare; name its style, breed or species; handwriting, diagram, menu",
         namespace="text-gen",
         slots=ImageToTextReferences,
         canvas=True,
@@ -107,7 +107,8 @@ def create_text_generation_pattern(
         search_hint="LLM: draft, rewrite, rephrase, reword, shorten, condense, summarize, translate, proofread, "
         "correct grammar, brainstorm, suggest, list, classify or answer; summary, ideas, names, titles, copy, blurb, "
         "description, bio, slogan, tagline, headline, tweet, blog post, story, poem, haiku, lyrics, joke, email, "
-        "letter, essay, article, paragraph, outline; English, Spanish, French, German",
+        "letter, essay, article, paragraph, outline, toast, recipe, resume, quiz, hashtags or TLDR; English, Spanish, "
+        "French, German",
         namespace="text-gen",
         alternatives=alternatives,
     )

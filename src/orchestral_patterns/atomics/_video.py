@@ -144,7 +144,7 @@ def create_video_to_video_pattern(
         search_hint="edit, convert, transform, enhance, improve, restore or sharpen my blurry, grainy or low-res clip "
         "or footage; higher resolution or quality, HD, 1080p or 4k; crop or resize to vertical, portrait, square, "
         "widescreen or another aspect ratio; continue, lengthen or make it longer, add more seconds to the end; give "
-        "it another style, look, filter or color grade, such as anime or cartoon",
+        "it another style, look, filter or color grade, such as anime or cartoon; stabilize, denoise or smooth it",
         namespace="video-gen",
         slots=VideoToVideoReferences,
         alternatives=alternatives,
