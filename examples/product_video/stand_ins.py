@@ -38,7 +38,7 @@ def _framed(photo: bytes, colour: str, size: tuple[int, int]) -> bytes:
     width, height = size
     with Image.open(io.BytesIO(photo)) as given:
         card = ImageOps.contain(ImageOps.exif_transpose(given).convert("RGBA"), (width * 3 // 4, height * 5 // 8))
-    glow = Image.radial_gradient("L").resize(size).point(lambda level: level // 2)
+    glow = Image.radial_gradient("L").resize(size).point([level // 2 for level in range(256)])
     sheet = ImageOps.colorize(glow, black=colour, white="black")
     left, top = (width - card.width) // 2, height * 44 // 100 - card.height // 2
     shadow = Image.new("L", size)

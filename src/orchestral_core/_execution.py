@@ -121,9 +121,13 @@ class ExecutionContext(Protocol):
     @property
     def media(self) -> MediaStore: ...
     @property
-    def assets(self) -> Sequence[ResolvedAssetRef]: ...
+    def assets(self) -> Sequence[ResolvedAssetRef]:
+        """The media that the job was given, in all slots."""
+
     @property
-    def signal(self) -> Signal: ...
+    def signal(self) -> Signal:
+        """Tells a cancelled job from a process that is only stopping."""
+
     @property
     def session_id(self) -> str | None: ...
     @property

@@ -143,7 +143,19 @@ class _Parallel:
         self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], d: Awaitable[D], /
     ) -> Coroutine[Any, Any, tuple[A, B, C, D]]: ...
     @overload
-    def __call__(self, a: Awaitable[T], /, *more: Awaitable[T]) -> Coroutine[Any, Any, tuple[T, ...]]: ...
+    def __call__(self, a: Awaitable[A], /) -> Coroutine[Any, Any, tuple[A]]: ...
+    # Five or more: if this matched the calls above too, mypy would call them ambiguous and give Any.
+    @overload
+    def __call__(
+        self,
+        a: Awaitable[T],
+        b: Awaitable[T],
+        c: Awaitable[T],
+        d: Awaitable[T],
+        e: Awaitable[T],
+        /,
+        *more: Awaitable[T],
+    ) -> Coroutine[Any, Any, tuple[T, ...]]: ...
     def __call__(self, /, *given: Any, limit: float | None = None) -> Coroutine[Any, Any, Any]:
         if len(given) == 1 and not inspect.isawaitable(given[0]):
             return _FanOut(given[0], limit, settle=False).results()

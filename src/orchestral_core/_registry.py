@@ -156,7 +156,7 @@ class RegistryScope:
         self._registry = registry
         self._own: dict[str, RegistryEntry] = {}
 
-    def add(self, pattern: Pattern) -> None:
+    def add(self, pattern: BasePattern[Any, Any]) -> None:
         """Register a pattern, and remember it."""
         self._registry.register(pattern)
         self._own[pattern.id] = self._registry._entries[pattern.id]

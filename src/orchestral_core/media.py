@@ -15,6 +15,18 @@ from ._assets import Asset
 from ._errors import InputError
 from ._sniff import SNIFF_BYTES, sniff_media
 
+__all__ = [
+    "CHUNK_BYTES",
+    "MAX_MEDIA_BYTES",
+    "MEDIA_ID",
+    "Intake",
+    "MediaSource",
+    "MediaStore",
+    "StoredAsset",
+    "asset_not_found",
+    "describe_media",
+]
+
 MediaSource: TypeAlias = bytes | str | os.PathLike[str] | AsyncIterable[bytes]
 """Bytes, the path of a file, or a stream of chunks."""
 

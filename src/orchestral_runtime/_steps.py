@@ -112,6 +112,8 @@ class Steps:
                     target, input, assets = ref.pattern_id, ref.input, ref.assets or assets
             memo, request = self._identify(target, {} if input is None else input, assets, returns, options)
         except Exception as error:
+            if self._frame.run.calls_left < 0:
+                raise  # at once, or `parallel` would go on reading an endless iterable
             return _raise(error)
         return self._output_of(memo, request, with_meta)
 

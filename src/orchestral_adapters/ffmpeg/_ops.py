@@ -209,6 +209,7 @@ class FfmpegOps:
 
     async def create_subtitle_asset(self, srt: str) -> StoredAsset:
         """Check a SubRip document, and store it for `add_subtitles`."""
+        check_subtitle_size(len(srt))
         data = srt.encode(errors="surrogatepass")
         parse_srt(data)
         return await self.media.put(data)

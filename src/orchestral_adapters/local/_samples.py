@@ -28,10 +28,16 @@ def read_samples(path: Path) -> NDArray[np.float32]:
     def keep(frame: av.AudioFrame | None) -> None:
         for resampled in resampler.resample(frame):
             pcm.extend(resampled.to_ndarray().tobytes())
-        if len(pcm) > MAX_SECONDS * _RATE * 4:
-            raise ProviderError(f"the sound is over {MAX_SECONDS // 3600} hours. Split it.", kind="invalid_input")
+        _check_length(len(pcm) / (_RATE * 4))
 
     try:
+        # Decoded sound is large, so first add up what its packets say.
+        with av.open(f"file:{path}", "r", options=_SELF_CONTAINED, **_ANY_TAGS) as file:
+            stream, ticks = file.streams.audio[0], 0
+            tick = float(stream.time_base or 0)
+            for packet in file.demux(stream):
+                ticks += packet.duration or 0
+                _check_length(ticks * tick)
         with av.open(f"file:{path}", "r", options=_SELF_CONTAINED, **_ANY_TAGS) as file:
             stream = file.streams.audio[0]
             for packet in file.demux(stream):
@@ -42,3 +48,8 @@ def read_samples(path: Path) -> NDArray[np.float32]:
     except (av.FFmpegError, IndexError, ValueError) as error:  # IndexError: it has no audio stream
         raise ProviderError("the source has no sound that can be decoded. Give audio.", kind="invalid_input") from error
     return np.frombuffer(pcm, np.float32)
+
+
+def _check_length(seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        raise ProviderError(f"the sound is over {MAX_SECONDS // 3600} hours. Split it.", kind="invalid_input")

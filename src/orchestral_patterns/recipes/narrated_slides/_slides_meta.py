@@ -104,10 +104,13 @@ def _scripts_of(input: NarratedSlidesInput) -> list[list[Sentence]]:
     too_long = f"the limit is {MAX_SCENES:,} scenes and {MAX_SENTENCES:,} sentences. Split the document."
     if len(input.scenes) > MAX_SCENES:
         raise InputError(too_long, code="DOCUMENT_TOO_LARGE")
-    scripts = [scene_sentences(scene, input.language) for scene in input.scenes]
-    sentences = list(itertools.chain(*scripts))
-    if len(sentences) > MAX_SENTENCES:
-        raise InputError(too_long, code="DOCUMENT_TOO_LARGE")
+    scripts: list[list[Sentence]] = []
+    sentences: list[Sentence] = []
+    for scene in input.scenes:
+        scripts.append(scene_sentences(scene, input.language))
+        sentences += scripts[-1]
+        if len(sentences) > MAX_SENTENCES:
+            raise InputError(too_long, code="DOCUMENT_TOO_LARGE")
     unspoken = sum(lacks_script(sentence, input.language) and not sentence.spoken for sentence in sentences)
     spoken = sum(bool(sentence.spoken) for sentence in sentences)
     if unspoken > spoken:

@@ -1,0 +1,62 @@
+"""The look-up pages say what the source does."""
+
+import ast
+import re
+import subprocess
+import sys
+from typing import get_args
+
+import orchestral_patterns
+from orchestral_core import ProviderErrorKind
+from tests.pages import ROOT
+
+SOURCE = ROOT / "src"
+CODE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|CANCELLED|SCHEMA|SYNTAX|ENCODING")
+# These hold the names of a vendor's or Python's own constants, and raise only by the shared helpers.
+FOREIGN = ("orchestral_adapters/gemini/", "orchestral_adapters/fake/_strings.py")
+ENVIRONMENT_VARIABLE = re.compile(r"(ORCHESTRAL|OPENAI|ELEVENLABS|FAL|REPLICATE|HF|ORT|AV)_.*")
+
+
+def codes_in(path):
+    """Each string that is spelled like a code. A plan's problems get their prefix when they are made."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    tree.body = [statement for statement in tree.body if not is_all(statement)]
+    as_written = {node.value for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg == "code"}
+    as_written |= {side for node in ast.walk(tree) if isinstance(node, ast.Compare) for side in node.comparators}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(text := node.value, str) and CODE.fullmatch(text):
+            is_problem = path.parent.name == "plan" and node not in as_written and not text.startswith("PLAN_")
+            if not ENVIRONMENT_VARIABLE.fullmatch(text):
+                yield f"PLAN_{text}" if is_problem else text
+
+
+def is_all(statement):
+    return isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "__all__"
+
+
+def test_the_errors_page_lists_each_code_of_the_source_once_and_no_other():
+    paths = [path for path in SOURCE.rglob("*.py") if not path.relative_to(SOURCE).as_posix().startswith(FOREIGN)]
+    raised = {code for path in paths for code in codes_in(path)}
+    raised |= {f"PROVIDER_{kind.upper()}" for kind in get_args(ProviderErrorKind)}
+    page = (ROOT / "docs" / "errors.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?`) \| \S.* \| \S.* \|$", page, re.MULTILINE)
+    listed = [code for row in rows for code in re.findall(r"`(\w+)`", row)]
+
+    assert sorted(raised - set(listed)) == [], "add these to docs/errors.md, each with its cause and remedy"
+    assert sorted(set(listed) - raised) == [], "these are gone from the source"
+    assert len(listed) == len(set(listed))
+
+
+def test_the_api_pages_are_what_their_script_writes(tmp_path):
+    def pages_in(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in [folder / "api.md", *folder.glob("api/*")]}
+
+    result = subprocess.run([sys.executable, ROOT / "scripts" / "api-pages", tmp_path], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    written, kept = pages_in(tmp_path), pages_in(ROOT / "docs")
+    assert [path for path in written | kept if written.get(path) != kept.get(path)] == [], "run scripts/api-pages"
+
+
+def test_the_api_pages_have_the_names_that_are_exported_lazily():
+    page = (ROOT / "docs" / "api" / "patterns.md").read_text(encoding="utf-8")
+    assert [name for name in orchestral_patterns.__all__ if not re.search(rf"`(class |async )?{name}\b", page)] == []
