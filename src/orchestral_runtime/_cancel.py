@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 async def cancel(services: Services, row: Row, reason: str | None) -> None:
     if row.status not in LIVE:
-        raise OrchestralError(f"job {row.id} is {row.status} already.", code="JOB_ALREADY_TERMINAL")
+        message = f"job {row.id} is {row.status} already, so there is nothing to cancel."
+        raise OrchestralError(message, code="JOB_ALREADY_TERMINAL")
     store, ended, roots = services.store, {row.id}, {row.root_id}
     notes = None if reason is None else {"cancelReason": services.redactor.text(reason)}
     doomed = [row, *await _unwanted_below(services, row)]

@@ -101,9 +101,8 @@ async def _redirect(
     services, via = node.run.services, alternative.via
     if via.pattern_id in visited:
         chain = " > ".join((*visited, via.pattern_id))
-        raise RoutingError(
-            f"the alternative {alternative.id} leads back to itself ({chain}).", code="CIRCULAR_ALTERNATIVE"
-        )
+        message = f"the alternative {alternative.id} leads back to itself ({chain}). Add a model for one of those."
+        raise RoutingError(message, code="CIRCULAR_ALTERNATIVE")
     if not services.registry.has(via.pattern_id):
         message = f"the alternative {alternative.id} needs {via.pattern_id}. Register that pattern."
         raise RoutingError(message, code="ALTERNATIVE_PATTERN_NOT_REGISTERED")

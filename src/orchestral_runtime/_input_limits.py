@@ -46,7 +46,7 @@ def check_limits(input: Any, policy: Policy) -> None:
 
 
 def too_large(policy: Policy) -> InputError:
-    message = f"the input is over {policy.max_input_bytes:,} bytes. Pass media as assets, not inside the input."
+    message = f"the input is over {policy.max_input_bytes:,} bytes. Pass media as assets, or raise max_input_bytes."
     return InputError(message, code="INPUT_TOO_LARGE", details={"maxBytes": policy.max_input_bytes})
 
 

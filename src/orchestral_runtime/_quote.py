@@ -117,7 +117,8 @@ class _Quoter:
         order, target = work.order, alternative.via.pattern_id
         above = (*work.above, order.pattern.id)
         if target in above:
-            raise RoutingError(f"the alternative {alternative.id} leads back to itself.", code="CIRCULAR_ALTERNATIVE")
+            message = f"the alternative {alternative.id} leads back to itself. Add a model for {target}."
+            raise RoutingError(message, code="CIRCULAR_ALTERNATIVE")
         work = replace(work, above=above, alternative=work.alternative or to_available_alternative(alternative))
         if isinstance(order.input, PartialInput):
             self._add(work, "unknown", reason=f"{target} would stand in, with an input that does not exist yet")
@@ -166,7 +167,7 @@ class _Quoter:
         above = (*parent.above, parent.order.pattern.id)
         try:
             if step.pattern_id in above:
-                raise InputError(f"{step.pattern_id} would run itself.", code="CIRCULAR_META_STEP")
+                raise InputError(f"{step.pattern_id} would run itself. Write a loop instead.", code="CIRCULAR_META_STEP")
             if step.bind is not None:
                 step = step.bind(outputs, (parent.order.spec.assets or ()) if parent.assets_known else None)
             order, key = await self._order_of(step, name)

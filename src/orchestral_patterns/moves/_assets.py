@@ -64,7 +64,8 @@ def asset_id_by_label(output: object, label: str, err_label: str) -> str:
     for asset in _assets_of(output):
         if _member(asset, "label") == label:
             return Asset.model_validate(asset).asset_id
-    raise OutputError(f"{err_label} returned no asset labelled {label!r}.", code="OUTPUT_HAS_NO_ASSET")
+    message = f"{err_label} returned no asset labelled {label!r}. Check the label against what that pattern gives."
+    raise OutputError(message, code="OUTPUT_HAS_NO_ASSET")
 
 
 def _assets_of(output: object) -> Sequence[object]:
