@@ -15,7 +15,9 @@ from tests.runtime.processes.studio import open_runtime
 
 # Forks of a server that has done the imports start in milliseconds.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, "httpcore", "anyio._backends._asyncio", "tests.runtime.processes.trouble"])
+_processes.set_forkserver_preload(
+    [__name__, f"{__package__}.trouble", "httpcore", "anyio._backends._asyncio", "pytest"]
+)
 
 
 class Died(Exception):
