@@ -36,7 +36,10 @@ def assert_one_line(result, *causes):
 async def share_of_tour_heard(video):
     """Of the words in the bundled document, outside its code and its picture's link."""
     prose = "".join(TOUR.read_text().split("```")[::2])
-    script = " ".join(line for line in prose.splitlines() if not line.startswith("!["))
+    return await share_of_script_heard(" ".join(line for line in prose.splitlines() if line[:2] != "!["), video)
+
+
+async def share_of_script_heard(script, video):
     media, whisper = InMemoryMediaStore(), whisper_model(whisper_tiny(), beam_size=1, threads=1)
     ctx = DispatchContext(media=media, assets=to_asset_refs({"source": await media.put(video)}))
     heard = await whisper.call(AutomaticSpeechRecognitionInput(language="en"), ctx)

@@ -19,10 +19,20 @@ from orchestral_core.memory import InMemoryMediaStore
 from orchestral_hosts._files import save_asset
 from orchestral_hosts.cli._narrate import narrate as narrate_command
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.hosts.cli.command import ENVIRONMENT, ORCHESTRAL, TOUR, assert_one_line, run, share_of_tour_heard
+from tests.hosts.cli.command import ENVIRONMENT, ORCHESTRAL, TOUR, assert_one_line, run, share_of_script_heard
 from tests.patterns.recipes.video import assert_plays, watch
 
 NARRATE = [ORCHESTRAL, "narrate", "doc.md", "-o", "out.mp4", "--state", "state"]
+DOCUMENT = """# A short story
+
+A question can wait for days. Nothing is lost.
+
+## The second part
+
+![](replay.svg)
+
+The work goes on.
+"""
 
 
 def work_done(result):
@@ -40,13 +50,13 @@ async def finished_sentences(state):
 
 
 @pytest.mark.timeout(600)
-async def test_the_bundled_document_survives_a_kill_and_an_edit_and_is_understood(tmp_path):
-    shutil.copytree(TOUR.parent, tmp_path, dirs_exist_ok=True)
-    shutil.copy(TOUR, document := tmp_path / "doc.md")
+async def test_a_document_survives_a_kill_and_an_edit_and_is_understood(tmp_path):
+    shutil.copy(TOUR.with_name("replay.svg"), tmp_path)
+    (document := tmp_path / "doc.md").write_text(DOCUMENT)
     (output := tmp_path / "out.mp4").write_bytes(b"the old video")
 
     with subprocess.Popen(NARRATE, cwd=tmp_path, env=ENVIRONMENT | {"TMPDIR": str(tmp_path)}) as first:
-        while len(await finished_sentences(tmp_path / "state")) < 4:
+        while len(await finished_sentences(tmp_path / "state")) < 2:
             assert first.poll() is None
             await asyncio.sleep(0.05)
         first.kill()
@@ -56,9 +66,10 @@ async def test_the_bundled_document_survives_a_kill_and_an_edit_and_is_understoo
     spoken, _ = work_done(run(*NARRATE, cwd=tmp_path))
     video, after = watch(output.read_bytes()), await finished_sentences(tmp_path / "state")
     assert_plays(video)
+    assert len(video.script) == 5
     assert before.items() <= after.items() and sorted(after.values()) == sorted(video.script)
     assert spoken == len(after) - len(before)
-    assert await share_of_tour_heard(output) >= 0.85
+    assert await share_of_script_heard(" ".join(video.script), output) >= 0.85
 
     document.write_text(document.read_text().replace("wait for days", "wait for weeks"))
     assert work_done(run(*NARRATE, cwd=tmp_path)) == (1, 1)

@@ -9,12 +9,13 @@ from orchestral_runtime.testing import accept_first, check_crashes
 from tests.patterns.catalog.scenes import SCENES, scene
 from tests.patterns.catalog.stage import Stage
 
+REFUSED = ProviderError(kind="refused")
 BROKEN_ONCE = {"tag": "tg", "nth": 0, "text": "no"}
 CASES = {name: scene(name) for name in SCENES} | {
-    "ad-in-a-session-with-a-refusal": scene(
-        "ad", {"tag": "t2i", "has": ["p0"], "raises": ProviderError(kind="refused")}, sessionId="s"
+    "ad-in-a-session-with-refusals": scene(
+        "ad", {"tag": "t2i", "has": ["p0"], "raises": REFUSED}, {"tag": "t2a", "raises": REFUSED}, sessionId="s"
     ),
-    "pack-asked-twice": scene("pack", BROKEN_ONCE | {"cost": 0}),
+    "pack-asked-twice": scene("pack", BROKEN_ONCE | {"cost": 0}, {"tag": "t2i", "has": ["p1"], "raises": REFUSED}),
     "storyboard-in-tags": scene("storyboard", {"tag": "tg", "text": "<shot><visual_desc><Ann></visual_desc></shot>"}),
     "storyboard-best-of-two": scene("storyboard", input={"bestOfN": 2}),
     "storyboard-via-caption": scene(

@@ -33,9 +33,9 @@ def hum(input, ctx):
 class CountingOps(FfmpegOps):
     encodes = 0
 
-    async def still_to_video(self, *arguments, **options):
+    async def still_to_video(self, *arguments, size):
         self.encodes += 1
-        return await super().still_to_video(*arguments, **options)
+        return await super().still_to_video(*arguments, size=(size[0] // 8, size[1] // 8))  # quicker to encode
 
 
 class Studio:
