@@ -58,5 +58,5 @@ def test_the_api_pages_are_what_their_script_writes(tmp_path):
 
 
 def test_the_api_pages_have_the_names_that_are_exported_lazily():
-    page = (ROOT / "docs" / "api" / "patterns.md").read_text(encoding="utf-8")
+    page = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs" / "api").iterdir())
     assert [name for name in orchestral_patterns.__all__ if not re.search(rf"`(class |async )?{name}\b", page)] == []

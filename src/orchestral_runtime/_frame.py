@@ -167,7 +167,7 @@ class Frame:
         self.run.calls_left -= 1
         if self.run.calls_left < 0:
             limit = self.services.policy.max_steps
-            message = f"the job has taken more than {limit:,} steps. Split it into several jobs, or raise Policy.max_steps."
+            message = f"the job has taken more than {limit:,} steps. Split it, or raise Policy.max_steps."
             raise InputError(message, code="STEP_LIMIT_EXCEEDED", details={"maxSteps": limit})
         failed = self._received_errors.pop(asyncio.current_task(), None) if self._received_errors else None
         if failed is not None and not failed.handled and not self.is_closed:

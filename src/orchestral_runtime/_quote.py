@@ -167,7 +167,7 @@ class _Quoter:
         above = (*parent.above, parent.order.pattern.id)
         try:
             if step.pattern_id in above:
-                raise InputError(f"{step.pattern_id} would run itself. Write a loop instead.", code="CIRCULAR_META_STEP")
+                raise InputError(f"{step.pattern_id} would run itself. Write a loop.", code="CIRCULAR_META_STEP")
             if step.bind is not None:
                 step = step.bind(outputs, (parent.order.spec.assets or ()) if parent.assets_known else None)
             order, key = await self._order_of(step, name)
