@@ -38,10 +38,6 @@ async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
     yield b""
 
 
-def without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in schema.items() if key != "$schema"}
-
-
 def broken_off(call: Call, error: object = None) -> Exception:
     """The provider had begun to answer, so the turn may have been billed."""
     said = error.get("message", error) if isinstance(error, dict) else error

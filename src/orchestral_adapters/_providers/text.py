@@ -26,9 +26,14 @@ def question_of(input: TextGenerationInput | ImageToTextInput) -> str:
 
 
 def schema_of(input: TextGenerationInput | ImageToTextInput) -> Any:
-    """The schema for a JSON reply, without the dialect, which providers do not know."""
+    """The schema for a JSON reply, if there is one."""
     schema = input.json_schema if input.response_format == "json" else None
-    return {key: value for key, value in schema.items() if key != "$schema"} if isinstance(schema, dict) else None
+    return without_dialect(schema) if isinstance(schema, dict) else None
+
+
+def without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
+    """A schema without its `$schema`, which providers do not know."""
+    return {key: value for key, value in schema.items() if key != "$schema"}
 
 
 def text_output(

@@ -9,7 +9,8 @@ from typing import Any
 from orchestral_core import ChatInput, ChatMessage
 
 from .._providers.fields import present, request_body
-from .._providers.streams import broken_off, json_events, without_dialect
+from .._providers.streams import broken_off, json_events
+from .._providers.text import without_dialect
 from ..http import Call
 from ._content import REFUSALS, model_path
 

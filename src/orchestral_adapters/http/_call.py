@@ -248,8 +248,9 @@ class Call:
         status = response.status_code
         if status in (301, 302):
             fault = Fault("the server redirects, so the base URL is not its API", "unknown_model")
-        if reason is None and (reason := reason_for(status, fault)) == "busy" and forbids_retry(response.headers):
-            reason = "blocked"
+        if reason is None:
+            reason = reason_for(status, fault)
+            reason = "blocked" if reason == "busy" and forbids_retry(response.headers) else reason
         return self.error(
             reason,
             f"HTTP {status}: {fault.message or response.reason_phrase}",
