@@ -255,12 +255,11 @@ class Child:
     async def inherit(frame: Frame, memo: Memo, request: StepRequest) -> None:
         """Take over a result from an earlier job; or forget it, if today's code would not accept it."""
         pattern = frame.services.registry.get(request.spec.pattern_id)
-        if memo.inherited == "resubmit" and memo.value is not None and pattern is not None and memo.key is not None:
+        if memo.value is not None and pattern is not None and memo.key is not None:
             is_current = request.spec.idempotency_key is not None or memo.key == with_version(memo.key, pattern)
-            is_rejected = request.check is not None and await _rejection(frame, memo, request, memo.value)
-            if not is_current or is_rejected or pattern.check_permissions is not None:
-                memo.order = memo.value = memo.child = None
-                memo.attempts = 0
+            needs_a_look = memo.inherited == "resubmit" and (not is_current or pattern.check_permissions is not None)
+            if needs_a_look or (request.check is not None and await _rejection(frame, memo, request, memo.value)):
+                frame.forget(memo)
         if memo.value is not None and not frame.is_closed:
             is_new = memo.inherited == "resubmit"
             memo.inherited = ""

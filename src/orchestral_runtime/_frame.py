@@ -186,6 +186,15 @@ class Frame:
         self.memos[memo.call] = memo
         self.run.journal.add(memo.entry(self.node.row.id), *writes)
 
+    def forget(self, step: Memo) -> None:
+        """Drop an inherited result, and the inherited computes that may have been made from it."""
+        turn = step.order or 0
+        for memo in self.memos.values():
+            if memo is step or (memo.inherited and memo.kind == "compute" and (memo.order or 0) > turn):
+                memo.order = memo.value = memo.error = memo.child = None
+                memo.attempts = 0
+                self.save(memo)
+
     async def result_of(
         self, memo: Memo, work: Callable[[Operation], Coroutine[Any, Any, None]], *, is_local: bool = False
     ) -> Result:

@@ -10,6 +10,7 @@ from orchestral_core import StoreError
 from orchestral_core.record import Lease, RecordStore, Write
 
 from ._brake import Stopped, Why
+from ._parking import Parking
 
 T = TypeVar("T")
 
@@ -18,6 +19,8 @@ _PATIENCE = 0.5  # seconds of failure before those who wait for the job are told
 
 
 class Owner(Protocol):
+    parking: Parking
+
     def written(self, writes: list[Write], results: list[Any]) -> None: ...
     def stalled(self, error: StoreError) -> None: ...
     def lost(self, error: BaseException) -> None: ...
@@ -80,10 +83,13 @@ class Journal:
         """Read from the store, waiting out its failures: they are not failures of the job."""
         began = time.monotonic()
         while not self.is_closed:
+            self._owner.parking.busy += 1  # `compose` itself may be the reader, and must not be unloaded meanwhile
             try:
                 return await query()
             except StoreError as error:
                 await asyncio.sleep(self._back_off(error, began))
+            finally:
+                self._owner.parking.rest()
         raise Stopped(Why.ABORTED)
 
     def close(self) -> None:

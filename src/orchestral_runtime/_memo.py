@@ -98,7 +98,7 @@ def for_resume(memos: Iterable[Memo], redo: Collection[str]) -> list[Memo]:
 def for_resubmit(memos: Iterable[Memo], retired: Mapping[str, bool]) -> list[Memo]:
     """The finished steps alone, in their order. `retired` says of each child whether a newer take was asked for."""
     steps = [memo for memo in memos if memo.kind in ("step", "job")]
-    reusable = {memo.call for memo in steps if memo.value is not None and not retired.get(memo.child or "", True)}
+    reusable = {memo.call for memo in steps if memo.value is not None and not retired.get(memo.child or "", memo.asked)}
     last_success = max((memo.order or 0 for memo in steps if memo.call in reusable), default=-1)
     kept = []
     for memo in steps:

@@ -47,7 +47,7 @@ from ._alarm import Alarm
 from ._housekeeping import JobPage, Removed
 from ._invocation import Deadlines
 from ._limiter import LocalLimiter
-from ._order import Heritage, key_of, make_order, read_job_spec
+from ._order import Heritage, key_of, make_order, read_job_spec, read_spec
 from ._rows_only import as_record_store
 from ._secrets import Log, Redactor
 from ._services import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
@@ -262,7 +262,16 @@ class InlineRuntime:
 
     async def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
-        return await _following.wait(self._services, (await self._start(spec)).id)
+        spec = read_job_spec(spec)
+        row = await self._start(spec)
+        job = await _following.wait(self._services, row.id)
+        if (
+            job.error
+            and job.error.code == "BUDGET_EXCEEDED"
+            and read_spec(self._services, row)[0].budget != spec.budget
+        ):
+            return await self.submit_job(spec)  # it had joined a job with another budget, which is not its own
+        return job
 
     async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """Check the request and give its row at once. An identical job, in flight or finished, is given instead."""

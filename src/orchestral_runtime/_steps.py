@@ -127,7 +127,7 @@ class Steps:
         if options:
             _check_options(options)
         number = self.next_number()
-        step_id = given_id or f"{pattern_id}#{number}"
+        step_id = frame.services.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
         if step_id in self._ids:
             message = f"the step id {step_id!r} is used twice in {frame.order.pattern.id}. Give each step its own."
             raise InputError(message, code="DUPLICATE_STEP_ID")

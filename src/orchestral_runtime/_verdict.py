@@ -69,7 +69,8 @@ def judge(error: BaseException, policy: Policy, *, price: float | None, billed: 
     if kind == "failed":
         return Verdict("failed", unknown, "no", True)
     if kind in ("invalid_input", "refused"):
-        return Verdict("failed", cost or 0.0, "no", kind in policy.fallback_on)
+        # With a checkpoint the provider took the job on, and may charge for it.
+        return Verdict("failed", unknown if has_checkpoint else cost or 0.0, "no", kind in policy.fallback_on)
     is_overdue = isinstance(error, CallDeadlineExceeded)
     if has_checkpoint:
         return Verdict("uncertain", unknown, "no" if is_overdue or kind == "unusable" else "attach", False, True)

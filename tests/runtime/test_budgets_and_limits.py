@@ -124,3 +124,15 @@ async def test_a_job_that_is_cancelled_while_it_waits_for_a_place_pays_nothing()
         gate.set()
         await runtime.submit_job(request(text="third"))
         assert (provider.calls, await statuses(runtime, second)) == (["first", "third"], [])
+
+
+async def test_a_submit_is_not_failed_by_the_smaller_budget_of_the_job_that_it_joins():
+    @recipe()
+    async def two(ctx, text):
+        return [await said(ctx, "a"), await said(ctx, "b")]
+
+    gate = asyncio.Event()
+    async with make_runtime(Provider(script={"a": [gate]}), two, policy=Policy(prices={"acme": 1})) as runtime:
+        await runtime.start_job(request(two, budget=1))
+        asyncio.get_running_loop().call_later(0.1, gate.set)
+        assert (await runtime.submit_job(request(two, budget=10))).status == "done"

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from orchestral_core import OrchestralError
+from orchestral_core import OrchestralError, ProviderError
 from orchestral_runtime import DirectoryMediaStore
 from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
 
@@ -78,3 +78,19 @@ async def test_pruning_spares_live_parked_and_resumed_jobs(runtime):
     assert (await runtime.wait_job(parked.id)).status == "done"
     with pytest.raises(OrchestralError, match="JOB_NOT_FOUND"):
         await runtime.poll_job(old.id)
+
+
+async def test_pruning_an_old_failure_keeps_the_steps_that_a_newer_job_reused():
+    @recipe()
+    async def ask(ctx, text):
+        return [await said(ctx, "a"), await said(ctx, "b"), await ctx.ask_user.confirm("Go on?")]
+
+    provider = Provider(script={"b": [ProviderError(kind="refused")]})
+    async with make_runtime(provider, ask, ask_user="park") as runtime:
+        await runtime.submit_job(request(ask))
+        job = await runtime.submit_job(request(ask))
+        await runtime.prune(0)
+        await runtime.answer(job.waiting[0].id, {"confirmed": True})
+        await runtime.wait_job(job.id)
+        await runtime.submit_job(request(ask))
+    assert provider.bill["a"] == 1

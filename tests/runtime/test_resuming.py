@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestral_core import OrchestralError, parallel
+from orchestral_core import OrchestralError, ProviderError, RetryPolicy, parallel
 from orchestral_runtime.sqlite import SqliteJobStore
 from orchestral_runtime.testing import ScriptedAnswers
 from tests.runtime.kit import Provider, make_runtime, recipe, request, said
@@ -163,3 +163,17 @@ async def test_resuming_the_first_id_again_goes_on_from_its_last_resume(open_sto
         failed, done, same = [await runtime.resume_job(job.id) for _ in range(3)]
     assert (failed.status, done.resumed_from, same.id) == ("error", failed.id, done.id)
     assert provider.bill == {"first": 2, "seed 0": 1, "last": 2}
+
+
+async def test_a_resume_does_not_reuse_what_todays_check_rejects():
+    rejected = set()
+
+    @recipe()
+    async def checked(ctx, text):
+        first = await said(ctx, "a", check=lambda output: output.text not in rejected, retry=RetryPolicy.fixed(2))
+        return [first, await said(ctx, "b")]
+
+    async with make_runtime(Provider(script={"b": [ProviderError(kind="refused")]}), checked) as runtime:
+        job = await runtime.submit_job(request(checked))
+        rejected.add("a!1")
+        assert (await runtime.resume_job(job.id)).output == ["a!2", "b!2"]

@@ -61,3 +61,16 @@ async def test_the_keys_of_a_routers_models_are_known_from_the_first_job():
     provider = Provider(secrets=[KEY])
     runtime = InlineRuntime(router=create_default_capability_router(lambda _: [provider.model]), patterns=[say])
     assert (await runtime.submit_job(request(text=KEY))).input == {"text": "[redacted]"}
+
+
+async def test_a_secret_in_an_id_is_not_stored(tmp_path):
+    secret = "sk-very-secret-1234"
+
+    @recipe()
+    async def named(ctx, text):
+        return await said(ctx, "a", step_id=f"step {secret}")
+
+    store, policy = SqliteJobStore(tmp_path / "jobs.db"), Policy(secrets=[secret])
+    async with make_runtime(Provider(), named, store=store, policy=policy) as runtime:
+        await runtime.submit_job(request(named))
+    assert (tmp_path / "jobs.db").read_bytes().count(secret.encode()) == 0

@@ -170,7 +170,7 @@ async def test_pictures_that_fal_blacked_out_are_no_results(vendor, mock):
         (Reply({"detail": "Request is still in progress"}, 400), None, ("billed", None)),
         (fal_outcome(503, "No runner"), "PROVIDER_FAILED", ("failed", 0)),
         (fal_outcome(404, "Path /fast not found"), "PROVIDER_FAILED", ("failed", 0)),
-        (fal_outcome(422, [{"loc": ["body", "seed"], "msg": "bad"}]), "PROVIDER_INVALID_INPUT", ("failed", 0)),
+        (fal_outcome(422, [{"loc": ["body", "seed"], "msg": "bad"}]), "PROVIDER_INVALID_INPUT", ("failed", None)),
     ],
 )
 async def test_fals_own_verdict_is_told_from_a_fault_on_the_way(vendor, mock, reply, code, entry):
@@ -197,7 +197,7 @@ async def test_fals_key_may_come_in_two_halves(vendor, mock, monkeypatch):
         (prediction("canceled"), "PROVIDER_FAILED", ("failed", None)),
         (prediction("succeeded", data_removed=True), "PROVIDER_RESULT_LOST", ("billed", None)),
         (prediction("succeeded"), "PROVIDER_RESULT_EMPTY", ("billed", None)),
-        (prediction("succeeded", output=[], logs="NSFW content detected"), "PROVIDER_REFUSED", ("failed", 0)),
+        (prediction("succeeded", output=[], logs="NSFW content detected"), "PROVIDER_REFUSED", ("failed", None)),
     ],
 )
 async def test_each_end_of_a_prediction_is_final_at_once(vendor, mock, reply, code, entry):
