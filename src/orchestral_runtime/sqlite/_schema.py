@@ -32,7 +32,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         for setting in ("journal_mode = WAL", "secure_delete = ON", "fullfsync = ON", "synchronous = FULL"):
             connection.execute(f"PRAGMA {setting}")
         connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
-        connection.execute("PRAGMA cache_size = -4096")
+        connection.execute("PRAGMA cache_size = -2560")
         if version < len(scripts):
             _migrate(connection, path, scripts)
     except BaseException:
