@@ -1,10 +1,10 @@
 """The runtime. `sqlite` and `testing` are imported by their own names."""
 
-from ._context import fork_execution_context
 from ._directory_media import DirectoryMediaStore
-from ._handles import resolve_assets
-from ._housekeeping import JobPage, Removed
-from ._keys import IdempotencyNotSerialisableError, derive_idempotency_key
+from ._jobs.keys import IdempotencyNotSerialisableError, derive_idempotency_key
+from ._operations.housekeeping import JobPage, Removed
+from ._replay.context import fork_execution_context
+from ._replay.handles import resolve_assets
 from ._runtime import InlineRuntime
 from ._services import AssetBridge, Attempt, Engine, TransientRetry
 

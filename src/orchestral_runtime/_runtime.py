@@ -1,9 +1,10 @@
-"""`InlineRuntime`: the public calls. A job goes on to `_ownership`, `_job`, `_dispatch`, then `_walk` or `_frame`."""
+"""`InlineRuntime`: the public calls. A job goes on through `_owner` and `_jobs` to `_calls` or `_replay`."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
@@ -42,16 +43,18 @@ from orchestral_core.record import RecordStore, Row, row_to_job
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 
-from . import _answers, _cancel, _following, _housekeeping, _ledger, _ownership, _quote, _resume
-from ._alarm import Alarm
-from ._housekeeping import JobPage, Removed
-from ._invocation import Deadlines
-from ._limiter import LocalLimiter
-from ._order import Heritage, key_of, make_order, read_job_spec, read_spec
+from ._calls.invocation import Deadlines
+from ._calls.limiter import LocalLimiter
+from ._jobs.order import Heritage, key_of, make_order, read_job_spec, read_spec
+from ._operations import answers, cancel, following, housekeeping, ledger, resume
+from ._operations.housekeeping import JobPage, Removed
+from ._operations.quote import quote
+from ._owner import claims
+from ._owner.alarm import Alarm
+from ._owner.watch import Watcher
 from ._rows_only import as_record_store
 from ._secrets import Log, Redactor
 from ._services import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
-from ._watch import Watcher
 
 if TYPE_CHECKING:
     from .agents import AgentRunImpl, PatternSearch
@@ -160,7 +163,8 @@ class InlineRuntime:
         )
         _runtimes.add(self)
         services.watcher = Watcher(services)
-        services.alarm = Alarm(lambda: _ownership.ring(services))
+        services.alarm = Alarm(partial(claims.ring, services))
+        services.adopt = partial(claims.adopt, services)
         for pattern in patterns:
             services.registry.register(pattern)
 
@@ -212,7 +216,7 @@ class InlineRuntime:
     async def aclose(self) -> None:
         """Stop, as leaving `async with` does. Finished jobs can still be read."""
         services = self._services
-        await _ownership.drain(services, self._drain_timeout)
+        await claims.drain(services, self._drain_timeout)
         await services.watcher.aclose(self._drain_timeout)
         while services.models_to_close:
             model = services.models_to_close.pop()
@@ -264,7 +268,7 @@ class InlineRuntime:
         """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
         spec = read_job_spec(spec)
         row = await self._start(spec)
-        job = await _following.wait(self._services, row.id)
+        job = await following.wait(self._services, row.id)
         if (
             job.error
             and job.error.code == "BUDGET_EXCEEDED"
@@ -275,12 +279,12 @@ class InlineRuntime:
 
     async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """Check the request and give its row at once. An identical job, in flight or finished, is given instead."""
-        return await _following.describe(self._services, await self._start(spec))
+        return await following.describe(self._services, await self._start(spec))
 
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
         self._services.learn_secrets()
         order = make_order(self._services, read_job_spec(spec))
-        return await _ownership.start(self._services, order, key_of(order), Heritage())
+        return await claims.start(self._services, order, key_of(order), Heritage())
 
     async def submit_agent_async(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """`start_job`, with `job_kind="agent"` on the row."""
@@ -300,15 +304,15 @@ class InlineRuntime:
 
     async def wait_job(self, job_id: str) -> Job:
         """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""
-        return await _following.wait(self._services, job_id)
+        return await following.wait(self._services, job_id)
 
     async def poll_job(self, job_id: str) -> Job:
         """The row as it is now."""
-        return await _following.describe(self._services, await _following.find_row(self._services, job_id))
+        return await following.describe(self._services, await following.find_row(self._services, job_id))
 
     async def cancel_job(self, job_id: str, reason: str | None = None) -> None:
         """End a job and its steps, from any process. It does not wait for the work to stop."""
-        await _cancel.cancel(self._services, await _following.find_row(self._services, job_id), reason)
+        await cancel.cancel(self._services, await following.find_row(self._services, job_id), reason)
 
     async def answer(self, ask_id: str, answer: Any) -> None:
         """Answer a question in `job.waiting`, from any process, and go on with its job.
@@ -316,7 +320,7 @@ class InlineRuntime:
         An invalid answer raises `ASK_ANSWER_INVALID` and leaves the question open. A second, different one raises
         `ASK_ALREADY_ANSWERED`.
         """
-        await _answers.answer(self._services, ask_id, answer)
+        await answers.answer(self._services, ask_id, answer)
 
     async def resume_job(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
         """`start_resume`, then `wait_job`."""
@@ -328,13 +332,13 @@ class InlineRuntime:
         `redo` names steps to take again, such as `"outer/inner"`. `budget` is the new total for the job and all its
         resumes. A job that has not ended is simply continued.
         """
-        row = await _following.find_row(self._services, job_id)
+        row = await following.find_row(self._services, job_id)
         names = [redo] if isinstance(redo, str) else list(redo or ())
-        return await _following.describe(self._services, await _resume.resume(self._services, row, names, budget))
+        return await following.describe(self._services, await resume.resume(self._services, row, names, budget))
 
     def events(self, job_id: str, after: int = 0) -> AsyncIterator[JobEvent]:
         """A job's events after that `seq`, from the store and then live, ending with the job."""
-        return _following.events(self._services, job_id, after)
+        return following.events(self._services, job_id, after)
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
         """Hear a job's events in this runtime, from now on. Returns a function that unsubscribes."""
@@ -342,30 +346,30 @@ class InlineRuntime:
 
     async def recover(self) -> list[Job]:
         """Take over the jobs whose process died, and give them. They go on in the background."""
-        _ownership.check_open(self._services)
-        return [await self.poll_job(id) for id in await _ownership.recover(self._services)]
+        claims.check_open(self._services)
+        return [await self.poll_job(id) for id in await claims.recover(self._services)]
 
     async def abandon_orphaned_jobs(self) -> list[Job]:
         """Mark as stale the jobs that are neither owned nor parked, in place of recovering them."""
-        return [row_to_job(row) for row in await _cancel.abandon_orphans(self._services)]
+        return [row_to_job(row) for row in await cancel.abandon_orphans(self._services)]
 
     async def drive(self, job_id: str, *, token: int) -> Job:
         """For an `Engine`'s worker: claim a root job with a token above every earlier one, and run it until it ends,
         parks or is lost. Cancelling this lets go of the job as a stopping process does."""
-        await _ownership.drive(self._services, job_id, token, self._drain_timeout)
+        await claims.drive(self._services, job_id, token, self._drain_timeout)
         return await self.poll_job(job_id)
 
     async def quote(self, spec: JobSpec | Mapping[str, Any]) -> Quote:
         """The models and the cost of submitting this now, with no call. Work already paid for counts as free."""
-        return await _quote.quote(self._services, spec)
+        return await quote(self._services, spec)
 
     async def spend(self, job_id: str) -> Spend:
         """The ledger of a job, with its steps and its resumes."""
-        return await _ledger.spend(self._services, await _following.find_row(self._services, job_id))
+        return await ledger.spend(self._services, await following.find_row(self._services, job_id))
 
     async def uncertain_calls(self) -> list[LedgerEntry]:
         """The calls that may have been billed and gave no result."""
-        return await _ledger.uncertain_calls(self._services)
+        return await ledger.uncertain_calls(self._services)
 
     async def settle(
         self,
@@ -380,7 +384,7 @@ class InlineRuntime:
 
         Then resume its job, which attaches to the checkpoint or takes the output in place of paying again.
         """
-        await _ledger.settle(self._services, call_id, checkpoint, output, billed, cost)
+        await ledger.settle(self._services, call_id, checkpoint, output, billed, cost)
 
     async def list_jobs(
         self,
@@ -393,11 +397,11 @@ class InlineRuntime:
     ) -> JobPage:
         """A page of root jobs, newest first."""
         statuses: Any = [status] if isinstance(status, str) else status
-        return await _housekeeping.list_jobs(self._services, session_id, statuses, pattern_id, limit, cursor)
+        return await housekeeping.list_jobs(self._services, session_id, statuses, pattern_id, limit, cursor)
 
     async def delete_session(self, session_id: str) -> Removed:
         """Cancel and delete a session's jobs and handles, with the media that nothing else names."""
-        return await _housekeeping.delete_session(self._services, session_id)
+        return await housekeeping.delete_session(self._services, session_id)
 
     async def prune(self, older_than: float | timedelta, *, unnamed_media: bool = False) -> Removed:
         """Delete the jobs that ended more than `older_than` seconds ago, with the media that nothing else names.
@@ -405,7 +409,7 @@ class InlineRuntime:
         `unnamed_media` also deletes old media that no job ever named. Use it only if the media store is not shared.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        return await _housekeeping.prune(self._services, seconds, unnamed_media=unnamed_media)
+        return await housekeeping.prune(self._services, seconds, unnamed_media=unnamed_media)
 
 
 def _require(holds: bool, rule: str) -> None:

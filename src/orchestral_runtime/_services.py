@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -25,14 +25,14 @@ from orchestral_core._callbacks import MaybeAwaitable
 from orchestral_core.record import CallLimiter, RecordStore
 from orchestral_core.tracing import Tracer
 
-from ._invocation import Deadlines
+from ._calls.invocation import Deadlines
+from ._replay.turnstile import Pump
 from ._secrets import Log, Redactor
-from ._turnstile import Pump
 
 if TYPE_CHECKING:
-    from ._alarm import Alarm
-    from ._run import Run
-    from ._watch import Watcher
+    from ._owner.alarm import Alarm
+    from ._owner.run import Run
+    from ._owner.watch import Watcher
     from .agents import AgentRunImpl, PatternSearch
 
 
@@ -110,6 +110,8 @@ class Services:
     transcripts: TranscriptStore
     watcher: Watcher = field(init=False)
     alarm: Alarm = field(init=False)
+    adopt: Callable[[str], Awaitable[object]] = field(init=False)
+    """Claims a root job and goes on with it."""
     pump: Pump = field(default_factory=Pump)
     runs: dict[str, Run] = field(default_factory=dict)
     """The root jobs that this runtime owns right now."""

@@ -23,7 +23,7 @@ from orchestral_core import (
 from orchestral_core._callbacks import resolved
 from orchestral_core._schema import Maybe
 
-from .._quote import quote
+from .._operations.quote import quote
 from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
 from ._guards import allowlist_of, might_reach
 from ._hosted import assets_for

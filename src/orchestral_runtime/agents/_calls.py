@@ -26,14 +26,14 @@ from orchestral_core import (
 )
 from orchestral_core._json import dump_json, load_json
 
-from .._brake import Why
-from .._child import StepRequest
-from .._frame import Operation
-from .._keys import canonical, derive_idempotency_key, digest
-from .._memo import Memo
-from .._node import Place
-from .._outputs import assets_of
-from .._shapes import input_text
+from .._jobs.keys import canonical, derive_idempotency_key, digest
+from .._jobs.node import Place
+from .._jobs.outputs import assets_of
+from .._jobs.shapes import input_text
+from .._owner.brake import Why
+from .._replay.frame import Operation
+from .._replay.memo import Memo
+from .._replay.step_results import StepRequest
 from ._admission import Decision, Unparsed, decide, denial_event, denied
 from ._hosted import run_tool, show_outcome
 from ._ledger import refusal

@@ -36,7 +36,7 @@ from orchestral_core._json import dump_json
 from orchestral_core._resolution import ResolutionError
 from orchestral_core.media import MEDIA_ID
 
-from .._keys import canonical, digest
+from .._jobs.keys import canonical, digest
 from ._guards import Declared, Rejection, Scope, reach_of
 from ._ledger import Ledger, refusal
 from ._search import QUERY_SYNTAX, PatternSearch, SearchRequest, create_pattern_search

@@ -11,7 +11,7 @@ from orchestral_core._callbacks import resolved
 from orchestral_core._failure import storable
 from orchestral_core._json import dump_json
 
-from .._routing import resolve_context
+from .._calls.routing import resolve_context
 from ._calls import Calls, ToolCall
 from ._seam import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from ._state import State

@@ -20,7 +20,7 @@ from orchestral_core._json import load_json
 from orchestral_core.media import MEDIA_ID
 from orchestral_core.record import RecordStore
 
-from .._memo import read_memos
+from .._replay.memo import read_memos
 
 Read = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 

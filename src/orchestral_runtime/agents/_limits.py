@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from orchestral_core import AgentLimits, BudgetExceeded, OrchestralError, Used
 
-from .._budget import open_purse, tightest
-from .._node import Node
+from .._calls.budget import open_purse, tightest
+from .._jobs.node import Node
 
 DEFAULT_LIMITS = AgentLimits(max_turns=40, max_tool_calls=100, max_tokens=1_000_000, max_cost=20.0)
 """What an agent that sets no limits has."""

@@ -28,10 +28,10 @@ from orchestral_core._callbacks import resolved
 from orchestral_core._json import dump_json
 from orchestral_core._schema import validate_text
 
-from .._child import StepRequest
-from .._keys import digest
-from .._node import Place
-from .._shapes import input_text
+from .._jobs.keys import digest
+from .._jobs.node import Place
+from .._jobs.shapes import input_text
+from .._replay.step_results import StepRequest
 from ._admission import Unparsed
 from ._calls import Calls, ToolCall
 from ._state import State

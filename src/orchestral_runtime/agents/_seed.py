@@ -19,8 +19,8 @@ from orchestral_core._callbacks import resolved
 from orchestral_core._json import dump_json, load_json
 from orchestral_core._schema import Maybe
 
-from .._frame import Frame
-from .._keys import digest
+from .._jobs.keys import digest
+from .._replay.frame import Frame
 from ._ledger import Ledger
 from ._transcript import Transcript
 

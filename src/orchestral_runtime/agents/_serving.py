@@ -28,12 +28,12 @@ from orchestral_core._json import load_json
 from orchestral_core._registration import kind_of_id
 from orchestral_core._tool_catalog import describe_tool
 
-from .._frame import Frame
-from .._node import Node
-from .._order import Order
-from .._outputs import accept_output, assets_of
-from .._routing import resolve_context
-from .._shapes import Checked
+from .._calls.routing import resolve_context
+from .._jobs.node import Node
+from .._jobs.order import Order
+from .._jobs.outputs import accept_output, assets_of
+from .._jobs.shapes import Checked
+from .._replay.frame import Frame
 from ._catalog import Catalog
 from ._envelopes import ENVELOPE
 from ._guards import Scope, allowlist_of, reach_of

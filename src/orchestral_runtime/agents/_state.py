@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from orchestral_core import AgentPattern, Deliverable, ExecutionContext, ToolDescriptor
 
-from .._child import Child, StepRequest
-from .._frame import Frame, Operation
-from .._memo import Memo
+from .._replay.child import Child
+from .._replay.frame import Frame, Operation
+from .._replay.memo import Memo
+from .._replay.step_results import StepRequest, inherit
 from ._catalog import Catalog
 from ._ledger import Ledger
 from ._limits import Meter
@@ -63,5 +64,5 @@ class State:
             await Child(operation, request if complete is None else await complete()).run()
 
         if memo.inherited and memo.order is not None:
-            await Child.inherit(self.frame, memo, request)
+            await inherit(self.frame, memo, request)
         return (await self.frame.result_of(memo, work)).memo.value or "null"

@@ -22,7 +22,7 @@ from orchestral_core import (
 from orchestral_core._json import dump_json, load_json
 from orchestral_core.record import RowFilter, job_not_found, row_to_job
 
-from .._order import key_of, make_order, read_spec
+from .._jobs.order import key_of, make_order, read_spec
 from ._catalog import Answer, Catalog, spelled_id
 from ._guards import Scope
 from ._ledger import Ledger, refusal

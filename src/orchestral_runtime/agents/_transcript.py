@@ -16,9 +16,9 @@ from orchestral_core._jobs import now_ms
 from orchestral_core._json import dump_json, load_json
 from orchestral_core.record import LIVE, RowFilter
 
-from .._keys import digest
-from .._node import Node
-from .._order import read_spec
+from .._jobs.keys import digest
+from .._jobs.node import Node
+from .._jobs.order import read_spec
 from ._ledger import refusal
 
 _FORMAT = 1

@@ -22,7 +22,7 @@ from orchestral_core._json import load_json
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter, Write
 
-from .._memo import read_memos
+from .._replay.memo import read_memos
 from .._runtime import InlineRuntime
 from ._answers import ScriptedAnswers, accept_first
 from ._doomed_store import DoomedStore

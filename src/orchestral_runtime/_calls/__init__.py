@@ -1,0 +1,1 @@
+"""Serving an atomic pattern: the model walk, and each paid call."""

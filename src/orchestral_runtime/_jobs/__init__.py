@@ -1,0 +1,1 @@
+"""One job: its request is checked and keyed, run by its kind, and ended."""

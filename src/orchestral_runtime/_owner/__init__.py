@@ -1,0 +1,1 @@
+"""Owning a root job: its lease, its writes, and stopping."""

@@ -1,0 +1,1 @@
+"""Serving a meta: `compose`, played against its record."""

@@ -1,0 +1,214 @@
+"""`ctx.step`: what a step is known by, and what `compose` gets back from it."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+
+from pydantic.alias_generators import to_snake
+
+from orchestral_core import (
+    BasePattern,
+    InputError,
+    Job,
+    JobSpec,
+    PatternFn,
+    PatternRef,
+    RetryPolicy,
+    StepMeta,
+    StepOptions,
+    StepResult,
+    to_asset_refs,
+)
+from orchestral_core._jobs import now_ms
+from orchestral_core._json import load_json
+from orchestral_core._schema import validate_text
+from orchestral_core.record import row_to_job
+
+from .._jobs.input_limits import check_limits
+from .._jobs.keys import derive_idempotency_key, digest, named_path, step_content
+from .._jobs.node import Place
+from .._jobs.shapes import input_text
+from .child import Child
+from .memo import Memo
+from .step_results import StepRequest, inherit
+
+if TYPE_CHECKING:
+    from .frame import Frame, Result
+
+_OPTIONS = frozenset(StepOptions.__annotations__)
+
+
+class Steps:
+    """A step takes its number and its identity when it is called. A mistake in it is raised when it is awaited."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._count = 0
+        self._ids: set[str] = set()
+        self._specs: dict[str, JobSpec] = {}
+        """By pattern: the spec that all steps without options share. It holds no input."""
+
+    def next_number(self) -> int:
+        self._count += 1
+        return self._count - 1
+
+    def __call__(
+        self, target: Any, /, input: Any = None, *, returns: Any = None, **options: Unpack[StepOptions]
+    ) -> Coroutine[Any, Any, Any]:
+        return self._begin(target, input, returns, options, with_meta=False)
+
+    def with_meta(
+        self, target: Any, /, input: Any = None, *, returns: Any = None, **options: Unpack[StepOptions]
+    ) -> Coroutine[Any, Any, StepResult[Any]]:
+        return self._begin(target, input, returns, options, with_meta=True)
+
+    def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Coroutine[Any, Any, Job]:
+        frame = self._frame
+        try:
+            spec = JobSpec.model_validate(spec)
+            self._check_not_circular(spec.pattern_id)
+            text = self._input_text(spec.input, spec.provider_options)
+            key = derive_idempotency_key(spec) if spec.idempotency_key is None else spec.idempotency_key
+            content = digest(f"{spec.idempotency_key is None} {key}")
+            memo, occurrence = frame.identify("job", content, "")
+            memo.name = memo.name or self._effective(
+                frame.node.place.name, f"{spec.pattern_id}#{content[:8]}.{occurrence}"
+            )
+            return self._job_of(memo, StepRequest(spec, text, Place(memo.name), "", key))
+        except Exception as error:
+            return _raise(error)
+
+    async def _job_of(self, memo: Memo, request: StepRequest) -> Job:
+        frame = self._frame
+        await frame.result_of(memo, lambda operation: Child(operation, request).run())
+        row = await frame.run.journal.read(lambda: frame.services.store.row(memo.child or ""))
+        if row is None:  # pruned since, so the record is all that is left of it
+            now = now_ms()
+            fields = {"pattern_id": request.spec.pattern_id, "input": load_json(request.input_json), "status": "done"}
+            return Job.model_validate(
+                fields
+                | {
+                    "id": memo.child,
+                    "idempotency_key": memo.key,
+                    "output": load_json(memo.value or "null"),
+                    "created_at": now,
+                    "updated_at": now,
+                }
+            )
+        return row_to_job(row)
+
+    def _begin(
+        self, target: Any, input: Any, returns: Any, options: StepOptions, *, with_meta: bool
+    ) -> Coroutine[Any, Any, Any]:
+        try:
+            assets = options.get("assets")
+            if not isinstance(target, str):
+                if isinstance(target, BasePattern):
+                    target, returns = target.id, returns or target.outputs
+                elif isinstance(target, PatternFn):
+                    target, returns = target.pattern_id, returns or target.outputs
+                else:
+                    ref = target if isinstance(target, PatternRef) else _ref_of(target)
+                    target, input, assets = ref.pattern_id, ref.input, ref.assets or assets
+            memo, request = self._identify(target, {} if input is None else input, assets, returns, options)
+        except Exception as error:
+            if self._frame.run.calls_left < 0:
+                raise  # at once, or `parallel` would go on reading an endless iterable
+            return _raise(error)
+        return self._output_of(memo, request, with_meta)
+
+    def _identify(
+        self, pattern_id: str, input: Any, assets: Any, returns: Any, options: StepOptions
+    ) -> tuple[Memo, StepRequest]:
+        frame = self._frame
+        outer, inherited = frame.node.place, frame.order.spec
+        given_id, explicit_key, retry = options.get("step_id"), options.get("idempotency_key"), options.get("retry")
+        is_named = options.get("identity") == "id"
+        if options:
+            _check_options(options)
+        number = self.next_number()
+        step_id = frame.services.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
+        if step_id in self._ids:
+            message = f"the step id {step_id!r} is used twice in {frame.order.pattern.id}. Give each step its own."
+            raise InputError(message, code="DUPLICATE_STEP_ID")
+        self._ids.add(step_id)
+        self._check_not_circular(pattern_id)
+        text = self._input_text(input, options.get("provider_options"))
+        spec = self._specs.get(pattern_id) or self._specs.setdefault(
+            pattern_id,
+            JobSpec(
+                pattern_id=pattern_id, session_id=inherited.session_id, asset_context_id=inherited.asset_context_id
+            ),
+        )
+        if assets or explicit_key is not None or options.get("provider_options"):
+            refs = to_asset_refs(assets or ()) or None
+            own = {"assets": refs, "provider_options": options.get("provider_options"), "idempotency_key": explicit_key}
+            spec = JobSpec.model_validate(spec.__dict__ | own)
+        content = step_content(pattern_id, input, spec.assets, spec.provider_options)
+        known_by = (
+            content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")
+        )
+        memo, occurrence = frame.identify("step", known_by, self._effective(outer.name, step_id))
+        # A step that was begun keeps its name and place, even if a deploy has since moved it.
+        if not given_id:
+            step_id = f"{pattern_id}#{memo.name.rpartition('#')[2]}"
+        memo.name = self._effective(outer.name, step_id)
+        key_name = self._effective(outer.key_name, step_id)
+        memo.path = memo.path or (named_path(key_name) if is_named else f"{outer.path}/{number}.{occurrence}")
+        return memo, StepRequest(
+            spec,
+            text,
+            Place(memo.name, key_name, memo.path),
+            step_id,
+            content,
+            returns,
+            None if retry is None else RetryPolicy.model_validate(retry),
+            options.get("timeout"),
+            options.get("check"),
+        )
+
+    async def _output_of(self, memo: Memo, request: StepRequest, with_meta: bool) -> Any:
+        if memo.inherited and memo.order is not None:
+            await inherit(self._frame, memo, request)
+        result = await self._frame.result_of(memo, lambda operation: Child(operation, request).run())
+        value = _value_of(result, request.returns)
+        return StepResult(value, StepMeta(request.step_id, memo.attempts, memo.duration_ms)) if with_meta else value
+
+    def _input_text(self, input: Any, provider_options: Any) -> str:
+        services = self._frame.services
+        if provider_options:
+            check_limits(provider_options, services.policy)
+        return services.redactor.json(input_text(input, services.policy))
+
+    def _check_not_circular(self, pattern_id: str) -> None:
+        if pattern_id in self._frame.visited:
+            chain = " > ".join((*self._frame.visited, pattern_id))
+            raise InputError(f"a meta cannot run itself ({chain}). Write a loop instead.", code="CIRCULAR_META_STEP")
+
+    @staticmethod
+    def _effective(outer: str, id: str) -> str:
+        return f"{outer}/{id}" if outer else id
+
+
+def _check_options(options: StepOptions) -> None:
+    if not options.keys() <= _OPTIONS:
+        raise InputError(f"a step has no option {min(options.keys() - _OPTIONS)!r}. Use {', '.join(sorted(_OPTIONS))}.")
+    if options.get("identity") not in (None, "index", "id"):
+        raise InputError('a step\'s identity is "index" or "id".')
+    if options.get("identity") == "id" and not options.get("step_id"):
+        raise InputError('a step with identity="id" needs a step_id.', code="STEP_IDENTITY_REQUIRES_STEP_ID")
+
+
+def _ref_of(fields: Mapping[str, Any]) -> PatternRef:
+    return PatternRef(**{to_snake(name): value for name, value in fields.items()})
+
+
+def _value_of(result: Result, returns: Any) -> Any:
+    if returns is None:
+        return load_json(result.memo.value or "null")
+    return result.parsed if type(result.parsed) is returns else validate_text(returns, result.memo.value or "null")
+
+
+async def _raise(error: Exception) -> NoReturn:
+    raise error
