@@ -49,10 +49,11 @@ class Gate:
         name, _, port = host.rpartition(":")
         # A site can point its own name at this machine, and would then be the page's origin.
         if (name if port.isdecimal() else host).strip("[]") not in self._hosts:
-            return OrchestralError("this server does not answer to that host name.", code="HOST_REFUSED")
+            message = "this server does not answer to that host name. Use its own, or add that one to hosts."
+            return OrchestralError(message, code="HOST_REFUSED")
         origin = headers.get("origin")
         is_foreign = origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")
         is_link = scope["method"] == "GET" and headers.get("sec-fetch-dest") == "document"
         if is_foreign or (headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link):
-            return OrchestralError("this server answers only its own page.", code="ORIGIN_REFUSED")
+            return OrchestralError("this server answers only its own page. Open that page.", code="ORIGIN_REFUSED")
         return None
