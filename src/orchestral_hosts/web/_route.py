@@ -29,7 +29,9 @@ class Route(APIRoute):
             except RequestValidationError as error:
                 response = problem_response(_invalid(error))
             except ClientDisconnect:
-                response = problem_response(InputError("the body was cut off. Send it again.", code="REQUEST_INCOMPLETE"))
+                response = problem_response(
+                    InputError("the body was cut off. Send it again.", code="REQUEST_INCOMPLETE")
+                )
             except OrchestralError as error:
                 response = problem_response(error)
             response.headers.setdefault("Cache-Control", "no-store")
