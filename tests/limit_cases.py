@@ -50,7 +50,9 @@ from orchestral_hosts.web import create_router
 from orchestral_patterns import Plan, atomic_patterns, check_plan, check_plan_file, plan, validate_plan
 from orchestral_patterns.recipes import create_narrated_slides_meta, read_markdown
 from orchestral_patterns.recipes.narrated_slides import _document, _pictures, _slides_meta
-from orchestral_runtime import DirectoryMediaStore, InlineRuntime, _housekeeping, _ownership
+from orchestral_runtime import DirectoryMediaStore, InlineRuntime
+from orchestral_runtime._operations import housekeeping
+from orchestral_runtime._owner import lease
 from orchestral_runtime.agents import DEFAULT_LIMITS, Toolbox, _hosted
 from orchestral_runtime.sqlite import SqliteJobStore
 
@@ -200,12 +202,12 @@ async def alternatives():
         await runtime.run("acme__text-to-image", {})
 
 
-@limit("Crashes in a row with no progress", _ownership.MAX_FRUITLESS_CLAIMS)
+@limit("Crashes in a row with no progress", lease.MAX_FRUITLESS_CLAIMS)
 async def crash_loop():
     def attempt():
         asyncio.run(run_meta(lambda ctx: os._exit(0), store=SqliteJobStore("jobs.db")))
 
-    for _ in range(_ownership.MAX_FRUITLESS_CLAIMS):
+    for _ in range(lease.MAX_FRUITLESS_CLAIMS):
         if (child := os.fork()) == 0:
             try:
                 attempt()
@@ -216,7 +218,7 @@ async def crash_loop():
         await run_meta(lambda ctx: asyncio.sleep(0), store=SqliteJobStore("jobs.db"))
 
 
-@limit("Jobs in a page of `list_jobs`", _housekeeping.MAX_PAGE)
+@limit("Jobs in a page of `list_jobs`", housekeeping.MAX_PAGE)
 async def page():
     with refused():
         await InlineRuntime().list_jobs(limit=HUGE)
