@@ -1,5 +1,8 @@
 """Contracts and pure functions. `media`, `memory`, `record` and `routing` are imported by their own names."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._agents import (
     AGENT_FINISH_TOOL_NAME,
     DEFAULT_AGENT_FINISH_SPEC,
@@ -68,9 +71,7 @@ from ._assets import (
     to_asset_refs,
 )
 from ._audit import OutputsAudit, audit_outputs_schema
-from ._chat import CHAT_PATTERN, CHAT_PATTERN_ID, ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage
 from ._dispatch import Artifact, DispatchContext, Signal
-from ._dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
 from ._envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
 from ._errors import (
     BudgetExceeded,
@@ -115,7 +116,6 @@ from ._jobs import (
     ResolveHints,
 )
 from ._json import to_json
-from ._lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
 from ._logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
 from ._manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 from ._meta_decorator import meta
@@ -148,29 +148,52 @@ from ._patterns import (
     input_schema,
 )
 from ._policy import AgentLimits, Policy, Rate
-from ._projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
 from ._references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
 from ._registry import PatternRegistry, RegistryEntry, RegistryScope
 from ._resolution import Resolution, ResolutionError, UnresolvedReferences, resolution_failure, resolve_asset_references
 from ._retry import RetryPolicy
 from ._router import CapabilityRouter, ResolveContext, Satisfiability
-from ._sanitising import Stripped, sanitize_tool_output
 from ._schema import Issue, Omittable, Schema, WireModel, describe_issues, issues_of, to_json_schema, validate
 from ._sniff import MediaType, sniff_media
 from ._spend import LedgerEntry, Spend
-from ._steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
-from ._tool_catalog import (
-    DISPATCH_PATTERN_TOOL_NAME,
-    FIND_PATTERN_TOOL_NAME,
-    DispatchPatternInput,
-    FindPatternInput,
-    ToolDescriptor,
-    build_always_load_descriptors,
-    build_catalog_descriptors,
-    build_finish_descriptor,
-)
 from ._transcripts import TranscriptMessage, TranscriptStore
 from .media import MediaSource, MediaStore, StoredAsset
+
+# What only agents and tool hosts need is imported on first use.
+if TYPE_CHECKING:
+    from ._chat import CHAT_PATTERN, CHAT_PATTERN_ID, ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage
+    from ._dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
+    from ._lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
+    from ._projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
+    from ._sanitising import Stripped, sanitize_tool_output
+    from ._steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
+    from ._tool_catalog import (
+        DISPATCH_PATTERN_TOOL_NAME,
+        FIND_PATTERN_TOOL_NAME,
+        DispatchPatternInput,
+        FindPatternInput,
+        ToolDescriptor,
+        build_always_load_descriptors,
+        build_catalog_descriptors,
+        build_finish_descriptor,
+    )
+else:
+
+    def __getattr__(name):
+        if name in __all__:
+            for part in (
+                "_chat",
+                "_dispatch_target",
+                "_lifting",
+                "_projection",
+                "_sanitising",
+                "_steering",
+                "_tool_catalog",
+            ):
+                if hasattr(module := import_module(f".{part}", __name__), name):
+                    return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "AGENT_FINISH_TOOL_NAME",

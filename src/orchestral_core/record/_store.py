@@ -46,9 +46,7 @@ class RowFilter:
 class CallLimiter(Protocol):
     """Holds calls back. Names are providers or models."""
 
-    def hold(
-        self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]
-    ) -> AbstractAsyncContextManager[object]:
+    def hold(self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]) -> AbstractAsyncContextManager[object]:
         """Wait for a place under each limit, and keep the places inside the block."""
 
 

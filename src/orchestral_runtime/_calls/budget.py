@@ -34,7 +34,7 @@ def is_within(step: str, outer: str) -> bool:
 
 
 def tightest(*limits: float | None) -> float | None:
-    return min((limit for limit in limits if limit is not None), default=None)
+    return min([limit for limit in limits if limit is not None], default=None)
 
 
 def check_priced(model: str, price: float | None) -> float:

@@ -11,7 +11,7 @@ from orchestral_core import JobSpec, OrchestralError
 from orchestral_core._callbacks import resolved
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import dump_json, load_json
-from orchestral_core.record import Admission, Entry, Move, Retire, Row, RowFilter, Write, row_to_job
+from orchestral_core.record import Admission, Entry, Move, Release, Retire, Row, RowFilter, Write, row_to_job
 
 from .._owner.brake import Stopped, Why
 from .dispatch import dispatch
@@ -195,6 +195,9 @@ async def _end(node: Node, outcome: Outcome) -> Outcome:
     writes: list[Write] = [move]
     if node.asked and output and node.order.spec.idempotency_key is None:
         writes.append(Retire(row.key))  # one person's pick or refusal is no answer to the next request
+    if node.parent is None and len(node.run.work) == 1 and not node.run.lease.claims:
+        node.run.is_released = True  # nothing outlives the job, so its lease needs no commit of its own
+        writes.append(Release(row.id))
     if (await node.run.journal.commit(*writes))[0] is not None:
         node.row = move.applied_to(row)
         node.run.services.watcher.wake(row.id)

@@ -69,7 +69,7 @@ def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
     """The key of a job that has none of its own: a hash of all in the spec that can change the result."""
     spec = spec if isinstance(spec, JobSpec) else JobSpec.model_validate(spec)
     text = (
-        f'{{"patternId":{canonical(spec.pattern_id)},"input":{canonical(as_written(spec.input))}'
+        f'{{"patternId":{dump_json(spec.pattern_id)},"input":{canonical(as_written(spec.input))}'
         f',"assets":{"null" if spec.assets is None else canonical(spec.assets)}'
         f',"sessionId":{"null" if spec.session_id is None else canonical(spec.session_id)}'
         f',"stepIndex":{0 if spec.step_key else spec.step_index or 0}'

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from orchestral_core import CHAT_PATTERN, InputError, JobSpec, Pattern, RegistryError, describe_issues, issues_of
+import orchestral_core
+from orchestral_core import InputError, JobSpec, Pattern, RegistryError, describe_issues, issues_of
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import load_json
 from orchestral_core._namespaces import FIRST_PARTY_NAMESPACES
@@ -14,7 +15,7 @@ from orchestral_core.record import Admit, Row
 
 from .input_limits import check_limits
 from .keys import KEY_LENGTH, derive_idempotency_key, new_id, with_version
-from .shapes import check_input, input_text
+from .shapes import bounded_json, check_input, input_text
 
 if TYPE_CHECKING:
     from .._services import Services
@@ -76,8 +77,10 @@ def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
 
 
 def find_pattern(services: Services, pattern_id: str) -> Pattern:
-    pattern = services.registry.get(pattern_id) or (CHAT_PATTERN if pattern_id == CHAT_PATTERN.id else None)
+    pattern = services.registry.get(pattern_id)
     if pattern is None:
+        if pattern_id == orchestral_core.CHAT_PATTERN_ID:
+            return orchestral_core.CHAT_PATTERN
         import difflib
 
         near = difflib.get_close_matches(pattern_id[:200], [known.id for known in services.registry.values()], n=1)
@@ -117,7 +120,9 @@ def spec_text(services: Services, spec: JobSpec, heritage: Heritage) -> str:
     fields = {
         name: value for name in spec.model_fields_set if name != "input" and (value := getattr(spec, name)) is not None
     }
-    return services.redactor.seal(input_text([fields, *heritage], services.policy))
+    if spec.provider_options:
+        check_limits(spec.provider_options, services.policy)
+    return services.redactor.seal(bounded_json([fields, *heritage], services.policy))
 
 
 def read_spec(services: Services, row: Row) -> tuple[JobSpec, Heritage]:

@@ -27,6 +27,11 @@ class Checked(NamedTuple):
 def input_text(input: Any, policy: Policy) -> str:
     """An input as JSON, refused if it is past the policy's limits."""
     check_limits(input, policy)
+    return bounded_json(input, policy)
+
+
+def bounded_json(input: Any, policy: Policy) -> str:
+    """The same for a value that is known not to be deep."""
     try:
         text = dump_json(input)
     except ValueError as error:

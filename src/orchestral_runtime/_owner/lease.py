@@ -39,7 +39,7 @@ def launch(
     if services.closed:
         run.stop(Why.DETACHED)
     brake = Brake()
-    run.task = run.loop.create_task(_hold_lease(run, _run_root(run, brake, order, heritage, admission), order is None))
+    run.task = run.loop.create_task(_hold_lease(run, _run_root(run, brake, order, heritage, admission)))
     run.enlist(run.task, brake)
     services.watcher.keep_polling()
     services.watcher.wake(row.id)
@@ -90,7 +90,7 @@ async def _restore(run: Run) -> Order | None:
     return None
 
 
-async def _hold_lease(run: Run, root: Coroutine[Any, Any, None], recovered: bool) -> None:
+async def _hold_lease(run: Run, root: Coroutine[Any, Any, None]) -> None:
     """Run the root job, wait for the calls that outlive it, and let go."""
     services, parked = run.services, None
     try:
@@ -104,7 +104,8 @@ async def _hold_lease(run: Run, root: Coroutine[Any, Any, None], recovered: bool
                 del run.work[task]  # it was cancelled before it began
         if run.stopping is Why.ABORTED:
             run.loop.call_later(_LAST_WRITES_SECONDS, run.journal.close)
-        parked = await _release(run, recovered=recovered)
+        if not run.is_released:
+            parked = await _release(run)
     except Stopped:
         with suppress(OrchestralError, TimeoutError):
             async with asyncio.timeout(1):
@@ -123,10 +124,10 @@ async def _hold_lease(run: Run, root: Coroutine[Any, Any, None], recovered: bool
                 services.log.error(f"job {run.id} has an answer, and is left for recovery", error)
 
 
-async def _release(run: Run, *, recovered: bool) -> bool:
+async def _release(run: Run) -> bool:
     writes: list[Write] = []
     parked, store = run.parking.parked, run.services.store
-    if recovered and not run.stopping:
+    if run.lease.claims and not run.stopping:
         # Steps that were in flight at the crash, and that the replay did not come back to.
         left = await run.journal.read(lambda: store.rows(RowFilter(root_id=run.id, statuses=LIVE)))
         writes += [Move(row.id, "stale", now_ms()) for row in left if row.id != run.id]

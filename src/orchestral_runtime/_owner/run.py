@@ -52,6 +52,7 @@ class Run:
         """Calls that have a checkpoint, and so lose nothing if they are dropped."""
         self.pokes_seen = lease.pokes
         self.stopping = Why.NONE
+        self.is_released = False
         self.task: asyncio.Task[None] | None = None
         self.outcome: Outcome | None = None
         self.fault: Exception | None = None

@@ -39,7 +39,8 @@ class Watch:
     def __init__(self, watcher: Watcher, job_id: str, *, follows_events: bool) -> None:
         self._watcher = watcher
         self._job_id = job_id
-        self._changed = asyncio.Event()
+        self._has_news = False
+        self._waiter: asyncio.Future[None] | None = None
         self.follows_events = follows_events
         self.seen: Pulse | None = None
         self.trouble: Exception | None = None
@@ -60,15 +61,18 @@ class Watch:
             del self._watcher.watches[self._job_id]
 
     def wake(self) -> None:
-        self._changed.set()
+        self._has_news = True
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def wait(self, seen: Pulse | None = None) -> None:
         """Wait for news from this process, or for the job's pulse to differ from `seen`."""
         self.seen = seen
         self._watcher.keep_polling()
-        await self._changed.wait()
-        self._changed.clear()
-        self.seen = None
+        if not self._has_news:
+            self._waiter = asyncio.Future()
+            await self._waiter
+        self._has_news, self.seen = False, None
 
 
 class Watcher:
