@@ -12,6 +12,7 @@ from orchestral_core import (
     InputError,
     Job,
     JobError,
+    JobFailed,
     JobSpec,
     ResolvedAssetRef,
     ToolDescriptor,
@@ -106,7 +107,7 @@ class Toolbox:
             hint = "Its result comes later. Do not start it again."
             return refusal(code, f"The job {state}.", hint, pattern_id=job.pattern_id, job_id=job.id)
         if job.outcome == "error":
-            error = job.error or JobError(code=job.status.upper(), message=f"The job is {job.status}.")
+            error = job.error or JobError(code=JobFailed(job).code, message=f"The job is {job.status}.")
             return await self._ledger.show_failure(job.pattern_id, error, job.id)
         row = await self._runtime.store.row(job.id)
         sources: Sequence[ResolvedAssetRef] = (read_spec(self._services, row)[0].assets if row else None) or ()
