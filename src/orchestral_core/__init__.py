@@ -72,7 +72,6 @@ from ._assets import (
 )
 from ._audit import OutputsAudit, audit_outputs_schema
 from ._dispatch import Artifact, DispatchContext, Signal
-from ._envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
 from ._errors import (
     BudgetExceeded,
     CallOutcomeUnknown,
@@ -119,7 +118,6 @@ from ._json import to_json
 from ._logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
 from ._manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 from ._meta_decorator import meta
-from ._middleware import Continue, Middleware, Reject, ShortCircuit
 from ._minting import mint_handle
 from ._model_decorator import model
 from ._models import (
@@ -159,11 +157,13 @@ from ._spend import LedgerEntry, Spend
 from ._transcripts import TranscriptMessage, TranscriptStore
 from .media import MediaSource, MediaStore, StoredAsset
 
-# What only agents and tool hosts need is imported on first use.
+# What the runtime itself does not need is imported on first use.
 if TYPE_CHECKING:
     from ._chat import CHAT_PATTERN, CHAT_PATTERN_ID, ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage
     from ._dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
+    from ._envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
     from ._lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
+    from ._middleware import Continue, Middleware, Reject, ShortCircuit
     from ._projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
     from ._sanitising import Stripped, sanitize_tool_output
     from ._steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
@@ -182,6 +182,8 @@ else:
     def __getattr__(name):
         if name in __all__:
             for part in (
+                "_envelopes",
+                "_middleware",
                 "_chat",
                 "_dispatch_target",
                 "_lifting",

@@ -38,7 +38,6 @@ from orchestral_core import (
 )
 from orchestral_core._registration import not_a_pattern
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
-from orchestral_core.quote import Quote
 from orchestral_core.record import RecordStore, Row, row_to_job
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
@@ -48,7 +47,6 @@ from ._calls.limiter import LocalLimiter
 from ._jobs.order import Heritage, key_of, make_order, read_job_spec, read_spec
 from ._operations import answers, cancel, following, housekeeping, ledger, resume
 from ._operations.housekeeping import JobPage, Removed
-from ._operations.quote import quote
 from ._owner import claims
 from ._owner.alarm import Alarm
 from ._owner.watch import Watcher
@@ -57,6 +55,8 @@ from ._secrets import Log, Redactor
 from ._services import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
 
 if TYPE_CHECKING:
+    from orchestral_core.quote import Quote
+
     from .agents import AgentRunImpl, PatternSearch
 
 InputT = TypeVar("InputT")
@@ -361,6 +361,8 @@ class InlineRuntime:
 
     async def quote(self, spec: JobSpec | Mapping[str, Any]) -> Quote:
         """The models and the cost of submitting this now, with no call. Work already paid for counts as free."""
+        from ._operations.quote import quote  # like agents, it is imported only by those who use it
+
         return await quote(self._services, spec)
 
     async def spend(self, job_id: str) -> Spend:
