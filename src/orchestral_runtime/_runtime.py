@@ -246,34 +246,29 @@ class InlineRuntime:
 
         Raises `JobFailed` or `JobPaused`, each with the row as `.job`.
         """
-        if not isinstance(pattern, str | BasePattern | PatternFn):
-            raise not_a_pattern(pattern)
-        id = (
-            pattern
-            if isinstance(pattern, str)
-            else pattern.id
-            if isinstance(pattern, BasePattern)
-            else pattern.pattern_id
-        )
+        match pattern:
+            case str():
+                id, outputs = pattern, None
+            case BasePattern():
+                id, outputs = pattern.id, pattern.outputs
+            case PatternFn():
+                id, outputs = pattern.pattern_id, pattern.outputs
+            case _:
+                raise not_a_pattern(pattern)
         job = await self.submit_job({"pattern_id": id, "input": input, **options})
         if job.outcome == "paused":
             raise JobPaused(job)
         if job.outcome != "ok":
             raise JobFailed(job) from (job.error.cause if job.error else None)
-        return (
-            job.output if isinstance(pattern, str) or pattern.outputs is None else validate(pattern.outputs, job.output)
-        )
+        return job.output if outputs is None else validate(outputs, job.output)
 
     async def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
         spec = read_job_spec(spec)
         row = await self._start(spec)
         job = await following.wait(self._services, row.id)
-        if (
-            job.error
-            and job.error.code == "BUDGET_EXCEEDED"
-            and read_spec(self._services, row)[0].budget != spec.budget
-        ):
+        is_over_budget = job.error is not None and job.error.code == "BUDGET_EXCEEDED"
+        if is_over_budget and read_spec(self._services, row)[0].budget != spec.budget:
             return await self.submit_job(spec)  # it had joined a job with another budget, which is not its own
         return job
 
@@ -323,7 +318,9 @@ class InlineRuntime:
         await answers.answer(self._services, ask_id, answer)
 
     async def resume_job(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
-        """`start_resume`, then `wait_job`."""
+        """`start_resume`, then `wait_job`. A job that is still at work is waited for before anything is redone."""
+        if redo or budget is not None:
+            await self.wait_job(job_id)
         return await self.wait_job((await self.start_resume(job_id, redo=redo, budget=budget)).id)
 
     async def start_resume(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:

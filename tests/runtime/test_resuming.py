@@ -58,6 +58,12 @@ async def test_a_second_redo_keeps_an_answer_that_the_first_one_gave(studio):
     assert [ask.payload["title"] for ask in answers.asked] == ["Like the sound?"]
 
 
+async def test_a_redo_waits_for_a_job_that_is_still_at_work():
+    async with make_runtime(Provider(), sound) as runtime:
+        job = await runtime.start_job(request(sound))
+        assert (await runtime.resume_job(job.id, redo=["voice"])).output == ["voice!2", "music!1"]
+
+
 async def test_redo_of_a_meta_takes_all_its_steps_again(studio):
     runtime, job, _, _ = studio
     assert (await runtime.resume_job(job.id, redo=["sound"])).output == "picture!1 voice!2+music!2!1"
