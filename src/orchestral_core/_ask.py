@@ -188,7 +188,7 @@ class AskUser:
             asset = Asset.model_validate(given)
             label = getattr(given, "label", None) or f"Option {number}"
             offered.append(AskUserOption(label=label, value=asset.asset_id, tag=asset.modality))
-            results.setdefault(asset.asset_id, given)
+            results.setdefault(asset.asset_id, asset if isinstance(given, Mapping) else given)
         offered += [AskUserOption(label=other, value=other) for other in others]
         if default is not None and not isinstance(default, str):
             default = Asset.model_validate(default).asset_id

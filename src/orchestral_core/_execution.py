@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast, overload
+
+from pydantic.alias_generators import to_snake
 
 from ._ask import AskUser
 from ._assets import AssetNeed, ResolvedAssetRef, SlotAssets
@@ -45,6 +47,13 @@ class StepOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
 
 
+def merged_options(given: Mapping[str, Any] | None, keywords: StepOptions) -> StepOptions:
+    """Options given as one mapping, in either spelling, under those given as keywords."""
+    if not given:
+        return keywords
+    return cast(StepOptions, {to_snake(name): value for name, value in given.items()} | keywords)
+
+
 @dataclass(frozen=True, slots=True)
 class StepMeta:
     """How a step went."""
@@ -69,6 +78,7 @@ class Step(Protocol):
     """`ctx.step`: run a pattern as a child job.
 
     Given a pattern, a step function, or a schema as `returns`, the output is typed. Otherwise it is JSON.
+    A `PatternRef` holds its input, so a second argument after one is a mapping of options.
     """
 
     @overload
@@ -182,15 +192,23 @@ class PatternFn(Generic[InputT, OutputT]):
     outputs: type[OutputT] | None = None
 
     def __call__(
-        self, ctx: ExecutionContext, input: InputT | Mapping[str, Any], **options: Unpack[StepOptions]
+        self,
+        ctx: ExecutionContext,
+        input: InputT | Mapping[str, Any],
+        options: Mapping[str, Any] | None = None,
+        **more: Unpack[StepOptions],
     ) -> Pending[OutputT]:
-        return ctx.step(self.pattern_id, input, returns=self.outputs, **options)
+        return ctx.step(self.pattern_id, input, returns=self.outputs, **merged_options(options, more))
 
     def with_meta(
-        self, ctx: ExecutionContext, input: InputT | Mapping[str, Any], **options: Unpack[StepOptions]
+        self,
+        ctx: ExecutionContext,
+        input: InputT | Mapping[str, Any],
+        options: Mapping[str, Any] | None = None,
+        **more: Unpack[StepOptions],
     ) -> Pending[StepResult[OutputT]]:
         """The same, giving a `StepResult`."""
-        return ctx.step.with_meta(self.pattern_id, input, returns=self.outputs, **options)
+        return ctx.step.with_meta(self.pattern_id, input, returns=self.outputs, **merged_options(options, more))
 
 
 def create_pattern_fn(

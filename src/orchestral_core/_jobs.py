@@ -98,6 +98,12 @@ class JobError(WireModel):
     cause: Any = Field(default=None, exclude=True, repr=False)
     """The exception, only in the process where it was raised."""
 
+    def __eq__(self, other: object) -> bool:
+        # Without the cause, so that a failed job equals its row as the store gives it back.
+        if not isinstance(other, JobError):
+            return NotImplemented
+        return vars(self) | {"cause": None} == vars(other) | {"cause": None}
+
 
 class AskRequest(WireModel):
     """A question for a person. `payload` is camelCase JSON."""

@@ -49,7 +49,8 @@ class Computes:
                 try:
                     self._values[id] = self._frame.services.redactor.json(dump_json(value))
                 except ValueError as error:
-                    message = f"the value of compute {id!r} is not JSON ({error}). Store bytes with ctx.media.put."
+                    remedy = "Return plain values or a pydantic model, and store bytes with ctx.media.put."
+                    message = f"the value of compute {id!r} is not JSON ({error}). {remedy}"
                     raise OutputError(message, code="COMPUTE_NOT_SERIALISABLE") from None
         operation.succeed(self._values[id])
 

@@ -20,6 +20,7 @@ from orchestral_core import (
     StepResult,
     to_asset_refs,
 )
+from orchestral_core._execution import merged_options
 from orchestral_core._jobs import now_ms
 from orchestral_core._json import load_json
 from orchestral_core._schema import validate_text
@@ -54,14 +55,28 @@ class Steps:
         return self._count - 1
 
     def __call__(
-        self, target: Any, /, input: Any = None, *, returns: Any = None, **options: Unpack[StepOptions]
+        self,
+        target: Any,
+        /,
+        input: Any = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        returns: Any = None,
+        **more: Unpack[StepOptions],
     ) -> Coroutine[Any, Any, Any]:
-        return self._begin(target, input, returns, options, with_meta=False)
+        return self._begin(target, input, returns, merged_options(options, more), with_meta=False)
 
     def with_meta(
-        self, target: Any, /, input: Any = None, *, returns: Any = None, **options: Unpack[StepOptions]
+        self,
+        target: Any,
+        /,
+        input: Any = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        returns: Any = None,
+        **more: Unpack[StepOptions],
     ) -> Coroutine[Any, Any, StepResult[Any]]:
-        return self._begin(target, input, returns, options, with_meta=True)
+        return self._begin(target, input, returns, merged_options(options, more), with_meta=True)
 
     def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Coroutine[Any, Any, Job]:
         frame = self._frame
@@ -110,7 +125,8 @@ class Steps:
                     target, returns = target.pattern_id, returns or target.outputs
                 else:
                     ref = target if isinstance(target, PatternRef) else _ref_of(target)
-                    target, input, assets = ref.pattern_id, ref.input, ref.assets or assets
+                    options = merged_options(input, options)  # a ref holds its input, so options come second
+                    target, input, assets = ref.pattern_id, ref.input, ref.assets or options.get("assets")
             memo, request = self._identify(target, {} if input is None else input, assets, returns, options)
         except Exception as error:
             if self._frame.run.calls_left < 0:

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
@@ -43,12 +45,12 @@ class TestDirectoryMedia(MediaStoreContract):
         return DirectoryMediaStore(tmp_path / "media")
 
 
-async def test_the_contract_catches_a_store_that_checks_and_then_inserts(tmp_path):
-    class Racy(SqliteJobStore):
+async def test_the_contract_catches_a_store_that_checks_and_then_inserts():
+    class Racy(InMemoryJobStore):
         async def insert_if_absent(self, job):
-            return await self.find_by_idempotency_key(job.idempotency_key) or await self.insert(job) or job
+            holder = await self.find_by_idempotency_key(job.idempotency_key)
+            await asyncio.sleep(0)
+            return holder or await self.insert(job) or job
 
-    store = Racy(tmp_path / "jobs.db")
     with pytest.raises(AssertionError):
-        await JobStoreContract().test_one_of_many_racing_inserts_wins(store)
-    await store.aclose()
+        await JobStoreContract().test_one_of_many_racing_inserts_wins(Racy())
