@@ -181,7 +181,8 @@ class AskUser:
         **options: Unpack[AskOptions],
     ) -> Coroutine[Any, Any, Any]:
         """One of some assets, or one of `others`, such as "Draw more". The option values are the asset ids."""
-        offered, results = [], {other: other for other in others}
+        offered: list[AskUserOption] = []
+        results: dict[str, Any] = {other: other for other in others}
         for number, given in enumerate(assets, 1):
             if hasattr(given, "assets"):
                 raise InputError("pick takes assets, not the outputs that hold them. Pass output.assets[0] for each.")
