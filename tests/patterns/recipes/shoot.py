@@ -49,7 +49,9 @@ def strength(video, hertz, start, end):
 
 def frame_at(data, seconds):
     with av.open(io.BytesIO(data)) as file:
-        return next(frame for frame in file.decode(video=0) if frame.time >= seconds).to_ndarray(format="gray")
+        frame = next(frame for frame in file.decode(video=0) if frame.time >= seconds)
+        # The luma plane itself: PyAV 17's conversion to grey now and then spoils a few pixels.
+        return ((frame.to_ndarray()[: frame.height].astype(int) - 16) * 255 // 219).clip(0, 255)
 
 
 class RememberingOps:
