@@ -11,6 +11,7 @@ from orchestral_core import (
     AskRequest,
     AssetNeed,
     CapabilityRouter,
+    DispatchContext,
     JobSpec,
     MediaStore,
     ModelCapability,
@@ -19,9 +20,11 @@ from orchestral_core import (
     ResolveContext,
     ResolvedAssetRef,
     RetryPolicy,
+    Signal,
     TranscriptStore,
 )
 from orchestral_core._callbacks import MaybeAwaitable
+from orchestral_core._dispatch import CallListener
 from orchestral_core.record import CallLimiter, RecordStore
 from orchestral_core.tracing import Tracer
 
@@ -120,6 +123,21 @@ class Services:
     """Calls of `recover` that are still claiming jobs."""
     closed: bool = False
     patterns_surveyed: int = 0
+
+    def dispatch_context(
+        self, spec: JobSpec, root_job_id: str, signal: Signal, listener: CallListener | None = None
+    ) -> DispatchContext:
+        return DispatchContext(
+            media=self.media,
+            pattern_id=spec.pattern_id,
+            assets=list(spec.assets or ()),
+            provider_options=spec.provider_options,
+            session_id=spec.session_id,
+            root_job_id=root_job_id,
+            policy=self.policy,
+            signal=signal,
+            listener=listener,
+        )
 
     def learn_secrets(self) -> None:
         """Ask the router for its models' keys before anything is stored or read back, once for each new pattern."""

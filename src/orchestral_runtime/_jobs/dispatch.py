@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from orchestral_core import (
     Alternative,
     AtomicPattern,
-    DispatchContext,
     MetaPattern,
     OrchestralError,
     Permission,
     RoutingError,
+    Signal,
     to_available_alternative,
     to_json,
 )
@@ -55,16 +55,7 @@ async def dispatch(node: Node, order: Order, visited: tuple[str, ...], redirects
 async def check_permissions(services: Services, order: Order, root_job_id: str) -> None:
     if order.pattern.check_permissions is None:
         return
-    spec = order.spec
-    ctx = DispatchContext(
-        media=services.media,
-        pattern_id=spec.pattern_id,
-        assets=list(spec.assets or ()),
-        provider_options=spec.provider_options,
-        session_id=spec.session_id,
-        root_job_id=root_job_id,
-        policy=services.policy,
-    )
+    ctx = services.dispatch_context(order.spec, root_job_id, Signal())
     answer: Any = await resolved(order.pattern.check_permissions(order.input, ctx))
     verdict = Permission(**answer) if isinstance(answer, Mapping) else answer
     if not verdict.ok:

@@ -115,15 +115,4 @@ class Node:
             node.asked, node = True, node.parent
 
     def dispatch_context(self, spec: JobSpec, listener: CallListener | None = None) -> DispatchContext:
-        services = self.run.services
-        return DispatchContext(
-            media=services.media,
-            pattern_id=spec.pattern_id,
-            assets=list(spec.assets or ()),
-            provider_options=spec.provider_options,
-            session_id=spec.session_id,
-            root_job_id=self.tree_id,
-            policy=services.policy,
-            signal=self.brake.signal,
-            listener=listener,
-        )
+        return self.run.services.dispatch_context(spec, self.tree_id, self.brake.signal, listener)

@@ -87,7 +87,7 @@ class Child:
 
     async def _obtain(self, order: Order) -> Outcome:
         frame, memo, run, store = self._frame, self._memo, self._frame.run, self._frame.services.store
-        if isinstance(order.pattern, AgentPattern) and order.pattern.loop.abort_mode == "independent":
+        if _is_independent(order):
             frame.let_go(self._operation)
         row = await run.journal.read(partial(store.row, memo.child)) if memo.child else None
         if row is None or row.status in LIVE:
@@ -139,8 +139,7 @@ class Child:
 
     async def _admit(self, order: Order) -> tuple[Row, Admission]:
         frame, memo, run = self._frame, self._memo, self._frame.run
-        is_independent = isinstance(order.pattern, AgentPattern) and order.pattern.loop.abort_mode == "independent"
-        row = order.row(self._key(order), frame.node.row, INDEPENDENT if is_independent else None)
+        row = order.row(self._key(order), frame.node.row, INDEPENDENT if _is_independent(order) else None)
         if self._request.row_input_json is not None:
             row = row._replace(input_json=self._request.row_input_json)
         writes: list[Write] = []
@@ -226,6 +225,10 @@ class Child:
 
     def _event(self, type: str, **fields: Any) -> Emit:
         return step_event(self._frame, self._memo, self._request, type, fields)
+
+
+def _is_independent(order: Order) -> bool:
+    return isinstance(order.pattern, AgentPattern) and order.pattern.loop.abort_mode == "independent"
 
 
 def _is_ours_to_take(row: Row) -> bool:
