@@ -21,7 +21,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 if TYPE_CHECKING:
     from ._jobs import Job
@@ -31,6 +31,11 @@ class OrchestralError(Exception):
     """The root of the tree. Raise it with a `code` of your own to fail a job with that code."""
 
     code: str = "DISPATCH_EXECUTE_FAILED"
+    _tag: ClassVar[str | None] = "error"
+
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        """`tag` names the class in stored failures, so that it can be moved or renamed. Never change one."""
+        cls._tag = tag
 
     def __init__(self, message: str = "", *, code: str | None = None, details: Mapping[str, Any] | None = None) -> None:
         if code is not None:
@@ -47,30 +52,30 @@ class OrchestralError(Exception):
         return Exception.__new__, (type(self), *self.args), self.__dict__
 
 
-class InputError(OrchestralError, ValueError):
+class InputError(OrchestralError, ValueError, tag="input"):
     """A value that the library refuses."""
 
     code = "INPUT_VALIDATION_FAILED"
 
 
-class RegistryError(OrchestralError):
+class RegistryError(OrchestralError, tag="registry"):
     """A pattern that cannot be built, registered or found."""
 
 
-class ManifestError(RegistryError):
+class ManifestError(RegistryError, tag="manifest"):
     """A pattern package that cannot be loaded."""
 
     code = "MANIFEST_INVALID"
 
 
-class RoutingError(OrchestralError):
+class RoutingError(OrchestralError, tag="routing"):
     """No usable model for a request."""
 
 
 ProviderErrorKind = Literal["transient", "unusable", "failed", "invalid_input", "refused", "uncertain"]
 
 
-class ProviderError(OrchestralError):
+class ProviderError(OrchestralError, tag="provider"):
     """How an adapter says what became of a call.
 
     - `transient`: not accepted. It is retried, then the next model is tried.
@@ -104,25 +109,25 @@ class ProviderError(OrchestralError):
         self.request_id = request_id
 
 
-class OutputError(OrchestralError):
+class OutputError(OrchestralError, tag="output"):
     """A reply that arrived but cannot be used. It counts as billed, and is never reused."""
 
     code = "OUTPUT_SCHEMA_MISMATCH"
 
 
-class BudgetExceeded(OrchestralError):
+class BudgetExceeded(OrchestralError, tag="budget"):
     """The next call would pass the job's budget, so it was not made."""
 
     code = "BUDGET_EXCEEDED"
 
 
-class CallOutcomeUnknown(OrchestralError):
+class CallOutcomeUnknown(OrchestralError, tag="outcome-unknown"):
     """A call may have been billed, and its result cannot be fetched."""
 
     code = "CALL_OUTCOME_UNKNOWN"
 
 
-class JobFailed(OrchestralError):
+class JobFailed(OrchestralError, tag="job-failed"):
     """The job ended without an output. `code` and `details` are those of `job.error`."""
 
     def __init__(self, job: Job) -> None:
@@ -134,7 +139,7 @@ class JobFailed(OrchestralError):
             super().__init__(f"job {job.id} is {job.status}. Continue it with resume_job.", code=code)
 
 
-class JobPaused(OrchestralError):
+class JobPaused(OrchestralError, tag="job-paused"):
     """The job is parked on the questions in `job.waiting`."""
 
     code = "JOB_PAUSED"
@@ -144,19 +149,19 @@ class JobPaused(OrchestralError):
         super().__init__(f"job {job.id} waits for an answer. Pass one to runtime.answer for each of job.waiting.")
 
 
-class StoreError(OrchestralError):
+class StoreError(OrchestralError, tag="store"):
     """A store cannot be read or written. The write that raised it changed nothing."""
 
     code = "STORE_UNAVAILABLE"
 
 
-class OwnershipLost(OrchestralError):
+class OwnershipLost(OrchestralError, tag="ownership-lost"):
     """A write from a process that no longer owns the job was refused."""
 
     code = "JOB_OWNERSHIP_LOST"
 
 
-class MissingExtraError(OrchestralError, ImportError):
+class MissingExtraError(OrchestralError, ImportError, tag="missing-extra"):
     """An optional dependency is not installed."""
 
     code = "EXTRA_NOT_INSTALLED"

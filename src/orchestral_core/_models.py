@@ -65,7 +65,7 @@ class ModelCapability:
         object.__setattr__(self, "blocking", self.blocking or not is_async(self.call))
 
 
-class ModelSpecVersionUnsupportedError(RoutingError):
+class ModelSpecVersionUnsupportedError(RoutingError, tag="model-spec-version"):
     """An adapter written for a version of the call contract that this library does not know."""
 
     code = "MODEL_SPEC_VERSION_UNSUPPORTED"

@@ -38,7 +38,7 @@ class Resolution(WireModel):
     error: Maybe[ResolutionError] = None
 
 
-class UnresolvedReferences(InputError):
+class UnresolvedReferences(InputError, tag="unresolved-references"):
     """A `ResolutionError`, kept on `error`, as an exception."""
 
     error: ResolutionError

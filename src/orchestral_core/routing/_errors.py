@@ -14,7 +14,7 @@ _REMEDIES: dict[UnsatisfiableReason, str] = {
 }
 
 
-class NoModelForCapabilityError(RoutingError):
+class NoModelForCapabilityError(RoutingError, tag="no-model"):
     """No model is left for a capability. `reason` names the last filter that any model reached."""
 
     code = "NO_MODEL_FOR_CAPABILITY"
@@ -32,7 +32,7 @@ class NoModelForCapabilityError(RoutingError):
         )
 
 
-class ModelExcludedError(RoutingError):
+class ModelExcludedError(RoutingError, tag="model-excluded"):
     """The pinned model, `model_str`, is not among the candidates. No other is chosen in its place."""
 
     code = "MODEL_EXCLUDED"

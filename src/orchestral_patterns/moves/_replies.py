@@ -17,7 +17,7 @@ _MAX_OPENINGS = 200
 _REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>", re.DOTALL | re.MULTILINE)
 
 
-class UnusableReply(OutputError, ValueError):
+class UnusableReply(OutputError, ValueError, tag="unusable-reply"):
     """A reply that the model may put right if it is told what is wrong."""
 
     code = "REPLY_UNUSABLE"

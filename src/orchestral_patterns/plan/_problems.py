@@ -24,7 +24,7 @@ class PlanProblem(WireModel):
         return " ".join(filter(None, [f"{format_path(self.path) or 'plan'}:", self.message, self.hint]))
 
 
-class PlanInvalid(InputError):
+class PlanInvalid(InputError, tag="plan-invalid"):
     """A plan with problems. Nothing was spent on it."""
 
     code = "PLAN_INVALID"

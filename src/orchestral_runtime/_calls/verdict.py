@@ -44,7 +44,7 @@ _EITHER = {
 }
 
 
-class CallDeadlineExceeded(ProviderError):
+class CallDeadlineExceeded(ProviderError, tag="call-deadline"):
     def __init__(self, model: str, seconds: float | None) -> None:
         message = f"{model} gave no result within the call deadline of {seconds:g} s. See Policy.call_deadline."
         super().__init__(message, kind="uncertain", code="CALL_DEADLINE_EXCEEDED")

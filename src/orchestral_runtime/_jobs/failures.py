@@ -13,6 +13,7 @@ from orchestral_core._failure import RECORDED_ERROR, first_error
 from orchestral_core._json import dump_json, load_json
 
 from .._secrets import Redactor
+from .exception_tags import class_of, tag_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Failure:
         raised = first_error(raised)
         arguments = [raised.errno, raised.strerror, raised.filename] if _is_os_error(raised) else list(raised.args)
         shape = {
-            "class": _name_of(type(raised)),
+            "class": tag_of(type(raised)),
             "args": arguments if _is_json(arguments) else [str(raised).encode(errors="replace").decode()],
             "attributes": {name: value for name, value in vars(raised).items() if name[0] != "_" and _is_json(value)},
         }
@@ -67,7 +68,7 @@ class Failure:
         if self.exception is None:
             return None
         name, known = self.exception["class"], type(self.error.cause)
-        kind = known if issubclass(known, Exception) and _name_of(known) == name else _loaded_class(name)
+        kind = known if issubclass(known, Exception) and tag_of(known) == name else class_of(name)
         if kind is None:
             return None
         try:
@@ -88,16 +89,3 @@ def _is_json(value: Any) -> bool:
         return bool(to_json(value) == value)
     except Exception:
         return False
-
-
-def _name_of(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
-def _loaded_class(name: str) -> type[Exception] | None:
-    """The class among those already defined. Nothing is imported on the word of stored data."""
-    kinds, found = [Exception], None
-    for kind in kinds:
-        found = kind if _name_of(kind) == name else found
-        kinds += type.__subclasses__(kind)
-    return found

@@ -17,7 +17,7 @@ KEY_LENGTH = 64
 _write_sorted = json_writer(sort_keys=True)
 
 
-class IdempotencyNotSerialisableError(InputError):
+class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
     """An input that is not JSON, so that the job could be neither keyed nor stored."""
 
     code = "IDEMPOTENCY_NOT_SERIALISABLE"
