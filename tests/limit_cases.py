@@ -51,8 +51,8 @@ from orchestral_patterns import Plan, atomic_patterns, check_plan, check_plan_fi
 from orchestral_patterns.recipes import create_narrated_slides_meta, read_markdown
 from orchestral_patterns.recipes.narrated_slides import _document, _pictures, _slides_meta
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
-from orchestral_runtime._operations import housekeeping
-from orchestral_runtime._owner import lease
+from orchestral_runtime._client import retention
+from orchestral_runtime._worker import lease
 from orchestral_runtime.agents import DEFAULT_LIMITS, Toolbox, _hosted
 from orchestral_runtime.sqlite import SqliteJobStore
 
@@ -218,7 +218,7 @@ async def crash_loop():
         await run_meta(lambda ctx: asyncio.sleep(0), store=SqliteJobStore("jobs.db"))
 
 
-@limit("Jobs in a page of `list_jobs`", housekeeping.MAX_PAGE)
+@limit("Jobs in a page of `list_jobs`", retention.MAX_PAGE)
 async def page():
     with refused():
         await InlineRuntime().list_jobs(limit=HUGE)

@@ -1,9 +1,8 @@
 """Contracts and pure functions. `media`, `memory`, `record` and `routing` are imported by their own names."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._agents import (
+from ._agents.definition import (
     AGENT_FINISH_TOOL_NAME,
     DEFAULT_AGENT_FINISH_SPEC,
     AgentEnvelope,
@@ -18,34 +17,9 @@ from ._agents import (
     agent_input_schema,
     default_agent_finish_compose,
 )
-from ._alternatives import (
-    Alternative,
-    Condition,
-    Via,
-    applicable_alternatives,
-    pick_alternative,
-    read_requires_semantics,
-    to_available_alternative,
-    when_always,
-    when_capability_unavailable,
-    when_preserves_required,
-)
-from ._ask import (
-    Ask,
-    AskOptions,
-    AskUser,
-    AskUserChoiceAnswer,
-    AskUserChoicePayload,
-    AskUserConfirmAnswer,
-    AskUserConfirmPayload,
-    AskUserFieldValue,
-    AskUserFormAnswer,
-    AskUserFormField,
-    AskUserFormPayload,
-    AskUserOption,
-    build_ask_user_facade,
-)
-from ._asset_index import (
+from ._agents.host_tools import HostTool, ToolContext, tool
+from ._agents.transcripts import TranscriptMessage, TranscriptStore
+from ._assets.index import (
     AssetAnnotation,
     AssetEvent,
     AssetIndex,
@@ -53,9 +27,17 @@ from ._asset_index import (
     build_asset_index,
     index_from_records,
 )
-from ._asset_store import AssetRecord, AssetStore, NewAsset
-from ._asset_uri import from_asset_uri, is_asset_uri, set_asset_uri_scheme, to_asset_uri
-from ._assets import (
+from ._assets.minting import mint_handle
+from ._assets.resolution import (
+    Resolution,
+    ResolutionError,
+    UnresolvedReferences,
+    resolution_failure,
+    resolve_asset_references,
+)
+from ._assets.sniff import MediaType, sniff_media
+from ._assets.store import AssetRecord, AssetStore, NewAsset
+from ._assets.types import (
     Asset,
     AssetId,
     AssetKind,
@@ -70,9 +52,8 @@ from ._assets import (
     produced_asset_shape,
     to_asset_refs,
 )
-from ._audit import OutputsAudit, audit_outputs_schema
-from ._dispatch import Artifact, DispatchContext, Signal
-from ._errors import (
+from ._assets.uri import from_asset_uri, is_asset_uri, set_asset_uri_scheme, to_asset_uri
+from ._base.errors import (
     BudgetExceeded,
     CallOutcomeUnknown,
     InputError,
@@ -90,21 +71,14 @@ from ._errors import (
     StoreError,
     needs_extra,
 )
-from ._events import JobEvent, StepAsset
-from ._execution import ExecutionContext, PatternFn, PatternRef, StepMeta, StepOptions, StepResult, create_pattern_fn
-from ._explanation import (
-    RoutingCandidate,
-    RoutingExplanation,
-    RoutingOutcome,
-    SelectionRule,
-    format_routing_explanation,
-)
-from ._exposure import ResolvedExposure, resolve_exposure
-from ._failure import to_job_error
-from ._host_tools import HostTool, ToolContext, tool
-from ._job_state import JobTransition, next_job_state
-from ._job_store import JobFilter, JobStore
-from ._jobs import (
+from ._base.json import to_json
+from ._base.lazy import lazy_getattr
+from ._base.logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
+from ._base.retry import RetryPolicy
+from ._base.schema import Issue, Omittable, Schema, WireModel, describe_issues, issues_of, to_json_schema, validate
+from ._jobs.events import JobEvent, StepAsset
+from ._jobs.failure import to_job_error
+from ._jobs.job import (
     JOB_TERMINAL_STATUSES,
     AskRequest,
     AvailableAlternative,
@@ -114,13 +88,11 @@ from ._jobs import (
     JobStatus,
     ResolveHints,
 )
-from ._json import to_json
-from ._logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
-from ._manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
-from ._meta_decorator import meta
-from ._minting import mint_handle
-from ._model_decorator import model
-from ._models import (
+from ._jobs.policy import AgentLimits, Policy, Rate
+from ._jobs.spend import LedgerEntry, Spend
+from ._jobs.state import JobTransition, next_job_state
+from ._jobs.store import JobFilter, JobStore
+from ._models.capability import (
     MODEL_SPEC_VERSION,
     SUPPORTED_MODEL_SPEC_VERSIONS,
     DispatchResult,
@@ -130,10 +102,55 @@ from ._models import (
     Tier,
     assert_supported_model_spec_version,
 )
-from ._namespaces import infer_namespace, resolve_namespace
-from ._output_fields import asset_id_field, asset_kind_field, bounded_text, opaque_token, url_field
-from ._parallel import Fulfilled, Rejected, parallel
-from ._patterns import (
+from ._models.context import Artifact, DispatchContext, Signal
+from ._models.decorator import model
+from ._models.explanation import (
+    RoutingCandidate,
+    RoutingExplanation,
+    RoutingOutcome,
+    SelectionRule,
+    format_routing_explanation,
+)
+from ._models.router import CapabilityRouter, ResolveContext, Satisfiability
+from ._patterns.alternatives import (
+    Alternative,
+    Condition,
+    Via,
+    read_requires_semantics,
+    to_available_alternative,
+    when_always,
+    when_capability_unavailable,
+    when_preserves_required,
+)
+from ._patterns.ask import (
+    Ask,
+    AskOptions,
+    AskUser,
+    AskUserChoiceAnswer,
+    AskUserChoicePayload,
+    AskUserConfirmAnswer,
+    AskUserConfirmPayload,
+    AskUserFieldValue,
+    AskUserFormAnswer,
+    AskUserFormField,
+    AskUserFormPayload,
+    AskUserOption,
+    build_ask_user_facade,
+)
+from ._patterns.audit import OutputsAudit, audit_outputs_schema
+from ._patterns.choosing import applicable_alternatives, pick_alternative
+from ._patterns.decorator import meta
+from ._patterns.execution import (
+    ExecutionContext,
+    PatternFn,
+    PatternRef,
+    StepMeta,
+    StepOptions,
+    StepResult,
+    create_pattern_fn,
+)
+from ._patterns.exposure import ResolvedExposure, resolve_exposure
+from ._patterns.kinds import (
     AgentPattern,
     AtomicPattern,
     BasePattern,
@@ -145,56 +162,36 @@ from ._patterns import (
     Tool,
     input_schema,
 )
-from ._policy import AgentLimits, Policy, Rate
-from ._references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
-from ._registry import PatternRegistry, RegistryEntry, RegistryScope
-from ._resolution import Resolution, ResolutionError, UnresolvedReferences, resolution_failure, resolve_asset_references
-from ._retry import RetryPolicy
-from ._router import CapabilityRouter, ResolveContext, Satisfiability
-from ._schema import Issue, Omittable, Schema, WireModel, describe_issues, issues_of, to_json_schema, validate
-from ._sniff import MediaType, sniff_media
-from ._spend import LedgerEntry, Spend
-from ._transcripts import TranscriptMessage, TranscriptStore
+from ._patterns.manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
+from ._patterns.namespaces import infer_namespace, resolve_namespace
+from ._patterns.output_fields import asset_id_field, asset_kind_field, bounded_text, opaque_token, url_field
+from ._patterns.parallel import Fulfilled, Rejected, parallel
+from ._patterns.references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
+from ._patterns.registry import PatternRegistry, RegistryEntry, RegistryScope
 from .media import MediaSource, MediaStore, StoredAsset
 
 # What the runtime itself does not need is imported on first use.
 if TYPE_CHECKING:
-    from ._chat import CHAT_PATTERN, CHAT_PATTERN_ID, ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage
-    from ._dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
-    from ._envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
-    from ._lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
-    from ._middleware import Continue, Middleware, Reject, ShortCircuit
-    from ._projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
-    from ._sanitising import Stripped, sanitize_tool_output
-    from ._steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
-    from ._tool_catalog import (
+    from ._agents.chat import ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage, ToolDescriptor
+    from ._agents.chat_pattern import CHAT_PATTERN, CHAT_PATTERN_ID
+    from ._agents.dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
+    from ._agents.steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
+    from ._agents.tool_catalog import (
         DISPATCH_PATTERN_TOOL_NAME,
         FIND_PATTERN_TOOL_NAME,
         DispatchPatternInput,
         FindPatternInput,
-        ToolDescriptor,
         build_always_load_descriptors,
         build_catalog_descriptors,
         build_finish_descriptor,
     )
+    from ._assets.projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
+    from ._assets.sanitising import Stripped, sanitize_tool_output
+    from ._jobs.envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
+    from ._jobs.middleware import Continue, Middleware, Reject, ShortCircuit
+    from ._patterns.lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
 else:
-
-    def __getattr__(name):
-        if name in __all__:
-            for part in (
-                "_envelopes",
-                "_middleware",
-                "_chat",
-                "_dispatch_target",
-                "_lifting",
-                "_projection",
-                "_sanitising",
-                "_steering",
-                "_tool_catalog",
-            ):
-                if hasattr(module := import_module(f".{part}", __name__), name):
-                    return globals().setdefault(name, getattr(module, name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = lazy_getattr(globals(), lambda name: name in __all__)
 
 
 __all__ = [

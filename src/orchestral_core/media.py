@@ -11,9 +11,9 @@ from typing import Annotated, Protocol, TypeAlias
 
 from pydantic import Field
 
-from ._assets import Asset
-from ._errors import InputError
-from ._sniff import SNIFF_BYTES, sniff_media
+from ._assets.sniff import SNIFF_BYTES, sniff_media
+from ._assets.types import Asset
+from ._base.errors import InputError
 
 __all__ = [
     "CHUNK_BYTES",

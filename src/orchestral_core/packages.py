@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
 
-from ._errors import ManifestError, MissingExtraError
-from ._manifest import ManifestResult
-from ._registry import PatternRegistry
+from ._base.errors import ManifestError, MissingExtraError
+from ._patterns.manifest import ManifestResult
+from ._patterns.registry import PatternRegistry
 
 __all__ = ["ENTRY_POINT_GROUP", "PatternPackage", "list_packages", "load_package"]
 

@@ -11,10 +11,10 @@ from typing import Any, Final, Literal
 from pydantic import BaseModel, Field, create_model
 from pydantic.fields import FieldInfo
 
-from ._assets import ResolvedAssetRef
-from ._envelopes import sum_costs
-from ._jobs import AvailableAlternative
-from ._schema import Maybe, Schema, WireModel, validate
+from ._assets.types import ResolvedAssetRef
+from ._base.schema import Maybe, Schema, WireModel, validate
+from ._jobs.envelopes import sum_costs
+from ._jobs.job import AvailableAlternative
 
 __all__ = ["PENDING", "PartialInput", "PlannedStep", "PlannedSteps", "Quote", "QuoteLine", "is_pending"]
 

@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from ._jobs import JobError, JobStatus
-from ._patterns import PatternKind
+from ._jobs.job import JobError, JobStatus
+from ._patterns.kinds import PatternKind
 
 __all__ = ["CallTrace", "JobTrace", "Tracer"]
 

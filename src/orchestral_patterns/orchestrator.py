@@ -22,7 +22,7 @@ from orchestral_core import (
     Tool,
     extend_inputs_with_references,
 )
-from orchestral_core._agents import DEFAULT_AGENT_FINISH_SPEC
+from orchestral_core._internal import DEFAULT_AGENT_FINISH_SPEC
 
 from ._catalog import FIRST_PARTY_PATTERN_IDS
 from .moves import prompts_version, resolve_prompts, style_tag

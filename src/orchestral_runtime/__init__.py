@@ -1,12 +1,12 @@
 """The runtime. `sqlite` and `testing` are imported by their own names."""
 
+from ._base.config import AssetBridge, Attempt, Engine, TransientRetry
+from ._base.keys import IdempotencyNotSerialisableError, derive_idempotency_key
+from ._client.retention import JobPage, Removed
 from ._directory_media import DirectoryMediaStore
-from ._jobs.keys import IdempotencyNotSerialisableError, derive_idempotency_key
-from ._operations.housekeeping import JobPage, Removed
 from ._replay.context import fork_execution_context
 from ._replay.handles import resolve_assets
 from ._runtime import InlineRuntime
-from ._services import AssetBridge, Attempt, Engine, TransientRetry
 
 __all__ = [
     "AssetBridge",

@@ -36,23 +36,23 @@ from orchestral_core import (
     console_diagnostics_logger,
     validate,
 )
-from orchestral_core._registration import not_a_pattern
+from orchestral_core._internal import not_a_pattern
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_core.record import RecordStore, Row, row_to_job
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 
-from ._calls.invocation import Deadlines
-from ._calls.limiter import LocalLimiter
-from ._jobs.order import Heritage, key_of, make_order, read_job_spec, read_spec
-from ._operations import answers, cancel, following, housekeeping, ledger, resume
-from ._operations.housekeeping import JobPage, Removed
-from ._owner import claims
-from ._owner.alarm import Alarm
-from ._owner.watch import Watcher
-from ._rows_only import as_record_store
-from ._secrets import Log, Redactor
-from ._services import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
+from ._atomic.invocation import Deadlines
+from ._base.config import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
+from ._base.limiter import LocalLimiter
+from ._base.redaction import Log, Redactor
+from ._base.requests import Heritage, key_of, make_order, read_job_spec, read_spec
+from ._base.rows_only import as_record_store
+from ._client import answers, cancel, ledger, queries, resume, retention
+from ._client.retention import JobPage, Removed
+from ._state.notifier import Watcher
+from ._worker import worker as claims
+from ._worker.deadline_timer import Alarm
 
 if TYPE_CHECKING:
     from orchestral_core.quote import Quote
@@ -266,7 +266,7 @@ class InlineRuntime:
         """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
         spec = read_job_spec(spec)
         row = await self._start(spec)
-        job = await following.wait(self._services, row.id)
+        job = await queries.wait(self._services, row.id)
         is_over_budget = job.error is not None and job.error.code == "BUDGET_EXCEEDED"
         if is_over_budget and read_spec(self._services, row)[0].budget != spec.budget:
             return await self.submit_job(spec)  # it had joined a job with another budget, which is not its own
@@ -274,7 +274,7 @@ class InlineRuntime:
 
     async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """Check the request and give its row at once. An identical job, in flight or finished, is given instead."""
-        return await following.describe(self._services, await self._start(spec))
+        return await queries.describe(self._services, await self._start(spec))
 
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
         self._services.learn_secrets()
@@ -299,15 +299,15 @@ class InlineRuntime:
 
     async def wait_job(self, job_id: str) -> Job:
         """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""
-        return await following.wait(self._services, job_id)
+        return await queries.wait(self._services, job_id)
 
     async def poll_job(self, job_id: str) -> Job:
         """The row as it is now."""
-        return await following.describe(self._services, await following.find_row(self._services, job_id))
+        return await queries.describe(self._services, await queries.find_row(self._services, job_id))
 
     async def cancel_job(self, job_id: str, reason: str | None = None) -> None:
         """End a job and its steps, from any process. It does not wait for the work to stop."""
-        await cancel.cancel(self._services, await following.find_row(self._services, job_id), reason)
+        await cancel.cancel(self._services, await queries.find_row(self._services, job_id), reason)
 
     async def answer(self, ask_id: str, answer: Any) -> None:
         """Answer a question in `job.waiting`, from any process, and go on with its job.
@@ -329,13 +329,13 @@ class InlineRuntime:
         `redo` names steps to take again, such as `"outer/inner"`. `budget` is the new total for the job and all its
         resumes. A job that has not ended is simply continued.
         """
-        row = await following.find_row(self._services, job_id)
+        row = await queries.find_row(self._services, job_id)
         names = [redo] if isinstance(redo, str) else list(redo or ())
-        return await following.describe(self._services, await resume.resume(self._services, row, names, budget))
+        return await queries.describe(self._services, await resume.resume(self._services, row, names, budget))
 
     def events(self, job_id: str, after: int = 0) -> AsyncIterator[JobEvent]:
         """A job's events after that `seq`, from the store and then live, ending with the job."""
-        return following.events(self._services, job_id, after)
+        return queries.events(self._services, job_id, after)
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
         """Hear a job's events in this runtime, from now on. Returns a function that unsubscribes."""
@@ -358,13 +358,13 @@ class InlineRuntime:
 
     async def quote(self, spec: JobSpec | Mapping[str, Any]) -> Quote:
         """The models and the cost of submitting this now, with no call. Work already paid for counts as free."""
-        from ._operations.quote import quote  # like agents, it is imported only by those who use it
+        from ._quote import quote  # like agents, it is imported only by those who use it
 
         return await quote(self._services, spec)
 
     async def spend(self, job_id: str) -> Spend:
         """The ledger of a job, with its steps and its resumes."""
-        return await ledger.spend(self._services, await following.find_row(self._services, job_id))
+        return await ledger.spend(self._services, await queries.find_row(self._services, job_id))
 
     async def uncertain_calls(self) -> list[LedgerEntry]:
         """The calls that may have been billed and gave no result."""
@@ -396,11 +396,11 @@ class InlineRuntime:
     ) -> JobPage:
         """A page of root jobs, newest first."""
         statuses: Any = [status] if isinstance(status, str) else status
-        return await housekeeping.list_jobs(self._services, session_id, statuses, pattern_id, limit, cursor)
+        return await retention.list_jobs(self._services, session_id, statuses, pattern_id, limit, cursor)
 
     async def delete_session(self, session_id: str) -> Removed:
         """Cancel and delete a session's jobs and handles, with the media that nothing else names."""
-        return await housekeeping.delete_session(self._services, session_id)
+        return await retention.delete_session(self._services, session_id)
 
     async def prune(self, older_than: float | timedelta, *, unnamed_media: bool = False) -> Removed:
         """Delete the jobs that ended more than `older_than` seconds ago, with the media that nothing else names.
@@ -408,7 +408,7 @@ class InlineRuntime:
         `unnamed_media` also deletes old media that no job ever named. Use it only if the media store is not shared.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        return await housekeeping.prune(self._services, seconds, unnamed_media=unnamed_media)
+        return await retention.prune(self._services, seconds, unnamed_media=unnamed_media)
 
 
 def _require(holds: bool, rule: str) -> None:

@@ -22,8 +22,7 @@ from orchestral_core import (
     StoredAsset,
     sniff_media,
 )
-from orchestral_core._callbacks import uninterrupted
-from orchestral_core._model_decorator import keep_paid
+from orchestral_core._internal import keep_paid, uninterrupted
 
 from ._addresses import origin_of
 from ._bodies import NotMedia, TooLarge, from_base64, media_chunks, read_reply, require_media

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from orchestral_core._callbacks import resolved
+from orchestral_core._internal import resolved
 
 from ._addresses import Resolver, is_address, is_allowed_domain, is_public_address, origin_of
 

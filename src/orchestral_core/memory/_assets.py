@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .._asset_store import AssetRecord, NewAsset
-from .._minting import AssetContext
+from .._assets.minting import AssetContext
+from .._assets.store import AssetRecord, NewAsset
 
 
 class InMemoryAssetStore:

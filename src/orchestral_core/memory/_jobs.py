@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from .._errors import OrchestralError
-from .._events import JobEvent
+from .._base.errors import OrchestralError
+from .._jobs.events import JobEvent
 from ..record import (
     Admit,
     Call,

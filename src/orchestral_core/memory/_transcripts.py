@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._json import dump_json
-from .._transcripts import TranscriptMessage
+from .._agents.transcripts import TranscriptMessage
+from .._base.json import dump_json
 
 
 class InMemoryTranscriptStore:

@@ -1,7 +1,7 @@
 """The replay record: what a store keeps so that a job can be continued. Only authors of stores need this."""
 
-from .._job_state import ENTRY_EVENTS
-from .._minting import AssetContext
+from .._assets.minting import AssetContext
+from .._jobs.state import ENTRY_EVENTS
 from ._rows import job_to_row, row_before_its_end, row_to_job
 from ._store import LIVE, CallLimiter, RecordStore, RowFilter, duplicate_id, job_not_found, ownership_lost
 from ._tables import Call, CallStatus, Entry, Join, Lease, Pulse, Question, QuestionState, Row, StoredEvent

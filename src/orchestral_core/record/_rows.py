@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._jobs import Job, JobError, JobStatus
-from .._json import dump_json, load_json
+from .._base.json import dump_json, load_json
+from .._jobs.job import Job, JobError, JobStatus
 from ._tables import Row
 
 _NOTES = {"resumed_from", "alternatives", "cancel_reason"}

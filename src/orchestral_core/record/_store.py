@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 from pydantic.alias_generators import to_snake
 
-from .._asset_store import AssetStore
-from .._errors import InputError, OrchestralError, OwnershipLost
-from .._events import JobEvent
-from .._job_state import ENTRY_EVENTS, next_job_state
-from .._job_store import JobCallback, JobFilter
-from .._jobs import JOB_TERMINAL_STATUSES, Job, JobStatus, check_status, now_ms
-from .._policy import Rate
-from .._transcripts import TranscriptStore
+from .._agents.transcripts import TranscriptStore
+from .._assets.store import AssetStore
+from .._base.errors import InputError, OrchestralError, OwnershipLost
+from .._jobs.events import JobEvent
+from .._jobs.job import JOB_TERMINAL_STATUSES, Job, JobStatus, check_status, now_ms
+from .._jobs.policy import Rate
+from .._jobs.state import ENTRY_EVENTS, next_job_state
+from .._jobs.store import JobCallback, JobFilter
 from ..media import MediaStore
 from ._rows import job_to_row, row_before_its_end, row_to_job
 from ._tables import Call, Entry, Join, Lease, Pulse, Question, Row, StoredEvent

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from .._jobs import JobKind, JobStatus
+from .._jobs.job import JobKind, JobStatus
 
 
 class Row(NamedTuple):

@@ -6,7 +6,7 @@ An `Entry`, `Call` or `Join` in a batch is stored as it is, replacing one with t
 
 from typing import NamedTuple, TypeAlias
 
-from .._jobs import JobStatus
+from .._jobs.job import JobStatus
 from ._tables import Call, Entry, Join, Question, QuestionState, Row
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
-from .._models import ModelCapability
-from .._router import ResolveContext, Satisfiability, UnsatisfiableReason
+from .._models.capability import ModelCapability
+from .._models.explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
+from .._models.router import ResolveContext, Satisfiability, UnsatisfiableReason
 from ._errors import ModelExcludedError, NoModelForCapabilityError
 
 GetModels: TypeAlias = Callable[[str], Iterable[ModelCapability]]

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._errors import RoutingError
-from .._router import UnsatisfiableReason
+from .._base.errors import RoutingError
+from .._models.router import UnsatisfiableReason
 
 _REMEDIES: dict[UnsatisfiableReason, str] = {
     "no-model-in-catalog": "Add a model that declares it, and list that model in ranked_models if you pass a ranking.",

@@ -23,7 +23,7 @@ from orchestral_core import (
     to_available_alternative,
     validate,
 )
-from orchestral_core._schema import Maybe
+from orchestral_core._internal import Maybe
 
 from ._graph import Node, parse_plan
 from ._pattern import PlanPattern

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from orchestral_core import InputError, WireModel, to_json
-from orchestral_core._schema import Maybe
+from orchestral_core._internal import Maybe
 
 from ._references import Path, format_path
 

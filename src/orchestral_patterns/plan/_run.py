@@ -21,8 +21,7 @@ from orchestral_core import (
     to_job_error,
     to_json,
 )
-from orchestral_core._failure import RECORDED_ERROR, first_error
-from orchestral_core._policy import is_amount
+from orchestral_core._internal import RECORDED_ERROR, first_error, is_amount
 from orchestral_core.quote import PENDING, PlannedStep, PlannedSteps, is_pending
 
 from ._binding import Sources, parameters_of

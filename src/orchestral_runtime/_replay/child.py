@@ -8,25 +8,24 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import AgentPattern, JobSpec
-from orchestral_core._jobs import now_ms
-from orchestral_core._json import load_json
+from orchestral_core._internal import load_json, now_ms
 from orchestral_core.record import LIVE, Admission, Emit, Retire, Row, Write
 
-from .._calls.budget import open_purse
-from .._jobs.dispatch import check_permissions
-from .._jobs.failures import Failure
-from .._jobs.job import execute
-from .._jobs.keys import step_key, with_version
-from .._jobs.node import Node, Origin, Outcome
-from .._jobs.order import Order, check_holder, make_order
-from .._jobs.shapes import Checked
-from .._owner.brake import Stopped, Why
+from .._base.budget import open_purse
+from .._base.cancellation import Stopped, Why
+from .._base.failures import Failure
+from .._base.keys import step_key, with_version
+from .._base.requests import Order, check_holder, make_order
+from .._base.validation import Checked
+from .._state.job import Node, Origin, Outcome
+from .._worker.dispatch import check_permissions
+from .._worker.executor import execute
 from .handles import may_use_handles, resolve_step_assets
 from .sharing import wait_for_shared
 from .step_results import StepRequest, rejection, reports, step_event
 
 if TYPE_CHECKING:
-    from .frame import Operation
+    from .replayer import Operation
 
 NEVER_RETRIED = frozenset({"CANCELLED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN"})
 INDEPENDENT = '{"independent":true}'

@@ -7,17 +7,14 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import OrchestralError, OutputError, RetryPolicy
-from orchestral_core._callbacks import call_off_loop
-from orchestral_core._json import dump_json, load_json
-from orchestral_core._retry import RetryLike
-from orchestral_core._schema import validate_text
+from orchestral_core._internal import RetryLike, call_off_loop, dump_json, load_json, validate_text
 
-from .._jobs.keys import digest
-from .._owner.brake import Why
-from .memo import Memo
+from .._base.cancellation import Why
+from .._base.keys import digest
+from .history import Memo
 
 if TYPE_CHECKING:
-    from .frame import Frame, Operation
+    from .replayer import Frame, Operation
 
 
 class Computes:

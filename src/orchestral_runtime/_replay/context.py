@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, cast
 
 from orchestral_core import AskUser, AssetNeed, ExecutionContext, JobSpec, OrchestralError, ResolvedAssetRef
 
-from .._calls.budget import check_priced
-from .._calls.routing import first_model
-from .._jobs.order import make_order
+from .._base.budget import check_priced
+from .._base.requests import make_order
+from .._base.routing import first_model
+from .._state.scheduler import COMPOSING
 from .computes import Computes
 from .handles import resolve_references
 from .questions import Questions, check_can_ask
 from .steps import Steps
-from .turnstile import COMPOSING
 
 if TYPE_CHECKING:
-    from .frame import Frame
+    from .replayer import Frame
 
 _PROGRESS_COUNT = "progress"
 

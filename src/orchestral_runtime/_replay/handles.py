@@ -15,13 +15,12 @@ from orchestral_core import (
     resolution_failure,
     resolve_asset_references,
 )
-from orchestral_core._callbacks import resolved
-from orchestral_core._json import load_json
+from orchestral_core._internal import load_json, resolved
 
-from .._jobs.order import Order
+from .._base.requests import Order
 
 if TYPE_CHECKING:
-    from .._services import Services
+    from .._base.config import Services
 
 
 def resolve_assets(input: Mapping[str, Any], asset_needs: Sequence[AssetNeed], events: Iterable[Any]) -> Any:

@@ -9,17 +9,15 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import Ask, AskRequest, InputError, OrchestralError, to_job_error
-from orchestral_core._callbacks import resolved
-from orchestral_core._jobs import now_ms
-from orchestral_core._json import dump_json, load_json
+from orchestral_core._internal import dump_json, load_json, now_ms, resolved
 from orchestral_core.record import Emit, Question, QuestionState, Reply
 
-from .._jobs.keys import canonical, digest
-from .._owner.brake import Stopped, Why
+from .._base.cancellation import Stopped, Why
+from .._base.keys import canonical, digest
 
 if TYPE_CHECKING:
-    from .._services import Services
-    from .frame import Frame, Operation
+    from .._base.config import Services
+    from .replayer import Frame, Operation
 
 
 def request_of(question: Question) -> AskRequest:

@@ -7,15 +7,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestral_core import OwnershipLost
-from orchestral_core._jobs import now_ms
+from orchestral_core._internal import now_ms
 from orchestral_core.record import LIVE, Join, Move, Release, Row
 
-from .._owner.brake import Brake, Why
-from .memo import Memo
+from .._base.cancellation import Brake, Why
+from .history import Memo
 
 if TYPE_CHECKING:
-    from .._services import Services
-    from .frame import Frame
+    from .._base.config import Services
+    from .replayer import Frame
 
 
 async def wait_for_shared(frame: Frame, brake: Brake, memo: Memo, row: Row) -> Row | None:
@@ -34,7 +34,7 @@ async def wait_for_shared(frame: Frame, brake: Brake, memo: Memo, row: Row) -> R
 
 async def _free_key(services: Services, row: Row, *, was_parked: bool) -> bool:
     """Free the key of a step that nobody runs, leaving the rest of its job for whoever recovers that."""
-    from .._owner.claims import wake  # which starts jobs, whose steps come here
+    from .._worker.worker import wake  # which starts jobs, whose steps come here
 
     if row.parent_id is None:
         await wake(services, row.id)  # somebody submitted this very job, so it should end as itself

@@ -6,21 +6,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestral_core import JobSpec, OutputError, Pattern, RetryPolicy
-from orchestral_core._callbacks import resolved
-from orchestral_core._json import load_json
-from orchestral_core._schema import validate_text
+from orchestral_core._internal import load_json, resolved, validate_text
 from orchestral_core.record import Emit, Write
 
-from .._calls.call import reused_call
-from .._jobs.failures import Failure
-from .._jobs.keys import with_version
-from .._jobs.node import Place
-from .._jobs.outputs import assets_of
-from .memo import Memo
-from .takes import retire_all
+from .._atomic.call import reused_call
+from .._base.failures import Failure
+from .._base.keys import with_version
+from .._base.outputs import assets_of
+from .._state.job import Place
+from .history import Memo
+from .redo import retire_all
 
 if TYPE_CHECKING:
-    from .frame import Frame
+    from .replayer import Frame
 
 
 class StepRequest(NamedTuple):

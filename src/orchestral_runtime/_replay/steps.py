@@ -20,22 +20,19 @@ from orchestral_core import (
     StepResult,
     to_asset_refs,
 )
-from orchestral_core._execution import merged_options
-from orchestral_core._jobs import now_ms
-from orchestral_core._json import load_json
-from orchestral_core._schema import validate_text
+from orchestral_core._internal import load_json, merged_options, now_ms, validate_text
 from orchestral_core.record import row_to_job
 
-from .._jobs.input_limits import check_limits
-from .._jobs.keys import derive_idempotency_key, digest, named_path, step_content
-from .._jobs.node import Place
-from .._jobs.shapes import input_text
+from .._base.input_limits import check_limits
+from .._base.keys import derive_idempotency_key, digest, named_path, step_content
+from .._base.validation import input_text
+from .._state.job import Place
 from .child import Child
-from .memo import Memo
+from .history import Memo
 from .step_results import StepRequest, inherit
 
 if TYPE_CHECKING:
-    from .frame import Frame, Result
+    from .replayer import Frame, Result
 
 _OPTIONS = frozenset(StepOptions.__annotations__)
 

@@ -4,9 +4,9 @@ What defines an agent (`AgentPattern`, `AgentLoop`, `AgentLimits`, `tool`) is in
 """
 
 from ._conversation import Conversation
+from ._custom_loop import AgentRun, AgentRunImpl, AgentRunResult, AgentStep, StepToolCall
 from ._gates import cost_gate, keep_last_messages, permission_gate, token_gate
 from ._limits import DEFAULT_LIMITS
-from ._seam import AgentRun, AgentRunImpl, AgentRunResult, AgentStep, StepToolCall
 from ._search import PatternSearch, SearchRequest, create_pattern_search, find_pattern
 from ._toolbox import Toolbox
 

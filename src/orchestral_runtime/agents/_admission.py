@@ -20,14 +20,13 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._callbacks import resolved
-from orchestral_core._schema import Maybe
+from orchestral_core._internal import Maybe, resolved
 
-from .._operations.quote import quote
+from .._quote import quote
 from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
 from ._guards import allowlist_of, might_reach
+from ._handles import refusal
 from ._hosted import assets_for
-from ._ledger import refusal
 from ._state import State
 
 

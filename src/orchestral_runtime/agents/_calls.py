@@ -24,19 +24,19 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._json import dump_json, load_json
+from orchestral_core._internal import dump_json, load_json
 
-from .._jobs.keys import canonical, derive_idempotency_key, digest
-from .._jobs.node import Place
-from .._jobs.outputs import assets_of
-from .._jobs.shapes import input_text
-from .._owner.brake import Why
-from .._replay.frame import Operation
-from .._replay.memo import Memo
+from .._base.cancellation import Why
+from .._base.keys import canonical, derive_idempotency_key, digest
+from .._base.outputs import assets_of
+from .._base.validation import input_text
+from .._replay.history import Memo
+from .._replay.replayer import Operation
 from .._replay.step_results import StepRequest
+from .._state.job import Place
 from ._admission import Decision, Unparsed, decide, denial_event, denied
+from ._handles import refusal
 from ._hosted import run_tool, show_outcome
-from ._ledger import refusal
 from ._state import Finish, State
 
 # A model cannot mend these. After the last two, its next try could spend past a limit or pay twice.

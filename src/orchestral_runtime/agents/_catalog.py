@@ -30,19 +30,16 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._callbacks import resolved
-from orchestral_core._host_tools import PORTABLE_TOOL_NAME
-from orchestral_core._json import dump_json
-from orchestral_core._resolution import ResolutionError
+from orchestral_core._internal import PORTABLE_TOOL_NAME, ResolutionError, dump_json, resolved
 from orchestral_core.media import MEDIA_ID
 
-from .._jobs.keys import canonical, digest
+from .._base.keys import canonical, digest
 from ._guards import Declared, Rejection, Scope, reach_of
-from ._ledger import Ledger, refusal
+from ._handles import Ledger, refusal
 from ._search import QUERY_SYNTAX, PatternSearch, SearchRequest, create_pattern_search
 
 if TYPE_CHECKING:
-    from .._services import Services
+    from .._base.config import Services
 
 _MOST_LISTED = 60
 _MINTED_HANDLE = re.compile(r"\b(?:image|audio|video|document|data|archive|other)_\d+\b")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
 from orchestral_core.record import LIVE, Row, RowFilter
 
-from .._jobs.keys import canonical, derive_idempotency_key, new_id
+from .._base.keys import canonical, derive_idempotency_key, new_id
 from ._transcript import blocks_of, transcript_id
 
 if TYPE_CHECKING:

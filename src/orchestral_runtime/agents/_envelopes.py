@@ -1,7 +1,7 @@
 """Envelopes. Each is an entry of its job, so any process can read it, and it goes when the job does."""
 
 from orchestral_core import AgentEnvelope
-from orchestral_core._schema import validate_text
+from orchestral_core._internal import validate_text
 from orchestral_core.record import Entry, RecordStore
 
 ENVELOPE = "agent-envelope"

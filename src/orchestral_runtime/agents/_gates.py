@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from orchestral_core import Gate, InputError, Modifier, ToolRequest, Turn, Verdict
-from orchestral_core._policy import is_amount
+from orchestral_core._internal import is_amount
 
 _ALLOW = Verdict("allow")
 _ROUNDING = 1e-9

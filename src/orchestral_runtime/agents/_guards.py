@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from orchestral_core import AgentPattern, MetaPattern, Pattern, PatternRegistry, validate
-from orchestral_core._registration import kind_of_id
+from orchestral_core._internal import kind_of_id
 from orchestral_core.quote import PartialInput, is_pending
 
 _ADVICE = {

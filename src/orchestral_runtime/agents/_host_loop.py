@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from orchestral_core import AGENT_FINISH_TOOL_NAME, ChatMessage, ChatToolCall, to_json
-from orchestral_core._callbacks import resolved
-from orchestral_core._failure import storable
-from orchestral_core._json import dump_json
+from orchestral_core._internal import dump_json, resolved, storable
 
-from .._calls.routing import resolve_context
+from .._base.routing import resolve_context
 from ._calls import Calls, ToolCall
-from ._seam import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
+from ._custom_loop import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from ._state import State
 
 

@@ -15,12 +15,10 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._callbacks import call_off_loop
-from orchestral_core._failure import first_error, storable
-from orchestral_core._json import dump_json
+from orchestral_core._internal import call_off_loop, dump_json, first_error, storable
 
 from ._catalog import Answer
-from ._ledger import Ledger, refusal
+from ._handles import Ledger, refusal
 
 MAX_RESULT_CHARS = 100_000
 _DELIMITER = re.compile(r"<(?=\s*/?\s*untrusted)", re.IGNORECASE)

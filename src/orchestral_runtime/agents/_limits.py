@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from orchestral_core import AgentLimits, BudgetExceeded, OrchestralError, Used
 
-from .._calls.budget import open_purse, tightest
-from .._jobs.node import Node
+from .._base.budget import open_purse, tightest
+from .._state.job import Node
 
 DEFAULT_LIMITS = AgentLimits(max_turns=40, max_tool_calls=100, max_tokens=1_000_000, max_cost=20.0)
 """What an agent that sets no limits has."""

@@ -24,14 +24,12 @@ from orchestral_core import (
     to_json_schema,
     validate,
 )
-from orchestral_core._callbacks import resolved
-from orchestral_core._json import dump_json
-from orchestral_core._schema import validate_text
+from orchestral_core._internal import dump_json, resolved, validate_text
 
-from .._jobs.keys import digest
-from .._jobs.node import Place
-from .._jobs.shapes import input_text
+from .._base.keys import digest
+from .._base.validation import input_text
 from .._replay.step_results import StepRequest
+from .._state.job import Place
 from ._admission import Unparsed
 from ._calls import Calls, ToolCall
 from ._state import State

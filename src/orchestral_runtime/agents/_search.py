@@ -21,10 +21,7 @@ from orchestral_core import (
     to_json_schema,
     validate,
 )
-from orchestral_core._callbacks import MaybeAwaitable
-from orchestral_core._dispatch_target import look_up_pattern
-from orchestral_core._registration import short_name
-from orchestral_core._tool_catalog import DeriveSchema, shown_schema
+from orchestral_core._internal import DeriveSchema, MaybeAwaitable, look_up_pattern, short_name, shown_schema
 
 from ._ranking import document_of, rank
 from ._words import words_of

@@ -22,26 +22,22 @@ from orchestral_core import (
     to_job_error,
     validate,
 )
-from orchestral_core._failure import storable
-from orchestral_core._jobs import now_ms
-from orchestral_core._json import load_json
-from orchestral_core._registration import kind_of_id
-from orchestral_core._tool_catalog import describe_tool
+from orchestral_core._internal import describe_tool, kind_of_id, load_json, now_ms, storable
 
-from .._calls.routing import resolve_context
-from .._jobs.node import Node
-from .._jobs.order import Order
-from .._jobs.outputs import accept_output, assets_of
-from .._jobs.shapes import Checked
-from .._replay.frame import Frame
+from .._base.outputs import accept_output, assets_of
+from .._base.requests import Order
+from .._base.routing import resolve_context
+from .._base.validation import Checked
+from .._replay.replayer import Frame
+from .._state.job import Node
 from ._catalog import Catalog
 from ._envelopes import ENVELOPE
 from ._guards import Scope, allowlist_of, reach_of
+from ._handles import Ledger
 from ._host_loop import HostLoop
-from ._ledger import Ledger
 from ._limits import Meter
 from ._loop import Loop, chat_pattern_for
-from ._seed import Seed, sow
+from ._setup import Seed, sow
 from ._state import State
 from ._transcript import Transcript
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from orchestral_core import AgentPattern, Deliverable, ExecutionContext, ToolDescriptor
 
 from .._replay.child import Child
-from .._replay.frame import Frame, Operation
-from .._replay.memo import Memo
+from .._replay.history import Memo
+from .._replay.replayer import Frame, Operation
 from .._replay.step_results import StepRequest, inherit
 from ._catalog import Catalog
-from ._ledger import Ledger
+from ._handles import Ledger
 from ._limits import Meter
 from ._transcript import Transcript
 

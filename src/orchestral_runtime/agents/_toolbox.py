@@ -20,13 +20,13 @@ from orchestral_core import (
     to_job_error,
     to_json,
 )
-from orchestral_core._json import dump_json, load_json
+from orchestral_core._internal import dump_json, load_json
 from orchestral_core.record import RowFilter, job_not_found, row_to_job
 
-from .._jobs.order import key_of, make_order, read_spec
+from .._base.requests import key_of, make_order, read_spec
 from ._catalog import Answer, Catalog, spelled_id
 from ._guards import Scope
-from ._ledger import Ledger, refusal
+from ._handles import Ledger, refusal
 
 if TYPE_CHECKING:
     from .._runtime import InlineRuntime

@@ -12,14 +12,13 @@ from functools import partial
 from typing import Any
 
 from orchestral_core import ChatMessage, InputError, TranscriptMessage, to_json
-from orchestral_core._jobs import now_ms
-from orchestral_core._json import dump_json, load_json
+from orchestral_core._internal import dump_json, load_json, now_ms
 from orchestral_core.record import LIVE, RowFilter
 
-from .._jobs.keys import digest
-from .._jobs.node import Node
-from .._jobs.order import read_spec
-from ._ledger import refusal
+from .._base.keys import digest
+from .._base.requests import read_spec
+from .._state.job import Node
+from ._handles import refusal
 
 _FORMAT = 1
 _KINDS: dict[str, Any] = {"user": "user", "assistant": "assistant", "tool": "tool-result"}

@@ -17,12 +17,11 @@ from orchestral_core import (
     Spend,
     silent_diagnostics_logger,
 )
-from orchestral_core._callbacks import MaybeAwaitable, resolved
-from orchestral_core._json import load_json
+from orchestral_core._internal import MaybeAwaitable, load_json, resolved
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter, Write
 
-from .._replay.memo import read_memos
+from .._replay.history import read_memos
 from .._runtime import InlineRuntime
 from ._answers import ScriptedAnswers, accept_first
 from ._doomed_store import DoomedStore

@@ -1,0 +1,1 @@
+"""Agents: their definition, their tools and their messages."""

@@ -1,0 +1,141 @@
+"""`@tool`: a function of the host's that an agent may call."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import NoneType
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints, overload
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+
+from .._assets.types import Asset
+from .._base.errors import RegistryError
+from .._base.schema import to_json_schema
+from ..media import MediaStore
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+PORTABLE_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+"""The names that every provider accepts."""
+_Handle = Annotated[str, Field(description="The handle of an asset, such as image_1.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Given to a tool's parameter of this type, which the model is not shown."""
+
+    media: MediaStore
+    session_id: str | None
+    key: str
+    """The same if a crash makes this call run again. Pass it to a service that takes an idempotency key."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HostTool(Generic[P, T]):
+    """A function with the schema of its arguments. Calling it calls the function."""
+
+    name: str
+    description: str
+    function: Callable[P, T]
+    inputs: type[BaseModel]
+    """Each field has the name of its parameter as its alias."""
+    supplied: Mapping[str, Any]
+    """The types of the parameters that take a `ToolContext` or assets."""
+    external: bool = False
+    concurrent: bool = True
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.function(*args, **kwargs)
+
+
+class _Decorator:
+    def __init__(self, name: str | None, description: str | None, external: bool, concurrent: bool) -> None:
+        self._name, self._description = name, description
+        self._external, self._concurrent = external, concurrent
+
+    def __call__(self, function: Callable[P, T], /) -> HostTool[P, T]:
+        return self.build(function, sys._getframe(1).f_locals)
+
+    def build(self, function: Callable[P, T], scope: Mapping[str, Any]) -> HostTool[P, T]:
+        name = self._name or getattr(function, "__name__", "")
+        if not PORTABLE_TOOL_NAME.fullmatch(name):
+            raise _invalid(name, "needs a name of up to 64 ASCII letters, digits, _ and -. Pass name=")
+        try:
+            inputs, supplied = _read_signature(name, function, scope)
+            schema = to_json_schema(inputs)
+        except (NameError, PydanticUserError) as error:
+            raise _invalid(name, f"has a parameter with no JSON schema ({error}). Give it a plainer type") from error
+        if any("assetId" in part.get("properties", ()) for part in schema.get("$defs", {}).values()):
+            raise _invalid(name, "would have the model write an asset's id. Take each Asset as a parameter of its own")
+        return HostTool(
+            name=name,
+            description=self._description or inspect.getdoc(function) or name,
+            function=function,
+            inputs=inputs,
+            supplied=supplied,
+            external=self._external,
+            concurrent=self._concurrent,
+        )
+
+
+@overload
+def tool(function: Callable[P, T], /) -> HostTool[P, T]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, external: bool = False, concurrent: bool = True
+) -> _Decorator: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    external: bool = False,
+    concurrent: bool = True,
+) -> Any:
+    """Make a `HostTool` from a typed function, sync or async. Its docstring tells the model what it does.
+
+    The model fills a parameter of type `Asset` with a handle, and an asset that the function returns gets one.
+    `external` marks the result as somebody else's text, such as a web page. A tool that is not `concurrent` runs alone.
+    """
+    decorator = _Decorator(name, description, external, concurrent)
+    return decorator if function is None else decorator.build(function, sys._getframe(1).f_locals)
+
+
+def _read_signature(
+    name: str, function: Callable[..., Any], scope: Mapping[str, Any]
+) -> tuple[type[BaseModel], dict[str, Any]]:
+    hints = get_type_hints(function, localns=scope, include_extras=True)
+    fields: dict[str, Any] = {}
+    supplied: dict[str, Any] = {}
+    for key, parameter in inspect.signature(function).parameters.items():
+        if key not in hints or parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise _invalid(name, f"cannot take {key!r}. Give every parameter a name and a type")
+        hint, shown = hints[key], _with_handles(hints[key])
+        if hint is ToolContext or shown is not hint:
+            supplied[key] = hint
+        if hint is not ToolContext:
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Under an alias, a parameter may be called `json`, `copy` or `_x`.
+            fields[f"p{len(fields)}"] = (Annotated[shown, Field(alias=key)], default)
+    return create_model(name, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields), supplied
+
+
+def _with_handles(hint: Any) -> Any:
+    """A type with handles in place of its assets, be they alone, optional or in a list; or else the type itself."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is None:
+        return _Handle if isinstance(hint, type) and issubclass(hint, Asset) else hint
+    inner = [part for part in (parts[:1] if origin is Annotated else parts) if part is not NoneType]
+    if len(inner) != 1 or (shown := _with_handles(inner[0])) is inner[0]:
+        return hint
+    if origin is Annotated:
+        return Annotated[shown, *parts[1:]]
+    return shown | None if NoneType in parts else list[shown] if origin in (list, Sequence) else hint  # type: ignore[valid-type]
+
+
+def _invalid(name: str, problem: str) -> RegistryError:
+    return RegistryError(f"the tool {name!r} {problem}.", code="TOOL_SIGNATURE_INVALID")

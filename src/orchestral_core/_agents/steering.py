@@ -1,0 +1,64 @@
+"""What an agent's gates and modifiers are given, and what they answer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from .._base.callbacks import MaybeAwaitable
+from .chat import ChatMessage, ToolDescriptor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Used:
+    """What a run has used so far."""
+
+    turns: int
+    tool_calls: int
+    tokens: int
+    cost: float
+    """The USD that are known to be spent, or that are set aside for calls already let through."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolRequest:
+    """A valid call of a pattern or a host tool, before it runs."""
+
+    name: str
+    """The pattern's full id, however it was called, or the host tool's name."""
+    input: Mapping[str, Any]
+    reaches: Sequence[str]
+    """`name`, then every pattern that it declares it may run."""
+    might_reach: Sequence[str] = ()
+    """The further patterns that it could run, if a meta's code chooses some of its steps later."""
+    price: float | None
+    """The quote in USD: 0 for a host tool and for work already paid for, and `None` if it is unknown."""
+    used: Used
+    agent_id: str
+    session_id: str | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A gate's answer. The reason goes to the model for `deny`, and to the person for `ask`."""
+
+    decision: Literal["allow", "deny", "ask"]
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    """The request for one turn. A modifier returns `dataclasses.replace(turn, ...)`; the history stays as it was."""
+
+    number: int
+    system: str
+    messages: Sequence[ChatMessage]
+    tools: Sequence[ToolDescriptor]
+    provider_options: Mapping[str, Any]
+    used: Used
+
+
+Gate: TypeAlias = Callable[[ToolRequest], MaybeAwaitable[Verdict | Literal["allow", "deny", "ask"]]]
+"""Judges each call. Any `deny` wins, and then any `ask`."""
+
+Modifier: TypeAlias = Callable[[Turn], MaybeAwaitable[Turn]]
+"""Changes a turn's request before it is sent."""

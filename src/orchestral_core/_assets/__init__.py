@@ -1,0 +1,1 @@
+"""Assets, and the handles by which a language model knows them."""

@@ -1,0 +1,116 @@
+"""The handles of one context, for looking assets up."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from .._base.errors import InputError
+from .._base.schema import Maybe, WireModel
+from .minting import Mint
+from .store import AssetRecord
+from .types import AssetKind
+
+
+class AssetAnnotation(WireModel):
+    """An asset as a message or a tool result shows it. Without a `handle` it gets the next free one."""
+
+    asset_id: str
+    modality: AssetKind
+    handle: Maybe[str] = None
+    label: Maybe[str] = None
+
+
+class AssetEvent(WireModel):
+    """The appearance of an asset in a conversation. Assets that were made together share a `batch_id`."""
+
+    kind: Literal["asset"] = "asset"
+    annotation: AssetAnnotation
+    order_hint: float
+    batch_id: Maybe[str] = None
+
+
+class AssetIndexEntry(WireModel):
+    """A handle, and the asset that it names."""
+
+    model_config = ConfigDict(frozen=True)
+
+    handle: str
+    asset_id: str
+    modality: AssetKind
+    sequence: int
+    label: Maybe[str] = None
+    batch_id: Maybe[str] = None
+
+
+class AssetIndex:
+    """Entries, oldest first. One that repeats a handle replaces the earlier entry, and is the newer."""
+
+    def __init__(self, entries: Iterable[AssetIndexEntry] = ()) -> None:
+        self._by_handle: dict[str, AssetIndexEntry] = {}
+        for entry in entries:
+            self._by_handle.pop(entry.handle, None)
+            self._by_handle[entry.handle] = entry
+        self._latest: dict[AssetKind, AssetIndexEntry] = {}
+        self._batches: defaultdict[tuple[AssetKind, str], list[AssetIndexEntry]] = defaultdict(list)
+        for entry in self._by_handle.values():
+            self._latest[entry.modality] = entry
+            if entry.batch_id is not None:
+                self._batches[entry.modality, entry.batch_id].append(entry)
+
+    def all(self) -> list[AssetIndexEntry]:
+        """Every entry, oldest first."""
+        return list(self._by_handle.values())
+
+    def resolve(self, handle: str) -> AssetIndexEntry | None:
+        """The entry with exactly this handle."""
+        return self._by_handle.get(handle)
+
+    def query(
+        self, modality: AssetKind, mode: Literal["latestOfModality", "latestBatchOfModality"] = "latestOfModality"
+    ) -> list[AssetIndexEntry]:
+        """The newest entry of a modality, alone or with the others of its batch."""
+        if mode not in ("latestOfModality", "latestBatchOfModality"):
+            raise InputError(f'mode is "latestOfModality" or "latestBatchOfModality", not {mode!r}.')
+        latest = self._latest.get(modality)
+        if latest is None:
+            return []
+        if mode == "latestOfModality" or latest.batch_id is None:
+            return [latest]
+        return list(self._batches[modality, latest.batch_id])
+
+
+def build_asset_index(events: Iterable[AssetEvent | Mapping[str, Any]]) -> AssetIndex:
+    """Give each event's asset a handle, in the order of `order_hint`. Raises `HANDLE_COLLISION`."""
+    mint = Mint()
+
+    def entry_for(event: AssetEvent) -> AssetIndexEntry:
+        asset = event.annotation
+        handle, sequence = mint.bind(asset.asset_id, asset.modality, asset.handle)
+        return AssetIndexEntry(
+            handle=handle,
+            asset_id=asset.asset_id,
+            modality=asset.modality,
+            sequence=sequence,
+            label=asset.label,
+            batch_id=event.batch_id,
+        )
+
+    return AssetIndex(map(entry_for, sorted(map(AssetEvent.model_validate, events), key=lambda e: e.order_hint)))
+
+
+def index_from_records(records: Sequence[AssetRecord]) -> AssetIndex:
+    """The index of what `AssetStore.list_context` returned, with the store's own handles."""
+    return AssetIndex(
+        AssetIndexEntry(
+            handle=record.handle,
+            asset_id=record.asset_id,
+            modality=record.modality,
+            sequence=record.seq,
+            label=record.label,
+            batch_id=record.batch_id,
+        )
+        for record in records
+        if record.handle is not None and record.seq is not None
+    )

@@ -1,0 +1,61 @@
+"""What the other packages of this distribution share. It is the only private module of core that they import."""
+
+from typing import TYPE_CHECKING
+
+from ._agents.definition import DEFAULT_AGENT_FINISH_SPEC
+from ._agents.host_tools import PORTABLE_TOOL_NAME
+from ._assets.resolution import ResolutionError
+from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
+from ._base.json import dump_json, json_writer, load_json
+from ._base.lazy import lazy_getattr
+from ._base.retry import RetryLike
+from ._base.schema import Maybe, adapter_for, validate_text
+from ._jobs.failure import RECORDED_ERROR, first_error, storable
+from ._jobs.job import check_status, now_ms
+from ._jobs.policy import is_amount
+from ._models.context import SAVED, CallListener
+from ._models.decorator import keep_paid
+from ._patterns.execution import merged_options
+from ._patterns.namespaces import FIRST_PARTY_NAMESPACES
+from ._patterns.registration import kind_of_id, not_a_pattern, short_name
+
+if TYPE_CHECKING:
+    from ._agents.dispatch_target import look_up_pattern
+    from ._agents.tool_catalog import DeriveSchema, describe_tool, shown_schema
+else:
+    __getattr__ = lazy_getattr(globals(), lambda name: name in __all__)
+
+__all__ = [
+    "DEFAULT_AGENT_FINISH_SPEC",
+    "FIRST_PARTY_NAMESPACES",
+    "PORTABLE_TOOL_NAME",
+    "RECORDED_ERROR",
+    "SAVED",
+    "CallListener",
+    "DeriveSchema",
+    "Maybe",
+    "MaybeAwaitable",
+    "ResolutionError",
+    "RetryLike",
+    "adapter_for",
+    "call_off_loop",
+    "check_status",
+    "describe_tool",
+    "dump_json",
+    "first_error",
+    "is_amount",
+    "json_writer",
+    "keep_paid",
+    "kind_of_id",
+    "load_json",
+    "look_up_pattern",
+    "merged_options",
+    "not_a_pattern",
+    "now_ms",
+    "resolved",
+    "short_name",
+    "shown_schema",
+    "storable",
+    "uninterrupted",
+    "validate_text",
+]

@@ -1,0 +1,1 @@
+"""Jobs: requests, rows, events, costs and the policy that limits them."""

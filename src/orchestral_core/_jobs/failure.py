@@ -1,0 +1,50 @@
+"""From an exception to the error on a row."""
+
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from .._base.json import to_json
+from .job import JobError
+
+RECORDED_ERROR = "__orchestral_error__"
+"""The attribute on which a step's exception carries its child's `JobError`, so that it passes up unchanged."""
+
+
+def first_error(error: BaseException) -> BaseException:
+    """The first error of a task group, or the error itself."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def to_job_error(error: BaseException, default_code: str = "DISPATCH_EXECUTE_FAILED") -> JobError:
+    """The `JobError` that a job fails with when `error` leaves it."""
+    error = first_error(error)
+    recorded = getattr(error, RECORDED_ERROR, None)
+    if isinstance(recorded, JobError):
+        return recorded.model_copy(deep=False)
+    code, own, produced = (getattr(error, name, None) for name in ("code", "details", "produced_assets"))
+    details = dict(own) if isinstance(own, dict) else {}
+    for attribute, key, kind in (
+        ("http_status", "httpStatus", int),
+        ("failed_model", "failedModel", str),
+        ("diagnostic", "diagnostic", dict),
+    ):
+        if isinstance(value := getattr(error, attribute, None), kind):
+            details[key] = value
+    return JobError(
+        code=code if isinstance(code, str) and code else default_code,
+        message=(str(error) or type(error).__name__).encode(errors="replace").decode(),
+        details={str(key): storable(value) for key, value in details.items()} or None,
+        produced_assets=[str(asset) for asset in produced] if isinstance(produced, list | tuple) and produced else None,
+        cause=error,
+    )
+
+
+def storable(value: Any) -> Any:
+    """`value` as JSON, or the name of its type: reporting one failure must not cause another."""
+    try:
+        return to_json(to_jsonable_python(value, inf_nan_mode="strings", fallback=repr))
+    except (ValueError, RecursionError):
+        return f"<{type(value).__name__}>"

@@ -1,0 +1,166 @@
+"""Jobs: the request, the row, and what became of it."""
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from pydantic import ConfigDict, Field, computed_field, field_validator
+
+from .._assets.types import ResolvedAssetRef, SlotAssets, Usd, to_asset_refs
+from .._base.errors import OrchestralError
+from .._base.schema import Maybe, WireModel
+
+JobStatus: TypeAlias = Literal["queued", "running", "done", "error", "cancelled", "stale"]
+JobKind: TypeAlias = Literal["pattern", "agent"]
+
+JOB_TERMINAL_STATUSES: tuple[JobStatus, ...] = ("done", "error", "cancelled", "stale")
+
+
+def now_ms() -> int:
+    """The time as rows hold it: epoch milliseconds."""
+    return time.time_ns() // 1_000_000
+
+
+def check_status(status: object) -> None:
+    if status not in get_args(JobStatus):
+        message = f"{status!r} is not a job status. Use one of {', '.join(get_args(JobStatus))}."
+        raise OrchestralError(message, code="JOB_STORE_INVALID_STATUS")
+
+
+class ResolveHints(WireModel):
+    """Wishes about the model, for the host's `resolve_ctx_provider`."""
+
+    exclude_model: Maybe[list[str]] = None
+
+
+class JobSpec(WireModel):
+    """A request to run a pattern."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    pattern_id: str
+    input: Any = Field(default_factory=dict)
+    assets: Maybe[list[ResolvedAssetRef]] = None
+    session_id: Maybe[str] = None
+    provider_options: Maybe[dict[str, Any]] = None
+    idempotency_key: Maybe[str] = None
+    """Replaces the derived key. It is global to the store, whatever the input and the session."""
+    budget: Maybe[Usd] = None
+    """USD for the job, its steps and its resumes. The policy's budget still holds."""
+    fresh: Maybe[bool] = None
+    """Make a new take, of the job and of every step in it, even if an identical job exists."""
+    asset_context_id: Maybe[str] = None
+    resolve_hints: Maybe[ResolveHints] = None
+    step_index: Maybe[int] = None
+    step_key: Maybe[str] = None
+    step_id_namespace: Maybe[str] = None
+    resume_from_run_id: Maybe[str] = None
+    job_kind: Maybe[JobKind] = None
+
+    if TYPE_CHECKING:
+        # The constructor takes more forms than the fields hold.
+        def __init__(
+            self,
+            *,
+            pattern_id: str,
+            input: Any = ...,
+            assets: SlotAssets | None = None,
+            session_id: str | None = None,
+            provider_options: Mapping[str, Any] | None = None,
+            idempotency_key: str | None = None,
+            budget: float | None = None,
+            fresh: bool | None = None,
+            asset_context_id: str | None = None,
+            resolve_hints: ResolveHints | Mapping[str, Any] | None = None,
+            step_index: int | None = None,
+            step_key: str | None = None,
+            step_id_namespace: str | None = None,
+            resume_from_run_id: str | None = None,
+            job_kind: JobKind | None = None,
+        ) -> None: ...
+
+    @field_validator("assets", mode="before")
+    @classmethod
+    def _accept_slots(cls, assets: Any) -> Any:
+        return to_asset_refs(assets) if isinstance(assets, dict) else assets
+
+
+class JobError(WireModel):
+    """Why a job failed."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    code: str
+    message: str
+    details: Maybe[dict[str, Any]] = None
+    produced_assets: Maybe[list[str]] = None
+    """Ids of the assets that the job had paid for."""
+    cause: Any = Field(default=None, exclude=True, repr=False)
+    """The exception, only in the process where it was raised."""
+
+    def __eq__(self, other: object) -> bool:
+        # Without the cause, so that a failed job equals its row as the store gives it back.
+        if not isinstance(other, JobError):
+            return NotImplemented
+        return vars(self) | {"cause": None} == vars(other) | {"cause": None}
+
+
+class AskRequest(WireModel):
+    """A question for a person. `payload` is camelCase JSON."""
+
+    id: str
+    kind: str
+    payload: Any
+    job_id: Maybe[str] = None
+    session_id: Maybe[str] = None
+    deadline: Maybe[int] = None
+    """When it stops waiting, in epoch milliseconds."""
+
+
+class AvailableAlternative(WireModel):
+    """An alternative as a host shows it: where it leads, and what is lost on the way."""
+
+    id: str
+    description: str
+    target_pattern_id: str
+    preserves: Maybe[list[str]] = None
+    losses: Maybe[list[str]] = None
+
+
+class Job(WireModel):
+    """A job's row at one moment. `input` and `output` are camelCase JSON, and times are epoch milliseconds."""
+
+    id: str
+    pattern_id: str
+    idempotency_key: str
+    status: JobStatus
+    input: Any = None
+    output: Any = None
+    error: JobError | None = None
+    created_at: int
+    updated_at: int
+    session_id: Maybe[str] = None
+    job_kind: JobKind = "pattern"
+    parent_id: Maybe[str] = None
+    """The job whose step this is."""
+    resumed_from: Maybe[str] = None
+    alternatives: Maybe[list[AvailableAlternative]] = None
+    """The alternatives taken in place of the pattern, so that a degraded result can be told from a full one."""
+    cancel_reason: Maybe[str] = None
+    waiting: list[AskRequest] = Field(default_factory=list)
+    """The open questions."""
+    parked: bool = False
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _known_status(cls, status: object) -> object:
+        check_status(status)
+        return status
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> Literal["ok", "paused", "error"] | None:
+        """`None` while the job works. A cancelled or stale job counts as `error`."""
+        if self.status in JOB_TERMINAL_STATUSES:
+            return "ok" if self.status == "done" else "error"
+        return "paused" if self.parked else None

@@ -1,0 +1,107 @@
+"""The host's rules for spending, pace and safety."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard
+
+from .._base.callbacks import MaybeAwaitable, resolved
+from .._base.errors import InputError
+from .._base.retry import RetryPolicy
+
+Price: TypeAlias = float | Callable[[Any], MaybeAwaitable[float | None]]
+"""USD per call, or a function of the pattern's input model."""
+
+
+class Rate(NamedTuple):
+    """At most `calls` calls start in any `seconds` seconds."""
+
+    calls: int
+    seconds: float = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentLimits:
+    """Where one run of an agent stops. In an `AgentLoop`, `None` is the default; in a `Policy`, no further limit."""
+
+    max_turns: int | None = None
+    """By default 40."""
+    max_tool_calls: int | None = None
+    """By default 100. Refused calls count too."""
+    max_tokens: int | None = None
+    """Read and written, over all turns. By default 1,000,000."""
+    max_cost: float | None = None
+    """USD for turns and tools. Once set it is a budget, so a billed model needs a price. By default 20, of the costs
+    that are known."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            _require(limit is None or is_amount(limit), f"AgentLimits.{name}", "a number, 0 or more")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Limits that hold for every job of a runtime. A job can only tighten them.
+
+    `prices`, `concurrency` and `rate_limits` are keyed by provider (`"acme"`) or by model (`"acme:draw-1"`).
+    """
+
+    budget: float | None = None
+    """USD for one job, with its steps and its resumes."""
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    concurrency: Mapping[str, int] = field(default_factory=dict)
+    rate_limits: Mapping[str, Rate] = field(default_factory=dict)
+    call_deadline: float | None = 1800.0
+    """Seconds that one model call may take."""
+    retry: RetryPolicy = field(default_factory=lambda: RetryPolicy.exponential(5, 500, 30_000))
+    """For calls that a provider did not accept, and for attaching again to a checkpoint. Waits are jittered."""
+    uncertain_calls: Literal["fail", "repeat"] = "fail"
+    """Whether a call that may have been billed is ordered again without asking."""
+    fallback_on: Collection[Literal["refused", "invalid_input"]] = ()
+    """Kinds of final error after which the next model is tried all the same."""
+    secrets: Collection[str] = field(default=(), repr=False)
+    allowed_domains: Collection[str] | None = None
+    """Where adapters may download from, subdomains included. `None` allows any public address."""
+    max_download_bytes: int = 4 * 2**30
+    max_input_bytes: int = 8 * 2**20
+    max_input_depth: int = 100
+    max_steps: int = 200_000
+    """Steps, computes and questions in one job's whole tree."""
+    max_progress_events: int = 100_000
+    """Progress and artifact events kept for one job's whole tree. Later ones are dropped."""
+    agent_limits: AgentLimits = field(default_factory=AgentLimits)
+    """These tighten each agent's own limits, and never widen them."""
+
+    def __post_init__(self) -> None:
+        for name in ("secrets", "allowed_domains", "fallback_on"):
+            _require(not isinstance(getattr(self, name), str), name, "a list of strings, not one string")
+        _require(self.budget is None or is_amount(self.budget), "budget", "a number of USD, 0 or more")
+        for name, price in self.prices.items():
+            _require(callable(price) or is_amount(price), f"prices[{name!r}]", "a number of USD or a function")
+        for name, limit in self.concurrency.items():
+            _require(isinstance(limit, int) and limit >= 1, f"concurrency[{name!r}]", "a whole number, 1 or more")
+        for name, rate in self.rate_limits.items():
+            valid = isinstance(rate, Rate) and rate.calls >= 1 and rate.seconds > 0
+            _require(valid, f"rate_limits[{name!r}]", "Rate(calls, seconds), both above 0")
+        _require(self.call_deadline is None or self.call_deadline > 0, "call_deadline", "seconds above 0, or None")
+        _require(self.uncertain_calls in ("fail", "repeat"), "uncertain_calls", '"fail" or "repeat"')
+        _require(set(self.fallback_on) <= {"refused", "invalid_input"}, "fallback_on", '"refused" or "invalid_input"')
+
+    async def price_of(self, model: str, input: Any) -> float | None:
+        """The price of one call to `provider:model_id`, or `None` if it is unknown."""
+        price = self.prices.get(model, self.prices.get(model.partition(":")[0]))
+        if not callable(price):
+            return price
+        amount = await resolved(price(input))
+        _require(amount is None or is_amount(amount), f"the result of prices[{model!r}]", "a number of USD or None")
+        return amount
+
+
+def is_amount(value: object) -> TypeGuard[float]:
+    """Whether `value` is a finite number, 0 or more."""
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def _require(holds: bool, name: str, wanted: str) -> None:
+    if not holds:
+        raise InputError(f"Policy: {name} must be {wanted}.", code="POLICY_INVALID")

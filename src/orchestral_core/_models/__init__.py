@@ -1,0 +1,1 @@
+"""Models, the context that their adapters are given, and the contract of a router."""

@@ -1,0 +1,106 @@
+"""`@model`: an adapter from a plain function."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._base.callbacks import call_off_loop, is_async, resolved, uninterrupted
+from .._base.errors import InputError, OutputError, StoreError
+from ..media import MediaSource, MediaStore, StoredAsset
+from .capability import DispatchResult, Modality, ModelCapability
+from .context import CallListener, DispatchContext
+
+_MODALITIES: dict[str, tuple[Modality, Modality]] = {
+    "text-generation": ("text", "text"),
+    "summarization": ("text", "text"),
+    "translation": ("text", "text"),
+    "image-to-text": ("image", "text"),
+    "text-to-image": ("text", "image"),
+    "image-to-image": ("image", "image"),
+    "image-segmentation": ("image", "image"),
+    "text-to-video": ("text", "video"),
+    "image-to-video": ("image", "video"),
+    "video-to-video": ("video", "video"),
+    "text-to-speech": ("text", "audio"),
+    "text-to-audio": ("text", "audio"),
+    "audio-to-audio": ("audio", "audio"),
+    "automatic-speech-recognition": ("audio", "text"),
+}
+_STORE_WAITS = (0.1, 0.4)
+
+
+def model(
+    id: str, *capabilities: str, **options: Any
+) -> Callable[[Callable[[Any, DispatchContext], Any]], ModelCapability]:
+    """Make a `ModelCapability` named `provider:model_id` from a function of `(input, ctx)`, sync or async.
+
+    The function returns text, bytes, a path, a stored asset, a list of those, or a whole `DispatchResult`. Media is
+    put in the media store and the envelope is filled in. `options` are further fields of `ModelCapability`, such as
+    `tags`, `secrets` or `billed`.
+    """
+    provider, _, model_id = id.partition(":") if isinstance(id, str) else ("", "", "")
+    if not (provider and model_id and capabilities):
+        raise InputError('give @model a full id and a capability, as in @model("acme:draw-1", "text-to-image").')
+    known = [_MODALITIES[capability] for capability in capabilities if capability in _MODALITIES]
+    options.setdefault("inputs", list(dict.fromkeys(taken for taken, _ in known)))
+    options.setdefault("outputs", list(dict.fromkeys(made for _, made in known)))
+
+    def decorate(function: Callable[[Any, DispatchContext], Any]) -> ModelCapability:
+        async def call(input: Any, ctx: DispatchContext) -> DispatchResult:
+            began = time.monotonic()
+            reply = await resolved(await call_off_loop(function, input, ctx))
+            if isinstance(reply, DispatchResult):
+                return reply
+            envelope = {
+                "cost": None if options.get("billed", True) else 0,
+                "latencyMs": round((time.monotonic() - began) * 1000),
+                "model": id,
+                "provider": provider,
+            }
+            _, wanted = _MODALITIES.get(ctx.pattern_id or capabilities[0], (None, None))
+            return DispatchResult(envelope | await _content(id, reply, wanted, ctx))
+
+        fields = {"blocking": not is_async(function), **options}
+        return ModelCapability(provider=provider, model_id=model_id, capabilities=capabilities, call=call, **fields)
+
+    return decorate
+
+
+async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchContext) -> dict[str, Any]:
+    if isinstance(reply, dict):
+        return reply
+    items = list(reply) if isinstance(reply, list | tuple) else [reply]
+    if items and wanted in (None, "text") and all(isinstance(item, str) for item in items):
+        return {"modality": "text", "text": "".join(items)}
+    if wanted == "text":
+        raise OutputError(f"{id} returned {type(reply).__name__}. Return the text as a string.")
+    if any(isinstance(item, str) and item.startswith(("http://", "https://")) for item in items):
+        raise OutputError(f"{id} returned a URL, which the runtime never fetches. Download it, and return the bytes.")
+    if not items or not all(isinstance(item, bytes | str | os.PathLike | StoredAsset) and item for item in items):
+        raise OutputError(f"{id} returned no media. Return bytes or a path, or raise a ProviderError that says why.")
+    stored = await uninterrupted(_keep_all(id, items, ctx))
+    assets = [{"assetId": asset.asset_id, "modality": wanted or asset.modality} for asset in stored]
+    return {"modality": assets[0]["modality"], "assets": assets}
+
+
+async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: DispatchContext) -> list[StoredAsset]:
+    try:
+        return [
+            item if isinstance(item, StoredAsset) else await keep_paid(ctx.media, item, ctx.listener) for item in items
+        ]
+    except InputError as error:
+        raise OutputError(f"what {id} returned cannot be stored. {error}") from error
+
+
+async def keep_paid(media: MediaStore, source: MediaSource, listener: CallListener | None = None) -> StoredAsset:
+    """Store bytes or a file that exist nowhere else. If the store fails, keep trying for as long as the call lives."""
+    waits = iter(_STORE_WAITS)
+    while True:
+        try:
+            return await media.put(source)
+        except StoreError as error:
+            if (wait := next(waits, None)) is None and not (listener and listener.waits_out(error)):
+                raise
+        await asyncio.sleep(wait or _STORE_WAITS[-1])

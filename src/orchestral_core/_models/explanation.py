@@ -1,0 +1,102 @@
+"""Why a router chose a model, as data and as text."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from .._base.schema import Maybe, WireModel
+from .capability import Tier
+from .router import ResolveContext, UnsatisfiableReason
+
+SelectionRule: TypeAlias = Literal["pinned", "preferred-provider", "tier", "first-candidate"]
+DropReason: TypeAlias = Literal[
+    "capability-not-declared", "not-enabled", "not-ranked", "excluded-provider", "excluded-model", "tag-mismatch"
+]
+
+
+class RoutingCandidate(WireModel):
+    """One model of the catalog, and the filter that dropped it, if any did."""
+
+    model: str
+    provider: str
+    model_id: str
+    tags: list[str]
+    tier: Maybe[Tier] = None
+    kept: bool
+    dropped_by: Maybe[DropReason] = None
+
+
+class RoutingOutcome(WireModel):
+    """What `resolve` would do: select a `model` `by` a rule, find none for a `reason`, or refuse the `pinned_model`."""
+
+    kind: Literal["selected", "no-candidate", "pin-excluded"]
+    model: Maybe[str] = None
+    by: Maybe[SelectionRule] = None
+    reason: Maybe[UnsatisfiableReason] = None
+    pinned_model: Maybe[str] = None
+    excluded_by_retry: Maybe[bool] = None
+
+
+class RoutingExplanation(WireModel):
+    """A routing decision, step by step. `candidates` is in catalog order, and `order` ranks those that were kept."""
+
+    capability: str
+    required_tags: list[str]
+    context: ResolveContext
+    enablement_defaulted: bool
+    satisfiable: bool
+    candidates: list[RoutingCandidate]
+    order: list[str]
+    outcome: RoutingOutcome
+
+
+def format_routing_explanation(explanation: RoutingExplanation) -> str:
+    """An explanation as lines of text, for a log or a terminal."""
+    ctx = explanation.context
+    wishes = _labelled(
+        pinnedModel=ctx.pinned_model,
+        preferProvider=ctx.prefer_provider,
+        tier=ctx.tier,
+        excludeProvider=ctx.exclude_provider,
+        excludeModel=ctx.exclude_model,
+    )
+    lines = [
+        f"routing: {explanation.capability}{_labelled(tags=explanation.required_tags)}",
+        f"satisfiable: {'yes' if explanation.satisfiable else f'no ({explanation.outcome.reason})'}",
+        f"resolve: {_outcome(explanation.outcome)}",
+        f"context:{wishes or ' (none)'}",
+        f"ranking: {_ranking(explanation)}",
+        f"candidates: {len(explanation.order)} kept of {len(explanation.candidates)}",
+    ]
+    positions = {model: position for position, model in reversed(list(enumerate(explanation.order, 1)))}
+    for candidate in explanation.candidates:
+        name = f"{candidate.model}{_labelled(tier=candidate.tier, tags=candidate.tags)}"
+        if candidate.kept:
+            lines.append(f"  {positions[candidate.model]}. {name}")
+        else:
+            lines.append(f"  -  {name} dropped: {candidate.dropped_by}")
+    return "\n".join(lines)
+
+
+def _outcome(outcome: RoutingOutcome) -> str:
+    if outcome.kind == "selected":
+        return f"{outcome.model} (by {outcome.by})"
+    if outcome.kind == "no-candidate":
+        return f"throws NO_MODEL_FOR_CAPABILITY ({outcome.reason})"
+    why = "excluded by retry" if outcome.excluded_by_retry else "never a candidate"
+    return f"throws MODEL_EXCLUDED ({outcome.pinned_model}, {why})"
+
+
+def _ranking(explanation: RoutingExplanation) -> str:
+    ranked = explanation.context.ranked_models
+    if ranked is None:
+        return "declared order (getModels)"
+    source = "enablement default (getCapabilityOrder)" if explanation.enablement_defaulted else "caller rankedModels"
+    return f"{source} {_shown(ranked)}"
+
+
+def _labelled(**values: str | Sequence[str] | None) -> str:
+    return "".join(f" {label}={_shown(value)}" for label, value in values.items() if value)
+
+
+def _shown(value: str | Sequence[str]) -> str:
+    return value if isinstance(value, str) else f"[{', '.join(value)}]"

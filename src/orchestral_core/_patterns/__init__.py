@@ -1,0 +1,1 @@
+"""Patterns: their kinds, what a meta is given, and the registry."""

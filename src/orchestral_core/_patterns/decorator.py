@@ -1,0 +1,57 @@
+"""`@meta`: a meta pattern from a typed function."""
+
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol, TypeVar, get_type_hints
+
+from .._assets.types import AssetNeed
+from .._base.callbacks import is_async
+from .._base.errors import RegistryError
+from .execution import ExecutionContext
+from .kinds import MetaPattern, Tool
+from .references import extend_inputs_with_references
+
+InputT = TypeVar("InputT")
+OutputT = TypeVar("OutputT")
+
+
+class _Decorator(Protocol):
+    def __call__(
+        self, compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]], /
+    ) -> MetaPattern[InputT, OutputT]: ...
+
+
+def meta(id: str, *, asset_needs: Sequence[AssetNeed] = (), **options: Any) -> _Decorator:
+    """Make a `MetaPattern` from `async def compose(input: In, ctx: ExecutionContext) -> Out`.
+
+    The schemas come from the annotations and the description from the docstring. `options` are further fields of
+    `MetaPattern`, such as `version` or `planned_dispatches`.
+    """
+    if not isinstance(id, str):
+        raise RegistryError('give @meta an id, as in @meta("meta_pick-a-logo").', code="META_SIGNATURE_INVALID")
+
+    def decorate(compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]]) -> MetaPattern[InputT, OutputT]:
+        parameters = list(inspect.signature(compose).parameters)
+        try:
+            # Postponed annotations may name classes that are local to the caller.
+            hints = get_type_hints(compose, localns=sys._getframe(1).f_locals, include_extras=True)
+        except NameError as error:
+            message = f"the annotations of {id} cannot be read ({error}). Import its schemas at run time."
+            raise RegistryError(message, code="META_SIGNATURE_INVALID") from error
+        if not is_async(compose) or len(parameters) < 2 or parameters[0] not in hints or "return" not in hints:
+            message = f"write {id} as `async def compose(input: In, ctx: ExecutionContext) -> Out`, with both types."
+            raise RegistryError(message, code="META_SIGNATURE_INVALID")
+        fields = {"description": inspect.getdoc(compose) or id, **options}
+        needs = tuple(map(AssetNeed.model_validate, asset_needs))
+        inputs = extend_inputs_with_references(id, hints[parameters[0]], needs)
+        return MetaPattern(
+            id=id,
+            tool=Tool(description=fields["description"], inputs=inputs),
+            outputs=hints["return"],
+            compose=compose,
+            asset_needs=needs,
+            **fields,
+        )
+
+    return decorate

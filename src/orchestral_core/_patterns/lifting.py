@@ -1,0 +1,64 @@
+"""Showing a model's own options in a pattern's input, and telling a model's capabilities from its modalities."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, create_model
+
+from .._base.schema import Omittable
+from .._models.capability import Modality
+
+_omittable: Any = Omittable  # subscripted with a type that is made at run time
+_CAPABILITIES = (
+    ("text", "text", "text-generation"),
+    ("audio", "audio", "audio-to-audio"),
+    ("audio", "text", "automatic-speech-recognition"),
+    ("image", "text", "image-to-text"),
+    ("text", "image", "text-to-image"),
+    ("image", "image", "image-to-image"),
+    ("text", "audio", "text-to-speech"),
+    ("text", "video", "text-to-video"),
+    ("image", "video", "image-to-video"),
+    ("video", "video", "video-to-video"),
+)
+
+
+@dataclass(frozen=True)
+class Lift:
+    """`Annotated[str, Lift()]`: show this option at the top of the input."""
+
+
+@dataclass(frozen=True)
+class FromSlot:
+    """`Annotated[str, FromSlot("source")]`: the host fills this option from a slot, so it is not shown."""
+
+    slot: str
+
+
+def derive_llm_facing_input_schema(base: type[BaseModel], model_options: type[BaseModel] | None) -> type[BaseModel]:
+    """`base` with one model's options, to show to a language model. Calls are still validated against `base`."""
+    if model_options is None:
+        return base
+    lifted: dict[str, Any] = {}
+    nested: dict[str, Any] = {}
+    for name, field in model_options.model_fields.items():
+        marks = {type(mark) for mark in field.metadata}
+        if FromSlot not in marks:
+            (lifted if Lift in marks else nested)[name] = (field.annotation, field)
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in base.model_fields.items()
+        if name not in ("provider_options", "providerOptions")
+    }
+    fields |= lifted
+    if nested:
+        options = create_model("ProviderOptions", __config__=model_options.model_config, **nested)
+        fields["provider_options"] = (_omittable[options], Field(None, alias="providerOptions"))
+    return create_model(base.__name__, __config__=base.model_config, __doc__=base.__doc__, **fields)
+
+
+def derive_capabilities(inputs: Collection[Modality], outputs: Collection[Modality]) -> list[str]:
+    """What a model with these modalities may do. Text to audio counts as speech, never as `text-to-audio`."""
+    found = [capability for taken, made, capability in _CAPABILITIES if taken in inputs and made in outputs]
+    return [*found, "embedding"] if inputs and "embedding" in outputs else found

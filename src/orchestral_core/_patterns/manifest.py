@@ -1,0 +1,142 @@
+"""Manifests: how a package says which patterns it offers, and what each needs from the host."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+from pydantic.alias_generators import to_snake
+
+from .._base.errors import InputError, ManifestError
+from .._base.schema import Omittable, WireModel, describe_issues, issues_of, validate
+from .kinds import AgentPattern, AtomicPattern, MetaPattern, Pattern, PatternKind
+from .registration import KIND_RULE, kind_of_id
+
+MissingOps = Literal["throw", "skip"]
+_Name = Annotated[str, Field(min_length=1)]
+_ABSENT = object()
+
+
+class OrchestralManifestPattern(WireModel):
+    """One pattern of a package: `export` names its factory, and `required_ops` the host operations that it calls."""
+
+    id: _Name
+    kind: PatternKind
+    export: _Name
+    required_ops: Omittable[list[_Name]] = None
+
+    @model_validator(mode="after")
+    def _id_carries_kind(self) -> Self:
+        if kind_of_id(self.id) != self.kind:
+            raise ValueError(f"{self.id} cannot be of kind {self.kind}. {KIND_RULE}")
+        return self
+
+
+class OrchestralManifest(WireModel):
+    """The `MANIFEST` of a module that offers patterns."""
+
+    patterns: list[OrchestralManifestPattern] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ops_belong_to_entries(cls, value: Any) -> Any:
+        if isinstance(value, Mapping) and ("requiredOps" in value or "required_ops" in value):
+            raise ValueError("requiredOps belongs on each pattern that needs them")
+        return value
+
+    @model_validator(mode="after")
+    def _ids_are_unique(self) -> Self:
+        seen: set[str] = set()
+        for entry in self.patterns:
+            if entry.id in seen:
+                raise ValueError(f"{entry.id} is listed twice")
+            seen.add(entry.id)
+        return self
+
+
+class SkippedPattern(WireModel):
+    """A pattern that was left out because the host lacks operations that it needs."""
+
+    id: str
+    missing_ops: list[str]
+
+
+class ManifestResult(WireModel):
+    """What loading a manifest did."""
+
+    registered: list[str]
+    skipped: list[SkippedPattern]
+
+
+def build_patterns(
+    manifest: object, module: object, ops: object, only: Collection[str] | None, missing_ops: MissingOps
+) -> tuple[list[Pattern], list[SkippedPattern]]:
+    """The manifest's patterns, and those set aside. No factory runs unless every entry's operations are settled."""
+    if missing_ops not in ("throw", "skip"):
+        raise InputError(f'missing_ops is "throw" or "skip", not {missing_ops!r}.')
+    entries = _entries(manifest, only)
+    skipped = [
+        SkippedPattern(id=entry.id, missing_ops=missing)
+        for entry in entries
+        if (missing := [op for op in entry.required_ops or () if not _offers(ops, op)])
+    ]
+    if skipped and missing_ops == "throw":
+        needs = "; ".join(f"{entry.id} needs {', '.join(entry.missing_ops)}" for entry in skipped)
+        raise ManifestError(
+            f'{needs}. Pass them in ops, or leave those patterns out with missing_ops="skip".',
+            code="MANIFEST_MISSING_OPS",
+            details={"missing": [entry.model_dump() for entry in skipped]},
+        )
+    set_aside = {entry.id for entry in skipped}
+    return [_build(entry, module, ops) for entry in entries if entry.id not in set_aside], skipped
+
+
+def _entries(manifest: object, only: Collection[str] | None) -> list[OrchestralManifestPattern]:
+    try:
+        entries: list[OrchestralManifestPattern] = validate(OrchestralManifest, manifest).patterns
+    except ValueError as error:
+        issues = issues_of(error)
+        raise ManifestError(f"correct the manifest: {describe_issues(issues)}", details={"issues": issues}) from None
+    if only is None:
+        return entries
+    declared = [entry.id for entry in entries]
+    if unknown := [id for id in only if id not in declared]:
+        raise ManifestError(f"the manifest has no {unknown}. Choose from {declared}.", code="MANIFEST_UNKNOWN_PATTERN")
+    return [entry for entry in entries if entry.id in only]
+
+
+def _offers(ops: object, name: str) -> bool:
+    """A manifest is JSON, so it may say `concatVideos` for `concat_videos`."""
+    return callable(_member(ops, name)) or callable(_member(ops, to_snake(name)))
+
+
+def _member(holder: object, name: str) -> object:
+    return holder.get(name, _ABSENT) if isinstance(holder, Mapping) else getattr(holder, name, _ABSENT)
+
+
+def _build(entry: OrchestralManifestPattern, module: object, ops: object) -> Pattern:
+    factory = _member(module, entry.export)
+    if factory is _ABSENT:
+        message = f"the module has no {entry.export}, which its manifest names for {entry.id}. Export it."
+        raise ManifestError(message, code="MANIFEST_EXPORT_MISSING")
+    if not callable(factory):
+        message = f"{entry.export} cannot be called. Export a function that returns the pattern {entry.id}."
+        raise ManifestError(message, code="MANIFEST_EXPORT_NOT_A_FACTORY")
+    pattern = factory(ops) if _takes_ops(factory) else factory()
+    if not isinstance(pattern, AtomicPattern | MetaPattern | AgentPattern):
+        made = type(pattern).__name__
+    elif (pattern.id, pattern.kind) != (entry.id, entry.kind):
+        made = f"the {pattern.kind} {pattern.id}"
+    else:
+        return pattern
+    message = f"{entry.export} returned {made}, not the {entry.kind} {entry.id}. Correct it or the manifest."
+    raise ManifestError(message, code="MANIFEST_PATTERN_MISMATCH")
+
+
+def _takes_ops(factory: Callable[..., object]) -> bool:
+    """Python refuses a spare argument, so a factory that needs no operations is called with none."""
+    try:
+        inspect.signature(factory).bind(None)
+    except (TypeError, ValueError):
+        return False
+    return True

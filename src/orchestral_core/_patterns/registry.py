@@ -1,0 +1,175 @@
+"""The registry: the patterns that a runtime can run, and their alternatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from .._base.errors import RegistryError
+from .._base.logger import DiagnosticsLogger, console_diagnostics_logger
+from .alternatives import Alternative
+from .kinds import AgentPattern, AtomicPattern, BasePattern, MetaPattern, Pattern
+from .manifest import ManifestResult, MissingOps, build_patterns
+from .namespaces import resolve_namespace
+from .registration import KIND_RULE, kind_of_id, not_a_pattern, short_name, stored_form, warnings_for
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryEntry:
+    """A registered pattern with its alternatives, its own first."""
+
+    pattern: Pattern
+    alternatives: list[Alternative]
+
+
+class PatternRegistry:
+    """Patterns by id, in the order of registration. Warnings go to `logger`, by default the `logging` module."""
+
+    def __init__(self, logger: DiagnosticsLogger | None = None) -> None:
+        self._logger = console_diagnostics_logger if logger is None else logger
+        self._entries: dict[str, RegistryEntry] = {}
+        self._ids_by_short_name: dict[str, str] = {}
+
+    def register(self, pattern: BasePattern[Any, Any]) -> None:
+        """Add a pattern, or raise a `RegistryError` and change nothing."""
+        if not isinstance(pattern, AtomicPattern | MetaPattern | AgentPattern):
+            raise not_a_pattern(pattern)
+        self._check_name(pattern)
+        entry = RegistryEntry(stored_form(pattern), list(pattern.alternatives or ()))
+        for code, text, remedy in warnings_for(entry.pattern):
+            self._logger.warn(f"[patterns] {code} ({pattern.id}): {text}", remedy)
+        self._entries[pattern.id] = entry
+        self._ids_by_short_name[short_name(pattern.id)] = pattern.id
+
+    def _check_name(self, pattern: Pattern) -> None:
+        if pattern.id in self._entries:
+            message = f"{pattern.id} is registered already. Unregister it first, or choose another id."
+            raise RegistryError(message, code="PATTERN_ALREADY_REGISTERED")
+        if kind_of_id(pattern.id) != pattern.kind:
+            message = f"{pattern.id} cannot be of kind {pattern.kind}. {KIND_RULE}"
+            raise RegistryError(message, code="PATTERN_ID_KIND_MISMATCH")
+        if (holder := self._ids_by_short_name.get(short_name(pattern.id))) is not None:
+            message = f"{pattern.id} and {holder} have the same short name. Rename one of them."
+            raise RegistryError(message, code="PATTERN_SHORTNAME_CONFLICT")
+
+    def unregister(self, pattern_id: str) -> bool:
+        """Remove a pattern with all its alternatives, and say whether it was there."""
+        if self._entries.pop(pattern_id, None) is None:
+            return False
+        del self._ids_by_short_name[short_name(pattern_id)]
+        return True
+
+    def get(self, pattern_id: str) -> Pattern | None:
+        """The pattern with this full id."""
+        entry = self._entries.get(pattern_id)
+        return None if entry is None else entry.pattern
+
+    def get_entry(self, pattern_id: str) -> RegistryEntry | None:
+        """The pattern with a copy of its list of alternatives."""
+        entry = self._entries.get(pattern_id)
+        return None if entry is None else RegistryEntry(entry.pattern, list(entry.alternatives))
+
+    def has(self, pattern_id: str) -> bool:
+        """The same as `pattern_id in registry`."""
+        return pattern_id in self._entries
+
+    def size(self) -> int:
+        """The same as `len(registry)`."""
+        return len(self._entries)
+
+    def values(self) -> list[Pattern]:
+        """The same as `list(registry)`."""
+        return [entry.pattern for entry in self._entries.values()]
+
+    def __contains__(self, pattern_id: object) -> bool:
+        return pattern_id in self._entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __bool__(self) -> bool:
+        # Or `registry or PatternRegistry()` would drop a registry that is filled later.
+        return True
+
+    def __iter__(self) -> Iterator[Pattern]:
+        return iter(self.values())
+
+    def resolve_short_name(self, name: str) -> str | None:
+        """The id whose part after the last slash is `name`."""
+        return self._ids_by_short_name.get(name)
+
+    def by_namespace(self, namespace: str) -> list[Pattern]:
+        """The patterns of one namespace, declared or inferred."""
+        return [pattern for pattern in self if resolve_namespace(pattern) == namespace]
+
+    def attach_alternative(self, pattern_id: str, alternative: Alternative) -> Callable[[], None]:
+        """Give an extensible pattern one more alternative. Returns a function that takes it off again."""
+        entry = self._entries.get(pattern_id)
+        if entry is None:
+            message = f"{pattern_id} is not registered. Register it before attaching an alternative."
+            raise RegistryError(message, code="PATTERN_NOT_FOUND")
+        if not entry.pattern.extensible:
+            message = f"{pattern_id} takes no alternatives from others. Build it with extensible=True."
+            raise RegistryError(message, code="PATTERN_NOT_EXTENSIBLE")
+        entry.alternatives.append(alternative)
+
+        def detach() -> None:
+            if alternative in entry.alternatives:
+                entry.alternatives.remove(alternative)
+
+        return detach
+
+    def scope(self) -> RegistryScope:
+        """A way to register patterns here that can be undone together."""
+        return RegistryScope(self)
+
+    def add_from_manifest(
+        self,
+        manifest: object,
+        module: object,
+        ops: object = None,
+        *,
+        only: Collection[str] | None = None,
+        missing_ops: MissingOps = "throw",
+    ) -> ManifestResult:
+        """Register a package's patterns: all of them or, if it raises, none.
+
+        `module` holds the factories that the manifest names, and `ops` the host's operations; each is an object or a
+        mapping. A factory that takes an argument is given `ops`.
+        """
+        patterns, skipped = build_patterns(manifest, module, ops, only, missing_ops)
+        scope = self.scope()
+        try:
+            for pattern in patterns:
+                scope.add(pattern)
+        except BaseException:
+            scope.dispose()
+            raise
+        return ManifestResult(registered=[pattern.id for pattern in patterns], skipped=skipped)
+
+
+class RegistryScope:
+    """Registrations that end together, on `dispose` or at the end of a `with` block. It isolates nothing."""
+
+    def __init__(self, registry: PatternRegistry) -> None:
+        self._registry = registry
+        self._own: dict[str, RegistryEntry] = {}
+
+    def add(self, pattern: BasePattern[Any, Any]) -> None:
+        """Register a pattern, and remember it."""
+        self._registry.register(pattern)
+        self._own[pattern.id] = self._registry._entries[pattern.id]
+
+    def dispose(self) -> None:
+        """Unregister what was added, but not what somebody else has since registered under the same id."""
+        for pattern_id, entry in self._own.items():
+            if self._registry._entries.get(pattern_id) is entry:
+                self._registry.unregister(pattern_id)
+        self._own.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.dispose()

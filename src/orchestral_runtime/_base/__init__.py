@@ -1,0 +1,1 @@
+"""What holds no job's state: configuration, requests, outputs, keys, budgets, routing and redaction."""

@@ -1,0 +1,148 @@
+"""The parts that every job of a runtime shares."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from orchestral_core import (
+    AskRequest,
+    AssetNeed,
+    CapabilityRouter,
+    DispatchContext,
+    JobSpec,
+    MediaStore,
+    ModelCapability,
+    PatternRegistry,
+    Policy,
+    ResolveContext,
+    ResolvedAssetRef,
+    RetryPolicy,
+    Signal,
+    TranscriptStore,
+)
+from orchestral_core._internal import CallListener, MaybeAwaitable
+from orchestral_core.record import CallLimiter, RecordStore
+from orchestral_core.tracing import Tracer
+
+from .._atomic.invocation import Deadlines
+from .._state.scheduler import Pump
+from .redaction import Log, Redactor
+
+if TYPE_CHECKING:
+    from .._state.notifier import Watcher
+    from .._state.tree import Run
+    from .._worker.deadline_timer import Alarm
+    from ..agents import AgentRunImpl, PatternSearch
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The call that just failed. `attempt` counts this model's calls from 1."""
+
+    capability: str
+    model: str
+    attempt: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransientRetry:
+    """Retries for errors that are no `ProviderError`. Say true only of a request that was surely not billed."""
+
+    is_transient: Callable[[Exception, Attempt], MaybeAwaitable[bool]]
+    policy: RetryPolicy
+
+    @staticmethod
+    def of(given: TransientRetry | Mapping[str, Any]) -> TransientRetry:
+        """The same with its policy checked, from an instance or from a dict of the two fields."""
+        fields = given if isinstance(given, Mapping) else vars(given)
+        return TransientRetry(is_transient=fields["is_transient"], policy=RetryPolicy.model_validate(fields["policy"]))
+
+
+class AssetBridge(Protocol):
+    """Resolves the handles in a step's `references`, for a host that keeps handles itself."""
+
+    def resolve_for_dispatch(
+        self, context_id: str, input: Any, asset_needs: Sequence[AssetNeed], /
+    ) -> MaybeAwaitable[Sequence[ResolvedAssetRef]]: ...
+
+
+class Engine(Protocol):
+    """Decides where and when jobs run, in place of the runtime that was asked. Its workers call `drive`."""
+
+    async def wake(self, job_id: str) -> None:
+        """Have some worker drive this root job soon. Repeats must be harmless."""
+
+    async def aclose(self) -> None:
+        """Free connections. The engine opens again on its next use."""
+
+
+AskHandler = Callable[[AskRequest], Any]
+ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
+
+
+@dataclass(kw_only=True, slots=True)
+class Services:
+    store: RecordStore
+    media: MediaStore
+    registry: PatternRegistry
+    router: CapabilityRouter
+    policy: Policy
+    limiter: CallLimiter
+    deadlines: Deadlines
+    redactor: Redactor
+    log: Log
+    ask_user: AskHandler | Literal["park"] | None
+    asset_bridge: AssetBridge | None
+    engine: Engine | None
+    tracer: Tracer | None
+    middleware: Sequence[object]
+    on_job_created: Callable[[str, JobSpec], object] | None
+    resolve_ctx_provider: ResolveCtxProvider | None
+    transient_retry: TransientRetry | None
+    takes_alternatives: bool
+    max_alternative_depth: int
+    fallback_depth: int
+    checks_outputs: bool
+    agent_run_impl: AgentRunImpl | None
+    pattern_search: PatternSearch | bool
+    max_agent_depth: int
+    transcripts: TranscriptStore
+    watcher: Watcher = field(init=False)
+    alarm: Alarm = field(init=False)
+    adopt: Callable[[str], Awaitable[object]] = field(init=False)
+    """Claims a root job and goes on with it."""
+    pump: Pump = field(default_factory=Pump)
+    runs: dict[str, Run] = field(default_factory=dict)
+    """The root jobs that this runtime owns right now."""
+    models_to_close: set[ModelCapability] = field(default_factory=set)
+    recoveries: int = 0
+    """Calls of `recover` that are still claiming jobs."""
+    closed: bool = False
+    patterns_surveyed: int = 0
+
+    def dispatch_context(
+        self, spec: JobSpec, root_job_id: str, signal: Signal, listener: CallListener | None = None
+    ) -> DispatchContext:
+        return DispatchContext(
+            media=self.media,
+            pattern_id=spec.pattern_id,
+            assets=list(spec.assets or ()),
+            provider_options=spec.provider_options,
+            session_id=spec.session_id,
+            root_job_id=root_job_id,
+            policy=self.policy,
+            signal=signal,
+            listener=listener,
+        )
+
+    def learn_secrets(self) -> None:
+        """Ask the router for its models' keys before anything is stored or read back, once for each new pattern."""
+        if self.patterns_surveyed != len(self.registry):
+            self.patterns_surveyed = len(self.registry)
+            for pattern in self.registry.values():
+                with suppress(Exception):  # the job that needs this pattern reports what the router raises
+                    if pattern.kind == "atomic":
+                        self.redactor.learn(self.router.check_satisfiable(pattern.id, (), ResolveContext()).candidates)

@@ -1,0 +1,107 @@
+"""Identity: job ids, and the keys by which equal requests find each other."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestral_core import InputError, JobSpec, Pattern
+from orchestral_core._internal import dump_json, json_writer
+
+KEY_LENGTH = 64
+
+_write_sorted = json_writer(sort_keys=True)
+
+
+class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
+    """An input that is not JSON, so that the job could be neither keyed nor stored."""
+
+    code = "IDEMPOTENCY_NOT_SERIALISABLE"
+
+    def __init__(self, problem: object) -> None:
+        super().__init__(f"the request is not JSON ({problem}). Store bytes with media.put, and pass them as assets.")
+
+
+def new_id() -> str:
+    """A version 7 UUID. It starts with the time, so that an index takes new ids at one end."""
+    millis, random = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{millis[:8]}-{millis[8:]}-7{random[:3]}-a{random[3:6]}-{random[6:]}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def canonical(value: Any) -> str:
+    """JSON that is the same for equal values: keys sorted, and `1.0` written as `1`."""
+    try:
+        text = _write_sorted(value)
+        if not text.isascii():
+            text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise IdempotencyNotSerialisableError(error) from None
+    return _write_sorted(json.loads(text, parse_float=_whole_if_possible)) if ".0" in text else text
+
+
+def _whole_if_possible(literal: str) -> float:
+    return int(literal[:-2]) if literal.endswith(".0") else float(literal)
+
+
+def as_written(input: Any) -> Any:
+    """An input without the defaults that its author did not write, so that a model keys as the equal dict does."""
+    if type(input) is dict or not isinstance(input, BaseModel) or input.__pydantic_root_model__:
+        return input
+    unwritten = {
+        name
+        for name, field in type(input).model_fields.items()
+        if name not in input.model_fields_set
+        and getattr(input, name)
+        == (field.default_factory() if field.default_factory in (list, dict) else field.default)
+    }
+    return input.model_dump(mode="json", by_alias=True, round_trip=True, exclude=unwritten)
+
+
+def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
+    """The key of a job that has none of its own: a hash of all in the spec that can change the result."""
+    spec = spec if isinstance(spec, JobSpec) else JobSpec.model_validate(spec)
+    text = (
+        f'{{"patternId":{dump_json(spec.pattern_id)},"input":{canonical(as_written(spec.input))}'
+        f',"assets":{"null" if spec.assets is None else canonical(spec.assets)}'
+        f',"sessionId":{"null" if spec.session_id is None else canonical(spec.session_id)}'
+        f',"stepIndex":{0 if spec.step_key else spec.step_index or 0}'
+    )
+    for name, value in (
+        ("stepKey", spec.step_key),
+        ("providerOptions", spec.provider_options),
+        ("excludeModel", spec.resolve_hints and spec.resolve_hints.exclude_model),
+        ("resumeFromRunId", spec.resume_from_run_id),
+    ):
+        if value:
+            text += f',"{name}":{canonical(value)}'
+    return digest(text + "}")
+
+
+def step_content(pattern_id: str, input: Any, assets: Any, provider_options: Any) -> str:
+    """A hash of what a step asks for."""
+    return digest(canonical([pattern_id, as_written(input), assets or None, provider_options or None]))
+
+
+def named_path(effective_id: str) -> str:
+    """The path of a step under `identity="id"`."""
+    return f"={effective_id}"
+
+
+def step_key(content: str, session_id: str | None, path: str, with_handles: Any = None) -> str:
+    """The key of a step's job, in which is no parent's id. `with_handles` is its assets, if handles gave it some."""
+    if with_handles is not None:
+        content = digest(f"{content} {dump_json(with_handles)}")
+    return digest(f"{content} {'' if session_id is None else dump_json(session_id)} {path}")
+
+
+def with_version(key: str, pattern: Pattern) -> str:
+    """A derived key for the pattern's current version. All versions of it share their first 64 characters."""
+    return key[:KEY_LENGTH] if pattern.version is None else f"{key[:KEY_LENGTH]}@{digest(str(pattern.version))[:12]}"

@@ -1,0 +1,126 @@
+"""Inputs and outputs, checked against their pattern's schemas and turned into the JSON that is stored."""
+
+import re
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from orchestral_core import InputError, OutputError, Pattern, Policy, describe_issues, input_schema, issues_of
+from orchestral_core._internal import adapter_for, dump_json, load_json, storable, validate_text
+
+from .input_limits import check_limits, too_large
+from .keys import IdempotencyNotSerialisableError
+
+_SNAKE_KEY = re.compile(r'_\w*":')
+_RAW_OUTPUT_LIMIT = 2**20
+
+
+class Checked(NamedTuple):
+    """A value as it is stored, and as its schema parses it."""
+
+    json: str
+    parsed: Any
+
+
+def input_text(input: Any, policy: Policy) -> str:
+    """An input as JSON, refused if it is past the policy's limits."""
+    check_limits(input, policy)
+    return bounded_json(input, policy)
+
+
+def bounded_json(input: Any, policy: Policy) -> str:
+    """The same for a value that is known not to be deep."""
+    try:
+        text = dump_json(input)
+    except ValueError as error:
+        raise IdempotencyNotSerialisableError(error) from None
+    if len(text) * 4 > policy.max_input_bytes and len(text.encode()) > policy.max_input_bytes:
+        raise too_large(policy)
+    return text
+
+
+def check_input(pattern: Pattern, text: str) -> Checked:
+    """Parse an input. The JSON has its defaults filled in, so that a replay sees the very same values."""
+    schema = input_schema(pattern)
+    try:
+        parsed = validate_text(schema, text)
+    except ValidationError as error:
+        issues = issues_of(error)
+        lacks_only_prompt = pattern.kind == "agent" and all(issue["path"] == ["prompt"] for issue in issues)
+        if lacks_only_prompt and not load_json(text).get("prompt"):
+            return Checked(text, load_json(text))  # it fails the job, with a code of its own
+        message = f"the input of {pattern.id} does not fit its schema ({describe_issues(issues)})."
+        raise InputError(message, details={"patternId": pattern.id, "issues": issues}) from None
+    if not isinstance(parsed, BaseModel):
+        return Checked(text, parsed)
+    filled = parsed.model_dump_json(by_alias=True, round_trip=True, warnings=False)
+    if filled == text or parsed.__pydantic_root_model__:
+        return Checked(text, parsed)
+    try:
+        filled = dump_json(_with_defaults(_with_aliases(load_json(text), parsed), load_json(filled)))
+        again = validate_text(schema, filled)
+    except ValueError:
+        return Checked(text, parsed)
+    # A user's validators or serialisers may not give back what they were given. Otherwise `again` is the one to use:
+    # as in a replay, its defaults count as set.
+    return Checked(filled, again) if again == parsed else Checked(text, parsed)
+
+
+def _with_defaults(written: Any, filled: Any) -> Any:
+    """What was written, and the defaults that it lacks. A field whose default is `None` stays absent."""
+    if isinstance(written, list) and isinstance(filled, list) and len(written) == len(filled):
+        return list(map(_with_defaults, written, filled))
+    if not (isinstance(written, dict) and isinstance(filled, dict)):
+        return written
+    defaults = {key: value for key, value in filled.items() if key not in written and value is not None}
+    return {key: _with_defaults(value, filled.get(key)) for key, value in written.items()} | defaults
+
+
+def output_text(pattern: Pattern, output: Any) -> str:
+    """An output as JSON. Types such as dates and dataclasses are written as the pattern's schema says."""
+    try:
+        return dump_json(output)
+    except ValueError as error:
+        try:
+            if pattern.outputs is not None:
+                adapter = adapter_for(pattern.outputs)
+                return adapter.dump_json(adapter.validate_python(output, strict=True), by_alias=True).decode()
+        except ValueError:
+            pass
+        raise _mismatch(pattern, error, output) from None
+
+
+def check_output(pattern: Pattern, text: str, *, strict: bool) -> Checked:
+    """Check an output and keep it whole: unknown keys stay and no default is filled. Only snake_case is respelled."""
+    if not strict or pattern.outputs is None:
+        return Checked(text, None)
+    try:
+        parsed = validate_text(pattern.outputs, text)
+    except ValidationError as error:
+        raw = load_json(text) if len(text) <= _RAW_OUTPUT_LIMIT else text[:_RAW_OUTPUT_LIMIT]
+        raise _mismatch(pattern, error, raw) from None
+    return Checked(dump_json(_with_aliases(load_json(text), parsed)) if _SNAKE_KEY.search(text) else text, parsed)
+
+
+def _mismatch(pattern: Pattern, error: ValueError, raw: Any) -> OutputError:
+    issues = issues_of(error)
+    return OutputError(
+        f"the output of {pattern.id} does not fit its schema ({describe_issues(issues)}). It is in details.rawOutput.",
+        details={"patternId": pattern.id, "kind": pattern.kind, "issues": issues, "rawOutput": storable(raw)},
+    )
+
+
+def _with_aliases(raw: Any, parsed: Any) -> Any:
+    """`raw` with each field that was given by its Python name under its JSON name."""
+    if isinstance(raw, list) and isinstance(parsed, list | tuple) and len(raw) == len(parsed):
+        return [_with_aliases(item, twin) for item, twin in zip(raw, parsed, strict=True)]
+    if not (isinstance(raw, dict) and isinstance(parsed, BaseModel)):
+        return raw
+    fields = type(parsed).model_fields
+    names = {field.alias or name: name for name, field in fields.items()}
+    spelled = {}
+    for key, value in raw.items():
+        alias = (fields[key].alias or key) if key in fields and key not in names else key
+        if alias == key or alias not in raw:
+            spelled[alias] = _with_aliases(value, getattr(parsed, names[alias])) if alias in names else value
+    return spelled

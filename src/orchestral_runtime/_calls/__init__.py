@@ -1,1 +1,0 @@
-"""Serving an atomic pattern: the model walk, and each paid call."""

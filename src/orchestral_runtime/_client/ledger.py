@@ -1,0 +1,91 @@
+"""Reading the ledger, and settling calls whose outcome is unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from orchestral_core import DispatchResult, InputError, LedgerEntry, OrchestralError, Spend, sum_costs
+from orchestral_core._internal import dump_json, is_amount, load_json, now_ms
+from orchestral_core.record import Call, Row, RowFilter, Settle
+
+from .._base.outputs import accept_output
+from .._base.requests import find_pattern, read_spec
+from .queries import find_row
+
+if TYPE_CHECKING:
+    from .._base.config import Services
+
+
+def _entry(call: Call) -> LedgerEntry:
+    unsettled = "uncertain" if call.cost is None or call.checkpoint_json else "failed"
+    return LedgerEntry.model_validate(
+        {
+            **call._asdict(),
+            "root_job_id": call.root_id,
+            "status": unsettled if call.status == "open" else call.status,
+            "checkpoint": call.checkpoint_json and load_json(call.checkpoint_json),
+        }
+    )
+
+
+async def spend(services: Services, row: Row) -> Spend:
+    root = await find_row(services, row.root_id)
+    calls = await services.store.calls(account=read_spec(services, root)[1].account or root.id)
+    if row.parent_id is not None:
+        parents = {each.id: each.parent_id for each in await services.store.rows(RowFilter(root_id=root.id))}
+        calls = [call for call in calls if _descends(call.job_id, row.id, parents)]
+    costs = [call.cost for call in calls]
+    known = sum_costs(cost for cost in costs if cost is not None) or 0.0
+    return Spend(total=sum_costs(costs), known=known, entries=[_entry(call) for call in calls])
+
+
+def _descends(job_id: str | None, ancestor: str, parents: Mapping[str, str | None]) -> bool:
+    while job_id is not None and job_id != ancestor:
+        job_id = parents.get(job_id)
+    return job_id is not None
+
+
+async def _doubtful(services: Services, id: str | None = None) -> list[Call]:
+    """Billed calls with no known end, less those that a live process still waits on."""
+    calls = [call for call in await services.store.calls(id=id, unsettled=True) if call.price != 0 or call.cost != 0]
+    pulses = await services.store.pulses({call.job_id for call in calls if call.status == "open"})
+    return [
+        call for call in calls if call.status != "open" or not (call.job_id in pulses and pulses[call.job_id].owned)
+    ]
+
+
+async def uncertain_calls(services: Services) -> list[LedgerEntry]:
+    return [_entry(call) for call in await _doubtful(services)]
+
+
+async def settle(
+    services: Services,
+    id: str,
+    checkpoint: Mapping[str, Any] | None,
+    output: Any,
+    billed: bool | None,
+    cost: float | None,
+) -> None:
+    if (checkpoint is not None) + (output is not None) + (billed is not None) != 1:
+        raise InputError("settle takes exactly one of checkpoint=, output= and billed=.")
+    if cost is not None and not is_amount(cost):
+        raise InputError("cost must be a number of USD, 0 or more.")
+    for call in await _doubtful(services, id):
+        known = call._replace(ended_at=call.ended_at or now_ms(), failure_json=None, checkpoint_json=None)
+        if checkpoint is not None:
+            settled = known._replace(status="uncertain", checkpoint_json=services.redactor.seal(dump_json(checkpoint)))
+        elif output is not None:
+            given = output.output if isinstance(output, DispatchResult) else output
+            text = (await accept_output(services, find_pattern(services, call.pattern_id), given)).json
+            reported = value.get("cost") if isinstance(value := load_json(text), dict) else None
+            paid = cost if cost is not None else reported if is_amount(reported) else call.price
+            settled = known._replace(status="billed", cost=paid, output_json=text)
+        elif billed:
+            settled = known._replace(status="billed", cost=call.price if cost is None else cost)
+        else:
+            settled = known._replace(status="failed", cost=0.0)
+        if (await services.store.commit([Settle(call, settled)]))[0]:
+            return
+    message = f"{id[:128]!r} is no uncertain call: it is unknown, settled or in flight. See uncertain_calls()."
+    raise OrchestralError(message, code="CALL_NOT_UNCERTAIN")

@@ -1,1 +1,0 @@
-"""Owning a root job: its lease, its writes, and stopping."""

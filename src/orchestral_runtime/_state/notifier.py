@@ -1,0 +1,222 @@
+"""Telling subscribers and waiters what happens to jobs, here or in another process."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Self
+
+from orchestral_core import JOB_TERMINAL_STATUSES, Job, JobEvent, StoreError
+from orchestral_core._internal import load_json
+from orchestral_core.record import (
+    ENTRY_EVENTS,
+    Emit,
+    Move,
+    Pulse,
+    Reply,
+    Row,
+    StoredEvent,
+    Write,
+    row_before_its_end,
+    row_to_job,
+)
+
+if TYPE_CHECKING:
+    from .._base.config import Services
+
+POLL_SECONDS = 0.1
+_LIVE_EVENTS_KEPT = 1000
+_WITH_EVENTS = (Move, Emit)
+TERMINAL_EVENTS = frozenset(ENTRY_EVENTS[status] for status in JOB_TERMINAL_STATUSES)
+
+
+class Watch:
+    """One waiter's interest in one job. Enter it before reading the store, and no change is missed."""
+
+    def __init__(self, watcher: Watcher, job_id: str, *, follows_events: bool) -> None:
+        self._watcher = watcher
+        self._job_id = job_id
+        self._has_news = False
+        self._waiter: asyncio.Future[None] | None = None
+        self.follows_events = follows_events
+        self.seen: Pulse | None = None
+        self.trouble: Exception | None = None
+        self.last_seq = 0
+        self.live_events: deque[tuple[int, JobEvent]] = deque(maxlen=_LIVE_EVENTS_KEPT if follows_events else 0)
+        """Events that are not stored, each with the `seq` that it came after."""
+
+    def __enter__(self) -> Self:
+        self._watcher.watches.setdefault(self._job_id, set()).add(self)
+        self._watcher.followers += self.follows_events
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        watches = self._watcher.watches[self._job_id]
+        watches.discard(self)
+        self._watcher.followers -= self.follows_events
+        if not watches:
+            del self._watcher.watches[self._job_id]
+
+    def wake(self) -> None:
+        self._has_news = True
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self, seen: Pulse | None = None) -> None:
+        """Wait for news from this process, or for the job's pulse to differ from `seen`."""
+        self.seen = seen
+        self._watcher.keep_polling()
+        if not self._has_news:
+            self._waiter = asyncio.Future()
+            await self._waiter
+        self._has_news, self.seen = False, None
+
+
+class Watcher:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.watches: dict[str, set[Watch]] = {}
+        self.followers = 0
+        self._subscribers: dict[str, dict[Callable[[JobEvent], object], None]] = {}
+        self._callbacks: deque[Awaitable[object]] = deque()
+        self._callback_task: asyncio.Task[None] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._poll_task: asyncio.Task[None] | None = None
+        self._unwatch: Callable[[], None] | None = None
+
+    def watch(self, job_id: str, *, follows_events: bool = False) -> Watch:
+        return Watch(self, job_id, follows_events=follows_events)
+
+    def wake(self, job_id: str, trouble: Exception | None = None) -> None:
+        for watch in self.watches.get(job_id, ()):
+            watch.trouble = trouble
+            watch.wake()
+
+    def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
+        self._subscribers.setdefault(job_id, {})[callback] = None
+
+        def unsubscribe() -> None:
+            callbacks = self._subscribers.get(job_id, {})
+            callbacks.pop(callback, None)
+            if not callbacks:
+                self._subscribers.pop(job_id, None)
+
+        return unsubscribe
+
+    def has_audience(self) -> bool:
+        """Whether anybody wants single events. Those who wait only for a job's end are woken by `wake`."""
+        return bool(self.followers or self._subscribers)
+
+    def written(self, writes: Sequence[Write], results: Sequence[Any], row_of: Callable[[str], Row | None]) -> None:
+        """Pass on the events of a committed batch. `row_of` gives the rows as they were before it."""
+        subscribers, watches = self._subscribers, self.watches
+        for write, seq in zip(writes, results, strict=True):
+            if seq:
+                event: Any = write.event if type(write) is Reply else write
+                if type(event) in _WITH_EVENTS and (event.job_id in watches or event.job_id in subscribers):
+                    self._publish(event, seq, row_of)
+
+    def _publish(self, write: Move | Emit, seq: int, row_of: Callable[[str], Row | None]) -> None:
+        type = ENTRY_EVENTS[write.status] if isinstance(write, Move) else write.type
+        for watch in self.watches.get(write.job_id, ()):
+            watch.last_seq = seq
+            if watch.follows_events or type in TERMINAL_EVENTS:
+                watch.wake()
+        if write.job_id in self._subscribers and (row := row_of(write.job_id)):
+            stored = StoredEvent(write.job_id, seq, type, write.at, write.data_json)
+            self.notify(to_event(stored, job_at(write.applied_to(row) if isinstance(write, Move) else row, stored)))
+
+    def show_live(self, row: Row, type: str, **fields: Any) -> None:
+        """Pass on an event that is not stored. A follower that falls far behind loses the oldest of these."""
+        if row.id in self._subscribers or row.id in self.watches:
+            event = JobEvent(type=type, job=row_to_job(row), **fields)
+            for watch in self.watches.get(row.id, ()):
+                if watch.follows_events:
+                    watch.live_events.append((watch.last_seq, event))
+                    watch.wake()
+            self.notify(event)
+
+    def notify(self, event: JobEvent) -> None:
+        """Call the job's subscribers. Async ones are awaited in turn, apart from the job."""
+        take = self._subscribers.pop if event.type in TERMINAL_EVENTS else self._subscribers.get
+        for callback in list(take(event.job.id, None) or ()):
+            try:
+                result = callback(event)
+            except Exception as error:
+                self._services.log.error(f"a subscriber of job {event.job.id} raised", error)
+            else:
+                if inspect.isawaitable(result):
+                    self._callbacks.append(result)
+                    if self._callback_task is None or self._callback_task.done():
+                        self._callback_task = asyncio.create_task(self._await_callbacks())
+
+    async def _await_callbacks(self) -> None:
+        while self._callbacks:
+            try:
+                await self._callbacks.popleft()
+            except Exception as error:
+                self._services.log.error("a subscriber raised", error)
+
+    def keep_polling(self) -> None:
+        """Look for changes from other processes, for as long as any job is owned or waited for."""
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self.stop()
+            self._loop, self._unwatch = loop, self._services.store.watch(self._poll_now)
+        if self._timer is None and self._poll_task is None:
+            self._timer = loop.call_later(POLL_SECONDS, self._poll_now, context=Context())
+
+    def _poll_now(self) -> None:
+        if self._timer is not None and self._loop is not None:
+            self._timer.cancel()
+            self._timer, self._poll_task = None, self._loop.create_task(self._poll())
+
+    async def _poll(self) -> None:
+        services = self._services
+        try:
+            waiting = [
+                (id, watch, watch.seen) for id, watches in self.watches.items() for watch in watches if watch.seen
+            ]
+            ids = {*services.runs, *(id for id, _, _ in waiting)}
+            pulses = await services.store.pulses(ids) if ids else {}
+            for id, watch, seen in waiting:
+                if pulses.get(id) != seen:
+                    watch.wake()
+            for id in ids:
+                if run := services.runs.get(id):
+                    run.notice(pulses.get(id))
+        except StoreError:
+            pass  # the next poll tries again, and an owner hears of it from its own writes
+        finally:
+            self._poll_task = None
+        if not services.closed and (services.runs or self.watches):
+            self.keep_polling()
+
+    def stop(self) -> None:
+        for pending in (self._timer, self._poll_task):
+            if pending is not None and self._loop is not None and not self._loop.is_closed():
+                pending.cancel()
+        if self._unwatch is not None:
+            self._unwatch()
+        self._loop = self._timer = self._poll_task = self._unwatch = None
+
+    async def aclose(self, timeout: float) -> None:
+        self.stop()
+        for job_id in self.watches:
+            self.wake(job_id)
+        if self._callback_task is not None and not self._callback_task.done():
+            await asyncio.wait([self._callback_task], timeout=timeout)
+
+
+def job_at(row: Row, event: StoredEvent) -> Job:
+    """The job as it was at an event."""
+    return row_to_job(row if event.type in TERMINAL_EVENTS else row_before_its_end(row, "running", event.at))
+
+
+def to_event(stored: StoredEvent, job: Job) -> JobEvent:
+    fields = load_json(stored.data_json) if stored.data_json else {}
+    return JobEvent.model_validate({**fields, "type": stored.type, "job": job, "seq": stored.seq, "at": stored.at})

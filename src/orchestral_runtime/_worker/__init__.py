@@ -1,0 +1,1 @@
+"""Owning jobs: starting, claiming, executing and releasing them."""

@@ -1,0 +1,40 @@
+"""One timer for all parked jobs that have a deadline."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import Any
+
+from orchestral_core._internal import now_ms
+
+_LONGEST_SLEEP = 60.0  # the loop's clock stands still while a machine is suspended, and deadlines do not
+
+
+class Alarm:
+    """Calls `ring` by the earliest time that it was set to. `ring` sets it again."""
+
+    def __init__(self, ring: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._ring = ring
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def set(self, at: int | None) -> None:
+        if at is None:
+            return
+        loop = asyncio.get_running_loop()
+        when = loop.time() + min(max((at - now_ms()) / 1000, 0) + 0.002, _LONGEST_SLEEP)
+        if self._timer is None or loop is not self._loop or when < self._timer.when():
+            self.clear()
+            self._loop, self._timer = loop, loop.call_at(when, self._go_off, context=Context())
+
+    def clear(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = None
+
+    def _go_off(self) -> None:
+        self._timer = None
+        task = asyncio.create_task(self._ring())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
