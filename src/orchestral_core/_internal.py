@@ -8,13 +8,15 @@ from ._assets.resolution import ResolutionError
 from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
 from ._base.json import dump_json, json_writer, load_json
 from ._base.lazy import lazy_getattr
-from ._base.retry import RetryLike
+from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
 from ._base.schema import Maybe, adapter_for, validate_text
 from ._jobs.failure import RECORDED_ERROR, first_error, storable
 from ._jobs.job import check_status, now_ms
 from ._jobs.policy import is_amount
+from ._models.capability import MODALITIES
 from ._models.context import SAVED, CallListener
 from ._models.decorator import keep_paid
+from ._models.http_status import REASONS, Reason, classify_post_status
 from ._patterns.execution import merged_options
 from ._patterns.namespaces import FIRST_PARTY_NAMESPACES
 from ._patterns.registration import kind_of_id, not_a_pattern, short_name
@@ -28,18 +30,24 @@ else:
 __all__ = [
     "DEFAULT_AGENT_FINISH_SPEC",
     "FIRST_PARTY_NAMESPACES",
+    "MAX_RETRY_AFTER",
+    "MODALITIES",
     "PORTABLE_TOOL_NAME",
+    "REASONS",
     "RECORDED_ERROR",
     "SAVED",
     "CallListener",
     "DeriveSchema",
     "Maybe",
     "MaybeAwaitable",
+    "Reason",
     "ResolutionError",
     "RetryLike",
     "adapter_for",
+    "backoff",
     "call_off_loop",
     "check_status",
+    "classify_post_status",
     "describe_tool",
     "dump_json",
     "first_error",

@@ -13,7 +13,7 @@ T = TypeVar("T")
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 
-class Service(NamedTuple):
+class Handler(NamedTuple):
     """The function that serves a capability, and the slots whose media it sends."""
 
     serve: Callable[[Any, Call], Awaitable[Any]]

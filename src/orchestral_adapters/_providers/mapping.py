@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
 from orchestral_core import InputError, ProviderError, ResolvedAssetRef
+from orchestral_core._internal import MODALITIES
 from orchestral_patterns.atomics import atomic_patterns
 
-from ..http import Call, Upload
+from ..http import Call, InputFile
 from .audio import transcript_output
 from .fields import extra, present, request_body
 
@@ -33,13 +34,16 @@ _MEDIA_KEYS = {
 
 
 class FieldMap:
-    """How one model takes a capability's input, and where its output is."""
+    """Translates a pattern's input into one marketplace model's request, and its result into the pattern's output.
+
+    Media that the model has no field for makes it step aside before anything is paid.
+    """
 
     def __init__(
         self, capability: str, usual: Mapping[str, Target], own: Mapping[str, Target] | None, output: str | None
     ) -> None:
         self._capability = capability
-        self._targets = {**usual, **{_spelled(key): target for key, target in (own or {}).items()}}
+        self._targets = {**usual, **{_camel_case(key): target for key, target in (own or {}).items()}}
         self._path = output.split(".") if output else []
         (pattern,) = (pattern for pattern in atomic_patterns() if pattern.id == capability)
         self.slots = [need.slot for need in pattern.asset_needs]
@@ -48,19 +52,19 @@ class FieldMap:
             if not (target is None or callable(target) or is_names):
                 raise InputError(f"fields[{key!r}] must be a field's name, a list of names, a function or None.")
 
-    async def body(self, input: BaseModel, call: Call, upload: Callable[[Upload], Awaitable[str]]) -> dict[str, Any]:
+    async def body(self, input: BaseModel, call: Call, upload: Callable[[InputFile], Awaitable[str]]) -> dict[str, Any]:
         values = input.model_dump(mode="json", by_alias=True, exclude_none=True)
         ours = {*self._targets, *_CONVENTIONS}
-        fields = {name: value for name, value in (input.model_extra or {}).items() if _spelled(name) not in ours}
-        values = {_spelled(name): value for name, value in values.items()}
+        fields = {name: value for name, value in (input.model_extra or {}).items() if _camel_case(name) not in ours}
+        values = {_camel_case(name): value for name, value in values.items()}
         if values.get("n", 1) != 1 and "n" not in self._targets:
             raise call.error("unsupported", "it has no field for n, so name one in fields")
         for key, target in self._targets.items():
             if key in values and key not in self.slots:
-                fields |= present(_placed(call, key, target, values[key]))
+                fields |= present(_map_value(call, key, target, values[key]))
         for slot in self.slots:
             if refs := call.ctx.assets_in(slot):
-                fields |= await self._placed_media(call, slot, refs, upload)
+                fields |= await self._map_media(call, slot, refs, upload)
         return request_body(input, call, fields)
 
     async def output(self, input: BaseModel, call: Call, result: Any) -> Any:
@@ -72,7 +76,7 @@ class FieldMap:
                 raise call.error("blocked", f"its result has nothing at output={'.'.join(self._path)!r}") from None
         if self._capability == TRANSCRIPTION:
             return transcript_output(call, result, extra(input, "timestamps"))
-        wanted = self._capability.rpartition("-")[2].replace("speech", "audio")
+        wanted = MODALITIES[self._capability].output
         if isinstance(result, Mapping):
             result = next((result[key] for key in _MEDIA_KEYS[wanted] if key in result), result)
         urls = list(dict.fromkeys(_urls_in(result)))
@@ -84,8 +88,8 @@ class FieldMap:
                 return found
         raise call.no_result(f"its result holds no {wanted}")
 
-    async def _placed_media(
-        self, call: Call, slot: str, refs: Sequence[ResolvedAssetRef], upload: Callable[[Upload], Awaitable[str]]
+    async def _map_media(
+        self, call: Call, slot: str, refs: Sequence[ResolvedAssetRef], upload: Callable[[InputFile], Awaitable[str]]
     ) -> Mapping[str, Any]:
         if not (target := self._targets.get(slot)):
             raise call.error("unsupported", f"it has no field for the slot {slot!r}, so name one in fields")
@@ -98,7 +102,7 @@ class FieldMap:
         return {name.removesuffix("[]"): urls if name.endswith("[]") else urls[0] for name in names}
 
 
-async def _link_to(file: Upload, upload: Callable[[Upload], Awaitable[str]]) -> str:
+async def _link_to(file: InputFile, upload: Callable[[InputFile], Awaitable[str]]) -> str:
     if len(file.data) > _MAX_INLINE_BYTES:
         try:
             return await upload(file)
@@ -114,7 +118,7 @@ def _may_be(modality: str, url: str) -> bool:
     return mime.startswith((modality, "application/octet-stream"))
 
 
-def _placed(call: Call, key: str, target: Target, value: Any) -> Mapping[str, Any]:
+def _map_value(call: Call, key: str, target: Target, value: Any) -> Mapping[str, Any]:
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # many models take whole seconds only
     if not callable(target):
@@ -129,7 +133,7 @@ def _names(target: str | Sequence[str] | None) -> Sequence[str]:
     return [target] if isinstance(target, str) else target or []
 
 
-def _spelled(key: str) -> str:
+def _camel_case(key: str) -> str:
     return to_camel(key) if "_" in key else key
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import httpx
 
 from ..http import Call
-from ..http._bodies import MAX_REPLY_BYTES, _capped
+from ..http._bodies import MAX_REPLY_BYTES, limited_chunks
 
 
 async def json_events(response: httpx.Response) -> AsyncIterator[dict[str, Any]]:
     """Each event's data. A server that ignores the wish for a stream sends one JSON body, which counts as one event."""
     if "json" in response.headers.get("content-type", ""):
-        yield json.loads(b"".join([chunk async for chunk in _capped(response, MAX_REPLY_BYTES)]))
+        yield json.loads(b"".join([chunk async for chunk in limited_chunks(response, MAX_REPLY_BYTES)]))
         return
     data: list[bytes] = []
     async for line in _lines(response):
@@ -28,7 +28,7 @@ async def json_events(response: httpx.Response) -> AsyncIterator[dict[str, Any]]
 async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
     """Not `aiter_lines`, which also splits at U+2028, and JSON may hold that as it is."""
     line = bytearray()
-    async for chunk in _capped(response, MAX_REPLY_BYTES):
+    async for chunk in limited_chunks(response, MAX_REPLY_BYTES):
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             yield bytes(line + end).rstrip(b"\r")
@@ -38,7 +38,7 @@ async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
     yield b""
 
 
-def broken_off(call: Call, error: object = None) -> Exception:
+def interrupted_error(call: Call, error: object = None) -> Exception:
     """The provider had begun to answer, so the turn may have been billed."""
     said = error.get("message", error) if isinstance(error, dict) else error
     return call.error("uncertain", f"the reply broke off ({said or 'no reason was given'})")

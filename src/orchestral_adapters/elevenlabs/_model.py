@@ -7,13 +7,13 @@ import httpx
 
 from orchestral_core import ModelCapability
 
-from .._providers.catalog import Service, as_path, look_up
+from .._providers.catalog import Handler, as_path, look_up
 from ..http import Fault, Options, Provider, Reason, api_key_from
 from ._speech import speak
 
 BASE_URL = "https://api.elevenlabs.io/v1"
 
-_SERVICES = {"text-to-speech": Service(speak)}
+_HANDLERS = {"text-to-speech": Handler(speak)}
 _BY_CODE: dict[str, Reason] = {
     "quota_exceeded": "no_credit",  # it comes as a 401
     "insufficient_credits": "no_credit",
@@ -39,7 +39,7 @@ def elevenlabs_model(
 
     `voice` is a voice's id, not its name. `api_key` defaults to `ELEVENLABS_API_KEY`.
     """
-    service = look_up("elevenlabs", _SERVICES, capability)
+    handler = look_up("elevenlabs", _HANDLERS, capability)
     options["defaults"] = {**options.get("defaults", {}), "voice": as_path(voice, "JBFqnCBsd6RMkjVDRZzb")}
     api = Provider(
         "elevenlabs",
@@ -50,7 +50,7 @@ def elevenlabs_model(
         request_id_header="request-id",
         **options,
     )
-    return api.model(model_id, capability)(service.serve)
+    return api.model(model_id, capability)(handler.serve)
 
 
 def _read_fault(response: httpx.Response) -> Fault:

@@ -14,13 +14,13 @@ _PCM_IN_I_SLICE, _PCM_IN_P_SLICE = 25, 30
 
 
 @dataclass(frozen=True)
-class Stream:
+class H264Stream:
     sps: bytes
     pps: bytes
     frames: list[bytes]
 
 
-class _Frame:
+class _YuvFrame:
     """Y, Cb and Cr planes in 4:2:0, padded to whole blocks."""
 
     def __init__(self, width: int, height: int) -> None:
@@ -43,18 +43,18 @@ class _Frame:
         )
 
 
-def encode(rows: Iterable[list[Run]], width: int, height: int, frames: int, fps: int, bar: Colour) -> Stream:
+def encode(rows: Iterable[list[Run]], width: int, height: int, frames: int, fps: int, bar: Colour) -> H264Stream:
     """A Constrained Baseline stream of the picture, with a bar that crosses its foot. The sides must be even."""
-    frame = _Frame(width, height)
+    frame = _YuvFrame(width, height)
     for y, runs in enumerate(rows):
         for run in runs:
             frame.paint(y, run)
     # Ids, CAVLC, one slice group, one reference, no weights, default quantisers, deblocking_filter_control_present.
     pps = _unit(0x68, _pack(_ue(0, 0) + "00" + _ue(0, 0, 0) + "000" + _ue(0, 0, 0) + "100" + "1"))
-    return Stream(_sps(frame, width, height, fps), pps, list(_slices(frame, width, height, frames, bar)))
+    return H264Stream(_sps(frame, width, height, fps), pps, list(_slices(frame, width, height, frames, bar)))
 
 
-def _slices(frame: _Frame, width: int, height: int, frames: int, bar: Colour) -> Iterator[bytes]:
+def _slices(frame: _YuvFrame, width: int, height: int, frames: int, bar: Colour) -> Iterator[bytes]:
     blocks = frame.across * frame.down
     # first_mb, slice_type, pps id, frame_num, idr_pic_id, marking, slice_qp_delta, no deblocking.
     header = _ue(0, 7, 0) + "0000" + _ue(0) + "00" + _ue(0, 1)
@@ -74,7 +74,7 @@ def _slices(frame: _Frame, width: int, height: int, frames: int, bar: Colour) ->
         yield _unit(0x41, _coded(header, changed, _ue(blocks - done) if done < blocks else ""))
 
 
-def _sps(frame: _Frame, width: int, height: int, fps: int) -> bytes:
+def _sps(frame: _YuvFrame, width: int, height: int, fps: int) -> bytes:
     blocks = frame.across * frame.down
     level = 32 if blocks <= 3600 else 42 if blocks <= 8192 else 52
     crop = (0, (frame.across * _BLOCK - width) // 2, 0, (frame.down * _BLOCK - height) // 2)

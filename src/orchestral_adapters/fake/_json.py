@@ -25,12 +25,12 @@ _AMOUNT = re.compile(r"second|duration|count|width|height|length|size", re.IGNOR
 _LABEL = re.compile(r"name|title|label|identifier", re.IGNORECASE)
 
 
-class _Unfit(Exception):
+class _Unsatisfiable(Exception):
     """This branch of the schema has no value that we can make."""
 
 
 @dataclass(frozen=True)
-class _Place:
+class _SchemaLocation:
     name: str = ""
     position: int = 0
     """In the nearest list."""
@@ -40,54 +40,54 @@ class _Place:
 
 def fitting_value(schema: Any, rng: random.Random, list_length: int) -> Any:
     try:
-        return _Filler(schema, rng, list_length).fill(schema, _Place())
-    except (_Unfit, RecursionError, OverflowError, re.error) as error:
+        return _ValueGenerator(schema, rng, list_length).fill(schema, _SchemaLocation())
+    except (_Unsatisfiable, RecursionError, OverflowError, re.error) as error:
         message = f"the fake cannot make a value for this JSON schema: {error}. Give the reply in its script."
         raise ProviderError(message, kind="invalid_input") from None
 
 
-class _Filler:
+class _ValueGenerator:
     def __init__(self, root: Any, rng: random.Random, list_length: int) -> None:
         self._root, self._rng, self._list_length = root, rng, list_length
         self._made = itertools.count()
 
-    def fill(self, schema: Any, place: _Place) -> Any:
+    def fill(self, schema: Any, location: _SchemaLocation) -> Any:
         if next(self._made) > _MAX_VALUES:
             raise OverflowError(f"it needs over {_MAX_VALUES:,} values")
         if schema is False:
-            raise _Unfit(f"nothing is allowed at {place.name!r}")
+            raise _Unsatisfiable(f"nothing is allowed at {location.name!r}")
         schema = dict(schema) if isinstance(schema, dict) else {}
         if ref := schema.pop("$ref", None):
-            if ref in place.refs:
-                raise _Unfit(f"{ref} has to contain itself")
-            return self.fill(_both(self._resolve(ref), schema), replace(place, refs=place.refs | {ref}))
+            if ref in location.refs:
+                raise _Unsatisfiable(f"{ref} has to contain itself")
+            return self.fill(_both(self._resolve(ref), schema), replace(location, refs=location.refs | {ref}))
         if parts := schema.pop("allOf", None):
-            return self.fill(_both({**schema, "allOf": parts[1:]}, parts[0]), place)
+            return self.fill(_both({**schema, "allOf": parts[1:]}, parts[0]), location)
         if options := schema.pop("anyOf", None) or schema.pop("oneOf", None):
-            return self._first(schema, options, place)
+            return self._first(schema, options, location)
         if isinstance(kinds := schema.get("type"), list):
-            return self._first(schema, [{"type": kind} for kind in kinds], place)
+            return self._first(schema, [{"type": kind} for kind in kinds], location)
         if unsupported := [keyword for keyword in _UNSUPPORTED if keyword in schema]:
-            raise _Unfit(f"it does not know {unsupported[0]!r}")
+            raise _Unsatisfiable(f"it does not know {unsupported[0]!r}")
         if schema.get("enum") == []:
-            raise _Unfit(f"nothing is allowed at {place.name!r}")
+            raise _Unsatisfiable(f"nothing is allowed at {location.name!r}")
         if "const" in schema:
             return schema["const"]
         if choices := schema.get("enum") or schema.get("examples"):
-            return choices[place.position % len(choices)]
+            return choices[location.position % len(choices)]
         match kinds or next((kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in schema), "string"):
             case "object":
-                return self._object(schema, place)
+                return self._object(schema, location)
             case "array":
-                return self._array(schema, place)
+                return self._array(schema, location)
             case "integer" | "number":
-                return _number(schema, place)
+                return _number(schema, location)
             case "boolean":
-                return place.position % 2 == 0 if place.name.endswith("[]") else True
+                return location.position % 2 == 0 if location.name.endswith("[]") else True
             case "null":
                 return None
             case _:
-                return self._string(schema, place)
+                return self._string(schema, location)
 
     def _resolve(self, ref: str) -> Any:
         target = self._root
@@ -97,20 +97,20 @@ class _Filler:
             for step in unquote(ref).split("/")[1:]:
                 target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
         except (LookupError, ValueError, TypeError):
-            raise _Unfit(f"{ref} is not a path within it") from None
+            raise _Unsatisfiable(f"{ref} is not a path within it") from None
         return target
 
-    def _first(self, schema: dict[str, Any], options: list[Any], place: _Place) -> Any:
+    def _first(self, schema: dict[str, Any], options: list[Any], location: _SchemaLocation) -> Any:
         kinds = [str(option.get("type")) if isinstance(option, dict) else "" for option in options]
         # An integer that may be null often points at something, such as a parent, and only null is sure to be right.
         late = "integer" if {"integer", "null"} <= set(kinds) else "null"
         *earlier, (_, last) = sorted(zip(kinds, options, strict=True), key=lambda pair: pair[0] == late)
         for _, option in earlier:
-            with suppress(_Unfit):
-                return self.fill(_both(schema, option), place)
-        return self.fill(_both(schema, last), place)
+            with suppress(_Unsatisfiable):
+                return self.fill(_both(schema, option), location)
+        return self.fill(_both(schema, last), location)
 
-    def _object(self, schema: dict[str, Any], place: _Place) -> dict[str, Any]:
+    def _object(self, schema: dict[str, Any], location: _SchemaLocation) -> dict[str, Any]:
         known, required = schema.get("properties", {}), schema.get("required", [])
         patterned, others = schema.get("patternProperties", {}), schema.get("additionalProperties", True)
         value: dict[str, Any] = {}
@@ -118,7 +118,7 @@ class _Filler:
         def add(key: str) -> None:
             rules = [rule for pattern, rule in patterned.items() if re.search(pattern, key)]
             rules += [known[key]] if key in known else []
-            value[key] = self.fill({"allOf": rules or [others]}, replace(place, name=key))
+            value[key] = self.fill({"allOf": rules or [others]}, replace(location, name=key))
 
         room = schema.get("maxProperties", math.inf) - len(required)
         for key in dict.fromkeys([*known, *required]):
@@ -126,7 +126,7 @@ class _Filler:
                 add(key)
             elif room > 0:
                 room -= 1
-                with suppress(_Unfit):
+                with suppress(_Unsatisfiable):
                     add(key)
         for key, needed in schema.get("dependentRequired", {}).items():
             for other in needed if key in value else ():
@@ -134,15 +134,15 @@ class _Filler:
         is_map = not known and room > 0 and (bool(patterned) or isinstance(others, dict))
         least = schema.get("minProperties", 0)
         naming = _both(schema.get("propertyNames", {}), {"pattern": next(iter(patterned))} if patterned else {})
-        with suppress(_Unfit):
+        with suppress(_Unsatisfiable):
             for position in range(10 * least + 1):
                 if len(value) < max(least, is_map):
-                    add(self.fill(naming, replace(place, name="name", position=position)))
+                    add(self.fill(naming, replace(location, name="name", position=position)))
         if len(value) < least:
-            raise _Unfit(f"{place.name!r} needs {least} properties")
+            raise _Unsatisfiable(f"{location.name!r} needs {least} properties")
         return value
 
-    def _array(self, schema: dict[str, Any], place: _Place) -> list[Any]:
+    def _array(self, schema: dict[str, Any], location: _SchemaLocation) -> list[Any]:
         leading, rest = schema.get("prefixItems", []), schema.get("items", True)
         if isinstance(rest, list):
             leading, rest = rest, schema.get("additionalItems", True)
@@ -152,23 +152,23 @@ class _Filler:
         try:
             for position in range(10 * wanted):
                 rule = leading[len(values)] if len(values) < len(leading) else rest
-                value = self.fill(rule, replace(place, name=f"{place.name}[]", position=position))
+                value = self.fill(rule, replace(location, name=f"{location.name}[]", position=position))
                 if not (schema.get("uniqueItems") and value in values):
                     values.append(value)
                 if len(values) == wanted:
                     break
-        except _Unfit:
+        except _Unsatisfiable:
             if len(values) < least:
                 raise
         if len(values) < least:
-            raise _Unfit(f"{place.name!r} needs {least} different items")
+            raise _Unsatisfiable(f"{location.name!r} needs {least} different items")
         return values
 
-    def _string(self, schema: dict[str, Any], place: _Place) -> str:
+    def _string(self, schema: dict[str, Any], location: _SchemaLocation) -> str:
         shortest, longest = schema.get("minLength", 0), min(schema.get("maxLength", _MAX_LENGTH), _MAX_LENGTH)
         if shortest > longest:
-            raise _Unfit(f"no text of {shortest:,} characters is possible for {place.name!r}")
-        text = (_strings.name if _LABEL.search(place.name) else _strings.sentence)(self._rng)
+            raise _Unsatisfiable(f"no text of {shortest:,} characters is possible for {location.name!r}")
+        text = (_strings.name if _LABEL.search(location.name) else _strings.sentence)(self._rng)
         while len(text) < shortest:
             text += " " + _strings.sentence(self._rng)
         if len(text) > longest:
@@ -179,10 +179,10 @@ class _Filler:
             for padded in (candidate, candidate.ljust(shortest, "a")):
                 if shortest <= len(padded) <= longest and re.search(pattern, padded):
                     return padded
-        raise _Unfit(f"no text was found for {place.name!r}")
+        raise _Unsatisfiable(f"no text was found for {location.name!r}")
 
 
-def _number(schema: dict[str, Any], place: _Place) -> int | float:
+def _number(schema: dict[str, Any], location: _SchemaLocation) -> int | float:
     """The allowed multiple that is `position` steps from the one nearest to 0, or to 1 for an amount."""
     whole = schema.get("type") == "integer"
     given = {keyword: Fraction(str(limit)) for keyword, limit in schema.items() if keyword in _TIGHTER}
@@ -196,10 +196,10 @@ def _number(schema: dict[str, Any], place: _Place) -> int | float:
         highs = [given.get("maximum", 2**53) // step, math.ceil(given.get("exclusiveMaximum", 2**53) / step) - 1]
         low, high = max(lows), min(highs)
         if low <= high:
-            start = min(high, max(low, 1 if _AMOUNT.search(place.name) or not whole else 0))
-            value = (low + (start - low + place.position) % (high - low + 1)) * step
+            start = min(high, max(low, 1 if _AMOUNT.search(location.name) or not whole else 0))
+            value = (low + (start - low + location.position) % (high - low + 1)) * step
             return int(value) if value.denominator == 1 else float(value)
-    raise _Unfit(f"no number lies within the bounds of {place.name!r}")
+    raise _Unsatisfiable(f"no number lies within the bounds of {location.name!r}")
 
 
 def _both(first: Any, second: Any) -> Any:

@@ -21,9 +21,10 @@ from orchestral_core import (
     StoredAsset,
     to_json,
 )
+from orchestral_core._internal import MODALITIES
 
-from ._replies import CAPABILITIES, Request
-from ._scene import Seed
+from ._replies import REPLIES, FakeRequest
+from ._scene import ContentSeed
 
 
 class _Hang(enum.Enum):
@@ -111,11 +112,11 @@ def fake_model(
     Equal calls get a new take each time, in the same order on every run, unless they give a `seed` or `vary` is false.
     Lists in JSON get `list_length` items where their schema allows. `options` are further fields of `ModelCapability`.
     """
-    kind = CAPABILITIES.get(capability)
-    if kind is None:
-        raise InputError(f"there is no fake for {capability!r}. Use one of {', '.join(CAPABILITIES)}.")
+    if capability not in REPLIES:
+        raise InputError(f"there is no fake for {capability!r}. Use one of {', '.join(REPLIES)}.")
     if isinstance(script, str | bytes | Mapping):
         raise InputError("script is a list, with one entry for each call. For one answer to every call, give reply.")
+    _, output, inputs = MODALITIES[capability]
     name = id or capability
     provider, model_id = name.split(":", 1) if ":" in name else ("fake", name)
     name = f"{provider}:{model_id}"
@@ -126,9 +127,9 @@ def fake_model(
         fields = {**(ctx.provider_options or {}), **(call.input.get("providerOptions") or {}), **call.input}
         asked = json.dumps([name, capability, fields, [(a.slot, a.asset_id) for a in call.assets]], sort_keys=True)
         digest = hashlib.sha256(asked.encode()).hexdigest()[:16]
-        seed = Seed(digest, takes[digest] if vary and fields.get("seed") is None else 0)
+        seed = ContentSeed(digest, takes[digest] if vary and fields.get("seed") is None else 0)
         takes[digest] += 1
-        return kind.reply(Request(fields, await _source(ctx, kind.source_slot), seed, list_length))
+        return REPLIES[capability](FakeRequest(fields, await _source(ctx, capability), seed, list_length))
 
     async def answer(call: FakeCall, input: Any, ctx: DispatchContext) -> DispatchResult:
         entry = await _play(entries.popleft() if entries else reply, input, ctx)
@@ -136,15 +137,15 @@ def fake_model(
             return entry
         if entry is None:
             content = await own_answer(call, ctx)
-        elif kind.makes == "text":
+        elif output == "text":
             content = {"text": entry if isinstance(entry, str) else json.dumps(to_json(entry), ensure_ascii=False)}
         else:
             content = {"assets": entry if isinstance(entry, list | tuple) else [entry]}
         if "assets" in content:
             ids = [await _store(ctx, media) for media in content["assets"]]
-            content["assets"] = [{"assetId": asset_id, "modality": kind.makes} for asset_id in ids]
+            content["assets"] = [{"assetId": asset_id, "modality": output} for asset_id in ids]
         envelope = {"cost": cost, "latencyMs": 0, "model": name, "provider": provider}
-        return DispatchResult({"modality": kind.makes, **content, **envelope})
+        return DispatchResult({"modality": output, **content, **envelope})
 
     async def recorded(input: Any, ctx: DispatchContext) -> DispatchResult:
         calls.append(call := FakeCall(name, capability, to_json(input), list(ctx.assets)))
@@ -156,7 +157,7 @@ def fake_model(
         call.status, call.output = "done", result.output
         return result
 
-    fields: dict[str, Any] = {"inputs": kind.takes, "outputs": [kind.makes], "capabilities": [capability], **options}
+    fields: dict[str, Any] = {"inputs": inputs, "outputs": [output], "capabilities": [capability], **options}
     return FakeModel(provider=provider, model_id=model_id, call=recorded, calls=calls, script=entries, **fields)
 
 
@@ -170,9 +171,9 @@ def fake_models(
 
     `options` go to each `fake_model`.
     """
-    costs = cost if isinstance(cost, Mapping) else dict.fromkeys(CAPABILITIES, cost)
+    costs = cost if isinstance(cost, Mapping) else dict.fromkeys(REPLIES, cost)
     scripts = scripts or {}
-    names = dict.fromkeys([*CAPABILITIES, *costs, *scripts])  # so that a misspelt one is refused
+    names = dict.fromkeys([*REPLIES, *costs, *scripts])  # so that a misspelt one is refused
     return FakeModels(fake_model(name, cost=costs.get(name), script=scripts.get(name, ()), **options) for name in names)
 
 
@@ -189,8 +190,8 @@ async def _play(entry: Any, input: Any, ctx: DispatchContext) -> Any:
     return entry
 
 
-async def _source(ctx: DispatchContext, slot: str | None) -> bytes:
-    for ref in ctx.assets_in(slot or "")[:1]:
+async def _source(ctx: DispatchContext, capability: str) -> bytes:
+    for ref in ctx.assets_in("startFrame" if capability == "image-to-video" else "source")[:1]:
         try:
             return await ctx.media.read(ref.asset_id)
         except InputError:  # a test may name assets that have no bytes

@@ -3,14 +3,14 @@
 import struct
 from collections.abc import Iterator
 
-from ._h264 import Stream
+from ._h264 import H264Stream
 
 _IDENTITY = struct.pack(">9I", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _TICKS = 512
 """In one frame."""
 
 
-def mp4(stream: Stream, width: int, height: int, fps: int, note: str) -> bytes:
+def mp4(stream: H264Stream, width: int, height: int, fps: int, note: str) -> bytes:
     """The index comes first, so that a browser can play the file as it arrives."""
     samples = [len(frame).to_bytes(4) + frame for frame in stream.frames]
     clock = _ints(0, 0, 0, fps * _TICKS, len(samples) * _TICKS)

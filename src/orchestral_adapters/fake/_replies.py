@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any
 
-from orchestral_core import Modality, ProviderError
+from orchestral_core import ProviderError
 
 from . import _h264, _strings, _wav
 from ._json import fitting_value
 from ._mp4 import mp4, mp4_seconds, mp4_size
-from ._scene import Seed, colour, landscape, png, png_seed, png_size
+from ._scene import ContentSeed, colour, landscape, png, png_seed, png_size
 
 _MAX_SIDE, _MAX_SECONDS, _MAX_COUNT, _MAX_SPOKEN = 4096, 600, 16, 100_000
 _IMAGE_SIDE, _VIDEO_SIDE, _CLIP_SECONDS, _FPS = 512, 384, 5, 24
@@ -22,12 +22,12 @@ Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Request:
+class FakeRequest:
     fields: Mapping[str, Any]
     """The input as JSON, over its provider options."""
     source: bytes
     """The asset that the call works on, if there is one."""
-    seed: Seed
+    seed: ContentSeed
     list_length: int
 
     def number(self, keys: tuple[str, ...], default: float, most: float) -> float:
@@ -42,10 +42,10 @@ class Request:
     def seconds(self, default: float) -> float:
         return self.number(("durationSeconds", "duration_seconds", "duration"), default, _MAX_SECONDS)
 
-    def seeds(self) -> list[Seed]:
+    def seeds(self) -> list[ContentSeed]:
         """One for each of the `n` results."""
         count = max(1, int(self.number(("n",), 1, _MAX_COUNT)))
-        return [Seed(self.seed.digest, self.seed.take * count + place) for place in range(count)]
+        return [ContentSeed(self.seed.digest, self.seed.take * count + place) for place in range(count)]
 
     def size(self, shape: Size, long_side: int) -> Size:
         if given := self._pair(("size",), "x", "1024x768"):
@@ -73,7 +73,7 @@ def _refusal(message: str) -> ProviderError:
     return ProviderError(message, kind="invalid_input")
 
 
-def _text(request: Request) -> dict[str, Any]:
+def _text(request: FakeRequest) -> dict[str, Any]:
     fields, rng = request.fields, request.seed.random()
     if fields.get("jsonSchema") is not None:
         return {"text": json.dumps(fitting_value(fields["jsonSchema"], rng, request.list_length), ensure_ascii=False)}
@@ -81,19 +81,19 @@ def _text(request: Request) -> dict[str, Any]:
     return {"text": json.dumps({"text": text}) if fields.get("responseFormat") == "json" else text}
 
 
-def _generation(request: Request) -> dict[str, Any]:
+def _generation(request: FakeRequest) -> dict[str, Any]:
     reply = _text(request)
     asked = len(request.fields.get("system", "")) + len(request.fields.get("prompt", ""))
     usage = {"inputTokens": -(-asked // 4), "outputTokens": -(-len(reply["text"]) // 4)}
     return {**reply, "usage": usage, "finishReason": "stop"}
 
 
-def _image(request: Request) -> dict[str, Any]:
+def _image(request: FakeRequest) -> dict[str, Any]:
     size = request.size(png_size(request.source) or (1, 1), _IMAGE_SIDE)
     return {"assets": [png(seed, *size) for seed in request.seeds()]}
 
 
-def _video(request: Request) -> dict[str, Any]:
+def _video(request: FakeRequest) -> dict[str, Any]:
     shape = mp4_size(request.source)
     size = request.size(shape or png_size(request.source) or (16, 9), min(max(shape or [_VIDEO_SIDE]), _MAX_SIDE))
     width, height = (side + side % 2 for side in size)
@@ -103,7 +103,7 @@ def _video(request: Request) -> dict[str, Any]:
     fps = max(1, round(request.number(("fps",), _FPS, 60)))
     frames = max(1, round(seconds * fps))
 
-    def clip(seed: Seed) -> bytes:
+    def clip(seed: ContentSeed) -> bytes:
         rows = landscape(png_seed(request.source) or seed, width, height)
         stream = _h264.encode(rows, width, height, frames, fps, bar=colour(seed.hue, 0.7, 0.9))
         return mp4(stream, width, height, fps, f"fake {seed}")
@@ -112,13 +112,13 @@ def _video(request: Request) -> dict[str, Any]:
     return {"assets": [clip(seed) for seed in request.seeds()], **facts}
 
 
-def _speech(request: Request) -> dict[str, Any]:
+def _speech(request: FakeRequest) -> dict[str, Any]:
     if len(text := request.fields.get("text", "")) > _MAX_SPOKEN:
         raise _refusal(f"the text is over {_MAX_SPOKEN:,} characters. Speak it in parts.")
     return _sounds([_wav.speech(seed, text) for seed in request.seeds()])
 
 
-def _music(request: Request) -> dict[str, Any]:
+def _music(request: FakeRequest) -> dict[str, Any]:
     return _sounds([_wav.music(seed, request.seconds(10)) for seed in request.seeds()])
 
 
@@ -126,7 +126,7 @@ def _sounds(files: list[bytes]) -> dict[str, Any]:
     return {"assets": files, "audioDurationMs": round(1000 * (_wav.wav_seconds(files[0]) or 0))}
 
 
-def _transcript(request: Request) -> dict[str, Any]:
+def _transcript(request: FakeRequest) -> dict[str, Any]:
     seconds = _wav.wav_seconds(request.source) or _CLIP_SECONDS
     if not (text := _wav.wav_words(request.source)):
         rng = request.seed.random()
@@ -149,23 +149,15 @@ def _transcript(request: Request) -> dict[str, Any]:
     return reply
 
 
-@dataclass(frozen=True)
-class Capability:
-    takes: tuple[Modality, ...]
-    makes: Modality
-    reply: Callable[[Request], dict[str, Any]]
-    source_slot: str | None = None
-
-
-CAPABILITIES = {
-    "text-to-image": Capability(("text", "image"), "image", _image),
-    "image-to-image": Capability(("text", "image"), "image", _image, "source"),
-    "image-to-text": Capability(("text", "image"), "text", _text),
-    "text-to-video": Capability(("text", "image"), "video", _video),
-    "image-to-video": Capability(("text", "image", "audio", "video"), "video", _video, "startFrame"),
-    "video-to-video": Capability(("text", "image", "video"), "video", _video, "source"),
-    "text-to-speech": Capability(("text", "audio"), "audio", _speech),
-    "text-to-audio": Capability(("text",), "audio", _music),
-    "automatic-speech-recognition": Capability(("audio",), "text", _transcript, "source"),
-    "text-generation": Capability(("text",), "text", _generation),
+REPLIES: Mapping[str, Callable[[FakeRequest], dict[str, Any]]] = {
+    "text-to-image": _image,
+    "image-to-image": _image,
+    "image-to-text": _text,
+    "text-to-video": _video,
+    "image-to-video": _video,
+    "video-to-video": _video,
+    "text-to-speech": _speech,
+    "text-to-audio": _music,
+    "automatic-speech-recognition": _transcript,
+    "text-generation": _generation,
 }

@@ -19,7 +19,7 @@ _GOLDEN = 0.381966
 
 
 @dataclass(frozen=True)
-class Seed:
+class ContentSeed:
     """What a reply is made from: a digest of the request, and how many replies to an equal one came before."""
 
     digest: str
@@ -41,7 +41,7 @@ def colour(hue: float, lightness: float, saturation: float) -> Colour:
     return red, green, blue
 
 
-def landscape(seed: Seed, width: int, height: int) -> Iterator[list[Run]]:
+def landscape(seed: ContentSeed, width: int, height: int) -> Iterator[list[Run]]:
     """Each row's runs: a sky, a sun, and three ranges of hills."""
     draw, hue = seed.random().random, seed.hue
     sun_x, sun_y, radius = (0.2 + 0.6 * draw()) * width, (0.24 + 0.14 * draw()) * height, 0.12 * min(width, height)
@@ -64,7 +64,7 @@ def landscape(seed: Seed, width: int, height: int) -> Iterator[list[Run]]:
         yield [(0, width, sky), *(run for run in runs if run[0] < run[1])]
 
 
-def png(seed: Seed, width: int, height: int) -> bytes:
+def png(seed: ContentSeed, width: int, height: int) -> bytes:
     """The landscape, with its seed in a comment so that a fake video can open on the same view."""
     packer, packed, row = zlib.compressobj(3), [], bytearray(3 * width)
     for runs in landscape(seed, width, height):
@@ -85,6 +85,6 @@ def png_size(data: bytes) -> tuple[int, int] | None:
     return (width, height) if data.startswith(_PNG) and width and height else None
 
 
-def png_seed(data: bytes) -> Seed | None:
+def png_seed(data: bytes) -> ContentSeed | None:
     found = re.search(rb"tEXtComment\0fake (\w+)/(\d+);", data[:200])
-    return Seed(found[1].decode(), int(found[2])) if found else None
+    return ContentSeed(found[1].decode(), int(found[2])) if found else None

@@ -6,7 +6,7 @@ import struct
 import wave
 from functools import lru_cache
 
-from ._scene import Seed
+from ._scene import ContentSeed
 
 RATE = 16_000
 _SYLLABLE, _PAUSE, _BEAT = 2880, 640, 4000
@@ -18,7 +18,7 @@ def word_samples(word: str) -> int:
     return -(-len(word) // 3) * _SYLLABLE + _PAUSE
 
 
-def speech(seed: Seed, text: str) -> bytes:
+def speech(seed: ContentSeed, text: str) -> bytes:
     """One note for every three letters."""
     draw = seed.random().random
     sound = [
@@ -29,7 +29,7 @@ def speech(seed: Seed, text: str) -> bytes:
     return _wav(b"".join(sound), seed, text)
 
 
-def music(seed: Seed, seconds: float) -> bytes:
+def music(seed: ContentSeed, seconds: float) -> bytes:
     draw, samples = seed.random().random, round(seconds * RATE)
     tune = b"".join(_note(_pitch(seed, draw()) + 12, _BEAT) for _ in range(0, samples, _BEAT))
     return _wav(tune[: 2 * samples], seed, "")
@@ -52,7 +52,7 @@ def wav_words(data: bytes) -> str | None:
     return data[at + 4 : at + 3 + int.from_bytes(data[at : at + 4], "little")].decode(errors="replace")
 
 
-def _pitch(seed: Seed, chance: float) -> int:
+def _pitch(seed: ContentSeed, chance: float) -> int:
     return int(seed.hue * 12) + _SCALE[int(chance * len(_SCALE))]
 
 
@@ -63,7 +63,7 @@ def _note(semitones: int, samples: int) -> bytes:
     return struct.pack(f"<{samples}h", *(round(9000 * level * math.sin(step * at)) for at, level in enumerate(swell)))
 
 
-def _wav(samples: bytes, seed: Seed, words: str) -> bytes:
+def _wav(samples: bytes, seed: ContentSeed, words: str) -> bytes:
     notes = _chunk(b"ISFT", f"fake {seed}\0".encode()) + _chunk(b"ICMT", f"{words}\0".encode())
     form = _chunk(b"fmt ", struct.pack("<HHIIHH", 1, 1, RATE, 2 * RATE, 2, 16))
     return _chunk(b"RIFF", b"WAVE" + form + _chunk(b"LIST", b"INFO" + notes) + _chunk(b"data", samples))

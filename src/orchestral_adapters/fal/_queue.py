@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
-from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
+from ..http import Call, Fault, InputFile, Reason, RemoteJob, json_of
 
 _REFUSAL = "content_policy_violation"
 _NO_CREDIT = re.compile("exhausted balance|top.up", re.IGNORECASE)
@@ -16,7 +16,7 @@ _FROM_THE_JOB = ("x-fal-request-id", "x-fal-request-timeout-type")
 _ROUTES = {"status_url": "/status", "response_url": "", "cancel_url": "/cancel"}
 
 
-async def upload(call: Call, storage_url: str, file: Upload) -> str:
+async def upload(call: Call, storage_url: str, file: InputFile) -> str:
     body = {"file_name": file.name, "content_type": file.mime}
     place = (await call.request("POST", f"{storage_url}/storage/upload/initiate?storage_type=gcs", json=body)).json()
     await call.put(place["upload_url"], file)

@@ -9,10 +9,10 @@ from typing import Any
 from orchestral_core import ChatInput, ChatMessage
 
 from .._providers.fields import present, request_body
-from .._providers.streams import broken_off, json_events
+from .._providers.streams import interrupted_error, json_events
 from .._providers.text import without_dialect
 from ..http import Call
-from ._content import REFUSALS, model_path
+from ._content import REFUSALS, first_candidate, model_path
 
 # Gemini 3 refuses a history whose calls lack their signatures. This stands for one when another model made the call.
 _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
@@ -21,31 +21,28 @@ _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 async def chat(input: ChatInput, call: Call) -> dict[str, Any]:
     body = request_body(input, call, _fields(input))
     texts: list[str] = []
-    asked: list[dict[str, Any]] = []
+    tool_calls: list[dict[str, Any]] = []
     usage: dict[str, Any] = {}
     finish = None
     async with call.stream_order(f"{model_path(call)}:streamGenerateContent?alt=sse", json=body) as response:
         async for event in json_events(response):
             if event.get("error"):
-                raise broken_off(call, event["error"])
-            call.ctx.request_id = event.get("responseId", call.ctx.request_id)
-            if blocked := event.get("promptFeedback", {}).get("blockReason"):
-                raise call.error("refused", f"the prompt was blocked ({blocked})")
-            candidate = (event.get("candidates") or [{}])[0]
+                raise interrupted_error(call, event["error"])
+            candidate = first_candidate(call, event)
             finish, usage = candidate.get("finishReason", finish), event.get("usageMetadata") or usage
             for part in (candidate.get("content") or {}).get("parts") or ():
                 if function := part.get("functionCall"):
                     fields = {"id": function.get("id"), "signature": part.get("thoughtSignature")}
                     arguments = json.dumps(function.get("args") or {}, ensure_ascii=False)
-                    asked.append({"name": function["name"], "arguments": arguments, **present(fields)})
+                    tool_calls.append({"name": function["name"], "arguments": arguments, **present(fields)})
                 elif part.get("text") and not part.get("thought"):
                     texts.append(part["text"])
                     call.ctx.delta(part["text"])
     if finish in REFUSALS:
         raise call.error("refused", f"the reply was blocked ({finish})")
     if finish is None:
-        raise broken_off(call)
-    output: dict[str, Any] = {"text": "".join(texts), "toolCalls": asked}
+        raise interrupted_error(call)
+    output: dict[str, Any] = {"text": "".join(texts), "toolCalls": tool_calls}
     if "promptTokenCount" in usage:
         written = sum(usage.get(name) or 0 for name in ("candidatesTokenCount", "thoughtsTokenCount"))
         output["usage"] = {"inputTokens": usage["promptTokenCount"], "outputTokens": written}
@@ -85,8 +82,8 @@ def _parts(message: ChatMessage) -> list[dict[str, Any]]:
         response = {"id": message.tool_call_id, "name": message.name, "response": {"output": output}}
         return [{"functionResponse": present(response)}]
     parts: list[dict[str, Any]] = [{"text": message.content}] if message.content else []
-    for place, each in enumerate(message.tool_calls or ()):
+    for index, each in enumerate(message.tool_calls or ()):
         function = present({"id": each.id or None, "name": each.name, "args": each.parsed() or {}})
-        signature = each.signature or (None if place else _NO_SIGNATURE)
+        signature = each.signature or (None if index else _NO_SIGNATURE)
         parts.append(present({"functionCall": function, "thoughtSignature": signature}))
     return parts

@@ -4,7 +4,7 @@ from typing import Unpack
 
 from orchestral_core import ModelCapability
 
-from .._providers.catalog import Service, as_path, look_up
+from .._providers.catalog import Handler, as_path, look_up
 from ..http import Options, Provider, api_key_from
 from ._chat import chat
 from ._faults import read_fault
@@ -29,17 +29,17 @@ def gemini_model(
 
     `api_key` defaults to `GOOGLE_API_KEY` or else `GEMINI_API_KEY`, as in Google's SDK.
     """
-    services = {
-        "chat": Service(chat),
-        "text-generation": Service(write),
-        "image-to-text": Service(write, ["source"]),
-        "text-to-image": Service(draw, ["reference"]),
-        "image-to-image": Service(draw, ["source"]),
-        "text-to-speech": Service(speaker(voice)),
+    handlers = {
+        "chat": Handler(chat),
+        "text-generation": Handler(write),
+        "image-to-text": Handler(write, ["source"]),
+        "text-to-image": Handler(draw, ["reference"]),
+        "image-to-image": Handler(draw, ["source"]),
+        "text-to-speech": Handler(speaker(voice)),
     }
-    service = look_up("gemini", services, capability)
+    handler = look_up("gemini", handlers, capability)
     model_id = as_path(model_id.removeprefix("models/"), "gemini-3.1-flash-image")
     key = api_key_from(api_key, "GOOGLE_API_KEY", "GEMINI_API_KEY", required=not base_url)
     auth = "x-goog-api-key", "{key}"
     api = Provider("gemini", base_url or BASE_URL, key=key, auth=auth, read_fault=read_fault, **options)
-    return api.model(model_id, capability, slots=service.slots)(service.serve)
+    return api.model(model_id, capability, slots=handler.slots)(handler.serve)

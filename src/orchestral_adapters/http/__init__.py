@@ -1,21 +1,23 @@
 """The parts that every HTTP adapter is made of: paying once, classing errors, queues, and guarded downloads."""
 
+from orchestral_core._internal import Reason
+
 from ._addresses import Resolver, is_public_address
 from ._bodies import from_base64
-from ._call import Call, Upload
-from ._faults import Fault, Reason, json_of
+from ._call import Call, InputFile
+from ._faults import Fault, json_of
 from ._provider import Options, Provider, api_key_from
 from ._queue import RemoteJob, run_queued
 
 __all__ = [
     "Call",
     "Fault",
+    "InputFile",
     "Options",
     "Provider",
     "Reason",
     "RemoteJob",
     "Resolver",
-    "Upload",
     "api_key_from",
     "from_base64",
     "is_public_address",

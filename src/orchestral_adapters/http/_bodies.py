@@ -15,7 +15,7 @@ _CHUNK_BYTES = 2**18
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f\xff]")
 
 
-class TooLarge(Exception):
+class BodyTooLarge(Exception):
     def __init__(self, limit: int) -> None:
         super().__init__(f"the body is over {limit:,} bytes")
 
@@ -28,7 +28,7 @@ async def read_reply(response: httpx.Response, secrets: Collection[str]) -> http
     """The response with its body read, and without any key that it echoes."""
     chunks = []
     try:
-        async for chunk in _capped(response, MAX_REPLY_BYTES):
+        async for chunk in limited_chunks(response, MAX_REPLY_BYTES):
             chunks.append(chunk)
     except httpx.HTTPError:
         if response.is_success:  # of an error, the status is what matters
@@ -42,7 +42,7 @@ async def read_reply(response: httpx.Response, secrets: Collection[str]) -> http
 
 async def media_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
     is_first = True
-    async for chunk in _capped(response, limit, _CHUNK_BYTES):
+    async for chunk in limited_chunks(response, limit, _CHUNK_BYTES):
         if is_first:
             require_media(chunk)
             is_first = False
@@ -62,12 +62,12 @@ def require_media(head: bytes) -> None:
         raise NotMedia("text came in place of media")
 
 
-async def _capped(response: httpx.Response, limit: int, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+async def limited_chunks(response: httpx.Response, limit: int, chunk_size: int | None = None) -> AsyncIterator[bytes]:
     if int(response.headers.get("content-length", 0)) > limit:
-        raise TooLarge(limit)
+        raise BodyTooLarge(limit)
     size = 0
     async for chunk in response.aiter_bytes(chunk_size):
         size += len(chunk)
         if size > limit:
-            raise TooLarge(limit)
+            raise BodyTooLarge(limit)
         yield chunk

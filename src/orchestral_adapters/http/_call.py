@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import random
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -22,12 +21,12 @@ from orchestral_core import (
     StoredAsset,
     sniff_media,
 )
-from orchestral_core._internal import keep_paid, uninterrupted
+from orchestral_core._internal import MAX_RETRY_AFTER, REASONS, Reason, backoff, keep_paid, uninterrupted
 
 from ._addresses import origin_of
-from ._bodies import NotMedia, TooLarge, from_base64, media_chunks, read_reply, require_media
-from ._faults import MEANINGS, Fault, Reason, forbids_retry, reason_for, wait_hint
-from ._transport import NEVER_SENT, Blocked, Transport
+from ._bodies import BodyTooLarge, NotMedia, from_base64, media_chunks, read_reply, require_media
+from ._faults import Fault, forbids_retry, reason_for, wait_hint
+from ._transport import CONNECT_ERRORS, RequestBlocked, Transport
 
 if TYPE_CHECKING:
     from ._provider import Provider
@@ -37,13 +36,12 @@ T = TypeVar("T")
 # Giving up on a paid request loses it, so only `Policy.call_deadline` limits the wait.
 _PAID_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _FREE_TIMEOUT = httpx.Timeout(60.0, connect=10.0)
-_MAX_WAIT_SECONDS = 120.0
 _NO_DOWNLOAD = "the result cannot be downloaded. If its link has expired, only a redo of the step gets another"
 _MAX_QUOTE = 600
 _CHECKPOINT_FORMAT = 1
 
 
-class Upload(NamedTuple):
+class InputFile(NamedTuple):
     """An asset as a file, named and typed from its bytes. httpx takes it as a part of `files`."""
 
     name: str
@@ -60,7 +58,12 @@ class Upload(NamedTuple):
 
 
 class Call:
-    """What a function under `Provider.model` is given. URLs may be relative to the base, and keywords are httpx's."""
+    """One attempt at a model call, as a function under `Provider.model` sees it.
+
+    It separates the paid request (`order`), which is sent at most once, from free ones (`request`, `put`, `download`),
+    which are retried. Every failure becomes an error whose kind tells the runtime whether money may have been spent,
+    and no message or reply contains the key. URLs may be relative to the base URL, and keywords are those of httpx.
+    """
 
     def __init__(self, provider: Provider, model_id: str, ctx: DispatchContext, transport: Transport) -> None:
         self.provider = provider
@@ -102,11 +105,11 @@ class Call:
                     raise self.error_for(await read_reply(response, self.provider.secrets))
                 self.paid = True
                 yield response
-        except Blocked as error:
+        except RequestBlocked as error:
             raise self.error("blocked", str(error)) from None
-        except NEVER_SENT as error:
+        except CONNECT_ERRORS as error:
             raise self.error("busy", f"{origin_of(target)} cannot be reached ({_describe(error)})") from error
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, TooLarge) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, BodyTooLarge) as error:
             raise self.error("uncertain", f"the request was sent, but no reply came ({_describe(error)})") from error
 
     async def request(
@@ -116,12 +119,12 @@ class Call:
 
         An error reply for which `accept` is true is returned, for the caller to judge.
         """
-        return await self._exchange(method, url, request, accept)
+        return await self._free_request(method, url, request, accept)
 
-    async def put(self, url: str, file: Upload) -> None:
+    async def put(self, url: str, file: InputFile) -> None:
         """Upload a file to a signed URL that the provider gave, on any public host."""
         request = {"content": file.data, "headers": {"Content-Type": file.mime}}
-        await self._exchange("PUT", url, request, None, may_leave=True)
+        await self._free_request("PUT", url, request, None, allow_external=True)
 
     async def download(self, url: str) -> StoredAsset:
         """Stream a result into the media store, under the policy's limits. Save a checkpoint first."""
@@ -132,18 +135,23 @@ class Call:
 
         async def attempt() -> StoredAsset:
             async with self._transport.open(
-                "GET", self._url(url), request, timeout=_FREE_TIMEOUT, may_leave=True, domains=policy.allowed_domains
+                "GET",
+                self._url(url),
+                request,
+                timeout=_FREE_TIMEOUT,
+                allow_external=True,
+                domains=policy.allowed_domains,
             ) as response:
                 if response.status_code != 200:
                     raise self._free_error(response, Fault(_NO_DOWNLOAD))
                 try:
                     return await self.ctx.media.put(media_chunks(response, policy.max_download_bytes))
-                except TooLarge as error:
-                    raise Blocked(f"{error}, which is Policy.max_download_bytes") from None
+                except BodyTooLarge as error:
+                    raise RequestBlocked(f"{error}, which is Policy.max_download_bytes") from None
                 except InputError as error:
-                    raise Blocked(error.message) from None
+                    raise RequestBlocked(error.message) from None
 
-        return await self._repeat(attempt)
+        return await self._with_retries(attempt)
 
     async def download_all(self, urls: Iterable[str]) -> list[StoredAsset]:
         """Download several results. One that is gone does not take the others with it."""
@@ -164,20 +172,20 @@ class Call:
         require_media(data)
         return await uninterrupted(keep_paid(self.ctx.media, data, self.ctx.listener))
 
-    async def file(self, ref: ResolvedAssetRef) -> Upload:
+    async def file(self, ref: ResolvedAssetRef) -> InputFile:
         """An input asset, ready to send."""
         data = await self.ctx.media.read(ref.asset_id)
         kind = sniff_media(data)
-        return Upload(f"{ref.slot}.{kind.extension}", data, kind.mime)
+        return InputFile(f"{ref.slot}.{kind.extension}", data, kind.mime)
 
     def error(
         self, reason: Reason, problem: str, *, details: Mapping[str, Any] | None = None, **fields: Any
     ) -> ProviderError:
         """The error to raise for a reason, with the model's name and the remedy. `fields` are `ProviderError`'s."""
-        kind, remedy = MEANINGS[reason]
+        kind, remedy = REASONS[reason]
         details = {"reason": reason, **(details or {})}
         return ProviderError(
-            self._say(problem, remedy), kind=kind, request_id=self.ctx.request_id, details=details, **fields
+            self._message(problem, remedy), kind=kind, request_id=self.ctx.request_id, details=details, **fields
         )
 
     def error_for(self, response: httpx.Response, reason: Reason | None = None, **fields: Any) -> ProviderError:
@@ -187,34 +195,34 @@ class Call:
     def no_result(self, problem: str, *, code: str = "PROVIDER_RESULT_EMPTY") -> OutputError:
         """The error to raise when a call ended, and was presumably billed, with nothing that can be used."""
         details = {"requestId": self.ctx.request_id} if self.ctx.request_id else {}
-        return OutputError(self._say(problem, "Resume the job to pay for another."), code=code, details=details)
+        return OutputError(self._message(problem, "Resume the job to pay for another."), code=code, details=details)
 
-    async def _exchange(
+    async def _free_request(
         self,
         method: str,
         url: str,
         request: Mapping[str, Any],
         accept: Callable[[httpx.Response], bool] | None,
         *,
-        may_leave: bool = False,
+        allow_external: bool = False,
     ) -> httpx.Response:
         async def attempt() -> httpx.Response:
             async with self._transport.open(
-                method, self._url(url), request, timeout=_FREE_TIMEOUT, may_leave=may_leave
+                method, self._url(url), request, timeout=_FREE_TIMEOUT, allow_external=allow_external
             ) as response:
                 reply = await read_reply(response, self.provider.secrets)
             if reply.is_success or (accept is not None and accept(reply)):
                 return reply
             raise self._free_error(reply, self._read_fault(reply))
 
-        return await self._repeat(attempt)
+        return await self._with_retries(attempt)
 
-    async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         tries = 0
         while True:
             try:
                 return await attempt()
-            except (Blocked, httpx.InvalidURL, TooLarge) as error:
+            except (RequestBlocked, httpx.InvalidURL, BodyTooLarge) as error:
                 raise self.error("blocked", str(error)) from None
             except (httpx.HTTPError, OSError, NotMedia) as error:
                 failure = self.error("busy", f"a request failed ({_describe(error)})")
@@ -223,12 +231,12 @@ class Call:
                     raise
                 failure = error
             tries += 1
-            if (wait := self.provider.retry.delay_after(tries)) is None:
+            if (wait := backoff(self.provider.retry, tries, min(failure.retry_after or 0, MAX_RETRY_AFTER))) is None:
                 if failure.http_status in (404, 410):
                     problem = f"the result is gone (HTTP {failure.http_status}), as providers keep them only for a time"
                     raise self.no_result(problem, code="PROVIDER_RESULT_LOST")
                 raise failure
-            await asyncio.sleep(max(wait * random.uniform(0.5, 1), min(failure.retry_after or 0, _MAX_WAIT_SECONDS)))
+            await asyncio.sleep(wait)
 
     def _free_error(self, response: httpx.Response, fault: Fault) -> ProviderError:
         """A free request that fails says nothing about the paid job, so it never ends one."""
@@ -269,7 +277,7 @@ class Call:
         is_absolute = re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", url)
         return self.provider.base_url.join(url if is_absolute or url.startswith("/") else f"./{url}")
 
-    def _say(self, problem: str, remedy: str) -> str:
+    def _message(self, problem: str, remedy: str) -> str:
         for secret in self.provider.secrets:
             problem = problem.replace(secret, "[redacted]")
         quoted = " ".join(problem[:_MAX_QUOTE].split()).rstrip(".")

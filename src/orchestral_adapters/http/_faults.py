@@ -2,51 +2,13 @@
 
 import math
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import httpx
 
-from orchestral_core import ProviderErrorKind
-
-Reason: TypeAlias = Literal[
-    "busy",
-    "bad_key",
-    "no_credit",
-    "unknown_model",
-    "unsupported",
-    "blocked",
-    "invalid_input",
-    "refused",
-    "failed",
-    "uncertain",
-]
-"""Why a call was not served. It decides the `kind` of the `ProviderError`, and is kept in its `details`."""
-
-MEANINGS: Mapping[Reason, tuple[ProviderErrorKind, str]] = {
-    "busy": ("transient", "Try again later."),
-    "bad_key": ("unusable", "Check the API key and what it is allowed to do."),
-    "no_credit": ("unusable", "The account has no credit left. Add credit, or raise its quota."),
-    "unknown_model": ("unusable", "Check the model's id and the base URL. Vendors retire models often."),
-    "unsupported": ("unusable", "Choose a model that fits the call."),
-    "blocked": ("unusable", "Mend that, then resume the job."),
-    "invalid_input": ("invalid_input", "Change the input."),
-    "refused": ("refused", "The content was refused. Change the prompt or the media."),
-    "failed": ("failed", "Resume the job to order it again."),
-    "uncertain": ("uncertain", "It may have been billed, so look in the provider's dashboard."),
-}
-
-_BY_STATUS: Mapping[int, Reason] = {
-    401: "bad_key",
-    403: "bad_key",
-    402: "no_credit",
-    **dict.fromkeys((404, 405, 410, 501), "unknown_model"),
-    **dict.fromkeys((409, 425, 429, 503, 529), "busy"),
-    # Gateways give these when they tire of waiting for a model that goes on working.
-    **dict.fromkeys((408, 499), "uncertain"),
-}
+from orchestral_core._internal import Reason, classify_post_status
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +40,7 @@ def reason_for(status: int, fault: Fault) -> Reason:
     # Whatever its body says, a server that broke down may have started the work.
     if status < 500 and fault.reason is not None:
         return fault.reason
-    return _BY_STATUS.get(status, "invalid_input" if 400 <= status < 500 else "uncertain")
+    return classify_post_status(status)
 
 
 def forbids_retry(headers: httpx.Headers) -> bool:

@@ -15,7 +15,7 @@ _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepa
 
 
 @dataclass(slots=True)
-class _Shared:
+class _SharedClient:
     client: httpx.AsyncClient
     users: int = 0
     closing: bool = False
@@ -26,7 +26,7 @@ class ClientPool:
 
     def __init__(self, given: httpx.AsyncClient | None) -> None:
         self._given = given
-        self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, _SharedClient] = {}
 
     @asynccontextmanager
     async def lease(self) -> AsyncIterator[httpx.AsyncClient]:
@@ -37,7 +37,7 @@ class ClientPool:
         if loop not in self._by_loop:
             for ended in [other for other in list(self._by_loop) if other.is_closed()]:
                 self._by_loop.pop(ended, None)
-            self._by_loop[loop] = _Shared(httpx.AsyncClient(verify=_certificates(), limits=_LIMITS))
+            self._by_loop[loop] = _SharedClient(httpx.AsyncClient(verify=_certificates(), limits=_LIMITS))
         shared = self._by_loop[loop]
         shared.users += 1
         try:

@@ -56,8 +56,9 @@ def api_key_from(given: str | None, *variables: str, required: bool = True) -> s
 
 
 class Provider:
-    """Where an HTTP API is, how to sign in to it, and how it words its errors.
+    """An HTTP API: its address, its credentials, its connection pool and how to read its errors.
 
+    Its `model` decorator makes models that send the key to the configured origins only and never repeat a paid request.
     `auth` is the header that carries `key`, and `origins` are further URLs whose origin may be given it.
     """
 

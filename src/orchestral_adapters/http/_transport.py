@@ -11,16 +11,18 @@ from orchestral_core._internal import resolved
 
 from ._addresses import Resolver, is_address, is_allowed_domain, is_public_address, origin_of
 
-NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+CONNECT_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _MAX_REDIRECTS = 10
 
 
-class Blocked(Exception):
+class RequestBlocked(Exception):
     """A request that must not be sent."""
 
 
 @dataclass(frozen=True, slots=True)
 class Transport:
+    """Sends requests so that credentials reach only `origins`, and a link in a reply never reaches a private host."""
+
     client: httpx.AsyncClient
     origins: Collection[str]
     credentials: Mapping[str, str] = field(repr=False)
@@ -34,22 +36,22 @@ class Transport:
         request: Mapping[str, Any],
         *,
         timeout: httpx.Timeout,
-        may_leave: bool = False,
+        allow_external: bool = False,
         domains: Collection[str] | None = None,
     ) -> AsyncIterator[httpx.Response]:
         """The response, unread. Every hop of a redirect is checked as the first one is."""
         for _ in range(_MAX_REDIRECTS + 1):
             origin = origin_of(url)
             if url.scheme not in ("http", "https") or not url.host:
-                raise Blocked("the provider gave a link that is not an http or https URL")
+                raise RequestBlocked("the provider gave a link that is not an http or https URL")
             if not is_allowed_domain(url, domains):
-                raise Blocked(f"{url.host} is not in Policy.allowed_domains")
+                raise RequestBlocked(f"{url.host} is not in Policy.allowed_domains")
             if origin in self.origins:
                 sending = self._send_with_key(method, url, request, timeout)
-            elif may_leave:
-                sending = self._send_to_stranger(method, url, request, timeout)
+            elif allow_external:
+                sending = self._send_external(method, url, request, timeout)
             else:
-                raise Blocked(f"the request leads to {origin}, which is not the configured base URL")
+                raise RequestBlocked(f"the request leads to {origin}, which is not the configured base URL")
             async with aclosing(await sending) as response:
                 # Only 307 and 308 say that a POST was not acted on.
                 if not (response.has_redirect_location and (method == "GET" or response.status_code in (307, 308))):
@@ -57,7 +59,7 @@ class Transport:
                     return
                 url = url.join(response.headers["location"])
                 request = {name: value for name, value in request.items() if name != "params"}
-        raise Blocked(f"{origin} redirects more than {_MAX_REDIRECTS} times")
+        raise RequestBlocked(f"{origin} redirects more than {_MAX_REDIRECTS} times")
 
     async def _send_with_key(
         self, method: str, url: httpx.URL, request: Mapping[str, Any], timeout: httpx.Timeout
@@ -66,14 +68,14 @@ class Transport:
         built.headers.update(self.credentials)
         return await self.client.send(built, stream=True, follow_redirects=False)
 
-    async def _send_to_stranger(
+    async def _send_external(
         self, method: str, url: httpx.URL, request: Mapping[str, Any], timeout: httpx.Timeout
     ) -> httpx.Response:
         *others, last = await self._checked_addresses(url)
         for address in others:
             try:
                 return await self._send_pinned(method, url, address, request, timeout)
-            except NEVER_SENT:
+            except CONNECT_ERRORS:
                 continue
         return await self._send_pinned(method, url, last, request, timeout)
 
@@ -86,7 +88,7 @@ class Transport:
         if not addresses:
             raise httpx.ConnectError(f"{host} has no address")
         if not all(map(is_public_address, addresses)):
-            raise Blocked(f"{origin_of(url)} is a private address, and not the configured base URL")
+            raise RequestBlocked(f"{origin_of(url)} is a private address, and not the configured base URL")
         return addresses
 
     async def _send_pinned(

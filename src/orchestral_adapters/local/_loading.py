@@ -37,7 +37,7 @@ def downloading(name: str) -> Iterator[None]:
         raise unavailable(f"cannot download {name} from Hugging Face ({cause}). {remedy}") from error
 
 
-class Lane:
+class SerialExecutor:
     """One thread, started on first use. Calls that wait their turn hold no thread, and can be cancelled."""
 
     def __init__(self) -> None:

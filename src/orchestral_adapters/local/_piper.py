@@ -16,7 +16,7 @@ from typing import IO, Any
 from orchestral_core import DispatchContext, InputError, ModelCapability, ProviderError, model
 from orchestral_patterns.atomics import TextToSpeechInput
 
-from ._loading import NO_TELEMETRY, Lane, require_installed, unavailable
+from ._loading import NO_TELEMETRY, SerialExecutor, require_installed, unavailable
 from ._voices import DEFAULT_VOICE, Voice, fetch_voice
 
 MAX_CHARACTERS = 100_000
@@ -38,11 +38,11 @@ def piper_model(
     require_installed("piper", "huggingface_hub")
     if not 0.25 <= speed <= 4:
         raise InputError(f"the speed is {speed}. Use a number from 0.25 to 4.")
-    piper, lane = _Piper(voice, speed, speaker), Lane()
+    piper, executor = _Piper(voice, speed, speaker), SerialExecutor()
 
     async def aclose() -> None:
         piper.stop()  # ends a call in hand at once
-        await lane.close(piper.stop)
+        await executor.close(piper.stop)
 
     name = Path(voice).name.removesuffix(".onnx") or "voice"
 
@@ -52,7 +52,7 @@ def piper_model(
             raise ProviderError("Piper cannot clone a voice. Use a model that can.", kind="unusable")
         if len(input.text) > MAX_CHARACTERS:
             raise ProviderError(f"the text is over {MAX_CHARACTERS:,} characters. Split it.", kind="invalid_input")
-        wav = await lane.run(lambda: piper.speak(input.text))
+        wav = await executor.run(lambda: piper.speak(input.text))
         with wave.open(io.BytesIO(wav)) as sound:
             seconds = sound.getnframes() / sound.getframerate()
         if not seconds:
@@ -83,7 +83,7 @@ class _Piper:
     def __init__(self, source: str | os.PathLike[str], speed: float, speaker: int | None) -> None:
         self._source, self._speed, self._speaker = source, speed, speaker
         self._voice: Voice | None = None
-        self._child: _Child | None = None
+        self._child: _PiperProcess | None = None
 
     def speak(self, text: str) -> bytes:
         voice = self._voice = self._voice or fetch_voice(self._source)
@@ -91,7 +91,7 @@ class _Piper:
             raise unavailable(f"{voice.path.name} has no speaker {self._speaker}. Use 0 to {voice.speakers - 1}.")
         child = self._child
         if child is None or not child.alive:
-            child = self._child = _Child(str(voice.path), self._speed, self._speaker)
+            child = self._child = _PiperProcess(str(voice.path), self._speed, self._speaker)
         return child.say(_pieces(text, voice.language))
 
     def stop(self) -> None:
@@ -100,7 +100,7 @@ class _Piper:
             child.kill()
 
 
-class _Child:
+class _PiperProcess:
     """Our end of `_piper_child.py`."""
 
     def __init__(self, *settings: object) -> None:
@@ -125,7 +125,7 @@ class _Child:
     def say(self, texts: list[str]) -> bytes:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
-        with contextlib.suppress(BrokenPipeError):  # its last words say why
+        with contextlib.suppress(BrokenPipeError):  # its log says why
             requests.write(f"{json.dumps(texts)}\n".encode())
             requests.flush()
         size = replies.readline()
@@ -133,8 +133,8 @@ class _Child:
             return wav
         status = self._process.wait()
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-        cause = last_words if status > 0 else f"signal {-status}"
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+        cause = last_line if status > 0 else f"signal {-status}"
         raise ProviderError(f"Piper stopped ({cause}). Check that the voice's files are whole.", kind="failed", cost=0)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from orchestral_core import DispatchContext, ModelCapability, ProviderError, model
 from orchestral_patterns.atomics import AutomaticSpeechRecognitionInput
 
-from ._loading import NO_TELEMETRY, Lane, downloading, require_installed, unavailable
+from ._loading import NO_TELEMETRY, SerialExecutor, downloading, require_installed, unavailable
 
 _FILES = ("model.bin", "config.json", "tokenizer.json", "vocabulary.*")
 
@@ -28,10 +28,13 @@ def whisper_model(
     call. `threads=0` leaves the number to CTranslate2. `options` are fields of `ModelCapability`.
     """
     require_installed("faster_whisper", "av")
-    whisper, lane = _Whisper(name, beam_size, device=device, compute_type=compute_type, cpu_threads=threads), Lane()
+    whisper, executor = (
+        _Whisper(name, beam_size, device=device, compute_type=compute_type, cpu_threads=threads),
+        SerialExecutor(),
+    )
 
     async def aclose() -> None:
-        await lane.close(whisper.unload)
+        await executor.close(whisper.unload)
 
     id = f"whisper:{Path(name).name or 'model'}"
 
@@ -41,7 +44,7 @@ def whisper_model(
         if not sources:
             raise ProviderError("there is nothing to transcribe. Put audio in the source slot.", kind="invalid_input")
         async with ctx.media.local_path(sources[0].asset_id) as path:
-            return await lane.run(lambda: whisper.transcribe(path, input, ctx))
+            return await executor.run(lambda: whisper.transcribe(path, input, ctx))
 
     return transcribe
 

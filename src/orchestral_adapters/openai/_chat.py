@@ -8,14 +8,14 @@ from typing import Any
 from orchestral_core import ChatInput, ChatMessage
 
 from .._providers.fields import present, request_body
-from .._providers.streams import broken_off, json_events
+from .._providers.streams import interrupted_error, json_events
 from .._providers.text import without_dialect
 from ..http import Call
-from ._dialects import in_its_dialect, text_of, without_large_bounds
+from ._compatibility import send_with_fallbacks, text_of, without_large_bounds
 
 
 @dataclass
-class _ToolCall:
+class _PartialToolCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -23,20 +23,20 @@ class _ToolCall:
 
 async def chat(input: ChatInput, call: Call) -> dict[str, Any]:
     body = request_body(input, call, _fields(input)) | {"model": call.model_id}
-    return await in_its_dialect(partial(_turn, call), body)
+    return await send_with_fallbacks(partial(_turn, call), body)
 
 
 async def _turn(call: Call, body: dict[str, Any]) -> dict[str, Any]:
     texts: list[str] = []
     refusals: list[str] = []
-    asked: list[_ToolCall] = []
-    by_index: dict[object, _ToolCall] = {}
+    tool_calls: list[_PartialToolCall] = []
+    by_index: dict[object, _PartialToolCall] = {}
     usage: dict[str, Any] = {}
     finish = None
     async with call.stream_order("chat/completions", json=body) as response:
         async for event in json_events(response):
             if event.get("error"):
-                raise broken_off(call, event["error"])
+                raise interrupted_error(call, event["error"])
             usage = event.get("usage") or usage
             for choice in event.get("choices") or ():
                 if choice.get("index"):
@@ -48,22 +48,24 @@ async def _turn(call: Call, body: dict[str, Any]) -> dict[str, Any]:
                     call.ctx.delta(text)
                 refusals.append(delta.get("refusal") or "")
                 for piece in delta.get("tool_calls") or ():
-                    _extend(asked, by_index, piece)
+                    _extend(tool_calls, by_index, piece)
     if any(refusals) or finish == "content_filter":
         raise call.error("refused", "".join(refusals) or "content_filter")
     if finish is None:
-        raise broken_off(call)
-    calls = [{"id": each.id, "name": each.name, "arguments": "".join(each.arguments)} for each in asked]
+        raise interrupted_error(call)
+    calls = [{"id": each.id, "name": each.name, "arguments": "".join(each.arguments)} for each in tool_calls]
     tokens = {"inputTokens": usage.get("prompt_tokens"), "outputTokens": usage.get("completion_tokens")}
     return {"text": "".join(texts), "toolCalls": calls} | ({} if None in tokens.values() else {"usage": tokens})
 
 
-def _extend(asked: list[_ToolCall], by_index: dict[object, _ToolCall], piece: dict[str, Any]) -> None:
+def _extend(
+    tool_calls: list[_PartialToolCall], by_index: dict[object, _PartialToolCall], piece: dict[str, Any]
+) -> None:
     """Pieces of one call share an index. Some servers give every call the same one, so a new id starts a new call."""
     index, id, function = piece.get("index"), piece.get("id") or "", piece.get("function") or {}
     current = by_index.get(index)
     if current is None or (id and current.id and id != current.id):
-        asked.append(current := _ToolCall())
+        tool_calls.append(current := _PartialToolCall())
         by_index[index] = current
     current.id, current.name = current.id or id, current.name or function.get("name") or ""
     arguments = function.get("arguments") or ""

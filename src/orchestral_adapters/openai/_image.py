@@ -8,7 +8,7 @@ from orchestral_core import StoredAsset, needs_extra
 from orchestral_patterns.atomics import ImageToImageInput, TextToImageInput
 
 from .._providers.fields import edges_of, extra, extras, request_body
-from ..http import Call, Upload, from_base64
+from ..http import Call, InputFile, from_base64
 from ._faults import result_of
 from ._form import form_of
 
@@ -56,9 +56,9 @@ def _size(input: TextToImageInput | ImageToImageInput, call: Call) -> Any:
     return "x".join(str(round(_LONG_EDGE * edge / max(edges) / 16) * 16) for edge in edges)
 
 
-async def _mask(call: Call, mask: Upload) -> Upload:
+async def _mask(call: Call, mask: InputFile) -> InputFile:
     try:
-        return Upload("mask.png", await asyncio.to_thread(_white_to_transparent, mask.data), "image/png")
+        return InputFile("mask.png", await asyncio.to_thread(_white_to_transparent, mask.data), "image/png")
     except OSError as error:
         raise call.error("invalid_input", "the mask is not a picture that can be read") from error
 

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from orchestral_core import ModelCapability
 
-from .._providers.catalog import Service, look_up
+from .._providers.catalog import Handler, look_up
 from ..http import Options, Provider, api_key_from
 from ._chat import chat
 from ._faults import read_fault
@@ -16,14 +16,14 @@ from ._transcription import transcribe
 
 BASE_URL = "https://api.openai.com/v1"
 
-_SERVICES = {
-    "chat": Service(chat),
-    "text-generation": Service(write),
-    "image-to-text": Service(write, ["source"]),
-    "text-to-image": Service(draw, ["reference"]),
-    "image-to-image": Service(draw, ["source", "mask"]),
-    "text-to-speech": Service(speak),
-    "automatic-speech-recognition": Service(transcribe, ["source"]),
+_HANDLERS = {
+    "chat": Handler(chat),
+    "text-generation": Handler(write),
+    "image-to-text": Handler(write, ["source"]),
+    "text-to-image": Handler(draw, ["reference"]),
+    "image-to-image": Handler(draw, ["source", "mask"]),
+    "text-to-speech": Handler(speak),
+    "automatic-speech-recognition": Handler(transcribe, ["source"]),
 }
 
 
@@ -42,12 +42,12 @@ def openai_model(
     `api_key` defaults to `OPENAI_API_KEY`, and `base_url` to `OPENAI_BASE_URL` or else OpenAI's own. For another
     server, `provider` gives it a name of its own for prices and limits, and keeps `OPENAI_API_KEY` from it.
     """
-    service = look_up("openai", _SERVICES, capability)
+    handler = look_up("openai", _HANDLERS, capability)
     base_url = base_url or os.environ.get("OPENAI_BASE_URL") or BASE_URL
     is_openai = base_url.rstrip("/") == BASE_URL
     variables = ["OPENAI_API_KEY"] if is_openai or provider == "openai" else []
     key = api_key_from(api_key, *variables, required=is_openai)
-    if service.serve is speak:
+    if handler.serve is speak:
         options["defaults"] = {"voice": voice or "alloy", **options.get("defaults", {})}
     api = Provider(provider, base_url, key=key, read_fault=read_fault, **options)
-    return api.model(model_id, capability, slots=service.slots)(service.serve)
+    return api.model(model_id, capability, slots=handler.slots)(handler.serve)

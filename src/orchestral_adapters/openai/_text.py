@@ -7,7 +7,7 @@ from orchestral_patterns.atomics import ImageToTextInput, TextGenerationInput
 from .._providers.fields import extras, request_body
 from .._providers.text import question_of, schema_of, text_output
 from ..http import Call
-from ._dialects import in_its_dialect, text_of, without_large_bounds
+from ._compatibility import send_with_fallbacks, text_of, without_large_bounds
 from ._faults import result_of
 
 _FINISHES = {"stop": "stop", "length": "length", "tool_calls": "tool_calls", "function_call": "tool_calls"}
@@ -23,7 +23,7 @@ async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> di
             "stop": input.stop_sequences or None,
         }
     body = request_body(input, call, fields | extras(input, "seed", "reasoningEffort")) | {"model": call.model_id}
-    reply = result_of(call, await in_its_dialect(lambda body: call.order("chat/completions", json=body), body))
+    reply = result_of(call, await send_with_fallbacks(lambda body: call.order("chat/completions", json=body), body))
     if not reply["choices"]:
         raise call.no_result("the reply holds no text")
     choice, usage = reply["choices"][0], reply.get("usage") or {}

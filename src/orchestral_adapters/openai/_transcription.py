@@ -7,7 +7,7 @@ from orchestral_patterns.atomics import AutomaticSpeechRecognitionInput
 from .._providers.audio import language_code, transcript_output
 from .._providers.fields import extra, request_body
 from ..http import Call
-from ._dialects import in_its_dialect
+from ._compatibility import send_with_fallbacks
 from ._form import form_of
 
 
@@ -26,7 +26,7 @@ async def transcribe(input: AutomaticSpeechRecognitionInput, call: Call) -> dict
     files = [("file", await call.file(ref)) for ref in call.ctx.assets_in("source")]
     if not files:
         raise call.error("invalid_input", "there is no recording in the slot 'source'")
-    response = await in_its_dialect(
+    response = await send_with_fallbacks(
         lambda body: call.order("audio/transcriptions", data=form_of(body), files=files), body
     )
     is_text = body.get("response_format") in ("text", "srt", "vtt")

@@ -8,7 +8,7 @@ import httpx
 
 from orchestral_core import InputError
 
-from ..http import Call, Fault, Reason, RemoteJob, Upload, json_of
+from ..http import Call, Fault, InputFile, Reason, RemoteJob, json_of
 
 _MODEL_ID = re.compile(r"(?P<deployed>deployments/)?(?P<name>\w[\w.-]*/\w[\w.-]*)(:(?P<version>\w+))?", re.ASCII)
 _REFUSAL = re.compile(r"\bNSFW\b|\bE005\b|flagged as sensitive|content (policy|moderation)", re.IGNORECASE)
@@ -26,7 +26,7 @@ def route_of(model_id: str) -> tuple[str, dict[str, str]]:
     return f"{'deployments' if match['deployed'] else 'models'}/{match['name']}/predictions", {}
 
 
-async def upload(call: Call, file: Upload) -> str:
+async def upload(call: Call, file: InputFile) -> str:
     return str((await call.request("POST", "files", files={"content": file})).json()["urls"]["get"])
 
 

@@ -1,11 +1,15 @@
 """When to try again."""
 
+import random
 from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import ConfigDict, Field
 
 from .schema import Maybe, WireModel
+
+MAX_RETRY_AFTER = 120.0
+"""The longest wait, in seconds, that a provider can ask for and get."""
 
 
 class RetryPolicy(WireModel):
@@ -40,3 +44,11 @@ class RetryPolicy(WireModel):
 
 
 RetryLike: TypeAlias = RetryPolicy | Mapping[str, Any]
+
+
+def backoff(policy: RetryPolicy, attempt: int, retry_after: float = 0.0) -> float | None:
+    """Seconds before the next attempt, jittered and no sooner than the provider asked; or `None` to give up."""
+    delay = policy.delay_after(attempt)
+    if delay is None or retry_after > MAX_RETRY_AFTER:
+        return None
+    return max(retry_after, delay * random.uniform(0.5, 1))

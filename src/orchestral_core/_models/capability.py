@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._base.callbacks import is_async
 from .._base.errors import RoutingError
@@ -13,6 +13,34 @@ Tier: TypeAlias = Literal["fast", "balanced", "premium"]
 CapabilitySource: TypeAlias = Literal[
     "provider-default-official", "provider-default-compat", "heuristic", "user", "probed", "untested"
 ]
+
+
+class Modalities(NamedTuple):
+    """What a capability turns into what."""
+
+    source: Modality
+    output: Modality
+    inputs: tuple[Modality, ...] = ()
+    """Everything that a call of its built-in pattern can carry, prompts and references included."""
+
+
+# Where several capabilities have the same source and output, the first is the one that modalities alone imply.
+MODALITIES: Mapping[str, Modalities] = {
+    "text-generation": Modalities("text", "text", ("text",)),
+    "audio-to-audio": Modalities("audio", "audio"),
+    "automatic-speech-recognition": Modalities("audio", "text", ("audio",)),
+    "image-to-text": Modalities("image", "text", ("text", "image")),
+    "text-to-image": Modalities("text", "image", ("text", "image")),
+    "image-to-image": Modalities("image", "image", ("text", "image")),
+    "text-to-speech": Modalities("text", "audio", ("text", "audio")),
+    "text-to-video": Modalities("text", "video", ("text", "image")),
+    "image-to-video": Modalities("image", "video", ("text", "image", "audio", "video")),
+    "video-to-video": Modalities("video", "video", ("text", "image", "video")),
+    "text-to-audio": Modalities("text", "audio", ("text",)),
+    "summarization": Modalities("text", "text"),
+    "translation": Modalities("text", "text"),
+    "image-segmentation": Modalities("image", "image"),
+}
 
 MODEL_SPEC_VERSION = "v1"
 SUPPORTED_MODEL_SPEC_VERSIONS = (MODEL_SPEC_VERSION,)

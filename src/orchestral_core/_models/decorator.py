@@ -9,25 +9,9 @@ from typing import Any
 from .._base.callbacks import call_off_loop, is_async, resolved, uninterrupted
 from .._base.errors import InputError, OutputError, StoreError
 from ..media import MediaSource, MediaStore, StoredAsset
-from .capability import DispatchResult, Modality, ModelCapability
+from .capability import MODALITIES, DispatchResult, Modality, ModelCapability
 from .context import CallListener, DispatchContext
 
-_MODALITIES: dict[str, tuple[Modality, Modality]] = {
-    "text-generation": ("text", "text"),
-    "summarization": ("text", "text"),
-    "translation": ("text", "text"),
-    "image-to-text": ("image", "text"),
-    "text-to-image": ("text", "image"),
-    "image-to-image": ("image", "image"),
-    "image-segmentation": ("image", "image"),
-    "text-to-video": ("text", "video"),
-    "image-to-video": ("image", "video"),
-    "video-to-video": ("video", "video"),
-    "text-to-speech": ("text", "audio"),
-    "text-to-audio": ("text", "audio"),
-    "audio-to-audio": ("audio", "audio"),
-    "automatic-speech-recognition": ("audio", "text"),
-}
 _STORE_WAITS = (0.1, 0.4)
 
 
@@ -43,9 +27,9 @@ def model(
     provider, _, model_id = id.partition(":") if isinstance(id, str) else ("", "", "")
     if not (provider and model_id and capabilities):
         raise InputError('give @model a full id and a capability, as in @model("acme:draw-1", "text-to-image").')
-    known = [_MODALITIES[capability] for capability in capabilities if capability in _MODALITIES]
-    options.setdefault("inputs", list(dict.fromkeys(taken for taken, _ in known)))
-    options.setdefault("outputs", list(dict.fromkeys(made for _, made in known)))
+    known = [MODALITIES[capability] for capability in capabilities if capability in MODALITIES]
+    options.setdefault("inputs", list(dict.fromkeys(each.source for each in known)))
+    options.setdefault("outputs", list(dict.fromkeys(each.output for each in known)))
 
     def decorate(function: Callable[[Any, DispatchContext], Any]) -> ModelCapability:
         async def call(input: Any, ctx: DispatchContext) -> DispatchResult:
@@ -59,7 +43,8 @@ def model(
                 "model": id,
                 "provider": provider,
             }
-            _, wanted = _MODALITIES.get(ctx.pattern_id or capabilities[0], (None, None))
+            modalities = MODALITIES.get(ctx.pattern_id or capabilities[0])
+            wanted = modalities.output if modalities else None
             return DispatchResult(envelope | await _content(id, reply, wanted, ctx))
 
         fields = {"blocking": not is_async(function), **options}

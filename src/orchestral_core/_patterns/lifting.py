@@ -7,21 +7,9 @@ from typing import Any
 from pydantic import BaseModel, Field, create_model
 
 from .._base.schema import Omittable
-from .._models.capability import Modality
+from .._models.capability import MODALITIES, Modality
 
 _omittable: Any = Omittable  # subscripted with a type that is made at run time
-_CAPABILITIES = (
-    ("text", "text", "text-generation"),
-    ("audio", "audio", "audio-to-audio"),
-    ("audio", "text", "automatic-speech-recognition"),
-    ("image", "text", "image-to-text"),
-    ("text", "image", "text-to-image"),
-    ("image", "image", "image-to-image"),
-    ("text", "audio", "text-to-speech"),
-    ("text", "video", "text-to-video"),
-    ("image", "video", "image-to-video"),
-    ("video", "video", "video-to-video"),
-)
 
 
 @dataclass(frozen=True)
@@ -60,5 +48,8 @@ def derive_llm_facing_input_schema(base: type[BaseModel], model_options: type[Ba
 
 def derive_capabilities(inputs: Collection[Modality], outputs: Collection[Modality]) -> list[str]:
     """What a model with these modalities may do. Text to audio counts as speech, never as `text-to-audio`."""
-    found = [capability for taken, made, capability in _CAPABILITIES if taken in inputs and made in outputs]
+    implied: dict[tuple[Modality, Modality], str] = {}
+    for capability, (source, output, _) in MODALITIES.items():
+        implied.setdefault((source, output), capability)
+    found = [capability for (source, output), capability in implied.items() if source in inputs and output in outputs]
     return [*found, "embedding"] if inputs and "embedding" in outputs else found

@@ -14,35 +14,35 @@ _MAX_BOUND = 1000
 _UNKNOWN_FIELD = re.compile("unknown|unrecogni|unexpected|unsupported|not (supported|permitted|allowed)", re.IGNORECASE)
 
 
-async def in_its_dialect(send: Callable[[dict[str, Any]], Awaitable[T]], body: dict[str, Any]) -> T:
+async def send_with_fallbacks(send: Callable[[dict[str, Any]], Awaitable[T]], body: dict[str, Any]) -> T:
     """Send a paid request. A rejection is free, so if it names a field that we chose, send it again without."""
     while True:
         try:
             return await send(body)
         except ProviderError as error:
-            complaint = f"{error.details.get('field')} {error.message}"
-            if error.kind != "invalid_input" or (plainer := _plainer(body, complaint)) is None:
+            rejection = f"{error.details.get('field')} {error.message}"
+            if error.kind != "invalid_input" or (plainer := _without_rejected_field(body, rejection)) is None:
                 raise
             body = plainer
 
 
-def _plainer(body: dict[str, Any], complaint: str) -> dict[str, Any] | None:
+def _without_rejected_field(body: dict[str, Any], rejection: str) -> dict[str, Any] | None:
     """Each rule removes what it applies to, so the attempts end."""
 
     def is_rejected(name: str) -> bool:
-        return name in body and name in complaint
+        return name in body and name in rejection
 
     def without(*names: str) -> dict[str, Any]:
         return {name: value for name, value in body.items() if name not in names}
 
     if is_rejected("temperature") and body["temperature"] == _DEFAULT_TEMPERATURE:  # by reasoning models
         return without("temperature")
-    if is_rejected("max_completion_tokens") and _UNKNOWN_FIELD.search(complaint):  # and not just too large
+    if is_rejected("max_completion_tokens") and _UNKNOWN_FIELD.search(rejection):  # and not just too large
         return {"max_tokens": body["max_completion_tokens"], **without("max_completion_tokens")}
     if is_rejected("stream_options"):
         return without("stream_options")
     asks_for_times = body.get("response_format") == "verbose_json"
-    if asks_for_times and any(word in complaint for word in ("response_format", "verbose_json", "timestamp_gran")):
+    if asks_for_times and any(word in rejection for word in ("response_format", "verbose_json", "timestamp_gran")):
         return without("timestamp_granularities") | {"response_format": "json"}
     return None
 
