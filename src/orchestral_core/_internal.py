@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ._agents.definition import DEFAULT_AGENT_FINISH_SPEC
 from ._agents.host_tools import PORTABLE_TOOL_NAME
 from ._assets.resolution import ResolutionError
+from ._assets.search import assets_within, json_objects, listed_assets
 from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
 from ._base.json import dump_json, json_writer, load_json
 from ._base.lazy import lazy_getattr
@@ -44,6 +45,7 @@ __all__ = [
     "ResolutionError",
     "RetryLike",
     "adapter_for",
+    "assets_within",
     "backoff",
     "call_off_loop",
     "check_status",
@@ -52,9 +54,11 @@ __all__ = [
     "dump_json",
     "first_error",
     "is_amount",
+    "json_objects",
     "json_writer",
     "keep_paid",
     "kind_of_id",
+    "listed_assets",
     "load_json",
     "look_up_pattern",
     "merged_options",

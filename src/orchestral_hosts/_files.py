@@ -4,11 +4,11 @@ import asyncio
 import os
 import re
 import secrets
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
 from orchestral_core import AssetKind, InputError, MediaStore, sniff_media
+from orchestral_core._internal import json_objects
 from orchestral_core.media import MEDIA_ID
 
 _HEAD_BYTES = 4096
@@ -17,21 +17,12 @@ _HEAD_BYTES = 4096
 def media_in(value: Any) -> dict[str, str]:
     """The stored assets in an output or a question, by id, each with its label or else its modality."""
     found: dict[str, str] = {}
-    for part in _objects(value):
+    for part in json_objects(value):
         is_option = part.get("tag") in get_args(AssetKind)
         asset_id = part.get("value") if is_option else part.get("assetId")
         if isinstance(asset_id, str) and MEDIA_ID.fullmatch(asset_id):
             found.setdefault(asset_id, str(part.get("label") or part.get("modality") or "media"))
     return found
-
-
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-        value = [value[key] for key in sorted(value, key=lambda key: key != "assets")]
-    if isinstance(value, list):
-        for item in value:
-            yield from _objects(item)
 
 
 async def extension_of(media: MediaStore, asset_id: str) -> str:

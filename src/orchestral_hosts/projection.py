@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -19,6 +19,7 @@ from orchestral_core import (
     WireModel,
     sum_costs,
 )
+from orchestral_core._internal import listed_assets
 
 __all__ = ["JobView", "Media", "Message", "Projection", "StepStatus", "StepView", "project"]
 
@@ -268,10 +269,8 @@ def _assets_in(event: JobEvent) -> list[Media]:
 
 
 def _assets_of(output: Any) -> list[Media]:
-    listed = output.get("assets") if isinstance(output, Mapping) else None
-    named = (asset for asset in (listed if isinstance(listed, list) else ()) if isinstance(asset, Mapping))
-    texts = ({key: value for key, value in asset.items() if isinstance(value, str)} for asset in named)
-    return [Media.model_validate(asset) for asset in texts if "assetId" in asset and "modality" in asset]
+    texts = ({key: value for key, value in asset.items() if isinstance(value, str)} for asset in listed_assets(output))
+    return [Media.model_validate(asset) for asset in texts]
 
 
 def _note_for(event: JobEvent) -> str | None:

@@ -23,7 +23,7 @@ from .plan import PLAN_PATTERN_ID, create_plan_meta
 __all__ = ["FIRST_PARTY_PATTERN_IDS", "MANIFEST", "FirstPartyPatternIds", "register_catalog"]
 
 
-class _Entry(NamedTuple):
+class _Listing(NamedTuple):
     id: str
     factory: Callable[..., Pattern]
     ops: Sequence[str] = ()
@@ -35,35 +35,35 @@ class _Entry(NamedTuple):
 
 
 _ATOMICS = (
-    _Entry(atomics.TEXT_TO_IMAGE_PATTERN_ID, atomics.create_text_to_image_pattern),
-    _Entry(atomics.IMAGE_TO_IMAGE_PATTERN_ID, atomics.create_image_to_image_pattern),
-    _Entry(atomics.IMAGE_TO_TEXT_PATTERN_ID, atomics.create_image_to_text_pattern),
-    _Entry(atomics.TEXT_TO_VIDEO_PATTERN_ID, atomics.create_text_to_video_pattern),
-    _Entry(atomics.IMAGE_TO_VIDEO_PATTERN_ID, atomics.create_image_to_video_pattern),
-    _Entry(atomics.VIDEO_TO_VIDEO_PATTERN_ID, atomics.create_video_to_video_pattern),
-    _Entry(atomics.TEXT_TO_SPEECH_PATTERN_ID, atomics.create_text_to_speech_pattern),
-    _Entry(atomics.TEXT_TO_AUDIO_PATTERN_ID, atomics.create_text_to_audio_pattern),
-    _Entry(atomics.AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID, atomics.create_automatic_speech_recognition_pattern),
-    _Entry(atomics.TEXT_GENERATION_PATTERN_ID, atomics.create_text_generation_pattern),
+    _Listing(atomics.TEXT_TO_IMAGE_PATTERN_ID, atomics.create_text_to_image_pattern),
+    _Listing(atomics.IMAGE_TO_IMAGE_PATTERN_ID, atomics.create_image_to_image_pattern),
+    _Listing(atomics.IMAGE_TO_TEXT_PATTERN_ID, atomics.create_image_to_text_pattern),
+    _Listing(atomics.TEXT_TO_VIDEO_PATTERN_ID, atomics.create_text_to_video_pattern),
+    _Listing(atomics.IMAGE_TO_VIDEO_PATTERN_ID, atomics.create_image_to_video_pattern),
+    _Listing(atomics.VIDEO_TO_VIDEO_PATTERN_ID, atomics.create_video_to_video_pattern),
+    _Listing(atomics.TEXT_TO_SPEECH_PATTERN_ID, atomics.create_text_to_speech_pattern),
+    _Listing(atomics.TEXT_TO_AUDIO_PATTERN_ID, atomics.create_text_to_audio_pattern),
+    _Listing(atomics.AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID, atomics.create_automatic_speech_recognition_pattern),
+    _Listing(atomics.TEXT_GENERATION_PATTERN_ID, atomics.create_text_generation_pattern),
 )
 _METAS = (
-    _Entry(atomics.IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID, metas.create_image_to_image_via_caption_pattern),
-    _Entry(metas.SCRIPT2VIDEO_PATTERN_ID, metas.create_script2video_meta, ["concatVideos"]),
-    _Entry(metas.IMAGE_BEST_OF_N_PATTERN_ID, metas.create_image_best_of_n_meta),
-    _Entry(metas.STORYBOARD_PATTERN_ID, metas.create_storyboard_meta),
-    _Entry(
+    _Listing(atomics.IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID, metas.create_image_to_image_via_caption_pattern),
+    _Listing(metas.SCRIPT2VIDEO_PATTERN_ID, metas.create_script2video_meta, ["concatVideos"]),
+    _Listing(metas.IMAGE_BEST_OF_N_PATTERN_ID, metas.create_image_best_of_n_meta),
+    _Listing(metas.STORYBOARD_PATTERN_ID, metas.create_storyboard_meta),
+    _Listing(
         metas.PRODUCT_AD_SHORT_PATTERN_ID,
         metas.create_product_ad_short_meta,
         ["addBackgroundAudio", "recordSessionAsset"],
     ),
-    _Entry(metas.PRODUCT_PHOTO_PACK_PATTERN_ID, metas.create_product_photo_pack_meta),
-    _Entry(
+    _Listing(metas.PRODUCT_PHOTO_PACK_PATTERN_ID, metas.create_product_photo_pack_meta),
+    _Listing(
         metas.UGC_TESTIMONIAL_PATTERN_ID,
         metas.create_ugc_testimonial_meta,
         ["concatVideos", "addBackgroundAudio", "addSubtitles", "createSubtitleAsset"],
     ),
-    _Entry(metas.EXPLAINER_SHORT_PATTERN_ID, metas.create_explainer_short_meta, ["concatVideos", "stillToVideo"]),
-    _Entry(PLAN_PATTERN_ID, create_plan_meta, ["getPattern"]),
+    _Listing(metas.EXPLAINER_SHORT_PATTERN_ID, metas.create_explainer_short_meta, ["concatVideos", "stillToVideo"]),
+    _Listing(PLAN_PATTERN_ID, create_plan_meta, ["getPattern"]),
 )
 
 
@@ -92,7 +92,7 @@ def _operation(ops: object, name: str) -> object:
     return find(name, None) or find(to_snake(name), None)
 
 
-def _build(entry: _Entry, ops: object) -> Pattern:
+def _build(entry: _Listing, ops: object) -> Pattern:
     return entry.factory(*(_operation(ops, name) for name in entry.ops))
 
 

@@ -2,7 +2,7 @@ import json
 from collections import Counter
 
 from tests.fleet.crew import ORCHESTRAL
-from tests.patterns.recipes.shoot import INPUT, PHOTO, SCRIPT
+from tests.patterns.recipes.harness import INPUT, PHOTO, SCRIPT
 from tests.patterns.recipes.video import assert_plays, watch
 
 APP = "tests.fleet.video_app:runtime"

@@ -9,7 +9,7 @@ from orchestral_patterns import TextToAudioInput, atomic_patterns
 from orchestral_patterns.plan import PlanInvalid, plan_to_meta
 from orchestral_runtime import InlineRuntime
 from tests.conformance.fixtures import MockModel, parameters
-from tests.patterns.plan.plans import animate, draw, plan, step, studio, write
+from tests.patterns.plan.plans import animate, draw, harness, plan, step, write
 
 FLAT = Policy(prices={"mock:m": 1})
 CHAIN = plan(write("a"), draw("b", "$a.text"), animate("c", "$b.assets[0]"), assets=["$c.assets[0]"])
@@ -28,7 +28,7 @@ def statuses(quote):
 
 
 async def test_an_atomic_is_quoted_with_no_call_and_no_row_and_is_free_once_paid():
-    async with studio(policy=Policy(prices={"mock": lambda input: len(input.prompt) / 4})) as s:
+    async with harness(policy=Policy(prices={"mock": lambda input: len(input.prompt) / 4})) as s:
         request = ({"prompt": "a fox"}, "text-to-image")
         assert to_json(await s.quote(*request)) == {
             "lines": [{"patternId": "text-to-image", "status": "priced", "cost": 1.25, "model": "mock:m"}],
@@ -44,7 +44,7 @@ async def test_an_atomic_is_quoted_with_no_call_and_no_row_and_is_free_once_paid
 
 
 async def test_finished_steps_are_free_even_if_their_inputs_came_from_steps():
-    async with studio(policy=FLAT, script={"c": {"failTimes": 1}}) as s:
+    async with harness(policy=FLAT, script={"c": {"failTimes": 1}}) as s:
         assert (await s.quote(CHAIN)).total == 3
         await s.submit(CHAIN)
         quote = await s.quote(CHAIN)
@@ -53,7 +53,7 @@ async def test_finished_steps_are_free_even_if_their_inputs_came_from_steps():
 
 
 async def test_a_nested_plan_is_quoted_step_by_step():
-    async with studio(SAVED, policy=FLAT) as s:
+    async with harness(SAVED, policy=FLAT) as s:
         assert statuses(await s.quote(OUTER)) == dict.fromkeys(["a", "n/x", "n/y", "z"], "priced")
         await s.submit(OUTER)
         reworded = {**OUTER, "steps": [write("a", "other words"), *OUTER["steps"][1:]]}
@@ -74,7 +74,7 @@ async def test_handles_and_the_callers_assets_are_part_of_a_steps_key():
     def request(asset_id):
         return {"assets": [{"slot": "hero", "assetId": asset_id, "modality": "image"}], "session_id": "s"}
 
-    async with studio([entry], policy=FLAT, script={"c": {"failTimes": 1}}) as s:
+    async with harness([entry], policy=FLAT, script={"c": {"failTimes": 1}}) as s:
         await s.runtime.assets.record("s", NewAsset(asset_id="photo", modality="image", origin="upload"))
         await s.submit({}, "meta_saved", **request("one"))
         assert statuses(await s.quote({}, "meta_saved", **request("one"))) == {
@@ -107,21 +107,21 @@ def swallowing(input):
 async def test_a_price_is_unknown_only_if_it_needs_a_value_that_does_not_exist_yet(price, cost):
     music = step("b", "text-to-audio", prompt="$a.text", durationSeconds=30, rate=7)
     policy = Policy(prices={"mock": lambda input: 1 if input.tag == "a" else price(input)})
-    async with studio(policy=policy) as s:
+    async with harness(policy=policy) as s:
         quote = await s.quote(plan(write("a"), music, assets=["$b.assets[0]"]))
     assert (quote.lines[1].cost, quote.total, quote.known) == (cost, cost and cost + 1, 1 + (cost or 0))
 
 
 async def test_where_code_decides_the_cost_is_unknown():
     pack = step("p", "meta_product-photo-pack", brief="$a.text")
-    async with studio(policy=FLAT) as s:
+    async with harness(policy=FLAT) as s:
         quote = await s.quote(plan(write("a"), pack, assets=["$p.assets[0]"]))
     assert (statuses(quote), quote.total, quote.known) == ({"a": "priced", "p": "unknown"}, None, 1)
     assert "text-to-image on mock:m" in quote.lines[1].reason
 
 
 async def test_a_model_without_a_price_is_unknown_and_under_a_budget_unservable():
-    async with studio() as s:
+    async with harness() as s:
         free, bounded = await s.quote(CHAIN), await s.quote(CHAIN, budget=5)
     assert (free.total, free.runnable, free.models, bounded.runnable) == (None, True, ["mock:m"], False)
 
@@ -129,7 +129,7 @@ async def test_a_model_without_a_price_is_unknown_and_under_a_budget_unservable(
 @pytest.mark.parametrize(("alternatives", "status"), [("off", "unservable"), ("auto", "unknown")])
 async def test_a_step_without_a_model_says_what_would_happen(alternatives, status):
     edit = step("b", "image-to-image", {"source": "$a.assets[0]"}, prompt="bluer")
-    async with studio(policy=FLAT, no_model=["image-to-image", "image-to-video"], alternatives=alternatives) as s:
+    async with harness(policy=FLAT, no_model=["image-to-image", "image-to-video"], alternatives=alternatives) as s:
         quote = await s.quote(plan(draw("a"), edit, animate("c", "$b.assets[0]"), assets=["$c.assets[0]"]))
     assert (statuses(quote), quote.runnable) == ({"a": "priced", "b": status, "c": "unservable"}, False)
     assert "via-caption" in (quote.lines[1].alternative.id if alternatives == "auto" else quote.lines[1].reason)
@@ -141,12 +141,12 @@ async def test_plans_that_name_each_other_are_unservable():
         {"id": id, "kind": "plan", "plan": plan(step("s", other), assets=["$s.assets[0]"])}
         for id, other in (("meta_a", "meta_b"), ("meta_b", "meta_a"))
     ]
-    async with studio(entries) as s:
+    async with harness(entries) as s:
         assert statuses(await s.quote({}, "meta_a")) == {"s/s": "unservable"}
 
 
 async def test_an_invalid_request_raises():
-    async with studio() as s:
+    async with harness() as s:
         with pytest.raises(InputError, match="INPUT_VALIDATION_FAILED"):
             await s.quote({"prompt": 5}, "text-to-image")
         with pytest.raises(PlanInvalid):
@@ -185,7 +185,7 @@ def test_a_quote_is_what_the_next_submit_spends(choices):
 
     async def main():
         entry = {"id": "meta_saved", "kind": "plan", "plan": inner, "params": ["topic"]}
-        async with studio([entry], model=MockModel({"script": script}), policy=FLAT) as s:
+        async with harness([entry], model=MockModel({"script": script}), policy=FLAT) as s:
             await s.submit(whole)
             s.called()
             for line in script.values():

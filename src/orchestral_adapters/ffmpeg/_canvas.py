@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from ._limits import MAX_SIDE
-from ._probe import Clip, Picture
+from ._probe import Clip, VideoInfo
 
 _LOWEST_RATE, _HIGHEST_RATE = Fraction(23), Fraction(60)
 _TONE_MAP = "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,zscale=t=bt709:m=bt709:r=tv"
@@ -15,6 +15,8 @@ _TONE_MAP = "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mob
 
 @dataclass(frozen=True)
 class Canvas:
+    """The size, frame rate and colour matrix of a result."""
+
     width: int
     height: int
     rate: Fraction
@@ -50,7 +52,7 @@ def playable_rate(rate: Fraction) -> Fraction:
     return (rate * factor).limit_denominator(1001)
 
 
-def fit_filters(picture: Picture, canvas: Canvas, *, crop: bool = False) -> list[str]:
+def fit_filters(picture: VideoInfo, canvas: Canvas, *, crop: bool = False) -> list[str]:
     """Bring a picture to the canvas without stretching it, and hold its last frame for ever."""
     filters = []
     if picture.alpha:
@@ -84,7 +86,7 @@ def encoder(canvas: Canvas, filters: Sequence[str], frames: int) -> list[str]:
     ]
 
 
-def _shape(picture: Picture) -> float:
+def _shape(picture: VideoInfo) -> float:
     return round(picture.width / picture.height, 1)
 
 

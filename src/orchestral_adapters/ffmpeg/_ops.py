@@ -13,14 +13,14 @@ from anyio import CapacityLimiter
 from orchestral_core import InputError, MediaStore, StoredAsset, WireModel
 
 from ._canvas import Canvas, playable_rate
-from ._editing import Edit
+from ._editing import Remux
 from ._limits import MAX_PIXELS, MAX_SECONDS, Limits, check_choice, check_parts, check_size
 from ._probe import Clip
-from ._sound import VIDEO_PCM, Pcm, Stretch, decode, write_wav
+from ._sound import VIDEO_PCM, Pcm, Segment, decode, write_wav
 from ._stills import DEFAULT_FONT, font_family, hold_filters, lay_out, still_size, zoom_filter
 from ._subtitles import check_subtitle_size, parse_srt
 from ._video import Part, conform, encode, finish, join, repeat
-from ._workshop import Workshop, find_ffmpeg
+from ._workspace import Workspace, find_ffmpeg
 
 _STILL_SECONDS = 2
 """How much of a still is encoded. The rest is copies of that."""
@@ -78,11 +78,11 @@ class FfmpegOps:
     async def probe(self, asset_id: str) -> MediaInfo:
         """Measure a video, a sound or a picture."""
         stored = await self.media.stat(asset_id)
-        async with self._workshop() as shop:
+        async with self._workspace() as work:
             if stored.modality == "image" and stored.mime != "image/gif":
-                width, height = await shop.thread(still_size, asset_id, await shop.fetch(asset_id), self._limits)
+                width, height = await work.thread(still_size, asset_id, await work.fetch(asset_id), self._limits)
                 return MediaInfo(duration=0, width=width, height=height)
-            clip = await shop.clip(asset_id)
+            clip = await work.clip(asset_id)
         picture = clip.picture
         return MediaInfo(
             duration=float(clip.duration),
@@ -95,8 +95,8 @@ class FfmpegOps:
 
     async def concat_videos(self, clip_asset_ids: Sequence[str]) -> StoredAsset:
         """Join clips in order, as one MP4. Clips of one H.264 format keep their frames; mixed ones are fitted."""
-        async with self._workshop() as shop:
-            return await join(shop, await self._clips(shop, clip_asset_ids))
+        async with self._workspace() as work:
+            return await join(work, await self._clips(work, clip_asset_ids))
 
     async def concat_audio(
         self, audio_asset_ids: Sequence[str], *, gap: float = 0.0, lead: float = 0.0, tail: float = 0.0
@@ -107,36 +107,36 @@ class FfmpegOps:
         """
         pauses = {"lead": lead, "gap": gap, "tail": tail}
         before, between, after = (self._limits.seconds(*pause, may_be_zero=True) for pause in pauses.items())
-        async with self._workshop() as shop:
-            clips = await self._clips(shop, audio_asset_ids)
+        async with self._workspace() as work:
+            clips = await self._clips(work, audio_asset_ids)
             sounds = [clip.need_sound() for clip in clips]
             pcm = Pcm(min(48_000, max(s.rate for s in sounds)), min(2, max(s.channels for s in sounds)))
             seconds = before + sum(clip.duration for clip in clips) + between * (len(clips) - 1) + after
             self._limits.check_length("the joined sound", seconds)
-            decoded = await shop.each(decode(shop, clip, pcm.samples(clip.duration), pcm) for clip in clips)
-            stretches, start = [Stretch(pcm.samples(before))], before
+            decoded = await work.each(decode(work, clip, pcm.samples(clip.duration), pcm) for clip in clips)
+            segments, start = [Segment(pcm.samples(before))], before
             for place, (clip, (path, _)) in enumerate(zip(clips, decoded, strict=True), start=1):
                 end = start + clip.duration + (between if place < len(clips) else after)
-                stretches.append(Stretch(pcm.samples(end) - pcm.samples(start), path))
+                segments.append(Segment(pcm.samples(end) - pcm.samples(start), path))
                 start = end
-            result = shop.file("wav")
-            await shop.thread(write_wav, result, stretches, pcm)
-            return await shop.deliver(result, seconds=seconds, picture=None, sound=True)
+            result = work.file("wav")
+            await work.thread(write_wav, result, segments, pcm)
+            return await work.deliver(result, seconds=seconds, picture=None, sound=True)
 
     async def still_to_video(
         self, image_asset_id: str, audio_asset_id: str, *, size: tuple[int, int] | None = None
     ) -> StoredAsset:
         """Show the whole picture while the sound plays, to the end of the frame in which it stops."""
         canvas = self._canvas(size)
-        async with self._workshop() as shop:
-            voice = await shop.clip(audio_asset_id)
+        async with self._workspace() as work:
+            voice = await work.clip(audio_asset_id)
             voice.need_sound()
             frames = canvas.frames_for(voice.duration)
             encoded = min(frames, canvas.frames_for(Fraction(_STILL_SECONDS)))
-            source = await self._still(shop, image_asset_id, canvas, blur=False)
-            held, _ = await encode(shop, source, canvas, hold_filters(canvas), encoded)
-            sound, _ = await decode(shop, voice, VIDEO_PCM.samples(frames / canvas.rate))
-            return await finish(shop, repeat(Part(held, encoded), frames), sound)
+            source = await self._still(work, image_asset_id, canvas, blur=False)
+            held, _ = await encode(work, source, canvas, hold_filters(canvas), encoded)
+            sound, _ = await decode(work, voice, VIDEO_PCM.samples(frames / canvas.rate))
+            return await finish(work, repeat(Part(held, encoded), frames), sound)
 
     async def pan_and_zoom(
         self, image_asset_id: str, seconds: float, *, size: tuple[int, int] | None = None
@@ -144,10 +144,10 @@ class FfmpegOps:
         """A silent, slow move into the picture. Where its shape is not that of `size`, a blur of it fills the rest."""
         canvas = self._canvas(size)
         frames = canvas.frames_for(self._limits.seconds("seconds", seconds))
-        async with self._workshop() as shop:
-            source = await self._still(shop, image_asset_id, canvas, blur=True)
-            moving, _ = await encode(shop, source, canvas, [*hold_filters(canvas), zoom_filter(frames)], frames)
-            return await finish(shop, [Part(moving, frames)])
+        async with self._workspace() as work:
+            source = await self._still(work, image_asset_id, canvas, blur=True)
+            moving, _ = await encode(work, source, canvas, [*hold_filters(canvas), zoom_filter(frames)], frames)
+            return await finish(work, [Part(moving, frames)])
 
     async def fit_video(
         self,
@@ -166,13 +166,13 @@ class FfmpegOps:
         check_choice("when_short", when_short, "auto", "loop", "hold")
         width, height = check_size(size)
         length = self._limits.seconds("seconds", seconds)
-        async with self._workshop() as shop:
-            clip = await shop.clip(video_asset_id)
+        async with self._workspace() as work:
+            clip = await work.clip(video_asset_id)
             canvas = Canvas(width, height, playable_rate(clip.need_picture().rate))
             frames = canvas.frames_for(length)
             loops = when_short == "loop" or (when_short == "auto" and length - clip.duration > _LONGEST_HOLD)
             encoded = min(frames, canvas.frames_for(clip.duration)) if loops else frames
-            return await finish(shop, repeat(await conform(shop, clip, canvas, encoded, crop=shape == "crop"), frames))
+            return await finish(work, repeat(await conform(work, clip, canvas, encoded, crop=shape == "crop"), frames))
 
     async def add_background_audio(
         self,
@@ -186,8 +186,8 @@ class FfmpegOps:
         A short track ends in silence and a long one is cut, unless `extend` holds the last frame until it ends.
         """
         check_choice("mode", mode, "mix", "replace", "duck")
-        async with self._workshop() as shop:
-            edit, track = await Edit.of(shop, video_asset_id), await shop.clip(audio_asset_id)
+        async with self._workspace() as work:
+            edit, track = await Remux.of(work, video_asset_id), await work.clip(audio_asset_id)
             track.need_sound()
             await edit.lay_track(track, mode, extend)
             return await edit.save()
@@ -198,9 +198,9 @@ class FfmpegOps:
         """Add SubRip subtitles as a track (`soft`) or draw them into the picture (`hard`). Their text is not markup."""
         check_choice("mode", mode, "soft", "hard")
         check_subtitle_size((await self.media.stat(subtitle_asset_id)).size)
-        async with self._workshop() as shop:
-            cues = await shop.thread(parse_srt, await self.media.read(subtitle_asset_id))
-            edit = await Edit.of(shop, video_asset_id)
+        async with self._workspace() as work:
+            cues = await work.thread(parse_srt, await self.media.read(subtitle_asset_id))
+            edit = await Remux.of(work, video_asset_id)
             if mode == "hard":
                 await edit.burn(cues, self._font)
             else:
@@ -217,19 +217,19 @@ class FfmpegOps:
     def _canvas(self, size: tuple[int, int] | None) -> Canvas:
         return Canvas(*(self._size if size is None else check_size(size)), self._rate)
 
-    async def _clips(self, shop: Workshop, asset_ids: Sequence[str]) -> list[Clip]:
+    async def _clips(self, work: Workspace, asset_ids: Sequence[str]) -> list[Clip]:
         check_parts(asset_ids)
-        probed = {asset_id: await shop.clip(asset_id) for asset_id in dict.fromkeys(asset_ids)}
+        probed = {asset_id: await work.clip(asset_id) for asset_id in dict.fromkeys(asset_ids)}
         return [probed[asset_id] for asset_id in asset_ids]
 
-    async def _still(self, shop: Workshop, asset_id: str, canvas: Canvas, *, blur: bool) -> list[str]:
+    async def _still(self, work: Workspace, asset_id: str, canvas: Canvas, *, blur: bool) -> list[str]:
         """The arguments that read the picture, laid out on the canvas."""
-        frame = shop.file("ppm")
-        await shop.thread(lay_out, asset_id, await shop.fetch(asset_id), self._limits, canvas.size, frame, blur=blur)
+        frame = work.file("ppm")
+        await work.thread(lay_out, asset_id, await work.fetch(asset_id), self._limits, canvas.size, frame, blur=blur)
         return ["-framerate", str(canvas.rate), "-i", frame.name]
 
     @asynccontextmanager
-    async def _workshop(self) -> AsyncIterator[Workshop]:
+    async def _workspace(self) -> AsyncIterator[Workspace]:
         with tempfile.TemporaryDirectory(prefix="orchestral-ffmpeg-") as folder:
             async with AsyncExitStack() as held:
-                yield Workshop(self.media, self._ffmpeg, self._slots, self._limits, Path(folder).absolute(), held)
+                yield Workspace(self.media, self._ffmpeg, self._slots, self._limits, Path(folder).absolute(), held)

@@ -31,7 +31,9 @@ _CODEC_PADDING = Fraction(1, 20)
 
 
 @dataclass(frozen=True)
-class Picture:
+class VideoInfo:
+    """A file's video stream."""
+
     index: int
     width: int
     height: int
@@ -53,7 +55,9 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Sound:
+class AudioInfo:
+    """A file's audio stream."""
+
     index: int
     rate: int
     channels: int
@@ -68,8 +72,8 @@ class Clip:
     path: Path
     demuxer: str
     origin: Fraction
-    picture: Picture | None
-    sound: Sound | None
+    picture: VideoInfo | None
+    sound: AudioInfo | None
     subtitle_tracks: int
 
     @property
@@ -77,12 +81,12 @@ class Clip:
         heard = self.sound.end if self.sound else Fraction(0)
         return self.picture.end if self.picture and heard <= self.picture.end + _CODEC_PADDING else heard
 
-    def need_picture(self) -> Picture:
+    def need_picture(self) -> VideoInfo:
         if self.picture is None:
             raise unreadable(self.name, "has no moving picture. Give a video.")
         return self.picture
 
-    def need_sound(self) -> Sound:
+    def need_sound(self) -> AudioInfo:
         if self.sound is None:
             raise unreadable(self.name, "has no sound. Give an audio file.")
         return self.sound
@@ -201,7 +205,7 @@ def _scan(name: str, container: InputContainer, scans: dict[str, _Scan], limits:
                 limits.check_length(f"asset {name}", scan.seconds(time - scan.times[0]))
 
 
-def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> Picture:
+def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoInfo:
     stream, frame = scan.stream, scan.frame
     if frame is None or not isinstance(stream, av.VideoStream):
         raise unreadable(name, "has a picture that cannot be decoded. Give a file that plays.")
@@ -223,7 +227,7 @@ def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> Pictur
     header = stream.codec_context.extradata or b""
     spliceable = stream.codec_context.name == "h264" and plain and whole and upright and _is_idr(header, scan.opening)
     shown_at = {time: place for place, time in enumerate(times)}
-    return Picture(
+    return VideoInfo(
         index=stream.index,
         width=width,
         height=height,
@@ -261,11 +265,11 @@ def _is_idr(header: bytes, packet: bytes) -> bool:
     return False
 
 
-def _sound(scan: _Scan, origin: Fraction, demuxer: str) -> Sound | None:
+def _sound(scan: _Scan, origin: Fraction, demuxer: str) -> AudioInfo | None:
     stream = scan.stream
     if not (isinstance(stream, av.AudioStream) and stream.codec_context.rate):
         return None
     end = origin + sum(Fraction(count, rate) for rate, count in scan.samples.items()) if scan.samples else scan.end
     if demuxer == "mov" and abs(end - scan.declared_end) < 2 * _CODEC_DELAY:
         end = min(end, scan.declared_end)  # only the header says where the padding starts
-    return Sound(stream.index, stream.codec_context.rate, stream.codec_context.channels, end - origin)
+    return AudioInfo(stream.index, stream.codec_context.rate, stream.codec_context.channels, end - origin)

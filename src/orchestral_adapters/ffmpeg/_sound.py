@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from ._probe import Clip
-from ._workshop import Workshop, log_lines, wrong_result
+from ._workspace import Workspace, log_lines, wrong_result
 
 _SILENT_DB = -60.0
 _BLOCK = 2**18
@@ -42,38 +42,38 @@ VIDEO_PCM = Pcm()
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """So many samples: those of a file as far as it goes, then silence."""
 
     samples: int
     path: Path | None = None
 
 
-async def decode(shop: Workshop, clip: Clip, samples: int, pcm: Pcm = VIDEO_PCM, *meters: str) -> tuple[Path, Path]:
+async def decode(work: Workspace, clip: Clip, samples: int, pcm: Pcm = VIDEO_PCM, *meters: str) -> tuple[Path, Path]:
     """The clip's sound, padded or cut to length, and ffmpeg's log."""
-    path = shop.file("pcm")
-    log = await shop.run(*shop.source(clip), *pcm.output(clip, samples, path, *meters))
+    path = work.file("pcm")
+    log = await work.run(*work.source(clip), *pcm.output(clip, samples, path, *meters))
     if not path.exists() or path.stat().st_size < samples * pcm.channels * 2:
         raise wrong_result(f"lacks some of the sound of asset {clip.name}")
     return path, log
 
 
-def write_raw(path: Path, stretches: Iterable[Stretch]) -> None:
+def write_raw(path: Path, segments: Iterable[Segment]) -> None:
     with path.open("wb") as file:
-        _copy(stretches, VIDEO_PCM, file.write)
+        _copy(segments, VIDEO_PCM, file.write)
 
 
-def write_wav(path: Path, stretches: Iterable[Stretch], pcm: Pcm) -> None:
+def write_wav(path: Path, segments: Iterable[Segment], pcm: Pcm) -> None:
     with wave.open(str(path), "wb") as file:
         file.setparams((pcm.channels, 2, pcm.rate, 0, "NONE", ""))
-        _copy(stretches, pcm, file.writeframesraw)
+        _copy(segments, pcm, file.writeframesraw)
 
 
-def _copy(stretches: Iterable[Stretch], pcm: Pcm, write: Callable[[bytes], object]) -> None:
-    for stretch in stretches:
-        left = stretch.samples * pcm.channels * 2
-        if stretch.path:
-            with stretch.path.open("rb") as file:
+def _copy(segments: Iterable[Segment], pcm: Pcm, write: Callable[[bytes], object]) -> None:
+    for segment in segments:
+        left = segment.samples * pcm.channels * 2
+        if segment.path:
+            with segment.path.open("rb") as file:
                 while block := file.read(min(left, _BLOCK)):
                     write(block)
                     left -= len(block)
@@ -81,13 +81,13 @@ def _copy(stretches: Iterable[Stretch], pcm: Pcm, write: Callable[[bytes], objec
             write(bytes(min(left - done, _BLOCK)))
 
 
-async def lay(shop: Workshop, video: Clip, track: Clip, mode: str, seconds: Fraction) -> Path:
+async def lay(work: Workspace, video: Clip, track: Clip, mode: str, seconds: Fraction) -> Path:
     """The video's new sound, as raw samples."""
     samples = VIDEO_PCM.samples(seconds)
-    laid, laid_log = await decode(shop, track, samples, VIDEO_PCM, "volumedetect")
+    laid, laid_log = await decode(work, track, samples, VIDEO_PCM, "volumedetect")
     kept = kept_log = None
     if video.sound and mode != "replace":
-        kept, kept_log = await decode(shop, video, samples, VIDEO_PCM, "volumedetect")
+        kept, kept_log = await decode(work, video, samples, VIDEO_PCM, "volumedetect")
     fade = min(Fraction(1), seconds / 4)
     is_cut = mode == "duck" and track.duration > seconds
     ending = f"afade=t=out:st={float(seconds - fade):.6f}:d={float(fade):.6f}" if is_cut else "anull"
@@ -103,9 +103,9 @@ async def lay(shop: Workshop, video: Clip, track: Clip, mode: str, seconds: Frac
             f"[0]{ending},apad[laid];[1]apad[kept];{under};[over][under]amix=normalize=0,"
             f"alimiter=limit=0.97:level=0:latency=1,atrim=end_sample={samples}"
         )
-    mixed = shop.file("pcm")
+    mixed = work.file("pcm")
     inputs = [word for path in (laid, kept) if path for word in VIDEO_PCM.source(path)]
-    await shop.run(*inputs, "-filter_complex", graph, "-f", "s16le", mixed.name)
+    await work.run(*inputs, "-filter_complex", graph, "-f", "s16le", mixed.name)
     return mixed
 
 

@@ -11,8 +11,8 @@ from orchestral_core import StoredAsset, needs_extra
 from ._canvas import Canvas, canvas_for, encoder, fit_filters
 from ._limits import Limits
 from ._probe import Clip, open_clip
-from ._sound import VIDEO_PCM, Stretch, decode, write_raw
-from ._workshop import Workshop, wrong_result
+from ._sound import VIDEO_PCM, Segment, decode, write_raw
+from ._workspace import Workspace, wrong_result
 
 with needs_extra("ffmpeg"):
     import av
@@ -33,47 +33,47 @@ class Part:
 
 
 async def encode(
-    shop: Workshop, inputs: Sequence[str], canvas: Canvas, filters: list[str], frames: int
+    work: Workspace, inputs: Sequence[str], canvas: Canvas, filters: list[str], frames: int
 ) -> tuple[Clip, Path]:
     """Exactly so many frames on the canvas, and ffmpeg's log."""
-    path = shop.file("mp4")
-    log = await shop.run(*inputs, *encoder(canvas, filters, frames), path.name)
-    made = await shop.inspect(path)
+    path = work.file("mp4")
+    log = await work.run(*inputs, *encoder(canvas, filters, frames), path.name)
+    made = await work.inspect(path)
     if not (made.picture and made.picture.encoding and made.picture.frames == frames):
         raise wrong_result(f"is not the {frames} frames that were asked for")
     return made, log
 
 
-def picture_of(shop: Workshop, clip: Clip) -> list[str]:
+def picture_of(work: Workspace, clip: Clip) -> list[str]:
     """The arguments that read a clip and choose its picture."""
-    return [*shop.source(clip), "-map", f"0:{clip.need_picture().index}"]
+    return [*work.source(clip), "-map", f"0:{clip.need_picture().index}"]
 
 
-async def conform(shop: Workshop, clip: Clip, canvas: Canvas, frames: int, *, crop: bool = False) -> Part:
+async def conform(work: Workspace, clip: Clip, canvas: Canvas, frames: int, *, crop: bool = False) -> Part:
     """The clip on the canvas, held or cut to length."""
-    sound = shop.file("pcm") if clip.sound else None
+    sound = work.file("pcm") if clip.sound else None
     beside = VIDEO_PCM.output(clip, VIDEO_PCM.samples(frames / canvas.rate), sound) if sound else []
-    inputs = [*shop.source(clip), *beside, "-map", f"0:{clip.need_picture().index}"]
-    made, _ = await encode(shop, inputs, canvas, fit_filters(clip.need_picture(), canvas, crop=crop), frames)
+    inputs = [*work.source(clip), *beside, "-map", f"0:{clip.need_picture().index}"]
+    made, _ = await encode(work, inputs, canvas, fit_filters(clip.need_picture(), canvas, crop=crop), frames)
     return Part(made, frames, sound)
 
 
-async def join(shop: Workshop, clips: Sequence[Clip]) -> StoredAsset:
+async def join(work: Workspace, clips: Sequence[Clip]) -> StoredAsset:
     pictures = [clip.need_picture() for clip in clips]
-    shop.limits.check_length("the joined video", sum(clip.duration for clip in clips))
+    work.limits.check_length("the joined video", sum(clip.duration for clip in clips))
     formats = {(picture.encoding, picture.rate) for picture in pictures}
     if len(formats) == 1 and pictures[0].encoding and all(clip.duration == clip.need_picture().end for clip in clips):
-        return await finish(shop, await shop.each(_as_it_is(shop, clip) for clip in clips))
+        return await finish(work, await work.each(_as_it_is(work, clip) for clip in clips))
     canvas = canvas_for(clips)
     # The running total is rounded, not each clip, so that the errors do not add up.
     cuts = [round(end * canvas.rate) for end in accumulate((clip.duration for clip in clips), initial=Fraction(0))]
     lengths = [max(1, end - start) for start, end in pairwise(cuts)]
-    work = (conform(shop, clip, canvas, frames) for clip, frames in zip(clips, lengths, strict=True))
-    return await finish(shop, await shop.each(work))
+    fitted = (conform(work, clip, canvas, frames) for clip, frames in zip(clips, lengths, strict=True))
+    return await finish(work, await work.each(fitted))
 
 
-async def _as_it_is(shop: Workshop, clip: Clip) -> Part:
-    sound = (await decode(shop, clip, VIDEO_PCM.samples(clip.duration)))[0] if clip.sound else None
+async def _as_it_is(work: Workspace, clip: Clip) -> Part:
+    sound = (await decode(work, clip, VIDEO_PCM.samples(clip.duration)))[0] if clip.sound else None
     return Part(clip, clip.need_picture().frames, sound)
 
 
@@ -82,21 +82,21 @@ def repeat(part: Part, frames: int) -> list[Part]:
     return [Part(part.clip, min(part.frames, frames - done), part.sound) for done in range(0, frames, part.frames)]
 
 
-async def finish(shop: Workshop, parts: Sequence[Part], sound: Path | None = None) -> StoredAsset:
+async def finish(work: Workspace, parts: Sequence[Part], sound: Path | None = None) -> StoredAsset:
     """Store the parts as one MP4, with `sound` or else their own. It is encoded in one piece, so it has no seams."""
     picture = parts[0].clip.need_picture()
     if any(part.clip.need_picture().encoding != picture.encoding for part in parts):
         raise wrong_result("has parts that were encoded in different ways")
-    spliced, result = shop.file("mp4"), shop.file("mp4")
-    await shop.thread(_splice, parts, spliced, shop.limits)
+    spliced, result = work.file("mp4"), work.file("mp4")
+    await work.thread(_splice, parts, spliced, work.limits)
     cuts = [frames / picture.rate for frames in accumulate((part.frames for part in parts), initial=0)]
     if any(part.sound for part in parts):
-        sound = shop.file("pcm")
+        sound = work.file("pcm")
         lengths = [end - start for start, end in pairwise(map(VIDEO_PCM.samples, cuts))]
-        await shop.thread(write_raw, sound, map(Stretch, lengths, (part.sound for part in parts)))
+        await work.thread(write_raw, sound, map(Segment, lengths, (part.sound for part in parts)))
     with_sound = [*VIDEO_PCM.source(sound), *AAC] if sound else []
-    await shop.run("-i", spliced.name, *with_sound, "-c:v", "copy", *REPEATABLE, *FAST_START, result.name)
-    return await shop.deliver(result, seconds=cuts[-1], picture=replace(picture, end=cuts[-1]), sound=bool(sound))
+    await work.run("-i", spliced.name, *with_sound, "-c:v", "copy", *REPEATABLE, *FAST_START, result.name)
+    return await work.deliver(result, seconds=cuts[-1], picture=replace(picture, end=cuts[-1]), sound=bool(sound))
 
 
 def _splice(parts: Sequence[Part], path: Path, limits: Limits) -> None:

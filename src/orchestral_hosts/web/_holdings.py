@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from orchestral_core import JOB_TERMINAL_STATUSES, AssetKind, AssetRecord, Job, JobEvent, NewAsset, StoredAsset
+from orchestral_core._internal import json_objects
 from orchestral_core.media import MEDIA_ID, asset_not_found
 from orchestral_runtime import InlineRuntime
 
@@ -113,16 +114,6 @@ def _reported(event: JobEvent) -> Iterator[str]:
         yield event.artifact.uri
     for error in filter(None, [event.error, event.job.error]):
         yield from error.produced_assets or ()
-    for part in _objects_in([event.job.output, event.question and event.question.payload]):
+    for part in json_objects([event.job.output, event.question and event.question.payload]):
         offered = part.get("value") if part.get("tag") in get_args(AssetKind) else None
         yield from (id for id in (part.get("assetId"), part.get("asset_id"), offered) if isinstance(id, str))
-
-
-def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
-    pending = [value]
-    while pending:
-        if isinstance(part := pending.pop(), dict):
-            yield part
-            pending += part.values()
-        elif isinstance(part, list):
-            pending += part

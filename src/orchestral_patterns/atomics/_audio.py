@@ -15,7 +15,7 @@ from orchestral_core import (
     create_pattern_fn,
 )
 
-from ._base import REFERENCES, AtomicInput, Count, Handle, NonEmpty, References, Slot, atomic
+from ._base import REFERENCES, AtomicInput, Count, Handle, NonEmpty, Slot, SlotModel, atomic
 
 TEXT_TO_SPEECH_PATTERN_ID = "text-to-speech"
 TEXT_TO_AUDIO_PATTERN_ID = "text-to-audio"
@@ -30,7 +30,7 @@ class AudioOutput(DispatchEnvelope):
     audio_duration_ms: Omittable[Count] = None
 
 
-class TextToSpeechReferences(References):
+class TextToSpeechReferences(SlotModel):
     """The slots of `text-to-speech`."""
 
     voice_clone: Annotated[Handle, Slot("audio", "A recording of the voice to imitate.")] = None
@@ -101,7 +101,7 @@ def create_text_to_audio_pattern(
     )
 
 
-class AutomaticSpeechRecognitionReferences(References):
+class AutomaticSpeechRecognitionReferences(SlotModel):
     """The slots of `automatic-speech-recognition`."""
 
     source: Annotated[Handle, Slot("audio", "The recording to transcribe.", required=True)] = None

@@ -29,7 +29,7 @@ class AtomicInput(WireModel):
 
 @dataclass(frozen=True)
 class Slot:
-    """Marks a field of a `References` model as a slot."""
+    """Marks a field of a `SlotModel` as a slot."""
 
     modality: AssetKind
     description: str
@@ -43,7 +43,7 @@ class Slot:
         return {**handler(schema), "description": f"{self.description} {takes} If omitted, {used} is used."}
 
 
-class References(WireModel):
+class SlotModel(WireModel):
     """A pattern's slots, written out as fields so that type checkers see them."""
 
     model_config = ConfigDict(extra="forbid")
@@ -68,7 +68,7 @@ def atomic(
     search_hint: str,
     namespace: str,
     alternatives: Sequence[Alternative] | None,
-    slots: type[References] = References,
+    slots: type[SlotModel] = SlotModel,
     canvas: bool = False,
     exposure_mode: Literal["always-load", "deferred"] = "deferred",
 ) -> AtomicPattern[InputT, OutputT]:

@@ -16,7 +16,7 @@ from orchestral_core import (
     when_capability_unavailable,
 )
 
-from ._base import REFERENCES, AtomicInput, Handle, Handles, NonEmpty, References, Slot, atomic
+from ._base import REFERENCES, AtomicInput, Handle, Handles, NonEmpty, Slot, SlotModel, atomic
 
 TEXT_TO_IMAGE_PATTERN_ID = "text-to-image"
 IMAGE_TO_IMAGE_PATTERN_ID = "image-to-image"
@@ -30,7 +30,7 @@ class ImageOutput(DispatchEnvelope):
     assets: list[ImageAsset]
 
 
-class TextToImageReferences(References):
+class TextToImageReferences(SlotModel):
     """The slots of `text-to-image`."""
 
     reference: Annotated[Handles, Slot("image", "Pictures whose subject or style to follow.", "array")] = None
@@ -70,7 +70,7 @@ def create_text_to_image_pattern(
     )
 
 
-class ImageToImageReferences(References):
+class ImageToImageReferences(SlotModel):
     """The slots of `image-to-image`."""
 
     source: Annotated[Handles, Slot("image", "The pictures to edit or combine.", "array", required=True)] = None

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestral_core import Alternative, AtomicPattern, DispatchEnvelope, Omittable, WireModel, create_pattern_fn
 
-from ._base import REFERENCES, AtomicInput, Count, Handles, NonEmpty, References, Slot, atomic
+from ._base import REFERENCES, AtomicInput, Count, Handles, NonEmpty, Slot, SlotModel, atomic
 
 IMAGE_TO_TEXT_PATTERN_ID = "image-to-text"
 TEXT_GENERATION_PATTERN_ID = "text-generation"
@@ -17,7 +17,7 @@ _Format: TypeAlias = Annotated[Literal["text", "json"], Field(description="Wheth
 _JsonSchema: TypeAlias = Annotated[Omittable[Any], Field(description="The JSON Schema that a JSON reply must fit.")]
 
 
-class ImageToTextReferences(References):
+class ImageToTextReferences(SlotModel):
     """The slots of `image-to-text`."""
 
     source: Annotated[Handles, Slot("image", "The pictures to look at, in order.", "array", required=True)] = None

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestral_core import Alternative, AtomicPattern, DispatchEnvelope, Omittable, VideoAsset, create_pattern_fn
 
-from ._base import REFERENCES, AtomicInput, Count, Handle, Handles, NonEmpty, Positive, References, Slot, atomic
+from ._base import REFERENCES, AtomicInput, Count, Handle, Handles, NonEmpty, Positive, Slot, SlotModel, atomic
 
 TEXT_TO_VIDEO_PATTERN_ID = "text-to-video"
 IMAGE_TO_VIDEO_PATTERN_ID = "image-to-video"
@@ -28,7 +28,7 @@ class VideoOutput(DispatchEnvelope):
     fps: Omittable[Positive] = None
 
 
-class TextToVideoReferences(References):
+class TextToVideoReferences(SlotModel):
     """The slots of `text-to-video`."""
 
     reference: Annotated[Handles, _LOOK] = None
@@ -64,7 +64,7 @@ def create_text_to_video_pattern(
     )
 
 
-class ImageToVideoReferences(References):
+class ImageToVideoReferences(SlotModel):
     """The slots of `image-to-video`."""
 
     start_frame: Annotated[Handle, Slot("image", "The picture on which the clip opens.", required=True)] = None
@@ -104,7 +104,7 @@ def create_image_to_video_pattern(
     )
 
 
-class VideoToVideoReferences(References):
+class VideoToVideoReferences(SlotModel):
     """The slots of `video-to-video`."""
 
     source: Annotated[Handle, Slot("video", "The clip to change.", required=True)] = None

@@ -87,7 +87,7 @@ class ImageBestOfNOutput(ProductionOutput):
     reason: Annotated[str, Field(max_length=2048)]
 
 
-class _Verdict(BaseModel):
+class _Judgement(BaseModel, title="_Verdict"):  # the title is part of the paid step's input
     # The reason comes first, so that a model which follows the schema's order looks before it chooses.
     reason: str
     best_image_index: Annotated[int, Field(ge=0)]
@@ -114,8 +114,10 @@ async def _check_request(input: ImageBestOfNInput, ctx: ExecutionContext) -> Non
         await ctx.resolve_references({"source": input.reference_handles}, ImageToTextReferences.asset_needs())
 
 
-async def _judge(work: Production, system: str, input: ImageBestOfNInput, candidates: list[LabelledAsset]) -> _Verdict:
-    def among_the_candidates(verdict: _Verdict) -> None:
+async def _judge(
+    work: Production, system: str, input: ImageBestOfNInput, candidates: list[LabelledAsset]
+) -> _Judgement:
+    def among_the_candidates(verdict: _Judgement) -> None:
         if verdict.best_image_index >= len(candidates):
             raise ValueError(f"best_image_index must be from 0 to {len(candidates) - 1}")
 
@@ -128,7 +130,7 @@ async def _judge(work: Production, system: str, input: ImageBestOfNInput, candid
         options["references"] = {"source": list(references.values())}
     return await work.plan(
         "judge",
-        _Verdict,
+        _Judgement,
         system=system,
         prompt=paragraphs("The images, in order:\n" + "\n".join(legend), tagged(target=input.target_description)),
         verify=among_the_candidates,
@@ -152,7 +154,7 @@ def create_image_best_of_n_meta(
         orders = [Order(f"candidate-{index}", draw, input.inner_input) for index in range(input.n)]
         candidates = list((await work.drafts(orders)).values())
         if len(candidates) == 1:
-            verdict = _Verdict(best_image_index=0, reason="Every other candidate was refused.")
+            verdict = _Judgement(best_image_index=0, reason="Every other candidate was refused.")
         else:
             verdict = await _judge(work, say["bestOfNImageJudge"], input, candidates)
 

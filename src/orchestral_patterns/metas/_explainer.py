@@ -78,6 +78,7 @@ class ExplainerShortOutput(ProductionOutput):
     assets: list[LabelledAsset]
 
 
+# The name is part of the paid step's input, by way of its JSON schema.
 class _Scene(BaseModel):
     type: _SceneType
     narration: Words

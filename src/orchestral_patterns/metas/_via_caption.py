@@ -14,7 +14,7 @@ from ..atomics import (
     image_to_text,
     text_to_image,
 )
-from ..atomics._base import REFERENCES, Handles, NonEmpty, References, Slot
+from ..atomics._base import REFERENCES, Handles, NonEmpty, Slot, SlotModel
 from ..moves import Order, Production, UnusableReply, first_asset, paragraphs, without_reasoning
 from ._base import pipeline
 
@@ -27,7 +27,7 @@ _DESCRIBE = (
 )
 
 
-class ImageToImageViaCaptionReferences(References):
+class ImageToImageViaCaptionReferences(SlotModel):
     """The slot of `meta_image-to-image-via-caption`."""
 
     source: Annotated[Handles, Slot("image", "The pictures to redraw.", "array", required=True)] = None

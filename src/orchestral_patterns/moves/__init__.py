@@ -1,4 +1,4 @@
-"""The moves that the catalog's metas are made of, for yours too: plan with a model, gate, render, edit."""
+"""The building blocks of the catalog's metas and the recipes, for yours too: plan with a model, gate, render, edit."""
 
 from orchestral_core import sum_costs
 
@@ -18,26 +18,28 @@ from ._ops import (
     AddSubtitles,
     ConcatVideos,
     CreateSubtitleAsset,
+    MediaOps,
     RecordSessionAsset,
     StillToVideo,
+    checked_ops,
     require_ops,
 )
 from ._output import ProductionOutput
 from ._production import Order, Production, final_video
-from ._prompts import paragraphs, preview, prompts_version, resolve_prompts, shorten, style_tag, tagged
+from ._prompts import format_usd, paragraphs, preview, prompts_version, resolve_prompts, shorten, style_tag, tagged
 from ._replies import UnusableReply, Words, parse_json_with_schema, to_json_schema_cached, without_reasoning
-from ._srt import Cue, split_cue, split_evenly, to_srt
+from ._srt import split_cue, split_evenly, to_srt
 
 __all__ = [
     "AddBackgroundAudio",
     "AddSubtitles",
     "ConcatVideos",
     "CreateSubtitleAsset",
-    "Cue",
     "LabelledAsset",
     "LabelledAudio",
     "LabelledImage",
     "LabelledVideo",
+    "MediaOps",
     "Order",
     "Production",
     "ProductionOutput",
@@ -46,9 +48,11 @@ __all__ = [
     "UnusableReply",
     "Words",
     "asset_id_by_label",
+    "checked_ops",
     "final_video",
     "first_asset",
     "first_asset_id",
+    "format_usd",
     "label_asset",
     "labelled_asset_shape",
     "paragraphs",

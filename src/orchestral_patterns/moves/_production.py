@@ -1,4 +1,4 @@
-"""`Production`: the moves of a pipeline, and the bill that they run up."""
+"""`Production`: the steps of a pipeline, with their cost and what was skipped."""
 
 import bisect
 import itertools
@@ -28,7 +28,7 @@ from orchestral_core import (
 from ..atomics import text_generation
 from ._assets import LabelledAsset, first_asset, label_asset
 from ._output import ProductionOutput
-from ._prompts import paragraphs, shorten
+from ._prompts import format_usd, paragraphs, shorten
 from ._replies import UnusableReply, parse_json_with_schema, to_json_schema_cached
 
 T = TypeVar("T")
@@ -49,15 +49,21 @@ class _Stored(WireModel, from_attributes=True):
 
 
 class Production:
-    """One run of a meta. Every move is a named step, so a resubmit finds what was paid for, whatever the timing."""
+    """One run of a meta: it makes the calls, adds up their cost, and notes what had to be skipped.
 
-    def __init__(self, ctx: ExecutionContext, started: float) -> None:
-        self._ctx = ctx
+    Every call is a named step, so a resubmit finds what was paid for, whatever the timing. An output that cannot be
+    used is rejected within its step, so it is never reused, and its cost still counts. Start one with `begin`.
+    """
+
+    def __init__(self, ctx: ExecutionContext, started: float = 0) -> None:
+        self.ctx = ctx
         self._started = started
         self._costs: list[float | None] = []
         self._latencies: dict[str, float] = {}
         self.skipped: list[str] = []
         """What the result lacks, and why. `deliver` reports it."""
+        self.last_model: str | None = None
+        """The model that served the step that ended last."""
 
     @classmethod
     async def begin(cls, ctx: ExecutionContext, *needs: PatternFn[Any, Any], asks: bool = False) -> Self:
@@ -75,18 +81,28 @@ class Production:
         """The latency that a step reported."""
         return self._latencies.get(step_id, 0)
 
-    async def run(self, order: Order, read: Callable[[Any], T], assets: SlotAssets | None = None) -> T:
+    async def run(
+        self,
+        order: Order,
+        read: Callable[[Any], T],
+        assets: SlotAssets | None = None,
+        *,
+        check: Callable[[Any], Awaitable[object]] | None = None,
+    ) -> T:
         """Make the call, and return what `read` makes of its typed output.
 
-        `read` must be pure. If it raises, the output is never reused, and its error is raised here.
+        `read` must be pure. If it raises, the output is never reused, and its error is raised here. `check` may do I/O,
+        such as opening the media. If it raises, the step fails with `OUTPUT_REJECTED`.
         """
-        ctx, step = self._ctx, order.step
+        ctx, step = self.ctx, order.step
 
-        def check(output: Any) -> None:
+        async def accept(output: Any) -> None:
             read(output)
+            if check is not None:
+                await check(output)
 
         try:
-            output = await step(ctx, order.input, step_id=order.step_id, identity="id", assets=assets, check=check)
+            output = await step(ctx, order.input, step_id=order.step_id, identity="id", assets=assets, check=accept)
         except OrchestralError as error:
             # A replay does not run `check`, so the reason is worked out again from the recorded output.
             if error.code == "OUTPUT_REJECTED" and step.outputs is not None:
@@ -103,6 +119,7 @@ class Production:
     def _note(self, order: Order, output: Any) -> Any:
         self._costs.append(output.cost)
         self._latencies[order.step_id] = output.latency_ms
+        self.last_model = getattr(output, "model", None)
         if isinstance(output, ProductionOutput):
             self.skipped += [f"{order.step_id}/{note}" for note in output.skipped]
         return output
@@ -154,10 +171,10 @@ class Production:
         """Ask whether to place these orders. The body is `lines`, and the price as far as the policy knows it."""
 
         async def quote() -> list[float | None]:
-            return [await self._ctx.price(order.step.pattern_id, order.input) for order in orders]
+            return [await self.ctx.price(order.step.pattern_id, order.input) for order in orders]
 
-        prices = await self._ctx.compute(f"{id}-price", quote)
-        return await self._ctx.ask_user.confirm(title, paragraphs("\n".join(lines), _price_line(prices)) or None, id=id)
+        prices = await self.ctx.compute(f"{id}-price", quote)
+        return await self.ctx.ask_user.confirm(title, paragraphs("\n".join(lines), _price_line(prices)) or None, id=id)
 
     async def render(self, order: Order, assets: SlotAssets | None = None, *, label: str = "") -> LabelledAsset:
         """Place an order for media, and return its first asset under `label`, by default the step's id."""
@@ -171,7 +188,7 @@ class Production:
         except ProviderError as error:
             if error.kind != "refused":
                 raise
-            await self._skip(order, error)
+            await self.skip(order, error)
             return None
 
     async def each(self, orders: Sequence[Order], place: Callable[[Order], Awaitable[T]]) -> dict[int, T]:
@@ -184,7 +201,7 @@ class Production:
             except ProviderError as error:
                 if error.kind != "refused" or next(refusals) == len(orders):
                     raise
-                await self._skip(order, error)
+                await self.skip(order, error)
                 return None
 
         return {index: made for index, made in enumerate(await parallel(map(attempt, orders))) if made is not None}
@@ -193,10 +210,11 @@ class Production:
         """`render` for `each` order."""
         return await self.each(orders, self.render)
 
-    async def _skip(self, order: Order, refusal: ProviderError) -> None:
-        bisect.insort(self.skipped, f"{order.step_id}: {refusal.message}")
-        # Going on to another call marks the refusal as dealt with, so that a resume does not order it again.
-        await self._ctx.compute(f"{order.step_id}-skipped", _now_ms)
+    async def skip(self, order: Order, error: OrchestralError) -> None:
+        """Continue without an order that failed, and note it in `skipped`. Await it in the task that caught `error`."""
+        bisect.insort(self.skipped, f"{order.step_id}: {error.message}")
+        # A further call marks the failure as handled, so that a resume does not order it again.
+        await self.ctx.compute(f"{order.step_id}-skipped", _now_ms)
 
     async def edit(self, id: str, operation: Callable[..., Awaitable[Any]], /, *args: Any, **options: Any) -> str:
         """Run a host's media operation once, and return the id of the asset that it made."""
@@ -204,12 +222,12 @@ class Production:
         async def operate() -> str:
             return _Stored.model_validate(await operation(*args, **options)).asset_id
 
-        return await self._ctx.compute(id, operate, returns=str)
+        return await self.ctx.compute(id, operate, returns=str)
 
     async def deliver(self, schema: type[ModelT], **fields: Any) -> ModelT:
         """The meta's output, with its cost, what was skipped and, unless `latency_ms` is given, its wall time."""
         if "latency_ms" not in fields:
-            fields["latency_ms"] = max(0, await self._ctx.compute("finished", _now_ms) - self._started)
+            fields["latency_ms"] = max(0, await self.ctx.compute("finished", _now_ms) - self._started)
         skipped = [shorten(note, 512) for note in sorted(self.skipped)]
         return schema.model_validate(to_json({"cost": self.cost, "skipped": skipped, **fields}))
 
@@ -227,8 +245,7 @@ def _price_line(prices: Sequence[float | None]) -> str:
     known = [price for price in prices if price is not None]
     if not known:
         return ""
-    total = sum(known)
-    amount = f"${total:.2f}" if abs(total - round(total, 2)) < 1e-9 else f"${total:.6f}".rstrip("0")
+    amount = format_usd(sum(known))
     if len(known) == len(prices):
         return f"Price: {amount}"
     return f"Price: at least {amount} (unknown for {len(prices) - len(known)} of {len(prices)} calls)"

@@ -48,3 +48,9 @@ def shorten(text: str, limit: int) -> str:
 def preview(text: str) -> str:
     """The start of `text`, as one line of a question."""
     return shorten(" ".join(text.split()), 80)
+
+
+def format_usd(amount: float) -> str:
+    """An amount with two decimals, or up to six where it needs them."""
+    whole, _, fraction = f"{amount:.6f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"

@@ -2,23 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 from ..atomics import TranscriptSegment
 
 
-class Cue(Protocol):
-    """Words with their times, such as a `TranscriptSegment`."""
-
-    @property
-    def start_second(self) -> float: ...
-    @property
-    def end_second(self) -> float: ...
-    @property
-    def text(self) -> str: ...
-
-
-def to_srt(cues: Iterable[Cue]) -> str:
+def to_srt(cues: Iterable[TranscriptSegment]) -> str:
     """A SubRip document, or an empty string if no words would ever be shown."""
     timed = [(_milliseconds(cue.start_second), _milliseconds(cue.end_second), _text(cue.text)) for cue in cues]
     spoken = [(start, max(start, end), text) for start, end, text in timed if text]
@@ -30,7 +18,7 @@ def to_srt(cues: Iterable[Cue]) -> str:
     )
 
 
-def split_cue(cue: Cue, limit: int) -> Iterator[TranscriptSegment]:
+def split_cue(cue: TranscriptSegment, limit: int) -> Iterator[TranscriptSegment]:
     """A cue of over `limit` characters in parts, which share its time by their length."""
     parts = split_evenly(cue.text, limit) if len(cue.text) > limit else [cue.text]
     start, left = cue.start_second, sum(map(len, parts))

@@ -22,7 +22,7 @@ from orchestral_core import (
 from orchestral_core.media import MEDIA_ID
 from orchestral_core.quote import PENDING, PartialInput, is_pending
 
-from ._graph import Graph, Node
+from ._graph import Graph, StepNode
 from ._problems import brief
 from ._reference_rules import slots_of
 from ._references import PARAMETERS, CallerRef, Path, ProducerRef, Reference, ValueRef
@@ -58,7 +58,7 @@ class Sources:
     slots: Mapping[str, AssetNeed]
     outputs: Mapping[str, Any]
 
-    def bind(self, node: Node, pattern: Pattern) -> tuple[dict[str, Any], list[ResolvedAssetRef] | None]:
+    def bind(self, node: StepNode, pattern: Pattern) -> tuple[dict[str, Any], list[ResolvedAssetRef] | None]:
         """A step's checked input, and its assets, which are `None` while any is pending."""
         at = ("steps", node.index)
         input = map_references(node.template, self._value, (*at, "input"))

@@ -96,12 +96,12 @@ def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "p
         text = _decode(source)
         read = _read(text, name)
     except SourceError as error:
-        return PlanCheck(name, [_Places(text).of_error(error, "error")], source=text)
+        return PlanCheck(name, [_Locations(text).of_error(error, "error")], source=text)
     except UnicodeDecodeError as error:
         text = _newlines(error.object[: error.start].decode(error.encoding, "replace"))
         bad = SourceError("ENCODING", len(text), "The file is not valid UTF-8 here.", "Save it as UTF-8.")
-        return PlanCheck(name, [_Places(text).of_error(bad, "error")], source=text)
-    places = _Places(text)
+        return PlanCheck(name, [_Locations(text).of_error(bad, "error")], source=text)
+    places = _Locations(text)
     errors, warnings, compiled = _judge(read.root.value, registry, name)
     found = [
         *(places.of_error(error, "error") for error in read.errors),
@@ -122,7 +122,7 @@ def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry) -> 
     except (OSError, ValueError) as error:
         message = f"The file cannot be read: {getattr(error, 'strerror', error)}."
         unreadable = SourceError("FILE_UNREADABLE", 0, message, "Check the path.")
-        return PlanCheck(name, [_Places("").of_error(unreadable, "error")])
+        return PlanCheck(name, [_Locations("").of_error(unreadable, "error")])
     return check_plan(content, registry, name=name)
 
 
@@ -214,7 +214,7 @@ def _one_for_each_issue(problems: Iterable[PlanProblem]) -> Iterator[PlanProblem
             )
 
 
-class _Places:
+class _Locations:
     """From offsets to lines and columns."""
 
     def __init__(self, text: str) -> None:

@@ -35,7 +35,7 @@ _RETRY_KEYS = ["kind", "maxAttempts", "delayMs", "baseMs", "maxMs"]
 
 
 @dataclass(slots=True)
-class Node:
+class StepNode:
     """A step. Paths are relative to its `input`, or to its `assets`."""
 
     index: int
@@ -66,7 +66,7 @@ class Graph:
     """A plan of the right shape. Its other rules may still be broken."""
 
     plan: Plan
-    nodes: list[Node]
+    nodes: list[StepNode]
     assets: list[tuple[ProducerRef, str]]
     """The exported assets, with their labels."""
     values: dict[str, ValueRef]
@@ -85,7 +85,7 @@ class Graph:
         return levels
 
 
-class _TooLarge(Exception):
+class _PlanTooLarge(Exception):
     pass
 
 
@@ -99,7 +99,7 @@ def parse_plan(raw: object, schema: type[Plan] = Plan) -> Graph | list[PlanProbl
         nodes = [_parse_step(index, step, inputs[index], budget) for index, step in enumerate(plan.steps)]
     except ValidationError as error:
         return [_shape_problem(data, schema, found) for found in error.errors(include_url=False)]
-    except _TooLarge:
+    except _PlanTooLarge:
         message = f"A plan may hold at most {MAX_VALUES:,} values."
         return [problem("SCHEMA", (), message, "Pass bulky data in as a parameter.")]
     except (ValueError, RecursionError) as error:
@@ -139,11 +139,11 @@ def _count(value: object, budget: list[int]) -> None:
 def _spend(budget: list[int]) -> None:
     budget[0] -= 1
     if budget[0] < 0:
-        raise _TooLarge
+        raise _PlanTooLarge
 
 
-def _parse_step(index: int, step: PlanStep, input: object, budget: list[int]) -> Node:
-    node = Node(index, step)
+def _parse_step(index: int, step: PlanStep, input: object, budget: list[int]) -> StepNode:
+    node = StepNode(index, step)
 
     def copy(value: Any, path: Path) -> tuple[Any, Any]:
         """The value as written, and as a template."""

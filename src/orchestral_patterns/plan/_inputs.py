@@ -7,18 +7,18 @@ from pydantic import ValidationError
 from orchestral_core import Issue, Schema, validate
 
 from ._binding import map_references
-from ._graph import Node, written_path
-from ._reference_rules import Scope
+from ._graph import StepNode, written_path
+from ._reference_rules import ReferenceScope
 from ._references import CallerRef, Path, ValueRef
 from ._shapes import UNKNOWN, describe_types, shape_of
 
 
-def input_issues(node: Node, schema: Schema, scope: Scope) -> list[Issue]:
+def input_issues(node: StepNode, schema: Schema, scope: ReferenceScope) -> list[Issue]:
     """The issues that no value of the references could cure."""
     return [*_literal_issues(node, schema), *_type_issues(node, schema, scope)]
 
 
-def _literal_issues(node: Node, schema: Schema) -> Iterator[Issue]:
+def _literal_issues(node: StepNode, schema: Schema) -> Iterator[Issue]:
     unknown = {path for path, found in node.strings if not isinstance(found, str | CallerRef)}
     unknown.update(path for path, _ in node.unserialisable)
     above = {path[:depth] for path in unknown for depth in range(len(path))}
@@ -44,7 +44,7 @@ def _common_start(path: Path, location: Path) -> Path:
     return path[: next((at for at, part in enumerate(path) if part != location[at]), len(path))]
 
 
-def _type_issues(node: Node, schema: Schema, scope: Scope) -> Iterator[Issue]:
+def _type_issues(node: StepNode, schema: Schema, scope: ReferenceScope) -> Iterator[Issue]:
     for path, found in node.strings:
         if isinstance(found, ValueRef):
             given, wanted = scope.types_of(found, node.index), (shape_of(schema).follow(path) or UNKNOWN).types

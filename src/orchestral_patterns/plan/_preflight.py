@@ -25,7 +25,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import Maybe
 
-from ._graph import Node, parse_plan
+from ._graph import StepNode, parse_plan
 from ._pattern import PlanPattern
 from ._problems import PlanProblem, counted
 from ._validate import PlanOptions, graph_problems
@@ -109,7 +109,7 @@ class _Preflight:
             unsatisfiable=[step.id for step in stuck],
         )
 
-    def _step(self, node: Node, level: int, options: PlanOptions, outermost: bool) -> PreflightStep:
+    def _step(self, node: StepNode, level: int, options: PlanOptions, outermost: bool) -> PreflightStep:
         pattern = self.registry.get(node.step.pattern)
         if isinstance(pattern, AtomicPattern):
             routing = self._route(pattern, node.step.input)

@@ -29,7 +29,7 @@ def slots_of(needs: Iterable[AssetNeed | Mapping[str, Any]]) -> dict[str, AssetN
     return {need.slot: need for need in map(AssetNeed.model_validate, needs)}
 
 
-class Scope:
+class ReferenceScope:
     """What a plan's references can name. `reader` is the index of the step that reads; the output comes after all."""
 
     def __init__(

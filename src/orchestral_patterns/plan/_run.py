@@ -25,7 +25,7 @@ from orchestral_core._internal import RECORDED_ERROR, first_error, is_amount
 from orchestral_core.quote import PENDING, PlannedStep, PlannedSteps, is_pending
 
 from ._binding import Sources, parameters_of
-from ._graph import Graph, Node
+from ._graph import Graph, StepNode
 from ._pattern import GetPattern, Lookup, getter, reached
 from ._reference_rules import slots_of
 from ._validate import valid_graph
@@ -96,7 +96,7 @@ class Interpreter:
         graph = self._valid(plan)
         unbound = Sources(self._parameters(input), None, self.slots, {})
 
-        def bind(node: Node, outputs: Mapping[str, Any], assets: Sequence[ResolvedAssetRef] | None) -> PlannedStep:
+        def bind(node: StepNode, outputs: Mapping[str, Any], assets: Sequence[ResolvedAssetRef] | None) -> PlannedStep:
             with self._stamping(node):
                 return self._bind(node, replace(unbound, outputs=outputs, assets=assets))
 
@@ -115,7 +115,7 @@ class Interpreter:
     def _parameters(self, input: Any) -> Any:
         return {} if self.inputs is None else parameters_of(input)
 
-    def _bind(self, node: Node, sources: Sources) -> PlannedStep:
+    def _bind(self, node: StepNode, sources: Sources) -> PlannedStep:
         input, assets = sources.bind(node, cast(Pattern, self.get_pattern(node.step.pattern)))
         key = None
         if self.key_for is not None and assets is not None and not is_pending(input):
@@ -142,7 +142,7 @@ class Interpreter:
         failures: dict[int, Exception] = {}
 
         # One task for each step: a resume tries a failed step again only if its task made no later call.
-        async def take(node: Node) -> None:
+        async def take(node: StepNode) -> None:
             try:
                 for need in node.needs:
                     await ended[need].wait()
@@ -167,7 +167,7 @@ class Interpreter:
         if failures:
             raise failures[min(failures)]
 
-    async def _call(self, node: Node, sources: Sources, ctx: ExecutionContext) -> Any:
+    async def _call(self, node: StepNode, sources: Sources, ctx: ExecutionContext) -> Any:
         step = self._bind(node, sources)
         return await ctx.step(
             step.pattern_id,
@@ -180,7 +180,7 @@ class Interpreter:
         )
 
     @contextmanager
-    def _stamping(self, node: Node) -> Iterator[None]:
+    def _stamping(self, node: StepNode) -> Iterator[None]:
         """Add the step and the plan to an error's details, and change nothing else."""
         try:
             yield
@@ -199,7 +199,7 @@ class Interpreter:
             raise stamped from error
 
 
-async def _check_handles(node: Node, pattern: Pattern, handles: dict[str, Any], ctx: ExecutionContext) -> None:
+async def _check_handles(node: StepNode, pattern: Pattern, handles: dict[str, Any], ctx: ExecutionContext) -> None:
     needs = [need for slot, need in slots_of(pattern.asset_needs).items() if slot in handles]
 
     async def resolve() -> None:

@@ -8,11 +8,11 @@ from pydantic.alias_generators import to_snake
 
 from orchestral_core import AssetNeed, Pattern, Schema, describe_issues, input_schema, resolve_exposure
 
-from ._graph import ONLY_JSON, Graph, Node, parse_plan
+from ._graph import ONLY_JSON, Graph, StepNode, parse_plan
 from ._inputs import input_issues
 from ._pattern import GetPattern, Lookup, getter, is_one_shot
 from ._problems import PlanInvalid, PlanProblem, problem, suggest
-from ._reference_rules import Scope, slots_of
+from ._reference_rules import ReferenceScope, slots_of
 from ._references import PARAMETERS, Path, format_path
 from ._shapes import describe_types
 
@@ -52,7 +52,7 @@ def valid_graph(plan: object, get_pattern: GetPattern, options: PlanOptions) -> 
 
 
 def graph_problems(graph: Graph, get_pattern: GetPattern, options: PlanOptions) -> list[PlanProblem]:
-    scope = Scope(graph, get_pattern, options.get("inputs"), options.get("asset_needs") or ())
+    scope = ReferenceScope(graph, get_pattern, options.get("inputs"), options.get("asset_needs") or ())
     rules = [_StepRules(node, scope.patterns[node.index], scope, options) for node in graph.nodes]
     read = {reference.head for reference in graph.references()} - {PARAMETERS}
     return [
@@ -63,21 +63,21 @@ def graph_problems(graph: Graph, get_pattern: GetPattern, options: PlanOptions) 
     ]
 
 
-def _stamped(found: PlanProblem, node: Node) -> PlanProblem:
+def _stamped(found: PlanProblem, node: StepNode) -> PlanProblem:
     found.step_id = node.id
     return found
 
 
-def _unused(node: Node) -> PlanProblem:
+def _unused(node: StepNode) -> PlanProblem:
     message = f"Nothing reads step {node.id!r}, so it would be paid for in vain."
     return problem("STEP_UNUSED", ("steps", node.index), message, "Read it in a later step or in output, or remove it.")
 
 
 @dataclass(frozen=True)
 class _StepRules:
-    node: Node
+    node: StepNode
     pattern: Pattern | None
-    scope: Scope
+    scope: ReferenceScope
     options: PlanOptions
 
     def at(self, *path: str | int) -> Path:
@@ -163,7 +163,7 @@ class _StepRules:
                 yield problem("SLOT_REQUIRED_UNBOUND", self.at("assets"), message, hint, slot=slot)
 
 
-def _output_problems(graph: Graph, scope: Scope) -> Iterator[PlanProblem]:
+def _output_problems(graph: Graph, scope: ReferenceScope) -> Iterator[PlanProblem]:
     after_all = len(graph.nodes)
     labels = set()
     for index, (asset, label) in enumerate(graph.assets):

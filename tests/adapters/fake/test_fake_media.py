@@ -14,7 +14,7 @@ from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core import DispatchContext, ProviderError, ResolvedAssetRef, input_schema, validate
 from orchestral_core.memory import InMemoryMediaStore
 from orchestral_patterns.atomics import atomic_patterns
-from tests.adapters.ffmpeg.studio import Film, near
+from tests.adapters.ffmpeg.media_files import Decoded, near
 
 PATTERNS = {pattern.id: pattern for pattern in atomic_patterns()}
 MAKERS = [id for id in PATTERNS if id.endswith(("image", "video", "speech", "audio"))]
@@ -119,7 +119,7 @@ async def test_videos_decode_without_a_fault(ask, fields, size, frames):
 
 async def test_a_video_opens_on_its_start_frame_and_moves(ask):
     _, [start] = await ask("text-to-image", size="288x384")
-    film = Film((await ask("image-to-video", {"startFrame": start}, duration=1))[1][0])
+    film = Decoded((await ask("image-to-video", {"startFrame": start}, duration=1))[1][0])
     assert abs(film.frames[0] - np.array(picture(start))).mean() < 3
     assert near(film.frames[-1][:-8], film.frames[0][:-8], within=0)
     assert not near(film.frames[-1][-2], film.frames[0][-2])
@@ -143,7 +143,7 @@ async def test_speech_follows_its_text_and_music_its_duration(ask):
     assert seconds(short) == output.audio_duration_ms / 1000 == pytest.approx(seconds(long) / 4) == pytest.approx(1.2)
     _, tunes = await ask("text-to-audio", durationSeconds=2.3, n=2)
     assert [seconds(tune) for tune in set(tunes)] == [2.3, 2.3]
-    assert abs(Film(tunes[0]).samples).max() > 0.2
+    assert abs(Decoded(tunes[0]).samples).max() > 0.2
 
 
 async def test_the_recogniser_hears_what_the_fake_voice_said(ask):
@@ -169,8 +169,10 @@ async def test_fake_media_goes_through_ffmpeg(ask, media):
     clips = [await ask(model, size="64x36", duration=1) for _ in range(2)]
     joined = await ops.concat_videos([output.assets[0].asset_id for output, _ in clips])
     voice, _ = await ask("text-to-speech")
-    film = Film(await media.read((await ops.add_background_audio(joined.asset_id, voice.assets[0].asset_id)).asset_id))
-    assert film.packets == [packet for _, [file] in clips for packet in Film(file).packets]
+    film = Decoded(
+        await media.read((await ops.add_background_audio(joined.asset_id, voice.assets[0].asset_id)).asset_id)
+    )
+    assert film.packets == [packet for _, [file] in clips for packet in Decoded(file).packets]
     assert (len(film.frames), len(film.beeps())) == (48, 1)
 
 

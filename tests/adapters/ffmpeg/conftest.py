@@ -2,7 +2,7 @@ import pytest
 
 from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core.memory import InMemoryMediaStore
-from tests.adapters.ffmpeg.studio import Film
+from tests.adapters.ffmpeg.media_files import Decoded
 
 
 @pytest.fixture(params=[pytest.param(None, id="pip"), pytest.param("ffmpeg", id="system", marks=pytest.mark.services)])
@@ -31,6 +31,6 @@ def put(media):
 @pytest.fixture
 def watch(media):
     async def watch(operation):
-        return Film(await media.read((await operation).asset_id))
+        return Decoded(await media.read((await operation).asset_id))
 
     return watch

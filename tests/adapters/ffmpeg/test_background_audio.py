@@ -1,6 +1,6 @@
 import pytest
 
-from tests.adapters.ffmpeg.studio import X264, Film, audio, made, marked, near, tone, video
+from tests.adapters.ffmpeg.media_files import X264, Decoded, audio, made, marked, near, tone, video
 
 
 @pytest.mark.parametrize("mode", ["mix", "replace"])
@@ -9,7 +9,7 @@ async def test_a_short_voice_is_followed_by_silence(ops, put, watch, mode):
     film = await watch(ops.add_background_audio(await put(clip), await put(audio(2)), mode, extend=True))
     assert film.lengths == pytest.approx([5, 5], abs=0.001)
     assert (film.level(0, 2), film.level(2.1, 5)) == pytest.approx((0.3, 0), abs=0.01)
-    assert film.packets == Film(clip).packets
+    assert film.packets == Decoded(clip).packets
 
 
 @pytest.mark.parametrize("mode", ["mix", "replace"])

@@ -10,7 +10,7 @@ from PIL import Image
 
 from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core import InputError, OrchestralError
-from tests.adapters.ffmpeg.studio import X264, audio, made, saved, tone, video
+from tests.adapters.ffmpeg.media_files import X264, audio, made, saved, tone, video
 
 PICTURE = saved(Image.new("RGB", (40, 40)))
 

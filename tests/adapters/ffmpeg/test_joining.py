@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from orchestral_adapters.ffmpeg import FfmpegOps
-from tests.adapters.ffmpeg.studio import X264, Film, audio, made, marked, near, saved, tone, video
+from tests.adapters.ffmpeg.media_files import X264, Decoded, audio, made, marked, near, saved, tone, video
 
 B_FRAMES = "-c:v libx264 -preset veryfast -pix_fmt yuv420p"
 
@@ -47,7 +47,7 @@ async def test_twenty_mixed_clips_drift_by_at_most_one_frame(ops, put, watch):
 async def test_uniform_clips_keep_their_frames_and_do_not_drift(ops, put, watch, options, extension):
     clips = [marked(seconds, fps=30, rate=44_100, options=options, extension=extension) for seconds in (0.7, 0.9)] * 5
     film = await watch(ops.concat_videos([await put(clip) for clip in clips]))
-    assert film.packets == [packet for clip in clips for packet in Film(clip).packets]
+    assert film.packets == [packet for clip in clips for packet in Decoded(clip).packets]
     assert film.times == pytest.approx(np.arange(240) / 30)
     assert len(film.flashes()) == 10
     assert film.beeps() == pytest.approx(film.flashes(), abs=0.002)
@@ -62,7 +62,7 @@ async def test_stills_and_moves_are_joined_without_encoding_again(ops, media, pu
         await ops.fit_video(await put(video()), size=(96, 54), seconds=0.2),
     ]
     film = await watch(ops.concat_videos([scene.asset_id for scene in scenes]))
-    assert film.packets == [packet for scene in scenes for packet in Film(await media.read(scene.asset_id)).packets]
+    assert film.packets == [packet for scene in scenes for packet in Decoded(await media.read(scene.asset_id)).packets]
     assert film.beeps() == pytest.approx([0, 2.52 + 0.4], abs=0.005)
 
 

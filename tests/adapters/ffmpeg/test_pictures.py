@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from orchestral_adapters.ffmpeg import MediaInfo
-from tests.adapters.ffmpeg.studio import X264, audio, made, marked, near, saved, tone, video
+from tests.adapters.ffmpeg.media_files import X264, audio, made, marked, near, saved, tone, video
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 
 from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core import InputError
-from tests.adapters.ffmpeg.studio import Film, tone, video
+from tests.adapters.ffmpeg.media_files import Decoded, tone, video
 
 SRT = "1\n00:00:00,200 --> 00:00:00,800\nCafé crème\n\n2\n00:00:01,000 --> 00:00:01,500\nin the year\n1984\n"
 CUES = [(0.2, 0.8, "Café crème"), (1, 1.5, "in the year\n1984")]
@@ -38,7 +38,7 @@ def burned(subtitle, no_system_fonts):
 
 async def test_a_soft_track_changes_nothing_else(ops, subtitle):
     clip = video(2, sound=tone(2))
-    film, before = await subtitle(SRT, clip=clip), Film(clip)
+    film, before = await subtitle(SRT, clip=clip), Decoded(clip)
     assert (film.codecs, film.cues, film.duration) == (["h264", "aac", "mov_text"], CUES, 2)
     assert (film.packets, list(film.samples)) == (before.packets, list(before.samples))
     assert (await ops.create_subtitle_asset(SRT)).mime == "application/x-subrip"

@@ -6,22 +6,24 @@ import pytest
 
 from orchestral_core import Policy, ProviderError
 from orchestral_runtime.testing import accept_first, check_crashes
-from tests.patterns.catalog.scenes import SCENES, scene
-from tests.patterns.catalog.stage import Stage
+from tests.patterns.catalog.harness import Harness
+from tests.patterns.catalog.scenarios import SCENARIOS, scenario
 
 REFUSED = ProviderError(kind="refused")
 BROKEN_ONCE = {"tag": "tg", "nth": 0, "text": "no"}
-CASES = {name: scene(name) for name in SCENES} | {
-    "ad-in-a-session-with-refusals": scene(
+CASES = {name: scenario(name) for name in SCENARIOS} | {
+    "ad-in-a-session-with-refusals": scenario(
         "ad", {"tag": "t2i", "has": ["p0"], "raises": REFUSED}, {"tag": "t2a", "raises": REFUSED}, sessionId="s"
     ),
-    "pack-asked-twice": scene("pack", BROKEN_ONCE | {"cost": 0}, {"tag": "t2i", "has": ["p1"], "raises": REFUSED}),
-    "storyboard-in-tags": scene("storyboard", {"tag": "tg", "text": "<shot><visual_desc><Ann></visual_desc></shot>"}),
-    "storyboard-best-of-two": scene("storyboard", input={"bestOfN": 2}),
-    "storyboard-via-caption": scene(
+    "pack-asked-twice": scenario("pack", BROKEN_ONCE | {"cost": 0}, {"tag": "t2i", "has": ["p1"], "raises": REFUSED}),
+    "storyboard-in-tags": scenario(
+        "storyboard", {"tag": "tg", "text": "<shot><visual_desc><Ann></visual_desc></shot>"}
+    ),
+    "storyboard-best-of-two": scenario("storyboard", input={"bestOfN": 2}),
+    "storyboard-via-caption": scenario(
         "storyboard", {"tag": "i2t", "text": "~cap~"}, without=["i2i"], alternatives="auto"
     ),
-    "film-with-transitions": scene("film", input={"transitionMode": "between-shots"}),
+    "film-with-transitions": scenario("film", input={"transitionMode": "between-shots"}),
 }
 
 
@@ -38,8 +40,8 @@ async def test_a_crash_anywhere_changes_nothing(name):
         questions.append(question)
         return accept_first(question)
 
-    stage = Stage(given, ask_user=answer, models=lambda: Stage(given).options["models"])
-    report = await check_crashes(stage.spec(), policy=Policy(prices={"mock": 1}), **stage.options)
+    harness = Harness(given, ask_user=answer, models=lambda: Harness(given).options["models"])
+    report = await check_crashes(harness.spec(), policy=Policy(prices={"mock": 1}), **harness.options)
 
     assert report.problems == []
     calm, *crashed = (trial.job for trial in report.trials)

@@ -23,7 +23,7 @@ def approve(question):
 
 
 @pytest.fixture
-async def studio():
+async def harness():
     models = fake_models(cost=1)
     async with InlineRuntime(models=models, ask_user=approve) as runtime:
         ops = FfmpegOps(runtime.media, size=(160, 90))
@@ -61,58 +61,60 @@ async def studio():
         yield SimpleNamespace(make=make, play=play, models=models)
 
 
-async def test_via_caption(studio):
-    made = await studio.make("meta_image-to-image-via-caption", editPrompt="at night", references={"source": "image_1"})
+async def test_via_caption(harness):
+    made = await harness.make(
+        "meta_image-to-image-via-caption", editPrompt="at night", references={"source": "image_1"}
+    )
     assert (made[None].width, made[None].height) == (1024, 1024)
 
 
-async def test_best_of_n(studio):
+async def test_best_of_n(harness):
     request = {"innerPatternId": "image-to-image", "innerInput": {"prompt": "at night"}, "n": 2}
-    made = await studio.make("meta_image-best-of-n", **request, targetDescription="dark", referenceHandles=["image_1"])
+    made = await harness.make("meta_image-best-of-n", **request, targetDescription="dark", referenceHandles=["image_1"])
     assert made["winner"].id != made["candidate"].id
 
 
-async def test_photo_pack(studio):
-    assert list(await studio.make("meta_product-photo-pack", brief="a teal mug")) == ["shot-0", "shot-1"]
+async def test_photo_pack(harness):
+    assert list(await harness.make("meta_product-photo-pack", brief="a teal mug")) == ["shot-0", "shot-1"]
 
 
-async def test_storyboard(studio):
+async def test_storyboard(harness):
     cast = [{"name": "Zoë", "refs": ["image_1"]}]
-    assert list(await studio.make("meta_storyboard", scene="Zoë waits.", characters=cast, bestOfN=2)) == [
+    assert list(await harness.make("meta_storyboard", scene="Zoë waits.", characters=cast, bestOfN=2)) == [
         "panel-0",
         "panel-1",
     ]
 
 
-async def test_ad_keeps_the_clips_length_under_longer_music(studio):
-    made = await studio.make("meta_product-ad-short", brief="a teal mug", withMusic=True)
-    picture, sound = await studio.play(made["final-video"])
+async def test_ad_keeps_the_clips_length_under_longer_music(harness):
+    made = await harness.make("meta_product-ad-short", brief="a teal mug", withMusic=True)
+    picture, sound = await harness.play(made["final-video"])
     assert made["music"].duration == pytest.approx(10)
     assert picture == pytest.approx(5, abs=FRAME)
     assert 4 < sound < 5 + FRAME
 
 
 @pytest.mark.parametrize(("words", "voice_is_longer"), [(4, False), (24, True)])
-async def test_testimonial_cuts_no_speech(studio, words, voice_is_longer):
-    studio.models["text-generation"].script.append({"script": "lovely " * words, "shots": [{"motion": "a nod"}]})
-    made = await studio.make("meta_ugc-testimonial", product="a teal mug")
-    picture, sound = await studio.play(made["final-video"])
-    _, last_word = await studio.play(made["voiceover"])
+async def test_testimonial_cuts_no_speech(harness, words, voice_is_longer):
+    harness.models["text-generation"].script.append({"script": "lovely " * words, "shots": [{"motion": "a nod"}]})
+    made = await harness.make("meta_ugc-testimonial", product="a teal mug")
+    picture, sound = await harness.play(made["final-video"])
+    _, last_word = await harness.play(made["voiceover"])
     assert (made["voiceover"].duration > made["shot-0"].duration) == voice_is_longer
     assert picture == pytest.approx(max(made["voiceover"].duration, made["shot-0"].duration), abs=FRAME)
     assert sound == pytest.approx(last_word, abs=2 * FRAME)
 
 
-async def test_explainer_lasts_as_long_as_its_narration(studio):
-    made = await studio.make("meta_explainer-short", topic="tides")
-    picture, sound = await studio.play(made["final-video"])
-    _, last_word = await studio.play(made["scene-1-vo"])
+async def test_explainer_lasts_as_long_as_its_narration(harness):
+    made = await harness.make("meta_explainer-short", topic="tides")
+    picture, sound = await harness.play(made["final-video"])
+    _, last_word = await harness.play(made["scene-1-vo"])
     first, second = made["scene-0-vo"].duration, made["scene-1-vo"].duration
     assert first + second <= picture <= first + second + 2 * FRAME
     assert sound == pytest.approx(first + last_word, abs=2 * FRAME)
 
 
-async def test_script2video_joins_shots_and_transitions(studio):
-    made = await studio.make("meta_script2video", sceneScript="Zoë meets Bo.", transitionMode="between-shots")
-    picture, _ = await studio.play(made["final-video"])
+async def test_script2video_joins_shots_and_transitions(harness):
+    made = await harness.make("meta_script2video", sceneScript="Zoë meets Bo.", transitionMode="between-shots")
+    picture, _ = await harness.play(made["final-video"])
     assert picture == pytest.approx(3 * 5, abs=FRAME)

@@ -37,7 +37,7 @@ def codes(problems):
     return [problem.code.removeprefix("PLAN_") for problem in problems]
 
 
-class Studio:
+class PlanHarness:
     def __init__(self, runtime, registry, model):
         self.runtime, self.registry, self.model = runtime, registry, model
 
@@ -52,9 +52,9 @@ class Studio:
 
 
 @asynccontextmanager
-async def studio(patterns=(), *, script=None, no_model=(), model=None, **options):
+async def harness(patterns=(), *, script=None, no_model=(), model=None, **options):
     registry = fixture_registry(patterns)
     model = model or MockModel({"script": script, "noModel": no_model})
     async with InlineRuntime(registry=registry, router=model.router, **options) as runtime:
         model.runtime = runtime
-        yield Studio(runtime, registry, model)
+        yield PlanHarness(runtime, registry, model)

@@ -10,7 +10,7 @@ from orchestral_patterns.plan import PlanOutput, compile_plan, create_plan_meta,
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.testing import check_crashes
 from tests.conformance.fixtures import Empty, MockModel
-from tests.patterns.plan.plans import EXAMPLE, animate, draw, plan, step, studio, write
+from tests.patterns.plan.plans import EXAMPLE, animate, draw, harness, plan, step, write
 
 CHAIN = plan(write("a"), draw("b", "$a.text"), animate("c", "$b.assets[0]"), assets=["$c.assets[0]"])
 ONCE_MORE = {"kind": "fixed", "maxAttempts": 2, "delayMs": 0}
@@ -47,7 +47,7 @@ class HeldModel(MockModel):
 async def test_a_step_does_not_wait_for_the_rest_of_its_level():
     model = HeldModel("slow")
     uneven = plan(write("slow"), write("a"), write("b", "$a.text"), slow="$slow.text", b="$b.text")
-    async with studio(model=model) as s:
+    async with harness(model=model) as s:
         job = asyncio.create_task(s.submit(uneven))
         await model.until("b")
         model.go["slow"].set()
@@ -57,7 +57,7 @@ async def test_a_step_does_not_wait_for_the_rest_of_its_level():
 async def test_concurrency_bounds_the_steps_in_flight():
     model = HeldModel("a", "b")
     wide = plan(*(write(id) for id in "abcde"), **{id: f"${id}.text" for id in "abcde"})
-    async with studio([saved(wide, concurrency=2)], model=model) as s:
+    async with harness([saved(wide, concurrency=2)], model=model) as s:
         job = asyncio.create_task(s.submit({}, "meta_saved"))
         await model.until("b")
         model.go["a"].set()
@@ -69,20 +69,20 @@ async def test_concurrency_bounds_the_steps_in_flight():
 
 
 async def test_a_step_gets_its_defaults_and_its_escaped_dollar():
-    async with studio() as s:
+    async with harness() as s:
         await s.submit(plan(write("a", "$$AAPL costs $$5"), text="$a.text"))
         (call,) = s.model.take_calls()
     assert (call["input"]["prompt"], call["input"]["maxOutputTokens"]) == ("$AAPL costs $$5", 2048)
 
 
 async def test_retrying_a_nested_plan_repeats_only_what_failed():
-    async with studio([saved(CHAIN)], script={"c": {"failTimes": 1}}) as s:
+    async with harness([saved(CHAIN)], script={"c": {"failTimes": 1}}) as s:
         job = await s.submit(plan(step("n", "meta_saved", retry=ONCE_MORE), assets=["$n.assets[0]"]))
         assert (job.status, s.called()) == ("done", ["a", "b", "c", "c"])
 
 
 async def test_the_outermost_plan_names_the_failed_step():
-    async with studio([saved(CHAIN)], script={"c": {"failTimes": 1, "httpStatus": 418}}) as s:
+    async with harness([saved(CHAIN)], script={"c": {"failTimes": 1, "httpStatus": 418}}) as s:
         error = (await s.submit(plan(step("n", "meta_saved"), assets=["$n.assets[0]"]))).error
     assert (error.code, error.produced_assets) == ("BOOM", ["id-b-0"])
     assert error.details.items() >= {"planStepId": "n", "planPatternId": "meta_plan", "httpStatus": 418}.items()
@@ -90,14 +90,14 @@ async def test_the_outermost_plan_names_the_failed_step():
 
 async def test_media_of_the_wrong_kind_is_not_paid_for():
     voice = plan(step("v", "text-to-speech", text="hello"), assets=["$v.assets[0]"])
-    async with studio([saved(voice)]) as s:
+    async with harness([saved(voice)]) as s:
         job = await s.submit(plan(step("n", "meta_saved"), animate("c", "$n.assets[0]"), assets=["$c.assets[0]"]))
         assert (job.error.code, job.error.details["got"], s.called()) == ("PLAN_SLOT_MODALITY", "audio", ["v"])
 
 
 async def test_two_plans_share_a_step_in_flight():
     model = HeldModel("a")
-    async with studio(model=model) as s:
+    async with harness(model=model) as s:
         first = asyncio.create_task(s.submit(plan(write("a"), one="$a.text")))
         await model.until("a")
         second = asyncio.create_task(s.submit(plan(write("a"), write("b"), two="$a.text", b="$b.text")))
@@ -114,7 +114,7 @@ async def test_a_step_that_reports_no_cost_makes_the_total_unknown():
     async def note(input: Empty, ctx) -> Note:
         return Note(text="free?")
 
-    async with studio() as s:
+    async with harness() as s:
         s.registry.register(note)
         output = (await s.submit(plan(write("a"), step("n", "meta_note"), a="$a.text", n="$n.text"))).output
     assert ([line["cost"] for line in output["steps"]], output["cost"]) == ([1, None], None)
@@ -139,13 +139,13 @@ FROM_HERO = animate("b", "$input.assets[slot=hero]", prompt="$a.text")
 )
 async def test_what_the_request_itself_dooms_fails_before_any_call(late, input, assets, code):
     doomed = plan(write("a"), late, assets=["$b.assets[0]"], text="$a.text")
-    async with studio([saved(doomed, params=["seed"], assetNeeds=HERO)]) as s:
+    async with harness([saved(doomed, params=["seed"], assetNeeds=HERO)]) as s:
         error = (await s.submit(input, "meta_saved", assets=assets, session_id="s")).error
         assert (error.code, error.details["planStepId"], s.called()) == (code, "b", [])
 
 
 async def test_a_handle_reaches_its_step():
-    async with studio() as s:
+    async with harness() as s:
         await s.runtime.assets.record("s", NewAsset(asset_id="photo", modality="image", origin="upload"))
         edit = draw("b", "$a.text", references={"control": "image_1"})
         await s.submit(plan(write("a"), edit, assets=["$b.assets[0]"]), session_id="s")
@@ -153,20 +153,20 @@ async def test_a_handle_reaches_its_step():
 
 
 async def test_null_is_a_value():
-    async with studio([saved(plan(write("a", seed="$input.seed"), text="$a.text"), params=["seed"])]) as s:
+    async with harness([saved(plan(write("a", seed="$input.seed"), text="$a.text"), params=["seed"])]) as s:
         await s.submit({"seed": None}, "meta_saved")
         assert s.model.take_calls()[0]["input"]["seed"] is None
 
 
 async def test_a_cancel_stops_the_plan():
-    async with studio(script={"b": {"cancel": True}}) as s:
+    async with harness(script={"b": {"cancel": True}}) as s:
         assert ((await s.submit(CHAIN)).status, s.called()) == ("cancelled", ["a", "b"])
 
 
 async def test_resume_repeats_each_failed_step_and_redo_follows_the_change():
     forked = plan(write("a"), write("b"), write("c", "$a.text"), b="$b.text", c="$c.text")
     script = {"a": {"failTimes": 1}, "b": {"failTimes": 1}}
-    async with studio(script=script) as s:
+    async with harness(script=script) as s:
         failed = await s.submit(forked)
         assert s.called() == ["a", "b"]
         done = await s.runtime.resume_job(failed.id)
@@ -186,7 +186,7 @@ async def test_a_parked_plan_goes_on_where_it_was():
     gated = plan(
         write("a"), step("g", "meta_gate", of="$a.text"), write("b", "$g.text"), write("c"), b="$b.text", c="$c.text"
     )
-    async with studio(ask_user="park") as s:
+    async with harness(ask_user="park") as s:
         s.registry.register(gate)
         job = await s.submit(gated)
         assert (job.outcome, s.called()) == ("paused", ["a", "c"])
@@ -203,13 +203,13 @@ async def test_a_meta_can_run_a_plan_and_catch_its_error_by_class():
             values = {"stopped": error.details["planStepId"]}
             return PlanOutput(assets=[], values=values, steps=[], cost=None, latency_ms=0)
 
-    async with studio(policy=Policy(prices={"mock": 1})) as s:
+    async with harness(policy=Policy(prices={"mock": 1})) as s:
         s.registry.register(thrifty)
         assert (await s.submit({}, "meta_thrifty", budget=2)).output["values"] == {"stopped": "c"}
 
 
 async def test_a_steps_own_key_is_shared_across_sessions_but_not_patterns():
-    async with studio() as s:
+    async with harness() as s:
         one = plan(write("a"), text="$a.text")
         s.registry.register(plan_to_meta(one, id="meta_a", lookup=s.registry, idempotency_key_for=lambda *_: "k"))
         s.registry.register(plan_to_meta(CHAIN, id="meta_b", lookup=s.registry, idempotency_key_for=lambda *_: "k"))
@@ -221,7 +221,7 @@ async def test_a_steps_own_key_is_shared_across_sessions_but_not_patterns():
 @pytest.mark.parametrize("submitted", ["meta_saved", "meta_outer"])
 async def test_an_edited_plan_runs_again_but_pays_only_for_the_change(submitted):
     outer = plan(step("n", "meta_saved"), assets=["$n.assets[0]"])
-    async with studio([saved(outer, "meta_outer"), saved(CHAIN)]) as s:
+    async with harness([saved(outer, "meta_outer"), saved(CHAIN)]) as s:
         await s.submit({}, submitted)
         s.called()
         s.registry.unregister("meta_saved")
@@ -231,7 +231,7 @@ async def test_an_edited_plan_runs_again_but_pays_only_for_the_change(submitted)
 
 
 async def test_the_example_runs_and_its_compiled_form_is_the_same_job(tmp_path):
-    async with studio() as s:
+    async with harness() as s:
         compiled = tmp_path / "postcard.json"
         compiled.write_text(compile_plan(EXAMPLE, s.registry).text, encoding="utf-8")
         jobs = []
@@ -249,7 +249,7 @@ async def test_the_example_runs_and_its_compiled_form_is_the_same_job(tmp_path):
 async def test_a_plan_file_pays_for_nothing_if_a_nested_step_has_no_model(tmp_path):
     path = tmp_path / "outer.json"
     path.write_text(json.dumps(plan(write("w"), step("n", "meta_saved", of="$w.text"), assets=["$n.assets[0]"])))
-    async with studio([saved(CHAIN)], no_model=["image-to-video"]) as s:
+    async with harness([saved(CHAIN)], no_model=["image-to-video"]) as s:
         s.registry.register(load_plan(path, s.registry))
         error = (await s.submit({}, "meta_plan-outer")).error
         assert (error.code, error.details["planStepId"], s.called()) == ("NO_MODEL_FOR_CAPABILITY", "n", [])

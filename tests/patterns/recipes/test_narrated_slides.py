@@ -38,7 +38,7 @@ class CountingOps(FfmpegOps):
         return await super().still_to_video(*arguments, size=(size[0] // 8, size[1] // 8))  # quicker to encode
 
 
-class Studio:
+class SlidesHarness:
     def __init__(self):
         self.media, self.voice = InMemoryMediaStore(), fake_model("text-to-speech", reply=hum, cost=0.25)
         self.ops, registry = CountingOps(self.media), PatternRegistry()
@@ -58,65 +58,65 @@ class Studio:
 
 
 @pytest.fixture
-async def studio():
-    studio = Studio()
-    async with studio.runtime:
-        yield studio
+async def harness():
+    harness = SlidesHarness()
+    async with harness.runtime:
+        yield harness
 
 
 def scene(heading, text):
     return Scene(heading=heading, blocks=[Paragraph(text=text)])
 
 
-async def test_subtitles_are_the_scripts_words_and_start_with_the_sound(studio):
+async def test_subtitles_are_the_scripts_words_and_start_with_the_sound(harness):
     listing, twice = Scene(blocks=[Code(text="ls")]), scene("Café", "Use {braces} & <b>tags</b>, `x = 1` or 你好.")
-    said, encodes = await studio.make(scene("One", "First. Second."), twice, listing, twice)
-    video = await studio.video()
+    said, encodes = await harness.make(scene("One", "First. Second."), twice, listing, twice)
+    video = await harness.video()
 
     assert_plays(video)
     assert video.script == ["One", "First.", "Second.", *["Café", "Use {braces} & <b>tags</b>, or 你好."] * 2]
     for start, end, _ in video.cues:
         assert video.loudness(start - 0.3, start - FRAME) < 0.02 < video.loudness(start, start + FRAME)
         assert video.loudness(end + FRAME, end + 0.3) < 0.02 < video.loudness(end - FRAME, end)
-    assert (len(said), encodes, studio.output.cost) == (5, 3, 1.25)
-    assert studio.output.seconds == pytest.approx(video.picture_seconds)
-    assert [warning[:12] for warning in studio.output.warnings] == ["A voice for ", "The font lac"]
+    assert (len(said), encodes, harness.output.cost) == (5, 3, 1.25)
+    assert harness.output.seconds == pytest.approx(video.picture_seconds)
+    assert [warning[:12] for warning in harness.output.warnings] == ["A voice for ", "The font lac"]
 
 
-async def test_a_long_sentence_is_subtitled_in_parts(studio):
+async def test_a_long_sentence_is_subtitled_in_parts(harness):
     sentence = "A sentence can go on, " * 11 + "and on."
-    assert (await studio.make(scene("", sentence)))[0] == [sentence]
-    script = (await studio.video()).script
+    assert (await harness.make(scene("", sentence)))[0] == [sentence]
+    script = (await harness.video()).script
     assert " ".join(script) == sentence and max(map(len, script)) <= 120
 
 
-async def test_only_what_changed_is_spoken_and_encoded(studio):
+async def test_only_what_changed_is_spoken_and_encoded(harness):
     first, last = scene("A", "One. Two."), scene("B", "Three.")
-    assert await studio.make(first, last) == (["A", "B", "One.", "Three.", "Two."], 2)
-    assert await studio.make(first, last) == ([], 0)
-    assert await studio.make(scene("A", "One. Edited."), last) == (["Edited."], 1)
-    assert await studio.make(scene("A", "Inserted. One. Two."), last) == (["Inserted."], 1)
-    assert await studio.make(scene("A", "Two."), last) == ([], 1)
-    assert await studio.make(last, scene("C", "One."), first) == (["C"], 1)
-    assert (await studio.video()).script == ["B", "Three.", "C", "One.", "A", "One.", "Two."]
+    assert await harness.make(first, last) == (["A", "B", "One.", "Three.", "Two."], 2)
+    assert await harness.make(first, last) == ([], 0)
+    assert await harness.make(scene("A", "One. Edited."), last) == (["Edited."], 1)
+    assert await harness.make(scene("A", "Inserted. One. Two."), last) == (["Inserted."], 1)
+    assert await harness.make(scene("A", "Two."), last) == ([], 1)
+    assert await harness.make(last, scene("C", "One."), first) == (["C"], 1)
+    assert (await harness.video()).script == ["B", "Three.", "C", "One.", "A", "One.", "Two."]
 
 
-async def test_another_voice_or_picture_gives_another_video(studio):
+async def test_another_voice_or_picture_gives_another_video(harness):
     made = set()
     for voice, colour, work in [("ada", "red", (["A"], 1)), ("bob", "red", (["A"], 1)), ("bob", "blue", ([], 1))]:
         png = io.BytesIO()
         Image.new("RGB", (99, 99), colour).save(png, "PNG")
-        picture = Picture(asset_id=(await studio.media.put(png.getvalue())).asset_id)
-        assert await studio.make(Scene(heading="A", blocks=[picture]), speech_options={"voice": voice}) == work
-        made.add(studio.output.assets[0].asset_id)
+        picture = Picture(asset_id=(await harness.media.put(png.getvalue())).asset_id)
+        assert await harness.make(Scene(heading="A", blocks=[picture]), speech_options={"voice": voice}) == work
+        made.add(harness.output.assets[0].asset_id)
     assert len(made) == 3
 
 
-async def test_after_a_failure_only_the_failed_sentence_is_spoken(studio):
-    studio.voice.script.extend([hum, hum, ProviderError("no", kind="refused")])
+async def test_after_a_failure_only_the_failed_sentence_is_spoken(harness):
+    harness.voice.script.extend([hum, hum, ProviderError("no", kind="refused")])
     with pytest.raises(JobFailed):
-        await studio.make(scene("A", "One. Two."))
-    assert await studio.make(scene("A", "One. Two.")) == ([studio.voice.calls[2].input["text"]], 1)
+        await harness.make(scene("A", "One. Two."))
+    assert await harness.make(scene("A", "One. Two.")) == ([harness.voice.calls[2].input["text"]], 1)
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,14 @@ async def test_after_a_failure_only_the_failed_sentence_is_spoken(studio):
         ([Scene(heading="A", blocks=[Picture(asset_id="absent")])], "ASSET_NOT_FOUND"),
     ],
 )
-async def test_bad_input_is_refused_before_any_speech(studio, scenes, code):
+async def test_bad_input_is_refused_before_any_speech(harness, scenes, code):
     with pytest.raises(JobFailed) as caught:
-        await studio.make(*scenes)
-    assert (caught.value.code, studio.voice.calls) == (code, [])
+        await harness.make(*scenes)
+    assert (caught.value.code, harness.voice.calls) == (code, [])
 
 
 def test_the_recipes_load_quietly_and_only_the_host_may_name_media(caplog):
-    registry = Studio().runtime.registry
+    registry = SlidesHarness().runtime.registry
     assert caplog.messages == []
     for id in (recipes.NARRATED_SLIDES_PATTERN_ID, recipes.NARRATED_SCENE_PATTERN_ID):
         assert resolve_exposure(registry.get(id).exposure) == resolve_exposure("no-tool")

@@ -22,13 +22,13 @@ from orchestral_patterns.recipes.product_video._subtitles import subtitles_for
 from tests.adapters.mocks.media import picture
 from tests.adapters.mocks.queues import FalMock
 from tests.adapters.mocks.server import KEY, Reply
-from tests.patterns.recipes.shoot import (
+from tests.patterns.recipes.harness import (
     MUSIC_HZ,
     OPS,
     PHOTO,
     SCRIPT,
     VOICE_HZ,
-    Shoot,
+    Harness,
     frame_at,
     strength,
     tone,
@@ -43,10 +43,10 @@ def labels(question):
 
 
 async def test_it_runs_on_unscripted_fakes_with_no_brief():
-    shoot = Shoot(1, models=fake_models(0.01))
-    job = await shoot.make(brief="")
+    harness = Harness(1, models=fake_models(0.01))
+    job = await harness.make(brief="")
 
-    assert {label: asset.get("model") for label, asset in shoot.assets.items()} == {
+    assert {label: asset.get("model") for label, asset in harness.assets.items()} == {
         "final-video": None,
         "subtitles": None,
         "video": "fake:image-to-video",
@@ -55,20 +55,20 @@ async def test_it_runs_on_unscripted_fakes_with_no_brief():
         **dict.fromkeys(["draft-1", "draft-2", "draft-3"], "fake:image-to-image"),
     }
     assert (job.output["picked"], job.output["scriptModel"]) == ("draft-2", "fake:text-generation")
-    assert job.output["cost"] == pytest.approx((await shoot.runtime.spend(job.id)).total)
+    assert job.output["cost"] == pytest.approx((await harness.runtime.spend(job.id)).total)
     photo = (await OPS.media.put(PHOTO)).asset_id
-    (seen,), (filmed,) = shoot.models["image-to-text"].calls, shoot.models["image-to-video"].calls
-    assert {call.assets[0].asset_id for call in [seen, *shoot.models["image-to-image"].calls]} == {photo}
-    assert seen.output["text"] in shoot.models["text-generation"].calls[0].input["prompt"]
-    assert filmed.assets[0].asset_id == shoot.assets["draft-2"]["assetId"]
-    assert watch(await shoot.read()).script == job.output["script"]
+    (seen,), (filmed,) = harness.models["image-to-text"].calls, harness.models["image-to-video"].calls
+    assert {call.assets[0].asset_id for call in [seen, *harness.models["image-to-image"].calls]} == {photo}
+    assert seen.output["text"] in harness.models["text-generation"].calls[0].input["prompt"]
+    assert filmed.assets[0].asset_id == harness.assets["draft-2"]["assetId"]
+    assert watch(await harness.read()).script == job.output["script"]
 
 
 async def test_subtitles_are_the_scripts_words_at_the_times_of_the_speech():
-    shoot = Shoot(0, scripts={"automatic-speech-recognition": ["Meet silo fox tea."]})
-    await shoot.make()
+    harness = Harness(0, scripts={"automatic-speech-recognition": ["Meet silo fox tea."]})
+    await harness.make()
 
-    video = watch(await shoot.read())
+    video = watch(await harness.read())
     assert_plays(video)
     assert video.script == SCRIPT
     for start, end, _ in video.cues:
@@ -78,10 +78,10 @@ async def test_subtitles_are_the_scripts_words_at_the_times_of_the_speech():
 
 
 async def test_music_is_lowered_under_the_voice():
-    shoot = Shoot(0)
-    await shoot.make()
+    harness = Harness(0)
+    await harness.make()
 
-    video = watch(await shoot.read())
+    video = watch(await harness.read())
     start, end, _ = video.cues[0]
     alone, under = strength(video, MUSIC_HZ, 0.1, start - 0.1), strength(video, MUSIC_HZ, start + 0.1, end)
     assert 0 < 2 * under < alone < strength(video, VOICE_HZ, start + 0.1, end) / 2
@@ -89,13 +89,13 @@ async def test_music_is_lowered_under_the_voice():
 
 @pytest.mark.parametrize(("shape", "size"), [("16:9", (360, 640)), ("9:16", (640, 360)), ("1:1", (360, 360))])
 async def test_each_shape_has_its_subtitles_drawn_inside_the_frame(shape, size):
-    shoot = Shoot(0, scripts={"image-to-image": [picture(colour="navy", size=size[::-1])]})
+    harness = Harness(0, scripts={"image-to-image": [picture(colour="navy", size=size[::-1])]})
     sentence = "Whole leaves, slowly smoked over pine wood, make a wonderfully warm and mellow cup."
     options = {"motion": "pan-and-zoom", "drafts": 1, "music": False, "narration": [sentence]}
-    await shoot.make(aspectRatio=shape, subtitles="hard", **options)
+    await harness.make(aspectRatio=shape, subtitles="hard", **options)
 
-    assert shoot.models["image-to-image"].calls[0].input["aspectRatio"] == shape
-    silent, spoken = (frame_at(await shoot.read(), 0.1), frame_at(await shoot.read(), 0.6))
+    assert harness.models["image-to-image"].calls[0].input["aspectRatio"] == shape
+    silent, spoken = (frame_at(await harness.read(), 0.1), frame_at(await harness.read(), 0.6))
     assert spoken.shape == size and silent.max() < 60
     rows, columns = (spoken > 200).nonzero()
     assert size[0] * 0.7 < rows.min() < rows.max() < size[0] * 0.96
@@ -103,10 +103,10 @@ async def test_each_shape_has_its_subtitles_drawn_inside_the_frame(shape, size):
 
 
 async def test_a_short_clip_and_short_music_are_looped_and_no_speech_is_cut():
-    shoot = Shoot(0, scripts={"text-to-audio": [tone(1, MUSIC_HZ)]})
-    job = await shoot.make(clipSeconds=1)
+    harness = Harness(0, scripts={"text-to-audio": [tone(1, MUSIC_HZ)]})
+    job = await harness.make(clipSeconds=1)
 
-    video = watch(await shoot.read())
+    video = watch(await harness.read())
     assert job.output["seconds"] == pytest.approx(video.picture_seconds) == pytest.approx(2.6, abs=0.05)
     assert strength(video, VOICE_HZ, 1.5, 1.58) > 0.2 and strength(video, MUSIC_HZ, 2.1, 2.2) > 0.005
     assert job.output["degraded"] == [
@@ -116,20 +116,20 @@ async def test_a_short_clip_and_short_music_are_looped_and_no_speech_is_cut():
 
 
 async def test_a_clip_of_another_shape_is_shown_whole():
-    shoot = Shoot(0)
-    job = await shoot.make(videoOptions={"size": "320x180"}, music=False, subtitles="none")
+    harness = Harness(0)
+    job = await harness.make(videoOptions={"size": "320x180"}, music=False, subtitles="none")
 
-    frame = frame_at(await shoot.read(), 0)
+    frame = frame_at(await harness.read(), 0)
     assert frame.shape == (360, 360) and frame[:70].max() < 20 < frame[90:270].mean()
     assert job.output["degraded"] == ["video: the model made it 320x180, not 1:1, so it does not fill the frame."]
-    assert watch(await shoot.read()).codecs == ["h264", "aac"] and job.output["skipped"] == []
+    assert watch(await harness.read()).codecs == ["h264", "aac"] and job.output["skipped"] == []
 
 
 async def test_letters_that_no_font_has_go_into_a_track():
-    shoot, sentence = Shoot(0), "Tea \U00030001."
-    job = await shoot.make(narration=[sentence], subtitles="hard", music=False)
+    harness, sentence = Harness(0), "Tea \U00030001."
+    job = await harness.make(narration=[sentence], subtitles="hard", music=False)
 
-    assert watch(await shoot.read()).script == [sentence]
+    assert watch(await harness.read()).script == [sentence]
     assert job.output["degraded"][0].startswith("subtitles: they are a track")
     assert "scriptModel" not in job.output
 
@@ -146,17 +146,17 @@ def test_cues_keep_every_letter_and_the_sentences_times(sentence):
 
 class TestThePick:
     async def test_it_parks_with_the_drafts_and_the_price_of_the_rest(self):
-        shoot = Shoot(ask_user="park")
-        job = await shoot.make()
+        harness = Harness(ask_user="park")
+        job = await harness.make()
 
         (question,) = job.waiting
         assert labels(question.payload) == ["draft-1", "draft-2", "draft-3", MORE_DRAFTS]
         prices = "Price of the rest: $0.62\nPrice of more drafts: $0.12"
         assert question.payload["body"] == f"Script: {' '.join(SCRIPT)}\n\n{prices}"
-        before = (await shoot.runtime.spend(job.id)).total
-        await shoot.runtime.answer(question.id, {"chosen": question.payload["options"][0]["value"]})
-        assert (await shoot.runtime.wait_job(job.id)).status == "done"
-        assert (await shoot.runtime.spend(job.id)).total - before == pytest.approx(0.62)
+        before = (await harness.runtime.spend(job.id)).total
+        await harness.runtime.answer(question.id, {"chosen": question.payload["options"][0]["value"]})
+        assert (await harness.runtime.wait_job(job.id)).status == "done"
+        assert (await harness.runtime.spend(job.id)).total - before == pytest.approx(0.62)
 
     @pytest.mark.parametrize(
         ("prices", "shown"),
@@ -167,37 +167,37 @@ class TestThePick:
         ],
     )
     async def test_the_price_is_never_guessed(self, prices, shown):
-        job = await Shoot(ask_user="park", policy=Policy(prices=prices)).make(drafts=2, rounds=1, music=False)
+        job = await Harness(ask_user="park", policy=Policy(prices=prices)).make(drafts=2, rounds=1, music=False)
         assert job.waiting[0].payload["body"].endswith(f"Price of the rest: {shown}")
 
     async def test_rounds_are_bounded_and_earlier_drafts_stay_on_offer(self):
-        shoot = Shoot(MORE_DRAFTS, 0)
-        job = await shoot.make(drafts=2, rounds=2)
+        harness = Harness(MORE_DRAFTS, 0)
+        job = await harness.make(drafts=2, rounds=2)
 
-        assert labels(shoot.asked[1]) == ["draft-1", "draft-2", "draft-3", "draft-4"]
+        assert labels(harness.asked[1]) == ["draft-1", "draft-2", "draft-3", "draft-4"]
         assert job.output["picked"] == "draft-1"
-        assert shoot.models["image-to-video"].calls[0].input["prompt"].startswith("Move 1.")
+        assert harness.models["image-to-video"].calls[0].input["prompt"].startswith("Move 1.")
 
     @pytest.mark.parametrize(("reply", "why"), [(REFUSED, "flagged as unsafe"), (b"<html>", "rejected")])
     async def test_a_lost_draft_is_skipped_and_reported(self, reply, why):
-        shoot = Shoot(0, scripts={"image-to-image": [None, reply]})
-        job = await shoot.make()
+        harness = Harness(0, scripts={"image-to-image": [None, reply]})
+        job = await harness.make()
 
-        assert labels(shoot.asked[0]) == ["draft-1", "draft-3", MORE_DRAFTS]
+        assert labels(harness.asked[0]) == ["draft-1", "draft-3", MORE_DRAFTS]
         (note,) = job.output["skipped"]
-        assert note.startswith("draft-2: ") and why in note and note in shoot.asked[0]["body"]
-        assert job.output["cost"] == pytest.approx((await shoot.runtime.spend(job.id)).total)
+        assert note.startswith("draft-2: ") and why in note and note in harness.asked[0]["body"]
+        assert job.output["cost"] == pytest.approx((await harness.runtime.spend(job.id)).total)
 
     async def test_with_no_draft_at_all_the_job_fails_with_the_refusal(self):
-        shoot = Shoot(scripts={"image-to-image": [REFUSED] * 3})
-        assert (await shoot.make()).error.code == "PROVIDER_REFUSED"
-        assert shoot.asked == []
+        harness = Harness(scripts={"image-to-image": [REFUSED] * 3})
+        assert (await harness.make()).error.code == "PROVIDER_REFUSED"
+        assert harness.asked == []
 
     async def test_a_later_round_that_brings_nothing_new_loses_nothing(self):
-        shoot = Shoot(MORE_DRAFTS, MORE_DRAFTS, 0, scripts={"image-to-image": [picture(), REFUSED, picture()]})
-        job = await shoot.make(drafts=1)
+        harness = Harness(MORE_DRAFTS, MORE_DRAFTS, 0, scripts={"image-to-image": [picture(), REFUSED, picture()]})
+        job = await harness.make(drafts=1)
 
-        assert labels(shoot.asked[2]) == ["draft-1"]
+        assert labels(harness.asked[2]) == ["draft-1"]
         assert job.output["skipped"] == [
             "draft-2: PROVIDER_REFUSED: flagged as unsafe",
             "draft-3: it is the same picture as draft-1.",
@@ -207,52 +207,52 @@ class TestThePick:
         stored = await OPS.media.put(picture())
         asset = {"assetId": stored.asset_id, "modality": "image", "url": "https://example.com/expires.png"}
         envelope = {"modality": "image", "cost": 0, "latencyMs": 1, "model": "a:b", "provider": "a"}
-        shoot = Shoot(0, scripts={"image-to-image": [DispatchResult({**envelope, "assets": [asset]})]})
-        job = await shoot.make(drafts=1)
+        harness = Harness(0, scripts={"image-to-image": [DispatchResult({**envelope, "assets": [asset]})]})
+        job = await harness.make(drafts=1)
 
-        assert shoot.assets["draft-1"]["assetId"] == stored.asset_id
-        assert "expires" not in str([job.output, shoot.asked, shoot.models["image-to-video"].calls])
+        assert harness.assets["draft-1"]["assetId"] == stored.asset_id
+        assert "expires" not in str([job.output, harness.asked, harness.models["image-to-video"].calls])
 
 
 class TestFallingShort:
     async def test_pan_and_zoom_is_offered_before_anything_is_paid(self):
-        shoot = Shoot(without=["image-to-video"], ask_user="park")
-        job = await shoot.make()
+        harness = Harness(without=["image-to-video"], ask_user="park")
+        job = await harness.make()
 
         assert "do not move" in job.waiting[0].payload["body"]
-        await shoot.runtime.answer(job.waiting[0].id, {"confirmed": False})
-        job = await shoot.runtime.wait_job(job.id)
+        await harness.runtime.answer(job.waiting[0].id, {"confirmed": False})
+        job = await harness.runtime.wait_job(job.id)
         assert job.output["assets"] == [] and "declined" in job.output["skipped"][0]
-        assert shoot.models.calls == []
+        assert harness.models.calls == []
 
     async def test_with_no_video_or_music_model_the_result_says_so(self):
-        shoot = Shoot(True, 0, without=["image-to-video", "text-to-audio"])
-        job = await shoot.make()
+        harness = Harness(True, 0, without=["image-to-video", "text-to-audio"])
+        job = await harness.make()
 
-        assert "Price of the rest: $0.02" in shoot.asked[1]["body"]
+        assert "Price of the rest: $0.02" in harness.asked[1]["body"]
         assert job.output["skipped"] == ["music: no model serves text-to-audio."]
         assert [note[:30] for note in job.output["degraded"]] == ["video: pan and zoom stands in "]
-        assert (frame_at(await shoot.read(), 0) != frame_at(await shoot.read(), 2)).any()
+        assert (frame_at(await harness.read(), 0) != frame_at(await harness.read(), 2)).any()
 
     async def test_when_filming_fails_pan_and_zoom_is_offered_then(self):
-        shoot = Shoot(0, True, scripts={"image-to-video": [ProviderError("no credit", kind="unusable")]})
-        job = await shoot.make()
+        harness = Harness(0, True, scripts={"image-to-video": [ProviderError("no credit", kind="unusable")]})
+        job = await harness.make()
 
-        assert "no credit" in shoot.asked[1]["body"] and "no credit" in job.output["degraded"][0]
-        assert await shoot.redo("voice") == ["text-to-speech"] * 2
-        assert await shoot.redo("video") == ["image-to-video"]
-        assert shoot.job.output["degraded"] == [] and len(shoot.asked) == 2
+        assert "no credit" in harness.asked[1]["body"] and "no credit" in job.output["degraded"][0]
+        assert await harness.redo("voice") == ["text-to-speech"] * 2
+        assert await harness.redo("video") == ["image-to-video"]
+        assert harness.job.output["degraded"] == [] and len(harness.asked) == 2
 
     @pytest.mark.parametrize(("reply", "code"), [(REFUSED, "PROVIDER_REFUSED"), (picture(), "OUTPUT_REJECTED")])
     async def test_declining_it_then_leaves_a_job_that_can_be_resumed(self, reply, code):
-        shoot = Shoot(0, False, scripts={"image-to-video": [reply]})
-        assert (await shoot.make()).error.code == code
-        assert await shoot.redo() == ["image-to-video", "text-to-audio", "text-to-speech", "text-to-speech"]
+        harness = Harness(0, False, scripts={"image-to-video": [reply]})
+        assert (await harness.make()).error.code == code
+        assert await harness.redo() == ["image-to-video", "text-to-audio", "text-to-speech", "text-to-speech"]
 
     @pytest.mark.parametrize("capability", ["image-to-image", "image-to-video", "text-to-audio"])
     async def test_what_may_have_been_billed_is_never_passed_over(self, capability):
-        shoot = Shoot(0, scripts={capability: [ProviderError(kind="uncertain")]})
-        assert (await shoot.make()).error.code == "CALL_OUTCOME_UNKNOWN"
+        harness = Harness(0, scripts={capability: [ProviderError(kind="uncertain")]})
+        assert (await harness.make()).error.code == "CALL_OUTCOME_UNKNOWN"
 
     async def test_paid_music_that_waits_at_its_provider_is_fetched_and_not_skipped(self):
         with FalMock() as fal:
@@ -260,12 +260,12 @@ class TestFallingShort:
             fal.always("download", Reply(tone(4, MUSIC_HZ)))
             fal.next("poll", FalMock.no_credit)
             composer = fal_model("acme/music", "text-to-audio", api_key=KEY, base_url=fal.url)
-            shoot = Shoot(0, without=["text-to-audio"], further=[composer])
-            async with shoot.runtime:
-                assert (await shoot.make()).error.code == "PROVIDER_UNUSABLE"
-                await shoot.redo()
+            harness = Harness(0, without=["text-to-audio"], further=[composer])
+            async with harness.runtime:
+                assert (await harness.make()).error.code == "PROVIDER_UNUSABLE"
+                await harness.redo()
 
-        assert shoot.assets["music"]["model"] == "fal:acme/music" and len(fal.seen("order")) == 1
+        assert harness.assets["music"]["model"] == "fal:acme/music" and len(fal.seen("order")) == 1
 
     async def test_a_store_that_fails_while_a_clip_is_checked_costs_no_second_clip(self):
         class Flaky:
@@ -279,32 +279,32 @@ class TestFallingShort:
                     raise StoreError("the disk is away")
                 return await OPS.probe(asset_id)
 
-        shoot = Shoot(0, ops=(ops := Flaky()))
-        assert (await shoot.make()).error.code == "STORE_UNAVAILABLE"
+        harness = Harness(0, ops=(ops := Flaky()))
+        assert (await harness.make()).error.code == "STORE_UNAVAILABLE"
         ops.is_down = False
-        assert await shoot.redo() == []
+        assert await harness.redo() == []
 
     async def test_a_change_of_voice_is_reported(self):
         spare = fake_model("text-to-speech", id="spare:voice", reply=tone(0.4))
-        shoot = Shoot(0, scripts={"text-to-speech": [ProviderError(kind="unusable")]}, further=[spare])
-        job = await shoot.make()
+        harness = Harness(0, scripts={"text-to-speech": [ProviderError(kind="unusable")]}, further=[spare])
+        job = await harness.make()
 
-        assert shoot.assets["voice"]["model"] == "fake:text-to-speech, spare:voice"
+        assert harness.assets["voice"]["model"] == "fake:text-to-speech, spare:voice"
         assert job.output["degraded"][0].startswith("voice: it changes between sentences")
 
     @pytest.mark.parametrize("reply", ["Sure!", {"sentences": ["..."]}, {"sentences": ["A long sentence. " * 16]}])
     async def test_an_unusable_script_is_asked_for_again(self, reply):
-        job = await Shoot(ask_user="park", scripts={"text-generation": [reply]}).make()
+        job = await Harness(ask_user="park", scripts={"text-generation": [reply]}).make()
         assert SCRIPT[0] in job.waiting[0].payload["body"]
 
 
 async def test_a_changed_field_reuses_the_steps_that_it_does_not_touch():
-    shoot = Shoot(0, 0)
-    await shoot.make()
-    before = len(shoot.models.calls)
+    harness = Harness(0, 0)
+    await harness.make()
+    before = len(harness.models.calls)
 
-    assert (await shoot.make(speechOptions={"voice": "ada"})).status == "done"
-    assert [call.input["providerOptions"] for call in shoot.models.calls[before:]] == [{"voice": "ada"}] * 2
+    assert (await harness.make(speechOptions={"voice": "ada"})).status == "done"
+    assert [call.input["providerOptions"] for call in harness.models.calls[before:]] == [{"voice": "ada"}] * 2
 
 
 class TestBeforePayment:
@@ -324,14 +324,14 @@ class TestBeforePayment:
         ids=lambda value: value if isinstance(value, str) else "",
     )
     async def test_what_is_knowable_fails_first(self, options, input, code):
-        shoot = Shoot(**options)
-        assert (await shoot.make(**input)).error.code == code
-        assert shoot.models.calls == []
+        harness = Harness(**options)
+        assert (await harness.make(**input)).error.code == code
+        assert harness.models.calls == []
 
     @pytest.mark.parametrize("input", [{"aspectRatio": "4:3"}, {"rounds": 99}, {"narration": []}, {"narration": ["!"]}])
     async def test_bad_input_makes_no_job(self, input):
         with pytest.raises(InputError, match="INPUT_VALIDATION_FAILED"):
-            await Shoot().make(**input)
+            await Harness().make(**input)
 
     def test_a_missing_operation_is_named_at_registration(self):
         with pytest.raises(RegistryError, match="fit_video"):

@@ -16,7 +16,7 @@ from tests.adapters.mocks.blocking import ElevenLabsMock, OpenAIMock, completion
 from tests.adapters.mocks.media import picture
 from tests.adapters.mocks.queues import FalMock, ReplicateMock
 from tests.adapters.mocks.server import KEY, Reply
-from tests.patterns.recipes.shoot import EXAMPLE, MUSIC_HZ, OPS, frame_at, tone
+from tests.patterns.recipes.harness import EXAMPLE, MUSIC_HZ, OPS, frame_at, tone
 from tests.patterns.recipes.video import watch
 
 SETTING = re.compile(r"(TEXT|VISION|IMAGE|VIDEO|SPEECH|MUSIC|OPENAI|GOOGLE|GEMINI|FAL|REPLICATE|ELEVENLABS)_.*")

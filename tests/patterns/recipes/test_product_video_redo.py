@@ -6,35 +6,35 @@ from orchestral_core import JobSpec, ProviderError
 from orchestral_patterns.recipes.product_video import MORE_DRAFTS, PRODUCT_VIDEO_PATTERN_ID, register_product_video
 from orchestral_runtime.testing import ScriptedAnswers, check_crashes
 from tests.adapters.mocks.media import picture
-from tests.patterns.recipes.shoot import INPUT, OPS, PHOTO, POLICY, SCRIPT, Shoot, brief_models, tone
+from tests.patterns.recipes.harness import INPUT, OPS, PHOTO, POLICY, SCRIPT, Harness, brief_models, tone
 from tests.patterns.recipes.video import watch
 
 REFUSED = ProviderError(kind="refused")
 
 
 async def test_a_longer_voice_pays_for_the_voice_alone():
-    shoot = Shoot(MORE_DRAFTS, 0, scripts={"text-to-speech": [None, None, tone(2.5), tone(2.5)]})
-    first = await shoot.make()
-    spent = (await shoot.runtime.spend(first.id)).total
+    harness = Harness(MORE_DRAFTS, 0, scripts={"text-to-speech": [None, None, tone(2.5), tone(2.5)]})
+    first = await harness.make()
+    spent = (await harness.runtime.spend(first.id)).total
 
-    assert await shoot.redo("voice") == ["text-to-speech"] * 2
-    assert (await shoot.runtime.spend(shoot.job.id)).total - spent == pytest.approx(0.02)
-    assert len(shoot.asked) == 2
-    video = watch(await shoot.read())
+    assert await harness.redo("voice") == ["text-to-speech"] * 2
+    assert (await harness.runtime.spend(harness.job.id)).total - spent == pytest.approx(0.02)
+    assert len(harness.asked) == 2
+    video = watch(await harness.read())
     assert video.picture_seconds == pytest.approx(first.output["seconds"] + 4.2, abs=0.05)
     assert video.cues[-1][1] == pytest.approx(5.8, abs=0.01)
 
 
 async def test_a_redo_does_not_order_again_what_was_skipped():
-    shoot = Shoot(0, scripts={"image-to-image": [None, REFUSED], "text-to-audio": [REFUSED]})
-    skipped = (await shoot.make()).output["skipped"]
+    harness = Harness(0, scripts={"image-to-image": [None, REFUSED], "text-to-audio": [REFUSED]})
+    skipped = (await harness.make()).output["skipped"]
     assert [note.partition(":")[0] for note in skipped] == ["draft-2", "music"]
 
     for _ in range(2):
-        assert await shoot.redo("voice") == ["text-to-speech"] * 2
-        assert shoot.job.output["skipped"] == skipped
-    assert await shoot.redo("music") == ["text-to-audio"]
-    assert "music" in shoot.assets and len(shoot.asked) == 1
+        assert await harness.redo("voice") == ["text-to-speech"] * 2
+        assert harness.job.output["skipped"] == skipped
+    assert await harness.redo("music") == ["text-to-audio"]
+    assert "music" in harness.assets and len(harness.asked) == 1
 
 
 @pytest.mark.parametrize(
@@ -50,48 +50,48 @@ async def test_a_redo_does_not_order_again_what_was_skipped():
     ],
 )
 async def test_each_step_is_redone_by_its_name(step, calls, questions):
-    shoot = Shoot(0, 0)
-    await shoot.make()
+    harness = Harness(0, 0)
+    await harness.make()
 
-    assert await shoot.redo(step) == calls
-    assert len(shoot.asked) == questions
+    assert await harness.redo(step) == calls
+    assert len(harness.asked) == questions
 
 
 async def test_a_new_script_is_shown_and_spoken_over_the_same_clip():
     script = [SCRIPT[0], "Try it."]
-    shoot = Shoot(0, 0, scripts={"text-generation": [None, None, {"sentences": script}]})
-    await shoot.make()
+    harness = Harness(0, 0, scripts={"text-generation": [None, None, {"sentences": script}]})
+    await harness.make()
 
-    assert await shoot.redo("script") == ["text-generation", "text-to-speech"]
-    assert "Try it." in shoot.asked[1]["body"]
-    assert watch(await shoot.read()).script == script
+    assert await harness.redo("script") == ["text-generation", "text-to-speech"]
+    assert "Try it." in harness.asked[1]["body"]
+    assert watch(await harness.read()).script == script
 
 
 async def test_another_pick_pays_for_the_clip_alone_and_finds_the_later_drafts():
-    shoot = Shoot(MORE_DRAFTS, 0, MORE_DRAFTS, 4, 0)
-    await shoot.make()
+    harness = Harness(MORE_DRAFTS, 0, MORE_DRAFTS, 4, 0)
+    await harness.make()
 
-    assert await shoot.redo("pick") == ["image-to-video"]
-    assert shoot.job.output["picked"] == "draft-5"
-    assert await shoot.redo("pick-2") == []
-    assert shoot.job.output["picked"] == "draft-1"
+    assert await harness.redo("pick") == ["image-to-video"]
+    assert harness.job.output["picked"] == "draft-5"
+    assert await harness.redo("pick-2") == []
+    assert harness.job.output["picked"] == "draft-1"
 
 
 @pytest.mark.parametrize("earlier", ["pick", "script", "draft-3"])
 async def test_the_voice_is_still_redone_alone_after_the_pick_was_asked_again(earlier):
-    shoot = Shoot(0, 1, scripts={"text-generation": [None, None, {"sentences": ["New.", "Words."]}]})
-    await shoot.make()
-    await shoot.redo(earlier)
+    harness = Harness(0, 1, scripts={"text-generation": [None, None, {"sentences": ["New.", "Words."]}]})
+    await harness.make()
+    await harness.redo(earlier)
 
-    assert await shoot.redo("voice") == ["text-to-speech"] * 2
-    assert await shoot.redo("video") == ["image-to-video"]
-    assert len(shoot.asked) == 2
+    assert await harness.redo("voice") == ["text-to-speech"] * 2
+    assert await harness.redo("video") == ["image-to-video"]
+    assert len(harness.asked) == 2
 
 
 async def test_a_spent_budget_is_raised_without_asking_or_drawing_again():
-    shoot = Shoot(0, scripts={"image-to-image": [None, REFUSED]})
-    assert (await shoot.make(budget=0.3)).error.code == "BUDGET_EXCEEDED"
-    assert await shoot.redo(budget=1) == ["image-to-video", "text-to-audio", "text-to-speech", "text-to-speech"]
+    harness = Harness(0, scripts={"image-to-image": [None, REFUSED]})
+    assert (await harness.make(budget=0.3)).error.code == "BUDGET_EXCEEDED"
+    assert await harness.redo(budget=1) == ["image-to-video", "text-to-audio", "text-to-speech", "text-to-speech"]
 
 
 def refuse(*_):

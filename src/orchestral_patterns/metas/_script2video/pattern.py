@@ -18,36 +18,36 @@ from ...moves import (
 from .._base import pipeline
 from .planning import break_down
 from .prompts import SCRIPT2VIDEO_DEFAULT_PROMPTS
-from .schedule import Frame, Schedule, Setup, Sitting, draw_up
+from .schedule import Keyframe, Portraits, Schedule, ShotOrders, draw_up
 from .schemas import Script2VideoInput, Script2VideoOutput
 
 SCRIPT2VIDEO_PATTERN_ID = "meta_script2video"
 
 
-async def _portraits(work: Production, sitting: Sitting) -> list[LabelledAsset]:
-    front = await work.render(sitting.front)
-    return [front, *await parallel(work.render(turn, {"source": front}) for turn in (sitting.side, sitting.back))]
+async def _portraits(work: Production, views: Portraits) -> list[LabelledAsset]:
+    front = await work.render(views.front)
+    return [front, *await parallel(work.render(turn, {"source": front}) for turn in (views.side, views.back))]
 
 
 async def _frames(
-    work: Production, setups: Sequence[Setup], portraits: Sequence[Sequence[LabelledAsset]]
+    work: Production, shots: Sequence[ShotOrders], portraits: Sequence[Sequence[LabelledAsset]]
 ) -> list[list[LabelledAsset]]:
     """Each shot's frames. A shot is drawn as soon as its parent is."""
-    drawn: list[list[LabelledAsset]] = [[] for _ in setups]
+    drawn: list[list[LabelledAsset]] = [[] for _ in shots]
 
-    async def draw(frame: Frame, parent: int | None) -> LabelledAsset:
+    async def draw(frame: Keyframe, parent: int | None) -> LabelledAsset:
         if parent is not None:
             return await work.render(frame.order, {"source": drawn[parent][0]})
-        views = [view for sitter in frame.sitters for view in portraits[sitter]]
+        views = [view for character in frame.characters for view in portraits[character]]
         return await work.render(frame.order, {"reference": views})
 
     async def shot_then_children(position: int) -> None:
-        setup = setups[position]
-        drawn[position] = await parallel(draw(frame, setup.parent) for frame in setup.frames)
+        shot = shots[position]
+        drawn[position] = await parallel(draw(frame, shot.parent) for frame in shot.frames)
         await children_of(position)
 
     async def children_of(parent: int | None) -> None:
-        await parallel(shot_then_children(child) for child, setup in enumerate(setups) if setup.parent == parent)
+        await parallel(shot_then_children(child) for child, shot in enumerate(shots) if shot.parent == parent)
 
     await children_of(None)
     return drawn
@@ -56,8 +56,8 @@ async def _frames(
 async def _clips(work: Production, schedule: Schedule, frames: Sequence[Sequence[LabelledAsset]]) -> list[str]:
     """The clips in the order of the film, each transition after its shot."""
     takes = []
-    for position, (setup, stills) in enumerate(zip(schedule.setups, frames, strict=True)):
-        takes.append(work.render(setup.clip, {"startFrame": stills[0], "endFrame": stills[1:]}))
+    for position, (shot, stills) in enumerate(zip(schedule.shots, frames, strict=True)):
+        takes.append(work.render(shot.clip, {"startFrame": stills[0], "endFrame": stills[1:]}))
         if position < len(schedule.transitions):
             takes.append(work.render(schedule.transitions[position], {"startFrame": stills[0]}))
     return [clip.asset_id for clip in await parallel(takes)]
@@ -85,8 +85,8 @@ def create_script2video_meta(
             if not await work.gate(f"Film the scene? {counts}", lines, orders):
                 return await work.deliver(Script2VideoOutput, assets=[], shot_count=0)
 
-        portraits = await parallel(_portraits(work, sitting) for sitting in schedule.sittings)
-        frames = await _frames(work, schedule.setups, portraits)
+        portraits = await parallel(_portraits(work, views) for views in schedule.characters)
+        frames = await _frames(work, schedule.shots, portraits)
         clips = await _clips(work, schedule, frames)
         video = await work.edit("concat-final-video", concat_videos, clips)
         return await work.deliver(Script2VideoOutput, assets=[final_video(video)], shot_count=len(plan.shots))

@@ -4,7 +4,6 @@ Running it needs the `cli` and `ffmpeg` extras. Importing it needs neither.
 """
 
 from ._document import read_markdown
-from ._ops import SlideOps
 from ._scene_meta import NARRATED_SCENE_PATTERN_ID, create_narrated_scene_meta
 from ._scenes import Code, Paragraph, Picture, Scene
 from ._slides_meta import (
@@ -23,7 +22,6 @@ __all__ = [
     "Paragraph",
     "Picture",
     "Scene",
-    "SlideOps",
     "create_narrated_scene_meta",
     "create_narrated_slides_meta",
     "read_markdown",

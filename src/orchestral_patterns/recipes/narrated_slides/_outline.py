@@ -55,7 +55,7 @@ def outline(markdown: str) -> list[Section]:
         if token.level >= _MAX_NESTING - 1:  # the parser drops what is deeper
             raise InputError("lists or quotes are nested too deeply. Flatten them.", code="DOCUMENT_TOO_LARGE")
         token.meta["inline"], token.children = token.children or [], None  # kept flat, since they nest without limit
-    items = list(_Walk().items(SyntaxTreeNode(tokens).children, depth=0))
+    items = list(_BlockReader().items(SyntaxTreeNode(tokens).children, depth=0))
     sections = _by_heading(items) if any(isinstance(item, Section) for item in items) else _by_paragraph(items)
     # A logo above the title belongs to the title.
     if len(sections) > 1 and not sections[0].heading and not _has_prose(sections[0]):
@@ -64,7 +64,7 @@ def outline(markdown: str) -> list[Section]:
     return sections
 
 
-class _Walk:
+class _BlockReader:
     def __init__(self) -> None:
         self._in_html_table = False
 

@@ -4,9 +4,9 @@ import asyncio
 import io
 import wave
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from orchestral_core import (
     AssetId,
@@ -19,10 +19,10 @@ from orchestral_core import (
     meta,
     needs_extra,
 )
+from orchestral_patterns.atomics import TranscriptSegment
+from orchestral_patterns.moves import MediaOps, checked_ops
 
-from ._ops import SlideOps, as_object
 from ._scenes import Scene
-from ._subtitles import Cue
 
 if TYPE_CHECKING:
     from ._cards import Card
@@ -46,17 +46,27 @@ class NarratedSceneInput(WireModel):
     font: Omittable[AssetId] = None
 
 
+def _upgraded(cue: Any) -> Any:
+    """Release 0.1.0 stored a cue's times as `start` and `end`."""
+    is_old = isinstance(cue, dict) and "start" in cue
+    return {"startSecond": cue["start"], "endSecond": cue["end"], "text": cue["text"]} if is_old else cue
+
+
+def delayed(cue: TranscriptSegment, seconds: float) -> TranscriptSegment:
+    return cue.model_copy(update={"start_second": cue.start_second + seconds, "end_second": cue.end_second + seconds})
+
+
 class NarratedSceneOutput(WireModel):
     assets: list[VideoAsset]
     """A clip for each slide."""
     seconds: float
-    cues: list[Cue]
+    cues: list[Annotated[TranscriptSegment, BeforeValidator(_upgraded)]]
     missing_letters: Annotated[str, Field(max_length=8)]
 
 
-def create_narrated_scene_meta(ops: SlideOps) -> MetaPattern[NarratedSceneInput, NarratedSceneOutput]:
+def create_narrated_scene_meta(ops: MediaOps) -> MetaPattern[NarratedSceneInput, NarratedSceneOutput]:
     """The step of `meta_narrated-slides` that draws and encodes one scene."""
-    ops = as_object(ops)
+    ops = checked_ops(NARRATED_SCENE_PATTERN_ID, ops)
 
     @meta(NARRATED_SCENE_PATTERN_ID, version=LOOK, exposure="no-tool", planned_dispatches=lambda _: [])
     async def narrated_scene(input: NarratedSceneInput, ctx: ExecutionContext) -> NarratedSceneOutput:
@@ -66,7 +76,7 @@ def create_narrated_scene_meta(ops: SlideOps) -> MetaPattern[NarratedSceneInput,
     return narrated_scene
 
 
-async def _encode(input: NarratedSceneInput, ops: SlideOps, media: MediaStore) -> NarratedSceneOutput:
+async def _encode(input: NarratedSceneInput, ops: MediaOps, media: MediaStore) -> NarratedSceneOutput:
     with needs_extra("ffmpeg"):
         from ._cards import draw_scene
         from ._pictures import FRAME
@@ -80,20 +90,23 @@ async def _encode(input: NarratedSceneInput, ops: SlideOps, media: MediaStore) -
         track, cues = await _sound_of(card, input.speech, ops, media)
         clip = await ops.still_to_video((await media.put(card.png)).asset_id, track, size=FRAME)
         made.assets.append(VideoAsset(asset_id=clip.asset_id, modality="video"))
-        made.cues += [cue.later(made.seconds) for cue in cues]
+        made.cues += [delayed(cue, made.seconds) for cue in cues]
         made.seconds += (await ops.probe(clip.asset_id)).duration
     return made
 
 
-async def _sound_of(card: "Card", speech: dict[str, str], ops: SlideOps, media: MediaStore) -> tuple[str, list[Cue]]:
+async def _sound_of(
+    card: "Card", speech: dict[str, str], ops: MediaOps, media: MediaStore
+) -> tuple[str, list[TranscriptSegment]]:
     sentences = [sentence for sentence in card.sentences if sentence.spoken]
     if not sentences:
         return (await media.put(_silence(_SILENT_SLIDE))).asset_id, []
     takes = [speech[sentence.spoken] for sentence in sentences]
     cues, start = [], _LEAD
     for sentence, take in zip(sentences, takes, strict=True):
-        cues.append(Cue(start=start, end=start + (await ops.probe(take)).duration, text=sentence.script))
-        start = cues[-1].end + _GAP
+        end = start + (await ops.probe(take)).duration
+        cues.append(TranscriptSegment(start_second=start, end_second=end, text=sentence.script))
+        start = end + _GAP
     track = await ops.concat_audio(takes, gap=_GAP, lead=_LEAD, tail=_TAIL_AFTER_CODE if card.has_code else _TAIL)
     return track.asset_id, cues
 

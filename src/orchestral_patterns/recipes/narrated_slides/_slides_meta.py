@@ -28,18 +28,18 @@ from orchestral_core import (
     sum_costs,
 )
 from orchestral_patterns.atomics import TextToSpeechOutput, text_to_speech
+from orchestral_patterns.moves import MediaOps, checked_ops, split_cue, split_evenly, to_srt
 
-from ._ops import SlideOps, as_object
-from ._scene_meta import LOOK, NARRATED_SCENE_PATTERN_ID, NarratedSceneInput, NarratedSceneOutput
+from ._scene_meta import LOOK, NARRATED_SCENE_PATTERN_ID, NarratedSceneInput, NarratedSceneOutput, delayed
 from ._scenes import Scene
 from ._script import Sentence, lacks_script, scene_sentences
-from ._subtitles import Cue, subtitles_for
 
 T = TypeVar("T")
 
 NARRATED_SLIDES_PATTERN_ID = "meta_narrated-slides"
 MAX_SCENES = 1000
 MAX_SENTENCES = 3000
+_SUBTITLE_LINE = 60
 
 
 class NarratedSlidesInput(WireModel):
@@ -62,9 +62,9 @@ class NarratedSlidesOutput(MetaEnvelope):
     """What the voice or the font had to leave out."""
 
 
-def create_narrated_slides_meta(ops: SlideOps) -> MetaPattern[NarratedSlidesInput, NarratedSlidesOutput]:
+def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInput, NarratedSlidesOutput]:
     """Scenes to a narrated video. It needs `text-to-speech` and `meta_narrated-scene` in the registry."""
-    ops = as_object(ops)
+    ops = checked_ops(NARRATED_SLIDES_PATTERN_ID, ops)
     steps = [text_to_speech.pattern_id, NARRATED_SCENE_PATTERN_ID]
 
     # Its input names stored media by id, which only the host may do.
@@ -152,11 +152,15 @@ def _encode(ctx: ExecutionContext, name: str, job: NarratedSceneInput) -> Awaita
     return ctx.step(NARRATED_SCENE_PATTERN_ID, job, returns=NarratedSceneOutput, step_id=name, identity="id")
 
 
-async def _join(scenes: Sequence[NarratedSceneOutput], ops: SlideOps) -> str:
+async def _join(scenes: Sequence[NarratedSceneOutput], ops: MediaOps) -> str:
     starts = itertools.accumulate((scene.seconds for scene in scenes), initial=0.0)
-    cues: list[Cue] = [cue.later(start) for scene, start in zip(scenes, starts, strict=False) for cue in scene.cues]
+    cues = [delayed(cue, start) for scene, start in zip(scenes, starts, strict=False) for cue in scene.cues]
     video = await ops.concat_videos([clip.asset_id for scene in scenes for clip in scene.assets])
-    subtitles = await ops.create_subtitle_asset(subtitles_for(cues))
+    parts = (part for cue in cues for part in split_cue(cue, 2 * _SUBTITLE_LINE))
+    wrapped = (
+        part.model_copy(update={"text": "\n".join(split_evenly(part.text, _SUBTITLE_LINE + 10))}) for part in parts
+    )
+    subtitles = await ops.create_subtitle_asset(to_srt(wrapped))
     return (await ops.add_subtitles(video.asset_id, subtitles.asset_id, mode="soft")).asset_id
 
 

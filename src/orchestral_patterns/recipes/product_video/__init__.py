@@ -1,6 +1,5 @@
 """A product video: from a photo and a brief, by way of the customer's pick, to one narrated mp4."""
 
-from ._ops import ProductVideoOps
 from ._pattern import PRODUCT_VIDEO_PATTERN_ID, create_product_video_meta, register_product_video
 from ._picking import MORE_DRAFTS
 from ._schemas import MadeAsset, ProductVideoInput, ProductVideoOutput
@@ -14,7 +13,6 @@ __all__ = [
     "VOICE_OVER_PATTERN_ID",
     "MadeAsset",
     "ProductVideoInput",
-    "ProductVideoOps",
     "ProductVideoOutput",
     "create_product_video_meta",
     "create_voice_over_meta",

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from orchestral_core import InputError, WireModel
+from orchestral_patterns.moves import MediaOps
 
-from ._ops import ProductVideoOps
 from ._schemas import MadeAsset, ProductVideoInput
 from ._subtitles import subtitles_for
 from ._voice_over import VoiceOverOutput
@@ -15,19 +15,19 @@ _MOST_CROP = 1.2
 _UNNOTICED_SECONDS = 1
 
 
-class Cut(WireModel):
+class FinalCut(WireModel):
     assets: list[MadeAsset]
     seconds: float
     degraded: list[str]
 
 
 @dataclass
-class Edit:
-    ops: ProductVideoOps
+class Editor:
+    ops: MediaOps
     input: ProductVideoInput
     degraded: list[str] = field(default_factory=list)
 
-    async def cut(self, picture: MadeAsset, voice: VoiceOverOutput, music: MadeAsset | None) -> Cut:
+    async def cut(self, picture: MadeAsset, voice: VoiceOverOutput, music: MadeAsset | None) -> FinalCut:
         """`picture` is the clip, or the draft to move over."""
         ops, track = self.ops, voice.assets[0].asset_id
         seconds = (await ops.probe(track)).duration
@@ -41,7 +41,7 @@ class Edit:
             video = await self._subtitled(video, srt.asset_id)
             parts.append(MadeAsset(asset_id=srt.asset_id, modality=srt.modality, label="subtitles"))
         final = MadeAsset(asset_id=video, modality="video", label="final-video")
-        return Cut(assets=[final, *parts], seconds=(await ops.probe(video)).duration, degraded=self.degraded)
+        return FinalCut(assets=[final, *parts], seconds=(await ops.probe(video)).duration, degraded=self.degraded)
 
     async def _fitted(self, picture: MadeAsset, seconds: float) -> str:
         size, found = self.input.size, await self.ops.probe(picture.asset_id)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from orchestral_patterns.atomics import image_to_image, image_to_video, text_to_audio
 from orchestral_patterns.moves import Order, paragraphs
 
+from ._generating import with_options
 from ._schemas import ProductVideoInput
-from ._studio import with_options
 from ._writing import Direction, Scene
 
 _SPARE_MUSIC_SECONDS = 5

@@ -28,16 +28,23 @@ from orchestral_patterns.atomics import (
     text_to_audio,
     text_to_speech,
 )
-from orchestral_patterns.moves import Order, paragraphs, prompts_version, resolve_prompts
+from orchestral_patterns.moves import (
+    MediaOps,
+    Order,
+    Production,
+    checked_ops,
+    paragraphs,
+    prompts_version,
+    resolve_prompts,
+)
 
-from ._edit import Cut, Edit
-from ._ops import ProductVideoOps, checked_ops
+from ._edit import Editor, FinalCut
+from ._generating import as_notes, generate, is_final
 from ._orders import Orders
-from ._picking import Picking
+from ._picking import DraftPicker
 from ._schemas import MadeAsset, ProductVideoInput, ProductVideoOutput
-from ._studio import Studio, as_notes, is_final
 from ._voice_over import VOICE_OVER_PATTERN_ID, VoiceOverInput, VoiceOverOutput, create_voice_over_meta
-from ._writing import PRODUCT_VIDEO_DEFAULT_PROMPTS, Writer, describe, direct, write_script
+from ._writing import PRODUCT_VIDEO_DEFAULT_PROMPTS, describe, direct, write_script
 
 PRODUCT_VIDEO_PATTERN_ID = "meta_product-video"
 
@@ -48,7 +55,7 @@ _PHOTO = AssetNeed(slot="photo", modality="image", required=True, description="A
 _LOSS = "The camera moves slowly over the still draft; the product and its scene do not move."
 
 
-class _Means(WireModel):
+class _OptionalModels(WireModel):
     """Which of the optional models are both wanted and there."""
 
     films: bool
@@ -56,7 +63,7 @@ class _Means(WireModel):
 
 
 def create_product_video_meta(
-    ops: ProductVideoOps, *, prompts: Mapping[str, str] | None = None
+    ops: MediaOps, *, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
     """The `meta_product-video` pattern. `register_product_video` also registers the patterns that it runs."""
     ops = checked_ops(PRODUCT_VIDEO_PATTERN_ID, ops, *_OPS, *_OPS_FOR_FINISHING)
@@ -78,7 +85,7 @@ def create_product_video_meta(
 
 
 def register_product_video(
-    registry: PatternRegistry, ops: ProductVideoOps, *, prompts: Mapping[str, str] | None = None
+    registry: PatternRegistry, ops: MediaOps, *, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
     """Register the recipe, and each pattern that it runs unless that is there already. Returns the recipe."""
     recipe = create_product_video_meta(ops, prompts=prompts)
@@ -99,20 +106,20 @@ def register_product_video(
 
 
 async def _compose(
-    input: ProductVideoInput, ctx: ExecutionContext, ops: ProductVideoOps, say: Mapping[str, str]
+    input: ProductVideoInput, ctx: ExecutionContext, ops: MediaOps, say: Mapping[str, str]
 ) -> ProductVideoOutput:
-    photo, studio = _photo_of(ctx), Studio(ctx, ops)
-    means = await ctx.compute("check", partial(_check, input, ctx, ops, photo), returns=_Means)
+    photo, degraded = _photo_of(ctx), list[str]()
+    available = await ctx.compute("check", partial(_check, input, ctx, ops, photo), returns=_OptionalModels)
     await ctx.require(VOICE_OVER_PATTERN_ID)
-    work = await Writer.begin(ctx, *_needs(input, means), asks=True)
+    work = await Production.begin(ctx, *_needs(input, available), asks=True)
 
-    if not means.films:
+    if not available.films:
         if input.motion == "model" and not await _offer_pan_and_zoom(ctx, "No video model is set up."):
             declined = {"skipped": ["video: there is no video model, and pan and zoom was declined."], "degraded": []}
             return ProductVideoOutput.model_validate({**declined, "cost": 0, "latencyMs": 0})
-        studio.degraded.append(f"video: pan and zoom stands in for a video model. {_LOSS}")
-    if input.music and not means.has_music:
-        studio.skipped.append("music: no model serves text-to-audio.")
+        degraded.append(f"video: pan and zoom stands in for a video model. {_LOSS}")
+    if input.music and not available.has_music:
+        work.skipped.append("music: no model serves text-to-audio.")
 
     ctx.progress(0.05, "Writing")
     brief = input.brief.strip() or await describe(work, say, photo)
@@ -121,33 +128,32 @@ async def _compose(
     speech = VoiceOverInput(sentences=script, speech_options=input.speech_options)
 
     def rest(draft: int) -> list[Order]:
-        return [*speech.orders, *[orders.video(draft)] * means.films, *[orders.music()] * means.has_music]
+        return [*speech.orders, *[orders.video(draft)] * available.films, *[orders.music()] * available.has_music]
 
     ctx.progress(0.15, "Drawing drafts")
-    picking = Picking(studio, orders, photo, script, rest)
-    number = await picking.pick()
-    draft = picking.drafts[number]
+    picker = DraftPicker(work, ops, orders, photo, script, degraded, rest)
+    number = await picker.pick()
+    draft = picker.drafts[number]
 
     # Filming may ask a question, and a redo forgets the answers after its step. So the voice comes later.
     ctx.progress(0.4, "Filming")
-    clip = await _film(studio, orders.video(number), draft) if means.films else None
+    clip = await _film(work, ops, orders.video(number), draft, degraded) if available.films else None
     ctx.progress(0.75, "Speaking")
     voice, music = await parallel(
         ctx.step(VOICE_OVER_PATTERN_ID, speech, returns=VoiceOverOutput, step_id="voice", identity="id"),
-        _score(studio, orders.music() if means.has_music else None),
+        _music(work, ops, orders.music() if available.has_music else None),
     )
     ctx.progress(0.9, "Editing")
-    cut = await ctx.compute("edit", lambda: Edit(ops, input).cut(clip or draft, voice, music), returns=Cut)
+    cut = await ctx.compute("edit", lambda: Editor(ops, input).cut(clip or draft, voice, music), returns=FinalCut)
 
-    work.skipped += studio.skipped
     return await work.deliver(
         ProductVideoOutput,
-        assets=[asset for asset in (*cut.assets, clip, *voice.assets, music, *picking.drafts.values()) if asset],
+        assets=[asset for asset in (*cut.assets, clip, *voice.assets, music, *picker.drafts.values()) if asset],
         picked=draft.label,
         script=script,
         seconds=cut.seconds,
-        degraded=as_notes([*studio.degraded, *voice.degraded, *cut.degraded]),
-        cost=sum_costs([work.cost, studio.cost, voice.cost]),
+        degraded=as_notes([*degraded, *voice.degraded, *cut.degraded]),
+        cost=sum_costs([work.cost, voice.cost]),
         **({"script_model": script_model} if script_model else {}),
     )
 
@@ -160,22 +166,22 @@ def _photo_of(ctx: ExecutionContext) -> Asset:
     return Asset(asset_id=given[0].asset_id, modality="image")
 
 
-async def _check(input: ProductVideoInput, ctx: ExecutionContext, ops: ProductVideoOps, photo: Asset) -> _Means:
+async def _check(input: ProductVideoInput, ctx: ExecutionContext, ops: MediaOps, photo: Asset) -> _OptionalModels:
     # A trial frame shows, before any payment, that the whole photo can be read and that the editor works.
     await ops.pan_and_zoom(photo.asset_id, 0.04, size=(64, 64))
-    return _Means(
+    return _OptionalModels(
         films=input.motion == "model" and await ctx.can_run(image_to_video.pattern_id),
         has_music=input.music and await ctx.can_run(text_to_audio.pattern_id),
     )
 
 
-def _needs(input: ProductVideoInput, means: _Means) -> list[PatternFn[Any, Any]]:
+def _needs(input: ProductVideoInput, available: _OptionalModels) -> list[PatternFn[Any, Any]]:
     needs: list[PatternFn[Any, Any]] = [text_generation, image_to_image, text_to_speech]
     if not input.brief.strip():
         needs.append(image_to_text)
-    if means.films:
+    if available.films:
         needs.append(image_to_video)
-    if means.has_music:
+    if available.has_music:
         needs.append(text_to_audio)
     return needs
 
@@ -185,23 +191,25 @@ async def _offer_pan_and_zoom(ctx: ExecutionContext, cause: str) -> bool:
     return await ctx.ask_user.confirm("Use pan and zoom in place of a filmed clip?", body, id="pan-and-zoom")
 
 
-async def _film(studio: Studio, order: Order, draft: MadeAsset) -> MadeAsset | None:
+async def _film(
+    work: Production, ops: MediaOps, order: Order, draft: MadeAsset, degraded: list[str]
+) -> MadeAsset | None:
     try:
-        return await studio.make(order, {"startFrame": draft})
+        return await generate(work, ops, order, {"startFrame": draft})
     except OrchestralError as error:
-        if not is_final(error) or not await _offer_pan_and_zoom(studio.ctx, f"Filming failed: {error.message}"):
+        if not is_final(error) or not await _offer_pan_and_zoom(work.ctx, f"Filming failed: {error.message}"):
             raise
-        studio.degraded.append(f"video: pan and zoom stands in for the clip. {_LOSS} Filming failed: {error.message}")
+        degraded.append(f"video: pan and zoom stands in for the clip. {_LOSS} Filming failed: {error.message}")
         return None
 
 
-async def _score(studio: Studio, order: Order | None) -> MadeAsset | None:
+async def _music(work: Production, ops: MediaOps, order: Order | None) -> MadeAsset | None:
     if order is None:
         return None
     try:
-        return await studio.make(order)
+        return await generate(work, ops, order)
     except OrchestralError as error:
         if not is_final(error):
             raise
-        await studio.skip(order.step_id, error)
+        await work.skip(order, error)
         return None

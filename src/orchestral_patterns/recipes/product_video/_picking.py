@@ -5,22 +5,26 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from orchestral_core import Asset, ExecutionContext, OrchestralError, parallel
-from orchestral_patterns.moves import Order, paragraphs
+from orchestral_patterns.moves import MediaOps, Order, Production, format_usd, paragraphs
 
+from ._generating import as_notes, generate, is_final
 from ._orders import Orders
 from ._schemas import MadeAsset
-from ._studio import Studio, as_notes, is_final
 
 MORE_DRAFTS = "Draw more"
 """The option of the pick that asks for another round."""
 
 
 @dataclass
-class Picking:
-    studio: Studio
+class DraftPicker:
+    """Draws drafts and asks for the pick, round after round, until the customer chooses one."""
+
+    work: Production
+    ops: MediaOps
     orders: Orders
     photo: Asset
     script: Sequence[str]
+    degraded: Sequence[str]
     rest: Callable[[int], Sequence[Order]]
     """What is ordered once the draft of this number is picked."""
     drafts: dict[int, MadeAsset] = field(default_factory=dict)
@@ -39,29 +43,29 @@ class Picking:
 
         async def draw(order: Order) -> MadeAsset | None:
             try:
-                return await self.studio.make(order, {"source": self.photo})
+                return await generate(self.work, self.ops, order, {"source": self.photo})
             except OrchestralError as error:
                 lost.append(order.step_id)
                 if not is_final(error) or (len(lost) == len(orders) and not self.drafts):
                     raise
-                await self.studio.skip(order.step_id, error)
+                await self.work.skip(order, error)
                 return None
 
         for number, draft in zip(orders, await parallel(map(draw, orders.values())), strict=True):
             if draft is None:
                 continue
             if twin := next((each for each in self.drafts.values() if each.asset_id == draft.asset_id), None):
-                self.studio.skipped.append(f"{draft.label}: it is the same picture as {twin.label}.")
+                self.work.skipped.append(f"{draft.label}: it is the same picture as {twin.label}.")
             else:
                 self.drafts[number] = draft
 
     async def _ask(self, round: int) -> int | None:
-        ctx, name = self.studio.ctx, "pick" if round == 1 else f"pick-{round}"
+        ctx, name = self.work.ctx, "pick" if round == 1 else f"pick-{round}"
         more = list(self.orders.drafts(round + 1).values()) if round < self.orders.input.rounds else []
         body = paragraphs(
             f"Script: {' '.join(self.script)}",
-            "\n".join(as_notes([f"Skipped {note}" for note in self.studio.skipped])),
-            "\n".join(as_notes([f"Degraded {note}" for note in self.studio.degraded])),
+            "\n".join(as_notes([f"Skipped {note}" for note in self.work.skipped])),
+            "\n".join(as_notes([f"Degraded {note}" for note in self.degraded])),
             await ctx.compute(f"{name}-price", partial(self._prices, more), returns=str),
         )
         offered, others = list(self.drafts.values()), [MORE_DRAFTS] if more else []
@@ -69,7 +73,7 @@ class Picking:
         return next((number for number, draft in self.drafts.items() if draft == chosen), None)
 
     async def _prices(self, more: Sequence[Order]) -> str:
-        ctx = self.studio.ctx
+        ctx = self.work.ctx
         # A price that depends on the prompt can differ between drafts.
         rest = {draft.label: await _price(ctx, self.rest(number)) for number, draft in self.drafts.items()}
         alike = set(rest.values())
@@ -83,8 +87,7 @@ class Picking:
 async def _price(ctx: ExecutionContext, orders: Sequence[Order]) -> str:
     prices = [await ctx.price(order.step.pattern_id, order.input) for order in orders]
     total = sum(price or 0 for price in prices)
-    whole, _, fraction = f"{total:.6f}".partition(".")
-    amount = f"${whole}.{fraction.rstrip('0'):0<2}"
+    amount = format_usd(total)
     if None not in prices:
         return amount
     unpriced = dict.fromkeys(o.step.pattern_id for o, price in zip(orders, prices, strict=True) if price is None)

@@ -6,8 +6,6 @@ from pydantic import AfterValidator, Field
 
 from orchestral_core import Asset, MetaEnvelope, Omittable, WireModel
 
-from ._ops import Size
-
 _SIDES = {"360p": (640, 360), "720p": (1280, 720), "1080p": (1920, 1080)}
 
 
@@ -53,7 +51,7 @@ class ProductVideoInput(WireModel):
     speech_options: dict[str, Any] = Field(default_factory=dict, description="Provider options, such as the voice.")
 
     @property
-    def size(self) -> Size:
+    def size(self) -> tuple[int, int]:
         """The video's width and height."""
         long, short = _SIDES[self.resolution]
         return {"16:9": (long, short), "9:16": (short, long), "1:1": (short, short)}[self.aspect_ratio]

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator
 from orchestral_patterns.atomics import TranscriptSegment
 from orchestral_patterns.moves import split_cue, split_evenly, to_srt
 
-from ._ops import Size
 
-
-def subtitles_for(cues: Iterable[TranscriptSegment], size: Size) -> str:
+def subtitles_for(cues: Iterable[TranscriptSegment], size: tuple[int, int]) -> str:
     line = 42 if size[0] > size[1] else 26
     return to_srt(part for cue in cues for part in _parts(cue, line))
 

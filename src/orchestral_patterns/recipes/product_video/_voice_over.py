@@ -8,11 +8,10 @@ from pydantic import Field
 
 from orchestral_core import ExecutionContext, MetaPattern, Usd, WireModel, meta, parallel
 from orchestral_patterns.atomics import TranscriptSegment, text_to_speech
-from orchestral_patterns.moves import Order, shorten
+from orchestral_patterns.moves import MediaOps, Order, Production, checked_ops, shorten
 
-from ._ops import ProductVideoOps, checked_ops
+from ._generating import as_notes, generate, with_options
 from ._schemas import MadeAsset, Note, Sentences
-from ._studio import Studio, as_notes, with_options
 
 VOICE_OVER_PATTERN_ID = "meta_voice-over"
 
@@ -40,15 +39,15 @@ class VoiceOverOutput(WireModel):
     cost: Usd | None
 
 
-def create_voice_over_meta(ops: ProductVideoOps) -> MetaPattern[VoiceOverInput, VoiceOverOutput]:
+def create_voice_over_meta(ops: MediaOps) -> MetaPattern[VoiceOverInput, VoiceOverOutput]:
     """The `voice` step of `meta_product-video`. Speaking sentence by sentence gives exact times with no transcriber."""
     ops = checked_ops(VOICE_OVER_PATTERN_ID, ops, "probe", "concat_audio")
 
     @meta(VOICE_OVER_PATTERN_ID, exposure="no-tool", planned_dispatches=lambda _: [text_to_speech.pattern_id])
     async def voice_over(input: VoiceOverInput, ctx: ExecutionContext) -> VoiceOverOutput:
         """Speak sentences as one track, and time each of them."""
-        studio = Studio(ctx, ops)
-        takes = await parallel((studio.make(order) for order in input.orders), limit=2)
+        work = Production(ctx)
+        takes = await parallel((generate(work, ops, order) for order in input.orders), limit=2)
         join = partial(_join, ops, input.sentences, takes)
         track, cues = await ctx.compute("join", join, returns=tuple[str, list[TranscriptSegment]])
         speakers = sorted({take.model or "" for take in takes})
@@ -57,14 +56,14 @@ def create_voice_over_meta(ops: ProductVideoOps) -> MetaPattern[VoiceOverInput, 
             assets=[MadeAsset(asset_id=track, modality="audio", label="voice", model=named)],
             cues=cues,
             degraded=as_notes([f"voice: it changes between sentences, for {named} spoke."] if speakers[1:] else []),
-            cost=studio.cost,
+            cost=work.cost,
         )
 
     return voice_over
 
 
 async def _join(
-    ops: ProductVideoOps, sentences: Sequence[str], takes: Sequence[MadeAsset]
+    ops: MediaOps, sentences: Sequence[str], takes: Sequence[MadeAsset]
 ) -> tuple[str, list[TranscriptSegment]]:
     cues, start = [], _LEAD
     for sentence, take in zip(sentences, takes, strict=True):

@@ -1,18 +1,16 @@
 """The words and the art direction. They are separate steps, so that new words do not mean new pictures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from orchestral_core import Asset, OutputError, SlotAssets
+from orchestral_core import Asset, OutputError
 from orchestral_patterns.atomics import ImageToTextOutput, image_to_text
 from orchestral_patterns.moves import Order, Production, UnusableReply, Words, tagged
 
 from ._schemas import ProductVideoInput, Sentences
-
-T = TypeVar("T")
 
 PRODUCT_VIDEO_DEFAULT_PROMPTS: Mapping[str, str] = MappingProxyType(
     {
@@ -53,7 +51,9 @@ _MOST_CHARACTERS_A_SECOND = 50
 """About three times what a voice says."""
 
 
-class _Script(BaseModel):
+# These models' titles and docstrings are part of a paid step's input, by way of its JSON schema. A change to them
+# would make stored jobs pay again.
+class _VoiceScript(BaseModel, title="_Script"):
     sentences: Sentences
 
 
@@ -67,17 +67,7 @@ class Direction(BaseModel):
     music: Words
 
 
-class Writer(Production):
-    """A production that knows which model gave the last usable reply."""
-
-    model: str | None = None
-
-    async def run(self, order: Order, read: Callable[[Any], T], assets: SlotAssets | None = None) -> T:
-        value, self.model = await super().run(order, lambda output: (read(output), output.model), assets)
-        return value
-
-
-async def describe(work: Writer, say: Mapping[str, str], photo: Asset) -> str:
+async def describe(work: Production, say: Mapping[str, str], photo: Asset) -> str:
     def read(seen: ImageToTextOutput) -> str:
         if not seen.text.strip():
             raise OutputError("the model said nothing of the photo. Give a brief.", code="REPLY_UNUSABLE")
@@ -88,22 +78,22 @@ async def describe(work: Writer, say: Mapping[str, str], photo: Asset) -> str:
 
 
 async def write_script(
-    work: Writer, say: Mapping[str, str], input: ProductVideoInput, brief: str
+    work: Production, say: Mapping[str, str], input: ProductVideoInput, brief: str
 ) -> tuple[list[str], str | None]:
     """The sentences, and the model that wrote them."""
     if input.narration is not None:
         return input.narration, None
 
-    def verify(script: _Script) -> None:
+    def verify(script: _VoiceScript) -> None:
         if sum(map(len, script.sentences)) > input.seconds * _MOST_CHARACTERS_A_SECOND:
             raise UnusableReply(f"the script is far too long for {input.seconds} seconds")
 
     prompt = tagged(brief=brief, seconds=input.seconds, language=input.language)
-    script = await work.plan("script", _Script, system=say["script"], prompt=prompt, verify=verify)
-    return script.sentences, work.model
+    script = await work.plan("script", _VoiceScript, system=say["script"], prompt=prompt, verify=verify)
+    return script.sentences, work.last_model
 
 
-async def direct(work: Writer, say: Mapping[str, str], input: ProductVideoInput, brief: str) -> Direction:
+async def direct(work: Production, say: Mapping[str, str], input: ProductVideoInput, brief: str) -> Direction:
     """Scenes for every round at once, so that later ones differ from earlier ones."""
     prompt = tagged(brief=brief, style=input.style, count=input.drafts * input.rounds)
     return await work.plan("scenes", Direction, system=say["scenes"], prompt=prompt)

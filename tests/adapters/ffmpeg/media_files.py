@@ -51,7 +51,7 @@ def saved(image, kind="PNG", **options):
     return file.getvalue()
 
 
-class Film:
+class Decoded:
     """A decoded file: `frames` in RGB with their `times`, and the left channel as `samples` at 48 kHz."""
 
     def __init__(self, data):

@@ -17,7 +17,7 @@ from anyio import CapacityLimiter
 from orchestral_core import InputError, MediaStore, OrchestralError, StoredAsset, needs_extra
 
 from ._limits import Limits
-from ._probe import Clip, Picture, read_clip, safe_options
+from ._probe import Clip, VideoInfo, read_clip, safe_options
 
 with needs_extra("ffmpeg"):
     import imageio_ffmpeg
@@ -39,7 +39,13 @@ def find_ffmpeg(given: str | os.PathLike[str] | None) -> str:
 
 
 @dataclass
-class Workshop:
+class Workspace:
+    """The scratch folder, inputs and child processes of one operation.
+
+    Nothing outlives the operation: a cancel ends its processes and waits for its threads, and then the folder is
+    removed. `slots` is shared by all operations of one `FfmpegOps`.
+    """
+
     media: MediaStore
     ffmpeg: str
     slots: CapacityLimiter
@@ -133,7 +139,7 @@ class Workshop:
             raise wrong_result("does not play") from error
 
     async def deliver(
-        self, path: Path, *, seconds: Fraction, picture: Picture | None, sound: bool, subtitle_tracks: int = 0
+        self, path: Path, *, seconds: Fraction, picture: VideoInfo | None, sound: bool, subtitle_tracks: int = 0
     ) -> StoredAsset:
         """Store a result if it is what was asked for. ffmpeg exits with 0 on many files that are not."""
         made = await self.inspect(path)

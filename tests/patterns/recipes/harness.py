@@ -91,7 +91,7 @@ def brief_models(scripts=None):
     return models
 
 
-class Shoot:
+class Harness:
     def __init__(self, *answers, scripts=None, without=(), further=(), models=None, ops=OPS, **options):
         self.models, self.answers = models or brief_models(scripts), ScriptedAnswers(*answers)
         served = [*self.models.without(*without), *further]

@@ -1,4 +1,4 @@
-"""A run of each meta that succeeds, for a `Stage`. Tests change one thing about it."""
+"""A run of each meta that succeeds, for a `Harness`. Tests change one thing about it."""
 
 YES = {"confirmed": True}
 CAST = [{"name": "Ann", "refs": ["image_1"]}]
@@ -32,7 +32,7 @@ def character(i):
     return {"idx": i, "identifierInScene": f"~n{i}~", "staticFeatures": "", "dynamicFeatures": "", "isVisible": True}
 
 
-SCENES = {
+SCENARIOS = {
     "caption": {
         "pattern": "meta_image-to-image-via-caption",
         "input": {"editPrompt": "~edit~"},
@@ -101,8 +101,8 @@ SCENES = {
 }
 
 
-def scene(name, *rules, input=None, **changes):
+def scenario(name, *rules, input=None, **changes):
     """The scene with rules ahead of its own, more input, and other keys replaced or, with `None`, removed."""
-    given = SCENES[name] | changes
+    given = SCENARIOS[name] | changes
     given |= {"script": [*rules, *given["script"]], "input": given["input"] | (input or {})}
     return {key: value for key, value in given.items() if value is not None}

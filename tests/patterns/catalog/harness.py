@@ -34,7 +34,7 @@ def marked(defaults):
     return {key: f"~{key}~" for key in defaults}
 
 
-class Stage:
+class Harness:
     """Beyond the vectors' format, a rule may have `raises` (an exception) and `wait` (an async function)."""
 
     def __init__(self, given, **options):
