@@ -1,4 +1,7 @@
-"""Batches as `apply_batches` takes them, and their results as the runtime does."""
+"""Batches as `apply_batches` takes them, and their results as the runtime does.
+
+Every tag and field name that the schema's functions read is spelt out here, and changes only with a migration.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,8 +12,11 @@ from orchestral_core.record import (
     ENTRY_EVENTS,
     Admission,
     Admit,
+    Call,
     Emit,
+    Entry,
     Intent,
+    Join,
     Lease,
     Move,
     Poke,
@@ -26,6 +32,18 @@ from orchestral_core.record import (
 
 from ._text import escape
 
+# The columns of each table, in the order of the fields of `Row`, `Call` and `Question`.
+JOB_COLUMNS = (
+    "id, root_id, parent_id, pattern_id, key, status, input_json, spec_json, session_id, kind, created_at, updated_at, "
+    "output_json, error_json, notes_json, retired"
+)
+CALL_COLUMNS = (
+    "id, account, root_id, job_id, key, pattern_id, step, model, status, started_at, price, cost, ended_at, "
+    "request_id, checkpoint_json, output_json, failure_json"
+)
+QUESTION_COLUMNS = "id, root_id, state, data_json, answer_json, rejection_json"
+_JOB, _CALL, _QUESTION = (columns.split(", ") for columns in (JOB_COLUMNS, CALL_COLUMNS, QUESTION_COLUMNS))
+
 
 class Claim(NamedTuple):
     root_id: str
@@ -36,34 +54,29 @@ class Erase(NamedTuple):
     root_id: str
 
 
-class TakePlaces(NamedTuple):
+class AcquireSlots(NamedTuple):
     call: str
     concurrency: Mapping[str, int]
     rates: Mapping[str, Rate]
 
 
-class LeavePlaces(NamedTuple):
+class ReleaseSlots(NamedTuple):
     call: str
 
 
-Change: TypeAlias = Write | Claim | Erase | TakePlaces | LeavePlaces
+Change: TypeAlias = Write | Claim | Erase | AcquireSlots | ReleaseSlots
 
 
 def encode_batch(writes: Sequence[Change], lease: Lease | None) -> bytes:
     """The batch as JSON, with what to lock for it: the names of keys and limits, and jobs whose trees it touches."""
     names: set[str] = set()
     job_ids: set[str | None] = {lease.job_id} if lease else set()
-    encoded = []
     for write in writes:
-        fields = {"write": type(write).__name__, **_as_json(write)}
         match write:
             case Admit(row=row) | Replace(new=row):
                 names.add(row.key)
                 job_ids.update((row.id, row.parent_id))
-            case Move():
-                fields["type"] = ENTRY_EVENTS[write.status]
-                job_ids.add(write.job_id)
-            case Emit():
+            case Move() | Emit():
                 job_ids.add(write.job_id)
             case Intent(call=call) | Settle(new=call):
                 job_ids.add(call.job_id)
@@ -73,27 +86,76 @@ def encode_batch(writes: Sequence[Change], lease: Lease | None) -> bytes:
                 job_ids.add(write.root_id)
             case Retire():
                 names.add(write.key)
-            case TakePlaces():
+            case AcquireSlots():
                 names.update(write.concurrency, write.rates)
-        encoded.append(fields)
-    batch = {"lease": _as_json(lease), "names": list(names), "job_ids": list(job_ids - {None}), "writes": encoded}
+    batch = {
+        "lease": lease and {"job_id": lease.job_id, "token": lease.token},
+        "names": list(names),
+        "job_ids": list(job_ids - {None}),
+        "writes": list(map(_encode, writes)),
+    }
     text = _dump(batch)
     return (_dump(escape(batch)) if "\\u000" in text else text).encode()
 
 
+def _encode(write: Change) -> dict[str, Any]:
+    match write:
+        case Emit(job_id, type, at, data_json):
+            return {"tag": "emit", "job_id": job_id, "type": type, "at": at, "data_json": data_json}
+        case Move(job_id, status, at, output_json, error_json, notes_json, data_json):
+            event = {"job_id": job_id, "type": ENTRY_EVENTS[status], "at": at, "data_json": data_json}
+            texts = {"output_json": output_json, "error_json": error_json, "notes_json": notes_json}
+            return {"tag": "move", "status": status, **texts, **event}
+        case Admit(row, reuse, join, family, claim):
+            rules = {"reuse": reuse, "join": join, "family": family, "claim": claim}
+            return {"tag": "admit", "row": _by_column(_JOB, row), **rules}
+        case Entry(job_id, call_name, data_json):
+            return {"tag": "entry", "job_id": job_id, "call": call_name, "data_json": data_json}
+        case Call():
+            return {"tag": "call", "call": _by_column(_CALL, write)}
+        case Intent(call):
+            return {"tag": "intent", "call": _by_column(_CALL, call)}
+        case Settle():
+            return {"tag": "settle", "old": _by_column(_CALL, write.old), "new": _by_column(_CALL, write.new)}
+        case Replace():
+            return {"tag": "replace", "old": _by_column(_JOB, write.old), "new": _by_column(_JOB, write.new)}
+        case Reply(question, expected, emit):
+            stored = _by_column(_QUESTION, question)
+            return {"tag": "reply", "question": stored, "expected": expected, "event": emit and _encode(emit)}
+        case Release(root_id, parked_at, wake_at):
+            return {"tag": "release", "root_id": root_id, "parked_at": parked_at, "wake_at": wake_at}
+        case Retire(key):
+            return {"tag": "retire", "key": key}
+        case Poke(root_id):
+            return {"tag": "poke", "root_id": root_id}
+        case Progress(root_id):
+            return {"tag": "progress", "root_id": root_id}
+        case Join(job_id, waiter_id):
+            return {"tag": "join", "job_id": job_id, "waiter_id": waiter_id}
+        case Claim(root_id, token):
+            return {"tag": "claim", "root_id": root_id, "token": token}
+        case Erase(root_id):
+            return {"tag": "erase", "root_id": root_id}
+        case AcquireSlots(ticket, concurrency, rates):
+            per_name = {name: {"calls": rate.calls, "seconds": rate.seconds} for name, rate in rates.items()}
+            return {"tag": "acquire_slots", "call": ticket, "concurrency": dict(concurrency), "rates": per_name}
+        case ReleaseSlots(ticket):
+            return {"tag": "release_slots", "call": ticket}
+
+
 def decode_result(write: Change, result: Any) -> Any:
     if isinstance(write, Admit):
-        holder, previous = (Row(**result[name]) if name in result else None for name in ("holder", "previous"))
+        holder, previous = (_row(result.get(name)) for name in ("holder", "previous"))
         return Admission(holder, previous, "refused" in result)
     return Lease(*result) if isinstance(write, Claim) and result else result
 
 
-def _as_json(value: Any) -> Any:
-    if isinstance(value, tuple):
-        value = value._asdict()  # type: ignore[attr-defined]
-    if isinstance(value, dict):
-        return {name: _as_json(item) if isinstance(item, tuple | dict) else item for name, item in value.items()}
-    return value
+def _by_column(columns: Sequence[str], values: Sequence[object]) -> dict[str, object]:
+    return dict(zip(columns, values, strict=True))
+
+
+def _row(stored: Mapping[str, Any] | None) -> Row | None:
+    return None if stored is None else Row._make(stored[column] for column in _JOB)
 
 
 _dump = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode

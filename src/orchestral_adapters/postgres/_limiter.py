@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from orchestral_core import Rate
 
-from ._batches import TakePlaces
+from ._batches import AcquireSlots
 from ._database import Database
 
 
@@ -21,7 +21,7 @@ class PostgresLimiter:
         if not (concurrency or rates):
             yield
             return
-        wanted = TakePlaces(str(uuid.uuid4()), dict(concurrency), dict(rates))
+        wanted = AcquireSlots(str(uuid.uuid4()), dict(concurrency), dict(rates))
         try:
             await self._database.call(lambda engine: engine.places.take(wanted))
             yield

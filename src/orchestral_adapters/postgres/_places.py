@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from orchestral_core import StoreError
 
-from ._batches import LeavePlaces, TakePlaces
+from ._batches import AcquireSlots, ReleaseSlots
 from ._writer import Writer
 
 
@@ -23,7 +23,7 @@ class Places:
         self._freed.set()
         self._freed = asyncio.Event()
 
-    async def take(self, wanted: TakePlaces) -> None:
+    async def take(self, wanted: AcquireSlots) -> None:
         # Calls under the same limits queue here, and only the first asks the server.
         limits = (frozenset(wanted.concurrency.items()), frozenset(wanted.rates.items()))
         async with self._queues.setdefault(limits, asyncio.Lock()):
@@ -41,7 +41,7 @@ class Places:
         """Keep trying, because nobody else frees the places of an owner that lives."""
         while call in self._asked:
             try:
-                await self._writer.write([LeavePlaces(call)])
+                await self._writer.write([ReleaseSlots(call)])
                 self._asked.remove(call)
             except StoreError:
                 await asyncio.sleep(0.25)

@@ -20,7 +20,7 @@ from orchestral_core.record import (
 )
 
 from ._assets import PostgresAssetStore
-from ._batches import Claim, Erase
+from ._batches import CALL_COLUMNS, JOB_COLUMNS, QUESTION_COLUMNS, Claim, Erase
 from ._database import Database
 from ._limiter import PostgresLimiter
 from ._server import Server
@@ -81,7 +81,7 @@ class PostgresJobStore(RecordStore):
         # "+ 0" keeps the planner from walking the whole table by age when another index finds the few rows.
         few = unfinished_roots or (where.ids, where.key, where.root_id, where.parent_id) != (None,) * 4
         order = f"created_at {'+ 0' if few else ''} DESC, {'id' if where.key is None else 'n'}"
-        query = f"SELECT {', '.join(Row._fields)} FROM jobs WHERE {condition} ORDER BY {order} LIMIT %s"
+        query = f"SELECT {JOB_COLUMNS} FROM jobs WHERE {condition} ORDER BY {order} LIMIT %s"
         return list(map(Row._make, await self._database.execute(query, *values, where.limit)))
 
     async def entries(self, job_id: str) -> list[Entry]:
@@ -92,11 +92,11 @@ class PostgresJobStore(RecordStore):
     ) -> list[Call]:
         status = "status IN ('open', 'uncertain')" if unsettled else "true"
         condition, values = _all_of(("id = %s", id), ("account = %s", account), ("key = %s", key), (status,))
-        query = f"SELECT {', '.join(Call._fields)} FROM calls WHERE {condition} ORDER BY n"
+        query = f"SELECT {CALL_COLUMNS} FROM calls WHERE {condition} ORDER BY n"
         return list(map(Call._make, await self._database.execute(query, *values)))
 
     async def questions(self, root_id: str) -> list[Question]:
-        query = f"SELECT {', '.join(Question._fields)} FROM questions WHERE root_id = %s ORDER BY n"
+        query = f"SELECT {QUESTION_COLUMNS} FROM questions WHERE root_id = %s ORDER BY n"
         return list(map(Question._make, await self._database.execute(query, root_id)))
 
     async def events(self, job_id: str, after: int, limit: int) -> list[StoredEvent]:
