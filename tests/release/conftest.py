@@ -1,0 +1,1 @@
+from tests.fleet.conftest import conninfo, postgres, running  # noqa: F401
