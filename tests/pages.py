@@ -1,11 +1,19 @@
 """The manual's pages, and the Python in them."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python( no-run)?\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+RUN_WITH_TOP_LEVEL_AWAIT = """
+import ast, asyncio, sys
+started = eval(compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), globals())
+if started is not None:
+    asyncio.run(started)
+"""
 
 
 def code_of(page, *, with_no_run=False):
@@ -15,3 +23,10 @@ def code_of(page, *, with_no_run=False):
         if with_no_run or not block[1]:
             script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + block[2]
     return script
+
+
+def assert_runs(script, page, folder):
+    command = [sys.executable, "-c", RUN_WITH_TOP_LEVEL_AWAIT, str(page)]
+    result = subprocess.run(command, input=script, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,25 +1,13 @@
 import re
-import subprocess
-import sys
 
 import pytest
 
-from tests.pages import PAGES, ROOT, code_of
-
-RUN_WITH_TOP_LEVEL_AWAIT = """
-import ast, asyncio, sys
-started = eval(compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), globals())
-if started is not None:
-    asyncio.run(started)
-"""
+from tests.pages import PAGES, ROOT, assert_runs, code_of
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path):
-    command = [sys.executable, "-c", RUN_WITH_TOP_LEVEL_AWAIT, str(page)]
-    result = subprocess.run(command, input=code_of(page), cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "Traceback" not in result.stderr
+    assert_runs(code_of(page), page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

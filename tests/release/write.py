@@ -16,6 +16,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import orchestral_core
 from orchestral_adapters.postgres import PostgresJobStore
 from orchestral_core import JobSpec
 from orchestral_patterns.plan import compile_plan
@@ -23,6 +24,7 @@ from orchestral_runtime import DirectoryMediaStore
 from orchestral_runtime.agents import Conversation
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.fleet.servers import Postgres, program
+from tests.pages import BLOCK
 from tests.release import app
 
 FAULTS = {
@@ -124,7 +126,17 @@ def dump_postgres(conninfo):
     return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?m)^(--|\\).*\n", "", text)).strip() + "\n"  # no comments or psql lines
 
 
+def copy_examples(out):
+    """The Python blocks of each page of the release's manual."""
+    checkout = Path(orchestral_core.__file__).parents[2]
+    out.mkdir(exist_ok=True)
+    for page in (checkout / "README.md", *(checkout / "docs").glob("*.md")):
+        if blocks := [block[0] for block in BLOCK.finditer(page.read_text(encoding="utf-8"))]:
+            (out / f"{page.stem}.txt").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+
+
 def main(out):
+    copy_examples(out / "manual")
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as server_folder:
         folder = Path(scratch)
         (folder / "plan.yaml").write_text(app.PLAN)
