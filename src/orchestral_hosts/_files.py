@@ -18,11 +18,15 @@ def media_in(value: Any) -> dict[str, str]:
     """The stored assets in an output or a question, by id, each with its label or else its modality."""
     found: dict[str, str] = {}
     for part in json_objects(value):
-        is_option = part.get("tag") in get_args(AssetKind)
-        asset_id = part.get("value") if is_option else part.get("assetId")
+        asset_id = offered_asset(part) or part.get("assetId")
         if isinstance(asset_id, str) and MEDIA_ID.fullmatch(asset_id):
             found.setdefault(asset_id, str(part.get("label") or part.get("modality") or "media"))
     return found
+
+
+def offered_asset(part: dict[str, Any]) -> Any:
+    """The asset's id, if this object is an option of a choice between media."""
+    return part.get("value") if part.get("tag") in get_args(AssetKind) else None
 
 
 async def extension_of(media: MediaStore, asset_id: str) -> str:

@@ -109,7 +109,7 @@ def project(events: Iterable[JobEvent]) -> JobView:
 
 
 @dataclass(slots=True)
-class _Work:
+class _WorkState:
     step_id: str = ""
     parent: str = _ROOT
     pattern_id: str | None = None
@@ -142,7 +142,7 @@ class Projection:
     def __init__(self) -> None:
         self.seq = 0
         self._status: JobStatus = "queued"
-        self._work = {_ROOT: _Work()}
+        self._work = {_ROOT: _WorkState()}
         self._questions: dict[str, tuple[AskRequest, str]] = {}
         self._messages: list[Message] = []
         self._open_calls: defaultdict[tuple[str, str | None], deque[int]] = defaultdict(deque)
@@ -195,7 +195,7 @@ class Projection:
             case _ if note := _note_for(event):
                 self._notes.append(note)
 
-    def _step(self, event: JobEvent, path: str) -> _Work:
+    def _step(self, event: JobEvent, path: str) -> _WorkState:
         """A step that is reused ends without having started."""
         if path not in self._work:
             self._work[path] = _begin(event, path)
@@ -223,7 +223,7 @@ class Projection:
             if path != _ROOT:
                 inside[work.parent if work.parent in self._work else _ROOT].append(path)
 
-        def status_of(path: str, work: _Work) -> StepStatus:
+        def status_of(path: str, work: _WorkState) -> StepStatus:
             if work.status != "running":
                 return work.status
             return "stopped" if has_ended else "waiting" if path in asking else "running"
@@ -254,12 +254,12 @@ class Projection:
         )
 
 
-def _begin(event: JobEvent, path: str) -> _Work:
+def _begin(event: JobEvent, path: str) -> _WorkState:
     step_id = event.step_id or path.rpartition("/")[2]
-    return _Work(step_id, path[: -len(step_id)].removesuffix("/"), event.pattern_id, started_at=event.at)
+    return _WorkState(step_id, path[: -len(step_id)].removesuffix("/"), event.pattern_id, started_at=event.at)
 
 
-def _fields(work: _Work, steps: list[StepView], costs: Sequence[float | None]) -> dict[str, Any]:
+def _fields(work: _WorkState, steps: list[StepView], costs: Sequence[float | None]) -> dict[str, Any]:
     made = {"text": "".join(work.text), "cost": sum_costs(costs) if costs else None, "steps": steps}
     return {name: getattr(work, name) for name in _WorkView.model_fields.keys() - made.keys()} | made
 

@@ -9,14 +9,14 @@ from . import _plan
 from ._catalog_commands import explain, patterns, quote
 from ._job_commands import answer, cancel, resume, run
 from ._narrate import narrate
-from ._options import App, Fake, Json, State
+from ._options import App, Fake, Json, State, with_option_groups
 from ._server_commands import mcp, serve
 from ._store_commands import jobs, prune, show
 from ._worker import worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (run, answer, resume, cancel, jobs, show, prune, patterns, explain, quote, narrate, serve, mcp, worker):
-    app.command()(command)
+    app.command()(with_option_groups(command))
 app.add_typer(_plan.app, name="plan")
 
 

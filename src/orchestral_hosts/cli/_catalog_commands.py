@@ -6,33 +6,30 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from ._host import Exit, Host, Reply
-from ._options import App, Budget, Fake, Files, Fresh, Input, Json, Pairs, Session, State, Target
+from ._options import Input, JobArguments, Pairs, Target
+from ._runner import CommandResult, CommandRunner, Exit
 
 if TYPE_CHECKING:
     from orchestral_runtime import InlineRuntime
 
 
 def patterns(
+    runner: CommandRunner,
     target: Annotated[str | None, Argument(metavar="[PATTERN]", help="A pattern's id, or a plan file.")] = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """List the patterns, or show the fields and slots of one. Without an app, those of the catalog."""
     from ._catalog import pattern_data, pattern_list, pattern_page
     from ._request import find_pattern
 
-    async def command(runtime: InlineRuntime) -> Reply:
+    async def command(runtime: InlineRuntime) -> CommandResult:
         if target is None:
             known = runtime.registry.values()
-            return Reply([pattern_data(pattern) for pattern in known] if as_json else None, pattern_list(known))
+            data = [pattern_data(pattern) for pattern in known] if runner.as_json else None
+            return CommandResult(data, pattern_list(known))
         pattern = find_pattern(runtime.registry, target)
-        return Reply(pattern_data(pattern), pattern_page(pattern))
+        return CommandResult(pattern_data(pattern), pattern_page(pattern))
 
-    host = Host(app, fake, state, as_json)
-    host.execute(command, None if host.named_app else _catalog_alone)
+    runner.execute(command, None if runner.named_app else _catalog_alone)
 
 
 def _catalog_alone() -> InlineRuntime:
@@ -43,48 +40,28 @@ def _catalog_alone() -> InlineRuntime:
     return with_catalog(InlineRuntime())
 
 
-def explain(
-    target: Target,
-    words: Pairs = None,
-    input: Input = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
-) -> None:
+def explain(runner: CommandRunner, target: Target, words: Pairs = None, input: Input = None) -> None:
     """Show which model would serve a pattern or each of its steps, and why."""
     from ._catalog import explanations, route_page
-    from ._request import Request, find_pattern
+    from ._request import find_pattern, read_input
 
-    async def command(runtime: InlineRuntime) -> Reply:
+    async def command(runtime: InlineRuntime) -> CommandResult:
         pattern = find_pattern(runtime.registry, target)
-        given, _ = Request(target, words, input).read(pattern, runtime.policy.max_input_bytes)
+        given, _ = read_input(JobArguments(target, words, input), pattern, runtime.policy.max_input_bytes)
         found = explanations(runtime, pattern, given)
         is_served = all(each.satisfiable for each in found)
-        return Reply(found, "\n\n".join(map(route_page, found)), Exit.DONE if is_served else Exit.FAILED)
+        return CommandResult(found, "\n\n".join(map(route_page, found)), Exit.DONE if is_served else Exit.FAILED)
 
-    Host(app, fake, state, as_json).execute(command)
+    runner.execute(command)
 
 
-def quote(
-    target: Target,
-    words: Pairs = None,
-    input: Input = None,
-    file: Files = None,
-    budget: Budget = None,
-    fresh: Fresh = False,
-    session: Session = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
-) -> None:
+def quote(runner: CommandRunner, arguments: JobArguments) -> None:
     """Show what `run` would cost now. Exits with 1 if a step is known to fail."""
     from ._catalog import quote_page
-    from ._request import Request
+    from ._request import job_spec
 
-    async def command(runtime: InlineRuntime) -> Reply:
-        price = await runtime.quote(await Request(target, words, input, file, budget, fresh, session).spec(runtime))
-        return Reply(price, quote_page(price), Exit.DONE if price.runnable else Exit.FAILED)
+    async def command(runtime: InlineRuntime) -> CommandResult:
+        price = await runtime.quote(await job_spec(runtime, arguments))
+        return CommandResult(price, quote_page(price), Exit.DONE if price.runnable else Exit.FAILED)
 
-    Host(app, fake, state, as_json).execute(command)
+    runner.execute(command)

@@ -10,84 +10,54 @@ from typer import Argument, Option
 
 from orchestral_core import AskRequest, InputError, Job
 
-from ._host import Host, Reply
-from ._options import (
-    OUTPUT,
-    App,
-    Budget,
-    Fake,
-    Files,
-    Fresh,
-    Input,
-    JobId,
-    Json,
-    Output,
-    Pairs,
-    Plan,
-    Session,
-    State,
-    Target,
-)
+from ._options import OUTPUT, Budget, JobArguments, JobId, Output, Plan
 from ._report import note
+from ._runner import CommandResult, CommandRunner
 
 if TYPE_CHECKING:
     from orchestral_runtime import InlineRuntime
 
 
-def run(
-    target: Target,
-    words: Pairs = None,
-    input: Input = None,
-    file: Files = None,
-    output: Output = OUTPUT,
-    budget: Budget = None,
-    fresh: Fresh = False,
-    session: Session = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
-) -> None:
+def run(runner: CommandRunner, arguments: JobArguments, output: Output = OUTPUT) -> None:
     """Run a pattern or a plan file, and save its media.
 
     Exits with 0 if the job is done, 1 if it failed, 3 if it waits for an answer, and 130 after Ctrl-C.
     """
-    from ._attend import Attendant
-    from ._request import Request, is_plan_file
+    from ._foreground import ForegroundJob
+    from ._request import is_plan_file, job_spec
 
-    async def command(runtime: InlineRuntime) -> Reply:
-        attendant = Attendant(host, runtime, output, Path(target) if is_plan_file(target) else None)
-        job = await runtime.start_job(await Request(target, words, input, file, budget, fresh, session).spec(runtime))
-        if job.status == "done" and job.created_at < attendant.began:
+    async def command(runtime: InlineRuntime) -> CommandResult:
+        plan = Path(arguments.target) if is_plan_file(arguments.target) else None
+        foreground = ForegroundJob(runner, runtime, output, plan)
+        job = await runtime.start_job(await job_spec(runtime, arguments))
+        if job.status == "done" and job.created_at < foreground.began:
             note("note", "an identical job was done before, so nothing is paid now. --fresh makes a new take.")
-        return await attendant.attend(job)
+        return await foreground.follow(job)
 
-    (host := Host(app, fake, state, as_json)).execute(command)
+    runner.execute(command)
 
 
 def resume(
+    runner: CommandRunner,
     job_id: JobId,
     redo: Annotated[list[str] | None, Option(metavar="STEP", help="Take this step again, and pay for it.")] = None,
     budget: Budget = None,
     plan: Plan = None,
     output: Output = OUTPUT,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """Go on with a job, paying only for what is missing."""
-    from ._attend import Attendant
+    from ._foreground import ForegroundJob
 
-    async def command(runtime: InlineRuntime) -> Reply:
-        attendant = Attendant(host, runtime, output, plan)
-        attendant.require_pattern(await runtime.poll_job(job_id))
-        return await attendant.attend(await runtime.start_resume(job_id, redo=redo or (), budget=budget))
+    async def command(runtime: InlineRuntime) -> CommandResult:
+        foreground = ForegroundJob(runner, runtime, output, plan)
+        foreground.require_pattern(await runtime.poll_job(job_id))
+        return await foreground.follow(await runtime.start_resume(job_id, redo=redo or (), budget=budget))
 
-    (host := Host(app, fake, state, as_json)).execute(command)
+    runner.execute(command)
 
 
 def answer(
+    runner: CommandRunner,
     id: Annotated[str, Argument(metavar="QUESTION", help="A question's id, or that of a job with one question.")],
     words: Annotated[
         list[str] | None,
@@ -95,25 +65,21 @@ def answer(
     ] = None,
     plan: Plan = None,
     output: Output = OUTPUT,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """Answer a question, and go on with its job. Without an answer, it is asked."""
-    from ._attend import Attendant
+    from ._foreground import ForegroundJob
     from ._questions import read_answer
 
-    async def command(runtime: InlineRuntime) -> Reply:
-        attendant = Attendant(host, runtime, output, plan)
+    async def command(runtime: InlineRuntime) -> CommandResult:
+        foreground = ForegroundJob(runner, runtime, output, plan)
         job = await runtime.poll_job(id.partition(":ask:")[0])
-        attendant.require_pattern(job)
+        foreground.require_pattern(job)
         if words:
             question = await _question_named(runtime, job, id)
             await runtime.answer(question.id, read_answer(question, words))
-        return await attendant.attend(job)
+        return await foreground.follow(job)
 
-    (host := Host(app, fake, state, as_json)).execute(command)
+    runner.execute(command)
 
 
 async def _question_named(runtime: InlineRuntime, job: Job, id: str) -> AskRequest:
@@ -132,18 +98,15 @@ async def _question_named(runtime: InlineRuntime, job: Job, id: str) -> AskReque
 
 
 def cancel(
+    runner: CommandRunner,
     job_id: JobId,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Kept with the job.")] = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """End a job, wherever it runs. Its finished steps are kept for a resume."""
 
-    async def command(runtime: InlineRuntime) -> Reply:
+    async def command(runtime: InlineRuntime) -> CommandResult:
         await runtime.cancel_job(job_id, reason)
         job = await runtime.poll_job(job_id)
-        return Reply(job, f"Job {job.id} is {job.status}.")
+        return CommandResult(job, f"Job {job.id} is {job.status}.")
 
-    Host(app, fake, state, as_json).execute(command)
+    runner.execute(command)

@@ -20,7 +20,9 @@ _FRAME_SECONDS = 0.2
 _MOST_ROWS = 10
 
 
-class Progress:
+class ProgressDisplay:
+    """Shows one job's events, each once, over any number of waits."""
+
     def __init__(self, runtime: InlineRuntime, job: Job, since: int) -> None:
         """Steps that ended before `since`, in epoch milliseconds, get no line."""
         self._runtime = runtime

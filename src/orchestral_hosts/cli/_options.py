@@ -1,7 +1,11 @@
 """The options that several commands share."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -34,3 +38,35 @@ Output = Annotated[
 Plan = Annotated[Path | None, Option(metavar="FILE", help="The plan file that the job was run from.")]
 
 OUTPUT = Path("output")
+
+
+@dataclass(frozen=True)
+class JobArguments:
+    """What `run` and `quote` are told about a job."""
+
+    target: Target
+    words: Pairs = None
+    input: Input = None
+    file: Files = None
+    budget: Budget = None
+    fresh: Fresh = False
+    session: Session = None
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass that a command takes, since it has no way to share options."""
+    own = signature(command, eval_str=True).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    shared = [
+        each for group in reversed(groups.values()) for each in signature(group, eval_str=True).parameters.values()
+    ]
+    parameters = [own[name] for name in own if name not in groups] + shared
+
+    @wraps(command)
+    def expanded(**given: Any) -> None:
+        made = {name: group(*(given.pop(field.name) for field in fields(group))) for name, group in groups.items()}
+        command(**made, **given)
+
+    expanded.__dict__["__signature__"] = Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded

@@ -12,8 +12,8 @@ import typer
 
 from orchestral_core import InputError, PatternRegistry, to_json
 
-from ._host import APP_VARIABLE
 from ._loading import load_attribute
+from ._runner import APP_VARIABLE
 
 if TYPE_CHECKING:
     from orchestral_patterns.plan import CompiledPlan, PlanCheck
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Check, compile and draw plan files.", no_args_is_help=True, rich_markup_mode=None)
 
 _File = Annotated[str, typer.Argument(metavar="FILE", help="A plan, in JSON or YAML.")]
-_Host = Annotated[
+_App = Annotated[
     str | None,
     typer.Option("--app", metavar="MODULE:ATTRIBUTE", help="Your runtime or registry. The default is the catalog."),
 ]
@@ -30,7 +30,7 @@ _Host = Annotated[
 @app.command()
 def check(
     file: _File,
-    app: _Host = None,
+    app: _App = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Show every problem of a plan. Exits with 1 if any is an error."""
@@ -45,13 +45,13 @@ def check(
 
 
 @app.command("compile")
-def compile_(file: _File, app: _Host = None) -> None:
+def compile_(file: _File, app: _App = None) -> None:
     """Print a plan as stable JSON, whose SHA-256 is its version."""
     _write(_compiled(file, app).text)
 
 
 @app.command()
-def graph(file: _File, app: _Host = None) -> None:
+def graph(file: _File, app: _App = None) -> None:
     """Print a plan as a Mermaid flowchart."""
     _write(_compiled(file, app).to_mermaid())
 

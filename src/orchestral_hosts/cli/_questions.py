@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestral_core import AskRequest, InputError
 
-from .._asking import standard_kind
+from .._questions import standard_kind
 from ._fields import parse_json, split_pair
 from ._text import local_time, one_line, say
 

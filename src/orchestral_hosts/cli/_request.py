@@ -3,7 +3,6 @@
 import difflib
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from orchestral_core import (
 from orchestral_runtime import InlineRuntime
 
 from ._fields import Fields, parse_json, split_pair
+from ._options import JobArguments
 
 _PLAN_SUFFIXES = (".json", ".yaml", ".yml")
 
@@ -50,47 +50,38 @@ def register_plan(registry: PatternRegistry, path: Path) -> Pattern:
     return plan
 
 
-@dataclass(frozen=True)
-class Request:
-    target: str
-    words: Sequence[str] | None
-    input: str | None = None
-    files: Sequence[str] | None = None
-    budget: float | None = None
-    fresh: bool = False
-    session: str | None = None
+async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
+    pattern = find_pattern(runtime.registry, arguments.target)
+    input, files = read_input(arguments, pattern, runtime.policy.max_input_bytes)
+    return JobSpec(
+        pattern_id=pattern.id,
+        input=input,
+        assets=await _store(runtime, pattern, files, input) or None,
+        budget=arguments.budget,
+        fresh=arguments.fresh or None,
+        session_id=arguments.session,
+    )
 
-    async def spec(self, runtime: InlineRuntime) -> JobSpec:
-        pattern = find_pattern(runtime.registry, self.target)
-        input, files = self.read(pattern, runtime.policy.max_input_bytes)
-        return JobSpec(
-            pattern_id=pattern.id,
-            input=input,
-            assets=await _store(runtime, pattern, files, input) or None,
-            budget=self.budget,
-            fresh=self.fresh or None,
-            session_id=self.session,
-        )
 
-    def read(self, pattern: Pattern, max_bytes: int) -> tuple[Any, list[tuple[str, str]]]:
-        """The input, and the files by slot."""
-        fields, slots = Fields(to_json_schema(input_schema(pattern))), _slots_of(pattern)
-        pairs: list[tuple[str, str]] = []
-        files = [split_pair(word) for word in self.files or ()]
-        for key, value in map(split_pair, self.words or ()):
-            (files if slots.find(key) and not fields.find(key) else pairs).append((key, value))
-        input = _read_input(self.input, max_bytes)
-        if pairs and not isinstance(input, dict):
-            raise InputError("--input must be a JSON object to go with key=value.")
-        fields.apply(input, pairs, list(slots.properties))
-        return input, [(slots.find(slot) or slot, path) for slot, path in files]
+def read_input(arguments: JobArguments, pattern: Pattern, max_bytes: int) -> tuple[Any, list[tuple[str, str]]]:
+    """The input, and the files by slot."""
+    fields, slots = Fields(to_json_schema(input_schema(pattern))), _slots_of(pattern)
+    pairs: list[tuple[str, str]] = []
+    files = [split_pair(word) for word in arguments.file or ()]
+    for key, value in map(split_pair, arguments.words or ()):
+        (files if slots.find(key) and not fields.find(key) else pairs).append((key, value))
+    input = _read_json(arguments.input, max_bytes)
+    if pairs and not isinstance(input, dict):
+        raise InputError("--input must be a JSON object to go with key=value.")
+    fields.apply(input, pairs, list(slots.properties))
+    return input, [(slots.find(slot) or slot, path) for slot, path in files]
 
 
 def _slots_of(pattern: Pattern) -> Fields:
     return Fields({"properties": {need.slot: {} for need in pattern.asset_needs}})
 
 
-def _read_input(given: str | None, max_bytes: int) -> Any:
+def _read_json(given: str | None, max_bytes: int) -> Any:
     if given is None:
         return {}
     if given.lstrip().startswith(("{", "[")):

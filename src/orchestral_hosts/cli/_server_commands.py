@@ -7,26 +7,23 @@ from typing import Annotated
 import platformdirs
 from typer import Option
 
-from ._host import Host
-from ._options import App, Fake, State
 from ._report import note
+from ._runner import AppOptions
 
 
 def serve(
+    options: AppOptions,
     host: Annotated[str, Option(metavar="ADDRESS", help="A loopback address.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", help="0 takes a free one.")] = 8000,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
 ) -> None:
     """Serve the jobs page on this machine."""
     from .. import web
 
-    runtime = Host(app, fake, state).runtime()
-    asyncio.run(web.serve(runtime, host, port, on_ready=lambda url: note("serving", url)))
+    asyncio.run(web.serve(options.runtime(), host, port, on_ready=lambda url: note("serving", url)))
 
 
 def mcp(
+    options: AppOptions,
     budget: Annotated[float, Option(min=0, metavar="USD", help="The most that one job may cost.")] = 2.0,
     daily_budget: Annotated[
         float, Option(min=0, metavar="USD", help="The most that the session may spend in any 24 hours.")
@@ -40,18 +37,14 @@ def mcp(
     allow: Annotated[list[str] | None, Option(metavar="PATTERN", help="Offer only these patterns.")] = None,
     session: Annotated[str, Option(metavar="ID", help="The session that owns the jobs and the handles.")] = "mcp",
     wait: Annotated[float, Option(min=0, metavar="SECONDS", help="How long a tool call waits for its job.")] = 45.0,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
 ) -> None:
     """Serve the patterns as MCP tools, on standard input and output."""
     from ..mcp import serve_stdio
 
-    host = Host(app, fake, state)
     # A client starts its servers in a folder of its own choice, so the default cannot be relative.
-    default = host.fake_folder / "output" if fake else platformdirs.user_downloads_path() / "orchestral"
+    default = options.fake_folder / "output" if options.fake else platformdirs.user_downloads_path() / "orchestral"
     serving = serve_stdio(
-        host.runtime(),
+        options.runtime(),
         session_id=session,
         budget=budget,
         daily_budget=daily_budget,

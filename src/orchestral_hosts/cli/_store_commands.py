@@ -10,8 +10,8 @@ from typer import Option
 
 from orchestral_core import InputError
 
-from ._host import Host, Reply
-from ._options import App, Fake, JobId, Json, Session, State
+from ._options import JobId, Session
+from ._runner import CommandResult, CommandRunner
 from ._text import say
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def jobs(
+    runner: CommandRunner,
     status: Annotated[
         list[str] | None,
         Option("--status", metavar="STATUS", help="queued, running (paused too), done, error, cancelled or stale."),
@@ -29,46 +30,39 @@ def jobs(
     session: Session = None,
     limit: Annotated[int, Option(metavar="N", help="How many to list.")] = 20,
     cursor: Annotated[str | None, Option(metavar="TEXT", help="Where the last page ended.")] = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """List jobs, newest first."""
     from ._views import job_list
 
-    async def command(runtime: InlineRuntime) -> Reply:
+    async def command(runtime: InlineRuntime) -> CommandResult:
         statuses: Any = status or ()  # the runtime refuses an unknown one
         page = await runtime.list_jobs(
             session_id=session, status=statuses, pattern_id=pattern, limit=limit, cursor=cursor
         )
         more = f"\nFor older ones, add --cursor {page.next_cursor}" if page.next_cursor else ""
-        return Reply(page, job_list(page.jobs) + more if page.jobs else "There are no jobs.")
+        return CommandResult(page, job_list(page.jobs) + more if page.jobs else "There are no jobs.")
 
-    Host(app, fake, state, as_json).execute(command)
+    runner.execute(command)
 
 
 def show(
+    runner: CommandRunner,
     job_id: JobId,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR|FILE", help="Save the media that it has made so far.")
     ] = None,
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """Show a job's steps, cost, questions and result."""
     from orchestral_core import to_json
 
     from ..history import events_so_far
     from ..projection import project
-    from ._attend import summary
+    from ._foreground import summary
     from ._questions import describe, shape_of
     from ._results import Destination
     from ._views import job_page, output_text, walk
 
-    async def command(runtime: InlineRuntime) -> Reply:
+    async def command(runtime: InlineRuntime) -> CommandResult:
         job = await runtime.poll_job(job_id)
         view = project([event async for event in events_so_far(runtime, job.id)])
         data, text, files = await summary(runtime, job), output_text(job.output), {}
@@ -81,28 +75,25 @@ def show(
         if output is not None and not files:
             say("The job has no media.")
         questions = [
-            f"{describe(each, files)}\n  {host.command('answer', each.id, shape_of(each))}" for each in job.waiting
+            f"{describe(each, files)}\n  {runner.command('answer', each.id, shape_of(each))}" for each in job.waiting
         ]
         parts = [job_page(job, view, data["spend"]), *questions, text, "\n".join(files.values())]
-        return Reply(data | {"view": view, "files": files}, "\n\n".join(filter(None, parts)))
+        return CommandResult(data | {"view": view, "files": files}, "\n\n".join(filter(None, parts)))
 
-    (host := Host(app, fake, state, as_json)).execute(command)
+    runner.execute(command)
 
 
 def prune(
+    runner: CommandRunner,
     older_than: Annotated[str, Option(metavar="AGE", help="How long ago a job must have ended, such as 30d or 12h.")],
-    app: App = None,
-    fake: Fake = False,
-    state: State = None,
-    as_json: Json = False,
 ) -> None:
     """Delete old jobs that have ended, and the media that only they name."""
 
-    async def command(runtime: InlineRuntime) -> Reply:
+    async def command(runtime: InlineRuntime) -> CommandResult:
         age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", older_than)
         if age is None:
             raise InputError(f"{older_than!r} is not an age. Give a number and s, m, h, d or w, such as 30d.")
         removed = await runtime.prune(float(age[1]) * _SECONDS[age[2]])
-        return Reply(removed, f"Jobs deleted: {removed.jobs}. Media files deleted: {removed.media}.")
+        return CommandResult(removed, f"Jobs deleted: {removed.jobs}. Media files deleted: {removed.media}.")
 
-    Host(app, fake, state, as_json).execute(command)
+    runner.execute(command)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,9 +11,10 @@ import typer
 
 from orchestral_core import InputError
 
-from ._host import APP_VARIABLE
+from .._signals import on_stop_signal
 from ._loading import load_app
 from ._report import note
+from ._runner import APP_VARIABLE
 
 if TYPE_CHECKING:
     from orchestral_runtime import InlineRuntime
@@ -52,10 +52,7 @@ async def _work(runtime: InlineRuntime, jobs: int, sweep_interval: float) -> Non
     def on_ready() -> None:
         note("ready", f"running up to {jobs} jobs at once.")
 
-    async with runtime:
-        working = asyncio.create_task(run_worker(runtime, jobs=jobs, sweep_interval=sweep_interval, on_ready=on_ready))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with suppress(NotImplementedError):  # on Windows, Ctrl-C cancels this task instead
-                asyncio.get_running_loop().add_signal_handler(number, working.cancel)
-        with suppress(asyncio.CancelledError):
-            await working
+    with on_stop_signal(lambda _: working.cancel()), suppress(asyncio.CancelledError):
+        async with runtime:
+            serving = run_worker(runtime, jobs=jobs, sweep_interval=sweep_interval, on_ready=on_ready)
+            await (working := asyncio.create_task(serving))

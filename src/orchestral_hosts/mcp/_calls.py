@@ -11,24 +11,31 @@ from mcp.types.version import is_version_at_least
 from pydantic import ValidationError
 
 from orchestral_core import InputError, Job, OrchestralError, describe_issues, issues_of, validate
-from orchestral_core.media import MEDIA_ID
 
-from ._media import Media
-from ._questions import Question, questions_of
-from ._session import Progress, Session
+from .._sessions import media_ids_in
+from ._media import MediaExchange
+from ._questions import McpQuestion, questions_of
+from ._session import McpSession, ProgressNotifier
 from ._tools import ADD_FILE, ANSWER_QUESTION, CANCEL_JOB, GET_JOB, AnswerInput, FileInput, JobInput
 
 _FORMS_IN_RESULTS = "2026-07-28"
 """From this protocol on, a server sends no requests: it returns its forms, and the client repeats the call."""
 
 
-class ToolCall:
-    def __init__(self, session: Session, media: Media, context: ServerRequestContext[Any], wait: float) -> None:
+class ToolCallHandler:
+    """Serves one tool call: starts or finds its job, waits for it, and shows its questions as forms.
+
+    A library error becomes a result that the model can read. The job continues if the call times out or is cancelled.
+    """
+
+    def __init__(
+        self, session: McpSession, media: MediaExchange, context: ServerRequestContext[Any], wait: float
+    ) -> None:
         self._session = session
         self._media = media
         self._client = context.session
         self._request_id = context.request_id
-        self._progress = Progress(context.session.report_progress)
+        self._progress = ProgressNotifier(context.session.report_progress)
         self._give_up = time.monotonic() + wait
 
     async def serve(self, params: types.CallToolRequestParams) -> types.CallToolResult | types.InputRequiredResult:
@@ -43,7 +50,7 @@ class ToolCall:
 
     async def _begin(self, tool: str, arguments: dict[str, Any]) -> Job | dict[str, Any]:
         session = self._session
-        if MEDIA_ID.search(json.dumps(arguments).lower()):  # a pattern may read any id, whichever session's it is
+        if media_ids_in(arguments):
             raise InputError("name media by a handle such as image_1, never by its id.", code="INVALID_INPUT")
         if tool == GET_JOB:
             return await session.job(_parsed(JobInput, arguments).job_id)
@@ -97,7 +104,7 @@ class ToolCall:
                 problem = await self._take_form(question, replies[question.request.id]) or problem
         return problem if replies else "The client sent no answer."
 
-    async def _take_form(self, question: Question, reply: object) -> str | None:
+    async def _take_form(self, question: McpQuestion, reply: object) -> str | None:
         if not isinstance(reply, types.ElicitResult) or reply.action != "accept":
             return "The user closed the form without an answer. Ask whether to answer or to cancel the job."
         try:

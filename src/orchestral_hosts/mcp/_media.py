@@ -1,4 +1,4 @@
-"""The two doors between a model and the user's disk: media in from named folders, and media out to one."""
+"""Media between a model and the user's disk."""
 
 import asyncio
 import base64
@@ -20,7 +20,9 @@ _PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _HEAD_BYTES = 4096
 
 
-class Media:
+class MediaExchange:
+    """Reads media only from the named folders, and writes it only to the output folder, under names of its own."""
+
     def __init__(
         self,
         store: MediaStore,

@@ -10,8 +10,8 @@ from mcp import types
 from orchestral_core import AskRequest, Job
 from orchestral_core.media import MEDIA_ID
 
-from .._asking import standard_kind
 from .._files import media_in
+from .._questions import standard_kind
 
 OFFER = "offer"
 _ANSWER_SHAPES = {
@@ -24,7 +24,9 @@ _DEFAULT_TYPES = {"string": (str,), "number": (int, float), "boolean": (bool,)}
 
 
 @dataclass(frozen=True)
-class Question:
+class McpQuestion:
+    """One open question, with the media ids in it replaced by names, which are mapped back in its answer."""
+
     request: AskRequest
 
     @cached_property
@@ -79,8 +81,8 @@ class Question:
         return {"values": suggested | given}
 
 
-def questions_of(job: Job) -> list[Question]:
-    return [Question(request) for request in job.waiting]
+def questions_of(job: Job) -> list[McpQuestion]:
+    return [McpQuestion(request) for request in job.waiting]
 
 
 def _property_for(field: Mapping[str, Any]) -> dict[str, Any]:

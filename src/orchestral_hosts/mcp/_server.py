@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stdout
 from importlib.metadata import version
 from typing import Any, Required, TypedDict, Unpack
 
@@ -16,9 +16,10 @@ from mcp.server import Server, ServerRequestContext
 from orchestral_core import InputError, OrchestralError
 from orchestral_runtime import InlineRuntime
 
-from ._calls import ToolCall
-from ._media import Media
-from ._session import Session
+from .._signals import on_stop_signal
+from ._calls import ToolCallHandler
+from ._media import MediaExchange
+from ._session import McpSession
 from ._tools import INSTRUCTIONS, list_tools
 
 _Context = ServerRequestContext[Any]
@@ -56,8 +57,8 @@ def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> S
             f"there is no pattern {unknown[0]!r} to allow. Use its full id.", code="PATTERN_NOT_REGISTERED"
         )
     ceiling = math.inf if runtime.policy.budget is None else runtime.policy.budget
-    session = Session(runtime, options["session_id"], min(budget, daily_budget, ceiling), daily_budget, allow)
-    media = Media(runtime.media, session.toolbox, options.get("files", ()), options.get("output"))
+    session = McpSession(runtime, options["session_id"], min(budget, daily_budget, ceiling), daily_budget, allow)
+    media = MediaExchange(runtime.media, session.toolbox, options.get("files", ()), options.get("output"))
 
     async def tools(context: _Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list_tools(session.toolbox.descriptors, media.folders))
@@ -65,7 +66,7 @@ def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> S
     async def call(
         context: _Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        return await ToolCall(session, media, context, wait).serve(params)
+        return await ToolCallHandler(session, media, context, wait).serve(params)
 
     async def resources(context: _Context, params: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])  # results link to them
@@ -92,28 +93,19 @@ async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) 
 
     Unfinished jobs are kept, and go on when the client asks for them again.
     """
-    server, loop = create_server(runtime, **options), asyncio.get_running_loop()
+    server, diversion = create_server(runtime, **options), ExitStack()
     signalled: asyncio.Queue[int] = asyncio.Queue()
-    numbers, diversion = (signal.SIGINT, signal.SIGTERM), ExitStack()
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):
             diversion.enter_context(redirect_stdout(sys.stderr))  # what the app prints would reach the client
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    with suppress(NotImplementedError):  # Windows has no such handlers
-        for number in numbers:
-            loop.add_signal_handler(number, signalled.put_nowait, number)
     serving, stopping = asyncio.create_task(serve()), asyncio.create_task(signalled.get())
-    try:
+    with diversion, on_stop_signal(signalled.put_nowait):
+        diversion.callback(stopping.cancel)
         async with runtime:
             await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        with suppress(NotImplementedError):
-            for number in numbers:
-                loop.remove_signal_handler(number)
-        stopping.cancel()
-        diversion.close()
     if not serving.done():  # its thread is reading standard input, and cannot be cancelled
         signal.signal(stopping.result(), signal.SIG_DFL)
         signal.raise_signal(stopping.result())

@@ -12,9 +12,10 @@ from orchestral_runtime import InlineRuntime
 from orchestral_runtime.agents import Toolbox
 
 from .._files import media_in
+from .._sessions import session_job
 from ..history import events_so_far, follow
-from ._allowance import Allowance
-from ._questions import Question, questions_of
+from ._daily_budget import DailyBudget
+from ._questions import McpQuestion, questions_of
 
 _LEAST_WAIT_SECONDS = 0.5  # enough to take over a job whose process has gone
 _HINTS = {
@@ -27,22 +28,28 @@ _HINTS = {
 
 
 @dataclass
-class Progress:
+class ProgressNotifier:
     """The notifications of one request. Their number must only grow, so it is the event's place in its job."""
 
     report: Callable[[float, float | None, str], Awaitable[None]]
     seq: int = 0
     latest: str | None = None
 
-    async def tell(self, event: JobEvent) -> None:
+    async def notify(self, event: JobEvent) -> None:
         if event.seq is not None:
             self.seq = event.seq
-            if news := _news_of(event):
-                self.latest = news
-                await self.report(event.seq, None, news)
+            if text := _progress_text(event):
+                self.latest = text
+                await self.report(event.seq, None, text)
 
 
-class Session:
+class McpSession:
+    """The runtime as one MCP client may use it.
+
+    It reaches only the session's own root jobs, starts each within the job budget and the daily budget, and describes
+    results by handles, so that the model never sees a media id.
+    """
+
     def __init__(
         self, runtime: InlineRuntime, id: str, budget: float, daily_budget: float, allow: Sequence[str] | None
     ) -> None:
@@ -50,7 +57,7 @@ class Session:
         self._id = id
         self._budget = budget
         self._allow = allow
-        self._allowance = Allowance(runtime, id, budget, daily_budget)
+        self._daily_budget = DailyBudget(runtime, id, budget, daily_budget)
         self._starting = asyncio.Lock()
         self.toolbox = self._toolbox_with(0)
 
@@ -60,12 +67,12 @@ class Session:
     async def start(self, tool: str, input: Any) -> Job | dict[str, Any]:
         """With nothing left to spend, a job that is paid for already is still given."""
         async with self._starting:
-            left = (await self._allowance.balance()).left
+            left = (await self._daily_budget.balance()).left
             return await self._toolbox_with(min(self._budget, left)).start(tool, input)
 
     async def job(self, job_id: str) -> Job:
-        job = await self._runtime.poll_job(job_id)
-        if job.session_id != self._id or job.parent_id is not None:
+        job = await session_job(self._runtime, self._id, job_id)
+        if job.parent_id is not None:
             raise job_not_found(job_id)
         return job
 
@@ -73,39 +80,39 @@ class Session:
         await self._runtime.cancel_job((await self.job(job_id)).id, "cancelled by the MCP client")
         return await self.job(job_id)
 
-    async def wait(self, job: Job, seconds: float, progress: Progress) -> Job:
+    async def wait(self, job: Job, seconds: float, progress: ProgressNotifier) -> Job:
         """The job once it has ended or parked, or as it is when the time is up."""
 
         async def relay() -> None:
             async with follow(self._runtime, job.id, progress.seq) as events:
                 async for event in events:
-                    async with telling:
-                        await progress.tell(event)
+                    async with notifying:
+                        await progress.notify(event)
 
-        telling = asyncio.Lock()
+        notifying = asyncio.Lock()
         relaying = asyncio.create_task(relay())
         waiting = asyncio.create_task(self._runtime.wait_job(job.id))
         try:
             await asyncio.wait([waiting], timeout=max(seconds, _LEAST_WAIT_SECONDS))
             if waiting.done():
                 waiting.result()
-            await telling.acquire()  # so that no notification is cut off halfway
+            await notifying.acquire()  # so that no notification is cut off halfway
         finally:
             relaying.cancel()
             waiting.cancel()
             await asyncio.gather(relaying, waiting, return_exceptions=True)
         async for event in events_so_far(self._runtime, job.id, progress.seq):
-            await progress.tell(event)
+            await progress.notify(event)
         return await self._runtime.poll_job(job.id)
 
-    async def question(self, question_id: str) -> tuple[Job, Question]:
+    async def question(self, question_id: str) -> tuple[Job, McpQuestion]:
         job = await self.job(question_id.partition(":ask:")[0])
         for question in questions_of(job):
             if question.request.id == question_id:
                 return job, question
         raise InputError("the job has no such open question. Call get_job to see how it stands.", code="ASK_NOT_FOUND")
 
-    async def answer(self, question: Question, answer: Any) -> None:
+    async def answer(self, question: McpQuestion, answer: Any) -> None:
         try:
             await self._runtime.answer(question.request.id, answer)
         except OrchestralError as error:
@@ -122,7 +129,7 @@ class Session:
         result = result | facts | {"code": code, "hint": _HINTS.get(code, result.get("hint"))}
         result.pop("inner_code", None)
         if code == "BUDGET_EXCEEDED":
-            balance = await self._allowance.balance()
+            balance = await self._daily_budget.balance()
             result |= {"left_today_usd": balance.left, "unfinished_jobs_that_hold_budget": balance.holders}
         questions = questions_of(job) if job.outcome == "paused" else []
         if questions:
@@ -130,13 +137,13 @@ class Session:
         return result, {id: name for question in questions for id, name in question.names.items()}
 
 
-def _news_of(event: JobEvent) -> str | None:
+def _progress_text(event: JobEvent) -> str | None:
     percent = f"{event.fraction or 0:.0%}"
-    news = {
+    text = {
         "job:started": "Started",
         "job:progress": f"{percent} {event.message or ''}",
         "job:step-progress": f"{event.path}: {percent} {event.message or ''}",
         "job:step": f"{event.path}: done",
         "job:step-failed": f"{event.path}: failed",
     }.get(event.type)
-    return news and MEDIA_ID.sub("[asset]", news.strip())
+    return text and MEDIA_ID.sub("[asset]", text.strip())

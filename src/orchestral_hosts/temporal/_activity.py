@@ -1,4 +1,4 @@
-"""The activity, on Temporal's loop. It hands each job to the runtime's loop, and beats for it meanwhile."""
+"""The activity, on Temporal's loop. It hands each job to the runtime's loop, and sends its heartbeats meanwhile."""
 
 import asyncio
 import concurrent.futures
@@ -14,33 +14,39 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from orchestral_core import OrchestralError
 from orchestral_runtime import InlineRuntime
 
-from ._driving import take_turn
+from ._driving import drive_once
 from ._engine import log
 from ._workflow import DRIVE
 
-_LONGEST_BEAT = 5.0
+_MAX_HEARTBEAT_INTERVAL = 5.0
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class Driver:
-    def __init__(self, runtime: InlineRuntime, home: asyncio.AbstractEventLoop, heartbeat_timeout: float) -> None:
-        self.beat = min(heartbeat_timeout / 4, _LONGEST_BEAT)
+class DriveActivity:
+    """The one activity: it runs a job on the runtime's loop until the job ends or parks.
+
+    Each attempt claims the job with a higher token than the last, so a stale attempt can no longer write. Cancelling
+    the activity releases the job, and never cancels it.
+    """
+
+    def __init__(self, runtime: InlineRuntime, loop: asyncio.AbstractEventLoop, heartbeat_timeout: float) -> None:
+        self.heartbeat_interval = min(heartbeat_timeout / 4, _MAX_HEARTBEAT_INTERVAL)
         """Seconds between the heartbeats that reach Temporal. Each is a write there."""
         self._runtime = runtime
-        self._home = home
+        self._loop = loop
 
     @activity.defn(name=DRIVE)
     async def drive(self, job_id: str) -> float | None:
         # The server's clock orders the attempts. A counter would let a stale attempt evict the rightful owner.
         token = (activity.info().started_time - _EPOCH) // timedelta(microseconds=1)
-        turn = _Turn(self._home, lambda: take_turn(self._runtime, job_id, token, self.beat))
-        ended = asyncio.wrap_future(turn.ended)
+        driving = _CrossLoopTask(self._loop, lambda: drive_once(self._runtime, job_id, token, self.heartbeat_interval))
+        ended = asyncio.wrap_future(driving.ended)
         while not ended.done():
             activity.heartbeat()
             try:
-                await asyncio.wait([ended], timeout=self.beat / 2)
+                await asyncio.wait([ended], timeout=self.heartbeat_interval / 2)
             except asyncio.CancelledError:  # never a user's cancel, which reaches the job through the store
-                turn.let_go()
+                driving.cancel()
         task = ended.result()
         if task.cancelled():
             details = activity.cancellation_details()
@@ -55,24 +61,24 @@ class Driver:
         raise ApplicationError(known.code if known else type(error).__name__, category=ApplicationErrorCategory.BENIGN)
 
 
-class _Turn:
+class _CrossLoopTask:
     """A task on another thread's loop. Unlike with `run_coroutine_threadsafe`, a cancelled one can be waited for."""
 
     _task: asyncio.Task[float | None]
 
-    def __init__(self, home: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, float | None]]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, float | None]]) -> None:
         self.ended: concurrent.futures.Future[asyncio.Task[float | None]] = concurrent.futures.Future()
-        self._home = home
-        self._is_let_go = False
+        self._loop = loop
+        self._is_cancelled = False
 
         def start() -> None:
-            self._task = home.create_task(work())
+            self._task = loop.create_task(work())
             self._task.add_done_callback(self.ended.set_result)
 
-        home.call_soon_threadsafe(start, context=Context())
+        loop.call_soon_threadsafe(start, context=Context())
 
-    def let_go(self) -> None:
-        if not self._is_let_go:  # a second cancel would cut short the wait for calls in flight
-            self._is_let_go = True
+    def cancel(self) -> None:
+        if not self._is_cancelled:  # a second cancel would cut short the wait for calls in flight
+            self._is_cancelled = True
             with suppress(RuntimeError):  # the loop has closed
-                self._home.call_soon_threadsafe(lambda: self._task.cancel())
+                self._loop.call_soon_threadsafe(lambda: self._task.cancel())

@@ -1,4 +1,4 @@
-"""One turn at a job, on the runtime's loop. Nothing here knows Temporal."""
+"""One attempt at a job, on the runtime's loop. Nothing here knows Temporal."""
 
 import asyncio
 import time
@@ -7,35 +7,35 @@ from orchestral_core import OrchestralError
 from orchestral_core.record import LIVE, Pulse
 from orchestral_runtime import InlineRuntime
 
-_LONGEST_REST = 86_400.0  # so that a workflow ends even if the wake after its job's cancel was lost
+_MAX_DELAY = 86_400.0  # so that a workflow ends even if the wake after its job's cancel was lost
 _LAST_WRITES_SECONDS = 2.0
 _POLL_SECONDS = 0.25
 
 
-async def take_turn(runtime: InlineRuntime, job_id: str, token: int, beat: float) -> float | None:
-    """Run a job as far as it goes. Gives the seconds until its next turn, or `None` if it needs none."""
-    before = await _pulse_after_last_owner(runtime, job_id, beat)
+async def drive_once(runtime: InlineRuntime, job_id: str, token: int, heartbeat_interval: float) -> float | None:
+    """Run a job as far as it goes. Returns the seconds until its next attempt, or `None` if it needs none."""
+    before = await _pulse_after_last_owner(runtime, job_id, heartbeat_interval)
     if before is None or (before.status not in LIVE and not before.token):
         return None
-    if before.parked and (rest := _rest(before)):
-        return rest
+    if before.parked and (delay := _delay(before)):
+        return delay
     await runtime.drive(job_id, token=token)
     after = await _pulse(runtime, job_id)
     if after is None or after.status not in LIVE:
         return None
     if after.parked:
-        return _rest(after)
+        return _delay(after)
     if after.pokes > before.pokes and not after.owned:  # an answer came just as it was parking
         return 0
-    raise OrchestralError(f"job {job_id} was lost to this worker, and gets another turn.", code="JOB_OWNERSHIP_LOST")
+    raise OrchestralError(f"job {job_id} was lost to this worker, and will be tried again.", code="JOB_OWNERSHIP_LOST")
 
 
-async def _pulse_after_last_owner(runtime: InlineRuntime, job_id: str, beat: float) -> Pulse | None:
+async def _pulse_after_last_owner(runtime: InlineRuntime, job_id: str, heartbeat_interval: float) -> Pulse | None:
     """A healthy worker also loses its attempts when Temporal was away, and must get to record the calls it paid for.
 
-    It hears of the loss at its next beat, and then drains.
+    It learns of the loss at its next heartbeat, and then drains.
     """
-    give_up = time.monotonic() + beat + runtime.drain_timeout + _LAST_WRITES_SECONDS
+    give_up = time.monotonic() + heartbeat_interval + runtime.drain_timeout + _LAST_WRITES_SECONDS
     while (pulse := await _pulse(runtime, job_id)) and pulse.owned and time.monotonic() < give_up:
         await asyncio.sleep(_POLL_SECONDS)
     return pulse
@@ -45,8 +45,8 @@ async def _pulse(runtime: InlineRuntime, job_id: str) -> Pulse | None:
     return (await runtime.store.pulses([job_id])).get(job_id)
 
 
-def _rest(parked: Pulse) -> float:
+def _delay(parked: Pulse) -> float:
     """A span and not a time, so that Temporal's clock need not agree with this one."""
     if parked.wake_at is None:
-        return _LONGEST_REST
-    return min(max(parked.wake_at / 1000 - time.time(), 0), _LONGEST_REST)
+        return _MAX_DELAY
+    return min(max(parked.wake_at / 1000 - time.time(), 0), _MAX_DELAY)

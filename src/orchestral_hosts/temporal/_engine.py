@@ -12,11 +12,11 @@ from temporalio.service import RPCError
 
 from orchestral_core import InputError, OrchestralError
 
-from ._workflow import WAKE, Assignment, JobWorkflow
+from ._workflow import WAKE, JobWorkflow, WorkflowInput
 
 log = logging.getLogger("orchestral.temporal")
 
-_PATIENCE_SECONDS = 5.0
+_WAKE_TIMEOUT = 5.0
 _SHORTEST_HEARTBEAT_TIMEOUT = 3.0
 
 
@@ -58,11 +58,11 @@ class TemporalEngine:
         if time.monotonic() < self._silent_until:
             return False
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_WAKE_TIMEOUT):
                 client = self._client = self._client or await self.connect(lazy=True)
                 await client.start_workflow(
                     JobWorkflow.run,
-                    Assignment(job_id, self.heartbeat_timeout),
+                    WorkflowInput(job_id, self.heartbeat_timeout),
                     id=f"orchestral/{job_id}",
                     task_queue=self.queue,
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
@@ -70,7 +70,7 @@ class TemporalEngine:
                 )
         except (RPCError, RuntimeError, TimeoutError) as error:
             if isinstance(error, TimeoutError):  # so that not every caller waits out an outage
-                self._silent_until = time.monotonic() + _PATIENCE_SECONDS
+                self._silent_until = time.monotonic() + _WAKE_TIMEOUT
             log.warning("Job %s is stored, and waits for a worker's sweep. %s", job_id, self.unavailable(error))
             return False
         return True

@@ -12,12 +12,12 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from orchestral_core import InputError
 from orchestral_runtime import InlineRuntime
 
-from ._activity import Driver
+from ._activity import DriveActivity
 from ._engine import TemporalEngine
 from ._sweep import sweep_forever
 from ._workflow import JobWorkflow
 
-_FAREWELL_SECONDS = 10.0  # beyond the drain, to tell a Temporal that may be away
+_SHUTDOWN_SECONDS = 10.0  # beyond the drain, to tell a Temporal that may be away
 
 
 async def run_worker(
@@ -40,28 +40,30 @@ async def run_worker(
         raise InputError("a worker needs 1 job or more, and a sweep interval above 0.", code="WORKER_OPTIONS_INVALID")
     await runtime.store.next_wake()  # a worker that cannot reach its stores must take no job
     await runtime.media.check()
-    poller = _Poller(engine, Driver(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout), jobs)
-    stopped = asyncio.wrap_future(poller.stopped)
+    thread = _WorkerThread(engine, DriveActivity(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout), jobs)
+    stopped = asyncio.wrap_future(thread.stopped)
     sweeping: asyncio.Future[None] = asyncio.create_task(sweep_forever(runtime, engine, sweep_interval))
     try:
-        await asyncio.wait([asyncio.wrap_future(poller.ready), stopped], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([asyncio.wrap_future(thread.ready), stopped], return_when=asyncio.FIRST_COMPLETED)
         if on_ready is not None and not stopped.done():
             on_ready()
         for failed in (await asyncio.wait([sweeping, stopped], return_when=asyncio.FIRST_COMPLETED))[0]:
             failed.result()
     finally:
         sweeping.cancel()
-        poller.stop()
-        await asyncio.wait([sweeping, stopped], timeout=runtime.drain_timeout + _FAREWELL_SECONDS)
+        thread.stop()
+        await asyncio.wait([sweeping, stopped], timeout=runtime.drain_timeout + _SHUTDOWN_SECONDS)
 
 
-class _Poller:
-    def __init__(self, engine: TemporalEngine, driver: Driver, jobs: int) -> None:
+class _WorkerThread:
+    """Temporal's worker, on a thread and a loop of its own."""
+
+    def __init__(self, engine: TemporalEngine, activity: DriveActivity, jobs: int) -> None:
         self.ready: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.stopped: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._stopping: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._stopping.set_running_or_notify_cancel()
-        self._engine, self._driver, self._jobs = engine, driver, jobs
+        self._engine, self._activity, self._jobs = engine, activity, jobs
         threading.Thread(target=self._run, name="orchestral-temporal", daemon=True).start()
 
     def stop(self) -> None:
@@ -80,14 +82,14 @@ class _Poller:
             await self._engine.connect(),
             task_queue=self._engine.queue,
             workflows=[JobWorkflow],
-            activities=[self._driver.drive],
+            activities=[self._activity.drive],
             max_concurrent_activities=self._jobs,
             # Each open poll of a frozen worker swallows an attempt, which costs its job a timeout.
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             # With no cache a parked job holds no memory, and its wake never waits for the worker that last ran it.
             max_cached_workflows=0,
             # A worker hears that it has lost an attempt only in the reply to a heartbeat.
-            max_heartbeat_throttle_interval=timedelta(seconds=self._driver.beat),
+            max_heartbeat_throttle_interval=timedelta(seconds=self._activity.heartbeat_interval),
         ):
             self.ready.set_result(None)
             await asyncio.wrap_future(self._stopping)

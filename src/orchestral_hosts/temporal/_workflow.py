@@ -20,13 +20,15 @@ _LONGEST_HISTORY = 100  # workers cache no workflow, so each task replays all of
 
 
 @dataclass(frozen=True)
-class Assignment:
+class WorkflowInput:
     job_id: str
     heartbeat_timeout: float
 
 
 @workflow.defn(name="orchestral-job", sandboxed=False)
 class JobWorkflow:
+    """Runs the activity again after each wake or deadline, until the job has ended. No wake is lost."""
+
     def __init__(self) -> None:
         self._woken = False
 
@@ -35,26 +37,26 @@ class JobWorkflow:
         self._woken = True
 
     @workflow.run
-    async def run(self, assignment: Assignment) -> None:
+    async def run(self, input: WorkflowInput) -> None:
         while workflow.info().get_current_history_length() < _LONGEST_HISTORY:
             self._woken = False  # cleared first, to keep a wake that comes during the drive
-            rest = await _drive(assignment)
-            if rest is None:
+            delay = await _drive(input)
+            if delay is None:
                 return
-            if rest > 0:
+            if delay > 0:
                 with suppress(TimeoutError):
-                    await workflow.wait_condition(lambda: self._woken, timeout=rest)
-        workflow.continue_as_new(assignment)
+                    await workflow.wait_condition(lambda: self._woken, timeout=delay)
+        workflow.continue_as_new(input)
 
 
-async def _drive(assignment: Assignment) -> float | None:
+async def _drive(input: WorkflowInput) -> float | None:
     """The seconds until the job must be driven again even with no wake, or `None` once it has ended."""
-    rest: float | None = await workflow.execute_activity(
+    delay: float | None = await workflow.execute_activity(
         DRIVE,
-        assignment.job_id,
+        input.job_id,
         start_to_close_timeout=_LONGEST_DRIVE,
-        heartbeat_timeout=timedelta(seconds=assignment.heartbeat_timeout),
+        heartbeat_timeout=timedelta(seconds=input.heartbeat_timeout),
         retry_policy=_RETRY,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
     )
-    return rest
+    return delay

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 
 from orchestral_runtime import InlineRuntime
 
-from ._gate import Gate
+from ._origins import SameOriginMiddleware
 from ._router import MAX_UPLOAD_BYTES, create_router
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -45,7 +45,7 @@ def create_app(
 
     # FastAPI's own documentation pages load scripts from another host.
     app = FastAPI(title="Orchestral", lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.add_middleware(Gate, hosts=hosts)
+    app.add_middleware(SameOriginMiddleware, hosts=hosts)
     app.include_router(create_router(runtime, session=session, patterns=patterns, max_upload_bytes=max_upload_bytes))
     files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
 

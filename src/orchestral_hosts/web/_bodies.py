@@ -11,11 +11,11 @@ from ..projection import JobView
 _Budget = Annotated[float, Field(ge=0, strict=True)]
 
 
-class _Request(WireModel):
+class _StrictBody(WireModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class JobRequest(_Request):
+class JobRequest(_StrictBody):
     """The fields of a JobSpec that a caller may set."""
 
     pattern_id: str
@@ -26,20 +26,20 @@ class JobRequest(_Request):
     fresh: StrictBool | None = None
 
 
-class AnswerRequest(_Request):
+class AnswerRequest(_StrictBody):
     """An answer to one of the questions in the job's `waiting`."""
 
     ask_id: str
     answer: Any
 
 
-class CancelRequest(_Request):
+class CancelRequest(_StrictBody):
     """Why the job is cancelled."""
 
     reason: Annotated[str, Field(max_length=1000)] | None = None
 
 
-class ResumeRequest(_Request):
+class ResumeRequest(_StrictBody):
     """Steps to take again, and a new total for the job and its resumes."""
 
     redo: list[str] = Field(default_factory=list, max_length=1000)
@@ -53,7 +53,7 @@ class JobDetail(Job):
     spend: Spend
 
 
-class Upload(StoredAsset):
+class UploadedAsset(StoredAsset):
     """Stored media, and the handle by which an input's `references` can name it."""
 
     handle: str | None

@@ -18,6 +18,8 @@ from ._problems import problem_response
 
 
 class Route(APIRoute):
+    """A route whose JSON body is bounded by `body_limit`, and whose library errors become `Problem` responses."""
+
     body_limit: ClassVar[int]
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

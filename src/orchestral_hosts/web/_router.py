@@ -1,4 +1,4 @@
-"""The routes. Each is a thin layer over a runtime call, behind the session's `Desk`."""
+"""The routes. Each is a thin layer over a runtime call, behind the session's `SessionGuard`."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
@@ -19,15 +19,25 @@ from orchestral_core import (
 from orchestral_core.quote import Quote
 from orchestral_runtime import InlineRuntime, JobPage
 
+from .._sessions import session_job
 from ..history import events_so_far, follow
 from ..projection import Projection
-from ._bodies import AnswerRequest, CancelRequest, JobDetail, JobRequest, PatternInfo, Problem, ResumeRequest, Upload
-from ._desk import Desk
+from ._bodies import (
+    AnswerRequest,
+    CancelRequest,
+    JobDetail,
+    JobRequest,
+    PatternInfo,
+    Problem,
+    ResumeRequest,
+    UploadedAsset,
+)
 from ._downloads import download
 from ._event_stream import EventStream
-from ._holdings import Holdings
-from ._recent import Recent
+from ._lru import LruCache
+from ._ownership import AssetOwnership
 from ._route import Route
+from ._session_guard import SessionGuard
 from ._uploads import UPLOAD_BODY, upload_of
 
 MAX_UPLOAD_BYTES = 100 * 2**20
@@ -61,31 +71,31 @@ def create_router(
         message = "create_router takes a function as session, a list of ids as patterns, and limits above 0."
         raise InputError(message, code="ROUTER_OPTIONS_INVALID")
     exposed = None if patterns is None else frozenset(patterns)
-    holdings, projections = Holdings(runtime), Recent(Projection, _PROJECTIONS_KEPT)
+    ownership, projections = AssetOwnership(runtime), LruCache(Projection, _PROJECTIONS_KEPT)
 
     class BoundedRoute(Route):
         body_limit = max_json_bytes
 
-    async def open_desk(session_id: Annotated[object, Depends(session)]) -> Desk:
-        return Desk(runtime, holdings, exposed, _checked(session_id))
+    async def session_guard(session_id: Annotated[object, Depends(session)]) -> SessionGuard:
+        return SessionGuard(runtime, ownership, exposed, _checked(session_id))
 
-    CallersDesk = Annotated[Desk, Depends(open_desk)]
+    Guard = Annotated[SessionGuard, Depends(session_guard)]
 
-    async def own_job(job_id: str, desk: CallersDesk) -> Job:
-        return await desk.job(job_id)
+    async def own_job(job_id: str, guard: Guard) -> Job:
+        return await session_job(runtime, guard.session, job_id)
 
     OwnJob = Annotated[Job, Depends(own_job)]
     refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": _REFUSAL["description"]}}
-    router = APIRouter(route_class=BoundedRoute, dependencies=[Depends(open_desk)], responses=refusals)
+    router = APIRouter(route_class=BoundedRoute, dependencies=[Depends(session_guard)], responses=refusals)
 
     @router.post("/jobs")
-    async def start_job(request: JobRequest, desk: CallersDesk) -> Job:
+    async def start_job(request: JobRequest, guard: Guard) -> Job:
         """Start a job and give its row at once. An identical job, in flight or finished, is given instead."""
-        return await runtime.start_job(await desk.spec(request))
+        return await runtime.start_job(await guard.spec(request))
 
     @router.get("/jobs")
     async def list_jobs(
-        desk: CallersDesk,
+        guard: Guard,
         status: Annotated[list[JobStatus] | None, Query()] = None,
         pattern_id: Annotated[str | None, Query(alias="patternId")] = None,
         limit: Annotated[int, Query(ge=1, le=200)] = 50,
@@ -93,7 +103,7 @@ def create_router(
     ) -> JobPage:
         """A page of the caller's jobs, newest first."""
         return await runtime.list_jobs(
-            session_id=desk.session, status=status or (), pattern_id=pattern_id, limit=limit, cursor=cursor
+            session_id=guard.session, status=status or (), pattern_id=pattern_id, limit=limit, cursor=cursor
         )
 
     @router.get("/jobs/{job_id}")
@@ -125,9 +135,9 @@ def create_router(
         return EventStream(follow(runtime, job.id, seq))
 
     @router.post("/jobs/{job_id}/answers")
-    async def answer_question(request: AnswerRequest, job: OwnJob, desk: CallersDesk) -> Job:
+    async def answer_question(request: AnswerRequest, job: OwnJob, guard: Guard) -> Job:
         """Answer one of the job's questions. An invalid answer leaves it open."""
-        await desk.answer(job, request.ask_id, request.answer)
+        await guard.answer(job, request.ask_id, request.answer)
         return await runtime.poll_job(job.id)
 
     @router.post("/jobs/{job_id}/cancel")
@@ -137,34 +147,34 @@ def create_router(
         return await runtime.poll_job(job.id)
 
     @router.post("/jobs/{job_id}/resume")
-    async def resume_job(job: OwnJob, desk: CallersDesk, request: ResumeRequest | None = None) -> Job:
+    async def resume_job(job: OwnJob, guard: Guard, request: ResumeRequest | None = None) -> Job:
         """Go on with an ended job, paying only for what is missing or named in `redo`. Gives the new row at once."""
-        desk.pattern(job.pattern_id)
+        guard.pattern(job.pattern_id)
         request = request or ResumeRequest()
         return await runtime.start_resume(job.id, redo=request.redo, budget=request.budget)
 
     @router.post("/assets", openapi_extra={"requestBody": UPLOAD_BODY})
-    async def upload_asset(request: Request, desk: CallersDesk) -> Upload:
+    async def upload_asset(request: Request, guard: Guard) -> UploadedAsset:
         """Store a file, sent as the body or as a form's only part. Its type is read from its bytes."""
         asset = await runtime.media.put(upload_of(request, max_upload_bytes))
-        return Upload(**dict(asset), handle=(await holdings.add_upload(desk.session, asset)).handle)
+        return UploadedAsset(**dict(asset), handle=(await ownership.add_upload(guard.session, asset)).handle)
 
     @router.head("/assets/{asset_id}", include_in_schema=False)
     @router.get("/assets/{asset_id}", response_class=Response, responses={200: _BYTES, 206: _BYTES})
-    async def download_asset(asset_id: str, request: Request, desk: CallersDesk) -> Response:
+    async def download_asset(asset_id: str, request: Request, guard: Guard) -> Response:
         """The bytes of an asset that the caller uploaded or one of their jobs made, or one range of them."""
-        await holdings.require(desk.session, asset_id)
+        await ownership.require(guard.session, asset_id)
         return download(request, runtime.media, await runtime.media.stat(asset_id))
 
     @router.get("/patterns")
-    async def list_patterns(desk: CallersDesk) -> list[PatternInfo]:
+    async def list_patterns(guard: Guard) -> list[PatternInfo]:
         """The patterns that the caller may start."""
-        return [_described(pattern) for pattern in desk.patterns()]
+        return [_described(pattern) for pattern in guard.patterns()]
 
     @router.post("/quote")
-    async def quote_job(request: JobRequest, desk: CallersDesk) -> Quote:
+    async def quote_job(request: JobRequest, guard: Guard) -> Quote:
         """What starting this job would cost. No model is called."""
-        return await runtime.quote(await desk.spec(request))
+        return await runtime.quote(await guard.spec(request))
 
     return router
 

@@ -32,7 +32,7 @@ async def serve(
         address, port = listener.getsockname()[:2]
         url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
 
-        class Server(uvicorn.Server):
+        class PageServer(uvicorn.Server):
             async def startup(self, sockets: list[socket.socket] | None = None) -> None:
                 await super().startup(sockets)
                 if self.started and on_ready is not None:
@@ -48,7 +48,7 @@ async def serve(
         config = uvicorn.Config(
             app, lifespan="on", ws="none", log_level="warning", timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS
         )
-        await Server(config).serve([listener])
+        await PageServer(config).serve([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -26,9 +26,9 @@ class Result:
 
 @pytest.fixture
 def orchestral(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, in an empty folder, with no terminal. The app is `tests.hosts.studio`."""
+    """Runs the command in this process, in an empty folder, with no terminal. The app is `tests.hosts.sample_app`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ORCHESTRAL_APP", "tests.hosts.studio:runtime")
+    monkeypatch.setenv("ORCHESTRAL_APP", "tests.hosts.sample_app:runtime")
     monkeypatch.setattr(sys, "path", [*sys.path])
 
     def run(*words):

@@ -56,7 +56,7 @@ def test_graph_and_schema_print_their_formats():
 
 
 def test_app_names_the_patterns_to_check_against(tmp_path):
-    (tmp_path / "studio.py").write_text(
+    (tmp_path / "sample_app.py").write_text(
         "from dataclasses import replace\n"
         "from orchestral_core import PatternRegistry\n"
         "from orchestral_patterns import create_text_to_image_pattern\n"
@@ -71,5 +71,5 @@ def test_app_names_the_patterns_to_check_against(tmp_path):
         command = [sys.executable, "-P", "-c", "from orchestral_hosts.cli import main; main()", "plan", "check"]
         return subprocess.run([*command, path, "--app", host], cwd=tmp_path, capture_output=True, text=True)
 
-    assert orchestral("studio:registry").returncode == 0
-    assert "APP_INVALID" in orchestral("studio:absent").stderr
+    assert orchestral("sample_app:registry").returncode == 0
+    assert "APP_INVALID" in orchestral("sample_app:absent").stderr

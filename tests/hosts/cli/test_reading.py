@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts.studio import bill
+from tests.hosts.sample_app import bill
 from tests.patterns.plan.plans import EXAMPLE
 
 

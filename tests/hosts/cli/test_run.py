@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts.studio import bill
+from tests.hosts.sample_app import bill
 from tests.patterns.plan.plans import EXAMPLE, plan, step
 
-STUDIO = "tests.hosts.studio"
+SAMPLE_APP = "tests.hosts.sample_app"
 
 
 def picture(orchestral):
@@ -64,7 +64,7 @@ def test_a_local_file_fills_a_slot(orchestral):
         (["text-to-image", "prompt=x", "--fake", "--app", "a:b"], "not both"),
         (["text-to-image", "prompt=x", "--state", "here"], "--state goes with --fake"),
         (["text-to-image", "prompt=x", "--app", "studio.py"], "module:attribute"),
-        (["text-to-image", "prompt=x", "--app", f"{STUDIO}:PRICE"], "gives a float"),
+        (["text-to-image", "prompt=x", "--app", f"{SAMPLE_APP}:PRICE"], "gives a float"),
         (["image-to-image", "prompt=x"], "Add source=FILE"),
         (["image-to-image", "prompt=x", "source=absent.png"], "cannot read absent.png"),
         (["image-to-image", "prompt=x", "source=notes.txt"], "takes image"),
@@ -79,7 +79,7 @@ def test_a_mistake_is_one_line_and_costs_nothing(orchestral, words, cause):
 
 
 def test_json_is_one_value_whatever_happens(orchestral):
-    done = orchestral("--json", "--app", f"{STUDIO}:chatty", "run", "story")
+    done = orchestral("--json", "--app", f"{SAMPLE_APP}:chatty", "run", "story")
     assert (done.code, done.json["outcome"], done.json["spend"]["total"]) == (0, "ok", 0.5)
     assert "loading" in done.err and "created" in done.err
     failed = orchestral("run", "story", "topic=refuse", "--json")
@@ -168,16 +168,16 @@ def test_the_fakes_run_a_recipe_and_the_agent(orchestral):
 
 
 def test_an_apps_own_handler_answers(orchestral):
-    assert orchestral("run", "logo", "--app", f"{STUDIO}:with_handler").code == 0
+    assert orchestral("run", "logo", "--app", f"{SAMPLE_APP}:with_handler").code == 0
 
 
 def test_a_job_in_memory_is_not_promised_a_resume(orchestral):
-    result = orchestral("run", "logo", "--app", f"{STUDIO}:forgetful")
+    result = orchestral("run", "logo", "--app", f"{SAMPLE_APP}:forgetful")
     assert "SqliteJobStore" in result.err and "orchestral answer" not in result.err
 
 
 def test_an_app_with_an_engine_leaves_the_work_to_it(orchestral):
-    app = ["--app", f"{STUDIO}:with_engine"]
+    app = ["--app", f"{SAMPLE_APP}:with_engine"]
     paused = orchestral("run", "logo", *app, "--json")
     assert paused.code == 3
     assert orchestral("answer", paused.json["id"], "1", *app).code == 0

@@ -13,11 +13,11 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 
 from orchestral_core import InputError
 from orchestral_hosts.mcp import create_server
-from tests.hosts import studio
-from tests.hosts.studio import bill
+from tests.hosts import sample_app
+from tests.hosts.sample_app import bill
 from tests.runtime.kit import until
 
-COMMAND = [str(Path(sys.executable).with_name("orchestral")), "mcp", "--app", "tests.hosts.studio:chatty"]
+COMMAND = [str(Path(sys.executable).with_name("orchestral")), "mcp", "--app", "tests.hosts.sample_app:chatty"]
 ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[3])}
 both_protocols = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @asynccontextmanager
-async def connected(person=None, mode="auto", make=studio.runtime, **options):
+async def connected(person=None, mode="auto", make=sample_app.runtime, **options):
     defaults = {"session_id": "ada", "budget": 1, "daily_budget": 10, "output": "out", "wait": 120}
     async with (
         make() as runtime,
@@ -98,7 +98,7 @@ async def test_sigterm_ends_the_server_while_its_input_is_open():
     await process.communicate()
 
 
-@pytest.mark.parametrize("make", [studio.runtime, studio.with_engine])
+@pytest.mark.parametrize("make", [sample_app.runtime, sample_app.with_engine])
 async def test_without_forms_the_model_passes_on_the_answer_even_after_a_restart(make):
     async with connected(make=make) as client:
         result = await client.call_tool("dispatch_pattern", {"pattern_id": "meta_logo", "input": {}})
@@ -177,7 +177,7 @@ async def test_the_daily_budget_holds_across_parallel_calls_and_restarts(monkeyp
         refused = await run(client, "text-generation", prompt="one more")
         assert (refused["code"], refused["left_today_usd"]) == ("BUDGET_EXCEEDED", 0)
         assert "output" in await run(client, "text-generation", prompt=bill()[0])
-        monkeypatch.setattr("orchestral_hosts.mcp._allowance._DAY_MS", 0)
+        monkeypatch.setattr("orchestral_hosts.mcp._daily_budget._DAY_MS", 0)
         assert "output" in await run(client, "text-generation", prompt="one more")
     assert len(bill()) == 4
 
@@ -260,4 +260,4 @@ async def test_a_mistake_is_a_result_that_the_model_can_read():
 )
 def test_there_is_no_server_without_sound_settings(options):
     with pytest.raises(InputError):
-        create_server(studio.forgetful(), **{"session_id": "ada", "budget": 1, "daily_budget": 1} | options)
+        create_server(sample_app.forgetful(), **{"session_id": "ada", "budget": 1, "daily_budget": 1} | options)

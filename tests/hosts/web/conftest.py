@@ -1,6 +1,6 @@
 import pytest
 
-from tests.hosts.web.kit import app_for, client_for, runtime_with
+from tests.hosts.web.helpers import app_for, client_for, runtime_with
 
 
 @pytest.fixture

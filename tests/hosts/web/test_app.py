@@ -13,13 +13,13 @@ from fastapi import FastAPI
 
 from orchestral_core import InputError, JobSpec
 from orchestral_hosts.web import create_app, serve
-from tests.hosts.web.kit import client_for, draw, events_of, ok, refusal
+from tests.hosts.web.helpers import client_for, draw, events_of, ok, refusal
 
 ROOT = Path(__file__).parents[3]
 SERVER = """
 import asyncio
 from orchestral_hosts.web import serve
-from tests.hosts.web.kit import runtime_with
+from tests.hosts.web.helpers import runtime_with
 asyncio.run(serve(runtime_with(), port=0, on_ready=lambda url: print(url, flush=True)))
 """
 

@@ -2,7 +2,7 @@ import math
 
 from orchestral_adapters.fake import fake_models
 from orchestral_runtime import DirectoryMediaStore
-from tests.hosts.web.kit import PNG, app_for, client_for, draw, edit, in_slot, ok, refusal, runtime_with, settled
+from tests.hosts.web.helpers import PNG, app_for, client_for, draw, edit, in_slot, ok, refusal, runtime_with, settled
 
 FORM = {"content-type": "multipart/form-data; boundary=cut"}
 PART = b'--cut\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'

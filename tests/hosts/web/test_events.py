@@ -5,7 +5,18 @@ import httpx
 
 from orchestral_adapters.fake import fake_model
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.hosts.web.kit import PNG, app_for, client_for, draw, events_of, listening, ok, runtime_with, settled, until
+from tests.hosts.web.helpers import (
+    PNG,
+    app_for,
+    client_for,
+    draw,
+    events_of,
+    listening,
+    ok,
+    runtime_with,
+    settled,
+    until,
+)
 
 
 def over_sockets(url):

@@ -7,7 +7,17 @@ from orchestral_core import InputError, Policy, StoreError
 from orchestral_hosts.web import create_router
 from orchestral_patterns import create_plan_meta
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.hosts.web.kit import app_for, client_for, draw, events_of, first_option, ok, refusal, runtime_with, settled
+from tests.hosts.web.helpers import (
+    app_for,
+    client_for,
+    draw,
+    events_of,
+    first_option,
+    ok,
+    refusal,
+    runtime_with,
+    settled,
+)
 
 PICK = {"patternId": "meta_pick"}
 

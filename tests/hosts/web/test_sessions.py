@@ -5,7 +5,7 @@ from orchestral_core import ProviderError
 from orchestral_patterns import create_plan_meta
 from orchestral_runtime import DirectoryMediaStore
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.hosts.web.kit import (
+from tests.hosts.web.helpers import (
     PNG,
     app_for,
     client_for,

@@ -25,7 +25,7 @@ _HEADERS = {
 }
 
 
-class Gate:
+class SameOriginMiddleware:
     """Middleware that refuses other host names and origins, and limits what a page may load."""
 
     def __init__(self, app: ASGIApp, hosts: Collection[str]) -> None:

@@ -9,7 +9,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -20,7 +20,9 @@ import typer
 
 from orchestral_core import InputError, to_job_error, to_json
 
+from .._signals import on_stop_signal
 from ._loading import load_app
+from ._options import App, Fake, Json, State
 from ._text import plain, say
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ class Exit(IntEnum):
 
 
 @dataclass(frozen=True)
-class Reply:
+class CommandResult:
     """What a command prints on standard output, for a script and for a person."""
 
     data: Any
@@ -48,11 +50,12 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Host:
-    app: str | None
-    fake: bool
-    state: Path | None
-    as_json: bool = False
+class AppOptions:
+    """The options that choose a command's runtime."""
+
+    app: App = None
+    fake: Fake = False
+    state: State = None
 
     @property
     def named_app(self) -> str | None:
@@ -83,13 +86,22 @@ class Host:
         state = ["--state", self.state] if self.state else []
         return shlex.join(map(str, ["orchestral", *words, *where, *state]))
 
+
+@dataclass(frozen=True)
+class CommandRunner(AppOptions):
+    """Runs a command on an open runtime. Standard output gets only the command's result, as text or one JSON value."""
+
+    as_json: Json = False
+
     def execute(
-        self, command: Callable[[InlineRuntime], Awaitable[Reply]], make: Callable[[], InlineRuntime] | None = None
+        self,
+        command: Callable[[InlineRuntime], Awaitable[CommandResult]],
+        make: Callable[[], InlineRuntime] | None = None,
     ) -> None:
-        """Run a command and print its reply. Whatever the app prints goes to standard error."""
+        """Run a command, print its result and exit. Whatever the app prints goes to standard error."""
         try:
             with redirect_stdout(sys.stderr):
-                reply = asyncio.run(_on((make or self.runtime)(), command))
+                result = asyncio.run(_on((make or self.runtime)(), command))
         except asyncio.CancelledError:
             raise typer.Exit(Exit.INTERRUPTED) from None
         except Exception as raised:
@@ -101,15 +113,13 @@ class Host:
             say(f"error: {error.message.removeprefix('PLAN_INVALID: ')}")  # its report has lines of its own
             raise typer.Exit(Exit.FAILED) from None
         if self.as_json:
-            print(json.dumps(to_json(reply.data)))
-        elif reply.text:
-            print(plain(reply.text))
-        raise typer.Exit(reply.exit)
+            print(json.dumps(to_json(result.data)))
+        elif result.text:
+            print(plain(result.text))
+        raise typer.Exit(result.exit)
 
 
-async def _on(runtime: InlineRuntime, command: Callable[[InlineRuntime], Awaitable[Reply]]) -> Reply:
-    async with runtime:
-        working = asyncio.ensure_future(command(runtime))
-        with suppress(NotImplementedError):  # Windows has no such handlers
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, working.cancel)
-        return await working
+async def _on(runtime: InlineRuntime, command: Callable[[InlineRuntime], Awaitable[CommandResult]]) -> CommandResult:
+    with on_stop_signal(lambda _: working.cancel(), [signal.SIGTERM]):  # asyncio.run handles SIGINT
+        async with runtime:
+            return await (working := asyncio.ensure_future(command(runtime)))

@@ -20,19 +20,22 @@ from orchestral_core import (
     resolve_exposure,
     validate,
 )
-from orchestral_core.record import job_not_found
 from orchestral_runtime import InlineRuntime
 
 from ._bodies import JobRequest
-from ._holdings import Holdings
+from ._ownership import AssetOwnership
 
 
 @dataclass(frozen=True)
-class Desk:
-    """Every check between a caller and the runtime. What is not theirs is refused as if it did not exist."""
+class SessionGuard:
+    """Every check between one HTTP caller and the runtime.
+
+    A request passes only if its patterns are exposed and every asset that it names belongs to the session. Anything
+    else is refused as if it did not exist, and before a job is started or answered.
+    """
 
     runtime: InlineRuntime
-    holdings: Holdings
+    ownership: AssetOwnership
     exposed: Collection[str] | None
     session: str
 
@@ -51,19 +54,13 @@ class Desk:
             return pattern.id in self.exposed
         return pattern.tool is not None and resolve_exposure(pattern.exposure).chat_turn
 
-    async def job(self, job_id: str) -> Job:
-        job = await self.runtime.poll_job(job_id)
-        if job.session_id != self.session:
-            raise job_not_found(job_id)
-        return job
-
     async def answer(self, job: Job, ask_id: str, answer: object) -> None:
         # Not `job.waiting`: the same answer sent twice is no error.
         if all(question.id != ask_id for question in await self.runtime.store.questions(job.id)):
             message = f"the job has no question {ask_id[:200]!r}. Take the id from its waiting."
             raise OrchestralError(message, code="ASK_NOT_FOUND")
         try:
-            await self.holdings.require_all_named(self.session, answer)
+            await self.ownership.require_all_named(self.session, answer)
         except InputError as error:
             message = "the answer names an asset that is not yours. Choose one that was offered or uploaded."
             raise InputError(message, code="ASK_ANSWER_INVALID", details=error.details) from None
@@ -76,10 +73,10 @@ class Desk:
         spec = JobSpec.model_validate({**dict(request), "session_id": self.session, "idempotency_key": scoped})
         for step_pattern in _chosen_steps(pattern, request.input):
             self.pattern(step_pattern)
-        await self.holdings.require_all_named(self.session, request.input)
+        await self.ownership.require_all_named(self.session, request.input)
         given = spec.assets or []
         for asset_id in {ref.asset_id for ref in given}:
-            await self.holdings.require(self.session, asset_id)
+            await self.ownership.require(self.session, asset_id)
         assets = [*await self._referenced(pattern, request.input, given), *given]
         await self._check_slots(pattern, assets)
         return spec.model_copy(update={"assets": assets or None})

@@ -1,4 +1,4 @@
-"""Staying with a job until it ends or waits for somebody who is not there, and saying what to do next."""
+"""Following a job until it ends or parks, and saying what to do next."""
 
 import asyncio
 import sys
@@ -10,27 +10,33 @@ from orchestral_core import AskRequest, Job, OrchestralError, RegistryError
 from orchestral_core.memory import InMemoryJobStore
 from orchestral_runtime import InlineRuntime
 
-from ._host import Exit, Host, Reply
-from ._live import Progress
+from ._live import ProgressDisplay
 from ._options import OUTPUT
 from ._questions import ask, describe, shape_of
 from ._report import note
 from ._request import register_plan
 from ._results import Destination
+from ._runner import CommandResult, CommandRunner, Exit
 from ._text import say, total
 from ._views import output_text, state_of
 
 _CLOSED = ("ASK_CLOSED", "ASK_ALREADY_ANSWERED")
 
 
-class Attendant:
-    def __init__(self, host: Host, runtime: InlineRuntime, output: Path, plan: Path | None) -> None:
-        self._host = host
+class ForegroundJob:
+    """Runs a job in the foreground: shows its progress, asks its questions on a terminal, and saves its media.
+
+    An output folder that cannot be written is refused on construction, before anything is paid for. If the job does
+    not finish, the command that continues it is printed.
+    """
+
+    def __init__(self, runner: CommandRunner, runtime: InlineRuntime, output: Path, plan: Path | None) -> None:
+        self._runner = runner
         self._runtime = runtime
         self._destination = Destination(output.expanduser())
         self._flags = (["--plan", str(plan)] if plan else []) + (["-o", str(output)] if output != OUTPUT else [])
         self.began = time.time_ns() // 1_000_000
-        self.has_terminal = not host.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+        self.has_terminal = not runner.as_json and sys.stdin.isatty() and sys.stderr.isatty()
         self._destination.check()
         if plan is not None:
             _add_plan(runtime, plan)
@@ -41,9 +47,9 @@ class Attendant:
             message = f"this runtime has no {job.pattern_id}. If the job was run from a plan file, add --plan FILE."
             raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
 
-    async def attend(self, job: Job) -> Reply:
-        say(f"Job {job.id}: {job.pattern_id}" + (", on fakes that bill nothing" if self._host.fake else ""))
-        progress = Progress(self._runtime, job, self.began)
+    async def follow(self, job: Job) -> CommandResult:
+        say(f"Job {job.id}: {job.pattern_id}" + (", on fakes that bill nothing" if self._runner.fake else ""))
+        progress = ProgressDisplay(self._runtime, job, self.began)
         try:
             job = await progress.wait()
             while job.outcome == "paused" and self.has_terminal and await self._ask_all(job):
@@ -52,7 +58,7 @@ class Attendant:
         except asyncio.CancelledError:
             job = await self._runtime.poll_job(job.id)
             say(f"\nInterrupted. {self._after_interrupt(job)}")
-            return Reply(await summary(self._runtime, job), exit=Exit.INTERRUPTED)
+            return CommandResult(await summary(self._runtime, job), exit=Exit.INTERRUPTED)
 
     async def _ask_all(self, job: Job) -> bool:
         """False if the person leaves a question for later."""
@@ -79,7 +85,7 @@ class Attendant:
     async def _offered(self, question: AskRequest) -> dict[str, str]:
         return await self._destination.save_all(self._runtime.media, question.payload)
 
-    async def _report(self, job: Job) -> Reply:
+    async def _report(self, job: Job) -> CommandResult:
         job = await self._runtime.poll_job(job.id)  # some of its questions may have been answered just now
         data = await summary(self._runtime, job)
         cost = f"Cost: {total(data['spend'].total, data['spend'].known)}."
@@ -87,19 +93,19 @@ class Attendant:
             text = output_text(job.output)
             files = await self._destination.save_result(self._runtime.media, job.output, text)
             say(f"Done. {cost}")
-            return Reply(data | {"files": files}, "\n".join(filter(None, [text, *files.values()])))
+            return CommandResult(data | {"files": files}, "\n".join(filter(None, [text, *files.values()])))
         if job.outcome == "error":
             code, message = (job.error.code, job.error.message) if job.error else ("", job.cancel_reason or "")
             note(state_of(job), f"{message.removeprefix(f'{code}: ')} [{code or job.status.upper()}]")
             more = ["--budget", "USD"] if code == "BUDGET_EXCEEDED" else []
             lead = "To pay for that call again" if code == "CALL_OUTCOME_UNKNOWN" else "Finished steps are kept. Go on"
             say(f"{cost} {self._next(f'{lead}:', 'resume', job.id, *more)}")
-            return Reply(data, exit=Exit.FAILED)
+            return CommandResult(data, exit=Exit.FAILED)
         say(f"Paused. {cost}")
         for question in job.waiting:
             data["files"] |= (files := await self._offered(question))
             say(f"\n{describe(question, files)}\n{self._next('Answer:', 'answer', question.id, shape_of(question))}")
-        return Reply(data, exit=Exit.PAUSED)
+        return CommandResult(data, exit=Exit.PAUSED)
 
     def _after_interrupt(self, job: Job) -> str:
         if job.outcome is not None:
@@ -112,7 +118,7 @@ class Attendant:
     def _next(self, lead: str, *words: str) -> str:
         if isinstance(self._runtime.store, InMemoryJobStore):
             return "This app keeps jobs in memory, so the job ends with this command. Give it a SqliteJobStore."
-        return f"{lead}\n  {self._host.command(*words, *self._flags)}"
+        return f"{lead}\n  {self._runner.command(*words, *self._flags)}"
 
 
 def _add_plan(runtime: InlineRuntime, path: Path) -> None:

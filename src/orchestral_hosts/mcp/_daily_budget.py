@@ -1,11 +1,12 @@
 """What a session may still spend. A budget for each job is not enough, as a model can start any number of them."""
 
 import time
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from orchestral_core import JOB_TERMINAL_STATUSES, Job
 from orchestral_runtime import InlineRuntime
+
+from .._sessions import session_jobs
 
 _DAY_MS = 86_400_000
 
@@ -17,8 +18,12 @@ class Balance:
     """The unfinished jobs. Each holds a whole job's budget until it ends."""
 
 
-class Allowance:
-    """Worked out from the store, so that a restart of the server does not fill it up again."""
+class DailyBudget:
+    """What a session may spend in any 24 hours.
+
+    An unfinished job counts for a whole job's budget, so parallel jobs cannot overshoot. The balance is computed from
+    the store, so restarting the server does not refill it.
+    """
 
     def __init__(self, runtime: InlineRuntime, session_id: str, budget: float, daily_budget: float) -> None:
         self._runtime = runtime
@@ -31,7 +36,7 @@ class Allowance:
     async def balance(self) -> Balance:
         day_ago = oldest = time.time_ns() // 1_000_000 - _DAY_MS
         holders, charges = [], {}
-        async for job in self._jobs_since(self._oldest_that_counts):
+        async for job in session_jobs(self._runtime, self._session_id, self._oldest_that_counts):
             if job.status not in JOB_TERMINAL_STATUSES:
                 holders.append(job.id)
             elif job.updated_at >= day_ago:
@@ -49,14 +54,3 @@ class Allowance:
         spend = await self._runtime.spend(job.id)
         unknown = max(self._budget - spend.known, 0.0) if spend.total is None else 0.0
         return {job.id: unknown} | {entry.id: entry.cost or 0.0 for entry in spend.entries}
-
-    async def _jobs_since(self, created_at: int) -> AsyncIterator[Job]:
-        cursor = None
-        while True:
-            page = await self._runtime.list_jobs(session_id=self._session_id, limit=200, cursor=cursor)
-            for job in page.jobs:
-                if job.created_at < created_at:
-                    return
-                yield job
-            if (cursor := page.next_cursor) is None:
-                return

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
+class LruCache(Generic[T]):
     """The values of the keys that were used last. Any other key gets a new value."""
 
     def __init__(self, make: Callable[[], T], size: int) -> None:

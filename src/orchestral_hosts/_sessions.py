@@ -1,0 +1,39 @@
+"""The rules that keep one session's jobs and media from another, for every host that serves sessions."""
+
+import json
+import re
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from orchestral_core import Job
+from orchestral_core.media import MEDIA_ID
+from orchestral_core.record import job_not_found
+from orchestral_runtime import InlineRuntime
+
+_MEDIA_ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE | re.ASCII)
+
+
+async def session_job(runtime: InlineRuntime, session_id: str, job_id: str) -> Job:
+    """Another session's job is refused exactly as one that does not exist."""
+    job = await runtime.poll_job(job_id)
+    if job.session_id != session_id:
+        raise job_not_found(job_id)
+    return job
+
+
+async def session_jobs(runtime: InlineRuntime, session_id: str, since: float) -> AsyncGenerator[Job, None]:
+    """The session's root jobs that were created at or after `since`, in epoch milliseconds, newest first."""
+    cursor = None
+    while True:
+        page = await runtime.list_jobs(session_id=session_id, cursor=cursor)
+        for job in page.jobs:
+            if job.created_at < since:
+                return
+            yield job
+        if (cursor := page.next_cursor) is None:
+            return
+
+
+def media_ids_in(value: Any) -> set[str]:
+    """Every media id in a caller's JSON. A pattern may read any id that it is handed, whichever session's it is."""
+    return {found.lower() for found in _MEDIA_ID_IN_ANY_CASE.findall(json.dumps(value))}
