@@ -25,14 +25,11 @@ from ._assets.index import (
     AssetIndex,
     AssetIndexEntry,
     build_asset_index,
-    index_from_records,
 )
 from ._assets.minting import mint_handle
 from ._assets.resolution import (
     Resolution,
     ResolutionError,
-    UnresolvedReferences,
-    resolution_failure,
     resolve_asset_references,
 )
 from ._assets.sniff import MediaType, sniff_media
@@ -75,9 +72,8 @@ from ._base.json import to_json
 from ._base.lazy import lazy_getattr
 from ._base.logger import DiagnosticsLogger, console_diagnostics_logger, silent_diagnostics_logger
 from ._base.retry import RetryPolicy
-from ._base.schema import Issue, Omittable, Schema, WireModel, describe_issues, issues_of, to_json_schema, validate
+from ._base.schema import Omittable, Schema, WireModel, to_json_schema, validate
 from ._jobs.events import JobEvent, StepAsset
-from ._jobs.failure import to_job_error
 from ._jobs.job import (
     JOB_TERMINAL_STATUSES,
     AskRequest,
@@ -173,12 +169,9 @@ from .media import MediaSource, MediaStore, StoredAsset
 # What the runtime itself does not need is imported on first use.
 if TYPE_CHECKING:
     from ._agents.chat import ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage, ToolDescriptor
-    from ._agents.chat_pattern import CHAT_PATTERN, CHAT_PATTERN_ID
-    from ._agents.dispatch_target import Audience, DispatchRefusal, DispatchTarget, is_exposed, resolve_dispatch_target
+    from ._agents.dispatch_target import Audience, DispatchRefusal, DispatchTarget, resolve_dispatch_target
     from ._agents.steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
     from ._agents.tool_catalog import (
-        DISPATCH_PATTERN_TOOL_NAME,
-        FIND_PATTERN_TOOL_NAME,
         DispatchPatternInput,
         FindPatternInput,
         build_always_load_descriptors,
@@ -196,11 +189,7 @@ else:
 
 __all__ = [
     "AGENT_FINISH_TOOL_NAME",
-    "CHAT_PATTERN",
-    "CHAT_PATTERN_ID",
     "DEFAULT_AGENT_FINISH_SPEC",
-    "DISPATCH_PATTERN_TOOL_NAME",
-    "FIND_PATTERN_TOOL_NAME",
     "JOB_TERMINAL_STATUSES",
     "MODEL_SPEC_VERSION",
     "SUPPORTED_MODEL_SPEC_VERSIONS",
@@ -272,7 +261,6 @@ __all__ = [
     "HostTool",
     "ImageAsset",
     "InputError",
-    "Issue",
     "Job",
     "JobError",
     "JobEvent",
@@ -356,7 +344,6 @@ __all__ = [
     "TranscriptMessage",
     "TranscriptStore",
     "Turn",
-    "UnresolvedReferences",
     "Usd",
     "Used",
     "Verdict",
@@ -382,16 +369,12 @@ __all__ = [
     "derive_capabilities",
     "derive_llm_facing_input_schema",
     "derive_references_schema",
-    "describe_issues",
     "extend_inputs_with_references",
     "format_routing_explanation",
     "from_asset_uri",
-    "index_from_records",
     "infer_namespace",
     "input_schema",
     "is_asset_uri",
-    "is_exposed",
-    "issues_of",
     "meta",
     "mint_handle",
     "model",
@@ -404,7 +387,6 @@ __all__ = [
     "project_assets_for_model",
     "project_tool_output_for_model",
     "read_requires_semantics",
-    "resolution_failure",
     "resolve_asset_references",
     "resolve_dispatch_target",
     "resolve_exposure",
@@ -417,7 +399,6 @@ __all__ = [
     "to_asset_refs",
     "to_asset_uri",
     "to_available_alternative",
-    "to_job_error",
     "to_json",
     "to_json_schema",
     "tool",

@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING
 
 from ._agents.definition import DEFAULT_AGENT_FINISH_SPEC
 from ._agents.host_tools import PORTABLE_TOOL_NAME
-from ._assets.resolution import ResolutionError
+from ._assets.index import index_from_records
+from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
 from ._base.json import dump_json, json_writer, load_json
 from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
-from ._base.schema import Maybe, adapter_for, validate_text
-from ._jobs.failure import RECORDED_ERROR, first_error, storable
+from ._base.schema import Issue, Maybe, adapter_for, describe_issues, issues_of, validate_text
+from ._jobs.failure import RECORDED_ERROR, first_error, storable, to_job_error
 from ._jobs.job import check_status, now_ms
 from ._jobs.policy import is_amount
 from ._models.capability import MODALITIES
@@ -23,13 +24,26 @@ from ._patterns.namespaces import FIRST_PARTY_NAMESPACES
 from ._patterns.registration import kind_of_id, not_a_pattern, short_name
 
 if TYPE_CHECKING:
-    from ._agents.dispatch_target import look_up_pattern
-    from ._agents.tool_catalog import DeriveSchema, describe_tool, shown_schema
+    from ._agents.chat_pattern import CHAT_PATTERN, CHAT_PATTERN_ID
+    from ._agents.dispatch_target import is_exposed, look_up_pattern
+    from ._agents.tool_catalog import (
+        DISPATCH_PATTERN_TOOL_NAME,
+        FIND_PATTERN_TOOL_NAME,
+        DeriveSchema,
+        describe_tool,
+        shown_schema,
+    )
+    from .record._rows import job_to_row, row_before_its_end, row_to_job
+    from .record._store import job_not_found
 else:
     __getattr__ = lazy_getattr(globals(), lambda name: name in __all__)
 
 __all__ = [
+    "CHAT_PATTERN",
+    "CHAT_PATTERN_ID",
     "DEFAULT_AGENT_FINISH_SPEC",
+    "DISPATCH_PATTERN_TOOL_NAME",
+    "FIND_PATTERN_TOOL_NAME",
     "FIRST_PARTY_NAMESPACES",
     "MAX_RETRY_AFTER",
     "MODALITIES",
@@ -39,21 +53,29 @@ __all__ = [
     "SAVED",
     "CallListener",
     "DeriveSchema",
+    "Issue",
     "Maybe",
     "MaybeAwaitable",
     "Reason",
     "ResolutionError",
     "RetryLike",
+    "UnresolvedReferences",
     "adapter_for",
     "assets_within",
     "backoff",
     "call_off_loop",
     "check_status",
     "classify_post_status",
+    "describe_issues",
     "describe_tool",
     "dump_json",
     "first_error",
+    "index_from_records",
     "is_amount",
+    "is_exposed",
+    "issues_of",
+    "job_not_found",
+    "job_to_row",
     "json_objects",
     "json_writer",
     "keep_paid",
@@ -64,10 +86,14 @@ __all__ = [
     "merged_options",
     "not_a_pattern",
     "now_ms",
+    "resolution_failure",
     "resolved",
+    "row_before_its_end",
+    "row_to_job",
     "short_name",
     "shown_schema",
     "storable",
+    "to_job_error",
     "uninterrupted",
     "validate_text",
 ]

@@ -9,9 +9,9 @@ from ._base.errors import ManifestError, MissingExtraError
 from ._patterns.manifest import ManifestResult
 from ._patterns.registry import PatternRegistry
 
-__all__ = ["ENTRY_POINT_GROUP", "PatternPackage", "list_packages", "load_package"]
+__all__ = ["PatternPackage", "list_packages", "load_package"]
 
-ENTRY_POINT_GROUP = "orchestral.patterns"
+_ENTRY_POINT_GROUP = "orchestral.patterns"
 
 
 @dataclass(frozen=True, order=True)
@@ -28,7 +28,7 @@ def list_packages() -> list[PatternPackage]:
     """The installed pattern packages, by name."""
     return sorted(
         PatternPackage(entry.name, entry.value, entry.dist.name, entry.dist.version)
-        for entry in entry_points(group=ENTRY_POINT_GROUP)
+        for entry in entry_points(group=_ENTRY_POINT_GROUP)
         if entry.dist is not None
     )
 
@@ -44,7 +44,7 @@ def load_package(
     """Import the package of this name and register its patterns, as `PatternRegistry.add_from_manifest` does."""
     package = _find(name)
     try:
-        module = EntryPoint(package.name, package.module, ENTRY_POINT_GROUP).load()
+        module = EntryPoint(package.name, package.module, _ENTRY_POINT_GROUP).load()
     except MissingExtraError:
         raise
     except Exception as error:

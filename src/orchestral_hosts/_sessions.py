@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from orchestral_core import Job
+from orchestral_core._internal import job_not_found
 from orchestral_core.media import MEDIA_ID
-from orchestral_core.record import job_not_found
 from orchestral_runtime import InlineRuntime
 
 _MEDIA_ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE | re.ASCII)

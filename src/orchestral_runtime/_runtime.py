@@ -36,9 +36,9 @@ from orchestral_core import (
     console_diagnostics_logger,
     validate,
 )
-from orchestral_core._internal import not_a_pattern
+from orchestral_core._internal import not_a_pattern, row_to_job
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
-from orchestral_core.record import RecordStore, Row, row_to_job
+from orchestral_core.record import RecordStore, Row
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 

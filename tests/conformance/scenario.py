@@ -31,11 +31,11 @@ from orchestral_core import (
     define_atomic_pattern,
     extend_inputs_with_references,
     parallel,
-    resolution_failure,
     resolve_asset_references,
     silent_diagnostics_logger,
     to_json,
 )
+from orchestral_core._internal import resolution_failure
 from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.routing import create_default_capability_router
 from orchestral_runtime import InlineRuntime, TransientRetry

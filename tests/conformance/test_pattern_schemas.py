@@ -1,7 +1,8 @@
 import pytest
 
 import orchestral_patterns as catalog
-from orchestral_core import input_schema, issues_of, resolve_exposure, to_json, to_json_schema, validate
+from orchestral_core import input_schema, resolve_exposure, to_json, to_json_schema, validate
+from orchestral_core._internal import issues_of
 from tests.conformance.compare import assert_matches, each_case
 
 ENTRIES = {entry["id"]: entry for entry in catalog.MANIFEST["patterns"]}

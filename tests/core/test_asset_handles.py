@@ -14,15 +14,13 @@ from orchestral_core import (
     InputError,
     build_asset_index,
     from_asset_uri,
-    index_from_records,
     project_tool_output_for_model,
-    resolution_failure,
     resolve_asset_references,
     set_asset_uri_scheme,
     to_asset_uri,
-    to_job_error,
     to_json,
 )
+from orchestral_core._internal import index_from_records, resolution_failure, to_job_error
 from orchestral_core.memory import InMemoryAssetStore
 
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -5,6 +5,7 @@ import pytest
 
 import orchestral_core as core
 from orchestral_core import routing
+from orchestral_core._internal import to_job_error
 from tests.core.builders import a_job, a_model
 
 ERRORS = [
@@ -30,7 +31,7 @@ ERRORS = [
 @pytest.mark.parametrize("error", ERRORS, ids=lambda error: type(error).__name__)
 def test_an_error_states_its_code_once_and_crosses_processes_whole(error):
     assert str(error).startswith(f"{error.code}: ") and str(error).count(error.code) == 1
-    assert core.to_job_error(error).code == error.code
+    assert to_job_error(error).code == error.code
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
@@ -43,7 +44,7 @@ def test_every_exported_error_is_in_the_tree():
 
 
 def test_a_foreign_error_gets_the_default_code_and_a_task_group_gives_its_first():
-    error = core.to_job_error(ExceptionGroup("many", [ExceptionGroup("inner", [KeyError()]), ValueError()]))
+    error = to_job_error(ExceptionGroup("many", [ExceptionGroup("inner", [KeyError()]), ValueError()]))
     assert (error.code, error.message) == ("DISPATCH_EXECUTE_FAILED", "KeyError")
 
 
@@ -51,7 +52,7 @@ def test_details_that_are_not_json_can_still_be_stored():
     cycle = []
     cycle.append(cycle)
     error = core.OrchestralError("no", details={"cycle": cycle, "bytes": b"\xff", "n": 1})
-    assert core.to_json(core.to_job_error(error))["details"] == {"cycle": "<list>", "bytes": "<bytes>", "n": 1}
+    assert core.to_json(to_job_error(error))["details"] == {"cycle": "<list>", "bytes": "<bytes>", "n": 1}
 
 
 def test_an_unknown_kind_of_provider_error_is_refused():

@@ -1,6 +1,7 @@
 import pytest
 
-from orchestral_core import OrchestralError, to_job_error
+from orchestral_core import OrchestralError
+from orchestral_core._internal import to_job_error
 from orchestral_core.memory import InMemoryAssetStore, InMemoryJobStore, InMemoryTranscriptStore
 from tests.core.builders import a_job
 

@@ -18,15 +18,14 @@ from orchestral_core import (
     RegistryError,
     ResolveContext,
     Via,
-    issues_of,
     pick_alternative,
     resolve_exposure,
-    to_job_error,
     to_json,
     validate,
     when_always,
     when_capability_unavailable,
 )
+from orchestral_core._internal import issues_of, to_job_error
 from orchestral_core.routing import create_default_capability_router
 from tests.core.builders import RecordingLogger, a_meta
 

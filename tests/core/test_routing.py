@@ -8,8 +8,8 @@ from orchestral_core import (
     RoutingError,
     assert_supported_model_spec_version,
     format_routing_explanation,
-    to_job_error,
 )
+from orchestral_core._internal import to_job_error
 from orchestral_core.routing import NoModelForCapabilityError, create_default_capability_router
 from tests.core.builders import a_model
 

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, create_model
 
-from orchestral_core import ImageAsset, Omittable, WireModel, issues_of, sum_costs, to_json, to_json_schema, validate
+from orchestral_core import ImageAsset, Omittable, WireModel, sum_costs, to_json, to_json_schema, validate
+from orchestral_core._internal import issues_of
 
 
 class Level(IntEnum):

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from orchestral_core import (
-    CHAT_PATTERN_ID,
     ChatInput,
     ChatOutput,
     ChatToolCall,
@@ -18,6 +17,7 @@ from orchestral_core import (
     InputError,
     to_json,
 )
+from orchestral_core._internal import CHAT_PATTERN_ID
 
 from ._models import FakeCall, FakeModel, _play
 

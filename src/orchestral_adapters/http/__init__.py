@@ -2,7 +2,7 @@
 
 from orchestral_core._internal import Reason
 
-from ._addresses import Resolver, is_public_address
+from ._addresses import Resolver
 from ._bodies import from_base64
 from ._call import Call, InputFile
 from ._faults import Fault, json_of
@@ -20,7 +20,6 @@ __all__ = [
     "Resolver",
     "api_key_from",
     "from_base64",
-    "is_public_address",
     "json_of",
     "run_queued",
 ]

@@ -5,6 +5,8 @@ from importlib import import_module
 from typing import Any
 
 _DEFERRED = (
+    "record._rows",
+    "record._store",
     "_jobs.envelopes",
     "_jobs.middleware",
     "_agents.chat",

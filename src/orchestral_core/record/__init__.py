@@ -2,8 +2,7 @@
 
 from .._assets.minting import AssetContext
 from .._jobs.state import ENTRY_EVENTS
-from ._rows import job_to_row, row_before_its_end, row_to_job
-from ._store import LIVE, CallLimiter, RecordStore, RowFilter, duplicate_id, job_not_found, ownership_lost
+from ._store import LIVE, CallLimiter, RecordStore, RowFilter, duplicate_id, ownership_lost
 from ._tables import Call, CallStatus, Entry, Join, Lease, Pulse, Question, QuestionState, Row, StoredEvent
 from ._writes import (
     Admission,
@@ -52,9 +51,5 @@ __all__ = [
     "StoredEvent",
     "Write",
     "duplicate_id",
-    "job_not_found",
-    "job_to_row",
     "ownership_lost",
-    "row_before_its_end",
-    "row_to_job",
 ]

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from orchestral_core import (
-    CHAT_PATTERN,
     AgentPattern,
     AtomicPattern,
     InputError,
@@ -19,6 +18,7 @@ from orchestral_core import (
     to_json_schema,
     validate,
 )
+from orchestral_core._internal import CHAT_PATTERN
 from orchestral_core.quote import Quote
 from orchestral_runtime import InlineRuntime
 

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from orchestral_core import OrchestralError, to_job_error
+from orchestral_core import OrchestralError
+from orchestral_core._internal import to_job_error
 
 DEBUG = "ORCHESTRAL_DEBUG"
 

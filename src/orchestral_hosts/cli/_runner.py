@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 import platformdirs
 import typer
 
-from orchestral_core import InputError, to_job_error, to_json
+from orchestral_core import InputError, to_json
+from orchestral_core._internal import to_job_error
 
 from .._signals import on_stop_signal
 from ._loading import load_app

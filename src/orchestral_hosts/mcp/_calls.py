@@ -10,7 +10,8 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import is_version_at_least
 from pydantic import ValidationError
 
-from orchestral_core import InputError, Job, OrchestralError, describe_issues, issues_of, validate
+from orchestral_core import InputError, Job, OrchestralError, validate
+from orchestral_core._internal import describe_issues, issues_of
 
 from .._sessions import media_ids_in
 from ._media import MediaExchange

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestral_core import InputError, Job, JobEvent, OrchestralError
+from orchestral_core._internal import job_not_found
 from orchestral_core.media import MEDIA_ID
-from orchestral_core.record import job_not_found
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.agents import Toolbox
 

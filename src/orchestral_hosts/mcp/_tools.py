@@ -7,7 +7,8 @@ from typing import Any
 from mcp import types
 from pydantic import BaseModel, Field
 
-from orchestral_core import FIND_PATTERN_TOOL_NAME, ToolDescriptor, to_json_schema
+from orchestral_core import ToolDescriptor, to_json_schema
+from orchestral_core._internal import FIND_PATTERN_TOOL_NAME
 
 GET_JOB, ANSWER_QUESTION, CANCEL_JOB, ADD_FILE = "get_job", "answer_question", "cancel_job", "add_file"
 

@@ -12,7 +12,8 @@ from fastapi.routing import APIRoute
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from orchestral_core import InputError, Issue, OrchestralError, describe_issues
+from orchestral_core import InputError, OrchestralError
+from orchestral_core._internal import Issue, describe_issues
 
 from ._problems import problem_response
 

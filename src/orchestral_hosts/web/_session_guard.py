@@ -13,13 +13,12 @@ from orchestral_core import (
     Pattern,
     RegistryError,
     ResolvedAssetRef,
-    index_from_records,
     input_schema,
-    resolution_failure,
     resolve_asset_references,
     resolve_exposure,
     validate,
 )
+from orchestral_core._internal import index_from_records, resolution_failure
 from orchestral_runtime import InlineRuntime
 
 from ._bodies import JobRequest

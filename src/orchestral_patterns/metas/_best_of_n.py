@@ -14,11 +14,10 @@ from orchestral_core import (
     PatternFn,
     WireModel,
     create_pattern_fn,
-    describe_issues,
-    issues_of,
     to_json,
     validate,
 )
+from orchestral_core._internal import describe_issues, issues_of
 
 from ..atomics import (
     ImageToImageInput,

@@ -19,9 +19,9 @@ from orchestral_core import (
     OwnershipLost,
     StoreError,
     WireModel,
-    to_job_error,
     to_json_schema,
 )
+from orchestral_core._internal import to_job_error
 
 from ..atomics import ImageToImageReferences, image_to_image, image_to_text, text_generation
 from ..atomics._base import NonEmpty

@@ -18,12 +18,11 @@ from orchestral_core import (
     ProviderError,
     SlotAssets,
     WireModel,
-    describe_issues,
-    issues_of,
     parallel,
     sum_costs,
     to_json,
 )
+from orchestral_core._internal import describe_issues, issues_of
 
 from ..atomics import text_generation
 from ._assets import LabelledAsset, first_asset, label_asset

@@ -13,12 +13,11 @@ from orchestral_core import (
     OutputError,
     Pattern,
     ResolvedAssetRef,
-    describe_issues,
     input_schema,
-    issues_of,
     to_json,
     validate,
 )
+from orchestral_core._internal import describe_issues, issues_of
 from orchestral_core.media import MEDIA_ID
 from orchestral_core.quote import PENDING, PartialInput, is_pending
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from orchestral_core import AssetKind, AssetNeed, Omittable, describe_issues, issues_of, to_json_schema, validate
+from orchestral_core import AssetKind, AssetNeed, Omittable, to_json_schema, validate
+from orchestral_core._internal import describe_issues, issues_of
 
 from ._problems import PlanProblem, problem
 from ._references import FIELD, SLOT

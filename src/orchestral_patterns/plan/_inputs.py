@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from orchestral_core import Issue, Schema, validate
+from orchestral_core import Schema, validate
+from orchestral_core._internal import Issue
 
 from ._binding import map_references
 from ._graph import StepNode, written_path

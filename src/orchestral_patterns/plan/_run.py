@@ -18,10 +18,9 @@ from orchestral_core import (
     ResolvedAssetRef,
     Schema,
     sum_costs,
-    to_job_error,
     to_json,
 )
-from orchestral_core._internal import RECORDED_ERROR, first_error, is_amount
+from orchestral_core._internal import RECORDED_ERROR, first_error, is_amount, to_job_error
 from orchestral_core.quote import PENDING, PlannedStep, PlannedSteps, is_pending
 
 from ._binding import Sources, parameters_of

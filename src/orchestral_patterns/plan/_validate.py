@@ -6,7 +6,8 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic.alias_generators import to_snake
 
-from orchestral_core import AssetNeed, Pattern, Schema, describe_issues, input_schema, resolve_exposure
+from orchestral_core import AssetNeed, Pattern, Schema, input_schema, resolve_exposure
+from orchestral_core._internal import describe_issues
 
 from ._graph import ONLY_JSON, Graph, StepNode, parse_plan
 from ._inputs import input_issues

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeGuard
 
-from orchestral_core import JobError, OrchestralError, to_job_error, to_json
-from orchestral_core._internal import RECORDED_ERROR, dump_json, first_error, load_json
+from orchestral_core import JobError, OrchestralError, to_json
+from orchestral_core._internal import RECORDED_ERROR, dump_json, first_error, load_json, to_job_error
 
 from .exception_tags import class_of, tag_of
 from .redaction import Redactor

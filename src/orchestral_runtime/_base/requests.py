@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import orchestral_core
-from orchestral_core import InputError, JobSpec, Pattern, RegistryError, describe_issues, issues_of
-from orchestral_core._internal import FIRST_PARTY_NAMESPACES, load_json, now_ms
+import orchestral_core._internal
+from orchestral_core import InputError, JobSpec, Pattern, RegistryError
+from orchestral_core._internal import FIRST_PARTY_NAMESPACES, describe_issues, issues_of, load_json, now_ms
 from orchestral_core.record import Admit, Row
 
 from .input_limits import check_limits
@@ -77,8 +77,8 @@ def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
 def find_pattern(services: Services, pattern_id: str) -> Pattern:
     pattern = services.registry.get(pattern_id)
     if pattern is None:
-        if pattern_id == orchestral_core.CHAT_PATTERN_ID:
-            return orchestral_core.CHAT_PATTERN
+        if pattern_id == orchestral_core._internal.CHAT_PATTERN_ID:
+            return orchestral_core._internal.CHAT_PATTERN
         import difflib
 
         near = difflib.get_close_matches(pattern_id[:200], [known.id for known in services.registry.values()], n=1)

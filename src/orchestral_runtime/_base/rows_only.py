@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from orchestral_core import Job, JobFilter, JobStore, OrchestralError, StoreError
-from orchestral_core._internal import now_ms
+from orchestral_core._internal import job_to_row, now_ms, row_to_job
 from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.record import (
     LIVE,
@@ -24,8 +24,6 @@ from orchestral_core.record import (
     Row,
     RowFilter,
     Write,
-    job_to_row,
-    row_to_job,
 )
 
 T = TypeVar("T")

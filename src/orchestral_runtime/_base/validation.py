@@ -5,8 +5,16 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from orchestral_core import InputError, OutputError, Pattern, Policy, describe_issues, input_schema, issues_of
-from orchestral_core._internal import adapter_for, dump_json, load_json, storable, validate_text
+from orchestral_core import InputError, OutputError, Pattern, Policy, input_schema
+from orchestral_core._internal import (
+    adapter_for,
+    describe_issues,
+    dump_json,
+    issues_of,
+    load_json,
+    storable,
+    validate_text,
+)
 
 from .input_limits import check_limits, too_large
 from .keys import IdempotencyNotSerialisableError

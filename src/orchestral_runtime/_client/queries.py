@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from orchestral_core import Job, JobEvent
-from orchestral_core._internal import now_ms
-from orchestral_core.record import LIVE, Pulse, Row, job_not_found, row_to_job
+from orchestral_core._internal import job_not_found, now_ms, row_to_job
+from orchestral_core.record import LIVE, Pulse, Row
 
 from .._replay.questions import request_of
 from .._state.notifier import TERMINAL_EVENTS, Watch, job_at, to_event

@@ -11,11 +11,9 @@ from orchestral_core import (
     JobSpec,
     ResolvedAssetRef,
     build_asset_index,
-    index_from_records,
-    resolution_failure,
     resolve_asset_references,
 )
-from orchestral_core._internal import load_json, resolved
+from orchestral_core._internal import index_from_records, load_json, resolution_failure, resolved
 
 from .._base.requests import Order
 

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from orchestral_core import Ask, AskRequest, InputError, OrchestralError, to_job_error
-from orchestral_core._internal import dump_json, load_json, now_ms, resolved
+from orchestral_core import Ask, AskRequest, InputError, OrchestralError
+from orchestral_core._internal import dump_json, load_json, now_ms, resolved, to_job_error
 from orchestral_core.record import Emit, Question, QuestionState, Reply
 
 from .._base.cancellation import Stopped, Why

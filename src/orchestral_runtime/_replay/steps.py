@@ -20,8 +20,7 @@ from orchestral_core import (
     StepResult,
     to_asset_refs,
 )
-from orchestral_core._internal import load_json, merged_options, now_ms, validate_text
-from orchestral_core.record import row_to_job
+from orchestral_core._internal import load_json, merged_options, now_ms, row_to_job, validate_text
 
 from .._base.input_limits import check_limits
 from .._base.keys import derive_idempotency_key, digest, named_path, step_content

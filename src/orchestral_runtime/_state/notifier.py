@@ -10,19 +10,8 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any, Self
 
 from orchestral_core import JOB_TERMINAL_STATUSES, Job, JobEvent, StoreError
-from orchestral_core._internal import load_json
-from orchestral_core.record import (
-    ENTRY_EVENTS,
-    Emit,
-    Move,
-    Pulse,
-    Reply,
-    Row,
-    StoredEvent,
-    Write,
-    row_before_its_end,
-    row_to_job,
-)
+from orchestral_core._internal import load_json, row_before_its_end, row_to_job
+from orchestral_core.record import ENTRY_EVENTS, Emit, Move, Pulse, Reply, Row, StoredEvent, Write
 
 if TYPE_CHECKING:
     from .._base.config import Services

@@ -8,20 +8,8 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import JobEvent, OwnershipLost, StoreError
-from orchestral_core._internal import load_json
-from orchestral_core.record import (
-    ENTRY_EVENTS,
-    LIVE,
-    Call,
-    Lease,
-    Progress,
-    Pulse,
-    Question,
-    Row,
-    RowFilter,
-    Write,
-    row_to_job,
-)
+from orchestral_core._internal import load_json, row_to_job
+from orchestral_core.record import ENTRY_EVENTS, LIVE, Call, Lease, Progress, Pulse, Question, Row, RowFilter, Write
 
 from .._base.cancellation import Brake, Stopped, Why
 from .parking import Parking

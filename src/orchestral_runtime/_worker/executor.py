@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from orchestral_core import JobSpec, OrchestralError
-from orchestral_core._internal import dump_json, load_json, now_ms, resolved
-from orchestral_core.record import Admission, Entry, Move, Release, Retire, Row, RowFilter, Write, row_to_job
+from orchestral_core._internal import dump_json, load_json, now_ms, resolved, row_to_job
+from orchestral_core.record import Admission, Entry, Move, Release, Retire, Row, RowFilter, Write
 
 from .._base.cancellation import Stopped, Why
 from .._base.failures import Failure

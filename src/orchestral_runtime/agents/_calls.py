@@ -20,11 +20,10 @@ from orchestral_core import (
     Rejected,
     ToolContext,
     parallel,
-    to_job_error,
     to_json,
     validate,
 )
-from orchestral_core._internal import dump_json, load_json
+from orchestral_core._internal import dump_json, load_json, to_job_error
 
 from .._base.cancellation import Why
 from .._base.keys import canonical, derive_idempotency_key, digest

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import (
-    DISPATCH_PATTERN_TOOL_NAME,
-    FIND_PATTERN_TOOL_NAME,
     AssetIndex,
     Audience,
     DispatchPatternInput,
@@ -20,17 +18,24 @@ from orchestral_core import (
     ResolveContext,
     build_always_load_descriptors,
     build_catalog_descriptors,
-    describe_issues,
-    is_exposed,
-    issues_of,
-    resolution_failure,
     resolve_asset_references,
     resolve_dispatch_target,
     to_asset_uri,
     to_json,
     validate,
 )
-from orchestral_core._internal import PORTABLE_TOOL_NAME, ResolutionError, dump_json, resolved
+from orchestral_core._internal import (
+    DISPATCH_PATTERN_TOOL_NAME,
+    FIND_PATTERN_TOOL_NAME,
+    PORTABLE_TOOL_NAME,
+    ResolutionError,
+    describe_issues,
+    dump_json,
+    is_exposed,
+    issues_of,
+    resolution_failure,
+    resolved,
+)
 from orchestral_core.media import MEDIA_ID
 
 from .._base.keys import canonical, digest

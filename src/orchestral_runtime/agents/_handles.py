@@ -12,11 +12,10 @@ from orchestral_core import (
     JobError,
     NewAsset,
     ResolvedAssetRef,
-    index_from_records,
     project_tool_output_for_model,
     sanitize_tool_output,
 )
-from orchestral_core._internal import load_json
+from orchestral_core._internal import index_from_records, load_json
 from orchestral_core.media import MEDIA_ID
 from orchestral_core.record import RecordStore
 

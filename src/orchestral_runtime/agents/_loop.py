@@ -9,8 +9,6 @@ from typing import Any
 
 from orchestral_core import (
     AGENT_FINISH_TOOL_NAME,
-    CHAT_PATTERN,
-    CHAT_PATTERN_ID,
     AgentPattern,
     AtomicPattern,
     ChatInput,
@@ -24,7 +22,7 @@ from orchestral_core import (
     to_json_schema,
     validate,
 )
-from orchestral_core._internal import dump_json, resolved, validate_text
+from orchestral_core._internal import CHAT_PATTERN, CHAT_PATTERN_ID, dump_json, resolved, validate_text
 
 from .._base.keys import digest
 from .._base.validation import input_text

@@ -14,14 +14,20 @@ from orchestral_core import (
     Pattern,
     PatternRegistry,
     ResolveContext,
-    describe_issues,
-    is_exposed,
-    issues_of,
     resolve_namespace,
     to_json_schema,
     validate,
 )
-from orchestral_core._internal import DeriveSchema, MaybeAwaitable, look_up_pattern, short_name, shown_schema
+from orchestral_core._internal import (
+    DeriveSchema,
+    MaybeAwaitable,
+    describe_issues,
+    is_exposed,
+    issues_of,
+    look_up_pattern,
+    short_name,
+    shown_schema,
+)
 
 from ._ranking import document_of, rank
 from ._words import words_of

@@ -17,12 +17,18 @@ from orchestral_core import (
     OutputError,
     RegistryError,
     build_finish_descriptor,
-    describe_issues,
-    issues_of,
-    to_job_error,
     validate,
 )
-from orchestral_core._internal import describe_tool, kind_of_id, load_json, now_ms, storable
+from orchestral_core._internal import (
+    describe_issues,
+    describe_tool,
+    issues_of,
+    kind_of_id,
+    load_json,
+    now_ms,
+    storable,
+    to_job_error,
+)
 
 from .._base.outputs import accept_output, assets_of
 from .._base.requests import Order

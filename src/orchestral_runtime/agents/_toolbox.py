@@ -17,11 +17,10 @@ from orchestral_core import (
     ResolvedAssetRef,
     ToolDescriptor,
     from_asset_uri,
-    to_job_error,
     to_json,
 )
-from orchestral_core._internal import dump_json, load_json
-from orchestral_core.record import RowFilter, job_not_found, row_to_job
+from orchestral_core._internal import dump_json, job_not_found, load_json, row_to_job, to_job_error
+from orchestral_core.record import RowFilter
 
 from .._base.requests import key_of, make_order, read_spec
 from ._catalog import Answer, Catalog, spelled_id

@@ -13,7 +13,8 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestral_adapters.http import _transport, is_public_address
+from orchestral_adapters.http import _transport
+from orchestral_adapters.http._addresses import is_public_address
 from orchestral_core.memory import InMemoryMediaStore
 from tests.adapters.mocks.blocking import FileServer, OpenAIMock
 from tests.adapters.mocks.media import LARGE_PNG, PNG, b64

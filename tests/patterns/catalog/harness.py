@@ -12,10 +12,10 @@ from orchestral_core import (
     JobSpec,
     ModelCapability,
     build_asset_index,
-    resolution_failure,
     resolve_asset_references,
     to_json,
 )
+from orchestral_core._internal import resolution_failure
 from orchestral_runtime import InlineRuntime
 
 MODELS = {
