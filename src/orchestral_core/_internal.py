@@ -8,7 +8,7 @@ from ._assets.index import index_from_records
 from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
-from ._base.json import dump_json, json_writer, load_json
+from ._base.json import dump_json, json_encoder, load_json
 from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
 from ._base.schema import Issue, Maybe, adapter_for, describe_issues, issues_of, validate_text
@@ -76,8 +76,8 @@ __all__ = [
     "issues_of",
     "job_not_found",
     "job_to_row",
+    "json_encoder",
     "json_objects",
-    "json_writer",
     "keep_paid",
     "kind_of_id",
     "listed_assets",

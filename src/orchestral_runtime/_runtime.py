@@ -1,10 +1,9 @@
-"""`InlineRuntime`: the public calls. A job goes on through `_owner` and `_jobs` to `_calls` or `_replay`."""
+"""`InlineRuntime`: the public calls. `docs/architecture.md` follows a job from here to a paid call."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
@@ -42,22 +41,19 @@ from orchestral_core.record import RecordStore, Row
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 
-from ._atomic.invocation import Deadlines
-from ._base.config import AskHandler, AssetBridge, Engine, ResolveCtxProvider, Services, TransientRetry
-from ._base.limiter import LocalLimiter
+from ._base.config import AskHandler, AssetBridge, Config, Engine, ResolveCtxProvider, TransientRetry
+from ._base.records import AGENT_ENVELOPE
 from ._base.redaction import Log, Redactor
-from ._base.requests import Heritage, key_of, make_order, read_job_spec, read_spec
+from ._base.requests import ResumeInfo, key_of, read_job_spec, read_spec, validate_request
 from ._base.rows_only import as_record_store
 from ._client import answers, cancel, ledger, queries, resume, retention
 from ._client.retention import JobPage, Removed
-from ._state.notifier import Watcher
-from ._worker import worker as claims
-from ._worker.deadline_timer import Alarm
+from ._worker.worker import Worker
 
 if TYPE_CHECKING:
     from orchestral_core.quote import Quote
 
-    from .agents import AgentRunImpl, PatternSearch
+    from ._base.agent_protocols import AgentRunImpl, PatternSearch
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
@@ -134,19 +130,16 @@ class InlineRuntime:
         redactor = Redactor(policy.secrets)
         redactor.learn(catalog)
         self._drain_timeout = drain_timeout
-        self._services = services = Services(
+        self._config = config = Config(
             store=record,
             media=(record.default_media() or InMemoryMediaStore()) if media is None else media,
             registry=PatternRegistry(logger=logger) if registry is None else registry,
             router=create_default_capability_router(get_models=lambda _: catalog) if router is None else router,
             policy=policy,
-            limiter=record.limiter or LocalLimiter(),
-            deadlines=Deadlines(policy.call_deadline),
             redactor=redactor,
             log=Log(logger, redactor),
             ask_user=ask_user,
             asset_bridge=asset_bridge,
-            engine=engine,
             tracer=tracer,
             middleware=tuple(middleware),
             on_job_created=on_job_created,
@@ -161,53 +154,51 @@ class InlineRuntime:
             max_agent_depth=max_agent_depth,
             transcripts=record.transcripts if transcript_store is None else transcript_store,
         )
+        self._worker = Worker(config, engine)
         _runtimes.add(self)
-        services.watcher = Watcher(services)
-        services.alarm = Alarm(partial(claims.ring, services))
-        services.adopt = partial(claims.adopt, services)
         for pattern in patterns:
-            services.registry.register(pattern)
+            config.registry.register(pattern)
 
     @property
     def registry(self) -> PatternRegistry:
-        return self._services.registry
+        return self._config.registry
 
     @property
     def router(self) -> CapabilityRouter:
-        return self._services.router
+        return self._config.router
 
     @property
     def store(self) -> RecordStore:
-        return self._services.store
+        return self._config.store
 
     @property
     def media(self) -> MediaStore:
-        return self._services.media
+        return self._config.media
 
     @property
     def assets(self) -> AssetStore:
         """The handles of each session."""
-        return self._services.store.assets
+        return self._config.store.assets
 
     @property
     def transcripts(self) -> TranscriptStore:
         """The messages of each agent's run."""
-        return self._services.transcripts
+        return self._config.transcripts
 
     @property
     def policy(self) -> Policy:
-        return self._services.policy
+        return self._config.policy
 
     @property
     def engine(self) -> Engine | None:
-        return self._services.engine
+        return self._worker.engine
 
     @property
     def drain_timeout(self) -> float:
         return self._drain_timeout
 
     async def __aenter__(self) -> Self:
-        self._services.closed = False
+        self._worker.is_closed = False
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -215,21 +206,12 @@ class InlineRuntime:
 
     async def aclose(self) -> None:
         """Stop, as leaving `async with` does. Finished jobs can still be read."""
-        services = self._services
-        await claims.drain(services, self._drain_timeout)
-        await services.watcher.aclose(self._drain_timeout)
-        while services.models_to_close:
-            model = services.models_to_close.pop()
-            try:
-                if model.aclose is not None:
-                    await model.aclose()
-            except Exception as error:
-                services.log.warn(f"closing {model.id} raised", error)
+        await self._worker.aclose(self._drain_timeout)
         # A store object is one live owner, so closing it would orphan the jobs of another runtime that shares it.
-        if not any(other.store is self.store and other._services.runs for other in _runtimes):
-            await services.store.aclose()
-        if services.engine is not None:
-            await services.engine.aclose()
+        if not any(other.store is self.store and other._worker.trees for other in _runtimes):
+            await self.store.aclose()
+        if self.engine is not None:
+            await self.engine.aclose()
 
     @overload
     async def run(
@@ -266,20 +248,20 @@ class InlineRuntime:
         """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
         spec = read_job_spec(spec)
         row = await self._start(spec)
-        job = await queries.wait(self._services, row.id)
+        job = await queries.wait(self._worker, row.id)
         is_over_budget = job.error is not None and job.error.code == "BUDGET_EXCEEDED"
-        if is_over_budget and read_spec(self._services, row)[0].budget != spec.budget:
+        if is_over_budget and read_spec(self._config, row)[0].budget != spec.budget:
             return await self.submit_job(spec)  # it had joined a job with another budget, which is not its own
         return job
 
     async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """Check the request and give its row at once. An identical job, in flight or finished, is given instead."""
-        return await queries.describe(self._services, await self._start(spec))
+        return await queries.describe(self._worker, await self._start(spec))
 
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
-        self._services.learn_secrets()
-        order = make_order(self._services, read_job_spec(spec))
-        return await claims.start(self._services, order, key_of(order), Heritage())
+        self._config.learn_secrets()
+        request = validate_request(self._config, read_job_spec(spec))
+        return await self._worker.start(request, key_of(request), ResumeInfo())
 
     async def submit_agent_async(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """`start_job`, with `job_kind="agent"` on the row."""
@@ -287,27 +269,24 @@ class InlineRuntime:
 
     async def get_agent_envelope(self, job_id: str) -> AgentEnvelope | None:
         """How an agent's job went, once it is done or has failed in its loop."""
-        from .agents._envelopes import read_envelope
-
-        return await read_envelope(self.store, job_id)
+        return await queries.agent_envelope(self._worker, job_id)
 
     async def dispose_agent_envelope(self, job_id: str) -> None:
         """Forget a job's envelope, which otherwise stays for as long as the job."""
-        from .agents._envelopes import dispose_envelope
-
-        await dispose_envelope(self.store, job_id)
+        if await self.get_agent_envelope(job_id) is not None:
+            await self._worker.recorder.note_removed(job_id, AGENT_ENVELOPE)
 
     async def wait_job(self, job_id: str) -> Job:
         """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""
-        return await queries.wait(self._services, job_id)
+        return await queries.wait(self._worker, job_id)
 
     async def poll_job(self, job_id: str) -> Job:
         """The row as it is now."""
-        return await queries.describe(self._services, await queries.find_row(self._services, job_id))
+        return await queries.describe(self._worker, await queries.find_row(self._worker, job_id))
 
     async def cancel_job(self, job_id: str, reason: str | None = None) -> None:
         """End a job and its steps, from any process. It does not wait for the work to stop."""
-        await cancel.cancel(self._services, await queries.find_row(self._services, job_id), reason)
+        await cancel.cancel(self._worker, await queries.find_row(self._worker, job_id), reason)
 
     async def answer(self, ask_id: str, answer: Any) -> None:
         """Answer a question in `job.waiting`, from any process, and go on with its job.
@@ -315,7 +294,7 @@ class InlineRuntime:
         An invalid answer raises `ASK_ANSWER_INVALID` and leaves the question open. A second, different one raises
         `ASK_ALREADY_ANSWERED`.
         """
-        await answers.answer(self._services, ask_id, answer)
+        await answers.answer(self._worker, ask_id, answer)
 
     async def resume_job(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
         """`start_resume`, then `wait_job`. A job that is still at work is waited for before anything is redone."""
@@ -329,46 +308,45 @@ class InlineRuntime:
         `redo` names steps to take again, such as `"outer/inner"`. `budget` is the new total for the job and all its
         resumes. A job that has not ended is simply continued.
         """
-        row = await queries.find_row(self._services, job_id)
+        row = await queries.find_row(self._worker, job_id)
         names = [redo] if isinstance(redo, str) else list(redo or ())
-        return await queries.describe(self._services, await resume.resume(self._services, row, names, budget))
+        return await queries.describe(self._worker, await resume.resume(self._worker, row, names, budget))
 
     def events(self, job_id: str, after: int = 0) -> AsyncIterator[JobEvent]:
         """A job's events after that `seq`, from the store and then live, ending with the job."""
-        return queries.events(self._services, job_id, after)
+        return queries.events(self._worker, job_id, after)
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
         """Hear a job's events in this runtime, from now on. Returns a function that unsubscribes."""
-        return self._services.watcher.subscribe(job_id, callback)
+        return self._worker.notifier.subscribe(job_id, callback)
 
     async def recover(self) -> list[Job]:
         """Take over the jobs whose process died, and give them. They go on in the background."""
-        claims.check_open(self._services)
-        return [await self.poll_job(id) for id in await claims.recover(self._services)]
+        return [await self.poll_job(id) for id in await self._worker.recover()]
 
     async def abandon_orphaned_jobs(self) -> list[Job]:
         """Mark as stale the jobs that are neither owned nor parked, in place of recovering them."""
-        return [row_to_job(row) for row in await cancel.abandon_orphans(self._services)]
+        return [row_to_job(row) for row in await cancel.abandon_orphans(self._worker)]
 
     async def drive(self, job_id: str, *, token: int) -> Job:
         """For an `Engine`'s worker: claim a root job with a token above every earlier one, and run it until it ends,
         parks or is lost. Cancelling this lets go of the job as a stopping process does."""
-        await claims.drive(self._services, job_id, token, self._drain_timeout)
+        await self._worker.drive(job_id, token, self._drain_timeout)
         return await self.poll_job(job_id)
 
     async def quote(self, spec: JobSpec | Mapping[str, Any]) -> Quote:
         """The models and the cost of submitting this now, with no call. Work already paid for counts as free."""
         from ._quote import quote  # like agents, it is imported only by those who use it
 
-        return await quote(self._services, spec)
+        return await quote(self._config, spec)
 
     async def spend(self, job_id: str) -> Spend:
         """The ledger of a job, with its steps and its resumes."""
-        return await ledger.spend(self._services, await queries.find_row(self._services, job_id))
+        return await ledger.spend(self._worker, await queries.find_row(self._worker, job_id))
 
     async def uncertain_calls(self) -> list[LedgerEntry]:
         """The calls that may have been billed and gave no result."""
-        return await ledger.uncertain_calls(self._services)
+        return await ledger.uncertain_calls(self._worker)
 
     async def settle(
         self,
@@ -383,7 +361,7 @@ class InlineRuntime:
 
         Then resume its job, which attaches to the checkpoint or takes the output in place of paying again.
         """
-        await ledger.settle(self._services, call_id, checkpoint, output, billed, cost)
+        await ledger.settle(self._worker, call_id, checkpoint, output, billed, cost)
 
     async def list_jobs(
         self,
@@ -396,11 +374,11 @@ class InlineRuntime:
     ) -> JobPage:
         """A page of root jobs, newest first."""
         statuses: Any = [status] if isinstance(status, str) else status
-        return await retention.list_jobs(self._services, session_id, statuses, pattern_id, limit, cursor)
+        return await retention.list_jobs(self._worker, session_id, statuses, pattern_id, limit, cursor)
 
     async def delete_session(self, session_id: str) -> Removed:
         """Cancel and delete a session's jobs and handles, with the media that nothing else names."""
-        return await retention.delete_session(self._services, session_id)
+        return await retention.delete_session(self._worker, session_id)
 
     async def prune(self, older_than: float | timedelta, *, unnamed_media: bool = False) -> Removed:
         """Delete the jobs that ended more than `older_than` seconds ago, with the media that nothing else names.
@@ -408,7 +386,7 @@ class InlineRuntime:
         `unnamed_media` also deletes old media that no job ever named. Use it only if the media store is not shared.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        return await retention.prune(self._services, seconds, unnamed_media=unnamed_media)
+        return await retention.prune(self._worker, seconds, unnamed_media=unnamed_media)
 
 
 def _require(holds: bool, rule: str) -> None:

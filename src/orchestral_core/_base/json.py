@@ -15,17 +15,19 @@ def _plain(value: object) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} is not JSON{hint}")
 
 
-def json_writer(*, sort_keys: bool) -> Callable[[Any], str]:
-    """The standard library's encoder, built once: `json.dumps` builds it anew for each value, at three times the cost.
+def json_encoder(*, sort_keys: bool) -> json.JSONEncoder:
+    """An encoder of compact, strict JSON. A value that contains itself ends in `RecursionError`."""
+    return json.JSONEncoder(
+        ensure_ascii=False,
+        check_circular=False,
+        allow_nan=False,
+        sort_keys=sort_keys,
+        separators=(",", ":"),
+        default=_plain,
+    )
 
-    A cycle ends in `RecursionError`, which is cheaper than looking for one in every value.
-    """
-    make_encoder = json.encoder.c_make_encoder  # type: ignore[attr-defined]
-    encode = make_encoder(None, _plain, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False)
-    return lambda value: "".join(encode(value, 0))
 
-
-_write = json_writer(sort_keys=False)
+_write = json_encoder(sort_keys=False).encode
 
 
 def dump_json(value: Any) -> str:

@@ -50,7 +50,7 @@ class CallDeadlineExceeded(ProviderError, tag="call-deadline"):
         super().__init__(message, kind="uncertain", code="CALL_DEADLINE_EXCEEDED")
 
 
-class Verdict(NamedTuple):
+class FailureClass(NamedTuple):
     status: Literal["billed", "failed", "uncertain"]
     cost: float | None
     retry: Literal["no", "yes", "if-transient", "attach"]
@@ -59,31 +59,33 @@ class Verdict(NamedTuple):
     keeps_checkpoint: bool = False
 
 
-def judge(error: BaseException, policy: Policy, *, price: float | None, billed: bool, has_checkpoint: bool) -> Verdict:
+def classify_failure(
+    error: BaseException, policy: Policy, *, price: float | None, billed: bool, has_checkpoint: bool
+) -> FailureClass:
     kind = error.kind if isinstance(error, ProviderError) else None
     carried = getattr(error, "cost", None)
     cost = carried if is_amount(carried) else None
     unknown = cost if billed else 0.0
     if isinstance(error, OutputError):
-        return Verdict("billed", price if cost is None else cost, "no", False)
+        return FailureClass("billed", price if cost is None else cost, "no", False)
     if kind == "failed":
-        return Verdict("failed", unknown, "no", True)
+        return FailureClass("failed", unknown, "no", True)
     if kind in ("invalid_input", "refused"):
         # With a checkpoint the provider took the job on, and may charge for it.
-        return Verdict("failed", unknown if has_checkpoint else cost or 0.0, "no", kind in policy.fallback_on)
+        return FailureClass("failed", unknown if has_checkpoint else cost or 0.0, "no", kind in policy.fallback_on)
     is_overdue = isinstance(error, CallDeadlineExceeded)
     if has_checkpoint:
-        return Verdict("uncertain", unknown, "no" if is_overdue or kind == "unusable" else "attach", False, True)
+        return FailureClass("uncertain", unknown, "no" if is_overdue or kind == "unusable" else "attach", False, True)
     if kind == "transient":
-        return Verdict("failed", cost or 0.0, "yes", True)
+        return FailureClass("failed", cost or 0.0, "yes", True)
     if kind == "unusable":
-        return Verdict("failed", cost or 0.0, "no", True)
+        return FailureClass("failed", cost or 0.0, "no", True)
     if kind == "uncertain" or _may_have_been_billed(error):
         if not billed:
-            return Verdict("failed", 0.0, "no" if is_overdue else "yes", True)
+            return FailureClass("failed", 0.0, "no" if is_overdue else "yes", True)
         repeats = policy.uncertain_calls == "repeat"
-        return Verdict("uncertain", cost, "yes" if repeats else "no", repeats)
-    return Verdict("failed", cost or 0.0, "if-transient", True)
+        return FailureClass("uncertain", cost, "yes" if repeats else "no", repeats)
+    return FailureClass("failed", cost or 0.0, "if-transient", True)
 
 
 def _may_have_been_billed(error: BaseException) -> bool:

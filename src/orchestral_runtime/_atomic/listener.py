@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from orchestral_core import Artifact, ProviderError, StoreError
 from orchestral_core._internal import SAVED, dump_json
 
-from .._base.cancellation import Brake, Why
+from .._base.cancellation import StopReason, StopScope
 from .._base.inline_media import decode_data_url, is_data_url
 
 if TYPE_CHECKING:
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 _REQUEST_ID_KEYS = ("request_id", "requestId", "id")
 
 
-class Listener:
-    __slots__ = ("_call", "_is_open", "_loop", "_node", "_thread")
+class AdapterListener:
+    __slots__ = ("_call", "_is_open", "_job", "_loop", "_thread")
 
     def __init__(self, call: ModelCall) -> None:
         self._call = call
-        self._node = call.node
-        self._loop = call.node.run.loop
+        self._job = call.job
+        self._loop = call.job.tree.loop
         self._thread = threading.get_ident()
         self._is_open = True
 
@@ -33,7 +33,7 @@ class Listener:
         self._is_open = False
 
     def progress(self, fraction: float, message: str | None) -> None:
-        self._on_loop(self._node.report_progress, fraction, message)
+        self._on_loop(self._job.report_progress, fraction, message)
 
     def artifact(self, artifact: Artifact) -> None:
         self._on_loop(self._report_artifact, artifact)
@@ -43,12 +43,12 @@ class Listener:
 
     def waits_out(self, error: StoreError) -> bool:
         """Whether paid bytes are to be held until the media store works again. Those who wait for the job are told."""
-        self._node.run.stalled(error)
-        return self._node.brake.why < Why.ABORTED
+        self._job.tree.stalled(error)
+        return self._job.scope.reason < StopReason.ABORTED
 
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
         try:
-            text = self._node.run.services.redactor.seal(dump_json(checkpoint))
+            text = self._job.tree.config.redactor.seal(dump_json(checkpoint))
         except ValueError as error:
             # The provider has the job by now, so this must not look like a failure that another model could mend.
             raise ProviderError(f"the checkpoint is not JSON ({error})", kind="uncertain") from error
@@ -64,19 +64,18 @@ class Listener:
         return SAVED
 
     def _note(self, checkpoint: Mapping[str, Any], text: str) -> None:
-        call, run = self._call, self._node.run
+        call, tree = self._call, self._job.tree
         if call.ctx.request_id is None:
             call.ctx.request_id = next((str(checkpoint[key]) for key in _REQUEST_ID_KEYS if key in checkpoint), None)
         call.call = call.call._replace(checkpoint_json=text, request_id=call.request_id())
-        run.journal.add(call.call, sync=True)
-        run.progressed()
+        tree.recorder.checkpoint(call.call)
         if self._is_open:
-            run.attached.add(self._node.brake)
-            if run.stopping:
-                self._node.brake.apply(Why.ABORTED)
+            tree.attached.add(self._job.scope)
+            if tree.stopping:
+                self._job.scope.stop(StopReason.ABORTED)
 
     async def flush(self) -> None:
-        await self._node.run.journal.commit()
+        await self._job.tree.recorder.flush()
 
     def _on_loop(self, report: Callable[..., None], *args: Any) -> None:
         if not self._is_open:
@@ -87,37 +86,35 @@ class Listener:
             self._loop.call_soon_threadsafe(report, *args)
 
     def _report_artifact(self, artifact: Artifact) -> None:
-        node = self._node
-        if not node.run.allows_progress():
+        job = self._job
+        if not job.tree.allows_progress():
             return
         if is_data_url(artifact.uri):
-            node.run.spawn(self._store_artifact(artifact), Brake())
+            job.tree.spawn(self._store_artifact(artifact), StopScope())
         else:
-            node.run.journal.add(node.event("job:artifact", artifact=artifact))
+            job.emit("job:artifact", artifact=artifact)
 
     async def _store_artifact(self, artifact: Artifact) -> None:
         """Events hold no media bytes, so an inline preview is named by its asset id."""
-        node = self._node
+        job = self._job
         try:
-            asset = await node.run.services.media.put(decode_data_url(artifact.uri))
+            asset = await job.tree.config.media.put(decode_data_url(artifact.uri))
         except (ValueError, StoreError) as error:
-            node.run.services.log.warn("an artifact could not be stored, and is left out", error)
+            job.tree.config.log.warn("an artifact could not be stored, and is left out", error)
         else:
             stored = artifact.model_copy(update={"uri": asset.asset_id, "mime": asset.mime})
-            node.run.journal.add(node.event("job:artifact", artifact=stored))
+            job.emit("job:artifact", artifact=stored)
 
     def _show_delta(self, text: str) -> None:
-        node, run = self._node, self._node.run
-        if row := run.row_of(node.tree_id):
-            run.services.watcher.show_live(
-                row, "job:delta", path=node.place.name, text=run.services.redactor.text(text)
-            )
+        job, tree = self._job, self._job.tree
+        if row := tree.row_of(job.audience_id):
+            tree.owner.notifier.show_live(row, "job:delta", path=job.path.name, text=tree.config.redactor.text(text))
 
 
 class _Flush:
     """Unlike a coroutine, this may go unawaited: the checkpoint is on its way to the store either way."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: AdapterListener) -> None:
         self._listener = listener
 
     def __await__(self) -> Any:

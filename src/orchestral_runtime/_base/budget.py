@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from orchestral_core import BudgetExceeded
 from orchestral_core.record import Call
 
+from .keys import is_within
+
 _ROUNDING = 1e-9
 
 
 @dataclass(slots=True)
-class Purse:
+class Budget:
     """A limit in USD, and how much of it is spent or reserved."""
 
     limit: float
@@ -24,13 +26,9 @@ def charge_of(call: Call) -> float:
     return (call.price or 0.0) if call.cost is None else call.cost
 
 
-def open_purse(limit: float, ledger: Iterable[Call], step: str) -> Purse:
-    """A purse for a step and all below it; an empty `step` is the whole job."""
-    return Purse(limit, sum(charge_of(call) for call in ledger if is_within(call.step, step)))
-
-
-def is_within(step: str, outer: str) -> bool:
-    return not outer or step == outer or step.startswith(f"{outer}/")
+def open_budget(limit: float, ledger: Iterable[Call], step: str) -> Budget:
+    """A budget for a step and all below it; an empty `step` is the whole job."""
+    return Budget(limit, sum(charge_of(call) for call in ledger if is_within(call.step, step)))
 
 
 def tightest(*limits: float | None) -> float | None:
@@ -44,19 +42,19 @@ def check_priced(model: str, price: float | None) -> float:
     return price
 
 
-def reserve(purses: Sequence[Purse], model: str, price: float | None) -> None:
-    """Set a call's price aside in every purse, or in none."""
-    amount = check_priced(model, price) if any(purse.needs_prices for purse in purses) else price or 0.0
-    for purse in purses:
-        if price != 0 and purse.used + amount > purse.limit + _ROUNDING:
+def reserve(budgets: Sequence[Budget], model: str, price: float | None) -> None:
+    """Set a call's price aside in every budget, or in none."""
+    amount = check_priced(model, price) if any(budget.needs_prices for budget in budgets) else price or 0.0
+    for budget in budgets:
+        if price != 0 and budget.used + amount > budget.limit + _ROUNDING:
             raise BudgetExceeded(
-                f"{model} costs ${amount:g}, and ${purse.used:g} of the ${purse.limit:g} budget is spent or reserved."
+                f"{model} costs ${amount:g}, and ${budget.used:g} of the ${budget.limit:g} budget is spent or reserved."
                 " Resume the job with a larger budget: finished steps are not paid for again.",
-                details={"model": model, "price": amount, "used": purse.used, "budget": purse.limit},
+                details={"model": model, "price": amount, "used": budget.used, "budget": budget.limit},
             )
-    adjust(purses, amount)
+    adjust(budgets, amount)
 
 
-def adjust(purses: Sequence[Purse], change: float) -> None:
-    for purse in purses:
-        purse.used += change
+def adjust(budgets: Sequence[Budget], change: float) -> None:
+    for budget in budgets:
+        budget.used += change

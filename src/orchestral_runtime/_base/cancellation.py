@@ -8,7 +8,7 @@ from typing import Any, Self
 from orchestral_core import Signal
 
 
-class Why(IntEnum):
+class StopReason(IntEnum):
     """Reasons to stop, each overriding those before it."""
 
     NONE = 0
@@ -23,35 +23,40 @@ class Why(IntEnum):
 
 
 class Stopped(BaseException):
-    """Unwinds work whose brake was applied. It is no `Exception`, so that nothing takes it for a failure."""
+    """Unwinds work whose scope was stopped. It is no `Exception`, so that nothing takes it for a failure."""
 
-    def __init__(self, why: Why) -> None:
-        self.why = why
+    def __init__(self, reason: StopReason) -> None:
+        self.reason = reason
 
     @property
     def leaves_job_unfinished(self) -> bool:
-        return self.why in (Why.DETACHED, Why.ABORTED)
+        return self.reason in (StopReason.DETACHED, StopReason.ABORTED)
 
 
-class Brake:
-    """Belongs to one task. Inside `with brake.at(why):`, that reason or a stronger one raises `Stopped`."""
+class StopScope:
+    """Tells one task to stop, at the points where stopping is safe.
 
-    __slots__ = ("_cancels", "_task", "_threshold", "is_overdue", "signal", "why")
+    Unlike `Task.cancel`, `stop` interrupts only a wait inside `with scope.at(reason):`, and only for that reason or a
+    stronger one. The block then raises `Stopped`. So a write is never cut in half, and a paid call can outlive the
+    job that no longer wants its result.
+    """
+
+    __slots__ = ("_cancels", "_task", "_threshold", "is_overdue", "reason", "signal")
 
     def __init__(self) -> None:
-        self.why = Why.NONE
+        self.reason = StopReason.NONE
         self.signal = Signal()
         self.is_overdue = False
         self._task: asyncio.Task[Any] | None = None
-        self._threshold = Why.HALTED
+        self._threshold = StopReason.HALTED
         self._cancels = 0
 
-    def apply(self, why: Why, reason: str | None = None) -> None:
-        if why is Why.CANCELLED:
-            self.signal.cancelled, self.signal.reason = True, reason
+    def stop(self, reason: StopReason, message: str | None = None) -> None:
+        if reason is StopReason.CANCELLED:
+            self.signal.cancelled, self.signal.reason = True, message
         # An abort also ends the clean-up of a call that was cancelled.
-        is_news = why > self.why or why is Why.ABORTED
-        self.why = max(why, self.why)
+        is_news = reason > self.reason or reason is StopReason.ABORTED
+        self.reason = max(reason, self.reason)
         if is_news and self._task is not None:
             self._task.get_loop().call_soon(self._interrupt)
 
@@ -63,26 +68,26 @@ class Brake:
             self._task.cancel()
 
     def check(self) -> None:
-        if self.why:
-            raise Stopped(self.why)
+        if self.reason:
+            raise Stopped(self.reason)
 
-    def at(self, threshold: Why) -> Self:
+    def at(self, threshold: StopReason) -> Self:
         self._threshold = threshold
         return self
 
-    async def sleep(self, seconds: float, threshold: Why = Why.HALTED) -> None:
+    async def sleep(self, seconds: float, threshold: StopReason = StopReason.HALTED) -> None:
         with self.at(threshold):
             await asyncio.sleep(seconds)
 
     def _interrupt(self) -> None:
         # This runs between turns of the task, so the cancel lands inside the block.
-        if self._task is not None and self.why >= self._threshold:
+        if self._task is not None and self.reason >= self._threshold:
             self._cancels += 1
             self._task.cancel()
 
     def __enter__(self) -> None:
-        if self.why >= self._threshold:
-            raise Stopped(self.why)
+        if self.reason >= self._threshold:
+            raise Stopped(self.reason)
         self._task, self.is_overdue = asyncio.current_task(), False
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -92,4 +97,4 @@ class Brake:
                 task.uncancel()
             self._cancels = 0
             if isinstance(error, asyncio.CancelledError) and not task.cancelling():
-                raise (Stopped(self.why) if self.why >= self._threshold else TimeoutError()) from None
+                raise (Stopped(self.reason) if self.reason >= self._threshold else TimeoutError()) from None

@@ -1,10 +1,9 @@
-"""The parts that every job of a runtime shares."""
+"""A runtime's configuration, and the types of its options."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from orchestral_core import (
@@ -14,7 +13,6 @@ from orchestral_core import (
     DispatchContext,
     JobSpec,
     MediaStore,
-    ModelCapability,
     PatternRegistry,
     Policy,
     ResolveContext,
@@ -24,18 +22,13 @@ from orchestral_core import (
     TranscriptStore,
 )
 from orchestral_core._internal import CallListener, MaybeAwaitable
-from orchestral_core.record import CallLimiter, RecordStore
+from orchestral_core.record import RecordStore
 from orchestral_core.tracing import Tracer
 
-from .._atomic.invocation import Deadlines
-from .._state.scheduler import Pump
 from .redaction import Log, Redactor
 
 if TYPE_CHECKING:
-    from .._state.notifier import Watcher
-    from .._state.tree import Run
-    from .._worker.deadline_timer import Alarm
-    from ..agents import AgentRunImpl, PatternSearch
+    from .agent_protocols import AgentRunImpl, PatternSearch
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ class AssetBridge(Protocol):
 
 
 class Engine(Protocol):
-    """Decides where and when jobs run, in place of the runtime that was asked. Its workers call `drive`."""
+    """Decides where and when jobs tree, in place of the runtime that was asked. Its workers call `drive`."""
 
     async def wake(self, job_id: str) -> None:
         """Have some worker drive this root job soon. Repeats must be harmless."""
@@ -83,20 +76,19 @@ AskHandler = Callable[[AskRequest], Any]
 ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
 
 
-@dataclass(kw_only=True, slots=True)
-class Services:
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Config:
+    """The options and stores of a runtime. It holds no state of any job, so every layer may read it."""
+
     store: RecordStore
     media: MediaStore
     registry: PatternRegistry
     router: CapabilityRouter
     policy: Policy
-    limiter: CallLimiter
-    deadlines: Deadlines
     redactor: Redactor
     log: Log
     ask_user: AskHandler | Literal["park"] | None
     asset_bridge: AssetBridge | None
-    engine: Engine | None
     tracer: Tracer | None
     middleware: Sequence[object]
     on_job_created: Callable[[str, JobSpec], object] | None
@@ -110,18 +102,6 @@ class Services:
     pattern_search: PatternSearch | bool
     max_agent_depth: int
     transcripts: TranscriptStore
-    watcher: Watcher = field(init=False)
-    alarm: Alarm = field(init=False)
-    adopt: Callable[[str], Awaitable[object]] = field(init=False)
-    """Claims a root job and goes on with it."""
-    pump: Pump = field(default_factory=Pump)
-    runs: dict[str, Run] = field(default_factory=dict)
-    """The root jobs that this runtime owns right now."""
-    models_to_close: set[ModelCapability] = field(default_factory=set)
-    recoveries: int = 0
-    """Calls of `recover` that are still claiming jobs."""
-    closed: bool = False
-    patterns_surveyed: int = 0
 
     def dispatch_context(
         self, spec: JobSpec, root_job_id: str, signal: Signal, listener: CallListener | None = None
@@ -139,10 +119,5 @@ class Services:
         )
 
     def learn_secrets(self) -> None:
-        """Ask the router for its models' keys before anything is stored or read back, once for each new pattern."""
-        if self.patterns_surveyed != len(self.registry):
-            self.patterns_surveyed = len(self.registry)
-            for pattern in self.registry.values():
-                with suppress(Exception):  # the job that needs this pattern reports what the router raises
-                    if pattern.kind == "atomic":
-                        self.redactor.learn(self.router.check_satisfiable(pattern.id, (), ResolveContext()).candidates)
+        """Ask the router for its models' keys before anything is stored or read back."""
+        self.redactor.survey(self.registry, self.router)

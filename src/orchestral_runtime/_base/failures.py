@@ -17,9 +17,13 @@ from .redaction import Redactor
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """A job's error, with enough of its exception to raise an equal one in any process."""
+
     error: JobError
     exception: dict[str, Any] | None = None
     """The exception's class, arguments and attributes."""
+    is_cut_short: bool = False
+    """The job stopped trying because nobody waited for it, so a job that shares its call must try for itself."""
 
     @classmethod
     def of(cls, raised: BaseException, redactor: Redactor, default_code: str = "DISPATCH_EXECUTE_FAILED") -> Self:
@@ -40,10 +44,10 @@ class Failure:
     def from_json(cls, text: str) -> Self:
         """From `to_json`, or from the bare `JobError` of a row."""
         fields = load_json(text)
-        return cls(JobError.model_validate(fields), fields.get("exception"))
+        return cls(JobError.model_validate(fields), fields.get("exception"), fields.get("cutShort", False))
 
-    def to_json(self) -> str:
-        return dump_json({**to_json(self.error), "exception": self.exception})
+    def to_json(self, **more: Any) -> str:
+        return dump_json({**to_json(self.error), "exception": self.exception, "cutShort": self.is_cut_short, **more})
 
     def changed(self, **fields: Any) -> "Failure":
         return Failure(self.error.model_copy(update=fields), self.exception)

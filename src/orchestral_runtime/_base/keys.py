@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestral_core import InputError, JobSpec, Pattern
-from orchestral_core._internal import dump_json, json_writer
+from orchestral_core._internal import dump_json, json_encoder
 
 KEY_LENGTH = 64
 
-_write_sorted = json_writer(sort_keys=True)
+_write_sorted = json_encoder(sort_keys=True).encode
 
 
 class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
@@ -95,13 +95,16 @@ def named_path(effective_id: str) -> str:
     return f"={effective_id}"
 
 
-def step_key(content: str, session_id: str | None, path: str, with_handles: Any = None) -> str:
-    """The key of a step's job, in which is no parent's id. `with_handles` is its assets, if handles gave it some."""
-    if with_handles is not None:
-        content = digest(f"{content} {dump_json(with_handles)}")
-    return digest(f"{content} {'' if session_id is None else dump_json(session_id)} {path}")
-
-
 def with_version(key: str, pattern: Pattern) -> str:
     """A derived key for the pattern's current version. All versions of it share their first 64 characters."""
     return key[:KEY_LENGTH] if pattern.version is None else f"{key[:KEY_LENGTH]}@{digest(str(pattern.version))[:12]}"
+
+
+def join_path(outer: str, name: str) -> str:
+    """The effective id of a step, such as `outer/inner`."""
+    return f"{outer}/{name}" if outer else name
+
+
+def is_within(step: str, outer: str) -> bool:
+    """Whether an effective id is `outer` or lies below it. Every id lies below the root's, which is empty."""
+    return not outer or step == outer or step.startswith(f"{outer}/")

@@ -3,10 +3,18 @@
 import hashlib
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from orchestral_core import DiagnosticsLogger, JobError, ModelCapability
+from orchestral_core import (
+    CapabilityRouter,
+    DiagnosticsLogger,
+    JobError,
+    ModelCapability,
+    PatternRegistry,
+    ResolveContext,
+)
 from orchestral_core._internal import dump_json, load_json
 
 _MARK = "[redacted]"
@@ -19,7 +27,17 @@ class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms: list[str] = []
         self._in_json: list[str] = []
+        self._patterns_surveyed = 0
         self._add(secrets)
+
+    def survey(self, registry: PatternRegistry, router: CapabilityRouter) -> None:
+        """Learn the keys of the models that serve the registered patterns, if there are new patterns."""
+        if self._patterns_surveyed != len(registry):
+            self._patterns_surveyed = len(registry)
+            for pattern in registry.values():
+                with suppress(Exception):  # the job that needs this pattern reports what the router raises
+                    if pattern.kind == "atomic":
+                        self.learn(router.check_satisfiable(pattern.id, (), ResolveContext()).candidates)
 
     def learn(self, models: Iterable[ModelCapability]) -> None:
         for model in models:

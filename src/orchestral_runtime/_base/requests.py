@@ -4,24 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import orchestral_core._internal
-from orchestral_core import InputError, JobSpec, Pattern, RegistryError
-from orchestral_core._internal import FIRST_PARTY_NAMESPACES, describe_issues, issues_of, load_json, now_ms
-from orchestral_core.record import Admit, Row
+import orchestral_core
+from orchestral_core import InputError, JobSpec, OrchestralError, Pattern, Permission, RegistryError, Signal
+from orchestral_core._internal import (
+    FIRST_PARTY_NAMESPACES,
+    describe_issues,
+    dump_json,
+    issues_of,
+    load_json,
+    now_ms,
+    resolved,
+)
+from orchestral_core.record import Row
 
+from .config import Config
 from .input_limits import check_limits
-from .keys import KEY_LENGTH, derive_idempotency_key, new_id, with_version
+from .keys import KEY_LENGTH, derive_idempotency_key, digest, new_id, with_version
 from .validation import bounded_json, check_input, input_text
-
-if TYPE_CHECKING:
-    from .config import Services
 
 
 @dataclass(slots=True)
-class Order:
-    """What to run. `spec` holds all but the input, which is here both parsed and as JSON."""
+class ValidatedRequest:
+    """A request that fits its pattern's schema. `spec` holds all but the input, which is here parsed and as JSON."""
 
     pattern: Pattern
     spec: JobSpec
@@ -33,35 +39,33 @@ class Order:
         return self.spec.model_copy(update={"input": load_json(self.input_json)})
 
     def row(self, key: str, parent: Row | None = None, spec_json: str | None = None) -> Row:
+        """The queued row of a new job for this request."""
         id, now = new_id(), now_ms()
-        root_id, parent_id = (parent.root_id, parent.id) if parent else (id, None)
-        spec, kind = self.spec, self.spec.job_kind or "pattern"
         return Row(
-            id,
-            root_id,
-            parent_id,
-            self.pattern.id,
-            key,
-            "queued",
-            self.input_json,
-            spec_json,
-            spec.session_id,
-            kind,
-            now,
-            now,
+            id=id,
+            root_id=parent.root_id if parent else id,
+            parent_id=parent.id if parent else None,
+            pattern_id=self.pattern.id,
+            key=key,
+            status="queued",
+            input_json=self.input_json,
+            spec_json=spec_json,
+            session_id=self.spec.session_id,
+            kind=self.spec.job_kind or "pattern",
+            created_at=now,
+            updated_at=now,
         )
 
-    def admit(self, row: Row, *, claim: bool = False) -> Admit:
-        """The write that adds the row. A step never waits for another job's meta, which could park or be cancelled."""
-        is_atomic = self.pattern.kind == "atomic"
-        family = None if is_atomic or self.spec.idempotency_key is not None else row.key[:KEY_LENGTH]
-        return Admit(row, True, is_atomic or row.parent_id is None, family, claim)
+    def family_of(self, key: str) -> str | None:
+        """The prefix that a meta's key shares with those of its other versions."""
+        return None if self.pattern.kind == "atomic" or self.spec.idempotency_key is not None else key[:KEY_LENGTH]
 
 
-class Heritage(NamedTuple):
-    """How a resumed root job stands to earlier ones."""
+class ResumeInfo(NamedTuple):
+    """How a root job relates to the earlier jobs of the same request."""
 
     account: str | None = None
+    """The first job, whose ledger and budget this one shares."""
     resumes: str | None = None
     redo: tuple[str, ...] = ()
 
@@ -74,14 +78,14 @@ def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
         raise InputError(f"the job spec is invalid ({describe_issues(issues)}).", details={"issues": issues}) from None
 
 
-def find_pattern(services: Services, pattern_id: str) -> Pattern:
-    pattern = services.registry.get(pattern_id)
+def find_pattern(config: Config, pattern_id: str) -> Pattern:
+    pattern = config.registry.get(pattern_id)
     if pattern is None:
         if pattern_id == orchestral_core._internal.CHAT_PATTERN_ID:
             return orchestral_core._internal.CHAT_PATTERN
         import difflib
 
-        near = difflib.get_close_matches(pattern_id[:200], [known.id for known in services.registry.values()], n=1)
+        near = difflib.get_close_matches(pattern_id[:200], [known.id for known in config.registry.values()], n=1)
         remedy = "Register it, or pass it in patterns=." + (f" Did you mean {near[0]!r}?" if near else "")
         if pattern_id in FIRST_PARTY_NAMESPACES:
             remedy = "Register it: patterns=[*atomic_patterns(), ...] adds the catalog's atomics."
@@ -89,44 +93,75 @@ def find_pattern(services: Services, pattern_id: str) -> Pattern:
     return pattern
 
 
-def make_order(services: Services, spec: JobSpec, text: str | None = None, pattern: Pattern | None = None) -> Order:
+def validate_request(
+    config: Config, spec: JobSpec, text: str | None = None, pattern: Pattern | None = None
+) -> ValidatedRequest:
     """Check a request. `text` is its input, if that is JSON already."""
-    pattern = pattern or find_pattern(services, spec.pattern_id)
+    pattern = pattern or find_pattern(config, spec.pattern_id)
     if spec.provider_options:
-        check_limits(spec.provider_options, services.policy)
-    checked = check_input(pattern, text or services.redactor.json(input_text(spec.input, services.policy)))
-    return Order(pattern, spec, checked.parsed, checked.json)
+        check_limits(spec.provider_options, config.policy)
+    checked = check_input(pattern, text or config.redactor.json(input_text(spec.input, config.policy)))
+    return ValidatedRequest(pattern, spec, checked.parsed, checked.json)
 
 
-def key_of(order: Order) -> str:
+def key_of(request: ValidatedRequest) -> str:
     """The key of a job that was submitted as a spec, not as a step."""
-    explicit = order.spec.idempotency_key
-    return with_version(derive_idempotency_key(order.spec), order.pattern) if explicit is None else explicit
+    explicit = request.spec.idempotency_key
+    return with_version(derive_idempotency_key(request.spec), request.pattern) if explicit is None else explicit
 
 
-def check_holder(order: Order, holder: Row) -> None:
-    if holder.pattern_id != order.pattern.id:
+def key_of_step(request: ValidatedRequest, content: str, position: str, *, has_handles: bool) -> str:
+    """The key of a step's job, in which is no parent's id. With `has_handles`, handles gave it some of its assets."""
+    spec = request.spec
+    if spec.idempotency_key is not None:
+        return spec.idempotency_key
+    if has_handles and spec.assets is not None:
+        content = digest(f"{content} {dump_json(spec.assets)}")
+    if request.pattern.kind != "atomic" and spec.asset_context_id not in (None, spec.session_id):
+        position += f" {spec.asset_context_id}"  # it may resolve handles itself, and image_1 differs between runs
+    session = "" if spec.session_id is None else dump_json(spec.session_id)
+    return with_version(digest(f"{content} {session} {position}"), request.pattern)
+
+
+def check_holder(request: ValidatedRequest, holder: Row) -> None:
+    if holder.pattern_id != request.pattern.id:
         raise InputError(
             f"the key {holder.key[:12]}… belongs to a job of {holder.pattern_id}. Use one key for one request.",
             code="IDEMPOTENCY_KEY_CROSS_PATTERN",
-            details={"patternId": order.pattern.id, "heldBy": holder.pattern_id, "jobId": holder.id},
+            details={"patternId": request.pattern.id, "heldBy": holder.pattern_id, "jobId": holder.id},
         )
 
 
-def spec_text(services: Services, spec: JobSpec, heritage: Heritage) -> str:
+def spec_text(config: Config, spec: JobSpec, resume: ResumeInfo) -> str:
     """What a root's row keeps, beside its input, so that any process can run it."""
     fields = {
         name: value for name in spec.model_fields_set if name != "input" and (value := getattr(spec, name)) is not None
     }
     if spec.provider_options:
-        check_limits(spec.provider_options, services.policy)
-    return services.redactor.seal(bounded_json([fields, *heritage], services.policy))
+        check_limits(spec.provider_options, config.policy)
+    return config.redactor.seal(bounded_json({"spec": fields, **resume._asdict()}, config.policy))
 
 
-def read_spec(services: Services, row: Row) -> tuple[JobSpec, Heritage]:
+def read_spec(config: Config, row: Row) -> tuple[JobSpec, ResumeInfo]:
     """The reverse of `spec_text`. A row that the host inserted itself has only its own fields."""
     if row.spec_json is None:
-        return JobSpec(pattern_id=row.pattern_id, session_id=row.session_id, idempotency_key=row.key), Heritage()
-    services.learn_secrets()
-    fields, account, resumes, redo = load_json(services.redactor.unseal(row.spec_json))
-    return JobSpec.model_validate(fields), Heritage(account, resumes, tuple(redo))
+        return JobSpec(pattern_id=row.pattern_id, session_id=row.session_id, idempotency_key=row.key), ResumeInfo()
+    config.learn_secrets()
+    stored = load_json(config.redactor.unseal(row.spec_json))
+    if isinstance(stored, list):  # as release 0.1.0 wrote it
+        stored = dict(zip(("spec", "account", "resumes", "redo"), stored, strict=True))
+    return JobSpec.model_validate(stored["spec"]), ResumeInfo(
+        stored["account"], stored["resumes"], tuple(stored["redo"])
+    )
+
+
+async def check_permissions(config: Config, request: ValidatedRequest, root_job_id: str) -> None:
+    if request.pattern.check_permissions is None:
+        return
+    ctx = config.dispatch_context(request.spec, root_job_id, Signal())
+    answer: Any = await resolved(request.pattern.check_permissions(request.input, ctx))
+    verdict = Permission(**answer) if isinstance(answer, Mapping) else answer
+    if not verdict.ok:
+        details = {"remedy": verdict.remedy} if verdict.remedy else None
+        message = f"{request.pattern.id} is not allowed: {verdict.reason}"
+        raise OrchestralError(message, code="PERMISSION_DENIED", details=details)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestral_core import (
     Alternative,
@@ -23,57 +23,53 @@ from orchestral_core import (
 from orchestral_core._internal import load_json, resolved
 from orchestral_core.routing import NoModelForCapabilityError
 
-from .requests import Order, find_pattern
+from .config import Config
+from .requests import ValidatedRequest, find_pattern, validate_request
 
-if TYPE_CHECKING:
-    from .config import Services
-
-_NO_WISHES = ResolveContext.model_construct()
+_NO_OPTIONS = ResolveContext.model_construct()
 
 
-async def resolve_context(services: Services, order: Order) -> ResolveContext:
-    """The host's wishes for an order. Without a provider of them, the spec's own hints count."""
-    if services.resolve_ctx_provider is not None:
-        return ResolveContext.model_validate(await resolved(services.resolve_ctx_provider(order.public_spec())) or {})
-    hints = order.spec.resolve_hints
-    return _NO_WISHES if hints is None else ResolveContext(exclude_model=hints.exclude_model)
+async def resolve_context(config: Config, request: ValidatedRequest) -> ResolveContext:
+    """The host's routing options for a request. Without a provider of them, the spec's own hints count."""
+    if config.resolve_ctx_provider is not None:
+        return ResolveContext.model_validate(await resolved(config.resolve_ctx_provider(request.public_spec())) or {})
+    hints = request.spec.resolve_hints
+    return _NO_OPTIONS if hints is None else ResolveContext(exclude_model=hints.exclude_model)
 
 
-def select(services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveContext) -> tuple[ModelCapability, str]:
+def select(config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext) -> tuple[ModelCapability, str]:
     """The router's model, and the rule that chose it."""
-    router, tags = services.router, pattern.primary.model_tags
+    router, tags = config.router, pattern.primary.model_tags
     choose = getattr(router, "select", None)
     return choose(pattern.id, tags, ctx) if choose else (router.resolve(pattern.id, tags, ctx), "router")
 
 
 def first_choice(
-    services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveContext
+    config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext
 ) -> tuple[ModelCapability, str] | None:
     """Like `select`, but `None` if no model can serve. A router with `select` is asked only once."""
-    router = services.router
+    router = config.router
     if not hasattr(router, "select") and not router.check_satisfiable(pattern.id, pattern.primary.model_tags, ctx).ok:
         return None
     try:
-        return select(services, pattern, ctx)
+        return select(config, pattern, ctx)
     except NoModelForCapabilityError:
         return None
 
 
 def alternatives_for(
-    services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveContext, order: Order
+    config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext, request: ValidatedRequest
 ) -> list[Alternative]:
-    semantics = read_requires_semantics(load_json(order.input_json))
-    return applicable_alternatives(
-        services.registry, services.router, pattern, ctx, pattern.primary.model_tags, semantics
-    )
+    semantics = read_requires_semantics(load_json(request.input_json))
+    return applicable_alternatives(config.registry, config.router, pattern, ctx, pattern.primary.model_tags, semantics)
 
 
 def unservable(
-    services: Services, pattern: AtomicPattern[Any, Any], ctx: ResolveContext, applicable: Sequence[Alternative]
+    config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext, applicable: Sequence[Alternative]
 ) -> Exception:
     """The error for a request that no model can serve, and that is not redirected."""
     tags = pattern.primary.model_tags
-    reason = services.router.check_satisfiable(pattern.id, tags, ctx).reason or "no-model-in-catalog"
+    reason = config.router.check_satisfiable(pattern.id, tags, ctx).reason or "no-model-in-catalog"
     if applicable:
         hint = 'Add a model, or accept the listed losses with InlineRuntime(alternatives="auto").'
         shown = to_json([to_available_alternative(alternative) for alternative in applicable])
@@ -83,37 +79,72 @@ def unservable(
             details={"diagnostic": {"capability": pattern.id, "reason": reason, "alternatives": shown, "hint": hint}},
         )
     try:
-        services.router.resolve(pattern.id, tags, ctx)
+        config.router.resolve(pattern.id, tags, ctx)
     except Exception as error:
         return error
     return NoModelForCapabilityError(pattern.id, tags, reason)
 
 
-async def first_model(
-    services: Services, spec: JobSpec, input_json: str = "{}", visited: tuple[str, ...] = ()
-) -> ModelCapability | None:
-    """The model that would be called first, or `None` if the pattern is no atomic or would be redirected.
+def choose_alternative(
+    config: Config,
+    pattern: AtomicPattern[Any, Any],
+    ctx: ResolveContext,
+    request: ValidatedRequest,
+    error: Exception | None = None,
+) -> Alternative:
+    """The alternative to take once no model is left. Without one, raises the last model's `error` or says why."""
+    applicable = alternatives_for(config, pattern, ctx, request) if config.takes_alternatives or not error else []
+    if applicable and config.takes_alternatives:
+        return applicable[0]
+    raise error or unservable(config, pattern, ctx, applicable)
+
+
+def check_alternative(config: Config, alternative: Alternative, visited: Sequence[str]) -> None:
+    target = alternative.via.pattern_id
+    if target in visited:
+        chain = " > ".join((*visited, target))
+        message = f"the alternative {alternative.id} leads back to itself ({chain}). Add a model for one of those."
+        raise RoutingError(message, code="CIRCULAR_ALTERNATIVE")
+    if not config.registry.has(target):
+        message = f"the alternative {alternative.id} needs {target}. Register that pattern."
+        raise RoutingError(message, code="ALTERNATIVE_PATTERN_NOT_REGISTERED")
+
+
+async def redirected(config: Config, request: ValidatedRequest, alternative: Alternative) -> ValidatedRequest:
+    """The request that an alternative makes in place of this one."""
+    mapped = await resolved(alternative.via.map_input(load_json(request.input_json)))
+    changes = {"pattern_id": alternative.via.pattern_id, "input": mapped, "resolve_hints": None}
+    return validate_request(config, request.spec.model_copy(update=changes))
+
+
+async def first_route(
+    config: Config, spec: JobSpec, input_json: str = "{}", visited: tuple[str, ...] = ()
+) -> ModelCapability | Alternative | None:
+    """The model that would be called first, or the alternative that would be taken. `None` is for other kinds.
 
     Raises what the job would fail with if nothing can serve it.
     """
-    pattern = find_pattern(services, spec.pattern_id)
+    pattern = find_pattern(config, spec.pattern_id)
     if not isinstance(pattern, AtomicPattern):
         return None
-    order = Order(pattern, spec, None, input_json)
-    ctx = await resolve_context(services, order)
-    if choice := first_choice(services, pattern, ctx):
+    request = ValidatedRequest(pattern, spec, None, input_json)
+    ctx = await resolve_context(config, request)
+    if choice := first_choice(config, pattern, ctx):
         return choice[0]
-    applicable = alternatives_for(services, pattern, ctx, order)
-    if not (applicable and services.takes_alternatives):
-        raise unservable(services, pattern, ctx, applicable)
-    for needed in _atomics_behind(find_pattern(services, applicable[0].via.pattern_id)):
+    alternative = choose_alternative(config, pattern, ctx, request)
+    for needed in _atomics_behind(find_pattern(config, alternative.via.pattern_id)):
         if needed not in visited:
-            await first_model(services, spec.model_copy(update={"pattern_id": needed}), visited=(*visited, pattern.id))
-    return None
+            await first_route(config, spec.model_copy(update={"pattern_id": needed}), visited=(*visited, pattern.id))
+    return alternative
+
+
+async def first_model(config: Config, spec: JobSpec, input_json: str = "{}") -> ModelCapability | None:
+    route = await first_route(config, spec, input_json)
+    return route if isinstance(route, ModelCapability) else None
 
 
 def _atomics_behind(target: Pattern) -> Sequence[str]:
-    """What a redirect would run, as far as that can be known without its input."""
+    """What a redirect would tree, as far as that can be known without its input."""
     if isinstance(target, MetaPattern) and target.planned_dispatches is not None:
         with suppress(Exception):
             return target.planned_dispatches(None)

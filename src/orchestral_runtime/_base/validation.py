@@ -23,7 +23,7 @@ _SNAKE_KEY = re.compile(r'_\w*":')
 _RAW_OUTPUT_LIMIT = 2**20
 
 
-class Checked(NamedTuple):
+class ValidatedJson(NamedTuple):
     """A value as it is stored, and as its schema parses it."""
 
     json: str
@@ -47,7 +47,7 @@ def bounded_json(input: Any, policy: Policy) -> str:
     return text
 
 
-def check_input(pattern: Pattern, text: str) -> Checked:
+def check_input(pattern: Pattern, text: str) -> ValidatedJson:
     """Parse an input. The JSON has its defaults filled in, so that a replay sees the very same values."""
     schema = input_schema(pattern)
     try:
@@ -56,22 +56,22 @@ def check_input(pattern: Pattern, text: str) -> Checked:
         issues = issues_of(error)
         lacks_only_prompt = pattern.kind == "agent" and all(issue["path"] == ["prompt"] for issue in issues)
         if lacks_only_prompt and not load_json(text).get("prompt"):
-            return Checked(text, load_json(text))  # it fails the job, with a code of its own
+            return ValidatedJson(text, load_json(text))  # it fails the job, with a code of its own
         message = f"the input of {pattern.id} does not fit its schema ({describe_issues(issues)})."
         raise InputError(message, details={"patternId": pattern.id, "issues": issues}) from None
     if not isinstance(parsed, BaseModel):
-        return Checked(text, parsed)
+        return ValidatedJson(text, parsed)
     filled = parsed.model_dump_json(by_alias=True, round_trip=True, warnings=False)
     if filled == text or parsed.__pydantic_root_model__:
-        return Checked(text, parsed)
+        return ValidatedJson(text, parsed)
     try:
         filled = dump_json(_with_defaults(_with_aliases(load_json(text), parsed), load_json(filled)))
         again = validate_text(schema, filled)
     except ValueError:
-        return Checked(text, parsed)
+        return ValidatedJson(text, parsed)
     # A user's validators or serialisers may not give back what they were given. Otherwise `again` is the one to use:
     # as in a replay, its defaults count as set.
-    return Checked(filled, again) if again == parsed else Checked(text, parsed)
+    return ValidatedJson(filled, again) if again == parsed else ValidatedJson(text, parsed)
 
 
 def _with_defaults(written: Any, filled: Any) -> Any:
@@ -98,16 +98,16 @@ def output_text(pattern: Pattern, output: Any) -> str:
         raise _mismatch(pattern, error, output) from None
 
 
-def check_output(pattern: Pattern, text: str, *, strict: bool) -> Checked:
+def check_output(pattern: Pattern, text: str, *, strict: bool) -> ValidatedJson:
     """Check an output and keep it whole: unknown keys stay and no default is filled. Only snake_case is respelled."""
     if not strict or pattern.outputs is None:
-        return Checked(text, None)
+        return ValidatedJson(text, None)
     try:
         parsed = validate_text(pattern.outputs, text)
     except ValidationError as error:
         raw = load_json(text) if len(text) <= _RAW_OUTPUT_LIMIT else text[:_RAW_OUTPUT_LIMIT]
         raise _mismatch(pattern, error, raw) from None
-    return Checked(dump_json(_with_aliases(load_json(text), parsed)) if _SNAKE_KEY.search(text) else text, parsed)
+    return ValidatedJson(dump_json(_with_aliases(load_json(text), parsed)) if _SNAKE_KEY.search(text) else text, parsed)
 
 
 def _mismatch(pattern: Pattern, error: ValueError, raw: Any) -> OutputError:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestral_core import DispatchResult, InputError, LedgerEntry, OrchestralError, Spend, sum_costs
 from orchestral_core._internal import dump_json, is_amount, load_json, now_ms
-from orchestral_core.record import Call, Row, RowFilter, Settle
+from orchestral_core.record import Call, Row, RowFilter
 
 from .._base.outputs import accept_output
 from .._base.requests import find_pattern, read_spec
+from .._worker.worker import Worker
 from .queries import find_row
-
-if TYPE_CHECKING:
-    from .._base.config import Services
 
 
 def _entry(call: Call) -> LedgerEntry:
@@ -29,11 +27,11 @@ def _entry(call: Call) -> LedgerEntry:
     )
 
 
-async def spend(services: Services, row: Row) -> Spend:
-    root = await find_row(services, row.root_id)
-    calls = await services.store.calls(account=read_spec(services, root)[1].account or root.id)
+async def spend(worker: Worker, row: Row) -> Spend:
+    root = await find_row(worker, row.root_id)
+    calls = await worker.store.calls(account=read_spec(worker.config, root)[1].account or root.id)
     if row.parent_id is not None:
-        parents = {each.id: each.parent_id for each in await services.store.rows(RowFilter(root_id=root.id))}
+        parents = {each.id: each.parent_id for each in await worker.store.rows(RowFilter(root_id=root.id))}
         calls = [call for call in calls if _descends(call.job_id, row.id, parents)]
     costs = [call.cost for call in calls]
     known = sum_costs(cost for cost in costs if cost is not None) or 0.0
@@ -46,21 +44,21 @@ def _descends(job_id: str | None, ancestor: str, parents: Mapping[str, str | Non
     return job_id is not None
 
 
-async def _doubtful(services: Services, id: str | None = None) -> list[Call]:
+async def _doubtful(worker: Worker, id: str | None = None) -> list[Call]:
     """Billed calls with no known end, less those that a live process still waits on."""
-    calls = [call for call in await services.store.calls(id=id, unsettled=True) if call.price != 0 or call.cost != 0]
-    pulses = await services.store.pulses({call.job_id for call in calls if call.status == "open"})
+    calls = [call for call in await worker.store.calls(id=id, unsettled=True) if call.price != 0 or call.cost != 0]
+    pulses = await worker.store.pulses({call.job_id for call in calls if call.status == "open"})
     return [
         call for call in calls if call.status != "open" or not (call.job_id in pulses and pulses[call.job_id].owned)
     ]
 
 
-async def uncertain_calls(services: Services) -> list[LedgerEntry]:
-    return [_entry(call) for call in await _doubtful(services)]
+async def uncertain_calls(worker: Worker) -> list[LedgerEntry]:
+    return [_entry(call) for call in await _doubtful(worker)]
 
 
 async def settle(
-    services: Services,
+    worker: Worker,
     id: str,
     checkpoint: Mapping[str, Any] | None,
     output: Any,
@@ -71,13 +69,15 @@ async def settle(
         raise InputError("settle takes exactly one of checkpoint=, output= and billed=.")
     if cost is not None and not is_amount(cost):
         raise InputError("cost must be a number of USD, 0 or more.")
-    for call in await _doubtful(services, id):
+    for call in await _doubtful(worker, id):
         known = call._replace(ended_at=call.ended_at or now_ms(), failure_json=None, checkpoint_json=None)
         if checkpoint is not None:
-            settled = known._replace(status="uncertain", checkpoint_json=services.redactor.seal(dump_json(checkpoint)))
+            settled = known._replace(
+                status="uncertain", checkpoint_json=worker.config.redactor.seal(dump_json(checkpoint))
+            )
         elif output is not None:
             given = output.output if isinstance(output, DispatchResult) else output
-            text = (await accept_output(services, find_pattern(services, call.pattern_id), given)).json
+            text = (await accept_output(worker.config, find_pattern(worker.config, call.pattern_id), given)).json
             reported = value.get("cost") if isinstance(value := load_json(text), dict) else None
             paid = cost if cost is not None else reported if is_amount(reported) else call.price
             settled = known._replace(status="billed", cost=paid, output_json=text)
@@ -85,7 +85,7 @@ async def settle(
             settled = known._replace(status="billed", cost=call.price if cost is None else cost)
         else:
             settled = known._replace(status="failed", cost=0.0)
-        if (await services.store.commit([Settle(call, settled)]))[0]:
+        if await worker.recorder.settlement(call, settled):
             return
     message = f"{id[:128]!r} is no uncertain call: it is unknown, settled or in flight. See uncertain_calls()."
     raise OrchestralError(message, code="CALL_NOT_UNCERTAIN")

@@ -6,93 +6,100 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from orchestral_core import Job, JobEvent
-from orchestral_core._internal import job_not_found, now_ms, row_to_job
+from orchestral_core import AgentEnvelope, Job, JobEvent
+from orchestral_core._internal import job_not_found, now_ms, row_to_job, validate_text
 from orchestral_core.record import LIVE, Pulse, Row
 
+from .._base.records import AGENT_ENVELOPE
 from .._replay.questions import request_of
 from .._state.notifier import TERMINAL_EVENTS, Watch, job_at, to_event
-from .._worker.worker import adopt, check_open
+from .._worker.worker import Worker
 
 if TYPE_CHECKING:
-    from .._base.config import Services
-    from .._state.tree import Run
+    from .._state.tree import JobTree
 
 _EVENT_PAGE = 200
 _UNWIND_SECONDS = 1.0
 
 
-async def find_row(services: Services, job_id: str) -> Row:
-    row = await services.store.row(job_id)
+async def find_row(worker: Worker, job_id: str) -> Row:
+    row = await worker.store.row(job_id)
     if row is None:
         raise job_not_found(job_id)
     return row
 
 
-async def describe(services: Services, row: Row) -> Job:
+async def describe(worker: Worker, row: Row) -> Job:
     """The public job, with its open questions."""
     if row.status not in LIVE or row.parent_id is not None:
         return row_to_job(row)
-    waiting = [request_of(question) for question in await services.store.questions(row.id) if question.state == "open"]
-    pulse = (await services.store.pulses([row.id])).get(row.id) if waiting else None
+    waiting = [request_of(question) for question in await worker.store.questions(row.id) if question.state == "open"]
+    pulse = (await worker.store.pulses([row.id])).get(row.id) if waiting else None
     return row_to_job(row, waiting=waiting, parked=pulse is not None and pulse.parked)
 
 
-async def wait(services: Services, job_id: str) -> Job:
-    with services.watcher.watch(job_id) as watch:
+async def agent_envelope(worker: Worker, job_id: str) -> AgentEnvelope | None:
+    row = await worker.store.row(job_id)
+    entries = await worker.store.entries(job_id) if row is not None and row.status in ("done", "error") else []
+    text = next((entry.data_json for entry in entries if entry.call == AGENT_ENVELOPE), "null")
+    envelope: AgentEnvelope | None = validate_text(AgentEnvelope | None, text)
+    return envelope
+
+
+async def wait(worker: Worker, job_id: str) -> Job:
+    with worker.notifier.watch(job_id) as watch:
         while True:
-            if (run := services.runs.get(job_id)) and (job := await _wait_here(services, run, watch)):
+            if (tree := worker.trees.get(job_id)) and (job := await _wait_here(worker, tree, watch)):
                 return job
-            pulse = (await services.store.pulses([job_id])).get(job_id)
+            pulse = (await worker.store.pulses([job_id])).get(job_id)
             if pulse is None or pulse.status not in LIVE or pulse.parked:
-                job = await describe(services, await find_row(services, job_id))
+                job = await describe(worker, await find_row(worker, job_id))
                 deadline = min((ask.deadline for ask in job.waiting if ask.deadline is not None), default=None)
-                if job.parked and services.engine is None and not services.closed:
-                    services.alarm.set(deadline)
-                can_run = services.engine is not None or services.registry.has(job.pattern_id)
-                is_overdue = deadline is not None and deadline <= now_ms() and can_run
+                if job.parked:
+                    worker.watch_deadline(deadline)
+                is_overdue = deadline is not None and deadline <= now_ms() and worker.can_run(job.pattern_id)
                 if job.outcome is not None and not is_overdue:
                     return job
-            check_open(services)
-            if job_id in services.runs:
+            worker.check_open()
+            if job_id in worker.trees:
                 continue
-            is_unattended = pulse is not None and not pulse.owned and not pulse.parked and services.engine is None
-            if not (is_unattended and await adopt(services, (await find_row(services, job_id)).root_id)):
+            is_unattended = pulse is not None and not pulse.owned and not pulse.parked and worker.engine is None
+            if not (is_unattended and await worker.claim((await find_row(worker, job_id)).root_id)):
                 await _wait_for_news(watch, pulse)
 
 
-async def _wait_here(services: Services, run: Run, watch: Watch) -> Job | None:
+async def _wait_here(worker: Worker, tree: JobTree, watch: Watch) -> Job | None:
     """Wait for a job that this runtime owns. `None` means that it was let go of, so the store must be asked."""
-    while run.outcome is None and services.runs.get(run.id) is run:
-        root = run.row_of(run.id)
+    while tree.outcome is None and worker.trees.get(tree.id) is tree:
+        root = tree.row_of(tree.id)
         if root is not None and root.status not in LIVE:
             break
         await _wait_for_news(watch, None)
-    if run.task is not None and (run.outcome is None or run.outcome.status == "cancelled"):
-        await asyncio.wait([run.task], timeout=_UNWIND_SECONDS)  # let adapters cancel their remote jobs
-    row = run.row_of(run.id)
+    if tree.task is not None and (tree.outcome is None or tree.outcome.status == "cancelled"):
+        await asyncio.wait([tree.task], timeout=_UNWIND_SECONDS)  # let adapters cancel their remote jobs
+    row = tree.row_of(tree.id)
     if row is None or row.status in LIVE:
         return None
     job = row_to_job(row)
-    if job.error is not None and run.outcome is not None and run.outcome.failure is not None:
-        job.error.cause = run.outcome.failure.error.cause
+    if job.error is not None and tree.outcome is not None and tree.outcome.failure is not None:
+        job.error.cause = tree.outcome.failure.error.cause
     return job
 
 
 async def _wait_for_news(watch: Watch, pulse: Pulse | None) -> None:
     await watch.wait(pulse)
-    if watch.trouble is not None:
-        raise watch.trouble
+    if watch.fault is not None:
+        raise watch.fault
 
 
-async def events(services: Services, job_id: str, after: int) -> AsyncIterator[JobEvent]:
+async def events(worker: Worker, job_id: str, after: int) -> AsyncIterator[JobEvent]:
     """Stored events are read a page at a time, so a slow reader holds up nothing and uses bounded memory."""
-    store, after = services.store, max(after, 0)
-    with services.watcher.watch(job_id, follows_events=True) as watch:
+    store, after = worker.store, max(after, 0)
+    with worker.notifier.watch(job_id, follows_events=True) as watch:
         while True:
             pulse = (await store.pulses([job_id])).get(job_id)
             page = await store.events(job_id, after, _EVENT_PAGE)
-            row, running = await find_row(services, job_id), None
+            row, running = await find_row(worker, job_id), None
             for stored in page:
                 while watch.live_events and watch.live_events[0][0] < stored.seq:
                     yield watch.live_events.popleft()[1]
@@ -108,5 +115,5 @@ async def events(services: Services, job_id: str, after: int) -> AsyncIterator[J
                 watch.last_seq = max(watch.last_seq, after)
                 while watch.live_events and watch.live_events[0][0] <= after:
                     yield watch.live_events.popleft()[1]
-                check_open(services)
+                worker.check_open()
                 await watch.wait(pulse)

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from orchestral_core import JobSpec, OutputError, Pattern, RetryPolicy
 from orchestral_core._internal import load_json, resolved, validate_text
-from orchestral_core.record import Emit, Write
 
-from .._atomic.call import reused_call
 from .._base.failures import Failure
 from .._base.keys import with_version
 from .._base.outputs import assets_of
-from .._state.job import Place
-from .history import Memo
-from .redo import retire_all
-
-if TYPE_CHECKING:
-    from .replayer import Frame
+from .._base.records import StepRecord
+from .._state.job import StepPath
+from .redo import keys_of
+from .replayer import Replayer
 
 
 class StepRequest(NamedTuple):
     spec: JobSpec
     input_json: str
-    place: Place
+    path: StepPath
     step_id: str
     """Empty for `ctx.submit_job`."""
     content: str
@@ -39,21 +35,21 @@ class StepRequest(NamedTuple):
     """What the row keeps in place of the input."""
 
 
-async def inherit(frame: Frame, memo: Memo, request: StepRequest) -> None:
+async def inherit(replayer: Replayer, record: StepRecord, request: StepRequest) -> None:
     """Take over a result from an earlier job; or forget it, if today's code would not accept it."""
-    pattern = frame.services.registry.get(request.spec.pattern_id)
-    if memo.value is not None and pattern is not None and memo.key is not None:
-        is_current = request.spec.idempotency_key is not None or memo.key == with_version(memo.key, pattern)
-        needs_a_look = memo.inherited == "resubmit" and (not is_current or pattern.check_permissions is not None)
-        if needs_a_look or (request.check is not None and await rejection(frame, memo, request, memo.value)):
-            frame.forget(memo)
-    if memo.value is not None and not frame.is_closed:
-        is_new = memo.inherited == "resubmit"
-        memo.inherited = ""
-        frame.save(memo, *reports(frame, memo, request, memo.value, None, reused=True, is_new_to_ledger=is_new))
+    pattern = replayer.config.registry.get(request.spec.pattern_id)
+    if record.value is not None and pattern is not None and record.key is not None:
+        is_current = request.spec.idempotency_key is not None or record.key == with_version(record.key, pattern)
+        needs_a_look = record.inherited == "resubmit" and (not is_current or pattern.check_permissions is not None)
+        if needs_a_look or (request.check is not None and await rejection(replayer, record, request, record.value)):
+            replayer.forget(record)
+    if record.value is not None and not replayer.is_closed:
+        report(replayer, record, request, record.value, None, reused=True)
+        record.inherited = ""
+        replayer.save(record)
 
 
-async def rejection(frame: Frame, memo: Memo, request: StepRequest, text: str) -> Failure | None:
+async def rejection(replayer: Replayer, record: StepRecord, request: StepRequest, text: str) -> Failure | None:
     """Run the step's `check`. What it rejects is retired, so that no job is served it again."""
     assert request.check is not None
     cause = None
@@ -65,23 +61,24 @@ async def rejection(frame: Frame, memo: Memo, request: StepRequest, text: str) -
         cause = error
     reason = "its check returned False" if cause is None else str(cause) or type(cause).__name__
     details = {"patternId": request.spec.pattern_id, "reason": reason, "rawOutput": load_json(text)}
-    rejected = OutputError(f"the output of {memo.name} was rejected: {reason}", code="OUTPUT_REJECTED", details=details)
+    rejected = OutputError(
+        f"the output of {record.name} was rejected: {reason}", code="OUTPUT_REJECTED", details=details
+    )
     rejected.__cause__ = cause
-    frame.run.journal.add(*await frame.run.journal.read(lambda: retire_all(frame.services.store, memo)))
-    return Failure.of(rejected, frame.services.redactor)
+    replayer.tree.recorder.retired(await replayer.tree.recorder.read(lambda: keys_of(replayer.config.store, record)))
+    return Failure.of(rejected, replayer.config.redactor)
 
 
-def reports(
-    frame: Frame,
-    memo: Memo,
+def report(
+    replayer: Replayer,
+    record: StepRecord,
     request: StepRequest,
     text: str,
     receipt: dict[str, Any] | None,
     *,
     reused: bool,
-    is_new_to_ledger: bool,
-) -> list[Write]:
-    """The event of a finished step, and the ledger's line if it was another job's work."""
+) -> None:
+    """Record the event of a finished step, and the ledger's line if it was another request's work."""
     output = load_json(text)
     named = output.get("model") if isinstance(output, dict) else None
     model = named if isinstance(named, str) else None
@@ -90,14 +87,12 @@ def reports(
     )
     if assets := assets_of(output):
         fields["assets"] = assets
-    writes: list[Write] = [step_event(frame, memo, request, "job:step", fields)] if request.step_id else []
-    if is_new_to_ledger:
-        writes.append(reused_call(frame.node, memo.child or "", request.spec.pattern_id, memo.name, model))
-    return writes
+    emit_step_event(replayer, record, request, "job:step", **fields)
+    if reused and record.inherited != "resume":
+        replayer.job.record_reuse(record.child or "", request.spec.pattern_id, record.name, model)
 
 
-def step_event(frame: Frame, memo: Memo, request: StepRequest, type: str, fields: dict[str, Any]) -> Emit:
-    pattern_id = request.spec.pattern_id
-    return frame.node.tree_event(
-        type, path=memo.name, stepId=request.step_id, patternId=pattern_id, childJobId=memo.child, **fields
-    )
+def emit_step_event(replayer: Replayer, record: StepRecord, request: StepRequest, type: str, **fields: Any) -> None:
+    if request.step_id:
+        ids = {"stepId": request.step_id, "patternId": request.spec.pattern_id, "childJobId": record.child}
+        replayer.job.emit_to_audience(type, path=record.name, **ids, **fields)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+from typing import Any, NoReturn, Unpack
 
 from pydantic.alias_generators import to_snake
 
@@ -23,15 +23,13 @@ from orchestral_core import (
 from orchestral_core._internal import load_json, merged_options, now_ms, row_to_job, validate_text
 
 from .._base.input_limits import check_limits
-from .._base.keys import derive_idempotency_key, digest, named_path, step_content
+from .._base.keys import derive_idempotency_key, digest, join_path, named_path, step_content
+from .._base.records import StepRecord
 from .._base.validation import input_text
-from .._state.job import Place
-from .child import Child
-from .history import Memo
-from .step_results import StepRequest, inherit
-
-if TYPE_CHECKING:
-    from .replayer import Frame, Result
+from .._state.job import StepPath
+from .child import ChildJob, take_step
+from .replayer import Replayer, Result
+from .step_results import StepRequest
 
 _OPTIONS = frozenset(StepOptions.__annotations__)
 
@@ -39,8 +37,8 @@ _OPTIONS = frozenset(StepOptions.__annotations__)
 class Steps:
     """A step takes its number and its identity when it is called. A mistake in it is raised when it is awaited."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, replayer: Replayer) -> None:
+        self._replayer = replayer
         self._count = 0
         self._ids: set[str] = set()
         self._specs: dict[str, JobSpec] = {}
@@ -75,34 +73,34 @@ class Steps:
         return self._begin(target, input, returns, merged_options(options, more), with_meta=True)
 
     def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Coroutine[Any, Any, Job]:
-        frame = self._frame
+        replayer = self._replayer
         try:
             spec = JobSpec.model_validate(spec)
             self._check_not_circular(spec.pattern_id)
             text = self._input_text(spec.input, spec.provider_options)
             key = derive_idempotency_key(spec) if spec.idempotency_key is None else spec.idempotency_key
             content = digest(f"{spec.idempotency_key is None} {key}")
-            memo, occurrence = frame.identify("job", content, "")
-            memo.name = memo.name or self._effective(
-                frame.node.place.name, f"{spec.pattern_id}#{content[:8]}.{occurrence}"
+            record, occurrence = replayer.identify("job", content, "")
+            record.name = record.name or join_path(
+                replayer.job.path.name, f"{spec.pattern_id}#{content[:8]}.{occurrence}"
             )
-            return self._job_of(memo, StepRequest(spec, text, Place(memo.name), "", key))
+            return self._job_of(record, StepRequest(spec, text, StepPath(record.name), "", key))
         except Exception as error:
             return _raise(error)
 
-    async def _job_of(self, memo: Memo, request: StepRequest) -> Job:
-        frame = self._frame
-        await frame.result_of(memo, lambda operation: Child(operation, request).run())
-        row = await frame.run.journal.read(lambda: frame.services.store.row(memo.child or ""))
+    async def _job_of(self, record: StepRecord, request: StepRequest) -> Job:
+        replayer = self._replayer
+        await replayer.result_of(record, lambda pending: ChildJob(pending, request).run())
+        row = await replayer.tree.recorder.read(lambda: replayer.config.store.row(record.child or ""))
         if row is None:  # pruned since, so the record is all that is left of it
             now = now_ms()
             fields = {"pattern_id": request.spec.pattern_id, "input": load_json(request.input_json), "status": "done"}
             return Job.model_validate(
                 fields
                 | {
-                    "id": memo.child,
-                    "idempotency_key": memo.key,
-                    "output": load_json(memo.value or "null"),
+                    "id": record.child,
+                    "idempotency_key": record.key,
+                    "output": load_json(record.value or "null"),
                     "created_at": now,
                     "updated_at": now,
                 }
@@ -123,26 +121,26 @@ class Steps:
                     ref = target if isinstance(target, PatternRef) else _ref_of(target)
                     options = merged_options(input, options)  # a ref holds its input, so options come second
                     target, input, assets = ref.pattern_id, ref.input, ref.assets or options.get("assets")
-            memo, request = self._identify(target, {} if input is None else input, assets, returns, options)
+            record, request = self._identify(target, {} if input is None else input, assets, returns, options)
         except Exception as error:
-            if self._frame.run.calls_left < 0:
+            if self._replayer.tree.calls_left < 0:
                 raise  # at once, or `parallel` would go on reading an endless iterable
             return _raise(error)
-        return self._output_of(memo, request, with_meta)
+        return self._output_of(record, request, with_meta)
 
     def _identify(
         self, pattern_id: str, input: Any, assets: Any, returns: Any, options: StepOptions
-    ) -> tuple[Memo, StepRequest]:
-        frame = self._frame
-        outer, inherited = frame.node.place, frame.order.spec
+    ) -> tuple[StepRecord, StepRequest]:
+        replayer = self._replayer
+        outer, inherited = replayer.job.path, replayer.request.spec
         given_id, explicit_key, retry = options.get("step_id"), options.get("idempotency_key"), options.get("retry")
         is_named = options.get("identity") == "id"
         if options:
             _check_options(options)
         number = self.next_number()
-        step_id = frame.services.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
+        step_id = replayer.config.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
         if step_id in self._ids:
-            message = f"the step id {step_id!r} is used twice in {frame.order.pattern.id}. Give each step its own."
+            message = f"the step id {step_id!r} is used twice in {replayer.request.pattern.id}. Give each step its own."
             raise InputError(message, code="DUPLICATE_STEP_ID")
         self._ids.add(step_id)
         self._check_not_circular(pattern_id)
@@ -161,17 +159,17 @@ class Steps:
         known_by = (
             content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")
         )
-        memo, occurrence = frame.identify("step", known_by, self._effective(outer.name, step_id))
+        record, occurrence = replayer.identify("step", known_by, join_path(outer.name, step_id))
         # A step that was begun keeps its name and place, even if a deploy has since moved it.
         if not given_id:
-            step_id = f"{pattern_id}#{memo.name.rpartition('#')[2]}"
-        memo.name = self._effective(outer.name, step_id)
-        key_name = self._effective(outer.key_name, step_id)
-        memo.path = memo.path or (named_path(key_name) if is_named else f"{outer.path}/{number}.{occurrence}")
-        return memo, StepRequest(
+            step_id = f"{pattern_id}#{record.name.rpartition('#')[2]}"
+        record.name = join_path(outer.name, step_id)
+        key_name = join_path(outer.key_name, step_id)
+        record.path = record.path or (named_path(key_name) if is_named else f"{outer.position}/{number}.{occurrence}")
+        return record, StepRequest(
             spec,
             text,
-            Place(memo.name, key_name, memo.path),
+            StepPath(record.name, key_name, record.path),
             step_id,
             content,
             returns,
@@ -180,27 +178,21 @@ class Steps:
             options.get("check"),
         )
 
-    async def _output_of(self, memo: Memo, request: StepRequest, with_meta: bool) -> Any:
-        if memo.inherited and memo.order is not None:
-            await inherit(self._frame, memo, request)
-        result = await self._frame.result_of(memo, lambda operation: Child(operation, request).run())
+    async def _output_of(self, record: StepRecord, request: StepRequest, with_meta: bool) -> Any:
+        result = await take_step(self._replayer, record, request)
         value = _value_of(result, request.returns)
-        return StepResult(value, StepMeta(request.step_id, memo.attempts, memo.duration_ms)) if with_meta else value
+        return StepResult(value, StepMeta(request.step_id, record.attempts, record.duration_ms)) if with_meta else value
 
     def _input_text(self, input: Any, provider_options: Any) -> str:
-        services = self._frame.services
+        config = self._replayer.config
         if provider_options:
-            check_limits(provider_options, services.policy)
-        return services.redactor.json(input_text(input, services.policy))
+            check_limits(provider_options, config.policy)
+        return config.redactor.json(input_text(input, config.policy))
 
     def _check_not_circular(self, pattern_id: str) -> None:
-        if pattern_id in self._frame.visited:
-            chain = " > ".join((*self._frame.visited, pattern_id))
+        if pattern_id in self._replayer.visited:
+            chain = " > ".join((*self._replayer.visited, pattern_id))
             raise InputError(f"a meta cannot run itself ({chain}). Write a loop instead.", code="CIRCULAR_META_STEP")
-
-    @staticmethod
-    def _effective(outer: str, id: str) -> str:
-        return f"{outer}/{id}" if outer else id
 
 
 def _check_options(options: StepOptions) -> None:
@@ -218,8 +210,8 @@ def _ref_of(fields: Mapping[str, Any]) -> PatternRef:
 
 def _value_of(result: Result, returns: Any) -> Any:
     if returns is None:
-        return load_json(result.memo.value or "null")
-    return result.parsed if type(result.parsed) is returns else validate_text(returns, result.memo.value or "null")
+        return load_json(result.record.value or "null")
+    return result.parsed if type(result.parsed) is returns else validate_text(returns, result.record.value or "null")
 
 
 async def _raise(error: Exception) -> NoReturn:

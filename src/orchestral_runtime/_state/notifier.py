@@ -5,16 +5,15 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from orchestral_core import JOB_TERMINAL_STATUSES, Job, JobEvent, StoreError
 from orchestral_core._internal import load_json, row_before_its_end, row_to_job
 from orchestral_core.record import ENTRY_EVENTS, Emit, Move, Pulse, Reply, Row, StoredEvent, Write
 
-if TYPE_CHECKING:
-    from .._base.config import Services
+from .._base.config import Config
 
 POLL_SECONDS = 0.1
 _LIVE_EVENTS_KEPT = 1000
@@ -22,32 +21,36 @@ _WITH_EVENTS = (Move, Emit)
 TERMINAL_EVENTS = frozenset(ENTRY_EVENTS[status] for status in JOB_TERMINAL_STATUSES)
 
 
+class PulseListener(Protocol):
+    def notice(self, pulse: Pulse | None) -> None: ...
+
+
 class Watch:
     """One waiter's interest in one job. Enter it before reading the store, and no change is missed."""
 
-    def __init__(self, watcher: Watcher, job_id: str, *, follows_events: bool) -> None:
-        self._watcher = watcher
+    def __init__(self, notifier: Notifier, job_id: str, *, follows_events: bool) -> None:
+        self._notifier = notifier
         self._job_id = job_id
         self._has_news = False
         self._waiter: asyncio.Future[None] | None = None
         self.follows_events = follows_events
         self.seen: Pulse | None = None
-        self.trouble: Exception | None = None
+        self.fault: Exception | None = None
         self.last_seq = 0
         self.live_events: deque[tuple[int, JobEvent]] = deque(maxlen=_LIVE_EVENTS_KEPT if follows_events else 0)
         """Events that are not stored, each with the `seq` that it came after."""
 
     def __enter__(self) -> Self:
-        self._watcher.watches.setdefault(self._job_id, set()).add(self)
-        self._watcher.followers += self.follows_events
+        self._notifier.watches.setdefault(self._job_id, set()).add(self)
+        self._notifier.followers += self.follows_events
         return self
 
     def __exit__(self, *_: object) -> None:
-        watches = self._watcher.watches[self._job_id]
+        watches = self._notifier.watches[self._job_id]
         watches.discard(self)
-        self._watcher.followers -= self.follows_events
+        self._notifier.followers -= self.follows_events
         if not watches:
-            del self._watcher.watches[self._job_id]
+            del self._notifier.watches[self._job_id]
 
     def wake(self) -> None:
         self._has_news = True
@@ -57,16 +60,23 @@ class Watch:
     async def wait(self, seen: Pulse | None = None) -> None:
         """Wait for news from this process, or for the job's pulse to differ from `seen`."""
         self.seen = seen
-        self._watcher.keep_polling()
+        self._notifier.keep_polling()
         if not self._has_news:
             self._waiter = asyncio.Future()
             await self._waiter
         self._has_news, self.seen = False, None
 
 
-class Watcher:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+class Notifier:
+    """Wakes those who wait for a job, and calls its subscribers.
+
+    It learns of this process's writes through `written`, and of other processes' by polling the store for as long as
+    any job is owned or waited for. `owned` is the worker's live map of its jobs, each of which is given its pulse.
+    """
+
+    def __init__(self, config: Config, owned: Mapping[str, PulseListener]) -> None:
+        self._config = config
+        self._owned = owned
         self.watches: dict[str, set[Watch]] = {}
         self.followers = 0
         self._subscribers: dict[str, dict[Callable[[JobEvent], object], None]] = {}
@@ -80,9 +90,9 @@ class Watcher:
     def watch(self, job_id: str, *, follows_events: bool = False) -> Watch:
         return Watch(self, job_id, follows_events=follows_events)
 
-    def wake(self, job_id: str, trouble: Exception | None = None) -> None:
+    def wake(self, job_id: str, fault: Exception | None = None) -> None:
         for watch in self.watches.get(job_id, ()):
-            watch.trouble = trouble
+            watch.fault = fault
             watch.wake()
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
@@ -136,7 +146,7 @@ class Watcher:
             try:
                 result = callback(event)
             except Exception as error:
-                self._services.log.error(f"a subscriber of job {event.job.id} raised", error)
+                self._config.log.error(f"a subscriber of job {event.job.id} raised", error)
             else:
                 if inspect.isawaitable(result):
                     self._callbacks.append(result)
@@ -148,14 +158,14 @@ class Watcher:
             try:
                 await self._callbacks.popleft()
             except Exception as error:
-                self._services.log.error("a subscriber raised", error)
+                self._config.log.error("a subscriber raised", error)
 
     def keep_polling(self) -> None:
         """Look for changes from other processes, for as long as any job is owned or waited for."""
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self.stop()
-            self._loop, self._unwatch = loop, self._services.store.watch(self._poll_now)
+            self._loop, self._unwatch = loop, self._config.store.watch(self._poll_now)
         if self._timer is None and self._poll_task is None:
             self._timer = loop.call_later(POLL_SECONDS, self._poll_now, context=Context())
 
@@ -165,24 +175,23 @@ class Watcher:
             self._timer, self._poll_task = None, self._loop.create_task(self._poll())
 
     async def _poll(self) -> None:
-        services = self._services
         try:
             waiting = [
                 (id, watch, watch.seen) for id, watches in self.watches.items() for watch in watches if watch.seen
             ]
-            ids = {*services.runs, *(id for id, _, _ in waiting)}
-            pulses = await services.store.pulses(ids) if ids else {}
+            ids = {*self._owned, *(id for id, _, _ in waiting)}
+            pulses = await self._config.store.pulses(ids) if ids else {}
             for id, watch, seen in waiting:
                 if pulses.get(id) != seen:
                     watch.wake()
             for id in ids:
-                if run := services.runs.get(id):
-                    run.notice(pulses.get(id))
+                if tree := self._owned.get(id):
+                    tree.notice(pulses.get(id))
         except StoreError:
             pass  # the next poll tries again, and an owner hears of it from its own writes
         finally:
             self._poll_task = None
-        if not services.closed and (services.runs or self.watches):
+        if self._loop is not None and (self._owned or self.watches):
             self.keep_polling()
 
     def stop(self) -> None:

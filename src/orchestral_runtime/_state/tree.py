@@ -1,66 +1,109 @@
-"""A root job while this process owns it: its lease, its tasks, and news of it from outside."""
+"""A root job and the jobs below it, while this process owns them."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from orchestral_core import JobEvent, OwnershipLost, StoreError
+from orchestral_core import JobEvent, ModelCapability, OwnershipLost, StoreError
 from orchestral_core._internal import load_json, row_to_job
-from orchestral_core.record import ENTRY_EVENTS, LIVE, Call, Lease, Progress, Pulse, Question, Row, RowFilter, Write
+from orchestral_core.record import (
+    ENTRY_EVENTS,
+    LIVE,
+    Admission,
+    Call,
+    CallLimiter,
+    Lease,
+    Pulse,
+    Question,
+    Row,
+    RowFilter,
+    Write,
+)
 
-from .._base.cancellation import Brake, Stopped, Why
-from .parking import Parking
-from .scheduler import COMPOSING
-from .write_buffer import Journal
+from .._base.cancellation import Stopped, StopReason, StopScope
+from .._base.config import Config
+from .call_deadlines import CallDeadlines
+from .notifier import Notifier
+from .recorder import Recorder
+from .scheduler import COMPOSING, IdleMonitor, Scheduler
+from .write_buffer import WriteBuffer
 
 if TYPE_CHECKING:
-    from .._base.config import Services
-    from .job import Node, Outcome
+    from .job import Outcome, RunningJob
 
 
-class Run:
-    def __init__(self, services: Services, row: Row, lease: Lease, account: str) -> None:
-        self.services = services
+class TreeOwner(Protocol):
+    """What the layers below need of the worker. `execute` closes the loop from a step back to a job."""
+
+    config: Config
+    notifier: Notifier
+    scheduler: Scheduler
+    limiter: CallLimiter
+    call_deadlines: CallDeadlines
+    used_models: set[ModelCapability]
+
+    def execute(self, job: RunningJob, admission: Admission | None) -> Awaitable[Outcome]: ...
+    async def free_key(self, row: Row, *, was_parked: bool) -> bool: ...
+
+
+class Parked(NamedTuple):
+    """How a job stood when it was unloaded."""
+
+    question_ids: frozenset[str]
+    wake_at: int | None
+    pokes: int
+
+
+class JobTree:
+    """The live state of one root job: its lease, its running jobs and tasks, and its open questions.
+
+    The lease is kept until every task has ended, so a call that outlives its job still records its result. If the
+    lease is lost, the write buffer closes first: no intent can be recorded after that, and so no call can leave.
+    """
+
+    def __init__(self, owner: TreeOwner, row: Row, lease: Lease, account: str) -> None:
+        self.owner = owner
+        self.config = config = owner.config
         self.loop = asyncio.get_running_loop()
         self.id = row.id
         self.row = row
         self.lease = lease
         self.account = account
-        self.journal = Journal(services.store, lease, self)
-        self.parking = Parking(self)
-        self.nodes: dict[str, Node] = {}
-        self.work: dict[asyncio.Task[None], Brake] = {}
+        self.monitor = IdleMonitor(self._park if config.ask_user == "park" else None)
+        self.buffer = WriteBuffer(config.store, lease, self)
+        self.recorder = Recorder(config, lease, self.buffer, self.monitor)
+        self.jobs: dict[str, RunningJob] = {}
+        self.tasks: dict[asyncio.Task[None], StopScope] = {}
         self.questions: dict[str, Question] = {}
         self.ledger: list[Call] = []
-        """The account's calls from before this run."""
-        self.attached: set[Brake] = set()
+        """The account's calls from before this process took the job."""
+        self.attached: set[StopScope] = set()
         """Calls that have a checkpoint, and so lose nothing if they are dropped."""
-        self.pokes_seen = lease.pokes
-        self.stopping = Why.NONE
+        self.stopping = StopReason.NONE
+        self.parked: Parked | None = None
         self.is_released = False
         self.task: asyncio.Task[None] | None = None
         self.outcome: Outcome | None = None
         self.fault: Exception | None = None
-        self._has_stalled = False
-        self.calls_left = services.policy.max_steps
-        self._progress_left = services.policy.max_progress_events
-        self._owes_progress = lease.claims > 0
-        self._syncing: asyncio.Task[None] | None = None
-        self._needs_sync = False
+        self.calls_left = config.policy.max_steps
+        self._progress_left = config.policy.max_progress_events
+        self._pokes_seen = lease.pokes
+        self._has_stalled = self._needs_refresh = False
+        self._refreshing: asyncio.Task[None] | None = None
 
-    def spawn(self, work: Coroutine[Any, Any, None], brake: Brake) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None], scope: StopScope) -> None:
         """Start a task that the job's lease is kept for."""
-        self.enlist(self.loop.create_task(self.guarded(work)), brake)
+        self.add_task(self.loop.create_task(self.guarded(work)), scope)
 
-    def enlist(self, task: asyncio.Task[None], brake: Brake) -> None:
-        """Count a task as work of this run, until its `guarded` ends."""
+    def add_task(self, task: asyncio.Task[None], scope: StopScope) -> None:
+        """Count a task as work of this tree, until its `guarded` ends."""
         if self.stopping:
-            brake.apply(self.stopping)
-        self.parking.busy += 1
-        self.work[task] = brake
+            scope.stop(self.stopping)
+        self.monitor.begin_work()
+        self.tasks[task] = scope
 
     async def guarded(self, work: Coroutine[Any, Any, None]) -> None:
         COMPOSING.set(None)
@@ -70,86 +113,89 @@ class Run:
         except Stopped:
             pass
         except asyncio.CancelledError:
-            self.stop(Why.ABORTED)  # the loop is being torn down
+            self.stop(StopReason.ABORTED)  # the loop is being torn down
         except BaseException as error:
             self.lost(error)
             if not isinstance(error, Exception):
                 raise
         finally:
-            del self.work[task]  # type: ignore[arg-type]
-            self.parking.rest()
+            del self.tasks[task]  # type: ignore[arg-type]
+            self.monitor.end_work()
 
-    def stop(self, why: Why) -> None:
+    def stop(self, reason: StopReason) -> None:
         """Let go of the job, leaving it as it is for whoever claims it next."""
-        self.stopping = max(why, self.stopping)
-        for brake in self.work.values():
-            brake.apply(Why.ABORTED if brake in self.attached else why)
+        self.stopping, self.monitor.on_idle = max(reason, self.stopping), None
+        for scope in self.tasks.values():
+            scope.stop(StopReason.ABORTED if scope in self.attached else reason)
 
-    def progressed(self) -> None:
-        if self._owes_progress:
-            self._owes_progress = False
-            self.journal.add(Progress(self.id))
+    def _park(self) -> None:
+        wake_at = min(self.monitor.deadlines.values(), default=None)
+        self.parked = Parked(frozenset(self.monitor.questions), wake_at, self._pokes_seen)
+        self.stop(StopReason.DETACHED)
 
     def allows_progress(self) -> bool:
         self._progress_left -= 1
         return self._progress_left >= 0
 
-    def written(self, writes: list[Write], results: list[Any]) -> None:
-        watcher = self.services.watcher
-        if watcher.has_audience():
-            watcher.written(writes, results, self.row_of)
-
     def row_of(self, job_id: str) -> Row | None:
-        node = self.nodes.get(job_id)
-        return node.row if node else self.row if job_id == self.id else None
+        job = self.jobs.get(job_id)
+        return job.row if job else self.row if job_id == self.id else None
+
+    def written(self, writes: list[Write], results: list[Any]) -> None:
+        if self.owner.notifier.has_audience():
+            self.owner.notifier.written(writes, results, self.row_of)
 
     def stalled(self, error: StoreError) -> None:
         if not self._has_stalled:
-            self.services.log.error(f"job {self.id} is held up until its store works again", error)
+            self.config.log.error(f"job {self.id} is held up until its store works again", error)
         self._has_stalled = True
-        self.services.watcher.wake(self.id, error)
+        self.owner.notifier.wake(self.id, error)
 
     def lost(self, error: BaseException) -> None:
-        self.journal.close()
-        self.stop(Why.ABORTED)
+        self.buffer.close()
+        self.stop(StopReason.ABORTED)
         if isinstance(error, Exception) and not isinstance(error, OwnershipLost):
-            self.services.log.error(f"job {self.id} was dropped and is left for recovery", error)
+            self.config.log.error(f"job {self.id} was dropped and is left for recovery", error)
             self.fault = error
 
     def notice(self, pulse: Pulse | None) -> None:
         """Act on a poll. A pulse may be older than the lease, or come just after its release."""
         if pulse is not None and pulse.token > self.lease.token:
             self.lost(OwnershipLost())
-        elif pulse is None or pulse.pokes > self.pokes_seen:
-            self.sync_soon()
+        elif pulse is None or pulse.pokes > self._pokes_seen:
+            self.refresh_soon()
 
-    def sync_soon(self) -> asyncio.Task[None]:
+    def refresh_soon(self) -> asyncio.Task[None]:
         """Look in the store for cancels and answers."""
-        self._needs_sync = True
-        if self._syncing is None or self._syncing.done():
-            self._syncing = asyncio.create_task(self._sync(), context=Context())
-        return self._syncing
+        self._needs_refresh = True
+        if self._refreshing is None or self._refreshing.done():
+            self._refreshing = asyncio.create_task(self._refresh(), context=Context())
+        return self._refreshing
 
-    async def _sync(self) -> None:
-        store, read = self.services.store, self.journal.read
+    async def _refresh(self) -> None:
+        store, read = self.config.store, self.recorder.read
         try:
-            while self._needs_sync and self.work:
-                self._needs_sync = False
+            while self._needs_refresh and self.tasks:
+                self._needs_refresh = False
                 pulse = (await read(lambda: store.pulses([self.id]))).get(self.id)
                 if pulse is None:
                     return self.lost(OwnershipLost())
-                for row in await read(lambda: store.rows(RowFilter(ids=list(self.nodes)))):
-                    if row.status in ("cancelled", "stale") and row.id in self.nodes:
-                        self.ended_outside(self.nodes[row.id], row)
-                self.parking.deliver(await read(lambda: store.questions(self.id)))
-                self.pokes_seen = pulse.pokes
-                self.parking.consider()
+                for row in await read(lambda: store.rows(RowFilter(ids=list(self.jobs)))):
+                    if row.status in ("cancelled", "stale") and row.id in self.jobs:
+                        self.ended_outside(self.jobs[row.id], row)
+                for question in await read(lambda: store.questions(self.id)):
+                    if question.state in ("proposed", "answered") and question != self.questions.get(question.id):
+                        self.questions[question.id] = question
+                        if question.id in self.monitor.questions:
+                            self.monitor.questions[question.id].news.set()
+                self._pokes_seen = pulse.pokes
+                self.monitor.check()
         except Stopped:
             pass
 
-    def ended_outside(self, node: Node, row: Row) -> None:
-        if node.row.status in LIVE:
-            node.row = row
-            node.brake.apply(Why.CANCELLED, load_json(row.notes_json or "{}").get("cancelReason"))
-            self.services.watcher.notify(JobEvent(type=ENTRY_EVENTS[row.status], job=row_to_job(row)))
-            self.services.watcher.wake(row.id)
+    def ended_outside(self, job: RunningJob, row: Row) -> None:
+        if job.row.status in LIVE:
+            job.row = row
+            job.scope.stop(StopReason.CANCELLED, load_json(row.notes_json or "{}").get("cancelReason"))
+            self.owner.notifier.notify(JobEvent(type=ENTRY_EVENTS[row.status], job=row_to_job(row)))
+            self.owner.notifier.wake(row.id)

@@ -9,8 +9,7 @@ from typing import Any, Protocol, TypeVar
 from orchestral_core import StoreError
 from orchestral_core.record import Lease, RecordStore, Write
 
-from .._base.cancellation import Stopped, Why
-from .parking import Parking
+from .._base.cancellation import Stopped, StopReason
 
 T = TypeVar("T")
 
@@ -18,8 +17,8 @@ _LINGER = 0.003  # seconds that a write waits for a commit to go along with
 _PATIENCE = 0.5  # seconds of failure before those who wait for the job are told
 
 
-class Owner(Protocol):
-    parking: Parking
+class WriteListener(Protocol):
+    """Is told that a batch was written, that the store keeps failing, or that the lease is gone."""
 
     def written(self, writes: list[Write], results: list[Any]) -> None: ...
     def stalled(self, error: StoreError) -> None: ...
@@ -36,17 +35,17 @@ class _Batch:
         self.waiters: list[asyncio.Future[None]] = []
 
 
-class Journal:
+class WriteBuffer:
     """One batch is with the store at a time, and the next gathers behind it.
 
     So whatever was added before a committed write is committed too, and most writes need no wait of their own. While
     the store fails, the batch is sent again and again: nothing new is paid for, and what was paid for is not dropped.
     """
 
-    def __init__(self, store: RecordStore, lease: Lease, owner: Owner) -> None:
+    def __init__(self, store: RecordStore, lease: Lease, listener: WriteListener) -> None:
         self._store = store
         self._lease = lease
-        self._owner = owner
+        self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._gathering = _Batch()
         self._sent: _Batch | None = None
@@ -76,21 +75,18 @@ class Journal:
             batch.waiters.append(waiter)
             await waiter
         if batch.results is None:
-            raise Stopped(Why.ABORTED)
+            raise Stopped(StopReason.ABORTED)
         return batch.results[start : start + len(writes)]
 
     async def read(self, query: Callable[[], Awaitable[T]]) -> T:
         """Read from the store, waiting out its failures: they are not failures of the job."""
         began = time.monotonic()
         while not self.is_closed:
-            self._owner.parking.busy += 1  # `compose` itself may be the reader, and must not be unloaded meanwhile
             try:
                 return await query()
             except StoreError as error:
                 await asyncio.sleep(self._back_off(error, began))
-            finally:
-                self._owner.parking.rest()
-        raise Stopped(Why.ABORTED)
+        raise Stopped(StopReason.ABORTED)
 
     def close(self) -> None:
         """Give up on all that is not written."""
@@ -131,13 +127,13 @@ class Journal:
             self._loop.call_later(self._back_off(error, self._failing_since), self._send, batch)
         elif error is not None:
             self.close()
-            self._owner.lost(error)
+            self._listener.lost(error)
         else:
             batch.results = applied.result()
             self._failing_since = None
             if batch.waiters:
                 _wake(batch)
-            self._owner.written(batch.writes, batch.results)
+            self._listener.written(batch.writes, batch.results)
             self._sent = None
             if self._gathering.waiters or self._gathering.sync:
                 self._send_next()
@@ -147,7 +143,7 @@ class Journal:
     def _back_off(self, error: StoreError, since: float) -> float:
         failing_for = time.monotonic() - since
         if failing_for >= _PATIENCE:
-            self._owner.stalled(error)
+            self._listener.stalled(error)
         return min(0.02 + failing_for, 1.0)
 
 

@@ -10,11 +10,11 @@ from orchestral_core._internal import now_ms
 _LONGEST_SLEEP = 60.0  # the loop's clock stands still while a machine is suspended, and deadlines do not
 
 
-class Alarm:
-    """Calls `ring` by the earliest time that it was set to. `ring` sets it again."""
+class DeadlineTimer:
+    """Calls `callback` by the earliest time that it was set to. `callback` sets it again."""
 
-    def __init__(self, ring: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._ring = ring
+    def __init__(self, callback: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._callback = callback
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -26,15 +26,15 @@ class Alarm:
         when = loop.time() + min(max((at - now_ms()) / 1000, 0) + 0.002, _LONGEST_SLEEP)
         if self._timer is None or loop is not self._loop or when < self._timer.when():
             self.clear()
-            self._loop, self._timer = loop, loop.call_at(when, self._go_off, context=Context())
+            self._loop, self._timer = loop, loop.call_at(when, self._fire, context=Context())
 
     def clear(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = None
 
-    def _go_off(self) -> None:
+    def _fire(self) -> None:
         self._timer = None
-        task = asyncio.create_task(self._ring())
+        task = asyncio.create_task(self._callback())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

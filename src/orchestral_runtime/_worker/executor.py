@@ -1,206 +1,218 @@
 """One job, from its queued row to its ended one. Roots and steps take the same path."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from pydantic_core import to_json
+from orchestral_core import (
+    Alternative,
+    AtomicPattern,
+    JobSpec,
+    MetaPattern,
+    OrchestralError,
+    RoutingError,
+    to_available_alternative,
+    to_json,
+)
+from orchestral_core._internal import load_json, resolved
+from orchestral_core.record import Admission, Row, RowFilter
+from orchestral_core.tracing import Tracer
 
-from orchestral_core import JobSpec, OrchestralError
-from orchestral_core._internal import dump_json, load_json, now_ms, resolved, row_to_job
-from orchestral_core.record import Admission, Entry, Move, Release, Retire, Row, RowFilter, Write
-
-from .._base.cancellation import Stopped, Why
+from .._atomic.runner import AtomicRunner, ModelsExhausted
+from .._base.cancellation import Stopped, StopReason
+from .._base.config import Config
 from .._base.failures import Failure
 from .._base.outputs import accept_output
-from .._base.requests import Order, make_order
-from .._base.validation import Checked
-from .._state.job import Node, Origin, Outcome
+from .._base.requests import ValidatedRequest, check_permissions, validate_request
+from .._base.routing import check_alternative, choose_alternative, redirected, resolve_context
+from .._base.validation import ValidatedJson
+from .._replay.context import run_compose
+from .._replay.replayer import Replayer
+from .._state.job import Outcome, ReplaySource, RunningJob
 from .._state.tracing import job_traced, without_cause
-from .dispatch import dispatch
-
-if TYPE_CHECKING:
-    from orchestral_core.tracing import Tracer
-
-    from .._base.config import Services
+from .middleware import HookFailed, after_dispatch, before_dispatch, on_error
 
 _REWRITTEN_SPEC = "spec"
 
 
-class _HookFailed(Exception):
-    """A middleware hook ended the job. `on_error` runs for the middleware from `first_told` on."""
+class JobExecutor:
+    """Takes a job through the host's middleware and the runner for its pattern's kind, and ends its row.
 
-    def __init__(self, failure: Failure, first_told: int) -> None:
-        self.failure = failure
-        self.first_told = first_told
+    Every error becomes the row's failure. Only a stop that leaves the job to its next owner escapes, as `Stopped`.
+    """
 
+    __slots__ = ("_config", "_job", "_tree")
 
-def execute(node: Node, admission: Admission | None) -> Awaitable[Outcome]:
-    """Run a job whose row was just admitted or, without an admission, is being continued."""
-    tracer = node.run.services.tracer
-    return _execute(node, admission) if tracer is None else _execute_traced(tracer, node, admission)
+    def __init__(self, job: RunningJob) -> None:
+        self._job = job
+        self._tree = job.tree
+        self._config = job.tree.config
 
+    def execute(self, admission: Admission | None) -> Awaitable[Outcome]:
+        """Run a job whose row was just admitted or, without an admission, is being continued."""
+        tracer = self._config.tracer
+        return self._execute(admission) if tracer is None else self._execute_traced(tracer, admission)
 
-async def _execute_traced(tracer: Tracer, node: Node, admission: Admission | None) -> Outcome:
-    with job_traced(tracer, node) as trace:
-        outcome = await _execute(node, admission)
-        trace.outcome, trace.error = outcome.status, without_cause(outcome.failure) if outcome.failure else None
-        return outcome
+    async def _execute_traced(self, tracer: Tracer, admission: Admission | None) -> Outcome:
+        with job_traced(tracer, self._job) as trace:
+            outcome = await self._execute(admission)
+            trace.outcome, trace.error = outcome.status, without_cause(outcome.failure) if outcome.failure else None
+            return outcome
 
-
-async def _execute(node: Node, admission: Admission | None) -> Outcome:
-    services = node.run.services
-    try:
+    async def _execute(self, admission: Admission | None) -> Outcome:
+        job = self._job
         try:
-            if admission is None:
-                await _load(node)
-            else:
-                _note_previous(node, admission.previous)
-                if services.on_job_created is not None:
-                    await announce(services, node.order, node.row)
-            outcome = Outcome("done", await _produce(node))
-        except Stopped as stopped:
-            if stopped.leaves_job_unfinished:
-                raise
-            outcome = Outcome("cancelled")
-        except Exception as error:
-            outcome = await _fail(node, error)
-        return await _end(node, outcome)
-    finally:
-        del node.run.nodes[node.row.id]
-
-
-async def announce(services: Services, order: Order, row: Row) -> None:
-    if services.on_job_created is not None:
-        try:
-            await resolved(services.on_job_created(row.id, order.public_spec()))
-        except Exception as error:
-            services.log.warn(f"on_job_created raised for job {row.id}", error)
-
-
-def _note_previous(node: Node, previous: Row | None) -> None:
-    if previous is not None:
-        node.has_history = True
-        if node.origin is None and previous.pattern_id == node.row.pattern_id and not node.fresh:
-            node.origin = Origin(previous.id, "resubmit")
-
-
-async def _load(node: Node) -> None:
-    store, read, row = node.run.services.store, node.run.journal.read, node.row
-    node.has_history = True
-    node.recorded = {entry.call: entry.data_json for entry in await read(lambda: store.entries(row.id))}
-    if not node.recorded and node.order.pattern.kind != "atomic":
-        same_key = await read(lambda: store.rows(RowFilter(key=row.key, limit=2)))
-        _note_previous(node, next((other for other in same_key if other.id != row.id), None))
-
-
-async def _produce(node: Node) -> Checked:
-    services = node.run.services
-    if node.row.status == "queued":
-        node.brake.check()
-        if services.middleware and (answer := await _before_dispatch(node)) is not None:
-            return answer
-        started = Move(node.row.id, "running", now_ms())
-        node.run.journal.add(started)
-        node.row = started.applied_to(node.row) if node.row.status == "queued" else node.row
-    elif node.recorded and _REWRITTEN_SPEC in node.recorded:
-        spec = JobSpec.model_validate_json(services.redactor.unseal(node.recorded[_REWRITTEN_SPEC]))
-        node.order = make_order(services, spec, pattern=node.order.pattern)
-    output = await dispatch(node, node.order, (*node.ancestors, node.row.pattern_id), 0)
-    if services.middleware and node.brake.why is not Why.CANCELLED:
-        output = await _after_dispatch(node, output)
-    return output
-
-
-async def _before_dispatch(node: Node) -> Checked | None:
-    """Run the hooks, and give the output if one of them short-circuits the job."""
-    services, original = node.run.services, node.order
-    for index, middleware in enumerate(services.middleware):
-        if (hook := getattr(middleware, "before_dispatch", None)) is None:
-            continue
-        try:
-            decision = _decision(await resolved(hook(node.order.public_spec())))
-            if decision.get("spec") is not None:
-                spec = JobSpec.model_validate(decision["spec"])
-                spec = spec.model_copy(update={"pattern_id": original.pattern.id})
-                node.order = make_order(services, spec, pattern=original.pattern)
-        except Exception as error:
-            raise _HookFailed(Failure.of(error, services.redactor, "MIDDLEWARE_BEFORE_FAILED"), index + 1) from None
-        if "output" in decision:
-            return await accept_output(services, original.pattern, decision["output"])
-        if "code" in decision:
-            refusal = Failure.of(OrchestralError(code=decision["code"]), services.redactor)
-            message = services.redactor.text(decision["message"])
-            raise _HookFailed(refusal.changed(message=message, cause=None), len(services.middleware))
-    if node.order is not original:
-        rewritten = services.redactor.seal(dump_json(node.order.public_spec()))
-        node.run.journal.add(Entry(node.row.id, _REWRITTEN_SPEC, rewritten))
-    return None
-
-
-def _decision(returned: Any) -> dict[str, Any]:
-    """The fields of a `Continue`, `ShortCircuit` or `Reject`, or of the same as a dict."""
-    return {} if returned is None else returned if isinstance(returned, dict) else vars(returned)
-
-
-async def _after_dispatch(node: Node, output: Checked) -> Checked:
-    services = node.run.services
-    await node.run.journal.commit()  # the paid output is safe before the host's code sees it
-    for middleware in reversed(services.middleware):
-        if (hook := getattr(middleware, "after_dispatch", None)) is None:
-            continue
-        try:
-            replacement = await resolved(
-                hook(row_to_job(node.row._replace(output_json=output.json)), load_json(output.json))
-            )
-        except Exception as error:
-            raise _HookFailed(Failure.of(error, services.redactor, "MIDDLEWARE_AFTER_FAILED"), 0) from None
-        if replacement is not None:
-            output = await accept_output(services, node.order.pattern, replacement)
-    return output
-
-
-async def _fail(node: Node, raised: Exception) -> Outcome:
-    services = node.run.services
-    if node.brake.why is Why.CANCELLED:
-        return Outcome("cancelled")
-    failure = raised.failure if isinstance(raised, _HookFailed) else Failure.of(raised, services.redactor)
-    if node.produced:
-        failure = failure.changed(
-            produced_assets=list(dict.fromkeys([*node.produced, *(failure.error.produced_assets or ())]))
-        )
-    for middleware in services.middleware[raised.first_told if isinstance(raised, _HookFailed) else 0 :]:
-        if hook := getattr(middleware, "on_error", None):
             try:
-                await resolved(hook(row_to_job(node.row), failure.error.model_copy()))
+                if admission is None:
+                    await self._load()
+                else:
+                    self._note_previous(admission.previous)
+                    if self._config.on_job_created is not None:
+                        await announce(self._config, job.request, job.row)
+                outcome = Outcome("done", await self._run_with_middleware())
+            except Stopped as stopped:
+                if stopped.leaves_job_unfinished:
+                    raise
+                outcome = Outcome("cancelled")
             except Exception as error:
-                services.log.error(f"an on_error hook raised for job {node.row.id}", error)
-    return Outcome("error", failure=failure)
+                outcome = await self._fail(error)
+            return await self._end(outcome)
+        finally:
+            del self._tree.jobs[job.row.id]
+
+    def _note_previous(self, previous: Row | None) -> None:
+        job = self._job
+        if previous is not None:
+            job.has_history = True
+            if job.source is None and previous.pattern_id == job.row.pattern_id and not job.fresh:
+                job.source = ReplaySource(previous.id, "resubmit")
+
+    async def _load(self) -> None:
+        job, store, read = self._job, self._config.store, self._tree.recorder.read
+        job.has_history = True
+        job.entries = {entry.call: entry for entry in await read(lambda: store.entries(job.row.id))}
+        if not job.entries and job.request.pattern.kind != "atomic":
+            same_key = await read(lambda: store.rows(RowFilter(key=job.row.key, limit=2)))
+            self._note_previous(next((other for other in same_key if other.id != job.row.id), None))
+
+    async def _run_with_middleware(self) -> ValidatedJson:
+        job, config, original = self._job, self._config, self._job.request
+        if job.row.status == "queued":
+            job.scope.check()
+            if config.middleware and (answer := await before_dispatch(job)) is not None:
+                return answer
+            if job.request is not original:
+                job.remember(_REWRITTEN_SPEC, job.request.public_spec())
+            if job.row.status == "queued":  # unless a cancel came meanwhile
+                job.row = self._tree.recorder.job_started(job.row)
+        elif rewritten := job.recall(_REWRITTEN_SPEC):
+            job.request = validate_request(config, JobSpec.model_validate(rewritten), pattern=original.pattern)
+        output = await self._run_by_kind(job.request, (*job.ancestors, job.row.pattern_id), 0)
+        if config.middleware and job.scope.reason is not StopReason.CANCELLED:
+            output = await after_dispatch(job, output)
+        return output
+
+    async def _run_by_kind(self, request: ValidatedRequest, visited: tuple[str, ...], redirects: int) -> ValidatedJson:
+        """`visited` is the pattern ids from the root down to this one, and `redirects` the alternatives taken."""
+        job, pattern = self._job, request.pattern
+        if pattern.check_permissions is not None:
+            await check_permissions(self._config, request, job.audience_id)
+        if isinstance(pattern, AtomicPattern):
+            return await self._run_atomic(request, pattern, visited, redirects)
+        if not isinstance(pattern, MetaPattern):
+            from ..agents._runner import run_agent  # slow to import, and most programs have no agent
+
+            return await run_agent(job, request, pattern, visited)
+        if pattern.compose is None:
+            raise OrchestralError(f"{pattern.id} has no compose function. Give it one.", code="META_PATTERN_NO_COMPOSE")
+        if not redirects and any(id.startswith("agent_") for id in visited):
+            from ..agents._runner import check_nested_meta
+
+            check_nested_meta(job, request)
+        output = await run_compose(Replayer(job, request, visited), pattern.compose)
+        return await accept_output(self._config, pattern, output)
+
+    async def _run_atomic(
+        self, request: ValidatedRequest, pattern: AtomicPattern[Any, Any], visited: tuple[str, ...], redirects: int
+    ) -> ValidatedJson:
+        job, config = self._job, self._config
+        if job.entries and (taken := job.recall(f"redirect:{redirects}")):
+            entry = config.registry.get_entry(pattern.id)
+            for alternative in entry.alternatives if entry else ():
+                if alternative.id == taken:
+                    return await self._run_alternative(request, alternative, visited, redirects, is_new=False)
+        routing = await resolve_context(config, request)
+        try:
+            return await AtomicRunner(job, request, pattern, routing).run()
+        except ModelsExhausted as exhausted:
+            error = exhausted.last_error
+        alternative = choose_alternative(config, pattern, routing, request, error)
+        job.scope.check()
+        return await self._run_alternative(request, alternative, visited, redirects, is_new=True)
+
+    async def _run_alternative(
+        self,
+        request: ValidatedRequest,
+        alternative: Alternative,
+        visited: tuple[str, ...],
+        redirects: int,
+        *,
+        is_new: bool,
+    ) -> ValidatedJson:
+        job, config, via = self._job, self._config, alternative.via
+        check_alternative(config, alternative, visited)
+        shown = to_json(to_available_alternative(alternative))
+        job.notes = {"alternatives": [*(job.notes or {}).get("alternatives", ()), shown]}
+        if is_new:
+            job.remember(f"redirect:{redirects}", alternative.id)
+            fields = {name: value for name, value in shown.items() if name != "id"}
+            job.emit("job:alternative-selected", alternativeId=alternative.id, **fields)
+        if redirects >= config.max_alternative_depth:
+            message = f"more than {config.max_alternative_depth} alternatives in a row. Raise max_alternative_depth."
+            raise RoutingError(message, code="ALTERNATIVE_DEPTH_EXCEEDED")
+        inner = await redirected(config, request, alternative)
+        output = await self._run_by_kind(inner, (*visited, via.pattern_id), redirects + 1)
+        return await accept_output(config, request.pattern, await resolved(via.map_output(load_json(output.json))))
+
+    async def _fail(self, raised: Exception) -> Outcome:
+        job = self._job
+        if job.scope.reason is StopReason.CANCELLED:
+            return Outcome("cancelled")
+        failure = raised.failure if isinstance(raised, HookFailed) else Failure.of(raised, self._config.redactor)
+        if job.produced:
+            produced = dict.fromkeys([*job.produced, *(failure.error.produced_assets or ())])
+            failure = failure.changed(produced_assets=list(produced))
+        await on_error(job, failure, raised.first_told if isinstance(raised, HookFailed) else 0)
+        return Outcome("error", failure=replace(failure, is_cut_short=job.is_cut_short))
+
+    async def _end(self, outcome: Outcome) -> Outcome:
+        job, tree, (status, output, failure) = self._job, self._tree, outcome
+        # If nothing outlives the job, its lease needs no commit of its own.
+        if job.parent is None and len(tree.tasks) == 1 and not tree.lease.claims:
+            tree.is_released = True
+        ended = await tree.recorder.job_ended(
+            job.row,
+            status,
+            output and output.json,
+            failure,
+            notes=job.notes,
+            receipt=job.receipt if output else None,
+            # One person's pick or refusal is no answer to the next request.
+            retires=job.asked and output is not None and job.request.spec.idempotency_key is None,
+            releases=job.parent is None and tree.is_released,
+        )
+        if ended is not None:
+            job.row = ended
+            tree.owner.notifier.wake(ended.id)
+            return outcome
+        stored = await tree.recorder.read(lambda: self._config.store.row(job.row.id))
+        tree.ended_outside(job, stored or job.row._replace(status="cancelled"))
+        return Outcome("cancelled")
 
 
-async def _end(node: Node, outcome: Outcome) -> Outcome:
-    row, (status, output, failure) = node.row, outcome
-    move = Move(
-        row.id,
-        status,
-        now_ms(),
-        output and output.json,
-        failure.to_json() if failure else None,
-        dump_json(load_json(row.notes_json or "{}") | node.notes) if node.notes else None,
-        to_json(node.receipt).decode() if node.receipt and output else None,
-    )
-    writes: list[Write] = [move]
-    if node.asked and output and node.order.spec.idempotency_key is None:
-        writes.append(Retire(row.key))  # one person's pick or refusal is no answer to the next request
-    if node.parent is None and len(node.run.work) == 1 and not node.run.lease.claims:
-        node.run.is_released = True  # nothing outlives the job, so its lease needs no commit of its own
-        writes.append(Release(row.id))
-    if (await node.run.journal.commit(*writes))[0] is not None:
-        node.row = move.applied_to(row)
-        node.run.services.watcher.wake(row.id)
-        return outcome
-    store = node.run.services.store
-    stored = await node.run.journal.read(lambda: store.row(row.id))
-    node.run.ended_outside(node, stored or row._replace(status="cancelled"))
-    return Outcome("cancelled")
+async def announce(config: Config, request: ValidatedRequest, row: Row) -> None:
+    if config.on_job_created is not None:
+        try:
+            await resolved(config.on_job_created(row.id, request.public_spec()))
+        except Exception as error:
+            config.log.warn(f"on_job_created raised for job {row.id}", error)

@@ -1,170 +1,259 @@
 """Taking root jobs: new ones, those that were answered, and those whose owner died."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from orchestral_core import OrchestralError, StoreError
+from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, StoreError
 from orchestral_core._internal import dump_json, now_ms
-from orchestral_core.record import LIVE, Admission, Lease, Move, Retire, Row, Write
+from orchestral_core.record import LIVE, Admission, CallLimiter, Lease, Row
 
+from .._base.cancellation import Stopped, StopReason, StopScope
+from .._base.config import Config, Engine
 from .._base.failures import Failure
-from .._base.requests import Heritage, Order, check_holder, find_pattern, read_spec, spec_text
-from .._state.tree import Run
-from .dispatch import check_permissions
-from .executor import announce
-from .lease import launch, let_go
-
-if TYPE_CHECKING:
-    from .._base.config import Services
+from .._base.limiter import LocalLimiter
+from .._base.requests import (
+    ResumeInfo,
+    ValidatedRequest,
+    check_holder,
+    check_permissions,
+    find_pattern,
+    read_spec,
+    spec_text,
+)
+from .._state.call_deadlines import CallDeadlines
+from .._state.job import Outcome, RunningJob
+from .._state.notifier import Notifier
+from .._state.recorder import ClientRecorder
+from .._state.scheduler import Scheduler
+from .._state.tree import JobTree
+from .deadline_timer import DeadlineTimer
+from .executor import JobExecutor, announce
+from .lease import let_go, run_root, wait_and_release
 
 T = TypeVar("T")
 
 
-def check_open(services: Services) -> None:
-    if services.closed:
-        message = "this runtime is closed. Its unfinished jobs are kept: call recover on a runtime that is open."
-        raise OrchestralError(message, code="RUNTIME_CLOSED")
+class Worker:
+    """Owns all the live state of a runtime: the jobs that it holds leases on, and what they share.
 
+    A root job has at most one owner among all processes, and each write carries the owner's token, so a worker that
+    has lost a job cannot pay for it. With an `engine`, jobs are not run here unless the engine calls `drive`.
+    """
 
-async def start(services: Services, order: Order, key: str, heritage: Heritage) -> Row:
-    """Add a root job and set it going; or give the row that holds its key."""
-    check_open(services)
-    row = order.row(key, spec_json=spec_text(services, order.spec, heritage))
-    if heritage.resumes is not None:
-        row = row._replace(notes_json=dump_json({"resumedFrom": heritage.resumes}))
-    admit = order.admit(row, claim=services.engine is None)
-    writes: list[Write] = [admit._replace(reuse=False) if heritage.redo else admit]
-    if order.spec.fresh and heritage.resumes is None:
-        writes.insert(0, Retire(key))
+    def __init__(self, config: Config, engine: Engine | None) -> None:
+        self.config = config
+        self.store = config.store
+        self.engine = engine
+        self.trees: dict[str, JobTree] = {}
+        self.notifier = Notifier(config, self.trees)
+        self.recorder = ClientRecorder(config, self.notifier)
+        self.scheduler = Scheduler()
+        self.limiter: CallLimiter = config.store.limiter or LocalLimiter()
+        self.call_deadlines = CallDeadlines(config.policy.call_deadline)
+        self.used_models: set[ModelCapability] = set()
+        self.is_closed = False
+        self._timer = DeadlineTimer(self._wake_overdue)
+        self._recoveries = 0
 
-    def admitted(results: list[Any]) -> Admission:
-        admission: Admission = results[-1]
-        if admission.holder is None and services.engine is None:
-            launch(services, row, Lease(row.id, 1), order, heritage, admission)
-        return admission
+    def check_open(self) -> None:
+        if self.is_closed:
+            message = "this runtime is closed. Its unfinished jobs are kept: call recover on a runtime that is open."
+            raise OrchestralError(message, code="RUNTIME_CLOSED")
 
-    holder = (await _then(services.store.commit(writes, None, services.engine is not None), admitted)).holder
-    if holder is None:
-        if services.engine is not None:
-            await announce(services, order, row)
-            await services.engine.wake(row.id)
+    def can_run(self, pattern_id: str) -> bool:
+        return self.engine is not None or self.config.registry.has(pattern_id)
+
+    def execute(self, job: RunningJob, admission: Admission | None) -> Awaitable[Outcome]:
+        return JobExecutor(job).execute(admission)
+
+    async def start(self, request: ValidatedRequest, key: str, resume: ResumeInfo) -> Row:
+        """Add a root job and set it going; or return the row that holds its key."""
+        self.check_open()
+        row = request.row(key, spec_json=spec_text(self.config, request.spec, resume))
+        if resume.resumes is not None:
+            row = row._replace(notes_json=dump_json({"resumedFrom": resume.resumes}))
+
+        def admitted(results: list[Any]) -> Row | None:
+            admission: Admission = results[-1]
+            if admission.holder is None and self.engine is None:
+                self._launch(row, Lease(row.id, 1), request, resume, admission)
+            return admission.holder
+
+        is_fresh = bool(request.spec.fresh) and resume.resumes is None
+        written = self.recorder.root_admitted(
+            row, request.family_of(key), reuses=not resume.redo, is_fresh=is_fresh, claims=self.engine is None
+        )
+        if (holder := await _then(written, admitted)) is not None:
+            return await self._join(request, row, holder)
+        if self.engine is not None:
+            await announce(self.config, request, row)
+            await self.engine.wake(row.id)
         return row
-    check_holder(order, holder)
-    if refusal := await _refusal_of(services, order, row):
-        return refusal
-    if holder.status in LIVE and holder.root_id not in services.runs:
-        pulse = (await services.store.pulses([holder.id])).get(holder.id)
-        if pulse and not pulse.owned and not pulse.parked:
-            await wake(services, holder.root_id)
-    return holder
+
+    async def _join(self, request: ValidatedRequest, row: Row, holder: Row) -> Row:
+        """The job that holds the key, or a failed one for a caller who may not have its result."""
+        check_holder(request, holder)
+        try:
+            await check_permissions(self.config, request, row.id)
+        except Exception as error:
+            return await self.recorder.refusal(row, Failure.of(error, self.config.redactor))
+        if holder.status in LIVE and holder.root_id not in self.trees:
+            pulse = (await self.store.pulses([holder.id])).get(holder.id)
+            if pulse and not pulse.owned and not pulse.parked:
+                await self.wake(holder.root_id)
+        return holder
+
+    async def wake(self, root_id: str) -> None:
+        """See that an unfinished job is worked on: by its owner, by the engine's choice of worker, or else here."""
+        if root_id in self.trees:
+            await asyncio.shield(self.trees[root_id].refresh_soon())
+        await (self.claim(root_id) if self.engine is None else self.engine.wake(root_id))
+
+    async def claim(self, root_id: str, token: int | None = None) -> JobTree | None:
+        """Take a job and continue it, unless it has a live owner or this runtime lacks its pattern."""
+        row = await self.store.row(root_id)
+        if row is None or self.is_closed or (row.status in LIVE and not self.config.registry.has(row.pattern_id)):
+            return None
+        _, resume = read_spec(self.config, row)
+
+        def claimed(lease: Lease | None) -> JobTree | None:
+            return lease and self._launch(row, lease, None, resume, None)
+
+        return await _then(self.store.claim(root_id, token), claimed)
+
+    async def drive(self, root_id: str, token: int, drain_timeout: float) -> None:
+        """Own a job under an engine's token, until this runtime has no more to do for it."""
+        self.check_open()
+        row = await self.store.row(root_id)
+        if row is not None and row.status in LIVE:
+            find_pattern(self.config, row.pattern_id)
+        tree = await self.claim(root_id, token)
+        if tree is not None and tree.task is not None:
+            try:
+                await asyncio.shield(tree.task)
+            except asyncio.CancelledError:
+                await let_go([tree], drain_timeout)
+                raise
+
+    async def recover(self) -> list[str]:
+        """Continue every job that nobody works on and that is not waiting for an answer."""
+        self.check_open()
+        store, taken = self.store, []
+        self._recoveries += 1
+        try:
+            for root_id in await store.orphans(now_ms()):
+                row = await store.row(root_id)
+                if self.engine is not None:
+                    await self.engine.wake(root_id)
+                elif not await self.claim(root_id):
+                    continue
+                if row and row.status in LIVE:
+                    taken.append(root_id)
+        finally:
+            self._recoveries -= 1
+        await self._watch_next_deadline()
+        return taken
+
+    async def free_key(self, row: Row, *, was_parked: bool) -> bool:
+        """Mark as stale a step that nobody runs, leaving the rest of its job for whoever recovers that."""
+        store = self.store
+        if row.parent_id is None:
+            await self.wake(row.id)  # somebody submitted this very job, so it should end as itself
+            return False
+        while self._recoveries:  # which would take this brief claim for a live owner's, and pass the job over
+            await asyncio.sleep(0.01)
+        lease = await store.claim(row.root_id)
+        if lease is None and (pulse := (await store.pulses([row.id])).get(row.id)) and pulse.token:
+            return False  # it has an owner after all; a root that has ended has no lease left
+        try:
+            await self.recorder.jobs_ended([row], "stale", lease=lease)
+        except OwnershipLost:
+            return False
+        if was_parked:
+            await self.wake(row.root_id)
+        return True
+
+    def watch_deadline(self, at: int | None) -> None:
+        """See that parked jobs are woken by that time. An engine has timers of its own."""
+        if self.engine is None and not self.is_closed:
+            self._timer.set(at)
+
+    async def _watch_next_deadline(self) -> None:
+        if self.engine is None and (wake_at := await self.store.next_wake()) is not None:
+            # One that is overdue belongs to a pattern that is not registered here.
+            self.watch_deadline(wake_at if wake_at > now_ms() else now_ms() + 1000)
+
+    async def _wake_overdue(self) -> None:
+        store = self.store
+        try:
+            for root_id, pulse in (await store.pulses(await store.orphans(now_ms()))).items():
+                if pulse.parked:
+                    await self.claim(root_id)
+            await self._watch_next_deadline()
+        except StoreError:
+            self.watch_deadline(now_ms() + 1000)
+
+    async def aclose(self, timeout: float) -> None:
+        """Start nothing new, give calls in flight some time, leave every job recoverable, and close the models."""
+        self.is_closed = True
+        self._timer.clear()
+        while trees := [tree for tree in self.trees.values() if not tree.buffer.is_closed]:
+            await let_go(trees, timeout)
+        await self.notifier.aclose(timeout)
+        while self.used_models:
+            model = self.used_models.pop()
+            try:
+                if model.aclose is not None:
+                    await model.aclose()
+            except Exception as error:
+                self.config.log.warn(f"closing {model.id} raised", error)
+
+    def _launch(
+        self, row: Row, lease: Lease, request: ValidatedRequest | None, resume: ResumeInfo, admission: Admission | None
+    ) -> JobTree:
+        if (earlier := self.trees.get(row.id)) and earlier.tasks:
+            earlier.lost(OwnershipLost())
+        tree = self.trees[row.id] = JobTree(self, row, lease, resume.account or row.id)
+        if self.is_closed:
+            tree.stop(StopReason.DETACHED)
+        scope = StopScope()
+        tree.task = tree.loop.create_task(self._hold_lease(tree, run_root(tree, scope, request, resume, admission)))
+        tree.add_task(tree.task, scope)
+        self.notifier.keep_polling()
+        self.notifier.wake(row.id)
+        return tree
+
+    async def _hold_lease(self, tree: JobTree, root: Coroutine[Any, Any, None]) -> None:
+        is_parked = None
+        try:
+            await tree.guarded(root)
+            is_parked = await wait_and_release(tree)
+        except Stopped:
+            with suppress(OrchestralError, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.recorder.released(tree.lease)
+        finally:
+            tree.buffer.close()
+            if self.trees.get(tree.id) is tree:
+                del self.trees[tree.id]
+            self.notifier.wake(tree.id, tree.fault)
+        if tree.parked:
+            self.watch_deadline(tree.parked.wake_at)
+            if is_parked is False and self.engine is None:  # an answer came just as it was parking
+                try:
+                    await self.claim(tree.id)
+                except StoreError as error:
+                    self.config.log.error(f"job {tree.id} has an answer, and is left for recovery", error)
 
 
-async def _then(applied: Any, follow_up: Callable[[Any], T]) -> T:
+async def _then(written: Any, follow_up: Callable[[Any], T]) -> T:
     """Follow up on a claim even if the caller is cancelled meanwhile, or the job would be owned and never run."""
-    if isinstance(applied, asyncio.Future) and applied.done():
-        return follow_up(applied.result())
+    if isinstance(written, asyncio.Future) and written.done():
+        return follow_up(written.result())
 
     async def both() -> T:
-        return follow_up(await applied)
+        return follow_up(await written)
 
     return await asyncio.shield(both())
-
-
-async def _refusal_of(services: Services, order: Order, row: Row) -> Row | None:
-    """A failed job of its own for a caller who may not have the result that already exists."""
-    try:
-        await check_permissions(services, order, row.id)
-    except Exception as error:
-        error_json = dump_json(Failure.of(error, services.redactor).error)
-        admit = order.admit(row._replace(retired=True))._replace(reuse=False, join=False, family=None)
-        await services.store.commit([admit, Move(row.id, "error", now_ms(), error_json=error_json)])
-        return row._replace(status="error", error_json=error_json)
-    return None
-
-
-async def wake(services: Services, root_id: str) -> None:
-    """See that an unfinished job is worked on: by its owner, by the engine's choice of worker, or else here."""
-    if root_id in services.runs:
-        await asyncio.shield(services.runs[root_id].sync_soon())
-    if services.engine is not None:
-        await services.engine.wake(root_id)
-    else:
-        await adopt(services, root_id)
-
-
-async def adopt(services: Services, root_id: str, token: int | None = None) -> Run | None:
-    """Claim a job and go on with it, unless it has a live owner or this runtime lacks its pattern."""
-    row = await services.store.row(root_id)
-    if row is None or services.closed or (row.status in LIVE and not services.registry.has(row.pattern_id)):
-        return None
-    _, heritage = read_spec(services, row)
-
-    def claimed(lease: Lease | None) -> Run | None:
-        return lease and launch(services, row, lease, None, heritage, None)
-
-    return await _then(services.store.claim(root_id, token), claimed)
-
-
-async def drive(services: Services, root_id: str, token: int, drain_timeout: float) -> None:
-    """Own a job under an engine's token, until this runtime has no more to do for it."""
-    check_open(services)
-    row = await services.store.row(root_id)
-    if row is not None and row.status in LIVE:
-        find_pattern(services, row.pattern_id)
-    run = await adopt(services, root_id, token)
-    if run is not None and run.task is not None:
-        try:
-            await asyncio.shield(run.task)
-        except asyncio.CancelledError:
-            await let_go([run], drain_timeout)
-            raise
-
-
-async def recover(services: Services) -> list[str]:
-    """Set going every job that nobody works on and that is not waiting for an answer."""
-    taken = []
-    services.recoveries += 1
-    try:
-        for root_id in await services.store.orphans(now_ms()):
-            row = await services.store.row(root_id)
-            if services.engine is not None:
-                await services.engine.wake(root_id)
-            elif not await adopt(services, root_id):
-                continue
-            if row and row.status in LIVE:
-                taken.append(root_id)
-    finally:
-        services.recoveries -= 1
-    if services.engine is None:
-        await set_alarm(services)
-    return taken
-
-
-async def ring(services: Services) -> None:
-    """Wake the parked jobs whose deadline has come."""
-    try:
-        now = now_ms()
-        for root_id, pulse in (await services.store.pulses(await services.store.orphans(now))).items():
-            if pulse.parked:
-                await adopt(services, root_id)
-        await set_alarm(services)
-    except StoreError:
-        services.alarm.set(now_ms() + 1000)
-
-
-async def set_alarm(services: Services) -> None:
-    wake_at = await services.store.next_wake()
-    if wake_at is not None and not services.closed:
-        # One that is overdue belongs to a pattern that is not registered here.
-        services.alarm.set(wake_at if wake_at > now_ms() else now_ms() + 1000)
-
-
-async def drain(services: Services, timeout: float) -> None:
-    """Start nothing new, give calls in flight some time, and leave every job recoverable."""
-    services.closed = True
-    services.alarm.clear()
-    while runs := [run for run in services.runs.values() if not run.journal.is_closed]:
-        await let_go(runs, timeout)

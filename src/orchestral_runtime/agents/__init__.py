@@ -3,11 +3,19 @@
 What defines an agent (`AgentPattern`, `AgentLoop`, `AgentLimits`, `tool`) is in `orchestral_core`.
 """
 
+from .._base.agent_protocols import (
+    AgentRun,
+    AgentRunImpl,
+    AgentRunResult,
+    AgentStep,
+    PatternSearch,
+    SearchRequest,
+    StepToolCall,
+)
 from ._conversation import Conversation
-from ._custom_loop import AgentRun, AgentRunImpl, AgentRunResult, AgentStep, StepToolCall
 from ._gates import cost_gate, keep_last_messages, permission_gate, token_gate
 from ._limits import DEFAULT_LIMITS
-from ._search import PatternSearch, SearchRequest, create_pattern_search, find_pattern
+from ._search import create_pattern_search, find_pattern
 from ._toolbox import Toolbox
 
 __all__ = [

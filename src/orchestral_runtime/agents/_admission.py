@@ -26,8 +26,8 @@ from .._quote import quote
 from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
 from ._guards import allowlist_of, might_reach
 from ._handles import refusal
-from ._hosted import assets_for
-from ._state import State
+from ._host_tools import assets_for
+from ._state import AgentState
 
 
 class Decision(WireModel):
@@ -49,7 +49,7 @@ class Decision(WireModel):
         return self.job is not None or self.assets is not None
 
 
-async def decide(state: State, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
+async def decide(state: AgentState, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
     """`has_company`: earlier calls of the same turn have yet to run."""
     if name not in offered:
         return Decision(result=unknown_tool(name))
@@ -58,13 +58,13 @@ async def decide(state: State, name: str, input: Any, offered: Collection[str], 
         return Decision(result=invalid_input(name, ValueError(input), code))
     if refused := spelled_id(name, input):
         return Decision(result=refused)
-    index = await state.ledger.index()
+    index = await state.handles.index()
     if name == AGENT_FINISH_TOOL_NAME:
         return Decision(waits=True) if has_company else _finish(state, input, index)
     for tool in state.agent.loop.tools:
         if tool.name == name:
             return await _host_tool(state, tool, input, index, has_company)
-    call = await state.catalog.read(name, input, state.frame.order.public_spec())
+    call = await state.catalog.read(name, input, state.replayer.request.public_spec())
     return _answered(state, call) if isinstance(call, Answer) else await _pattern(state, call, index, has_company)
 
 
@@ -72,7 +72,7 @@ class Unparsed(str):
     """Stands for arguments that cannot be read, and says why."""
 
 
-def _answered(state: State, answer: Answer) -> Decision:
+def _answered(state: AgentState, answer: Answer) -> Decision:
     if (no := answer.rejection) is None:
         return Decision(result=answer.result)
     facts = {"matched" if name == "reason" else name: value for name, value in no.facts.items()}
@@ -80,7 +80,7 @@ def _answered(state: State, answer: Answer) -> Decision:
     return Decision(result=answer.result, rejected=event)
 
 
-def _finish(state: State, input: Any, index: AssetIndex) -> Decision:
+def _finish(state: AgentState, input: Any, index: AssetIndex) -> Decision:
     assert state.agent.finish is not None
     try:
         payload = to_json(validate(state.agent.finish.inputs, input))
@@ -105,7 +105,7 @@ def _finish(state: State, input: Any, index: AssetIndex) -> Decision:
 
 
 async def _host_tool(
-    state: State, tool: HostTool[..., Any], input: Any, index: AssetIndex, has_company: bool
+    state: AgentState, tool: HostTool[..., Any], input: Any, index: AssetIndex, has_company: bool
 ) -> Decision:
     if has_company and (not tool.concurrent or names_unknown_handle(input, index)):
         return Decision(waits=True)
@@ -120,29 +120,29 @@ async def _host_tool(
     return await _through_gates(state, allowed, [tool.name], arguments.model_dump(mode="json", by_alias=True))
 
 
-async def _pattern(state: State, call: Dispatch, index: AssetIndex, has_company: bool) -> Decision:
+async def _pattern(state: AgentState, call: Dispatch, index: AssetIndex, has_company: bool) -> Decision:
     is_safe = call.pattern.tool and call.pattern.tool.is_concurrency_safe
     is_alone = bool(is_safe and not is_safe(call.parsed))
     if has_company and (is_alone or state.catalog.looks_ahead(call, index)):
         return Decision(waits=True)
-    spec = state.catalog.spec_for(call, state.ledger, index, state.ctx.session_id)
+    spec = state.catalog.spec_for(call, state.handles, index, state.ctx.session_id)
     if isinstance(spec, Answer):
         return _answered(state, spec)
     price = await _price(state, spec) if state.agent.loop.gates else None
     reaches = list(dict.fromkeys(each.id for each in call.reach))
-    beyond = might_reach(state.frame.services.registry, call.reach, allowlist_of(state.agent))
+    beyond = might_reach(state.replayer.config.registry, call.reach, allowlist_of(state.agent))
     return await _through_gates(state, Decision(job=spec, price=price, is_alone=is_alone), reaches, call.input, beyond)
 
 
-async def _price(state: State, spec: JobSpec) -> float | None:
+async def _price(state: AgentState, spec: JobSpec) -> float | None:
     try:
-        return (await quote(state.frame.services, spec.model_copy(update={"fresh": state.frame.node.fresh}))).total
+        return (await quote(state.replayer.config, spec.model_copy(update={"fresh": state.replayer.job.fresh}))).total
     except OrchestralError:
         return None
 
 
 async def _through_gates(
-    state: State, allowed: Decision, reaches: list[str], input: dict[str, Any], beyond: Sequence[str] = ()
+    state: AgentState, allowed: Decision, reaches: list[str], input: dict[str, Any], beyond: Sequence[str] = ()
 ) -> Decision:
     name, questions = reaches[0], []
     for gate in state.agent.loop.gates:
@@ -173,5 +173,5 @@ def denied(name: str, reason: str) -> dict[str, Any]:
     return refusal("TOOL_DENIED", f"The call was not allowed. {reason}".strip(), hint, tool=name)
 
 
-def denial_event(state: State, name: str) -> dict[str, Any]:
+def denial_event(state: AgentState, name: str) -> dict[str, Any]:
     return {"code": "TOOL_DENIED", "patternId": name, "callerPatternId": state.agent.id}

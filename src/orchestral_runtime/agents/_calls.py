@@ -25,18 +25,19 @@ from orchestral_core import (
 )
 from orchestral_core._internal import dump_json, load_json, to_job_error
 
-from .._base.cancellation import Why
+from .._base.cancellation import StopReason
 from .._base.keys import canonical, derive_idempotency_key, digest
 from .._base.outputs import assets_of
+from .._base.records import StepRecord
 from .._base.validation import input_text
-from .._replay.history import Memo
-from .._replay.replayer import Operation
+from .._replay.child import take_step
+from .._replay.replayer import PendingStep
 from .._replay.step_results import StepRequest
-from .._state.job import Place
+from .._state.job import StepPath
 from ._admission import Decision, Unparsed, decide, denial_event, denied
 from ._handles import refusal
-from ._hosted import run_tool, show_outcome
-from ._state import Finish, State
+from ._host_tools import run_tool, show_outcome
+from ._state import AgentState, Finish
 
 # A model cannot mend these. After the last two, its next try could spend past a limit or pay twice.
 ENDS_THE_RUN = frozenset(
@@ -55,7 +56,7 @@ Offered = Callable[[], Awaitable[Collection[str]]]
 
 
 @dataclass(eq=False)
-class ToolCall:
+class AgentToolCall:
     id: str
     name: str
     input: Any
@@ -64,7 +65,7 @@ class ToolCall:
     """Its content and its occurrence among equal calls. The provider's id is not in it."""
     number: int = 0
     decision: Decision = field(default_factory=Decision)
-    memo: Memo | None = None
+    record: StepRecord | None = None
     outcome: Any = None
     is_declined: bool = False
     is_answered: bool = False
@@ -73,16 +74,16 @@ class ToolCall:
         return ChatMessage(role="tool", content=dump_json(self.result), tool_call_id=self.id, name=self.name)
 
 
-class Calls:
-    def __init__(self, state: State) -> None:
+class ToolDispatcher:
+    def __init__(self, state: AgentState) -> None:
         self._state = state
         self._occurrences: Counter[str] = Counter()
         self._tools: dict[str, HostTool[..., Any]] = {tool.name: tool for tool in state.agent.loop.tools}
 
-    async def serve(self, calls: Sequence[ToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
+    async def serve(self, calls: Sequence[AgentToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
         """Give each call its result. Raises what ends the run, once the calls beside it have ended too."""
         state = self._state
-        wave: list[ToolCall] = []
+        wave: list[AgentToolCall] = []
         if [call.name for call in calls] != [AGENT_FINISH_TOOL_NAME]:  # a run at its limit may still finish
             state.meter.count_calls(len(calls))
         for call in calls:
@@ -98,9 +99,9 @@ class Calls:
                 await self._run(wave)
         await self._run(wave)
 
-    def _identify(self, call: ToolCall) -> None:
+    def _identify(self, call: AgentToolCall) -> None:
         try:
-            text = input_text(call.input, self._state.frame.services.policy)
+            text = input_text(call.input, self._state.replayer.config.policy)
             call.input = call.input if isinstance(call.input, Unparsed) else load_json(text)
         except ValueError as error:
             call.input = Unparsed(error)
@@ -108,9 +109,9 @@ class Calls:
         call.identity, call.number = f"{content}.{self._occurrences[content]}", self._occurrences.total()
         self._occurrences[content] += 1
         if self._state.streams:
-            self._state.tell("job:tool-call", callId=call.id, tool=call.name, input=call.input)
+            self._state.emit("job:tool-call", callId=call.id, tool=call.name, input=call.input)
 
-    async def _decide(self, call: ToolCall, offered: Offered, has_company: bool) -> Decision:
+    async def _decide(self, call: AgentToolCall, offered: Offered, has_company: bool) -> Decision:
         async def decision() -> Decision:
             return await decide(self._state, call.name, call.input, await offered(), has_company=has_company)
 
@@ -118,21 +119,21 @@ class Calls:
         call.decision = await self._state.ctx.compute(id, decision, returns=Decision)
         return call.decision
 
-    async def _run(self, wave: list[ToolCall]) -> None:
+    async def _run(self, wave: list[AgentToolCall]) -> None:
         calls, wave[:] = list(wave), []
         self._state.meter.promised -= sum(call.decision.price or 0.0 for call in calls)
         ends = await parallel.all_settled(partial(self._perform, call) for call in calls)
         fatal = None
         for call, end in zip(calls, ends, strict=True):
             error = end.reason if isinstance(end, Rejected) else None
-            if error is not None and (call.memo is None or to_job_error(error).code in ENDS_THE_RUN):
+            if error is not None and (call.record is None or to_job_error(error).code in ENDS_THE_RUN):
                 fatal = fatal or error
             else:
                 await self._show(call, error)
         if fatal is not None:
             raise fatal
 
-    async def _perform(self, call: ToolCall) -> None:
+    async def _perform(self, call: AgentToolCall) -> None:
         decision = call.decision
         if decision.question is not None and not await self._is_approved(call):
             call.is_declined = True
@@ -141,24 +142,24 @@ class Calls:
         elif decision.assets is not None:
             call.outcome = load_json(await self._run_host_tool(call, decision.assets))
 
-    async def _run_host_tool(self, call: ToolCall, assets: dict[str, Any]) -> str:
+    async def _run_host_tool(self, call: AgentToolCall, assets: dict[str, Any]) -> str:
         """Recorded as a job and not as a compute, which a resume would run again if a call beside it had failed."""
-        state, frame = self._state, self._state.frame
+        state, replayer = self._state, self._state.replayer
         content = digest(canonical([call.identity, assets]))
-        memo, _ = frame.identify("job", content, state.name(f"{call.name}#{call.number}"))
-        key = digest(f"{frame.run.account} {frame.node.place.name} {content}")
+        record, _ = replayer.identify("job", content, state.name(f"{call.name}#{call.number}"))
+        key = digest(f"{replayer.tree.account} {replayer.job.path.name} {content}")
         ctx = ToolContext(media=state.ctx.media, session_id=state.ctx.session_id, key=key)
 
-        async def work(operation: Operation) -> None:
-            await frame.run.journal.commit()  # its effects must not get ahead of the turn that asked for it
-            operation.brake.check()
-            with operation.brake.at(Why.ABORTED):
+        async def work(pending: PendingStep) -> None:
+            await replayer.tree.recorder.flush()  # its effects must not get ahead of the turn that asked for it
+            pending.scope.check()
+            with pending.scope.at(StopReason.ABORTED):
                 outcome = await run_tool(self._tools[call.name], call.input, assets, ctx)
-            operation.succeed(frame.services.redactor.json(dump_json(outcome)), sync=True)
+            pending.succeed(replayer.config.redactor.json(dump_json(outcome)), had_effects=True)
 
-        return (await frame.result_of(memo, work, is_local=True)).memo.value or "null"
+        return (await replayer.result_of(record, work, is_local=True)).record.value or "null"
 
-    async def _is_approved(self, call: ToolCall) -> bool:
+    async def _is_approved(self, call: AgentToolCall) -> bool:
         decision = call.decision
         name, input = (decision.job.pattern_id, decision.job.input) if decision.job else (call.name, call.input)
         lines = [decision.question, f"Price: ${decision.price:g}" if decision.price else ""]
@@ -166,33 +167,33 @@ class Calls:
         title = f"Let {self._state.agent.id} run {name}?"
         return await self._state.ctx.ask_user.confirm(title, body, id=f"approve:{call.identity}")
 
-    async def _take_step(self, call: ToolCall, spec: JobSpec) -> str:
-        state, services = self._state, self._state.frame.services
+    async def _take_step(self, call: AgentToolCall, spec: JobSpec) -> str:
+        state, config = self._state, self._state.replayer.config
         key, step_id = derive_idempotency_key(spec), f"{spec.pattern_id}#{call.number}"
-        call.memo = memo = state.frame.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
+        call.record = record = state.replayer.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
         # An empty path keys a meta's steps as if it were a root, so a corrected call reuses the finished ones.
         request = StepRequest(
             spec,
-            input_text(spec.input, services.policy),
-            Place(memo.name),
+            input_text(spec.input, config.policy),
+            StepPath(record.name),
             step_id if state.streams else "",
             key,
-            pattern=services.registry.get(spec.pattern_id),
+            pattern=config.registry.get(spec.pattern_id),
         )
-        return await state.take_step(memo, request)
+        return (await take_step(state.replayer, record, request)).record.value or "null"
 
-    async def _show(self, call: ToolCall, error: Exception | None) -> None:
-        state, decision, memo = self._state, call.decision, call.memo
+    async def _show(self, call: AgentToolCall, error: Exception | None) -> None:
+        state, decision, record = self._state, call.decision, call.record
         name = decision.job.pattern_id if decision.job else call.name
         rejected, has_succeeded = decision.rejected, False
         if call.is_declined:
             call.result, rejected = denied(name, "The person declined it."), denial_event(state, name)
         elif decision.runs:
-            if memo is not None and memo.error is not None and not memo.handled:
-                memo.handled = True  # the model is told, so a resume must tell it the same
-                state.frame.save(memo)
+            if record is not None and record.error is not None and not record.handled:
+                record.handled = True  # the model is told, so a resume must tell it the same
+                state.replayer.save(record)
             call.result = await state.ctx.compute(f"show:{call.identity}", partial(self._result_of, call, error))
-            has_succeeded = error is None and (memo is not None or "value" in call.outcome)
+            has_succeeded = error is None and (record is not None or "value" in call.outcome)
         else:
             call.result = decision.result
         if decision.deliverables is not None and state.agent.finish is not None:
@@ -200,24 +201,24 @@ class Calls:
         call.is_answered = True
         state.successes += has_succeeded
         if rejected is not None:
-            state.tell("job:tool-rejected", own=True, **rejected)
+            state.emit("job:tool-rejected", own=True, **rejected)
         if state.streams:
             self._tell_result(call, has_succeeded)
 
-    async def _result_of(self, call: ToolCall, error: Exception | None) -> Any:
-        ledger, spec, child = self._state.ledger, call.decision.job, call.memo and call.memo.child
-        batch = f"{self._state.frame.node.row.id}:{call.identity}"
+    async def _result_of(self, call: AgentToolCall, error: Exception | None) -> Any:
+        handles, spec, child = self._state.handles, call.decision.job, call.record and call.record.child
+        batch = f"{self._state.replayer.job.row.id}:{call.identity}"
         if spec is None:
-            return await show_outcome(self._tools[call.name], call.outcome, ledger, batch)
+            return await show_outcome(self._tools[call.name], call.outcome, handles, batch)
         if error is not None:
-            return await ledger.show_failure(spec.pattern_id, to_job_error(error), child or None)
-        return await ledger.show(load_json(call.outcome), spec.assets or (), batch, child or None)
+            return await handles.show_failure(spec.pattern_id, to_job_error(error), child or None)
+        return await handles.show(load_json(call.outcome), spec.assets or (), batch, child or None)
 
-    def _tell_result(self, call: ToolCall, has_succeeded: bool) -> None:
+    def _tell_result(self, call: AgentToolCall, has_succeeded: bool) -> None:
         fields = {"callId": call.id, "tool": call.name, "output": to_json(call.result)}
         if not has_succeeded and isinstance(call.result, dict):
             fields["code"] = call.result.get("code")
-        if call.memo is not None:
-            fields["childJobId"] = call.memo.child
-            fields["assets"] = assets_of(load_json(call.memo.value or "null")) or None
-        self._state.tell("job:tool-result", **fields)
+        if call.record is not None:
+            fields["childJobId"] = call.record.child
+            fields["assets"] = assets_of(load_json(call.record.value or "null")) or None
+        self._state.emit("job:tool-result", **fields)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestral_core import (
     AssetIndex,
@@ -38,13 +38,12 @@ from orchestral_core._internal import (
 )
 from orchestral_core.media import MEDIA_ID
 
+from .._base.agent_protocols import PatternSearch, SearchRequest
+from .._base.config import Config
 from .._base.keys import canonical, digest
-from ._guards import Declared, Rejection, Scope, reach_of
-from ._handles import Ledger, refusal
-from ._search import QUERY_SYNTAX, PatternSearch, SearchRequest, create_pattern_search
-
-if TYPE_CHECKING:
-    from .._base.config import Services
+from ._guards import Declared, Rejection, ToolScope, reach_of
+from ._handles import HandleTable, refusal
+from ._search import QUERY_SYNTAX, create_pattern_search
 
 _MOST_LISTED = 60
 _MINTED_HANDLE = re.compile(r"\b(?:image|audio|video|document|data|archive|other)_\d+\b")
@@ -100,14 +99,14 @@ def names_unknown_handle(input: Any, index: AssetIndex) -> bool:
 
 
 class Catalog:
-    def __init__(self, services: Services, scope: Scope, audience: Audience, *, any_name: bool = False) -> None:
+    def __init__(self, config: Config, scope: ToolScope, audience: Audience, *, any_name: bool = False) -> None:
         """Unless `any_name`, a pattern whose id providers refuse as a tool's name is only dispatched."""
-        self._services = services
+        self._config = config
         self._scope = scope
         self._audience = audience
-        registry, search = services.registry, services.pattern_search
+        registry, search = config.registry, config.pattern_search
         self._search: PatternSearch | None = (
-            create_pattern_search(registry, router=services.router) if search is True else search or None
+            create_pattern_search(registry, router=config.router) if search is True else search or None
         )
         listed = (
             registry if scope.allowlist is None else filter(None, map(registry.get, dict.fromkeys(scope.allowlist)))
@@ -140,10 +139,10 @@ class Catalog:
         except ValueError as error:
             return Answer(invalid_input(name, error))
         if search is not None:
-            provider = self._services.resolve_ctx_provider
+            provider = self._config.resolve_ctx_provider
             wishes = ResolveContext.model_validate((provider and await resolved(provider(caller))) or {})
             return Answer(to_json(await resolved(search(self._search_request(call, wishes)))))
-        registry, scope = self._services.registry, self._scope
+        registry, scope = self._config.registry, self._scope
         target = resolve_dispatch_target(registry, call, self._audience)
         if isinstance(target, DispatchRefusal):
             return Answer(to_json(target))
@@ -155,7 +154,7 @@ class Catalog:
 
     def _search_request(self, input: FindPatternInput, resolve_ctx: ResolveContext) -> SearchRequest:
         scope = self._scope
-        blocked = [pattern.id for pattern in self._services.registry if scope.blocks(pattern.id)]
+        blocked = [pattern.id for pattern in self._config.registry if scope.blocks(pattern.id)]
         # An agent's own tools are not found again. Another caller may want their schemas from the search.
         direct = self._direct if scope.chain else []
         return SearchRequest(
@@ -174,7 +173,9 @@ class Catalog:
         takes_latest = any(need.required and need.slot not in named for need in call.pattern.asset_needs)
         return takes_latest or names_unknown_handle(call.input, index)
 
-    def spec_for(self, call: Dispatch, ledger: Ledger, index: AssetIndex, session_id: str | None) -> JobSpec | Answer:
+    def spec_for(
+        self, call: Dispatch, handles: HandleTable, index: AssetIndex, session_id: str | None
+    ) -> JobSpec | Answer:
         pattern = call.pattern
         resolution = resolve_asset_references(call.input if pattern.asset_needs else {}, pattern.asset_needs, index)
         if resolution.error is not None:
@@ -184,7 +185,7 @@ class Catalog:
             input=call.input,
             assets=resolution.assets or None,
             session_id=session_id,
-            asset_context_id=ledger.context_id,
+            asset_context_id=handles.context_id,
             step_key=None if pattern.kind == "atomic" else self._meaning(call, index),
         )
 
@@ -192,7 +193,7 @@ class Catalog:
         """What the handles that a meta may resolve stand for. It is in the key, as `image_1` differs between runs."""
         text, entries = dump_json(call.input), index.all()
         meant = [each for each in entries if dump_json(each.handle)[1:-1] in text or to_asset_uri(each.handle) in text]
-        inner = filter(None, (self._services.registry.get(each.id) for each in call.reach[1:]))
+        inner = filter(None, (self._config.registry.get(each.id) for each in call.reach[1:]))
         kinds = {need.modality for pattern in inner for need in pattern.asset_needs if need.required}
         if call.pattern.origin == "plan" and all(not each.id.startswith("meta_") for each in call.reach[1:]):
             kinds = set()  # a plan's own steps never take the latest asset

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
 from orchestral_core.record import LIVE, Row, RowFilter
 
 from .._base.keys import canonical, derive_idempotency_key, new_id
+from ._runtime_protocol import JobClient
 from ._transcript import blocks_of, transcript_id
-
-if TYPE_CHECKING:
-    from .._runtime import InlineRuntime
 
 _TITLE_LENGTH = 80
 
@@ -26,7 +24,7 @@ class Conversation:
 
     def __init__(
         self,
-        runtime: InlineRuntime,
+        runtime: JobClient,
         agent: AgentPattern[Any, Any] | str,
         id: str | None = None,
         *,
@@ -79,7 +77,7 @@ class Conversation:
         """The jobs that have written to the conversation, in order."""
         if self.id is None:
             return []
-        messages = await self._runtime.transcripts.read(self.id, transcript_id(self._agent_id, self.id))
+        messages = await self._runtime._config.transcripts.read(self.id, transcript_id(self._agent_id, self.id))
         ids = [block.job_id for block in blocks_of(messages) if block.job_id]
-        rows = {row.id: row for row in await self._runtime.store.rows(RowFilter(ids=ids))}
+        rows = {row.id: row for row in await self._runtime._config.store.rows(RowFilter(ids=ids))}
         return [rows[id] for id in ids if id in rows]

@@ -1,64 +1,111 @@
-"""The seam for a host that brings its own agent loop."""
+"""Running a host's `AgentRunImpl`."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from __future__ import annotations
 
-from pydantic import Field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from orchestral_core import AgentUsage, ChatMessage, ResolveContext, Signal, ToolDescriptor, WireModel
-from orchestral_core._internal import Maybe
+from orchestral_core import AGENT_FINISH_TOOL_NAME, ChatMessage, ChatToolCall, to_json
+from orchestral_core._internal import dump_json, resolved, storable
 
-
-class StepToolCall(WireModel):
-    """A call in a step. Give `output` for a tool that the loop ran itself, so that the transcript has it."""
-
-    name: str
-    input: Maybe[Any] = None
-    output: Maybe[Any] = None
+from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
+from .._base.routing import resolve_context
+from ._calls import AgentToolCall, ToolDispatcher
+from ._state import AgentState
 
 
-class AgentStep(WireModel):
-    """One turn of a host's loop, reported after its tool calls have returned."""
+class CustomLoop:
+    def __init__(self, state: AgentState, system: str, messages: Sequence[ChatMessage]) -> None:
+        self._state = state
+        self._system = system
+        self._messages = messages
+        self._calls = ToolDispatcher(state)
+        self._unreported: list[AgentToolCall] = []
+        self._count = self._in_tools = 0
+        self._is_busy = self._is_running = False
 
-    step_index: int
-    tool_calls: list[StepToolCall] = Field(default_factory=list)
-    text: str = ""
-    usage: Maybe[AgentUsage] = None
+    async def run(self, impl: AgentRunImpl) -> None:
+        state, replayer = self._state, self._state.replayer
+        self._is_running = True
+        self._mark_busy()
+        try:
+            run = AgentRun(
+                pattern_id=state.agent.id,
+                system=self._system,
+                messages=list(self._messages),
+                tools=state.tools,
+                finish_tool_name=AGENT_FINISH_TOOL_NAME,
+                model_tags=state.agent.loop.model_tags,
+                resolve_ctx=await resolve_context(replayer.config, replayer.request),
+                session_id=state.ctx.session_id,
+                run_context_id=state.handles.context_id,
+                signal=state.ctx.signal,
+                on_tool_call=self._on_tool_call,
+                on_step_finish=self._on_step_finish,
+            )
+            result = AgentRunResult.model_validate(await resolved(impl.run(run)))
+        finally:
+            self._is_running = False
+            self._mark_busy()
+            self._write("", self._unreported)
+        state.text = result.text
+        if result.usage is not None and result.usage.total_tokens is not None:
+            state.meter.tokens = result.usage.total_tokens
 
+    def _mark_busy(self) -> None:
+        """Between tool calls the host waits for its model, which parking the job would cut off."""
+        monitor, is_busy = self._state.replayer.tree.monitor, self._is_running and not self._in_tools
+        if is_busy and not self._is_busy:
+            monitor.begin_work()
+        elif self._is_busy and not is_busy:
+            monitor.end_work()
+        self._is_busy = is_busy
 
-class AgentRunResult(WireModel):
-    """The model's last text, and what the run used."""
+    @contextmanager
+    def _in_tool(self) -> Iterator[None]:
+        self._in_tools += 1
+        self._mark_busy()
+        try:
+            yield
+        finally:
+            self._in_tools -= 1
+            self._mark_busy()
 
-    text: str = ""
-    usage: Maybe[AgentUsage] = None
+    async def _offered(self) -> Collection[str]:
+        return [tool.name for tool in self._state.tools]
 
+    def _call(self, name: str, input: Any, call_id: str) -> AgentToolCall:
+        self._count += 1
+        return AgentToolCall(call_id or f"call_{self._count}", name, input)
 
-class OnToolCall(Protocol):
-    def __call__(self, name: str, input: Any, call_id: str = "") -> Awaitable[Any]: ...
+    async def _on_tool_call(self, name: str, input: Any, call_id: str = "") -> Any:
+        call = self._call(name, input, call_id)
+        with self._in_tool():
+            await self._calls.serve([call], self._offered, stops_at_finish=False)
+        self._unreported.append(call)
+        if call.decision.rejected is not None:
+            await self._state.replayer.tree.recorder.flush()  # subscribers hear of it before the model does
+        return to_json(call.result)
 
+    async def _on_step_finish(self, step: AgentStep | Mapping[str, Any]) -> None:
+        state, step = self._state, AgentStep.model_validate(step)
+        calls, self._unreported = self._unreported, []
+        served = {call.name for call in calls} | {tool.name for tool in state.tools}
+        for each in step.tool_calls:
+            if each.name not in served:
+                calls.append(self._call(each.name, storable(each.input), ""))
+                calls[-1].result = storable(each.output)
+        self._write(step.text, calls)
+        state.meter.turns += 1
+        state.meter.tokens += (step.usage and step.usage.total_tokens) or 0
+        if step.tool_calls:
+            names = ", ".join(each.name for each in step.tool_calls)
+            state.replayer.job.report_progress(0, f"step {step.step_index + 1}: {names}")
+        await state.transcript.flush()
 
-@dataclass(frozen=True, kw_only=True)
-class AgentRun:
-    """What a host's loop is given."""
-
-    pattern_id: str
-    system: str
-    messages: Sequence[ChatMessage]
-    tools: Sequence[ToolDescriptor]
-    finish_tool_name: str
-    model_tags: Sequence[str]
-    resolve_ctx: ResolveContext
-    session_id: str | None
-    run_context_id: str
-    """The run's id, under which `runtime.assets` keeps its handles."""
-    signal: Signal
-    on_tool_call: OnToolCall
-    """Serves any of `tools`. Give its value to the model as it is, and let its exceptions through."""
-    on_step_finish: Callable[[AgentStep | Mapping[str, Any]], Awaitable[None]]
-
-
-class AgentRunImpl(Protocol):
-    """A loop in place of the built-in one. After a crash it starts over, and only its tool calls are reused."""
-
-    async def run(self, run: AgentRun, /) -> AgentRunResult | Mapping[str, Any]: ...
+    def _write(self, text: str, calls: Sequence[AgentToolCall]) -> None:
+        if text or calls:
+            asked = [ChatToolCall(id=call.id, name=call.name, arguments=dump_json(call.input)) for call in calls]
+            said = ChatMessage(role="assistant", content=text, tool_calls=asked or None)
+            self._state.transcript.messages += [said, *(call.message() for call in calls)]

@@ -51,7 +51,7 @@ def allowlist_of(agent: AgentPattern[Any, Any]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Scope:
+class ToolScope:
     """An allowlist, or `None` for every pattern. An agent's also has the ids of the jobs above it, and its own."""
 
     allowlist: Sequence[str] | None

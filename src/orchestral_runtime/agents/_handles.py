@@ -1,7 +1,7 @@
 """The handles of one run or session, and results as a language model may see them."""
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -15,11 +15,11 @@ from orchestral_core import (
     project_tool_output_for_model,
     sanitize_tool_output,
 )
-from orchestral_core._internal import index_from_records, load_json
+from orchestral_core._internal import assets_within, index_from_records, load_json
 from orchestral_core.media import MEDIA_ID
 from orchestral_core.record import RecordStore
 
-from .._replay.history import read_memos
+from .._base.records import read_records
 
 Read = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
@@ -37,23 +37,11 @@ def refusal(code: str, message: str, hint: str | None = None, **fields: Any) -> 
     return {"code": code} | {name: value for name, value in given.items() if value is not None}
 
 
-def assets_within(value: Any) -> Iterator[dict[str, Any]]:
-    """Every asset in a JSON value, those that it lists as its `assets` first."""
-    if isinstance(value, list):
-        for item in value:
-            yield from assets_within(item)
-    elif isinstance(value, dict):
-        if isinstance(value.get("assetId"), str):
-            yield value
-        for key in sorted(value, key=lambda key: key != "assets"):
-            yield from assets_within(value[key])
-
-
 def has_kind(asset: Mapping[str, Any]) -> bool:
     return asset.get("modality") in get_args(AssetKind)
 
 
-class Ledger:
+class HandleTable:
     """One context of the asset store. Entering an asset again changes nothing, so all of this may be repeated."""
 
     def __init__(self, store: RecordStore, context_id: str, read: Read = lambda query: query()) -> None:
@@ -83,7 +71,7 @@ class Ledger:
             if has_kind(asset):
                 handle = await self.enter(asset["assetId"], asset["modality"], "generated", batch, asset.get("label"))
                 asset |= {"handle": handle, "origin": "generated"} | ({"from": lineage} if lineage else {})
-        return await self._veil(project_tool_output_for_model(output), hidden)
+        return await self._mask(project_tool_output_for_model(output), hidden)
 
     async def show_failure(self, pattern_id: str, error: JobError, job_id: str | None) -> dict[str, Any]:
         """A failed call as a result. Work that it had paid for shows as a count, and as the handles there are."""
@@ -102,20 +90,20 @@ class Ledger:
             produced_count=len(produced) or None,
             details=project_tool_output_for_model(details) or None,
         )
-        return await self.veil_error(result, {*produced, *_names_in(error.details), *await self._names_below(job_id)})
+        return await self.mask_error(result, {*produced, *_names_in(error.details), *await self._names_below(job_id)})
 
-    async def veil_error(self, result: dict[str, Any], hidden: Collection[str] = ()) -> dict[str, Any]:
+    async def mask_error(self, result: dict[str, Any], hidden: Collection[str] = ()) -> dict[str, Any]:
         """Errors quote the addresses that failed, signed ones included, so they keep no URL at all."""
-        veiled: dict[str, Any] = await self._veil(_map_text(result, partial(_URL.sub, "[url]")), hidden)
-        return veiled
+        masked: dict[str, Any] = await self._mask(_map_text(result, partial(_URL.sub, "[url]")), hidden)
+        return masked
 
     async def _names_below(self, job_id: str | None) -> set[str]:
         """A meta can copy the id or the URL of a step's asset into any text that it returns."""
         entries = await self._read(partial(self._store.entries, job_id)) if job_id else []
-        memos = read_memos((entry.call, entry.data_json) for entry in entries).values()
-        return {name for memo in memos if memo.value for name in _names_in(load_json(memo.value))}
+        records = read_records(entries).values()
+        return {name for record in records if record.value for name in _names_in(load_json(record.value))}
 
-    async def _veil(self, value: Any, hidden: Iterable[str]) -> Any:
+    async def _mask(self, value: Any, hidden: Iterable[str]) -> Any:
         """Put its handle, or else a marker, in place of each id or URL that a text still holds."""
         stand_ins = dict.fromkeys(hidden, "[asset]") | {each.asset_id: each.handle for each in await self.records()}
         names = sorted((name for name in stand_ins if name and not MEDIA_ID.fullmatch(name)), key=len, reverse=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from orchestral_core import AgentLimits, BudgetExceeded, OrchestralError, Used
 
-from .._base.budget import open_purse, tightest
-from .._state.job import Node
+from .._base.budget import open_budget, tightest
+from .._state.job import RunningJob
 
 DEFAULT_LIMITS = AgentLimits(max_turns=40, max_tool_calls=100, max_tokens=1_000_000, max_cost=20.0)
 """What an agent that sets no limits has."""
@@ -14,10 +14,10 @@ _REMEDY = "Raise it in the agent's limits and the policy's agent_limits, and res
 
 
 @dataclass
-class Meter:
+class UsageMeter:
     """The counts come from recorded results, so a replay arrives at the same ones."""
 
-    node: Node
+    job: RunningJob
     own: AgentLimits
     turns: int = 0
     tool_calls: int = 0
@@ -26,12 +26,12 @@ class Meter:
     """The prices of calls that were let through and have not been started."""
 
     def __post_init__(self) -> None:
-        node = self.node
-        self._host = node.run.services.policy.agent_limits
-        self.purse = open_purse(self.limit("max_cost"), node.run.ledger, node.place.name)
+        job = self.job
+        self._host = job.tree.config.policy.agent_limits
+        self.budget = open_budget(self.limit("max_cost"), job.tree.ledger, job.path.name)
         # The default must not refuse the models of a host that has set no prices.
-        self.purse.needs_prices = self.own.max_cost is not None or self._host.max_cost is not None
-        node.purses = (*node.purses, self.purse)
+        self.budget.needs_prices = self.own.max_cost is not None or self._host.max_cost is not None
+        job.budgets = (*job.budgets, self.budget)
 
     def limit(self, name: str) -> float:
         own = getattr(self.own, name)
@@ -39,7 +39,7 @@ class Meter:
 
     @property
     def used(self) -> Used:
-        cost = self.purse.used + self.promised
+        cost = self.budget.used + self.promised
         return Used(turns=self.turns, tool_calls=self.tool_calls, tokens=self.tokens, cost=cost)
 
     def check_turn(self) -> None:
@@ -54,14 +54,14 @@ class Meter:
 
     def _check(self, name: str, wanted: int) -> None:
         if wanted > (limit := self.limit(name)):
-            message = f"{self.node.row.pattern_id} has reached its {name} of {limit:,.0f}. {_REMEDY}"
+            message = f"{self.job.row.pattern_id} has reached its {name} of {limit:,.0f}. {_REMEDY}"
             raise OrchestralError(message, code="AGENT_LIMIT_EXCEEDED", details={"limit": name, "value": limit})
 
     def explain(self, error: Exception) -> Exception:
         """The error, with the right remedy if it is this run's limit on cost and not a job's budget."""
-        if not isinstance(error, BudgetExceeded) or error.details.get("budget") != self.purse.limit:
+        if not isinstance(error, BudgetExceeded) or error.details.get("budget") != self.budget.limit:
             return error
-        if any(purse.limit == self.purse.limit for purse in self.node.purses if purse is not self.purse):
+        if any(budget.limit == self.budget.limit for budget in self.job.budgets if budget is not self.budget):
             return error
-        message = f"{self.node.row.pattern_id} has reached its max_cost of ${self.purse.limit:g}. {_REMEDY}"
+        message = f"{self.job.row.pattern_id} has reached its max_cost of ${self.budget.limit:g}. {_REMEDY}"
         return BudgetExceeded(message, details=error.details | {"limit": "max_cost"})

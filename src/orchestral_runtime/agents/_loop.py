@@ -26,11 +26,12 @@ from orchestral_core._internal import CHAT_PATTERN, CHAT_PATTERN_ID, dump_json, 
 
 from .._base.keys import digest
 from .._base.validation import input_text
+from .._replay.child import take_step
 from .._replay.step_results import StepRequest
-from .._state.job import Place
+from .._state.job import StepPath
 from ._admission import Unparsed
-from ._calls import Calls, ToolCall
-from ._state import State
+from ._calls import AgentToolCall, ToolDispatcher
+from ._state import AgentState
 
 _MOST_REMINDERS = 2
 _REMINDER = f"Go on with the task. If it is done, or you need an answer first, say so through {AGENT_FINISH_TOOL_NAME}."
@@ -43,17 +44,17 @@ def chat_pattern_for(agent: AgentPattern[Any, Any]) -> AtomicPattern[ChatInput, 
     return replace(CHAT_PATTERN, primary=replace(CHAT_PATTERN.primary, model_tags=agent.loop.model_tags))
 
 
-class Loop:
+class BuiltinLoop:
     """A turn is known by a running hash of the history, not by its request.
 
     So a replay neither builds the requests again nor runs the modifiers, and a reworded prompt pays for nothing twice.
     """
 
-    def __init__(self, state: State, system: str, messages: Sequence[ChatMessage], setting: str) -> None:
+    def __init__(self, state: AgentState, system: str, messages: Sequence[ChatMessage], setting: str) -> None:
         """`setting` stands for all else that the model was shown when the job began."""
         self._state = state
         self._system = system
-        self._calls = Calls(state)
+        self._calls = ToolDispatcher(state)
         self._messages: list[ChatMessage] = []
         self._hash = digest(f"{setting} {system}")
         self._chars = len(system)
@@ -84,7 +85,7 @@ class Loop:
 
     async def _serve(self, asked: Sequence[ChatToolCall]) -> None:
         state = self._state
-        calls = [ToolCall(call.id, call.name, _BROKEN if (it := call.parsed()) is None else it) for call in asked]
+        calls = [AgentToolCall(call.id, call.name, _BROKEN if (it := call.parsed()) is None else it) for call in asked]
         state.ctx.progress(0, f"step {state.meter.turns}: {', '.join(call.name for call in calls)}")
         try:
             await self._calls.serve(calls, self._offered, stops_at_finish=True)
@@ -96,14 +97,14 @@ class Loop:
     async def _take_turn(self, check_last_text: Callable[[str], object] | None) -> ChatOutput:
         state, meter = self._state, self._state.meter
         self._turn, step_id = None, f"{CHAT_PATTERN_ID}#{meter.turns}"
-        memo, _ = state.frame.identify("step", self._hash, state.name(step_id))
+        record, _ = state.replayer.identify("step", self._hash, state.name(step_id))
         # The job's own key is in the turn's, so only a resume or a resubmit of this very request finds it.
-        key = digest(f"{state.frame.node.row.key} {self._hash}")
+        key = digest(f"{state.replayer.job.row.key} {self._hash}")
         spec = JobSpec(pattern_id=CHAT_PATTERN_ID, session_id=state.ctx.session_id)
-        request = StepRequest(spec, "{}", Place(memo.name), step_id, key, pattern=chat_pattern_for(state.agent))
+        request = StepRequest(spec, "{}", StepPath(record.name), step_id, key, pattern=chat_pattern_for(state.agent))
         try:
-            text = await state.take_step(memo, request, partial(self._complete, request, check_last_text))
-            reply: ChatOutput = validate_text(ChatOutput, text)
+            await take_step(state.replayer, record, request, partial(self._complete, request, check_last_text))
+            reply: ChatOutput = validate_text(ChatOutput, record.value or "null")
         except OutputError as error:
             if error.code != "OUTPUT_REJECTED":
                 raise
@@ -113,12 +114,12 @@ class Loop:
         tokens = usage.input_tokens + usage.output_tokens if usage else (self._chars + written) // _CHARS_PER_TOKEN
         meter.turns, meter.tokens, self._stored = meter.turns + 1, meter.tokens + tokens, len(self._messages)
         fields: dict[str, Any] = {"model": reply.model, "cost": reply.cost, "text": reply.text or None}
-        state.tell("job:usage", turn=meter.turns, tokens=tokens, totalTokens=meter.tokens, **fields)
+        state.emit("job:usage", turn=meter.turns, tokens=tokens, totalTokens=meter.tokens, **fields)
         return reply
 
     async def _complete(self, request: StepRequest, check_last_text: Callable[[str], object] | None) -> StepRequest:
         state = self._state
-        await state.frame.run.journal.commit()  # the transcript must not get ahead of the record
+        await state.replayer.tree.recorder.flush()  # the transcript must not get ahead of the record
         await state.transcript.flush()
         turn = await self._modified_turn(state.meter.turns + 1, len(self._messages))
         schema = state.agent.loop.reply_schema
@@ -135,11 +136,11 @@ class Loop:
             if check_last_text is not None and not reply.tool_calls:
                 check_last_text(reply.text)
 
-        redacted = state.frame.services.redactor.json
+        redacted = state.replayer.config.redactor.json
         news = {"earlierMessages": self._stored, "messages": self._messages[self._stored :]}
         return request._replace(
             spec=request.spec.model_copy(update={"provider_options": dict(turn.provider_options) or None}),
-            input_json=redacted(input_text(input, state.frame.services.policy)),
+            input_json=redacted(input_text(input, state.replayer.config.policy)),
             row_input_json=redacted(dump_json(news)),  # the whole history in each row would grow with its square
             returns=ChatOutput,
             check=check,

@@ -1,9 +1,9 @@
 """`find_pattern`: selectors, filters and the result."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from orchestral_core import (
     AtomicPattern,
@@ -13,14 +13,12 @@ from orchestral_core import (
     InputError,
     Pattern,
     PatternRegistry,
-    ResolveContext,
     resolve_namespace,
     to_json_schema,
     validate,
 )
 from orchestral_core._internal import (
     DeriveSchema,
-    MaybeAwaitable,
     describe_issues,
     is_exposed,
     issues_of,
@@ -29,6 +27,7 @@ from orchestral_core._internal import (
     shown_schema,
 )
 
+from .._base.agent_protocols import SearchRequest
 from ._ranking import document_of, rank
 from ._words import words_of
 
@@ -37,23 +36,6 @@ QUERY_SYNTAX = (
     '"namespace:video-gen", or a prefix such as "meta_*".'
 )
 _REASONS = ("exposure", "satisfiability", "hostOnly", "modality")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SearchRequest:
-    """A search, and who makes it."""
-
-    input: FindPatternInput
-    audience: Audience = "chat-turn"
-    include_only: Collection[str] | None = None
-    exclude_ids: Collection[str] = ()
-    direct_tool_ids: Collection[str] = ()
-    """The patterns that the caller has as tools of their own."""
-    resolve_ctx: ResolveContext = field(default_factory=ResolveContext)
-
-
-PatternSearch: TypeAlias = Callable[[SearchRequest], MaybeAwaitable[Mapping[str, Any]]]
-"""Serves `find_pattern`. Its value is the tool's result."""
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from orchestral_core import (
 from orchestral_core._internal import Maybe, dump_json, load_json, resolved
 
 from .._base.keys import digest
-from .._replay.replayer import Frame
-from ._handles import Ledger
+from .._replay.replayer import Replayer
+from ._handles import HandleTable
 from ._transcript import Transcript
 
 
-class Seed(WireModel):
+class RunSetup(WireModel):
     job_id: str
     """The job that began the run. A resume inherits the seed, and has another id."""
     run_id: str
@@ -34,59 +34,59 @@ class Seed(WireModel):
     announcement: Maybe[str] = None
 
 
-async def sow(
-    frame: Frame,
+async def set_up(
+    replayer: Replayer,
     ctx: ExecutionContext,
     agent: AgentPattern[Any, Any],
     transcript: Transcript,
     tools: Sequence[ToolDescriptor],
-) -> Seed:
-    if frame.order.spec.resume_from_run_id:
+) -> RunSetup:
+    if replayer.request.spec.resume_from_run_id:
         await transcript.join()
-    ledger = Ledger(frame.services.store, transcript.run_id, frame.run.journal.read)
-    return Seed(
-        job_id=frame.node.row.id,
+    handles = HandleTable(replayer.config.store, transcript.run_id, replayer.tree.recorder.read)
+    return RunSetup(
+        job_id=replayer.job.row.id,
         run_id=transcript.run_id,
-        system=await _system_prompt(frame, agent),
+        system=await _system_prompt(replayer, agent),
         setting=digest(dump_json([agent.version, list(tools), list(agent.loop.model_tags)])),
         history_end=transcript.end,
-        announcement=_announcement(await _enter_assets(frame, ctx, agent, ledger)),
+        announcement=_announcement(await _enter_assets(replayer, ctx, agent, handles)),
     )
 
 
-async def _system_prompt(frame: Frame, agent: AgentPattern[Any, Any]) -> str:
+async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str:
     if isinstance(agent.loop.system, str):
         return agent.loop.system
-    ctx: DispatchContext = frame.node.dispatch_context(frame.order.spec)
+    ctx: DispatchContext = replayer.job.dispatch_context(replayer.request.spec)
     ctx.assets = ()
-    return await resolved(agent.loop.system(frame.order.input, ctx))
+    return await resolved(agent.loop.system(replayer.request.input, ctx))
 
 
 async def _enter_assets(
-    frame: Frame, ctx: ExecutionContext, agent: AgentPattern[Any, Any], ledger: Ledger
+    replayer: Replayer, ctx: ExecutionContext, agent: AgentPattern[Any, Any], handles: HandleTable
 ) -> list[AssetRecord]:
     """Record the session's assets, if they are inherited, and then the job's own as one batch."""
-    given, named = list(ctx.assets), load_json(frame.order.input_json).get("references")
+    given, named = list(ctx.assets), load_json(replayer.request.input_json).get("references")
     if named and isinstance(named, dict) and not given:
-        given = await ctx.resolve_references(named, agent.asset_needs or await _slots_for(frame, named))
+        given = await ctx.resolve_references(named, agent.asset_needs or await _slots_for(replayer, named))
     inherited = []
     if agent.loop.inherit_parent_assets and ctx.session_id:
-        inherited = await Ledger(frame.services.store, ctx.session_id, frame.run.journal.read).records()
+        inherited = await HandleTable(replayer.config.store, ctx.session_id, replayer.tree.recorder.read).records()
     for record in inherited:
-        await ledger.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
+        await handles.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
     for ref in given:
         # The run mints its own handles, while the task may speak of the caller's.
         label = ref.handle and f"called {ref.handle} in the task"
-        await ledger.enter(ref.asset_id, ref.modality, "upload", frame.node.row.id, label)
+        await handles.enter(ref.asset_id, ref.modality, "upload", replayer.job.row.id, label)
     ids = {each.asset_id for each in inherited} | {each.asset_id for each in given}
-    return [record for record in await ledger.records() if record.asset_id in ids] if ids else []
+    return [record for record in await handles.records() if record.asset_id in ids] if ids else []
 
 
-async def _slots_for(frame: Frame, references: dict[str, Any]) -> list[AssetNeed]:
+async def _slots_for(replayer: Replayer, references: dict[str, Any]) -> list[AssetNeed]:
     """An agent that declares no slots takes any. Each is of the kind of its first handle."""
-    spec = frame.order.spec
+    spec = replayer.request.spec
     context_id = spec.asset_context_id or spec.session_id or ""
-    index = await Ledger(frame.services.store, context_id, frame.run.journal.read).index()
+    index = await HandleTable(replayer.config.store, context_id, replayer.tree.recorder.read).index()
     slots = []
     for slot, named in references.items():
         first = index.resolve(from_asset_uri(str(named[0] if isinstance(named, list) and named else named)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestral_core import (
     AssetLike,
@@ -22,13 +22,11 @@ from orchestral_core import (
 from orchestral_core._internal import dump_json, job_not_found, load_json, row_to_job, to_job_error
 from orchestral_core.record import RowFilter
 
-from .._base.requests import key_of, make_order, read_spec
+from .._base.requests import key_of, read_spec, validate_request
 from ._catalog import Answer, Catalog, spelled_id
-from ._guards import Scope
-from ._handles import Ledger, refusal
-
-if TYPE_CHECKING:
-    from .._runtime import InlineRuntime
+from ._guards import ToolScope
+from ._handles import HandleTable, refusal
+from ._runtime_protocol import JobClient
 
 
 class Toolbox:
@@ -40,7 +38,7 @@ class Toolbox:
 
     def __init__(
         self,
-        runtime: InlineRuntime,
+        runtime: JobClient,
         *,
         session_id: str,
         audience: Audience = "chat-turn",
@@ -50,12 +48,12 @@ class Toolbox:
         if not session_id or isinstance(allow, str):
             raise InputError("a Toolbox needs a session_id, and allow is a list of pattern ids.")
         self._runtime = runtime
-        self._services = runtime._services
+        self._config = runtime._config
         self._session_id = session_id
         self._audience = audience
-        self._scope = Scope(allow)
+        self._scope = ToolScope(allow)
         self._budget = JobSpec(pattern_id="", budget=budget).budget
-        self._ledger = Ledger(runtime.store, session_id)
+        self._handles = HandleTable(runtime._config.store, session_id)
 
     @property
     def descriptors(self) -> list[ToolDescriptor]:
@@ -71,26 +69,26 @@ class Toolbox:
         """The job, without waiting for it; or the result of a search, or of a call that is refused."""
         if refused := spelled_id(name, input):
             return refused
-        catalog, redactor = self._catalog(), self._services.redactor
+        catalog, redactor = self._catalog(), self._config.redactor
         call = await catalog.read(name, input, JobSpec(pattern_id=name, session_id=self._session_id))
         spec = (
             call
             if isinstance(call, Answer)
-            else catalog.spec_for(call, self._ledger, await self._ledger.index(), self._session_id)
+            else catalog.spec_for(call, self._handles, await self._handles.index(), self._session_id)
         )
         if isinstance(spec, Answer):
             result: dict[str, Any] = load_json(redactor.json(dump_json(spec.result)))
             return result
         try:
             # To submit it again would say "pay again", which is not for a model to say.
-            for last in await self._runtime.store.rows(
-                RowFilter(key=key_of(make_order(self._services, spec)), limit=1)
+            for last in await self._config.store.rows(
+                RowFilter(key=key_of(validate_request(self._config, spec)), limit=1)
             ):
                 if load_json(last.error_json or "{}").get("code") == "CALL_OUTCOME_UNKNOWN":
                     return row_to_job(last)
             return await self._runtime.start_job(spec.model_copy(update={"budget": self._budget}))
         except InputError as error:
-            return await self._ledger.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
+            return await self._handles.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
 
     async def result(self, job: Job | str) -> Any:
         """What a model may see of one of this session's jobs. The assets of a finished one get their handles.
@@ -107,21 +105,21 @@ class Toolbox:
             return refusal(code, f"The job {state}.", hint, pattern_id=job.pattern_id, job_id=job.id)
         if job.outcome == "error":
             error = job.error or JobError(code=JobFailed(job).code, message=f"The job is {job.status}.")
-            return await self._ledger.show_failure(job.pattern_id, error, job.id)
-        row = await self._runtime.store.row(job.id)
-        sources: Sequence[ResolvedAssetRef] = (read_spec(self._services, row)[0].assets if row else None) or ()
-        return await self._ledger.show(to_json(job.output), sources, job.id, job.id)
+            return await self._handles.show_failure(job.pattern_id, error, job.id)
+        row = await self._config.store.row(job.id)
+        sources: Sequence[ResolvedAssetRef] = (read_spec(self._config, row)[0].assets if row else None) or ()
+        return await self._handles.show(to_json(job.output), sources, job.id, job.id)
 
     async def add(self, asset: AssetLike, *, label: str | None = None) -> str:
         """Give the model an asset, such as an upload. Returns its handle."""
-        return await self._ledger.enter(asset.asset_id, asset.modality, "upload", None, label)
+        return await self._handles.enter(asset.asset_id, asset.modality, "upload", None, label)
 
     async def resolve(self, handle: str) -> AssetRecord:
         """The asset that a handle or its URI names. Raises `HANDLE_NOT_FOUND`."""
-        for record in await self._ledger.records():
+        for record in await self._handles.records():
             if record.handle == from_asset_uri(handle):
                 return record
         raise InputError(f"no asset of this session has the handle {handle[:200]!r}.", code="HANDLE_NOT_FOUND")
 
     def _catalog(self) -> Catalog:
-        return Catalog(self._services, self._scope, self._audience)
+        return Catalog(self._config, self._scope, self._audience)

@@ -17,7 +17,7 @@ from orchestral_core.record import LIVE, RowFilter
 
 from .._base.keys import digest
 from .._base.requests import read_spec
-from .._state.job import Node
+from .._state.job import RunningJob
 from ._handles import refusal
 
 _FORMAT = 1
@@ -68,21 +68,21 @@ def with_every_result(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
 class Transcript:
     """Messages are added at once, and written by `flush`, which must not be called from `compose`."""
 
-    def __init__(self, node: Node, *, replays: bool) -> None:
+    def __init__(self, job: RunningJob, *, replays: bool) -> None:
         """`replays`: whether an interrupted run comes to the same messages again."""
         self.messages: list[ChatMessage] = []
-        self.run_id = node.order.spec.resume_from_run_id or node.row.id
-        self._node = node
-        self._services = node.run.services
+        self.run_id = job.request.spec.resume_from_run_id or job.row.id
+        self._job = job
+        self._config = job.tree.config
         self._replays = replays
-        self._exchange = digest(node.row.key.partition("@")[0])[:16]
+        self._exchange = digest(job.row.key.partition("@")[0])[:16]
         self._rows: list[TranscriptMessage] = []
         self._first_seq: int | None = None
         self._written = 0
 
     @property
     def id(self) -> str:
-        return transcript_id(self._node.row.pattern_id, self.run_id)
+        return transcript_id(self._job.row.pattern_id, self.run_id)
 
     @property
     def end(self) -> int:
@@ -90,7 +90,7 @@ class Transcript:
         return self._rows[-1].seq + 1 if self._rows else 0
 
     async def load(self) -> None:
-        self._rows = await self._node.run.journal.read(partial(self._services.transcripts.read, self.run_id, self.id))
+        self._rows = await self._job.tree.recorder.read(partial(self._config.transcripts.read, self.run_id, self.id))
 
     def history(self, end: int) -> list[ChatMessage]:
         """The messages before that `seq`, less earlier tries."""
@@ -101,12 +101,12 @@ class Transcript:
 
     async def join(self) -> None:
         """Load a conversation that this job goes on with. Raises unless it is this session's, and is idle."""
-        node, store, read = self._node, self._services.store, self._node.run.journal.read
-        row = node.row
+        job, store, read = self._job, self._config.store, self._job.tree.recorder.read
+        row = job.row
         where = RowFilter(roots_only=True, pattern_id=row.pattern_id, session_id=row.session_id, statuses=LIVE)
         # Of two messages that are sent at once, neither has written yet, so the earlier one goes ahead.
         earlier = [other for other in await read(partial(store.rows, where)) if other.id < row.id]
-        busy = [other.id for other in earlier if read_spec(self._services, other)[0].resume_from_run_id == self.run_id]
+        busy = [other.id for other in earlier if read_spec(self._config, other)[0].resume_from_run_id == self.run_id]
         first = await read(partial(store.row, self.run_id))
         await self.load()
         is_foreign = first is not None and (first.session_id, first.pattern_id) != (row.session_id, row.pattern_id)
@@ -122,24 +122,24 @@ class Transcript:
 
     async def flush(self) -> None:
         """An outage of the store is waited out. Any other failure is logged, and the next flush tries again."""
-        node, services = self._node, self._services
+        job, config = self._job, self._config
         try:
             if self.messages and self._first_seq is None:
                 await self._find_place()
             while self._first_seq is not None and self._written < len(self.messages):
                 message = self.messages[self._written]
-                marks = {} if self._written else {"jobId": node.row.id, "exchange": self._exchange, "format": _FORMAT}
-                raw = load_json(services.redactor.json(dump_json(to_json(message) | marks)))
+                marks = {} if self._written else {"jobId": job.row.id, "exchange": self._exchange, "format": _FORMAT}
+                raw = load_json(config.redactor.json(dump_json(to_json(message) | marks)))
                 seq = self._first_seq + self._written
                 row = TranscriptMessage(seq=seq, ts=now_ms(), kind=_KINDS[message.role], raw=raw)
-                await node.run.journal.read(partial(services.transcripts.append, self.run_id, self.id, row))
+                await job.tree.recorder.read(partial(config.transcripts.append, self.run_id, self.id, row))
                 self._written += 1
         except Exception as error:
-            services.log.warn(f"the transcript of job {node.row.id} could not be written", error)
+            config.log.warn(f"the transcript of job {job.row.id} could not be written", error)
 
     async def _find_place(self) -> None:
         await self.load()
         self._first_seq = self.end
         for last in blocks_of(self._rows)[-1:]:
-            if self._replays and last.job_id == self._node.row.id:
+            if self._replays and last.job_id == self._job.row.id:
                 self._first_seq, self._written = last.rows[0].seq, len(last.rows)

@@ -21,10 +21,10 @@ from orchestral_core._internal import MaybeAwaitable, load_json, resolved
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter, Write
 
-from .._replay.history import read_memos
+from .._base.records import read_records
 from .._runtime import InlineRuntime
 from ._answers import ScriptedAnswers, accept_first
-from ._doomed_store import DoomedStore
+from ._crashing_store import CrashingStore
 
 _MOST_QUESTIONS = 100
 _REMEDY = "Keep randomness, clocks and I/O inside ctx.compute."
@@ -77,7 +77,7 @@ async def check_crashes(
         trial_options = {"models": list(catalog() if callable(catalog) else catalog), **options}
         real = await resolved(store())
         try:
-            if not await _Stage(real, spec, answers, setup, trial_options, report).play(crash_at):
+            if not await _TrialRunner(real, spec, answers, setup, trial_options, report).play(crash_at):
                 return report
         finally:
             await real.aclose()
@@ -85,7 +85,7 @@ async def check_crashes(
 
 
 @dataclass
-class _Stage:
+class _TrialRunner:
     store: RecordStore
     spec: JobSpec | Mapping[str, Any]
     ask_user: Callable[[AskRequest], Any]
@@ -95,30 +95,30 @@ class _Stage:
 
     async def play(self, crash_at: int | None) -> bool:
         """Add a trial to the report, and say whether there is any point in a later crash."""
-        doomed = DoomedStore(self.store, math.inf if crash_at is None else crash_at)
-        async with await self._runtime(doomed) as runtime:
+        crashing = CrashingStore(self.store, math.inf if crash_at is None else crash_at)
+        async with await self._runtime(crashing) as runtime:
             caller = asyncio.ensure_future(self._finish(runtime, None))
-            await asyncio.wait([caller, doomed.crash], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+            await asyncio.wait([caller, crashing.crash], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
             caller.cancel()
             await asyncio.wait([caller])
-            if not caller.cancelled() and caller.exception() and doomed.lost is None:
+            if not caller.cancelled() and caller.exception() and crashing.lost is None:
                 caller.result()
-        if crash_at is not None and doomed.lost is None:
+        if crash_at is not None and crashing.lost is None:
             return False
-        for id, pulse in (await self.store.pulses([doomed.root_id] if doomed.root_id else [])).items():
+        for id, pulse in (await self.store.pulses([crashing.root_id] if crashing.root_id else [])).items():
             if pulse.owned:  # what the operating system does for a dead process
                 await self.store.commit([Release(id)], Lease(id, pulse.token))
-        async with await self._runtime(DoomedStore(self.store, math.inf)) as runtime:
+        async with await self._runtime(CrashingStore(self.store, math.inf)) as runtime:
             await runtime.recover()
-            job = await self._finish(runtime, doomed.root_id)
+            job = await self._finish(runtime, crashing.root_id)
             trial = Trial(crash_at, job, await runtime.spend(job.id))
         self.report.trials.append(trial)
-        for problem in [*await self._divergences(job, doomed), *_differences(self.report.trials[0], trial)]:
+        for problem in [*await self._divergences(job, crashing), *_differences(self.report.trials[0], trial)]:
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
         return job.outcome != "paused"
 
-    async def _runtime(self, store: DoomedStore) -> InlineRuntime:
+    async def _runtime(self, store: CrashingStore) -> InlineRuntime:
         runtime = InlineRuntime(store=cast(RecordStore, store), ask_user="park", **self.options)
         if self.setup is not None:
             await resolved(self.setup(runtime))
@@ -133,7 +133,7 @@ class _Stage:
             job = await runtime.wait_job(job.id)
         return job
 
-    async def _divergences(self, job: Job, doomed: DoomedStore) -> list[str]:
+    async def _divergences(self, job: Job, crashing: CrashingStore) -> list[str]:
         problems = []
         rows = {row.id: row for row in await self.store.rows(RowFilter(root_id=job.id))}
         for row in rows.values():
@@ -141,13 +141,13 @@ class _Stage:
                 if event.type == "job:replay-diverged":
                     name = load_json(event.data_json or "{}")["path"]
                     problems.append(f"{name} does not replay: it was recorded, and not asked for again. {_REMEDY}")
-        for write in doomed.lost or ():
+        for write in crashing.lost or ():
             is_end = isinstance(write, Move) and write.status == "done" and write.job_id in rows
             if (
                 isinstance(write, Move)
                 and is_end
                 and rows[write.job_id].output_json != write.output_json
-                and _only_ends(doomed.lost)
+                and _only_ends(crashing.lost)
             ):
                 problems.append(
                     f"{rows[write.job_id].pattern_id} does not replay: its output came out differently. {_REMEDY}"
@@ -159,9 +159,9 @@ class _Stage:
 
 def _only_ends(lost: list[Write] | None) -> bool:
     """Whether a batch held no call and no compute, either of which may rightly come out otherwise the next time."""
-    memos = read_memos((write.call, write.data_json) for write in lost or () if isinstance(write, Entry))
+    records = read_records(write for write in lost or () if isinstance(write, Entry))
     has_calls = any(isinstance(write, Call) for write in lost or ())
-    return not has_calls and all(memo.kind != "compute" for memo in memos.values())
+    return not has_calls and all(record.kind != "compute" for record in records.values())
 
 
 def _differences(calm: Trial, trial: Trial) -> list[str]:

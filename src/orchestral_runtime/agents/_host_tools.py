@@ -18,7 +18,7 @@ from orchestral_core import (
 from orchestral_core._internal import call_off_loop, dump_json, first_error, storable
 
 from ._catalog import Answer
-from ._handles import Ledger, refusal
+from ._handles import HandleTable, refusal
 
 MAX_RESULT_CHARS = 100_000
 _DELIMITER = re.compile(r"<(?=\s*/?\s*untrusted)", re.IGNORECASE)
@@ -66,12 +66,12 @@ async def run_tool(tool: HostTool[..., Any], input: Any, assets: Mapping[str, An
         return {"error": f"{type(error).__name__}: {error}".removesuffix(": ").encode(errors="replace").decode()}
 
 
-async def show_outcome(tool: HostTool[..., Any], outcome: dict[str, Any], ledger: Ledger, batch: str) -> Any:
+async def show_outcome(tool: HostTool[..., Any], outcome: dict[str, Any], handles: HandleTable, batch: str) -> Any:
     if "error" in outcome:
         hint = "Correct the call, or find another way."
-        result = await ledger.veil_error(refusal("TOOL_FAILED", outcome["error"], hint, tool=tool.name))
+        result = await handles.mask_error(refusal("TOOL_FAILED", outcome["error"], hint, tool=tool.name))
         return result | {"message": _fitted(tool, result["message"])}
-    return _fitted(tool, await ledger.show(outcome["value"], (), batch, None))
+    return _fitted(tool, await handles.show(outcome["value"], (), batch, None))
 
 
 def _fitted(tool: HostTool[..., Any], value: Any) -> Any:

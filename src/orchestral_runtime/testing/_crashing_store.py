@@ -9,7 +9,7 @@ from orchestral_core.record import Admit, Lease, RecordStore, Write
 
 
 @RecordStore.register
-class DoomedStore:
+class CrashingStore:
     """Lets `lives` batches through to the real store. Nothing after them arrives, and their writer stops at once."""
 
     def __init__(self, store: RecordStore, lives: float) -> None:

@@ -1,0 +1,260 @@
+"""Every durable write of the runtime: one method for each fact."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from pydantic_core import to_json
+
+from orchestral_core import AskRequest, JobStatus
+from orchestral_core._internal import dump_json, load_json, now_ms
+from orchestral_core.record import (
+    Admission,
+    Admit,
+    Call,
+    Emit,
+    Entry,
+    Intent,
+    Join,
+    Lease,
+    Move,
+    Poke,
+    Progress,
+    Question,
+    QuestionState,
+    Release,
+    Replace,
+    Reply,
+    Retire,
+    Row,
+    Settle,
+    Write,
+)
+
+from .._base.config import Config
+from .._base.failures import Failure
+from .._base.keys import new_id
+from .._base.records import StepRecord
+from .notifier import Notifier
+from .scheduler import IdleMonitor
+from .write_buffer import WriteBuffer
+
+T = TypeVar("T")
+
+NextMove: TypeAlias = Literal["retry", "next", "stop", "cancelled"]
+"""What followed a failed call: the same model again, the next model, the job's failure, or its cancellation."""
+
+
+class Recorder:
+    """Writes the facts of one job tree, under its lease.
+
+    Facts reach the store in the order that they are recorded, and those recorded with no `await` between them share a
+    commit. So a method is async only where the caller needs the store's answer. A fact that concerns money is synced
+    to disk: an intent, a checkpoint, the end of a call, an answer. All else can be derived again after a power cut.
+    Once the lease is lost nothing more is written, and the async methods raise `Stopped`.
+    """
+
+    def __init__(self, config: Config, lease: Lease, buffer: WriteBuffer, monitor: IdleMonitor) -> None:
+        self._config = config
+        self._root_id = lease.job_id
+        self._buffer = buffer
+        self._monitor = monitor
+        self._owes_progress = lease.claims > 0
+
+    async def read(self, query: Callable[[], Awaitable[T]]) -> T:
+        """Read from the store, waiting out its failures: they are not failures of the job."""
+        self._monitor.begin_work()  # `compose` itself may be the reader, and must not be unloaded meanwhile
+        try:
+            return await self._buffer.read(query)
+        finally:
+            self._monitor.end_work()
+
+    async def flush(self) -> None:
+        """Wait until every fact so far is in the store."""
+        await self._buffer.commit()
+
+    # Calls
+
+    async def intent(self, call: Call, *, is_payment: bool) -> bool:
+        """A call is about to leave. Returns whether it may, which it may not if its job has ended."""
+        return bool((await self._buffer.commit(Intent(call), sync=is_payment))[0])
+
+    def checkpoint(self, call: Call) -> None:
+        self._buffer.add(call, sync=True)
+        self._progressed()
+
+    def call_ended(self, call: Call, *, billed: bool) -> None:
+        self._buffer.add(call, sync=billed)
+        if call.output_json is not None:
+            self._progressed()
+
+    def call_failed(self, call: Call, failure: Failure | None, then: NextMove) -> None:
+        text = dump_json({"then": then}) if failure is None else failure.to_json(then=then)
+        self._buffer.add(call._replace(failure_json=text), sync=True)
+
+    def late_result(self, uncertain: Call, billed: Call) -> None:
+        self._buffer.add(Settle(uncertain, billed), sync=True)
+
+    def reuse(self, account: str, job_id: str, pattern_id: str, step: str, model: str | None) -> None:
+        """The ledger's line for a result that another job paid for."""
+        id, now = new_id(), now_ms()  # the id is also its key: no later job looks for it
+        self._buffer.add(
+            Call(id, account, self._root_id, job_id, id, pattern_id, step, model, "reused", now, 0.0, 0.0, now)
+        )
+
+    # Steps and questions
+
+    def step(self, job_id: str, record: StepRecord, *, had_effects: bool = False) -> None:
+        """`had_effects` is for work outside the runtime, which must not be done again after a power cut."""
+        self._buffer.add(Entry(job_id, record.call, record.to_json()), sync=had_effects)
+
+    def step_result(self, job_id: str, record: StepRecord, *, had_effects: bool = False) -> None:
+        self.step(job_id, record, had_effects=had_effects)
+        self._progressed()
+
+    async def child_admitted(self, row: Row, record: StepRecord, family: str | None, *, joins: bool) -> Admission:
+        """Add a step's job unless another holds its key: a finished one or, with `joins`, one in flight."""
+        entry = Entry(row.parent_id or "", record.call, record.to_json())
+        admission: Admission = (await self._buffer.commit(entry, Admit(row, join=joins, family=family)))[-1]
+        return admission
+
+    async def joined(self, job_id: str, record: StepRecord, shared: Row) -> None:
+        await self._buffer.commit(Entry(job_id, record.call, record.to_json()), Join(shared.id, job_id))
+
+    def retired(self, keys: Iterable[str] = (), rows: Iterable[Row] = ()) -> None:
+        """The results under these keys, and of these rows, are not to be reused."""
+        self._buffer.add(*map(Retire, keys), *(Replace(row, row._replace(retired=True)) for row in rows))
+
+    async def question_opened(
+        self, question: Question, before: Question | None, shown: AskRequest, path: str
+    ) -> Question | None:
+        event = Emit(self._root_id, "job:question", now_ms(), dump_json({"question": shown, "path": path}))
+        return await self._change_question(Reply(question, before.state if before else None, event))
+
+    async def question_closed(self, question: Question, answer_json: str | None) -> Question | None:
+        """Answer a question or, with no answer, withdraw it."""
+        return await self._change_question(_closing(question, answer_json))
+
+    async def answer_rejected(self, question: Question, error: object) -> Question | None:
+        rejection = self._config.redactor.json(dump_json(error))
+        return await self._change_question(Reply(question._replace(state="open", rejection_json=rejection), "proposed"))
+
+    async def _change_question(self, reply: Reply) -> Question | None:
+        """The question as it was stored, or `None` if an answer got there first."""
+        (stored,) = await self._buffer.commit(reply, sync=reply.question.state == "answered")
+        return None if stored is None else reply.question
+
+    # Jobs
+
+    def job_started(self, row: Row) -> Row:
+        move = Move(row.id, "running", now_ms())
+        self._buffer.add(move)
+        return move.applied_to(row)
+
+    def event(self, job_id: str, type: str, fields: dict[str, Any]) -> None:
+        text = self._config.redactor.json(to_json(fields, by_alias=True).decode())
+        self._buffer.add(Emit(job_id, type, now_ms(), text))
+
+    def note(self, job_id: str, name: str, value: Any) -> None:
+        """A decision that the job must repeat if it is continued."""
+        self._buffer.add(Entry(job_id, name, self._config.redactor.seal(dump_json(value))))
+
+    async def job_ended(
+        self,
+        row: Row,
+        status: JobStatus,
+        output_json: str | None = None,
+        failure: Failure | None = None,
+        *,
+        notes: dict[str, Any] | None = None,
+        receipt: dict[str, Any] | None = None,
+        retires: bool = False,
+        releases: bool = False,
+    ) -> Row | None:
+        """The ended row, or `None` if it had been ended from outside."""
+        error_json, receipt_json = (
+            failure.to_json() if failure else None,
+            to_json(receipt).decode() if receipt else None,
+        )
+        move = Move(row.id, status, now_ms(), output_json, error_json, _with_notes(row, notes), receipt_json)
+        writes: list[Write] = [move]
+        if retires:
+            writes.append(Retire(row.key))
+        if releases:
+            writes.append(Release(row.id))
+        return None if (await self._buffer.commit(*writes))[0] is None else move.applied_to(row)
+
+    def abandoned(self, rows: Iterable[Row]) -> None:
+        self._buffer.add(*(Move(row.id, "stale", now_ms()) for row in rows))
+
+    async def released(self) -> None:
+        await self._buffer.commit(Release(self._root_id))
+
+    async def parked(self, pokes_seen: int, wake_at: int | None, unasked: Iterable[Question]) -> bool:
+        """Release the lease until an answer comes. Returns `False` if one has come already."""
+        writes = [_closing(question, None) for question in unasked]
+        paused, release = Emit(self._root_id, "job:paused", now_ms()), Release(self._root_id, pokes_seen, wake_at)
+        return bool((await self._buffer.commit(*writes, paused, release))[-1])
+
+    def _progressed(self) -> None:
+        """Reset the count of claims, by which a job that keeps killing its process is found."""
+        if self._owes_progress:
+            self._owes_progress = False
+            self._buffer.add(Progress(self._root_id))
+
+
+class ClientRecorder:
+    """Writes the facts that any process may record, with no job of its own. Each is one commit."""
+
+    def __init__(self, config: Config, notifier: Notifier) -> None:
+        self._store = config.store
+        self._notifier = notifier
+
+    def root_admitted(
+        self, row: Row, family: str | None, *, reuses: bool, is_fresh: bool, claims: bool
+    ) -> Awaitable[list[Any]]:
+        """Add a root job unless another holds its key. The last result is the `Admission`."""
+        admit = Admit(row, reuse=reuses, family=family, claim=claims)
+        # An owner syncs before it spends. A job that is left for another process must survive as it is.
+        return self._store.commit([Retire(row.key), admit] if is_fresh else [admit], None, not claims)
+
+    async def refusal(self, row: Row, failure: Failure) -> Row:
+        """A failed job that holds no key."""
+        row, move = row._replace(retired=True), Move(row.id, "error", now_ms(), error_json=dump_json(failure.error))
+        await self._store.commit([Admit(row, reuse=False, join=False), move])
+        return move.applied_to(row)
+
+    async def jobs_ended(
+        self, rows: Sequence[Row], status: JobStatus, notes: dict[str, str] | None = None, lease: Lease | None = None
+    ) -> None:
+        """End jobs from outside. Their owners are told, unless this is done under a `lease`, which is then released."""
+        writes: list[Write] = [Move(row.id, status, now_ms(), notes_json=_with_notes(row, notes)) for row in rows]
+        writes += [Release(lease.job_id)] if lease else [Poke(root_id) for root_id in {row.root_id for row in rows}]
+        self._notifier.written(writes, await self._store.commit(writes, lease), {row.id: row for row in rows}.get)
+
+    async def answer(self, root: Row, question: Question, text: str, *, is_checked: bool) -> bool:
+        """Returns `False` if the question had changed meanwhile. An unchecked answer is left for its meta to check."""
+        proposal = Reply(question._replace(state="proposed", answer_json=text, rejection_json=None), "open")
+        writes: list[Write] = [_closing(question, text) if is_checked else proposal, Poke(root.id)]
+        results = await self._store.commit(writes)
+        self._notifier.written(writes, results, lambda _: root)
+        return results[0] is not None
+
+    async def settlement(self, uncertain: Call, settled: Call) -> bool:
+        return bool((await self._store.commit([Settle(uncertain, settled)]))[0])
+
+    async def note_removed(self, job_id: str, name: str) -> None:
+        await self._store.commit([Entry(job_id, name, "null")])
+
+    async def released(self, lease: Lease) -> None:
+        await self._store.commit([Release(lease.job_id)], lease, False)
+
+
+def _with_notes(row: Row, notes: dict[str, Any] | None) -> str | None:
+    return dump_json(load_json(row.notes_json or "{}") | notes) if notes else None
+
+
+def _closing(question: Question, answer_json: str | None) -> Reply:
+    fields = {"askId": question.id} | ({"answer": load_json(answer_json)} if answer_json else {})
+    event = Emit(question.root_id, "job:question-closed", now_ms(), dump_json(fields))
+    state: QuestionState = "answered" if answer_json else "withdrawn"
+    return Reply(question._replace(state=state, answer_json=answer_json, rejection_json=None), question.state, event)

@@ -1,0 +1,18 @@
+"""What a toolbox and a conversation need of a runtime."""
+
+from typing import Protocol
+
+from orchestral_core import Job, JobSpec
+
+from .._base.config import Config
+
+
+class JobClient(Protocol):
+    """An `InlineRuntime`."""
+
+    _config: Config
+
+    async def start_job(self, spec: JobSpec) -> Job: ...
+    async def start_resume(self, job_id: str, *, budget: float | None = None) -> Job: ...
+    async def wait_job(self, job_id: str) -> Job: ...
+    async def poll_job(self, job_id: str) -> Job: ...
