@@ -27,7 +27,7 @@ from orchestral_patterns import atomic_patterns, text_generation
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.runtime.kit import until
-from tests.runtime.processes import studio
+from tests.runtime.processes import user_app
 from tests.runtime.processes.provider import Provider
 from tests.runtime.processes.worker import start_worker
 
@@ -95,7 +95,7 @@ async def polling(provider, owner, n):
     """A job of the owner's that waits in the provider's queue."""
     prompt = f"fox{n}-queued"
     provider.held.add(prompt)
-    job = await owner.start_job(spec := studio.order("text-to-image", prompt))
+    job = await owner.start_job(spec := user_app.order("text-to-image", prompt))
     await until(lambda: provider.requests["status", prompt])
     return spec, job
 
@@ -135,7 +135,7 @@ async def answer(folder):
 
     async def trial(provider, owner, other, n):
         provider.held.add(f"fox{n}-right")  # this branch keeps the job from parking
-        job = await owner.start_job(studio.order(studio.branches, f"fox{n}"))
+        job = await owner.start_job(user_app.order(user_app.branches, f"fox{n}"))
         while not (waiting := (await other.poll_job(job.id)).waiting):
             await asyncio.sleep(0.01)
         await at_a_random_phase()

@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tests.fleet.crew import Crew, Worker, poster, until, workflow_of
+from tests.fleet.cluster import Cluster, Worker, poster, until, workflow_of
 from tests.fleet.servers import Postgres, SeaweedFS, Temporal
 
 SWEEP_INTERVAL = 10.0
@@ -43,9 +43,9 @@ def cpu_seconds(pid):
     return 0.0
 
 
-async def latency(crew, servers, options):
-    client, provider = await crew.client(), crew.provider
-    await crew.hire(3, sweep_interval=SWEEP_INTERVAL)
+async def latency(cluster, servers, options):
+    client, provider = await cluster.client(), cluster.provider
+    await cluster.start_workers(3, sweep_interval=SWEEP_INTERVAL)
     provider.hold("print")
 
     async def measure(name):
@@ -65,9 +65,9 @@ async def latency(crew, servers, options):
         report(name, seconds)
 
 
-async def throughput(crew, servers, options):
-    client, room = await crew.client(), asyncio.Semaphore(30)
-    workers = await crew.hire(3, sweep_interval=SWEEP_INTERVAL)
+async def throughput(cluster, servers, options):
+    client, room = await cluster.client(), asyncio.Semaphore(30)
+    workers = await cluster.start_workers(3, sweep_interval=SWEEP_INTERVAL)
     pids = {"workers": [worker.pid for worker in workers]} | {name: [it.process.pid] for name, it in servers.items()}
 
     async def run(name):
@@ -77,7 +77,7 @@ async def throughput(crew, servers, options):
         return job
 
     def counters():
-        (written,) = servers["PostgreSQL"].execute(WRITTEN, crew.settings["conninfo"])
+        (written,) = servers["PostgreSQL"].execute(WRITTEN, cluster.settings["conninfo"])
         return [*map(float, written), *(sum(map(cpu_seconds, each)) for each in pids.values())]
 
     await asyncio.gather(*(run(f"warm{n}") for n in range(30)))
@@ -98,15 +98,15 @@ async def throughput(crew, servers, options):
     print(f"Temporal's history of a job: {len(events)} events, {sum(event.ByteSize() for event in events)} bytes")
 
 
-async def hand_over(crew, servers, options):
-    client, provider = await crew.client(), crew.provider
-    await crew.hire(2, sweep_interval=SWEEP_INTERVAL)
+async def hand_over(cluster, servers, options):
+    client, provider = await cluster.client(), cluster.provider
+    await cluster.start_workers(2, sweep_interval=SWEEP_INTERVAL)
 
     async def measure(name, fault):
-        await crew.hire(sweep_interval=SWEEP_INTERVAL)
+        await cluster.start_workers(sweep_interval=SWEEP_INTERVAL)
         provider.hold(name)
         job = await client.start_job(poster(name))
-        owner = crew.worker((await crew.calls_in_flight(2))[0].worker)
+        owner = cluster.worker((await cluster.calls_in_flight(2))[0].worker)
         began = time.perf_counter()
         fault(owner)
         await until(lambda: any(call.worker != owner.pid for call in provider.in_flight), seconds=600, every=0.005)
@@ -134,9 +134,9 @@ async def main(options):
         postgres, s3, temporal = servers.values()
         for name, part in {"latency": latency, "throughput": throughput, "hand-over": hand_over}.items():
             if options.only in (None, name):
-                async with Crew(folder(), postgres.new_database(), s3, s3.new_bucket(), temporal) as crew:
-                    crew.settings |= {"heartbeat_timeout": 30.0, "drain_timeout": 10.0}
-                    await part(crew, servers, options)
+                async with Cluster(folder(), postgres.new_database(), s3, s3.new_bucket(), temporal) as cluster:
+                    cluster.settings |= {"heartbeat_timeout": 30.0, "drain_timeout": 10.0}
+                    await part(cluster, servers, options)
 
 
 if __name__ == "__main__":

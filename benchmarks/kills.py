@@ -24,7 +24,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1]))
 
 from orchestral_core import OrchestralError
-from tests.runtime.processes import studio
+from tests.runtime.processes import user_app
 from tests.runtime.processes.provider import Provider, caption, picture
 from tests.runtime.processes.worker import Died, start_worker
 
@@ -37,12 +37,12 @@ PICK = ("-draft", "-draft-queued", "-draft-queued-final")
 KINDS = [
     ("text-to-image", "", [""]),
     ("text-to-image", "-queued", [""]),
-    (studio.fan_out, "", FAN),
-    (studio.chain, "", CHAIN),
-    (studio.pick, "", PICK),
-    (studio.branches, "", ["-left", "-left-colder", "-right", "-right-colder"]),
+    (user_app.fan_out, "", FAN),
+    (user_app.chain, "", CHAIN),
+    (user_app.pick, "", PICK),
+    (user_app.branches, "", ["-left", "-left-colder", "-right", "-right-colder"]),
     (
-        studio.nested,
+        user_app.nested,
         "",
         [f"-{name}{end}" for name, ends in {"fan": FAN, "chain": CHAIN, "pick": PICK}.items() for end in ends],
     ),
@@ -87,7 +87,7 @@ class Trial:
             await self.work(worker, slots, iter(()))
 
     def new_order(self, name, pattern, ending, pictures):
-        self.orders.append(Order(studio.order(pattern, name + ending), [name + ending + end for end in pictures]))
+        self.orders.append(Order(user_app.order(pattern, name + ending), [name + ending + end for end in pictures]))
         return self.orders[-1]
 
     async def work(self, worker, slots, orders):
@@ -125,7 +125,7 @@ class Trial:
         self.counts["answers"] += 1
 
     async def audit(self):
-        async with studio.open_runtime(self.folder, self.provider.url) as runtime:
+        async with user_app.open_runtime(self.folder, self.provider.url) as runtime:
             ledger = await self.read_ledger(runtime)
             for order in self.orders:
                 if order.ids:
@@ -166,7 +166,7 @@ class Trial:
         # The picture must be the last that was paid for, or a result was in hand and was dropped.
         expected = [f"{prompt}!{self.provider.bill[prompt]}" for prompt in order.prompts]
         try:
-            delivered = await studio.captions(runtime, await runtime.poll_job(order.ids[-1]))
+            delivered = await user_app.captions(runtime, await runtime.poll_job(order.ids[-1]))
         except (OrchestralError, AssertionError) as error:
             delivered = repr(error)
         if delivered != expected:

@@ -5,10 +5,10 @@ import os
 
 from orchestral_hosts.temporal import TemporalEngine
 from orchestral_runtime import InlineRuntime
-from tests.fleet import studio
+from tests.fleet import user_app
 
 settings = json.loads(os.environ["FLEET"])
-runtime = studio.build(settings)
-bare = studio.connect(settings)
+runtime = user_app.build(settings)
+bare = user_app.connect(settings)
 in_memory = InlineRuntime(store=bare.store, engine=TemporalEngine(settings["temporal"]))
 no_engine = InlineRuntime(store=bare.store, media=bare.media)

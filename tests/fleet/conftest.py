@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fleet.crew import Crew
+from tests.fleet.cluster import Cluster
 from tests.fleet.servers import Postgres, SeaweedFS, Temporal
 
 
@@ -69,8 +69,8 @@ def temporal(running):
 
 
 @pytest.fixture
-async def crew(tmp_path, conninfo, s3, bucket, temporal):
-    async with Crew(tmp_path, conninfo, s3, bucket, temporal) as crew:
-        yield crew
-        for worker in crew.workers:  # pytest shows this if the test failed
+async def cluster(tmp_path, conninfo, s3, bucket, temporal):
+    async with Cluster(tmp_path, conninfo, s3, bucket, temporal) as cluster:
+        yield cluster
+        for worker in cluster.workers:  # pytest shows this if the test failed
             print(f"worker {worker.pid}:\n{worker.log.read_text()[-5000:]}")

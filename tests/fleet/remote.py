@@ -11,7 +11,7 @@ import signal
 import sys
 
 from orchestral_hosts.temporal import TemporalEngine
-from tests.fleet import studio
+from tests.fleet import user_app
 
 
 class CrashingEngine(TemporalEngine):
@@ -20,9 +20,9 @@ class CrashingEngine(TemporalEngine):
 
 
 async def main(fate, method, arguments):
-    engine = CrashingEngine if fate == "crash" else studio.InsistentEngine
-    patterns = studio.patterns() if method == "start_job" else ()
-    async with studio.connect(json.loads(os.environ["FLEET"]), engine, patterns=patterns) as runtime:
+    engine = CrashingEngine if fate == "crash" else user_app.InsistentEngine
+    patterns = user_app.patterns() if method == "start_job" else ()
+    async with user_app.connect(json.loads(os.environ["FLEET"]), engine, patterns=patterns) as runtime:
         await getattr(runtime, method)(*json.loads(arguments))
 
 

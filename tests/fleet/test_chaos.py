@@ -5,19 +5,19 @@ from collections import Counter
 import pytest
 
 from orchestral_hosts.temporal import TemporalEngine
-from tests.fleet.crew import poster, until
+from tests.fleet.cluster import poster, until
 
 
 @pytest.mark.timeout(600)
-async def test_a_hundred_jobs_outlive_every_fault_and_nothing_is_silently_paid_twice(crew, postgres, temporal):
-    crew.settings |= {"heartbeat_timeout": 8, "drain_timeout": 2}
-    client, provider = await crew.client(engine=TemporalEngine), crew.provider
-    await crew.hire(3)
+async def test_a_hundred_jobs_outlive_every_fault_and_nothing_is_silently_paid_twice(cluster, postgres, temporal):
+    cluster.settings |= {"heartbeat_timeout": 8, "drain_timeout": 2}
+    client, provider = await cluster.client(engine=TemporalEngine), cluster.provider
+    await cluster.start_workers(3)
     jobs = {}
 
     async def kill(worker):
         worker.kill()
-        await crew.hire()
+        await cluster.start_workers()
 
     async def freeze(worker):
         worker.freeze()
@@ -44,7 +44,7 @@ async def test_a_hundred_jobs_outlive_every_fault_and_nothing_is_silently_paid_t
         for n in range(len(jobs), len(jobs) + 20):
             jobs[f"job{n}"] = await client.start_job(poster(f"job{n}", asks=n % 10 == 0))
         in_flight = await until(lambda: provider.credit == 0 and provider.in_flight, every=0.005)
-        await fault(crew.worker(Counter(call.worker for call in in_flight).most_common(1)[0][0]))
+        await fault(cluster.worker(Counter(call.worker for call in in_flight).most_common(1)[0][0]))
         provider.allow(math.inf)
         await until(lambda: not provider.in_flight)
 

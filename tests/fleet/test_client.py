@@ -9,9 +9,9 @@ from temporalio.client import WorkflowExecutionStatus
 
 from orchestral_core import InputError
 from orchestral_hosts.web import create_router
-from tests.fleet.crew import NEVER, paid_once, poster, until, workflow_of
+from tests.fleet.cluster import NEVER, paid_once, poster, until, workflow_of
 from tests.fleet.provider import PNG
-from tests.fleet.studio import PRICE
+from tests.fleet.user_app import PRICE
 
 YES = {"confirmed": True}
 
@@ -21,9 +21,9 @@ async def ended(client, job):
     return [event async for event in client.events(job.id)][-1].job
 
 
-async def test_a_client_with_no_models_has_the_runtimes_calls(crew):
-    client = await crew.client()
-    await crew.hire(sweep_interval=NEVER)
+async def test_a_client_with_no_models_has_the_runtimes_calls(cluster):
+    client = await cluster.client()
+    await cluster.start_workers(sweep_interval=NEVER)
     job, twin = await asyncio.gather(client.submit_job(poster("fox")), client.submit_job(poster("fox")))
     assert (job.status, twin.id) == ("done", job.id)
     assert await client.media.read(job.output["assets"][0]["assetId"]) == PNG + b"fox print"
@@ -31,80 +31,80 @@ async def test_a_client_with_no_models_has_the_runtimes_calls(crew):
 
     again = await client.resume_job(job.id, redo=["proof"])
     assert (again.status, (await client.spend(again.id)).total) == ("done", 5 * PRICE)
-    assert crew.provider.bill == paid_once("fox") | {"fox proof": 2}
+    assert cluster.provider.bill == paid_once("fox") | {"fox proof": 2}
 
     await client.aclose()
     async with client:
         assert (await client.submit_job(poster("owl"))).status == "done"
 
 
-async def test_parked_jobs_hold_no_slot_and_an_answer_from_elsewhere_continues_one(crew):
-    client = await crew.client()
-    await crew.hire(jobs=1, sweep_interval=NEVER)
+async def test_parked_jobs_hold_no_slot_and_an_answer_from_elsewhere_continues_one(cluster):
+    client = await cluster.client()
+    await cluster.start_workers(jobs=1, sweep_interval=NEVER)
     parked = [await client.submit_job(poster(name, asks=True)) for name in ("fox", "owl", "elk")]
     assert {job.outcome for job in parked} == {"paused"}
 
     await client.engine.wake(parked[0].id)  # a repeat is harmless
-    await crew.from_elsewhere("answer", parked[0].waiting[0].id, YES)
+    await cluster.from_elsewhere("answer", parked[0].waiting[0].id, YES)
     assert (await client.wait_job(parked[0].id)).output["approved"] is True
     assert [event.type async for event in client.events(parked[0].id)].count("job:paused") == 1
-    assert (crew.provider.bill.total(), (await client.poll_job(parked[1].id)).outcome) == (10, "paused")
+    assert (cluster.provider.bill.total(), (await client.poll_job(parked[1].id)).outcome) == (10, "paused")
 
 
-async def test_a_cancel_from_elsewhere_reaches_the_provider_and_ends_the_workflow(crew):
-    client, provider = await crew.client(), crew.provider
-    await crew.hire(sweep_interval=NEVER)
+async def test_a_cancel_from_elsewhere_reaches_the_provider_and_ends_the_workflow(cluster):
+    client, provider = await cluster.client(), cluster.provider
+    await cluster.start_workers(sweep_interval=NEVER)
     parked = await client.submit_job(poster("owl", asks=True))
     provider.hold("fox")
     running = await client.start_job(poster("fox"))
-    await crew.calls_in_flight(2)
+    await cluster.calls_in_flight(2)
 
     for job in (running, parked):
-        await crew.from_elsewhere("cancel_job", job.id)
+        await cluster.from_elsewhere("cancel_job", job.id)
         assert (await client.wait_job(job.id)).status == "cancelled"
         await (await workflow_of(client, job)).result()
     assert sorted(provider.cancelled) == ["fox left", "fox right"]
     assert provider.bill.total() == 5
 
 
-async def test_a_deadline_fires_with_no_process_waiting_for_it(crew):
-    client = await crew.client()
-    (first,) = await crew.hire(sweep_interval=NEVER)
+async def test_a_deadline_fires_with_no_process_waiting_for_it(cluster):
+    client = await cluster.client()
+    (first,) = await cluster.start_workers(sweep_interval=NEVER)
     job = await client.submit_job(poster("fox", asks=True, patience=6))
     assert await first.stop() == 0
-    await crew.hire(sweep_interval=NEVER)
+    await cluster.start_workers(sweep_interval=NEVER)
     assert (await ended(client, job)).output["approved"] is False
 
 
-async def test_a_crash_between_the_commit_and_the_wake_loses_no_job_and_no_answer(crew):
-    client = await crew.client()
+async def test_a_crash_between_the_commit_and_the_wake_loses_no_job_and_no_answer(cluster):
+    client = await cluster.client()
     spec = {"patternId": "meta_poster", "input": {"name": "fox", "asks": True}}
-    await crew.from_elsewhere("start_job", spec, crash=True)
+    await cluster.from_elsewhere("start_job", spec, crash=True)
     (job,) = (await client.list_jobs()).jobs
-    await crew.hire()
+    await cluster.start_workers()
     job = await client.wait_job(job.id)
-    await crew.from_elsewhere("answer", job.waiting[0].id, YES, crash=True)
+    await cluster.from_elsewhere("answer", job.waiting[0].id, YES, crash=True)
     assert (await client.wait_job(job.id)).status == "done"
-    assert crew.provider.bill == paid_once("fox")
+    assert cluster.provider.bill == paid_once("fox")
 
 
-async def test_a_workflow_that_an_operator_ends_takes_no_job_with_it(crew):
-    client, provider = await crew.client(), crew.provider
-    await crew.hire()
+async def test_a_workflow_that_an_operator_ends_takes_no_job_with_it(cluster):
+    client, provider = await cluster.client(), cluster.provider
+    await cluster.start_workers()
     provider.hold("fox", "owl")
     jobs = [await client.start_job(poster(name)) for name in ("fox", "owl")]
-    await crew.calls_in_flight(4)
+    await cluster.calls_in_flight(4)
     await (await workflow_of(client, jobs[0])).cancel()
     await (await workflow_of(client, jobs[1])).terminate()
-    await crew.calls_in_flight(8)  # each order is being fetched anew
+    await cluster.calls_in_flight(8)  # each order is being fetched anew
     provider.hold()
     assert [(await client.wait_job(job.id)).status for job in jobs] == ["done", "done"]
     assert (provider.bill, provider.cancelled) == (paid_once("fox") | paid_once("owl"), [])
 
 
-async def test_a_worker_checks_custom_answers_and_many_of_them_keep_the_history_short(crew):
-    client = await crew.client()
-    await crew.hire()
+async def test_a_worker_checks_custom_answers_and_many_of_them_keep_the_history_short(cluster):
+    client = await cluster.client()
+    await cluster.start_workers()
     job = await client.submit_job({"pattern_id": "meta_survey", "input": {"n": 15}})
     first_run = (await (await workflow_of(client, job)).describe()).run_id
     with pytest.raises(InputError, match="ASK_ANSWER_INVALID"):
@@ -116,9 +116,9 @@ async def test_a_worker_checks_custom_answers_and_many_of_them_keep_the_history_
     assert (await first.describe()).status == WorkflowExecutionStatus.CONTINUED_AS_NEW
 
 
-async def test_only_ids_pass_through_temporal(crew):
-    client = await crew.client()
-    await crew.hire()
+async def test_only_ids_pass_through_temporal(cluster):
+    client = await cluster.client()
+    await cluster.start_workers()
     job = await client.submit_job(poster("unannounced", asks=True))
     await client.answer(job.waiting[0].id, YES)
     workflow = await workflow_of(client, job)
@@ -129,19 +129,19 @@ async def test_only_ids_pass_through_temporal(crew):
     assert [word for word in ("unannounced", "confirmed", "poster", asset_id) if word.encode() in history] == []
 
 
-async def test_a_job_waits_for_a_worker_that_has_its_pattern(crew):
-    client = await crew.client()
-    (old,) = await crew.hire(app="tests.fleet.app:bare")
+async def test_a_job_waits_for_a_worker_that_has_its_pattern(cluster):
+    client = await cluster.client()
+    (old,) = await cluster.start_workers(app="tests.fleet.app:bare")
     job = await client.start_job(poster("fox"))
     await until(lambda: "PATTERN_NOT_REGISTERED" in old.log.read_text())
     assert await old.stop() == 0
-    await crew.hire()
+    await cluster.start_workers()
     assert (await client.wait_job(job.id)).status == "done"
 
 
-async def test_the_web_router_takes_the_client_as_it_is(crew):
-    client = await crew.client()
-    await crew.hire()
+async def test_the_web_router_takes_the_client_as_it_is(cluster):
+    client = await cluster.client()
+    await cluster.start_workers()
     app = FastAPI()
     app.include_router(create_router(client, session=lambda: "ada", patterns=["meta_poster"]))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from tests.fleet.crew import REPOSITORY
+from tests.fleet.cluster import REPOSITORY
 from tests.fleet.servers import program
 
 

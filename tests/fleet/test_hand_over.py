@@ -5,20 +5,20 @@ import asyncio
 from temporalio.api.enums.v1 import PendingActivityState
 
 from orchestral_hosts.temporal import TemporalEngine
-from tests.fleet.crew import NEVER, paid_once, poster, until, workflow_of
-from tests.fleet.studio import PRICE
+from tests.fleet.cluster import NEVER, paid_once, poster, until, workflow_of
+from tests.fleet.user_app import PRICE
 
 
-async def test_a_killed_workers_orders_are_fetched_by_another_and_its_lost_call_is_reported(crew):
-    crew.settings["heartbeat_timeout"] = 5
-    client, provider = await crew.client(), crew.provider
-    (first,) = await crew.hire()
+async def test_a_killed_workers_orders_are_fetched_by_another_and_its_lost_call_is_reported(cluster):
+    cluster.settings["heartbeat_timeout"] = 5
+    client, provider = await cluster.client(), cluster.provider
+    (first,) = await cluster.start_workers()
     provider.hold("fox", "proof")
     ordered, direct = await client.start_job(poster("fox")), await client.start_job(poster("owl"))
     await until(lambda: {"fox left", "fox right", "owl proof"} == {call.prompt for call in provider.in_flight})
     first.kill()
     provider.hold()
-    await crew.hire()
+    await cluster.start_workers()
 
     assert (await client.wait_job(ordered.id)).status == "done"
     assert (await client.spend(ordered.id)).total == 4 * PRICE
@@ -30,15 +30,15 @@ async def test_a_killed_workers_orders_are_fetched_by_another_and_its_lost_call_
     assert provider.bill == paid_once("fox") | paid_once("owl") | {"owl proof": 2}
 
 
-async def test_a_frozen_worker_that_wakes_pays_for_nothing(crew):
-    crew.settings |= {"heartbeat_timeout": 5, "drain_timeout": 1}
-    client, provider = await crew.client(), crew.provider
-    (frozen,) = await crew.hire()
+async def test_a_frozen_worker_that_wakes_pays_for_nothing(cluster):
+    cluster.settings |= {"heartbeat_timeout": 5, "drain_timeout": 1}
+    client, provider = await cluster.client(), cluster.provider
+    (frozen,) = await cluster.start_workers()
     provider.hold("fox")
     job = await client.start_job(poster("fox"))
-    await crew.calls_in_flight(2)
+    await cluster.calls_in_flight(2)
     frozen.freeze()
-    (other,) = await crew.hire()
+    (other,) = await cluster.start_workers()
     provider.hold("print")
     await until(lambda: ("fox print", other.pid) in provider.in_flight)
     frozen.wake()  # to the two sketches, and to the attempts that its open polls took
@@ -57,13 +57,13 @@ async def test_a_frozen_worker_that_wakes_pays_for_nothing(crew):
     assert {call.prompt for call in provider.charges if call.worker == frozen.pid} == {"fox left", "fox right"}
 
 
-async def test_a_worker_that_is_told_to_stop_records_its_calls_and_hands_over_with_no_timeout(crew):
-    client, provider = await crew.client(), crew.provider
-    (leaving,) = await crew.hire()
+async def test_a_worker_that_is_told_to_stop_records_its_calls_and_hands_over_with_no_timeout(cluster):
+    client, provider = await cluster.client(), cluster.provider
+    (leaving,) = await cluster.start_workers()
     provider.hold("fox", "proof")
     jobs = [await client.start_job(poster(name)) for name in ("fox", "owl")]
     await until(lambda: {"fox left", "fox right", "owl proof"} == {call.prompt for call in provider.in_flight})
-    (staying,) = await crew.hire(sweep_interval=NEVER)
+    (staying,) = await cluster.start_workers(sweep_interval=NEVER)
     stopping = asyncio.create_task(leaving.stop())
     await until(lambda: ("fox left", staying.pid) in provider.in_flight)
     assert not stopping.done()
@@ -75,9 +75,9 @@ async def test_a_worker_that_is_told_to_stop_records_its_calls_and_hands_over_wi
     assert ("owl print", staying.pid) in provider.charges
 
 
-async def test_an_outage_of_temporal_loses_no_call_in_flight(crew, temporal):
-    client, provider = await crew.client(engine=TemporalEngine), crew.provider
-    await crew.hire(2)
+async def test_an_outage_of_temporal_loses_no_call_in_flight(cluster, temporal):
+    client, provider = await cluster.client(engine=TemporalEngine), cluster.provider
+    await cluster.start_workers(2)
     provider.hold("proof")
     job = await client.start_job(poster("fox"))
     await until(lambda: "fox proof" in provider.bill)
@@ -100,28 +100,28 @@ async def test_an_outage_of_temporal_loses_no_call_in_flight(crew, temporal):
     assert provider.bill == paid_once("fox") | paid_once("owl")
 
 
-async def test_no_job_is_lost_with_temporals_data(crew, temporal):
-    client, provider = await crew.client(), crew.provider
-    await crew.hire()
+async def test_no_job_is_lost_with_temporals_data(cluster, temporal):
+    client, provider = await cluster.client(), cluster.provider
+    await cluster.start_workers()
     parked = await client.submit_job(poster("owl", asks=True))
     provider.hold("fox")
     running = await client.start_job(poster("fox"))
-    await crew.calls_in_flight(2)
+    await cluster.calls_in_flight(2)
     temporal.stop()
     for file in temporal.folder.glob("temporal.db*"):
         file.unlink()
     await asyncio.to_thread(temporal.start)
-    await crew.calls_in_flight(4)  # each order is being fetched anew
+    await cluster.calls_in_flight(4)  # each order is being fetched anew
     provider.hold()
     await client.answer(parked.waiting[0].id, {"confirmed": True})
     assert [(await client.wait_job(job.id)).status for job in (parked, running)] == ["done", "done"]
     assert provider.bill == paid_once("fox") | paid_once("owl")
 
 
-async def test_code_that_blocks_the_loop_stops_no_heartbeat(crew):
-    crew.settings["heartbeat_timeout"] = 8
-    client = await crew.client()
-    await crew.hire()
+async def test_code_that_blocks_the_loop_stops_no_heartbeat(cluster):
+    cluster.settings["heartbeat_timeout"] = 8
+    client = await cluster.client()
+    await cluster.start_workers()
     job = await client.submit_job({"pattern_id": "meta_hog", "input": {"n": 11}})
     assert job.status == "done"
     workflow = await workflow_of(client, job)
@@ -130,10 +130,10 @@ async def test_code_that_blocks_the_loop_stops_no_heartbeat(crew):
     assert {event.activity_task_started_event_attributes.attempt for event in events} == {0, 1}
 
 
-async def test_a_provider_limit_holds_across_workers_and_a_dead_workers_places_come_back(crew):
-    crew.settings |= {"concurrency": {"acme": 3}, "heartbeat_timeout": 12}
-    client, provider = await crew.client(), crew.provider
-    await crew.hire(3, jobs=3)
+async def test_a_provider_limit_holds_across_workers_and_a_dead_workers_slots_come_back(cluster):
+    cluster.settings |= {"concurrency": {"acme": 3}, "heartbeat_timeout": 12}
+    client, provider = await cluster.client(), cluster.provider
+    await cluster.start_workers(3, jobs=3)
     provider.allow(0)
     jobs = [await client.start_job(poster(f"job{n}")) for n in range(9)]
 
@@ -141,8 +141,8 @@ async def test_a_provider_limit_holds_across_workers_and_a_dead_workers_places_c
         return all(pulse.owned for pulse in (await client.store.pulses([job.id for job in jobs])).values())
 
     await until(all_are_running)
-    crew.worker((await crew.calls_in_flight(3))[0].worker).kill()
-    await crew.calls_in_flight(3)  # no image has left, so these include the dead worker's places
+    cluster.worker((await cluster.calls_in_flight(3))[0].worker).kill()
+    await cluster.calls_in_flight(3)  # no image has left, so these include the dead worker's slots
     while [job for job in jobs if (await client.poll_job(job.id)).outcome is None]:
         provider.allow(1)
         await asyncio.sleep(0.1)

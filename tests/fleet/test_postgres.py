@@ -244,8 +244,8 @@ async def enter(store, concurrency, rates=None):
         return time.monotonic()
 
 
-async def test_a_frozen_worker_keeps_its_places_and_a_dead_one_does_not(conninfo, store):
-    async with spawned(processes.hold_places, conninfo, 3) as worker:
+async def test_a_frozen_worker_keeps_its_slots_and_a_dead_one_does_not(conninfo, store):
+    async with spawned(processes.hold_slots, conninfo, 3) as worker:
         await heard(worker)
         worker.send_signal(signal.SIGSTOP)
         waiting = asyncio.create_task(enter(store, {"acme": 3, "acme:draw": 1}))
@@ -254,7 +254,7 @@ async def test_a_frozen_worker_keeps_its_places_and_a_dead_one_does_not(conninfo
     await waiting
 
 
-async def test_places_are_kept_through_a_restart_and_given_back_after_an_outage(postgres, store, connect):
+async def test_slots_are_kept_through_a_restart_and_given_back_after_an_outage(postgres, store, connect):
     holder = connect(timeout=2)
     async with holder.limiter.hold({"acme": 1}, {}):
         postgres.restart()

@@ -30,7 +30,7 @@ async def pick_a_logo(input: Brief, ctx: ExecutionContext) -> Logo:
     return Logo(assets=(await text_to_image(ctx, {"prompt": f"final {chosen.asset_id}"})).assets)
 
 
-class Studio:
+class InProcessApp:
     def __init__(self):
         self.bill, self.in_flight, self.peak = [], 0, 0
 
@@ -60,7 +60,10 @@ async def media(s3, bucket):
 async def test_the_crash_checker_passes(conninfo, media):
     schemas = (f"trial_{n}" for n in itertools.count())
     report = await check_crashes(
-        spec("fox"), store=lambda: PostgresJobStore(conninfo, schema=next(schemas)), media=media, **Studio().options
+        spec("fox"),
+        store=lambda: PostgresJobStore(conninfo, schema=next(schemas)),
+        media=media,
+        **InProcessApp().options,
     )
     assert report.problems == []
     assert len(report.trials) > 8
@@ -68,23 +71,23 @@ async def test_the_crash_checker_passes(conninfo, media):
 
 
 async def test_runtimes_share_jobs_limits_and_media(conninfo, media):
-    studio = Studio()
+    app = InProcessApp()
 
     def runtime():
         policy = Policy(concurrency={"acme": 2})
         store = PostgresJobStore(conninfo, timeout=60)
-        return InlineRuntime(store=store, media=media, ask_user="park", policy=policy, **studio.options)
+        return InlineRuntime(store=store, media=media, ask_user="park", policy=policy, **app.options)
 
     async with runtime() as one, runtime() as other:
         jobs = await asyncio.gather(*(each.submit_job(spec(f"fox {n}")) for n in range(5) for each in (one, other)))
-    assert (len({job.id for job in jobs}), len(studio.bill)) == (5, 15)
-    assert studio.peak <= 2
+    assert (len({job.id for job in jobs}), len(app.bill)) == (5, 15)
+    assert app.peak <= 2
 
     async with runtime() as later:
         (question,) = jobs[0].waiting
         await later.answer(question.id, {"chosen": question.payload["options"][1]["value"]})
         done = await later.wait_job(jobs[0].id)
         assert (await media.read(done.output["assets"][0]["assetId"])).startswith(PNG + b"final")
-        assert len(studio.bill) == 16
+        assert len(app.bill) == 16
         assert (await later.delete_session("ada")).jobs == 5
         assert [text async for text in later.store.texts()] == []

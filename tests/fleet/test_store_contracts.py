@@ -4,7 +4,7 @@ from orchestral_adapters.postgres import PostgresJobStore
 from orchestral_adapters.s3 import S3MediaStore
 from orchestral_runtime.testing import MediaStoreContract, RecordStoreContract
 from tests.conformance.test_job_store import subscriber_errors, test_job_store  # noqa: F401
-from tests.runtime.stores.twin import assert_same_as_memory
+from tests.runtime.stores.differential import assert_same_as_memory
 
 
 @pytest.fixture

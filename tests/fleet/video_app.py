@@ -5,7 +5,7 @@ import os
 
 from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_patterns.recipes import register_product_video
-from tests.fleet.studio import connect
+from tests.fleet.user_app import connect
 from tests.patterns.recipes.harness import POLICY, brief_models
 
 

@@ -8,24 +8,24 @@ from weakref import WeakValueDictionary
 from orchestral_core import AssetRecord, NewAsset
 from orchestral_core.record import AssetContext
 
-from ._database import Database, Engine, fetch
-from ._server import Connection
+from ._database import ConnectionThread, PostgresDatabase, fetch
+from ._settings import Connection
 
 
 class PostgresAssetStore:
     """The `AssetStore` of a `PostgresJobStore`."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: PostgresDatabase) -> None:
         self._database = database
-        self._turns: WeakValueDictionary[tuple[Engine, str], asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[ConnectionThread, str], asyncio.Lock] = WeakValueDictionary()
 
     async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:
         new = NewAsset.model_validate(asset)
 
-        async def in_turn(engine: Engine) -> AssetRecord:
+        async def in_turn(thread: ConnectionThread) -> AssetRecord:
             # Handles follow the order of the calls, and one busy context does not take the whole pool.
-            async with self._turns.setdefault((engine, context_id), asyncio.Lock()):
-                return await engine.session.run(lambda connection: _record(connection, context_id, new))
+            async with self._turns.setdefault((thread, context_id), asyncio.Lock()):
+                return await thread.session.run(lambda connection: _record(connection, context_id, new))
 
         return await self._database.call(in_turn)
 

@@ -30,7 +30,7 @@ from orchestral_core.record import (
     Write,
 )
 
-from ._text import escape
+from ._escaping import escape
 
 # The columns of each table, in the order of the fields of `Row`, `Call` and `Question`.
 JOB_COLUMNS = (

@@ -17,31 +17,34 @@ from orchestral_core import StoreError
 from orchestral_core.record import Lease
 
 from ._batches import Change
-from ._places import Places
-from ._server import Connection, Server
-from ._session import Session
-from ._text import escape, unescape
-from ._watchers import Watchers
-from ._writer import Writer
+from ._escaping import escape, unescape
+from ._listeners import ChangeListeners
+from ._session import OwnerSession
+from ._settings import Connection, ConnectionSettings
+from ._slots import SlotQueue
+from ._writer import BatchWriter
 
 T = TypeVar("T")
 
 
-class Engine:
-    """The life of an open store, from its first use until it is closed."""
+class ConnectionThread:
+    """The thread and event loop that own a store's connections, from its first use until it is closed.
 
-    def __init__(self, server: Server, pool_size: int, watchers: Watchers) -> None:
-        self.session = Session(server, pool_size, watchers.tell)
-        self.writer = Writer(self.session)
-        self.places = Places(self.writer)
-        self.session.on_place_freed = self.places.on_freed
+    Each one is a separate owner of leases. `submit` is the only way in from other threads.
+    """
+
+    def __init__(self, settings: ConnectionSettings, pool_size: int, listeners: ChangeListeners) -> None:
+        self.session = OwnerSession(settings, pool_size, listeners.notify)
+        self.writer = BatchWriter(self.session)
+        self.slots = SlotQueue(self.writer)
+        self.session.on_slot_freed = self.slots.on_freed
         self.stopped: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.stopped.set_running_or_notify_cancel()
         self._loop = asyncio.SelectorEventLoop()
         self._stopping = asyncio.Event()
         threading.Thread(target=self._run, name="orchestral-postgres", daemon=True).start()
 
-    def submit(self, work: Callable[["Engine"], Awaitable[T]]) -> "concurrent.futures.Future[T]":
+    def submit(self, work: Callable[["ConnectionThread"], Awaitable[T]]) -> "concurrent.futures.Future[T]":
         async def guarded() -> T:
             if task := asyncio.current_task():  # a failure is no news to a caller who has stopped waiting
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -69,18 +72,20 @@ class Engine:
         services = [asyncio.create_task(self.writer.serve()), asyncio.create_task(self.session.stay_connected())]
         await self._stopping.wait()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.writer.idle.wait(), self.session.server.timeout)
+            await asyncio.wait_for(self.writer.idle.wait(), self.session.settings.timeout)
         for service in services:
             service.cancel()
             await asyncio.wait([service])
 
 
-class Database:
-    def __init__(self, server: Server, pool_size: int) -> None:
-        self.watchers = Watchers()
-        self._server = server
+class PostgresDatabase:
+    """Runs queries and writes on a `ConnectionThread`, started on first use and after a close or a fork."""
+
+    def __init__(self, settings: ConnectionSettings, pool_size: int) -> None:
+        self.listeners = ChangeListeners()
+        self._settings = settings
         self._pool_size = pool_size
-        self._engine: Engine | None = None
+        self._thread: ConnectionThread | None = None
         self._stop_when_dropped: weakref.finalize[Any, Any] | None = None
         self._guard = threading.RLock()
         _databases.add(self)
@@ -88,51 +93,51 @@ class Database:
     def disown(self) -> None:
         """In a fork, start afresh. The parent's connections are left alone: closing one would end it for both."""
         self._guard = threading.RLock()
-        if self._engine is not None and self._stop_when_dropped is not None:
+        if self._thread is not None and self._stop_when_dropped is not None:
             self._stop_when_dropped.detach()
-            self._engine.session.disown()
-            _inherited.append(self._engine)
-            self._engine = None
+            self._thread.session.disown()
+            _inherited.append(self._thread)
+            self._thread = None
 
-    def started(self) -> Engine:
+    def started(self) -> ConnectionThread:
         with self._guard:
-            if self._engine is None:
-                self._engine = Engine(self._server, self._pool_size, self.watchers)
-                self._stop_when_dropped = weakref.finalize(self, self._engine.stop)
+            if self._thread is None:
+                self._thread = ConnectionThread(self._settings, self._pool_size, self.listeners)
+                self._stop_when_dropped = weakref.finalize(self, self._thread.stop)
                 self._stop_when_dropped.atexit = False
-            return self._engine
+            return self._thread
 
-    def call(self, work: Callable[[Engine], Awaitable[T]]) -> asyncio.Future[T]:
+    def call(self, work: Callable[[ConnectionThread], Awaitable[T]]) -> asyncio.Future[T]:
         """Start `work` on the store's loop, after all that was given before."""
         with self._guard:
             return asyncio.wrap_future(self.started().submit(work))
 
     def write(self, writes: Sequence[Change], lease: Lease | None = None) -> asyncio.Future[list[Any]]:
         batch = tuple(writes)
-        return self.call(lambda engine: engine.writer.write(batch, lease))
+        return self.call(lambda thread: thread.writer.write(batch, lease))
 
     async def execute(self, query: str, *values: object) -> list[Any]:
         """Run a statement that is harmless to run twice, and give its rows."""
-        return await self.call(lambda engine: engine.session.run(lambda on: fetch(on, query, *values)))
+        return await self.call(lambda thread: thread.session.run(lambda on: fetch(on, query, *values)))
 
-    def forget(self, work: Callable[[Engine], Awaitable[object]]) -> None:
+    def call_and_forget(self, work: Callable[[ConnectionThread], Awaitable[object]]) -> None:
         """Start `work` if the store is open, and do not wait for it."""
         with self._guard:
-            if self._engine is not None:
-                self._engine.submit(work)
+            if self._thread is not None:
+                self._thread.submit(work)
 
     async def aclose(self) -> None:
         with self._guard:
-            if self._engine is None or self._stop_when_dropped is None:
+            if self._thread is None or self._stop_when_dropped is None:
                 return
-            engine, self._engine = self.started(), None
+            thread, self._thread = self.started(), None
             self._stop_when_dropped.detach()
-            engine.stop()
-        await asyncio.wrap_future(engine.stopped)
+            thread.stop()
+        await asyncio.wrap_future(thread.stopped)
 
 
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_inherited: list[Engine] = []
+_databases: weakref.WeakSet[PostgresDatabase] = weakref.WeakSet()
+_inherited: list[ConnectionThread] = []
 
 
 def _disown_all() -> None:

@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 from orchestral_core import Rate
 
 from ._batches import AcquireSlots
-from ._database import Database
+from ._database import PostgresDatabase
 
 
 class PostgresLimiter:
-    """The `CallLimiter` of a `PostgresJobStore`. A frozen process keeps its places, and a dead one's come back."""
+    """The `CallLimiter` of a `PostgresJobStore`. A frozen process keeps its slots, and a dead one's come back."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: PostgresDatabase) -> None:
         self._database = database
 
     @asynccontextmanager
@@ -23,8 +23,8 @@ class PostgresLimiter:
             return
         wanted = AcquireSlots(str(uuid.uuid4()), dict(concurrency), dict(rates))
         try:
-            await self._database.call(lambda engine: engine.places.take(wanted))
+            await self._database.call(lambda thread: thread.slots.acquire(wanted))
             yield
         finally:
-            # Not awaited: a paid result must not wait, or fail, for the sake of its place.
-            self._database.forget(lambda engine: engine.places.leave(wanted.call))
+            # Not awaited: a paid result must not wait, or fail, for the sake of its slot.
+            self._database.call_and_forget(lambda thread: thread.slots.release(wanted.call))

@@ -6,7 +6,7 @@ from psycopg import sql
 
 from orchestral_core import StoreError
 
-from ._server import Connection
+from ._settings import Connection
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = -1

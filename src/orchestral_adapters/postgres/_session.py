@@ -1,4 +1,4 @@
-"""Staying connected. One connection shows that this store is alive and hears of changes; a pool does the work."""
+"""Staying connected. One connection shows that this store is alive and listens for changes; a pool does the work."""
 
 import asyncio
 import os
@@ -13,14 +13,14 @@ from psycopg import sql
 from psycopg_pool import AsyncConnectionPool, PoolClosed
 
 from ._schema import migrate
-from ._server import Connection, Server
+from ._settings import Connection, ConnectionSettings
 
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.25
 _END_MY_LOST_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
     AND mode = 'ExclusiveLock' AND classid::bigint << 32 | objid::bigint = %(me)s"""
-_ENLIST = (
+_REGISTER = (
     "SELECT pg_advisory_lock(%(me)s)",
     "INSERT INTO server_starts VALUES (pg_postmaster_start_time(), now()) ON CONFLICT DO NOTHING",
     "INSERT INTO owners VALUES (%(me)s, now()) ON CONFLICT (id) DO UPDATE SET connected_at = now()",
@@ -29,13 +29,16 @@ _ENLIST = (
 )
 
 
-class Session:
-    """Lives on the store's own event loop."""
+class OwnerSession:
+    """One owner's connections: the one that holds its advisory lock and listens, and the pool that runs queries.
 
-    def __init__(self, server: Server, pool_size: int, changed: Callable[[], None]) -> None:
-        self.server = server
+    `stay_connected` makes them again, under the same owner id, whenever they break. Use it on the `ConnectionThread`.
+    """
+
+    def __init__(self, settings: ConnectionSettings, pool_size: int, changed: Callable[[], None]) -> None:
+        self.settings = settings
         self.owner = secrets.randbits(62)
-        self.on_place_freed: Callable[[], None] = lambda: None
+        self.on_slot_freed: Callable[[], None] = lambda: None
         self._pool_size = pool_size
         self._changed = changed
         self._pool: AsyncConnectionPool[Connection] | None = None
@@ -48,9 +51,9 @@ class Session:
     async def stay_connected(self) -> None:
         while True:
             try:
-                async with await psycopg.AsyncConnection.connect(**self.server.options) as connection:
+                async with await psycopg.AsyncConnection.connect(**self.settings.options) as connection:
                     self._presence = connection
-                    await self._attend(connection)
+                    await self._hold_lock_and_listen(connection)
             except Exception as error:
                 self._failure = error
             self._report_attempt()
@@ -66,19 +69,19 @@ class Session:
             with open(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), self._presence.fileno(), inheritable=False)
 
-    async def _attend(self, connection: Connection) -> None:
-        await self.server.configure(connection)
-        await migrate(connection, self.server.schema)
-        for statement in (_END_MY_LOST_SESSION, *_ENLIST) if self._has_connected else _ENLIST:
+    async def _hold_lock_and_listen(self, connection: Connection) -> None:
+        await self.settings.configure(connection)
+        await migrate(connection, self.settings.schema)
+        for statement in (_END_MY_LOST_SESSION, *_REGISTER) if self._has_connected else _REGISTER:
             await connection.execute(statement, {"me": self.owner})
-        await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self.server.schema)))
+        await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self.settings.schema)))
         # The pool ends with this connection, so that a restart leaves no stale connections and no long back-off.
         pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
-            kwargs=self.server.options,
+            kwargs=self.settings.options,
             min_size=1,
             max_size=self._pool_size,
-            configure=self.server.configure,
-            reconnect_timeout=self.server.timeout,
+            configure=self.settings.configure,
+            reconnect_timeout=self.settings.timeout,
             open=False,
         )
         try:
@@ -88,7 +91,7 @@ class Session:
             self._changed()
             async for notice in connection.notifies():
                 if notice.payload == "places":
-                    self.on_place_freed()
+                    self.on_slot_freed()
                 elif notice.payload != str(self.owner):
                     self._changed()
         except asyncio.CancelledError:
@@ -113,14 +116,14 @@ class Session:
             async with asyncio.timeout_at(deadline or self.deadline()):
                 pool, connection = await self._borrow()
         except TimeoutError:
-            raise self.server.explain(self._failure) from None
+            raise self.settings.explain(self._failure) from None
         try:
             yield connection
         finally:
             await _give_back(pool, connection)
 
     def deadline(self) -> float:
-        return asyncio.get_running_loop().time() + self.server.timeout
+        return asyncio.get_running_loop().time() + self.settings.timeout
 
     async def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Do what is harmless to do twice, and again if the connection breaks."""
@@ -131,7 +134,7 @@ class Session:
                     return await work(connection)
                 except (psycopg.Error, UnicodeEncodeError) as error:
                     if not connection.broken or asyncio.get_running_loop().time() >= deadline:
-                        raise self.server.explain(error) from None
+                        raise self.settings.explain(error) from None
 
     async def _borrow(self) -> tuple[AsyncConnectionPool[Connection], Connection]:
         while True:
@@ -139,10 +142,10 @@ class Session:
                 self._wanted.set()
                 await self._attempted.wait()
                 if not self._has_connected:
-                    raise self.server.explain(self._failure)
+                    raise self.settings.explain(self._failure)
                 continue
             with suppress(PoolClosed):
-                connection = await pool.getconn(self.server.timeout + 1)
+                connection = await pool.getconn(self.settings.timeout + 1)
                 if not _was_dropped(connection):
                     return pool, connection
                 await connection.close()
@@ -154,7 +157,7 @@ async def _give_back(pool: AsyncConnectionPool[Connection], connection: Connecti
 
 
 def _was_dropped(connection: Connection) -> bool:
-    """An idle connection has nothing to read but a farewell. A write that is never sent is never in doubt."""
+    """An idle connection has nothing to read unless the server closed it. An unsent write is never in doubt."""
     with selectors.DefaultSelector() as selector:
         selector.register(connection.fileno(), selectors.EVENT_READ)
         return bool(selector.select(0))

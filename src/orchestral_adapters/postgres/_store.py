@@ -21,10 +21,10 @@ from orchestral_core.record import (
 
 from ._assets import PostgresAssetStore
 from ._batches import CALL_COLUMNS, JOB_COLUMNS, QUESTION_COLUMNS, Claim, Erase
-from ._database import Database
+from ._database import PostgresDatabase
 from ._limiter import PostgresLimiter
-from ._server import Server
-from ._texts import all_texts
+from ._scan import all_texts
+from ._settings import ConnectionSettings
 from ._transcripts import PostgresTranscriptStore
 
 _TREES_PER_TRANSACTION = 100
@@ -53,7 +53,7 @@ class PostgresJobStore(RecordStore):
         super().__init__(on_subscriber_error)
         if pool_size < 2 or not timeout > 0:
             raise InputError("pool_size must be 2 or more, and timeout above 0.")
-        self._database = Database(Server.parse(conninfo, schema, timeout), pool_size)
+        self._database = PostgresDatabase(ConnectionSettings.parse(conninfo, schema, timeout), pool_size)
         self.assets = PostgresAssetStore(self._database)
         self.transcripts = PostgresTranscriptStore(self._database)
         self.limiter = PostgresLimiter(self._database)
@@ -64,9 +64,11 @@ class PostgresJobStore(RecordStore):
     async def rows(self, where: RowFilter) -> list[Row]:
         unfinished_roots = where.roots_only and where.statuses is not None and set(where.statuses) <= set(LIVE)
         after_time, after_id = where.after or (None, None)
+        later, direction = (">", "ASC") if where.oldest_first else ("<", "DESC")
         condition, values = _all_of(
             ("id = ANY (%s::text[])", None if where.ids is None else list(where.ids)),
             ("key = %s", where.key),
+            ("key BETWEEN %s AND %s || chr(1114111)", where.family, where.family),
             ("root_id = %s", where.root_id),
             ("parent_id = %s", where.parent_id),
             ("parent_id IS NULL",) if where.roots_only else ("true",),
@@ -76,11 +78,11 @@ class PostgresJobStore(RecordStore):
             ("session_id = %s", where.session_id),
             ("created_at >= %s", where.created_since),
             ("updated_at < %s", where.updated_before),
-            ("created_at <= %s AND (created_at < %s OR id > %s)", after_time, after_time, after_id),
+            (f"created_at {later}= %s AND (created_at {later} %s OR id > %s)", after_time, after_time, after_id),
         )
         # "+ 0" keeps the planner from walking the whole table by age when another index finds the few rows.
-        few = unfinished_roots or (where.ids, where.key, where.root_id, where.parent_id) != (None,) * 4
-        order = f"created_at {'+ 0' if few else ''} DESC, {'id' if where.key is None else 'n'}"
+        few = unfinished_roots or (where.ids, where.key, where.family, where.root_id, where.parent_id) != (None,) * 5
+        order = f"created_at {'+ 0' if few else ''} {direction}, {'id' if where.key is None else 'n'}"
         query = f"SELECT {JOB_COLUMNS} FROM jobs WHERE {condition} ORDER BY {order} LIMIT %s"
         return list(map(Row._make, await self._database.execute(query, *values, where.limit)))
 
@@ -136,7 +138,7 @@ class PostgresJobStore(RecordStore):
 
     def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
         self._database.started()
-        return self._database.watchers.add(changed)
+        return self._database.listeners.add(changed)
 
     async def aclose(self) -> None:
         await self._database.aclose()

@@ -5,13 +5,13 @@ from typing import Any
 
 from orchestral_core import TranscriptMessage
 
-from ._database import Database
+from ._database import PostgresDatabase
 
 
 class PostgresTranscriptStore:
     """The `TranscriptStore` of a `PostgresJobStore`."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: PostgresDatabase) -> None:
         self._database = database
 
     async def append(self, run_id: str, agent_id: str, message: TranscriptMessage | Mapping[str, Any]) -> None:

@@ -15,34 +15,38 @@ from orchestral_core import OrchestralError, StoreError
 from orchestral_core.record import Lease, ownership_lost
 
 from ._batches import Change, decode_result, encode_batch
-from ._server import Connection
-from ._session import Session
-from ._text import unescape
+from ._escaping import unescape
+from ._session import OwnerSession
+from ._settings import Connection
 
 _MAX_GROUP_BYTES = 4 * 2**20
 _RACES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure, psycopg.errors.UniqueViolation)
 
 
-class _Request(NamedTuple):
+class _PendingBatch(NamedTuple):
     batch: bytes
     outcome: asyncio.Future[list[Any] | None]
 
 
-class Writer:
-    """Lives on the store's own event loop."""
+class BatchWriter:
+    """Commits batches in the order given, each exactly once, grouping those that wait into one transaction.
 
-    def __init__(self, session: Session) -> None:
+    If the connection breaks before the reply, the transaction's receipt says whether it committed, so a `StoreError`
+    always means that nothing was written. Use it on the `ConnectionThread`.
+    """
+
+    def __init__(self, session: OwnerSession) -> None:
         self._session = session
         self._serials = itertools.count(1)
-        self._waiting: deque[_Request] = deque()
+        self._waiting: deque[_PendingBatch] = deque()
         self._arrived = asyncio.Event()
         self.idle = asyncio.Event()
 
     async def write(self, writes: Sequence[Change], lease: Lease | None = None) -> list[Any]:
         try:
-            request = _Request(encode_batch(writes, lease), asyncio.get_running_loop().create_future())
+            request = _PendingBatch(encode_batch(writes, lease), asyncio.get_running_loop().create_future())
         except ValueError as error:
-            raise self._session.server.explain(error) from None
+            raise self._session.settings.explain(error) from None
         self._waiting.append(request)
         self.idle.clear()
         self._arrived.set()
@@ -60,14 +64,14 @@ class Writer:
             self._arrived.clear()
             await self._arrived.wait()
 
-    def _next_group(self) -> list[_Request]:
+    def _next_group(self) -> list[_PendingBatch]:
         group, size = [], 0
         while self._waiting and size < _MAX_GROUP_BYTES:
             group.append(self._waiting.popleft())
             size += len(group[-1].batch)
         return group
 
-    async def _commit(self, group: list[_Request]) -> None:
+    async def _commit(self, group: list[_PendingBatch]) -> None:
         try:
             results = await self._transact(b"[%b]" % b",".join(request.batch for request in group))
         except StoreError as error:
@@ -94,14 +98,14 @@ class Writer:
                     results = await _value(connection, query, session.owner, serial, batches)
                 except psycopg.Error as error:
                     if not (connection.broken or isinstance(error, _RACES)):
-                        raise session.server.explain(error) from None
+                        raise session.settings.explain(error) from None
                     results, failure = None, error
             if results is None and not isinstance(failure, _RACES):
                 results = await self._receipt(serial)
             if results is not None:
                 return list(unescape(results))
             if asyncio.get_running_loop().time() >= deadline:
-                raise session.server.explain(psycopg.OperationalError(str(failure or "")))
+                raise session.settings.explain(psycopg.OperationalError(str(failure or "")))
             await asyncio.sleep(random.uniform(0, 0.05))
 
     async def _receipt(self, serial: int) -> Any:
@@ -114,11 +118,11 @@ class Writer:
                 self._fail(self._take_waiting(), error)
                 await asyncio.sleep(0.25)
 
-    def _take_waiting(self) -> list[_Request]:
+    def _take_waiting(self) -> list[_PendingBatch]:
         taken, self._waiting = list(self._waiting), deque()
         return taken
 
-    def _fail(self, requests: list[_Request], error: OrchestralError) -> None:
+    def _fail(self, requests: list[_PendingBatch], error: OrchestralError) -> None:
         for request in requests:
             with suppress(asyncio.InvalidStateError):
                 request.outcome.set_exception(copy.copy(error))

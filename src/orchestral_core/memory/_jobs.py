@@ -22,12 +22,12 @@ from ..record import (
     ownership_lost,
 )
 from ._assets import InMemoryAssetStore
-from ._tables import Tables
+from ._tables import MemoryTables
 from ._transcripts import InMemoryTranscriptStore
 
 
 class InMemoryJobStore(RecordStore):
-    """The twin of the database stores, for tests and scripts. It lasts as long as the process."""
+    """A store that behaves as the database stores do, for tests and scripts. It lasts as long as the process."""
 
     assets: InMemoryAssetStore
     transcripts: InMemoryTranscriptStore
@@ -36,7 +36,7 @@ class InMemoryJobStore(RecordStore):
         super().__init__(on_subscriber_error)
         self.assets = InMemoryAssetStore()
         self.transcripts = InMemoryTranscriptStore()
-        self._tables = Tables()
+        self._tables = MemoryTables()
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
         applied: asyncio.Future[list[Any]] = asyncio.Future()
@@ -61,13 +61,13 @@ class InMemoryJobStore(RecordStore):
 
     async def rows(self, where: RowFilter) -> list[Row]:
         stored = self._tables.rows
-        found = [row for id in self._candidates(where) if (row := stored.get(id)) and _matches(row, where)]
-        found.sort(key=lambda row: (-row.created_at, row.id if where.key is None else ""))
-        return found[: where.limit]
+        return where.in_order(row for id in self._candidates(where) if (row := stored.get(id)) and _matches(row, where))
 
     def _candidates(self, where: RowFilter) -> Iterable[str]:
         if where.key is not None:
             return self._tables.ids_by_key.get(where.key, ())
+        if where.family is not None:
+            return self._tables.ids_by_family.get(where.family, ())
         if where.ids is not None:
             return set(where.ids)
         if where.parent_id is not None:
@@ -153,8 +153,10 @@ class InMemoryJobStore(RecordStore):
 
 
 def _matches(row: Row, where: RowFilter) -> bool:
+    sign = 1 if where.oldest_first else -1
     return (
-        (where.ids is None or where.key is None or row.id in where.ids)
+        (where.ids is None or (where.key is None and where.family is None) or row.id in where.ids)
+        and row.key.startswith(where.family or "")
         and where.root_id in (None, row.root_id)
         and where.parent_id in (None, row.parent_id)
         and not (where.roots_only and row.parent_id is not None)
@@ -163,5 +165,5 @@ def _matches(row: Row, where: RowFilter) -> bool:
         and where.session_id in (None, row.session_id)
         and (where.created_since is None or row.created_at >= where.created_since)
         and (where.updated_before is None or row.updated_at < where.updated_before)
-        and (where.after is None or (-row.created_at, row.id) > (-where.after[0], where.after[1]))
+        and (where.after is None or (sign * row.created_at, row.id) > (sign * where.after[0], where.after[1]))
     )

@@ -41,12 +41,14 @@ class LeaseState:
     wake_at: int | None = None
 
 
-class Tables:
+class MemoryTables:
+    """The tables and their indexes. `writers` has the method that applies each kind of write."""
+
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
         self.ids_by_key: dict[str, tuple[str, ...]] = {}
         self.ids_by_parent: dict[str, list[str]] = {}
-        self.last_of_family: dict[str, str] = {}
+        self.ids_by_family: dict[str, tuple[str, ...]] = {}
         self.leases: dict[str, LeaseState] = {}
         self.events: dict[str, list[tuple[str, int, str | None]]] = {}
         self.entries: dict[str, dict[str, str]] = {}
@@ -85,7 +87,8 @@ class Tables:
             self._unindex(self.rows.pop(id))
             for table in (self.ids_by_parent, self.leases, self.events, self.entries, self.questions):
                 table.pop(id, None)
-        self.last_of_family = {family: id for family, id in self.last_of_family.items() if id not in gone}
+        families = ((family, tuple(id for id in ids if id not in gone)) for family, ids in self.ids_by_family.items())
+        self.ids_by_family = {family: ids for family, ids in families if ids}
         self.joins -= {join for join in self.joins if join.job_id in gone or join.waiter_id in gone}
         kept = [call for call in self.calls.values() if call.root_id not in root_ids]
         self.calls, self.call_ids_by_key, self.call_ids_by_account = {}, {}, {}
@@ -125,8 +128,9 @@ class Tables:
             return Admission(holder=holder)
         previous = self.rows[same_key[-1]] if same_key else None
         if write.family is not None:
-            previous = previous or self.rows.get(self.last_of_family.get(write.family, ""))
-            self.last_of_family[write.family] = row.id
+            relatives = self.ids_by_family.get(write.family, ())
+            previous = previous or (self.rows[relatives[-1]] if relatives else None)
+            self.ids_by_family[write.family] = (*relatives, row.id)
         self.rows[row.id] = row
         self.ids_by_key[row.key] = (*same_key, row.id)
         if row.parent_id is not None:

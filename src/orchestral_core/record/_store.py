@@ -1,7 +1,7 @@
 """The contract of a store that can replay jobs, and the `JobStore` methods that follow from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -30,6 +30,8 @@ class RowFilter:
 
     ids: Collection[str] | None = None
     key: str | None = None
+    family: str | None = None
+    """The start of the key, as it was given to `Admit`."""
     root_id: str | None = None
     parent_id: str | None = None
     roots_only: bool = False
@@ -40,14 +42,20 @@ class RowFilter:
     updated_before: int | None = None
     after: tuple[int, str] | None = None
     """The `created_at` and id of the last row of the page before."""
+    oldest_first: bool = False
     limit: int | None = None
+
+    def in_order(self, rows: Iterable[Row]) -> list[Row]:
+        """Sort matching rows, given in the order added, and apply the limit."""
+        sign = 1 if self.oldest_first else -1
+        return sorted(rows, key=lambda row: (sign * row.created_at, row.id if self.key is None else ""))[: self.limit]
 
 
 class CallLimiter(Protocol):
     """Holds calls back. Names are providers or models."""
 
     def hold(self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]) -> AbstractAsyncContextManager[object]:
-        """Wait for a place under each limit, and keep the places inside the block."""
+        """Wait for a slot under each limit, and keep the slots inside the block."""
 
 
 class RecordStore(ABC):
@@ -76,7 +84,7 @@ class RecordStore(ABC):
 
     @abstractmethod
     async def rows(self, where: RowFilter) -> list[Row]:
-        """Matching rows, by `created_at` descending. Equals come by id, or with `where.key` in the order added."""
+        """Matching rows, newest first by default. Equally old ones come by id, or with `where.key` as added."""
 
     @abstractmethod
     async def entries(self, job_id: str) -> list[Entry]:
@@ -146,7 +154,7 @@ class RecordStore(ABC):
         """Free connections and threads, and stop counting as a live process. The store opens again on its next use."""
 
     def commit(self, writes: Sequence[Write], lease: Lease | None = None, sync: bool = True) -> Awaitable[list[Any]]:
-        """`apply`, and tell this store's subscribers of the rows that were added or moved."""
+        """`apply`, and notify this store's subscribers of the rows that were added or moved."""
         applied = self.apply(writes, lease, sync)
         return self._announce(writes, applied) if self._subscribers else applied
 
@@ -189,7 +197,7 @@ class RecordStore(ABC):
         return [row_to_job(row) for row in await self.rows(where)]
 
     def subscribe(self, callback: JobCallback) -> Callable[[], None]:
-        """Hear of each change that this store object makes to a row. Returns a function that unsubscribes."""
+        """Be notified of each change that this store object makes to a row. Returns a function that unsubscribes."""
         self._subscribers[callback] = None
         return lambda: self._subscribers.pop(callback, None)
 
@@ -212,23 +220,23 @@ class RecordStore(ABC):
                 root_id=old.root_id, parent_id=old.parent_id, spec_json=old.spec_json, retired=old.retired
             )
             if (await self.commit([Replace(old, new)]))[0]:
-                self._tell(verdict.event, new)
+                self._notify(verdict.event, new)
                 return True
 
     async def _announce(self, writes: Sequence[Write], applied: Awaitable[list[Any]]) -> list[Any]:
         results = await applied
         for write, result in zip(writes, results, strict=True):
             if isinstance(write, Admit) and isinstance(result, Admission) and not (result.holder or result.refused):
-                self._tell("job:submitted", write.row)
+                self._notify("job:submitted", write.row)
             elif isinstance(write, Move) and result is not None:
                 with suppress(OrchestralError):  # the batch is written, so this must not make it look failed
                     if row := await self.row(write.job_id):
                         ended = write.status in JOB_TERMINAL_STATUSES
                         then = row if ended else row_before_its_end(row, write.status, write.at)
-                        self._tell(ENTRY_EVENTS[write.status], then)
+                        self._notify(ENTRY_EVENTS[write.status], then)
         return results
 
-    def _tell(self, type: str, row: Row) -> None:
+    def _notify(self, type: str, row: Row) -> None:
         for callback in list(self._subscribers):
             event = JobEvent(type=type, job=row_to_job(row))
             try:
@@ -252,4 +260,4 @@ def duplicate_id(id: str) -> OrchestralError:
 
 def ownership_lost(lease: Lease) -> OwnershipLost:
     """The error for a batch whose lease is no longer held."""
-    return OwnershipLost(f"job {lease.job_id} has another owner now, which goes on with it.")
+    return OwnershipLost(f"job {lease.job_id} has another owner now, which continues it.")

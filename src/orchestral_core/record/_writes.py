@@ -57,9 +57,12 @@ class Move(NamedTuple):
 
     def applied_to(self, row: Row) -> Row:
         """The row after this write."""
-        _, status, at, output_json, error_json, notes_json, _ = self
-        fields = (*row[:5], status, *row[6:11], at, output_json, error_json, notes_json or row.notes_json, row.retired)
-        return tuple.__new__(Row, fields)  # several times faster than _replace, and it runs four times for each step
+        # It runs four times for each step, and `_replace` is three times slower.
+        return Row(
+            row.id, row.root_id, row.parent_id, row.pattern_id, row.key, self.status, row.input_json, row.spec_json,
+            row.session_id, row.kind, row.created_at, self.at, self.output_json, self.error_json,
+            self.notes_json or row.notes_json, row.retired,
+        )  # fmt: skip
 
 
 class Emit(NamedTuple):

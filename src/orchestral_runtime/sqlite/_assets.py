@@ -7,13 +7,13 @@ from typing import Any
 from orchestral_core import AssetRecord, NewAsset
 from orchestral_core.record import AssetContext
 
-from ._database import Database
+from ._database import SqliteDatabase
 
 
 class SqliteAssetStore:
     """The `AssetStore` of a `SqliteJobStore`."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
 
     async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:

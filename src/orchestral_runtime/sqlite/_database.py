@@ -9,29 +9,31 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from ._failures import explain, is_busy, primary_code, when_unlocked
-from ._owners import Owners
-from ._tables import Tables
-from ._writer import Request, Writer
+from ._owners import OwnerLocks
+from ._tables import SqliteTables
+from ._writer import WriterTask, WriterThread
 
 T = TypeVar("T")
 
 _LOOP_SECONDS = 0.001
 
 
-class Database:
+class SqliteDatabase:
+    """Runs queries and writes on a file. It starts a `WriterThread` on first use, and again after a close or a fork."""
+
     def __init__(self, path: Path, lock_timeout: float) -> None:
         self._path = path
         self._lock_timeout = lock_timeout
-        self._writer: Writer | None = None
+        self._writer: WriterThread | None = None
         self._last_thread: threading.Thread | None = None
         self._stop_when_dropped: weakref.finalize[Any, Any] | None = None
         self._guard = threading.RLock()
 
     @property
-    def owners(self) -> Owners:
+    def owners(self) -> OwnerLocks:
         return self._started().owners
 
-    def write(self, work: Callable[[Tables], T], sync: bool) -> asyncio.Future[T]:
+    def write(self, work: Callable[[SqliteTables], T], sync: bool) -> asyncio.Future[T]:
         """Run `work` in a transaction, after all that was given before. It may run again if that is rolled back."""
         return self._send(work, sync)
 
@@ -75,17 +77,17 @@ class Database:
         await stopped
 
     def _send(
-        self, work: Callable[[Tables], Any] | Literal["open", "scrub", "stop"], sync: bool
+        self, work: Callable[[SqliteTables], Any] | Literal["open", "scrub", "stop"], sync: bool
     ) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         with self._guard:
-            self._started().requests.put(Request(work, sync, future))
+            self._started().requests.put(WriterTask(work, sync, future))
         return future
 
-    def _started(self) -> Writer:
+    def _started(self) -> WriterThread:
         with self._guard:
             if self._writer is None or self._writer.is_disowned:
-                self._writer = Writer(self._path, self._lock_timeout, self._last_thread)
+                self._writer = WriterThread(self._path, self._lock_timeout, self._last_thread)
                 self._last_thread = self._writer.thread
                 self._stop_when_dropped = weakref.finalize(self, self._writer.requests.put, None)
             return self._writer

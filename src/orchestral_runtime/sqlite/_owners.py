@@ -16,13 +16,15 @@ from ._schema import connect
 _NAME = re.compile(r"[0-9a-f]{32}")
 
 
-class Owners:
+class OwnerLocks:
+    """This store's own lock, which it takes with its first lease, and the test of whether another holds its own."""
+
     def __init__(self, database: Path) -> None:
         self._folder = Path(f"{database}-owners")
         self._name = uuid.uuid4().hex
         self._lock: sqlite3.Connection | None = None
 
-    def enlist(self) -> str:
+    def register(self) -> str:
         """This owner's name. The caller holds the database's write lock, so no file is swept before it is locked."""
         if self._lock is None:
             self._folder.mkdir(exist_ok=True)
@@ -56,7 +58,7 @@ class Owners:
             self._lock.close()
             self._lock = None
 
-    def resign(self) -> None:
+    def unregister(self) -> None:
         self.close()
         with suppress(OSError):
             (self._folder / self._name).unlink()

@@ -6,10 +6,11 @@ from typing import Any
 
 from orchestral_core.record import LIVE, Call, Join, Pulse, Row, RowFilter
 
-from ._owners import Owners
+from ._owners import OwnerLocks
 
 ROW_COLUMNS = ", ".join(Row._fields)
 CALL_COLUMNS = ", ".join(Call._fields)
+LAST_CHARACTER = "\U0010ffff"
 TREE = """WITH RECURSIVE tree(id) AS (VALUES (?) UNION ALL SELECT jobs.id FROM jobs JOIN tree ON parent_id = tree.id)
     SELECT id FROM tree"""
 TEXTS = (
@@ -24,7 +25,8 @@ TEXTS = (
 
 
 def to_row(record: Any) -> Row:
-    return Row._make((*record[:-1], bool(record[-1])))
+    *fields, retired = record
+    return Row._make((*fields, bool(retired)))
 
 
 def marks(count: int) -> str:
@@ -41,14 +43,10 @@ def select_rows(connection: sqlite3.Connection, where: RowFilter) -> list[Row]:
     if where.statuses is not None and not where.statuses:
         return []
     if where.ids is None:
-        return [to_row(record[1:]) for record in connection.execute(*_rows_query(where, None))]
-    found = [
-        (record[0], to_row(record[1:]))
-        for part in in_parts(where.ids)
-        for record in connection.execute(*_rows_query(where, part))
-    ]
-    found.sort(key=lambda pair: (-pair[1].created_at, pair[1].id if where.key is None else pair[0]))
-    return [row for _, row in found[: where.limit]]
+        return [to_row(record) for _, *record in connection.execute(*_rows_query(where, None))]
+    queries = (_rows_query(where, part) for part in in_parts(where.ids))
+    added = {to_row(record): n for query in queries for n, *record in connection.execute(*query)}
+    return where.in_order(sorted(added, key=added.__getitem__))
 
 
 def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[object]]:
@@ -70,8 +68,12 @@ def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[obje
         require("parent_id IS NULL")
     if where.statuses is not None:
         require(f"status IN ({marks(len(where.statuses))})", *where.statuses)
+    later, direction = (">", "ASC") if where.oldest_first else ("<", "DESC")
     if where.after is not None:
-        require("created_at <= ? AND (created_at < ? OR id > ?)", where.after[0], *where.after)
+        created_at, id = where.after
+        require(f"created_at {later}= ? AND (created_at {later} ? OR id > ?)", created_at, created_at, id)
+    if where.family is not None:
+        require("key BETWEEN ? AND ?", where.family, where.family + LAST_CHARACTER)
     require(f"id IN ({TREE}) AND root_id = ?", where.root_id, where.root_id)
     require("key = ?", where.key)
     require("parent_id = ?", where.parent_id)
@@ -81,13 +83,13 @@ def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[obje
     require("updated_at < ?", where.updated_before)
     order = "id" if where.key is None else "n"
     sql = f"""SELECT n, {ROW_COLUMNS} FROM jobs INDEXED BY {_narrowest_index(where, leased)}
-        WHERE {" AND ".join(terms) or 1} ORDER BY created_at DESC, {order} LIMIT ?"""
+        WHERE {" AND ".join(terms) or 1} ORDER BY created_at {direction}, {order} LIMIT ?"""
     return sql, [*values, -1 if where.limit is None else where.limit]
 
 
 def _narrowest_index(where: RowFilter, leased: bool) -> str:
     # With no statistics, SQLite takes "parent_id IS NULL" for a narrow condition.
-    if where.key is not None:
+    if where.key is not None or where.family is not None:
         return "jobs_by_key"
     if where.ids is not None or where.root_id is not None:
         return "jobs_by_id"
@@ -120,7 +122,7 @@ def select_joins(connection: sqlite3.Connection, job_ids: Collection[str]) -> li
     return list(found)
 
 
-def select_pulses(connection: sqlite3.Connection, job_ids: Collection[str], owners: Owners) -> dict[str, Pulse]:
+def select_pulses(connection: sqlite3.Connection, job_ids: Collection[str], owners: OwnerLocks) -> dict[str, Pulse]:
     pulses, alive = {}, {}
     for part in in_parts(job_ids):
         sql = f"""SELECT id, status, (SELECT max(seq) FROM events WHERE job_n = n), pokes, token, owner, parked, wake_at
@@ -132,7 +134,7 @@ def select_pulses(connection: sqlite3.Connection, job_ids: Collection[str], owne
     return pulses
 
 
-def select_orphans(connection: sqlite3.Connection, now: int, owners: Owners) -> list[str]:
+def select_orphans(connection: sqlite3.Connection, now: int, owners: OwnerLocks) -> list[str]:
     sql = """SELECT job_id, owner FROM leases WHERE parked = 0
         UNION ALL SELECT job_id, owner FROM leases WHERE parked = 1 AND wake_at <= ?"""
     leases = connection.execute(sql, (now,)).fetchall()

@@ -19,7 +19,9 @@ _PAGE_CHARACTERS = 2**20
 _PAUSE_SECONDS = 2.0
 
 
-class Readers:
+class ReaderPool:
+    """Lends each read a connection of its own, on any thread."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._idle: list[sqlite3.Connection] = []

@@ -24,8 +24,8 @@ from orchestral_core.record import (
 from .._directory_media import DirectoryMediaStore
 from . import _queries as queries
 from ._assets import SqliteAssetStore
-from ._database import Database
-from ._tables import Tables
+from ._database import SqliteDatabase
+from ._tables import SqliteTables
 from ._transcripts import SqliteTranscriptStore
 
 _TREES_PER_TRANSACTION = 200
@@ -52,7 +52,7 @@ class SqliteJobStore(RecordStore):
             raise InputError("SqliteJobStore needs the path of a file. For a store in memory, use InMemoryJobStore.")
         # Processes that reach the file by different links must find the same locks beside it.
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
-        self._database = Database(self.path, lock_timeout)
+        self._database = SqliteDatabase(self.path, lock_timeout)
         self.assets = SqliteAssetStore(self._database)
         self.transcripts = SqliteTranscriptStore(self._database)
 
@@ -108,7 +108,7 @@ class SqliteJobStore(RecordStore):
 
     async def erase(self, root_ids: Collection[str]) -> None:
         for part in queries.in_parts(root_ids, _TREES_PER_TRANSACTION):
-            await self._database.write(partial(Tables.erase, root_ids=part), sync=True)
+            await self._database.write(partial(SqliteTables.erase, root_ids=part), sync=True)
         await self._database.scrub()
 
     def texts(self) -> AsyncIterator[str]:

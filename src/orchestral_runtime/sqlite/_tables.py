@@ -31,12 +31,11 @@ from orchestral_core.record import (
     ownership_lost,
 )
 
-from ._owners import Owners
-from ._queries import CALL_COLUMNS, ROW_COLUMNS, TREE, marks, to_row
+from ._owners import OwnerLocks
+from ._queries import CALL_COLUMNS, LAST_CHARACTER, ROW_COLUMNS, TREE, marks, to_row
 
 _ADDED = Admission()
 _MAX_REMEMBERED = 20_000
-_LAST_CHARACTER = "\U0010ffff"
 _ROW_MARKS, _CALL_MARKS = marks(len(Row._fields)), marks(len(Call._fields))
 _INSERT_ROW = f"INSERT INTO jobs ({ROW_COLUMNS}) VALUES ({_ROW_MARKS}) ON CONFLICT DO NOTHING"
 _HOLDER = f"""SELECT {ROW_COLUMNS} FROM jobs WHERE n = (
@@ -59,10 +58,10 @@ class _LiveJob:
     last_seq: int
 
 
-class Tables:
-    """What was learnt of unfinished jobs and held leases is kept for as long as no other connection writes."""
+class SqliteTables:
+    """Applies writes. It caches unfinished jobs and held leases for as long as no other connection writes."""
 
-    def __init__(self, connection: sqlite3.Connection, owners: Owners) -> None:
+    def __init__(self, connection: sqlite3.Connection, owners: OwnerLocks) -> None:
         self.cursor = connection.cursor()
         self.grew = False
         """This transaction has certainly changed a page."""
@@ -101,7 +100,7 @@ class Tables:
     def apply(self, writes: Sequence[Write], lease: Lease | None) -> list[Any]:
         if lease is not None and self._tokens.get(lease.job_id) != lease.token:
             sql = "SELECT 1 FROM leases WHERE job_id = ? AND token = ? AND owner IS NOT NULL"
-            if not self._execute(sql, lease[:2]).fetchone():
+            if not self._execute(sql, (lease.job_id, lease.token)).fetchone():
                 raise ownership_lost(lease)
             self._tokens[lease.job_id] = lease.token
         return [_WRITERS[type(write)](self, write) for write in writes]
@@ -115,7 +114,7 @@ class Tables:
             return None
         lease = Lease(root_id, stored_token + 1 if token is None else token, claims + 1, pokes)
         sql = "UPDATE leases SET owner = ?, token = ?, claims = ?, parked = 0, wake_at = NULL WHERE job_id = ?"
-        self._execute(sql, (self._owners.enlist(), lease.token, lease.claims, root_id))
+        self._execute(sql, (self._owners.register(), lease.token, lease.claims, root_id))
         self._tokens[root_id] = lease.token
         return lease
 
@@ -138,9 +137,9 @@ class Tables:
         job = self._live.get(id)
         if job is None:
             sql = """SELECT n, status, parent_id IS NULL, (SELECT coalesce(max(seq), 0) FROM events WHERE job_n = n)
-                FROM jobs WHERE id = ?"""
+                FROM jobs WHERE id = ? AND status IN ('queued', 'running')"""
             found = self._execute(sql, (id,)).fetchone()
-            if found and found[1] in LIVE:
+            if found:
                 job = self._live[id] = _LiveJob(*found)
         return job
 
@@ -153,12 +152,12 @@ class Tables:
         if row.parent_id is not None and self._live_job(row.parent_id) is None:
             return Admission(refused=True)
         key, previous = row.key, None
-        kin = (key, key) if family is None else (family, family + _LAST_CHARACTER)
-        any_kin = "SELECT 1 FROM jobs WHERE key BETWEEN ? AND ? LIMIT 1"
-        if not kin[0] <= key <= kin[1] or self._execute(any_kin, kin).fetchone():
+        first, last = (key, key) if family is None else (family, family + LAST_CHARACTER)
+        any_in_family = "SELECT 1 FROM jobs WHERE key BETWEEN ? AND ? LIMIT 1"
+        if not first <= key <= last or self._execute(any_in_family, (first, last)).fetchone():
             if holder := self._row(_HOLDER, key, reuse, join):
                 return Admission(holder=holder)
-            previous = self._row(_LAST_ADDED, key, key) or self._row(_LAST_ADDED, *kin)
+            previous = self._row(_LAST_ADDED, key, key) or self._row(_LAST_ADDED, first, last)
         if not self._execute(_INSERT_ROW, row).rowcount:
             raise duplicate_id(row.id)
         self.grew = True
@@ -169,7 +168,7 @@ class Tables:
         return _ADDED if previous is None else Admission(previous=previous)
 
     def _add_lease(self, root_id: str, claim: bool) -> None:
-        owner = self._owners.enlist() if claim else None
+        owner = self._owners.register() if claim else None
         self._execute("INSERT INTO leases (job_id, owner, token) VALUES (?, ?, ?)", (root_id, owner, int(claim)))
         if claim:
             self._tokens[root_id] = 1
@@ -251,7 +250,8 @@ class Tables:
 
     def _reply(self, write: Reply) -> int | None:
         question = write.question
-        stored = self._execute("SELECT n, state FROM questions WHERE id = ? AND root_id = ?", question[:2]).fetchone()
+        sql = "SELECT n, state FROM questions WHERE id = ? AND root_id = ?"
+        stored = self._execute(sql, (question.id, question.root_id)).fetchone()
         n, state = stored or (None, None)
         if state != write.expected:
             return None
@@ -288,19 +288,19 @@ _NAMING_A_JOB = (
     ("transcripts", "run_id"),
 )
 
-_WRITERS: dict[type, Callable[[Tables, Any], Any]] = {
-    Admit: Tables._admit,
-    Move: Tables._move,
-    Emit: Tables._emit,
-    Replace: Tables._replace,
-    Retire: Tables._retire,
-    Intent: Tables._intend,
-    Settle: Tables._settle,
-    Reply: Tables._reply,
-    Poke: Tables._poke,
-    Progress: Tables._progress,
-    Release: Tables._release,
-    Entry: Tables._put_entry,
-    Call: Tables._put_call,
-    Join: Tables._put_join,
+_WRITERS: dict[type, Callable[[SqliteTables, Any], Any]] = {
+    Admit: SqliteTables._admit,
+    Move: SqliteTables._move,
+    Emit: SqliteTables._emit,
+    Replace: SqliteTables._replace,
+    Retire: SqliteTables._retire,
+    Intent: SqliteTables._intend,
+    Settle: SqliteTables._settle,
+    Reply: SqliteTables._reply,
+    Poke: SqliteTables._poke,
+    Progress: SqliteTables._progress,
+    Release: SqliteTables._release,
+    Entry: SqliteTables._put_entry,
+    Call: SqliteTables._put_call,
+    Join: SqliteTables._put_join,
 }

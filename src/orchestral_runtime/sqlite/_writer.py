@@ -13,10 +13,10 @@ from orchestral_core import OwnershipLost, StoreError
 
 from ._failures import explain, is_busy, when_unlocked
 from ._forks import watch_forks
-from ._owners import Owners
-from ._readers import Readers
+from ._owners import OwnerLocks
+from ._readers import ReaderPool
 from ._schema import APPLICATION_ID, open_for_writing
-from ._tables import Tables
+from ._tables import SqliteTables
 
 _MAX_GROUP = 2000
 _MAX_REBUILT_PAGES = 8192  # 32 MiB
@@ -24,24 +24,27 @@ _MAX_REBUILT_PAGES = 8192  # 32 MiB
 Outcome: TypeAlias = tuple[asyncio.Future[Any], object]
 
 
-class Request(NamedTuple):
-    """Work for a transaction, or a chore that runs between transactions."""
+class WriterTask(NamedTuple):
+    """Work for a transaction, or maintenance that runs between transactions."""
 
-    work: Callable[[Tables], object] | Literal["open", "scrub", "stop"]
+    work: Callable[[SqliteTables], object] | Literal["open", "scrub", "stop"]
     sync: bool
     future: asyncio.Future[Any]
 
 
-class Writer:
-    """The life of an open store, from its first use until it is closed."""
+class WriterThread:
+    """Owns an open store's connections and its owner lock, from its first use until it is closed.
+
+    Tasks run in the order given, and those that wait share a transaction. One that is refused fails alone.
+    """
 
     def __init__(self, path: Path, lock_timeout: float, predecessor: threading.Thread | None) -> None:
-        self.owners = Owners(path)
-        self.readers = Readers(path)
-        self.requests: SimpleQueue[Request | None] = SimpleQueue()
+        self.owners = OwnerLocks(path)
+        self.readers = ReaderPool(path)
+        self.requests: SimpleQueue[WriterTask | None] = SimpleQueue()
         self.path = path
         self._lock_timeout = lock_timeout
-        self._tables: Tables | None = None
+        self._tables: SqliteTables | None = None
         self._syncing = True
         self._unsynced = False
         self._working = threading.RLock()
@@ -77,7 +80,7 @@ class Writer:
 
     def _serve_waiting(self) -> bool:
         requests = self.requests
-        group: list[Request] = []
+        group: list[WriterTask] = []
         while (request := requests.get()) is not None and not isinstance(request.work, str):
             group.append(request)
             if requests.empty() or len(group) == _MAX_GROUP:
@@ -89,13 +92,13 @@ class Writer:
             with self._working:
                 self.readers.close()
                 self._disconnect()
-                self.owners.resign()
+                self.owners.unregister()
             _deliver([(request.future, None)] if request else [])
             return False
-        _deliver([(request.future, self._do_chore(request))])
+        _deliver([(request.future, self._maintain(request))])
         return True
 
-    def _do_chore(self, request: Request) -> Exception | None:
+    def _maintain(self, request: WriterTask) -> Exception | None:
         with self._working:
             try:
                 cursor = self._connected().cursor
@@ -106,7 +109,7 @@ class Writer:
                 return explain(self.path, error)
         return None
 
-    def _commit(self, group: list[Request]) -> list[Outcome]:
+    def _commit(self, group: list[WriterTask]) -> list[Outcome]:
         with self._working:
             try:
                 return self._transact(group)
@@ -119,7 +122,7 @@ class Writer:
         middle = len(group) // 2
         return self._commit(group[:middle]) + self._commit(group[middle:])
 
-    def _transact(self, group: list[Request]) -> list[Outcome]:
+    def _transact(self, group: list[WriterTask]) -> list[Outcome]:
         tables = self._connected()
         execute = tables.cursor.execute
         sync = any(request.sync for request in group)
@@ -142,10 +145,10 @@ class Writer:
         self._unsynced = not sync
         return outcomes
 
-    def _connected(self) -> Tables:
+    def _connected(self) -> SqliteTables:
         if self._tables is None:
             connection = when_unlocked(lambda: open_for_writing(self.path), self._lock_timeout)
-            self._tables, self._syncing = Tables(connection, self.owners), True
+            self._tables, self._syncing = SqliteTables(connection, self.owners), True
         return self._tables
 
     def _roll_back(self, reconnect: bool) -> None:

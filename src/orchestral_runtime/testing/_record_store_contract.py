@@ -76,6 +76,7 @@ class RecordStoreContract(JobStoreContract):
         stranger = Admit(root("d", key="e" * 64), family="e" * 64)
         results = await store.commit([*(Admit(row, family=family) for row in rows), stranger])
         expect([result.previous for result in results], [None, rows[0], rows[1], None])
+        expect(await store.rows(RowFilter(family=family)), rows)
 
     async def test_an_ended_job_takes_no_child_event_or_call(self, store: RecordStore) -> None:
         await store.commit([Admit(root("a")), Move("a", "cancelled", 2)])
@@ -118,7 +119,8 @@ class RecordStoreContract(JobStoreContract):
 
     async def test_replace_and_settle_need_the_old_value(self, store: RecordStore) -> None:
         row, intent = root("a"), call("c", "a", price=0.1 + 0.2)
-        new_row, billed = row._replace(key="moved"), intent._replace(status="billed", cost=1e-7, output_json="[]")
+        new_row = row._replace(key="moved", spec_json="1", notes_json="2", retired=True)
+        billed = intent._replace(status="billed", cost=1e-7, output_json="[]")
         await store.commit([Admit(row), Intent(intent)])
         swaps = Replace(row, new_row), Settle(intent, billed)
         expect(await store.commit(swaps * 2), [True, True, False, False])
@@ -217,6 +219,8 @@ class RecordStoreContract(JobStoreContract):
             (RowFilter(session_id="s"), "a"),
             (RowFilter(created_since=2, updated_before=9), "dab"),
             (RowFilter(after=(2, "a"), limit=2), "bc"),
+            (RowFilter(roots_only=True, oldest_first=True, limit=2), "ea"),
+            (RowFilter(oldest_first=True, after=(2, "b")), "cd"),
         ):
             expect((where, "".join(row.id for row in await store.rows(where))), (where, ids))
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.runtime.kit import until
 from tests.runtime.processes.provider import RESET
-from tests.runtime.processes.studio import PRICE, branches, captions, fan_out, order, pick
+from tests.runtime.processes.user_app import PRICE, branches, captions, fan_out, order, pick
 
 QUEUED = order("text-to-image", "fox-queued")
 

@@ -11,12 +11,12 @@ from functools import partial
 from itertools import count
 
 from orchestral_core import Job, OrchestralError
-from tests.runtime.processes.studio import open_runtime
+from tests.runtime.processes.user_app import open_runtime
 
 # Forks of a server that has done the imports start in milliseconds.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    [__name__, f"{__package__}.trouble", "httpcore", "anyio._backends._asyncio", "pytest"]
+    [__name__, f"{__package__}.disk_faults", "httpcore", "anyio._backends._asyncio", "pytest"]
 )
 
 

@@ -97,7 +97,7 @@ async def own_a_job_and_fork(target):
     fork.join()
 
 
-async def hold_places(target, count):
+async def hold_slots(target, count):
     store = open_store(target)
     holds = [store.limiter.hold({"acme": 3}, {}) for _ in range(int(count))]
     for hold in holds:

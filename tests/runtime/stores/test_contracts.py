@@ -6,7 +6,7 @@ from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_runtime import DirectoryMediaStore
 from orchestral_runtime.sqlite import SqliteJobStore
 from orchestral_runtime.testing import JobStoreContract, MediaStoreContract, RecordStoreContract
-from tests.runtime.stores.twin import assert_same_as_memory
+from tests.runtime.stores.differential import assert_same_as_memory
 
 
 class TestMemory(RecordStoreContract):

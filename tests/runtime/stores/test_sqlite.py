@@ -13,9 +13,9 @@ from orchestral_core import InputError, StoreError
 from orchestral_core.record import Admit, Emit, Entry, Lease, Move, RowFilter
 from orchestral_runtime.sqlite import SqliteJobStore, _schema
 from tests.runtime.stores import processes
+from tests.runtime.stores.differential import assert_same_as_memory
 from tests.runtime.stores.processes import heard, root, spawned
 from tests.runtime.stores.sharing import SharedStoreTests
-from tests.runtime.stores.twin import assert_same_as_memory
 
 
 @pytest.fixture

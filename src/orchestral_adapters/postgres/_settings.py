@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from orchestral_core import InputError, StoreError
 from orchestral_core.record import duplicate_id
 
-from ._text import unescape
+from ._escaping import unescape
 
 Connection: TypeAlias = psycopg.AsyncConnection[Any]
 
@@ -44,13 +44,15 @@ _CAUSES: dict[type[Exception], tuple[str, str]] = {
 
 
 @dataclass(frozen=True)
-class Server:
+class ConnectionSettings:
+    """How to connect and configure a session. Errors pass through `explain`, which removes the password."""
+
     options: dict[str, Any] = field(repr=False)
     schema: str
     timeout: float
 
     @classmethod
-    def parse(cls, conninfo: str, schema: str, timeout: float) -> "Server":
+    def parse(cls, conninfo: str, schema: str, timeout: float) -> "ConnectionSettings":
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", schema):
             raise InputError("schema must be up to 63 lower-case letters, digits and underscores.")
         try:
@@ -68,19 +70,19 @@ class Server:
         return cls({**defaults, **given, "client_encoding": "UTF8", "autocommit": True}, schema, timeout)
 
     async def configure(self, connection: Connection) -> None:
-        patience = str(max(1, round(self.timeout * 1000)))
-        settings = {
+        timeout_ms = str(max(1, round(self.timeout * 1000)))
+        parameters = {
             **_SESSION_SETTINGS,
             "search_path": sql.Identifier(self.schema).as_string(),
-            "lock_timeout": patience,
-            "idle_in_transaction_session_timeout": patience,
+            "lock_timeout": timeout_ms,
+            "idle_in_transaction_session_timeout": timeout_ms,
         }
         # A worker outlives a crash of the server, so no write that was confirmed to it may be lost.
         await connection.execute(
             """SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS setting (name, value)
             UNION ALL SELECT set_config('synchronous_commit', 'on', false)
             WHERE current_setting('synchronous_commit') = 'off'""",
-            (list(settings), list(settings.values())),
+            (list(parameters), list(parameters.values())),
         )
 
     def explain(self, error: Exception) -> Exception:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 import psycopg
 
-from ._database import Database, Engine
-from ._text import unescape
+from ._database import ConnectionThread, PostgresDatabase
+from ._escaping import unescape
 
 # One statement has one snapshot, so a text that moves from a call to its job meanwhile is not missed.
 _TEXTS = """COPY (SELECT text FROM (
@@ -21,12 +21,12 @@ _TEXTS = """COPY (SELECT text FROM (
 _PAGE_CHARACTERS = 2**20
 
 
-async def all_texts(database: Database) -> AsyncIterator[str]:
+async def all_texts(database: PostgresDatabase) -> AsyncIterator[str]:
     pages: asyncio.Queue[list[str] | None] = asyncio.Queue(1)
 
-    async def produce(engine: Engine) -> None:
+    async def produce(thread: ConnectionThread) -> None:
         try:
-            await _copy_pages(engine, pages)
+            await _copy_pages(thread, pages)
         except Exception:
             await pages.put(None)
             raise
@@ -42,10 +42,10 @@ async def all_texts(database: Database) -> AsyncIterator[str]:
         producing.cancel()
 
 
-async def _copy_pages(engine: Engine, pages: asyncio.Queue[list[str] | None]) -> None:
+async def _copy_pages(thread: ConnectionThread, pages: asyncio.Queue[list[str] | None]) -> None:
     page, size = [], 0
     try:
-        async with engine.session.connection() as connection, connection.cursor().copy(_TEXTS) as copy:
+        async with thread.session.connection() as connection, connection.cursor().copy(_TEXTS) as copy:
             async for (text,) in copy.rows():
                 page.append(unescape(text))
                 size += len(text)
@@ -53,5 +53,5 @@ async def _copy_pages(engine: Engine, pages: asyncio.Queue[list[str] | None]) ->
                     await pages.put(page)
                     page, size = [], 0
     except psycopg.Error as error:
-        raise engine.session.server.explain(error) from None
+        raise thread.session.settings.explain(error) from None
     await pages.put(page)

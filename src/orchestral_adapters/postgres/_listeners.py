@@ -1,4 +1,4 @@
-"""Telling each watcher, on its own loop, that another process wrote."""
+"""Notifying each listener, on its own loop, that another process wrote."""
 
 import asyncio
 import time
@@ -9,7 +9,9 @@ from contextlib import suppress
 _QUIET_SECONDS = 0.025
 
 
-class Watchers:
+class ChangeListeners:
+    """The callbacks given to `watch`. Changes that come close together are reported once."""
+
     def __init__(self) -> None:
         self._watching: dict[object, tuple[asyncio.AbstractEventLoop, Callable[[], None]]] = {}
         self._next_at = float("-inf")
@@ -23,13 +25,13 @@ class Watchers:
 
         return remove
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         now = time.monotonic()
         if self._watching and self._next_at <= now:
             self._next_at = max(now, self._next_at + _QUIET_SECONDS)
-            asyncio.get_running_loop().call_later(self._next_at - now, self._tell_each)
+            asyncio.get_running_loop().call_later(self._next_at - now, self._notify_each)
 
-    def _tell_each(self) -> None:
+    def _notify_each(self) -> None:
         for ticket, (loop, _) in self._watching.copy().items():
             with suppress(RuntimeError):  # its loop has closed
                 loop.call_soon_threadsafe(self._call, ticket)

@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from orchestral_core import JobSpec
-from tests.fleet import studio
+from tests.fleet import user_app
 from tests.fleet.provider import Provider
 
 REPOSITORY = Path(__file__).parents[2]
@@ -42,11 +42,13 @@ def paid_once(name, parts=("left", "right", "proof", "print")):
 
 
 class Worker:
-    def __init__(self, crew, command):
-        self._crew = crew
-        self.log = crew.folder / f"worker-{uuid.uuid4().hex}.log"
+    def __init__(self, cluster, command):
+        self._cluster = cluster
+        self.log = cluster.folder / f"worker-{uuid.uuid4().hex}.log"
         with self.log.open("wb") as output:
-            self.process = subprocess.Popen(command, cwd=REPOSITORY, env=crew.environment, stdout=output, stderr=output)
+            self.process = subprocess.Popen(
+                command, cwd=REPOSITORY, env=cluster.environment, stdout=output, stderr=output
+            )
         self.pid = self.process.pid
 
     def is_ready(self):
@@ -54,7 +56,7 @@ class Worker:
         return "ready: " in self.log.read_text()
 
     def kill(self):
-        self._crew.provider.hang_up_on(self.pid)
+        self._cluster.provider.hang_up_on(self.pid)
         self.process.kill()
         self.process.wait()
 
@@ -71,7 +73,7 @@ class Worker:
         return self.process.returncode
 
 
-class Crew(AsyncExitStack):
+class Cluster(AsyncExitStack):
     """Leaving `async with` ends every process. Change `settings` before the first worker or client."""
 
     def __init__(self, folder, conninfo, s3, bucket, temporal):
@@ -94,19 +96,19 @@ class Crew(AsyncExitStack):
     def environment(self):
         return os.environ | {"FLEET": json.dumps(self.settings)}
 
-    async def hire(self, count=1, *, app="tests.fleet.app:runtime", jobs=100, sweep_interval=1.0):
+    async def start_workers(self, count=1, *, app="tests.fleet.app:runtime", jobs=100, sweep_interval=1.0):
         command = [*ORCHESTRAL, "worker", f"--app={app}", f"--jobs={jobs}", f"--sweep-interval={sweep_interval}"]
-        hired = []
+        started = []
         for _ in range(count):
-            hired.append(Worker(self, command))
-            self.callback(hired[-1].kill)
-        self.workers += hired
-        await until(lambda: all(worker.is_ready() for worker in hired))
-        return hired
+            started.append(Worker(self, command))
+            self.callback(started[-1].kill)
+        self.workers += started
+        await until(lambda: all(worker.is_ready() for worker in started))
+        return started
 
     async def client(self, **options):
         """A runtime in this process, with no models."""
-        runtime = studio.connect(self.settings, patterns=studio.patterns(), **options)
+        runtime = user_app.connect(self.settings, patterns=user_app.patterns(), **options)
         self.push_async_callback(runtime.media.aclose)
         return await self.enter_async_context(runtime)
 

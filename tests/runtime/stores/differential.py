@@ -33,7 +33,7 @@ SESSIONS = [None, "", "ada", "a\0b"]
 STATES = ["open", "proposed", "answered", "withdrawn"]
 
 
-class Twins:
+class Comparison:
     def __init__(self, stores, seed):
         self.model = InMemoryJobStore()
         self.stores = stores
@@ -114,6 +114,8 @@ class Twins:
         options = {
             "ids": [self.job_id() for _ in range(pick(range(4)))],
             "key": pick(KEYS),
+            "family": pick(FAMILIES),
+            "oldest_first": True,
             "root_id": self.root_id(),
             "parent_id": self.job_id(),
             "roots_only": True,
@@ -166,7 +168,7 @@ class Twins:
 
 async def assert_same_as_memory(stores, seed, steps):
     """`stores` share one database. Each request goes to one of them."""
-    twins = Twins(stores, seed)
+    comparison = Comparison(stores, seed)
     for _ in range(steps):
-        await twins.step()
-    assert await twins.agree(lambda store: store.rows(RowFilter()))
+        await comparison.step()
+    assert await comparison.agree(lambda store: store.rows(RowFilter()))

@@ -8,8 +8,8 @@ import pytest
 
 from orchestral_core import OrchestralError
 from tests.runtime.kit import until
-from tests.runtime.processes import trouble
-from tests.runtime.processes.studio import captions, chain, order
+from tests.runtime.processes import disk_faults
+from tests.runtime.processes.user_app import captions, chain, order
 
 CHAIN = order(chain, "fox")
 PROMPTS = ["fox-0-queued", "fox-1", "fox-2-queued"]
@@ -28,17 +28,17 @@ def folder():
 
 @asynccontextmanager
 async def full(worker, path):
-    await worker.do(trouble.fill, path)
+    await worker.do(disk_faults.fill, path)
     yield
-    await worker.do(trouble.make_room, path)
+    await worker.do(disk_faults.make_room, path)
 
 
 @asynccontextmanager
 async def read_only(worker, path):
-    await worker.do(trouble.give_up_root, path.parent)
-    await worker.do(trouble.make_read_only, path)
+    await worker.do(disk_faults.give_up_root, path.parent)
+    await worker.do(disk_faults.make_read_only, path)
     yield
-    await worker.do(trouble.make_writable, path)
+    await worker.do(disk_faults.make_writable, path)
 
 
 @asynccontextmanager
@@ -49,7 +49,7 @@ async def locked(_, path):
 
 
 async def worker_for(new_worker, kind):
-    worker = await new_worker(prepare=trouble.own_small_disks if kind is full else None, lock_timeout=0.1)
+    worker = await new_worker(prepare=disk_faults.own_small_disks if kind is full else None, lock_timeout=0.1)
     assert (await worker.submit_job(EARLIER)).status == "done"
     return worker
 
@@ -79,10 +79,10 @@ async def assert_nothing_was_lost(worker, provider):
     ],
     ids=["full database", "full media", "read-only database", "read-only media", "locked"],
 )
-async def test_no_call_starts_in_trouble(new_worker, provider, folder, kind, part, message):
+async def test_no_call_starts_in_a_disk_fault(new_worker, provider, folder, kind, part, message):
     worker = await worker_for(new_worker, kind)
     if kind is read_only:  # an open file stays writable, so this is met at the next start
-        await worker.do(trouble.restart_store)
+        await worker.do(disk_faults.restart_store)
     async with kind(worker, folder / part):
         await asyncio.sleep(0.06)  # a good look at the media folder holds for 50 ms
         with pytest.raises(OrchestralError, match=message) as raised:
@@ -98,7 +98,7 @@ async def test_no_call_starts_in_trouble(new_worker, provider, folder, kind, par
     [(full, "db", FULL), (full, "media", FULL), (read_only, "media", READ_ONLY), (locked, "db", LOCKED)],
     ids=["full database", "full media", "read-only media", "locked"],
 )
-async def test_a_call_in_flight_is_kept_through_trouble(new_worker, provider, folder, kind, part, message, in_flight):
+async def test_a_call_in_flight_survives_a_disk_fault(new_worker, provider, folder, kind, part, message, in_flight):
     provider.held.add(in_flight)
     worker = await worker_for(new_worker, kind)
     job = await worker.start_job(CHAIN)

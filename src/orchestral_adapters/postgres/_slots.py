@@ -1,4 +1,4 @@
-"""Waiting for a place under limits that the whole fleet shares."""
+"""Waiting for a slot under limits that the whole fleet shares."""
 
 import asyncio
 from contextlib import suppress
@@ -7,13 +7,13 @@ from weakref import WeakValueDictionary
 from orchestral_core import StoreError
 
 from ._batches import AcquireSlots, ReleaseSlots
-from ._writer import Writer
+from ._writer import BatchWriter
 
 
-class Places:
-    """Lives on the store's own event loop."""
+class SlotQueue:
+    """Acquires and releases this owner's slots, first come, first served. Use it on the `ConnectionThread`."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: BatchWriter) -> None:
         self._writer = writer
         self._queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._freed = asyncio.Event()
@@ -23,7 +23,7 @@ class Places:
         self._freed.set()
         self._freed = asyncio.Event()
 
-    async def take(self, wanted: AcquireSlots) -> None:
+    async def acquire(self, wanted: AcquireSlots) -> None:
         # Calls under the same limits queue here, and only the first asks the server.
         limits = (frozenset(wanted.concurrency.items()), frozenset(wanted.rates.items()))
         async with self._queues.setdefault(limits, asyncio.Lock()):
@@ -37,8 +37,8 @@ class Places:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(freed.wait(), seconds)
 
-    async def leave(self, call: str) -> None:
-        """Keep trying, because nobody else frees the places of an owner that lives."""
+    async def release(self, call: str) -> None:
+        """Keep trying, because nobody else frees the slots of an owner that lives."""
         while call in self._asked:
             try:
                 await self._writer.write([ReleaseSlots(call)])
