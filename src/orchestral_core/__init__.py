@@ -19,19 +19,9 @@ from ._agents.definition import (
 )
 from ._agents.host_tools import HostTool, ToolContext, tool
 from ._agents.transcripts import TranscriptMessage, TranscriptStore
-from ._assets.index import (
-    AssetAnnotation,
-    AssetEvent,
-    AssetIndex,
-    AssetIndexEntry,
-    build_asset_index,
-)
+from ._assets.index import AssetAnnotation, AssetEvent, AssetIndex, AssetIndexEntry, build_asset_index
 from ._assets.minting import mint_handle
-from ._assets.resolution import (
-    Resolution,
-    ResolutionError,
-    resolve_asset_references,
-)
+from ._assets.resolution import Resolution, ResolutionError, resolve_asset_references
 from ._assets.sniff import MediaType, sniff_media
 from ._assets.store import AssetRecord, AssetStore, NewAsset
 from ._assets.types import (

@@ -1,7 +1,5 @@
 """Quotes: follow a job as far as data decides it, by the keys that its steps would have. Nothing is written."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace

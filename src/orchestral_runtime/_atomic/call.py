@@ -1,7 +1,5 @@
 """One model call: reserve, record the intent, call, and record what came of it."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import AsyncExitStack
 from typing import Any

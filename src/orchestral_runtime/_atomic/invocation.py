@@ -1,7 +1,5 @@
 """Being inside an adapter: under the call deadline, open to a cancel, and on a thread if it blocks."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """A request once it has been checked, and its row."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple

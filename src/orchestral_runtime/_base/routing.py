@@ -1,7 +1,5 @@
 """Asking the router: which model serves a request, and what to say when none does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Answering a question, from any process."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

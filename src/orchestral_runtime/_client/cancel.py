@@ -1,7 +1,5 @@
 """Ending jobs from outside. The rows are written first, and their owner then stops the work."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

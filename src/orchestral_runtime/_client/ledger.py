@@ -1,7 +1,5 @@
 """Reading the ledger, and settling calls whose outcome is unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Resuming a job that has ended, as a new row that inherits its record."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from orchestral_core import InputError, JobSpec

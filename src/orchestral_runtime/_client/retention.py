@@ -1,7 +1,5 @@
 """Listing jobs, and deleting them with the media that nothing else names."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator, Collection, Sequence

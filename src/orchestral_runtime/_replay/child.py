@@ -1,7 +1,5 @@
 """A step that is run for real: its child job is started, continued, joined or found finished."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """`ctx.compute`: local work, run once for each id."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any

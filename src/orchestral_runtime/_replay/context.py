@@ -1,7 +1,5 @@
 """The `ctx` that a meta is given."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence

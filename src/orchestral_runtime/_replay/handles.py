@@ -1,7 +1,5 @@
 """Turning the handles in a step's `references` into assets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How much of an earlier job's record a resume or a resubmit inherits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal

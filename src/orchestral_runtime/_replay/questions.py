@@ -1,7 +1,5 @@
 """`ctx.ask_user`: a question is opened in the store, and answered there by a handler, a person or its deadline."""
 
-from __future__ import annotations
-
 import asyncio
 import weakref
 from collections.abc import Awaitable, Callable

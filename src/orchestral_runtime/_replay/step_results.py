@@ -1,7 +1,5 @@
 """What a step asks for, and what follows from its output: its check, its event and its line in the ledger."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

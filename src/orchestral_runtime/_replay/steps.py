@@ -1,7 +1,5 @@
 """`ctx.step`: what a step is known by, and what `compose` gets back from it."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine, Mapping
 from typing import Any, NoReturn, Unpack
 

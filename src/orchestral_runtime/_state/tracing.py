@@ -1,7 +1,5 @@
 """Telling the host's tracer of jobs and calls. A runtime without one never comes here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """Deciding what becomes of a tool call. The decision is recorded, so that a replay asks no gate or search again."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Any
 

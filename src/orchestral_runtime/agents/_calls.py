@@ -3,8 +3,6 @@
 Only the middle part has several tasks, so handles are minted in the order of the calls, however the work ends.
 """
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence

@@ -1,7 +1,5 @@
 """The catalog's tools for one caller, and what a call of one comes to. Agents and the toolbox both go through it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Several messages to one agent, each a job that sees the earlier ones."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

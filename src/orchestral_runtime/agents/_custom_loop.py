@@ -1,7 +1,5 @@
 """Running a host's `AgentRunImpl`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any

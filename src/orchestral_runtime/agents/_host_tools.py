@@ -6,15 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from orchestral_core import (
-    AssetIndex,
-    HostTool,
-    ToolContext,
-    from_asset_uri,
-    sanitize_tool_output,
-    to_json,
-    validate,
-)
+from orchestral_core import AssetIndex, HostTool, ToolContext, from_asset_uri, sanitize_tool_output, to_json, validate
 from orchestral_core._internal import call_off_loop, dump_json, first_error, storable
 
 from ._catalog import Answer

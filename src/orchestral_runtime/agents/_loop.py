@@ -1,7 +1,5 @@
 """The built-in loop. Each turn is a step of the `chat` pattern."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """An agent's job, from the checks before its loop to its output. The loop runs in a `Replayer`, as a meta is."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How a run begins: its prompt, its assets and its place in a conversation. All of it is recorded once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

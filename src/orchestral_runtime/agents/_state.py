@@ -1,7 +1,5 @@
 """One run of an agent: what its loop and its tool calls share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The catalog for an agent of somebody else's: plain descriptors, and one function that serves them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Each job appends one block of them. The first message of a block also has `jobId
 for every try at one request: of those, only the last is history.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
