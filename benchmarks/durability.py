@@ -26,7 +26,7 @@ from orchestral_core import ExecutionContext, JobSpec, meta, model
 from orchestral_patterns import atomic_patterns, text_generation
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.runtime.kit import until
+from tests.runtime.helpers import until
 from tests.runtime.processes import user_app
 from tests.runtime.processes.provider import Provider
 from tests.runtime.processes.worker import start_worker

@@ -15,8 +15,8 @@ from orchestral_adapters.otel import OtelTracer
 from orchestral_core import DispatchResult, Policy, ProviderError, model, parallel
 from orchestral_patterns import atomic_patterns
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.runtime.agents.studio import Studio, draw, finish
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
+from tests.runtime.agents.helpers import Studio, draw, finish
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 PROMPT, KEY = "a private prompt", "sk-very-secret-key"
 

@@ -7,7 +7,7 @@ from collections import Counter
 from hypothesis import strategies as st
 
 from orchestral_core import DispatchResult, ModelCapability, ProviderError, RetryPolicy, parallel
-from tests.runtime.kit import recipe, said, say
+from tests.runtime.helpers import recipe, said, say
 
 LEAVES = st.sampled_from(["say", "say", "say-the-same", "fail", "flaky", "queued", "compute", "ask"])
 JOINS = ["chain", "parallel", "limited", "gather", "group", "pool", "as-completed", "race", "nested", "loop"]

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from orchestral_core import JobSpec, Policy, ProviderError, Rate, parallel
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, say, statuses, until
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, say, statuses, until
 
 
 @recipe()

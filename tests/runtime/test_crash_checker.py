@@ -1,7 +1,7 @@
 import itertools
 
 from orchestral_runtime.testing import ScriptedAnswers, check_crashes
-from tests.runtime.kit import Provider, recipe, request, said, say
+from tests.runtime.helpers import Provider, recipe, request, said, say
 
 
 async def problems_of(body, **options):

@@ -1,7 +1,7 @@
 import asyncio
 
 from orchestral_core import Policy
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said
 
 
 async def chatty(ctx):

@@ -8,7 +8,7 @@ import pytest
 
 from orchestral_core import DispatchResult, ModelCapability, Policy, StoreError
 from orchestral_core.memory import InMemoryMediaStore
-from tests.runtime.kit import Provider, make_runtime, request, say, statuses, until
+from tests.runtime.helpers import Provider, make_runtime, request, say, statuses, until
 
 PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(100)
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from orchestral_core import DispatchResult, Middleware, OrchestralError, Policy, ProviderError, RetryPolicy
-from tests.runtime.kit import QUICK_RETRY, Provider, make_runtime, recipe, request, said, statuses, until
+from tests.runtime.helpers import QUICK_RETRY, Provider, make_runtime, recipe, request, said, statuses, until
 
 PRICED = Policy(retry=QUICK_RETRY, prices={"acme": 0.25})
 UNKNOWN = "CALL_OUTCOME_UNKNOWN"

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from orchestral_core import JobPaused, Middleware, OrchestralError, parallel
 from orchestral_runtime.testing import ScriptedAnswers
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 YES, NO = {"confirmed": True}, {"confirmed": False}
 

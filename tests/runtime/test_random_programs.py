@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 
 from orchestral_runtime.sqlite import SqliteJobStore
 from orchestral_runtime.testing import check_crashes
-from tests.runtime.kit import request, say
+from tests.runtime.helpers import request, say
 from tests.runtime.programs import PROGRAMS, Vendor, is_timed, metas_for
 
 SCALE = int(os.environ.get("ORCHESTRAL_PROGRAMS", "1"))

@@ -8,7 +8,7 @@ import pytest
 from orchestral_core import OrchestralError, ProviderError, RetryPolicy, parallel
 from orchestral_runtime.sqlite import SqliteJobStore
 from orchestral_runtime.testing import ScriptedAnswers
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said
 
 
 def named(id):

@@ -8,7 +8,7 @@ from orchestral_core import InputError, StoreError
 from orchestral_core.memory import InMemoryJobStore
 from tests.conformance.compare import each_case
 from tests.conformance.scenario import check_scenario
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 METHODS = {"insert", "insert_if_absent", "update", "conditional_update", "get", "find_by_idempotency_key", "query"}
 

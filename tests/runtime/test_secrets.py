@@ -7,7 +7,7 @@ from orchestral_core import JobFailed, Policy, ProviderError, console_diagnostic
 from orchestral_core.routing import create_default_capability_router
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.runtime.kit import QUICK_RETRY, Provider, make_runtime, recipe, request, said, say
+from tests.runtime.helpers import QUICK_RETRY, Provider, make_runtime, recipe, request, said, say
 
 KEY, PASSWORD = "sk-live-0123456789", 'pa"ss/word+1'
 

@@ -19,7 +19,7 @@ from orchestral_core import (
     parallel,
     when_always,
 )
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, say, statuses, until
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, say, statuses, until
 
 
 async def test_a_step_that_is_never_awaited_costs_nothing():

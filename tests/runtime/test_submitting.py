@@ -25,7 +25,7 @@ from orchestral_core import (
 )
 from orchestral_patterns import TextToImageInput, atomic_patterns, text_to_image
 from orchestral_runtime import derive_idempotency_key
-from tests.runtime.kit import Line, Provider, Said, make_runtime, recipe, request, said, say
+from tests.runtime.helpers import Line, Provider, Said, make_runtime, recipe, request, said, say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestral_adapters.openai import openai_model
 from orchestral_core import AgentLimits, ChatMessage, ChatToolCall, tool
-from tests.runtime.agents.studio import Studio, agent, task
+from tests.runtime.agents.helpers import Studio, agent, task
 from tests.services.llama import LLAMA_KEY
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]

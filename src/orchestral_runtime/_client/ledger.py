@@ -56,12 +56,7 @@ async def uncertain_calls(worker: Worker) -> list[LedgerEntry]:
 
 
 async def settle(
-    worker: Worker,
-    id: str,
-    checkpoint: Mapping[str, Any] | None,
-    output: Any,
-    billed: bool | None,
-    cost: float | None,
+    worker: Worker, id: str, checkpoint: Mapping[str, Any] | None, output: Any, billed: bool | None, cost: float | None
 ) -> None:
     if (checkpoint is not None) + (output is not None) + (billed is not None) != 1:
         raise InputError("settle takes exactly one of checkpoint=, output= and billed=.")

@@ -61,8 +61,7 @@ async def list_jobs(
     rows = await worker.store.rows(where)
     last = rows[limit - 1] if len(rows) > limit else None
     return JobPage(
-        jobs=[await describe(worker, row) for row in rows[:limit]],
-        next_cursor=last and f"{last.created_at}_{last.id}",
+        jobs=[await describe(worker, row) for row in rows[:limit]], next_cursor=last and f"{last.created_at}_{last.id}"
     )
 
 

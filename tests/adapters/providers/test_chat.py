@@ -12,7 +12,7 @@ from orchestral_adapters.openai import openai_model
 from orchestral_core import tool
 from tests.adapters.mocks.blocking import GeminiMock, OpenAIMock, completion
 from tests.adapters.mocks.server import KEY, Reply, route
-from tests.runtime.agents.studio import Studio, agent, task
+from tests.runtime.agents.helpers import Studio, agent, task
 
 TEXT = "Un caf\u00e9\u2028two"
 DONE = {"summary": "Done."}

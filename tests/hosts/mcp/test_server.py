@@ -15,7 +15,7 @@ from orchestral_core import InputError
 from orchestral_hosts.mcp import create_server
 from tests.hosts import sample_app
 from tests.hosts.sample_app import bill
-from tests.runtime.kit import until
+from tests.runtime.helpers import until
 
 COMMAND = [str(Path(sys.executable).with_name("orchestral")), "mcp", "--app", "tests.hosts.sample_app:chatty"]
 ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[3])}

@@ -12,7 +12,7 @@ from orchestral_patterns import atomic_patterns
 from orchestral_runtime.agents import Conversation, permission_gate
 from orchestral_runtime.sqlite import SqliteJobStore
 from orchestral_runtime.testing import check_crashes
-from tests.runtime.agents.studio import Studio, agent, dispatch, draw, edit, finish, plan, task
+from tests.runtime.agents.helpers import Studio, agent, dispatch, draw, edit, finish, plan, task
 
 
 @tool
@@ -39,7 +39,7 @@ async def test_an_agent_passes_the_crash_checker_with_a_parked_approval():
 KILLED = """
 import asyncio, os, sys
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.runtime.agents.studio import Studio, agent, draw, finish
+from tests.runtime.agents.helpers import Studio, agent, draw, finish
 
 async def main():
     def die(turn):

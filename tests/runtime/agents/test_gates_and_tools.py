@@ -21,7 +21,7 @@ from orchestral_core import (
     tool,
 )
 from orchestral_runtime.agents import Toolbox, cost_gate, permission_gate, token_gate
-from tests.runtime.agents.studio import Studio, agent, dispatch, draw, finish, plan
+from tests.runtime.agents.helpers import Studio, agent, dispatch, draw, finish, plan
 
 BEST = "meta_image-best-of-n"
 BEST_INPUT = {"innerPatternId": "text-to-image", "innerInput": {"prompt": "fox"}, "n": 2, "targetDescription": "fox"}

@@ -21,7 +21,7 @@ from orchestral_core import (
 from orchestral_core.record import RowFilter
 from orchestral_patterns.orchestrator import ORCHESTRATOR_TOOL_PATTERN_IDS, create_orchestrator_agent
 from orchestral_runtime.agents import DEFAULT_LIMITS, keep_last_messages
-from tests.runtime.agents.studio import Studio, agent, dispatch, draw, edit, finish, task
+from tests.runtime.agents.helpers import Studio, agent, dispatch, draw, edit, finish, task
 
 
 class Nothing(BaseModel):

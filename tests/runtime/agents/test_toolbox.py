@@ -8,7 +8,7 @@ from orchestral_adapters.fake import HANG
 from orchestral_core import ExecutionContext, InputError, Job, OrchestralError, Policy, ProviderError, meta
 from orchestral_runtime.agents import Toolbox
 from tests.adapters.mocks.media import PNG
-from tests.runtime.agents.studio import Studio, agent, edit, finish, plan
+from tests.runtime.agents.helpers import Studio, agent, edit, finish, plan
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestral_core import OrchestralError
-from tests.runtime.kit import until
+from tests.runtime.helpers import until
 from tests.runtime.processes import disk_faults
 from tests.runtime.processes.user_app import captions, chain, order
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.runtime.kit import until
+from tests.runtime.helpers import until
 from tests.runtime.processes.provider import RESET
 from tests.runtime.processes.user_app import PRICE, branches, captions, fan_out, order, pick
 

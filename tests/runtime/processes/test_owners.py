@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.runtime.kit import until
+from tests.runtime.helpers import until
 from tests.runtime.processes.disk_faults import submit_all
 from tests.runtime.processes.user_app import captions, chain, deadly, fan_out, nested, order
 from tests.runtime.processes.worker import Died

@@ -4,7 +4,7 @@ import pytest
 
 from orchestral_core import OrchestralError, ProviderError
 from orchestral_runtime import DirectoryMediaStore
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 
 @recipe()

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from orchestral_core import Policy, ProviderError, RetryPolicy
-from tests.runtime.kit import Provider, make_runtime, recipe, request, said, until
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 SHARED = {"step_id": "shared", "identity": "id"}
 
