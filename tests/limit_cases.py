@@ -53,7 +53,7 @@ from orchestral_patterns.recipes.narrated_slides import _document, _pictures, _s
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime._client import retention
 from orchestral_runtime._worker import lease
-from orchestral_runtime.agents import DEFAULT_LIMITS, Toolbox, _hosted
+from orchestral_runtime.agents import DEFAULT_LIMITS, Toolbox, _host_tools
 from orchestral_runtime.sqlite import SqliteJobStore
 
 MEMORY_BYTES, CPU_SECONDS = 512 * 2**20, 20
@@ -434,7 +434,7 @@ async def agent_depth():
         await run_agent(fake_chat(reply=call_next), *agents, *map(start_next, range(1, 10)))
 
 
-@limit("Characters in a host tool's result", _hosted.MAX_RESULT_CHARS)
+@limit("Characters in a host tool's result", _host_tools.MAX_RESULT_CHARS)
 async def tool_result():
     @tool
     def dump() -> str:
@@ -444,7 +444,7 @@ async def tool_result():
     chat = fake_chat([tool_call("dump"), tool_call("complete_task", summary="Done.", deliverables=[])])
     await run_agent(chat, agent(tools=[dump]))
     shown = chat.calls[-1].input["messages"][-1]["content"]
-    assert shown.count("fox ") == _hosted.MAX_RESULT_CHARS // 4 and "cut" in shown
+    assert shown.count("fox ") == _host_tools.MAX_RESULT_CHARS // 4 and "cut" in shown
 
 
 # Narration
