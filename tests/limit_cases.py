@@ -526,7 +526,7 @@ async def mcp_resource():
     toolbox = Toolbox(runtime, session_id="ada")
     handle = await toolbox.add(await runtime.media.put(sparse("fox.png", 2**26, png_claiming(8))))
     with refused():
-        await mcp_media.Media(runtime.media, toolbox, [], None).read(f"asset://{handle}")
+        await mcp_media.MediaExchange(runtime.media, toolbox, [], None).read(f"asset://{handle}")
 
 
 def run_capped(case, folder):

@@ -20,10 +20,9 @@ from ._agents.definition import (
 from ._agents.host_tools import HostTool, ToolContext, tool
 from ._agents.transcripts import TranscriptMessage, TranscriptStore
 from ._assets.index import AssetAnnotation, AssetEvent, AssetIndex, AssetIndexEntry, build_asset_index
-from ._assets.minting import mint_handle
 from ._assets.resolution import Resolution, ResolutionError, resolve_asset_references
 from ._assets.sniff import MediaType, sniff_media
-from ._assets.store import AssetRecord, AssetStore, NewAsset
+from ._assets.store import AssetRecord, AssetStore, NewAsset, mint_handle
 from ._assets.types import (
     Asset,
     AssetId,
@@ -124,7 +123,6 @@ from ._patterns.ask import (
     build_ask_user_facade,
 )
 from ._patterns.audit import OutputsAudit, audit_outputs_schema
-from ._patterns.choosing import applicable_alternatives, pick_alternative
 from ._patterns.decorator import meta
 from ._patterns.execution import (
     ExecutionContext,
@@ -135,7 +133,6 @@ from ._patterns.execution import (
     StepResult,
     create_pattern_fn,
 )
-from ._patterns.exposure import ResolvedExposure, resolve_exposure
 from ._patterns.kinds import (
     AgentPattern,
     AtomicPattern,
@@ -148,12 +145,12 @@ from ._patterns.kinds import (
     Tool,
     input_schema,
 )
+from ._patterns.listing import ResolvedExposure, infer_namespace, resolve_exposure, resolve_namespace
 from ._patterns.manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
-from ._patterns.namespaces import infer_namespace, resolve_namespace
 from ._patterns.output_fields import asset_id_field, asset_kind_field, bounded_text, opaque_token, url_field
 from ._patterns.parallel import Fulfilled, Rejected, parallel
 from ._patterns.references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
-from ._patterns.registry import PatternRegistry, RegistryEntry, RegistryScope
+from ._patterns.registry import PatternRegistry, RegistryEntry, RegistryScope, applicable_alternatives, pick_alternative
 from .media import MediaSource, MediaStore, StoredAsset
 
 # What the runtime itself does not need is imported on first use.

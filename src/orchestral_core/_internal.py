@@ -20,7 +20,7 @@ from ._models.context import SAVED, CallListener
 from ._models.decorator import keep_paid
 from ._models.http_status import REASONS, Reason, classify_post_status
 from ._patterns.execution import merged_options
-from ._patterns.namespaces import FIRST_PARTY_NAMESPACES
+from ._patterns.listing import FIRST_PARTY_NAMESPACES
 from ._patterns.registration import kind_of_id, not_a_pattern, short_name
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -192,8 +192,14 @@ class Projection:
                 self._open_call(event, path)
             case "tool-result":
                 self._close_call(event, path)
-            case _ if note := _note_for(event):
-                self._notes.append(note)
+            case "model-fallback":
+                why = f": {event.error.message}" if event.error else "."
+                self._notes.append(f"Gave up on {event.failed_model}{why}")
+            case "alternative-selected":
+                lost = f" This loses: {', '.join(event.losses)}." if event.losses else ""
+                self._notes.append(f"Used {event.target_pattern_id} instead. {event.description or ''}".strip() + lost)
+            case "tool-rejected":
+                self._notes.append(f"{event.caller_pattern_id} may not call {event.pattern_id} ({event.code}).")
 
     def _step(self, event: JobEvent, path: str) -> _WorkState:
         """A step that is reused ends without having started."""
@@ -236,7 +242,8 @@ class Projection:
                 costs += [fields["cost"]] if spent else []
                 fields |= {"step_id": step.step_id, "pattern_id": step.pattern_id, "reused": step.reused}
                 steps.append(StepView(path=inner, status=status_of(inner, step), **fields))
-            return _fields(work, steps, costs), costs
+            made = {"text": "".join(work.text), "cost": sum_costs(costs) if costs else None, "steps": steps}
+            return {name: getattr(work, name) for name in _WorkView.model_fields.keys() - made.keys()} | made, costs
 
         return JobView(
             status=self._status,
@@ -259,11 +266,6 @@ def _begin(event: JobEvent, path: str) -> _WorkState:
     return _WorkState(step_id, path[: -len(step_id)].removesuffix("/"), event.pattern_id, started_at=event.at)
 
 
-def _fields(work: _WorkState, steps: list[StepView], costs: Sequence[float | None]) -> dict[str, Any]:
-    made = {"text": "".join(work.text), "cost": sum_costs(costs) if costs else None, "steps": steps}
-    return {name: getattr(work, name) for name in _WorkView.model_fields.keys() - made.keys()} | made
-
-
 def _assets_in(event: JobEvent) -> list[Media]:
     return [Media.model_validate(dict(asset)) for asset in event.assets or ()]
 
@@ -271,15 +273,3 @@ def _assets_in(event: JobEvent) -> list[Media]:
 def _assets_of(output: Any) -> list[Media]:
     texts = ({key: value for key, value in asset.items() if isinstance(value, str)} for asset in listed_assets(output))
     return [Media.model_validate(asset) for asset in texts]
-
-
-def _note_for(event: JobEvent) -> str | None:
-    match event.type:
-        case "job:model-fallback":
-            return f"Gave up on {event.failed_model}" + (f": {event.error.message}" if event.error else ".")
-        case "job:alternative-selected":
-            lost = f" This loses: {', '.join(event.losses)}." if event.losses else ""
-            return f"Used {event.target_pattern_id} instead. {event.description or ''}".strip() + lost
-        case "job:tool-rejected":
-            return f"{event.caller_pattern_id} may not call {event.pattern_id} ({event.code})."
-    return None

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from .._base.json import to_json
 from .._base.schema import Maybe, describe_issues, issues_of, validate
-from .._patterns.exposure import resolve_exposure
 from .._patterns.kinds import MetaPattern, Pattern
+from .._patterns.listing import resolve_exposure
 from .._patterns.registry import PatternRegistry
 from .tool_catalog import DispatchPatternInput
 

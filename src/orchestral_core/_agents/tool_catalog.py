@@ -6,8 +6,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from .._base.schema import Omittable, Schema, to_json_schema
-from .._patterns.exposure import resolve_exposure
 from .._patterns.kinds import Pattern, PatternKind
+from .._patterns.listing import resolve_exposure
 from .chat import ToolDescriptor
 from .definition import AGENT_FINISH_TOOL_NAME, DefaultAgentFinishInputs
 

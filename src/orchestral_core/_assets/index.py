@@ -8,8 +8,7 @@ from pydantic import ConfigDict
 
 from .._base.errors import InputError
 from .._base.schema import Maybe, WireModel
-from .minting import Mint
-from .store import AssetRecord
+from .store import AssetRecord, Mint
 from .types import AssetKind
 
 
@@ -88,14 +87,8 @@ def build_asset_index(events: Iterable[AssetEvent | Mapping[str, Any]]) -> Asset
     def entry_for(event: AssetEvent) -> AssetIndexEntry:
         asset = event.annotation
         handle, sequence = mint.bind(asset.asset_id, asset.modality, asset.handle)
-        return AssetIndexEntry(
-            handle=handle,
-            asset_id=asset.asset_id,
-            modality=asset.modality,
-            sequence=sequence,
-            label=asset.label,
-            batch_id=event.batch_id,
-        )
+        named = asset.model_copy(update={"handle": handle})
+        return AssetIndexEntry(**dict(named), sequence=sequence, batch_id=event.batch_id)
 
     return AssetIndex(map(entry_for, sorted(map(AssetEvent.model_validate, events), key=lambda e: e.order_hint)))
 
@@ -103,14 +96,7 @@ def build_asset_index(events: Iterable[AssetEvent | Mapping[str, Any]]) -> Asset
 def index_from_records(records: Sequence[AssetRecord]) -> AssetIndex:
     """The index of what `AssetStore.list_context` returned, with the store's own handles."""
     return AssetIndex(
-        AssetIndexEntry(
-            handle=record.handle,
-            asset_id=record.asset_id,
-            modality=record.modality,
-            sequence=record.seq,
-            label=record.label,
-            batch_id=record.batch_id,
-        )
+        AssetIndexEntry(**dict(record), sequence=record.seq)
         for record in records
         if record.handle is not None and record.seq is not None
     )

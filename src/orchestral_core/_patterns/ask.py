@@ -15,12 +15,6 @@ AssetT = TypeVar("AssetT", bound=AssetLike)
 
 AskUserFieldValue: TypeAlias = str | bool | int | float
 
-_ANSWER_SHAPES = {
-    "confirm": '{"confirmed": true or false}',
-    "choice": '{"chosen": the value of an option}',
-    "form": '{"values": a value for each key}',
-}
-
 
 class AskUserConfirmPayload(WireModel):
     """A yes-or-no question."""
@@ -80,7 +74,12 @@ class AskUserFormAnswer(WireModel):
     values: dict[str, AskUserFieldValue]
 
 
-_ANSWERS = {"confirm": AskUserConfirmAnswer, "choice": AskUserChoiceAnswer, "form": AskUserFormAnswer}
+_ANSWERS: dict[str, tuple[Schema, str]] = {
+    "confirm": (AskUserConfirmAnswer, '{"confirmed": true or false}'),
+    "choice": (AskUserChoiceAnswer, '{"chosen": the value of an option}'),
+    "form": (AskUserFormAnswer, '{"values": a value for each key}'),
+}
+"""Each standard kind's schema, and how an error describes it."""
 
 
 class AskOptions(TypedDict, total=False):
@@ -107,14 +106,14 @@ class Ask:
 
     def check(self, answer: Any) -> None:
         """Raise `ASK_ANSWER_INVALID` unless the answer fits the question."""
-        schema = _ANSWERS[self.kind] if self.standard else self.answer_schema
+        schema, shape = _ANSWERS[self.kind] if self.standard else (self.answer_schema, None)
         try:
             parsed = validate(Any if schema is None else schema, answer)
         except ValueError as error:
             issues = issues_of(error)
             message = f"the answer does not fit this {self.kind} question ({describe_issues(issues)})."
             if self.standard:
-                message += f" Give {_ANSWER_SHAPES[self.kind]}."
+                message += f" Give {shape}."
             raise InputError(message, code="ASK_ANSWER_INVALID", details={"issues": issues}) from None
         if self.standard and self.kind == "choice":
             offered = [option["value"] for option in self.payload["options"]]

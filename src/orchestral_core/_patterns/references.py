@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_snake
@@ -10,10 +10,7 @@ from pydantic.alias_generators import to_snake
 from .._assets.types import AssetNeed
 from .._base.errors import RegistryError
 from .._base.schema import Omittable, WireModel
-from .kinds import AtomicPattern, Primary
-
-InputT = TypeVar("InputT")
-OutputT = TypeVar("OutputT")
+from .kinds import AtomicPattern, InputT, OutputT, Primary
 
 _omittable: Any = Omittable  # subscripted with types that are made at run time
 

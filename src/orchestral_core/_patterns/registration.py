@@ -10,7 +10,7 @@ from .._base.errors import RegistryError
 from .audit import audit_outputs_schema
 from .execution import PatternFn
 from .kinds import AgentPattern, Pattern, PatternKind
-from .namespaces import FIRST_PARTY_NAMESPACES
+from .listing import FIRST_PARTY_NAMESPACES
 
 _OWN_TOOLS = ("find_pattern", "dispatch_pattern", "complete_task")
 KIND_RULE = "A meta's id starts with meta_, an agent's with agent_, and an atomic's with neither."

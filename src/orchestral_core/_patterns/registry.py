@@ -1,17 +1,18 @@
-"""The registry: the patterns that a runtime can run, and their alternatives."""
+"""The registry: the patterns that a runtime can run, their alternatives, and which of those apply to a request."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from .._base.errors import RegistryError
 from .._base.logger import DiagnosticsLogger, console_diagnostics_logger
-from .alternatives import Alternative
+from .._models.router import CapabilityRouter, ResolveContext
+from .alternatives import Alternative, Condition
 from .kinds import AgentPattern, AtomicPattern, BasePattern, MetaPattern, Pattern
+from .listing import resolve_namespace
 from .manifest import ManifestResult, MissingOps, build_patterns
-from .namespaces import resolve_namespace
 from .registration import KIND_RULE, kind_of_id, not_a_pattern, short_name, stored_form, warnings_for
 
 
@@ -173,3 +174,38 @@ class RegistryScope:
 
     def __exit__(self, *exc_info: object) -> None:
         self.dispose()
+
+
+def applicable_alternatives(
+    registry: PatternRegistry,
+    router: CapabilityRouter,
+    pattern: Pattern,
+    ctx: ResolveContext,
+    required_tags: Sequence[str],
+    requested_semantics: Sequence[str],
+) -> list[Alternative]:
+    """The pattern's registered alternatives whose conditions hold, in order."""
+    listed = entry.alternatives if (entry := registry.get_entry(pattern.id)) else ()
+    return [a for a in listed if _holds(a.applies_when, router, pattern.id, ctx, required_tags, requested_semantics)]
+
+
+def pick_alternative(
+    registry: PatternRegistry,
+    router: CapabilityRouter,
+    pattern: Pattern,
+    ctx: ResolveContext,
+    required_tags: Sequence[str],
+    requested_semantics: Sequence[str],
+) -> Alternative | None:
+    """The first alternative that applies. The router is not asked about later ones."""
+    listed = entry.alternatives if (entry := registry.get_entry(pattern.id)) else ()
+    found = (a for a in listed if _holds(a.applies_when, router, pattern.id, ctx, required_tags, requested_semantics))
+    return next(found, None)
+
+
+def _holds(
+    when: Condition, router: CapabilityRouter, id: str, ctx: ResolveContext, tags: Sequence[str], wanted: Sequence[str]
+) -> bool:
+    if when.kind == "capability-unavailable":
+        return not router.check_satisfiable(id, tags if when.required_tags is None else when.required_tags, ctx).ok
+    return when.kind == "always" or any(meaning in wanted for meaning in when.semantics or ())

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .._assets.minting import AssetContext
-from .._assets.store import AssetRecord, NewAsset
+from .._assets.store import AssetContext, AssetRecord, NewAsset
 
 
 class InMemoryAssetStore:

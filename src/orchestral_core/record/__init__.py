@@ -1,6 +1,6 @@
 """The replay record: what a store keeps so that a job can be continued. Only authors of stores need this."""
 
-from .._assets.minting import AssetContext
+from .._assets.store import AssetContext
 from .._jobs.state import ENTRY_EVENTS
 from ._store import LIVE, CallLimiter, RecordStore, RowFilter, duplicate_id, ownership_lost
 from ._tables import Call, CallStatus, Entry, Join, Lease, Pulse, Question, QuestionState, Row, StoredEvent

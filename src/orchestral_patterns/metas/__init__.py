@@ -31,8 +31,8 @@ from ._photo_pack import (
     create_product_photo_pack_meta,
 )
 from ._script2video.pattern import SCRIPT2VIDEO_PATTERN_ID, create_script2video_meta, script2video
+from ._script2video.planning import Character, Script2VideoInput, Script2VideoOutput
 from ._script2video.prompts import SCRIPT2VIDEO_DEFAULT_PROMPTS
-from ._script2video.schemas import Character, Script2VideoInput, Script2VideoOutput
 from ._shots import Shot
 from ._storyboard import (
     STORYBOARD_DEFAULT_PROMPTS,

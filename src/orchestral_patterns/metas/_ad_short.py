@@ -147,8 +147,6 @@ def create_product_ad_short_meta(
 
     return pipeline(
         PRODUCT_AD_SHORT_PATTERN_ID,
-        ProductAdShortInput,
-        ProductAdShortOutput,
         compose,
         description="Make a short product ad video: draft hero stills, ask which to use, animate it, and add music "
         "if wanted.",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import Field
 
-from orchestral_core import ExecutionContext, MetaPattern, Omittable, PatternFn, Tool
+from orchestral_core import ExecutionContext, MetaPattern, Omittable, PatternFn, meta
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
@@ -18,21 +18,14 @@ Requirement: TypeAlias = Annotated[Omittable[str], Field(description="Wishes for
 
 def pipeline(
     id: str,
-    inputs: type[InputT],
-    outputs: type[OutputT],
     compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]],
     *,
-    description: str,
     steps: Sequence[PatternFn[Any, Any]] | Callable[[InputT], Sequence[PatternFn[Any, Any]]],
     **options: Any,
 ) -> MetaPattern[InputT, OutputT]:
-    return MetaPattern(
-        id=id,
-        description=description,
-        tool=Tool(description=description, inputs=inputs),
-        outputs=outputs,
-        compose=compose,
-        namespace="meta-pipelines",
-        planned_dispatches=lambda input: [step.pattern_id for step in (steps(input) if callable(steps) else steps)],
-        **options,
-    )
+    """`@meta` in the catalog's namespace, with the steps that it may run."""
+
+    def planned(input: InputT) -> list[str]:
+        return [step.pattern_id for step in (steps(input) if callable(steps) else steps)]
+
+    return meta(id, namespace="meta-pipelines", planned_dispatches=planned, **options)(compose)

@@ -169,8 +169,6 @@ def create_image_best_of_n_meta(
 
     return pipeline(
         IMAGE_BEST_OF_N_PATTERN_ID,
-        ImageBestOfNInput,
-        ImageBestOfNOutput,
         compose,
         description="Generate or edit an image several times and have a vision model pick the best candidate.",
         search_hint="best of N: try a few, multiple or many versions, variations, options, alternatives, takes or "

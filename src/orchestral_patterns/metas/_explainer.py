@@ -153,8 +153,6 @@ def create_explainer_short_meta(
 
     return pipeline(
         EXPLAINER_SHORT_PATTERN_ID,
-        ExplainerShortInput,
-        ExplainerShortOutput,
         compose,
         description="Make a short narrated explainer video about a topic, from illustrated scenes. Asks for a review "
         "of the narration before rendering.",

@@ -89,8 +89,6 @@ def create_product_photo_pack_meta(
 
     return pipeline(
         PRODUCT_PHOTO_PACK_PATTERN_ID,
-        ProductPhotoPackInput,
-        ProductPhotoPackOutput,
         compose,
         description="Plan and render a matching set of product photos for a shop listing. Asks before rendering.",
         search_hint="e-commerce photoshoot or photography for an online store, web shop, marketplace or catalog, such "

@@ -244,8 +244,6 @@ def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPatt
 
     return pipeline(
         STORYBOARD_PATTERN_ID,
-        StoryboardInput,
-        StoryboardOutput,
         compose,
         description="Break a scene into shots and draw a storyboard panel for each, keeping characters true to their "
         "reference images. Asks before drawing.",

@@ -170,8 +170,6 @@ def create_ugc_testimonial_meta(
 
     return pipeline(
         UGC_TESTIMONIAL_PATTERN_ID,
-        UgcTestimonialInput,
-        UgcTestimonialOutput,
         compose,
         description="Make a selfie-style testimonial video in which a person recommends a product, with a voice and "
         "subtitles. Asks before filming.",

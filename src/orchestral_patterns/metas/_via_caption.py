@@ -1,5 +1,6 @@
 """An edit without an editing model: describe the picture, then draw the description with the change."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -94,14 +95,13 @@ def create_image_to_image_via_caption_pattern() -> MetaPattern[
     ImageToImageViaCaptionInput, ImageToImageViaCaptionOutput
 ]:
     """The `meta_image-to-image-via-caption` pattern, which is the target of the `via-caption` alternative."""
-    return pipeline(
+    pattern = pipeline(
         IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID,
-        ImageToImageViaCaptionInput,
-        ImageToImageViaCaptionOutput,
         _compose,
         description="Approximate an edit when no editing model is available: caption the source, then redraw it with "
         "the change. Faces and layout are not kept.",
         search_hint="fallback: recreate or reimagine something similar from its description, loosely",
         steps=(image_to_text, text_to_image),
-        asset_needs=ImageToImageViaCaptionReferences.asset_needs(),
     )
+    # Given afterwards, since `@meta` would replace the input's own `references` field with a derived one.
+    return replace(pattern, asset_needs=ImageToImageViaCaptionReferences.asset_needs())

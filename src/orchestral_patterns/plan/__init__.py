@@ -1,6 +1,5 @@
 """Plans: pipelines written as data, in JSON or YAML."""
 
-from ._diagnostics import PlanDiagnostic
 from ._document import PlanFile, PlanParameter, PlanSlot, plan_file_json_schema
 from ._files import CompiledPlan, PlanCheck, check_plan, check_plan_file, compile_plan, load_plan
 from ._mermaid import plan_to_mermaid
@@ -14,7 +13,7 @@ from ._preflight import (
     format_plan_preflight,
     preflight_plan,
 )
-from ._problems import PlanInvalid, PlanProblem
+from ._problems import PlanDiagnostic, PlanInvalid, PlanProblem
 from ._run import run_plan
 from ._validate import PlanOptions, assert_plan_valid, validate_plan
 from ._wire import Plan, PlanAsset, PlanExport, PlanExports, PlanOutput, PlanStep, PlanStepCost

@@ -1,18 +1,27 @@
-"""A plan file: a plan, with its id, its parameters and its slots."""
+"""A plan file: a plan with its id, its parameters and its slots, and the rules that hold only for a file."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.alias_generators import to_camel
 
-from orchestral_core import AssetKind, AssetNeed, Omittable, to_json_schema, validate
+from orchestral_core import AssetKind, AssetNeed, Omittable, input_schema, to_json_schema, validate
 from orchestral_core._internal import describe_issues, issues_of
 
-from ._problems import PlanProblem, problem
-from ._references import FIELD, SLOT
+from ._graph import Graph
+from ._pattern import GetPattern
+from ._problems import PlanProblem, brief, problem, suggest
+from ._references import FIELD, PARAMETERS, SLOT, CallerRef, Path, ValueRef
+from ._shapes import shape_of
 from ._wire import Closed, FieldName, Plan, SlotName, keyed_by, written_as
 
 _Description = Annotated[str, Field(min_length=1, max_length=512)]
+_PLACEHOLDER = re.compile(
+    r"(?:\$\{\{?|\{\{) ?(?:(?:inputs?|parameters|params|steps)\.)?(?P<name>[\w-]{1,128})(?:\.[\w.\[\]]{1,128})? ?\}\}?"
+)
+_MOST_KEYS = 64  # looking for a near miss is slow, and an input with more keys was not typed
 _TYPES: dict[str, Any] = {
     "string": str,
     "integer": int,
@@ -121,3 +130,49 @@ def declaration_problems(file: PlanFile) -> Iterator[PlanProblem]:
 def plan_file_json_schema() -> dict[str, Any]:
     """The JSON Schema of a plan file, for editors. It gives the shape; `check_plan` knows the other rules."""
     return to_json_schema(PlanFile)
+
+
+def placeholder_problems(file: PlanFile, graph: Graph) -> Iterator[PlanProblem]:
+    """Each string with a `${name}` or `{{ name }}` that names a parameter or a step of this plan.
+
+    These are placeholders of other template languages, which a model would be paid to take literally.
+    """
+    spellings = {node.id: f"${node.id}.<field>" for node in graph.nodes}
+    spellings |= {name: f"$input.{name}" for name in file.parameters or ()}
+    for node in graph.nodes:
+        for path, text in _strings(node.template, ("steps", node.index, "input")):
+            if meant := next((found for found in _PLACEHOLDER.finditer(text) if found["name"] in spellings), None):
+                hint = f"Write {spellings[meant['name']]} as the whole string, with other words in another field."
+                yield node.own(problem("PLACEHOLDER", path, f"{brief(meant[0])} would not be replaced.", hint))
+
+
+def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(item, (*path, key))
+
+
+def warnings_of(file: PlanFile, graph: Graph, get_pattern: GetPattern) -> Iterator[PlanProblem]:
+    """What a plan may do, but its author is unlikely to mean."""
+    own = [reference for reference in graph.references() if reference.head == PARAMETERS]
+    parameters = {reference.segments[0] for reference in own if isinstance(reference, ValueRef)}
+    slots = {reference.slot for reference in own if isinstance(reference, CallerRef)}
+    for name in file.parameters or ():
+        if name not in parameters:
+            hint = f"Read it as $input.{name}, or remove it."
+            yield problem("PARAM_UNUSED", ("parameters", name), f"Nothing reads parameter {name!r}.", hint)
+    for name in file.slots or ():
+        if name not in slots:
+            hint = f"Read it as $input.assets[slot={name}], or remove it."
+            yield problem("SLOT_UNUSED", ("slots", name), f"Nothing reads slot {name!r}.", hint)
+    for node in graph.nodes:
+        if (pattern := get_pattern(node.step.pattern)) is None:
+            continue
+        declared = shape_of(input_schema(pattern)).fields or []
+        for key in list(node.template)[:_MOST_KEYS]:
+            if key not in declared and to_camel(key[:128]) not in declared and (close := suggest(key, declared)):
+                message = f"{pattern.id} does not declare {brief(key)}, so it may have no effect."
+                at = ("steps", node.index, "input", key)
+                yield node.own(problem("INPUT_KEY_UNKNOWN", at, message, close, key=key))

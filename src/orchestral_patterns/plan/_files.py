@@ -12,20 +12,16 @@ from typing import Any, Literal, cast
 
 from orchestral_core import Exposure, MissingExtraError, PatternRegistry
 
-from ._diagnostics import PlanDiagnostic
-from ._document import PlanFile, declaration_problems
+from ._document import PlanFile, declaration_problems, placeholder_problems, warnings_of
 from ._graph import parse_plan
 from ._mermaid import plan_to_mermaid
 from ._metas import plan_to_meta
 from ._pattern import PlanPattern
-from ._placeholders import placeholder_problems
-from ._problems import PlanInvalid, PlanProblem, problem, suggest
-from ._read_json import read_json
+from ._problems import PlanDiagnostic, PlanInvalid, PlanProblem, problem, suggest
 from ._references import format_path
-from ._source import MAX_FILE_BYTES, Located, Source, SourceError
-from ._stable import stable_json, version_of
+from ._source import MAX_FILE_BYTES, Builder, Located, SourceError, read_json
 from ._validate import graph_problems
-from ._warnings import warnings_of
+from ._wire import stable_json, version_of
 
 _MOST_SHOWN = 100
 _TOO_LARGE = f"over {MAX_FILE_BYTES // 2**20} MiB.", "Pass bulky data in as a parameter."
@@ -101,13 +97,13 @@ def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "p
         text = _newlines(error.object[: error.start].decode(error.encoding, "replace"))
         bad = SourceError("ENCODING", len(text), "The file is not valid UTF-8 here.", "Save it as UTF-8.")
         return PlanCheck(name, [_Locations(text).of_error(bad, "error")], source=text)
-    places = _Locations(text)
-    errors, warnings, compiled = _judge(read.root.value, registry, name)
+    places, root = _Locations(text), read.root or Located(None, 0)
+    errors, warnings, compiled = _judge(root.value, registry, name)
     found = [
         *(places.of_error(error, "error") for error in read.errors),
         *(places.of_error(warning, "warning") for warning in read.warnings),
-        *(places.of_problem(error, read.root, "error") for error in _one_for_each_issue(errors)),
-        *(places.of_problem(warning, read.root, "warning") for warning in warnings),
+        *(places.of_problem(error, root, "error") for error in _one_for_each_issue(errors)),
+        *(places.of_problem(warning, root, "warning") for warning in warnings),
     ]
     found.sort(key=lambda diagnostic: (diagnostic.line, diagnostic.column))
     return PlanCheck(name, found, None if read.errors else compiled, text)
@@ -152,7 +148,7 @@ def _newlines(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _read(text: str, name: str) -> Source:
+def _read(text: str, name: str) -> Builder:
     if not text.strip():
         raise SourceError("SYNTAX", 0, "The file is empty.", "A plan needs steps and output.")
     if text.lstrip().startswith("```"):

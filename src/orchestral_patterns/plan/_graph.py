@@ -1,9 +1,7 @@
 """A plan parsed once into typed steps and references, for the validator, the interpreter and preflight."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -12,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from orchestral_core import to_json, validate
 
-from ._problems import PlanProblem, brief, problem, suggest
+from ._problems import PlanInvalid, PlanProblem, brief, problem, suggest
 from ._references import (
     ESCAPE,
     PARAMETERS,
@@ -51,6 +49,11 @@ class StepNode:
     def id(self) -> str:
         return self.step.id
 
+    def own(self, found: PlanProblem) -> PlanProblem:
+        """The problem, marked as this step's."""
+        found.step_id = self.id
+        return found
+
     def references(self) -> Iterator[Reference]:
         yield from (found for _, found in self.strings if not isinstance(found, str))
         yield from (ref for bound in self.bindings.values() for _, ref in bound)
@@ -86,7 +89,7 @@ class Graph:
 
 
 class _PlanTooLarge(Exception):
-    pass
+    """The plan holds more than `MAX_VALUES` values."""
 
 
 def parse_plan(raw: object, schema: type[Plan] = Plan) -> Graph | list[PlanProblem]:
@@ -107,6 +110,14 @@ def parse_plan(raw: object, schema: type[Plan] = Plan) -> Graph | list[PlanProbl
     assets = [(cast(ProducerRef, parse_asset_ref(item.from_)), item.label) for item in plan.output.assets or ()]
     values = {name: cast(ValueRef, parse_value_ref(text)) for name, text in (plan.output.values or {}).items()}
     return Graph(plan, nodes, assets, values)
+
+
+def graph_of(plan: object) -> Graph:
+    """The graph of a plan, which may be one already. Raises `PlanInvalid` if it has the wrong shape."""
+    graph = plan if isinstance(plan, Graph) else parse_plan(plan)
+    if isinstance(graph, list):
+        raise PlanInvalid(graph)
+    return graph
 
 
 def _set_inputs_aside(raw: object) -> tuple[Any, dict[int, dict[Any, Any]]]:
@@ -175,6 +186,15 @@ def _parse_step(index: int, step: PlanStep, input: object, budget: list[int]) ->
         texts = [((slot,), given)] if isinstance(given, str) else [((slot, at), text) for at, text in enumerate(given)]
         node.bindings[slot] = [(path, cast(AssetRef, parse_asset_ref(text))) for path, text in texts]
     return node
+
+
+def map_references(template: Any, replace: Callable[[Any, Path], Any], path: Path = ()) -> Any:
+    """A copy of a template, with each reference replaced. What replaces it is not looked into."""
+    if isinstance(template, dict):
+        return {key: map_references(item, replace, (*path, key)) for key, item in template.items()}
+    if isinstance(template, list):
+        return [map_references(item, replace, (*path, at)) for at, item in enumerate(template)]
+    return replace(template, path) if isinstance(template, Reference) else template
 
 
 def written_path(data: Any, location: Path, *, missing: bool) -> Path:

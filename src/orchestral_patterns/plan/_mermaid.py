@@ -2,8 +2,7 @@
 
 import re
 
-from ._graph import parse_plan
-from ._problems import PlanInvalid
+from ._graph import graph_of
 from ._references import PARAMETERS, Reference, ValueRef, format_path
 
 
@@ -12,9 +11,7 @@ def plan_to_mermaid(plan: object) -> str:
 
     Raises `PlanInvalid` if the plan has the wrong shape.
     """
-    graph = parse_plan(plan)
-    if isinstance(graph, list):
-        raise PlanInvalid(graph)
+    graph = graph_of(plan)
     # Boxes are numbered, because a step may be called `end` or `class`, which are words of Mermaid's own.
     boxes = {node.id: f"step{node.index}" for node in reversed(graph.nodes)} | {PARAMETERS: "plan_input"}
     arrows: dict[str, None] = {}

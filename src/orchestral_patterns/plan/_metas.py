@@ -15,15 +15,13 @@ from orchestral_core import (
     extend_inputs_with_references,
 )
 
-from ._graph import parse_plan
-from ._pattern import Lookup, PlanPattern, getter
+from ._graph import graph_of
+from ._pattern import Lookup, PlanPattern, getter, slots_of
 from ._problems import PlanInvalid, counted
-from ._reference_rules import slots_of
 from ._run import Interpreter, KeyFor
 from ._shapes import shape_of
-from ._stable import stable_json, version_of
-from ._validate import graph_problems, validate_plan
-from ._wire import Plan, PlanOutput
+from ._validate import PlanOptions, graph_problems, validate_plan
+from ._wire import Plan, PlanOutput, stable_json, version_of
 
 PLAN_PATTERN_ID = "meta_plan"
 _NAMESPACE = "meta-pipelines"
@@ -81,15 +79,13 @@ def plan_to_meta(
     """
     if not id.startswith("meta_"):
         raise RegistryError(f"{id!r} cannot name a plan. Start the id with 'meta_'.", code="PLAN_ID_INVALID")
-    slots = slots_of(asset_needs or ())
-    needs = tuple(slots.values())
-    graph = parse_plan(plan)
-    if isinstance(graph, list):
-        raise PlanInvalid(graph)
-    found = graph_problems(graph, lambda _: None, {"self_id": id, "inputs": inputs, "asset_needs": needs})
+    needs = tuple(slots_of(asset_needs or ()).values())
+    options = PlanOptions(self_id=id, inputs=inputs, asset_needs=needs)
+    graph = graph_of(plan)
+    found = graph_problems(graph, lambda _: None, options)
     if problems := [problem for problem in found if problem.code != "PLAN_PATTERN_NOT_FOUND"]:
         raise PlanInvalid(problems)
-    interpreter = Interpreter(getter(lookup), id, inputs, slots, concurrency, idempotency_key_for, require_models)
+    interpreter = Interpreter(getter(lookup), options, concurrency, idempotency_key_for, require_models)
 
     async def compose(input: Any, ctx: ExecutionContext) -> PlanOutput:
         return await interpreter.run(graph, input, ctx)
@@ -123,7 +119,7 @@ def create_plan_meta(
     In a model's call, each step must be exposed to that model's own audience. Pass another `audience` to hold every
     such call to that one as well.
     """
-    interpreter = Interpreter(getter(get_pattern), PLAN_PATTERN_ID, None, {}, concurrency)
+    interpreter = Interpreter(getter(get_pattern), PlanOptions(self_id=PLAN_PATTERN_ID), concurrency)
     further = [] if audience == "agent-loop" else [audience]
 
     async def compose(input: Plan, ctx: ExecutionContext) -> PlanOutput:

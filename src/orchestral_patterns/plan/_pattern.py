@@ -1,10 +1,10 @@
 """A plan that has been given an id, and how plans find patterns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from orchestral_core import MetaPattern, Pattern, Schema
+from orchestral_core import AssetNeed, MetaPattern, Pattern, Schema
 
 from ._wire import Plan, PlanOutput
 
@@ -54,6 +54,10 @@ def reached(id: str, get_pattern: GetPattern, seen: set[str]) -> Iterator[str]:
         if isinstance(pattern := get_pattern(id), PlanPattern):
             for step in pattern.plan.steps:
                 yield from reached(step.pattern, get_pattern, seen)
+
+
+def slots_of(needs: Iterable[AssetNeed | Mapping[str, Any]]) -> dict[str, AssetNeed]:
+    return {need.slot: need for need in map(AssetNeed.model_validate, needs)}
 
 
 def is_one_shot(pattern: Pattern) -> bool:

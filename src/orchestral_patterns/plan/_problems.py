@@ -1,13 +1,16 @@
-"""What can be wrong with a plan."""
+"""What can be wrong with a plan, and how that is shown."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Literal
 
 from orchestral_core import InputError, WireModel, to_json
 from orchestral_core._internal import Maybe
 
 from ._references import Path, format_path
+
+_WIDTH = 100
 
 
 class PlanProblem(WireModel):
@@ -58,3 +61,33 @@ def counted(count: int, noun: str) -> str:
 def brief(text: str) -> str:
     """Someone's text, quoted and short enough for a message."""
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+class PlanDiagnostic(PlanProblem):
+    """A problem in a plan file. Lines and columns count characters from 1. Only an `error` stops the plan."""
+
+    severity: Literal["error", "warning"]
+    line: int
+    column: int
+
+    def render(self, name: str, source_line: str) -> str:
+        """The problem as a compiler would show it, with a caret under its place in the line."""
+        start = max(0, self.column - 1 - _WIDTH // 2) if self.column > _WIDTH else 0
+        before = ("..." if start else "") + printable(source_line[start : self.column - 1])
+        after = printable(source_line[self.column - 1 : start + _WIDTH + 20])
+        gutter = " " * len(str(self.line))
+        lines = [f"{printable(name)}:{self.line}:{self.column}: {self.severity} {self.code}: {printable(self.message)}"]
+        if source_line:
+            lines += [f"  {self.line} | {before}{after}", f"  {gutter} | {' ' * sum(map(_cells, before))}^"]
+        if self.hint:
+            lines.append(f"  {gutter} = {printable(self.hint)}")
+        return "\n".join(lines)
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or change its colours."""
+    return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in text)
+
+
+def _cells(char: str) -> int:
+    return 0 if unicodedata.combining(char) else 2 if unicodedata.east_asian_width(char) in "WF" else 1

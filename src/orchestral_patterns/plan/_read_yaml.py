@@ -6,7 +6,7 @@ from typing import Any
 from orchestral_core import needs_extra
 
 from ._problems import brief
-from ._source import Builder, Located, Source, SourceError, integer
+from ._source import Builder, Located, SourceError, integer
 
 with needs_extra("cli"):
     from ruamel.yaml import YAML, events
@@ -27,7 +27,7 @@ _NO_VALUE = re.compile(r"\s*[,}]")
 _HASH_IN_TEXT = re.compile(r" #[^\s#]")
 
 
-def read_yaml(text: str) -> Source:
+def read_yaml(text: str) -> Builder:
     reader = _Reader(text)
     try:
         for event in YAML(typ="safe", pure=True).parse(text):
@@ -46,13 +46,12 @@ def read_yaml(text: str) -> Source:
     except (ValueError, OverflowError, AssertionError):  # how the parser meets a bad \U escape or %YAML directive
         message, hint = "This is not YAML 1.2.", "Check the escapes and directives from here on."
         raise SourceError("SYNTAX", reader.offset, message, hint) from None
-    return Source(reader.builder.root or Located(None, 0), reader.builder.errors, reader.warnings)
+    return reader.builder
 
 
 class _Reader:
     def __init__(self, text: str) -> None:
         self.builder = Builder()
-        self.warnings: list[SourceError] = []
         self.offset = 0
         self._text = text
         self._anchors: dict[str, Located] = {}
@@ -118,7 +117,7 @@ class _Reader:
                 "The text ends here, because # starts a comment.",
                 "Put the text in quotes to keep the rest.",
             )
-            self.warnings.append(SourceError("TEXT_CUT_SHORT", event.end_mark.index + 1, message, hint))
+            self.builder.warnings.append(SourceError("TEXT_CUT_SHORT", event.end_mark.index + 1, message, hint))
         return value
 
     def _resolve(self, text: str) -> Any:

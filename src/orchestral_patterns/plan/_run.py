@@ -2,33 +2,47 @@
 
 import asyncio
 import copy
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast, get_args
+
+from pydantic import BaseModel
 
 from orchestral_core import (
+    AssetKind,
     AssetNeed,
     ExecutionContext,
     InputError,
     OrchestralError,
+    OutputError,
     Pattern,
     ResolvedAssetRef,
     Schema,
+    input_schema,
     sum_costs,
     to_json,
+    validate,
 )
-from orchestral_core._internal import RECORDED_ERROR, first_error, is_amount, to_job_error
-from orchestral_core.quote import PENDING, PlannedStep, PlannedSteps, is_pending
+from orchestral_core._internal import (
+    RECORDED_ERROR,
+    describe_issues,
+    first_error,
+    is_amount,
+    issues_of,
+    now_ms,
+    to_job_error,
+)
+from orchestral_core.media import MEDIA_ID
+from orchestral_core.quote import PENDING, PartialInput, PlannedStep, PlannedSteps, is_pending
 
-from ._binding import Sources, parameters_of
-from ._graph import Graph, StepNode
-from ._pattern import GetPattern, Lookup, getter, reached
-from ._reference_rules import slots_of
-from ._validate import valid_graph
-from ._wire import PlanOutput, PlanStep
+from ._graph import Graph, StepNode, map_references
+from ._pattern import GetPattern, Lookup, getter, reached, slots_of
+from ._problems import brief
+from ._references import PARAMETERS, CallerRef, Path, ProducerRef, Reference, ValueRef
+from ._validate import PlanOptions, valid_graph
+from ._wire import MAX_OUTPUT_VALUE, PlanOutput, PlanStep
 
 KeyFor: TypeAlias = Callable[[PlanStep, dict[str, Any], Sequence[ResolvedAssetRef]], str | None]
 """A step's own idempotency key, from the step, its filled-in input and its assets; or `None` for the derived one."""
@@ -51,10 +65,159 @@ async def run_plan(
     A failed step stops only the steps that depend on it. The first failure in list order is then raised, with
     `planStepId` and `planPatternId` in its details.
     """
-    slots = slots_of(asset_needs or ())
-    return await Interpreter(getter(lookup), self_id, inputs, slots, concurrency, idempotency_key_for).run(
-        plan, input, ctx
-    )
+    options = PlanOptions(self_id=self_id, inputs=inputs, asset_needs=asset_needs)
+    return await Interpreter(getter(lookup), options, concurrency, idempotency_key_for).run(plan, input, ctx)
+
+
+def _parameters_of(input: Any) -> Any:
+    """A plan's input as JSON, with its defaults. A field that was left out and has no default is absent, not null."""
+    if isinstance(input, PartialInput):
+        known, pending = input.split()
+        return {**_parameters_of(known), **pending}
+    if not isinstance(input, BaseModel):
+        return to_json(input)
+    absent = {name for name, value in input if value is None and name not in input.model_fields_set}
+    return input.model_dump(mode="json", by_alias=True, exclude=absent)
+
+
+@dataclass(frozen=True, slots=True)
+class _Sources:
+    """What references read: the plan's input and assets, and the outputs of its steps by id.
+
+    What a quote cannot know yet is `PENDING`, and so is whatever is read from it.
+    """
+
+    parameters: Any
+    assets: Sequence[ResolvedAssetRef] | None
+    slots: Mapping[str, AssetNeed]
+    outputs: Mapping[str, Any]
+
+    def bind(self, node: StepNode, pattern: Pattern) -> tuple[dict[str, Any], list[ResolvedAssetRef] | None]:
+        """A step's checked input, and its assets, which are `None` while any is pending."""
+        at = ("steps", node.index)
+        input = map_references(node.template, self._value, (*at, "input"))
+        needs = slots_of(pattern.asset_needs)
+        assets: list[ResolvedAssetRef] = []
+        pending = False
+        for slot, bound in node.bindings.items():
+            for path, reference in bound:
+                filled = self._fill(needs[slot], reference, (*at, "assets", *path))
+                pending = pending or filled is None
+                assets += filled or ()
+            _check_count(needs[slot], sum(asset.slot == slot for asset in assets))
+        if not is_pending(input):
+            _check_input(pattern, input)
+        return input, None if pending else assets
+
+    def exports(self, graph: Graph) -> dict[str, Any]:
+        """The `assets` and `values` of the plan's output."""
+        assets = []
+        for index, (reference, label) in enumerate(graph.assets):
+            made = self._produced(reference, ("output", "assets", index, "from"))
+            kept = {key: made[key] for key in ("assetId", "modality", "url") if made is not PENDING and made.get(key)}
+            assets.append({**(kept or {"assetId": PENDING}), "label": label})
+        return {"assets": assets, "values": {name: self._text(name, value) for name, value in graph.values.items()}}
+
+    def _text(self, name: str, reference: ValueRef) -> Any:
+        value = self._value(reference, ("output", "values", name))
+        details = {"name": name, "ref": reference.text}
+        if not (isinstance(value, str) or value is PENDING):
+            message = f"output value {name!r} must be a string, but {reference.text} is not. Read a text field."
+            raise OrchestralError(message, code="PLAN_OUTPUT_NOT_SCALAR", details=details)
+        if isinstance(value, str) and len(value) > MAX_OUTPUT_VALUE:
+            message = f"output value {name!r} is over {MAX_OUTPUT_VALUE:,} characters. Read it from its step's own job."
+            raise OutputError(message, details=details)
+        return value
+
+    def _value(self, reference: ValueRef, at: Path) -> Any:
+        value = self.parameters if reference.head == PARAMETERS else self.outputs.get(reference.head, PENDING)
+        for segment in reference.segments:
+            if value is PENDING:
+                break
+            if isinstance(segment, int):
+                found = isinstance(value, list) and segment < len(value)
+            else:
+                found = isinstance(value, dict) and segment in value
+            if not found:
+                raise _unresolved(reference, at)
+            value = value[segment]
+        is_text_of_step = reference.head != PARAMETERS and reference.segments[0] != "assets"
+        if is_text_of_step and MEDIA_ID.search(repr(value)):
+            # A host checks who may use the ids in a request, and cannot check one that a model spells out later.
+            message = f"{reference.text} holds the id of stored media. Pass media between steps in `assets`."
+            raise _failure("PLAN_REF_INTO_ASSETS", message, reference, at)
+        return value
+
+    def _produced(self, reference: ProducerRef, at: Path) -> Any:
+        made = self._value(ValueRef(reference.text, reference.head, ("assets",)), at)
+        if made is PENDING:
+            return PENDING
+        asset = next(
+            (
+                asset
+                for index, asset in enumerate(made if isinstance(made, list) else ())
+                if isinstance(asset, dict) and reference.selector in (index, asset.get("label"))
+            ),
+            {},
+        )
+        if asset.get("assetId") is PENDING:
+            return PENDING
+        if not isinstance(asset.get("assetId"), str):
+            raise _unresolved(reference, at)
+        if asset.get("modality") not in get_args(AssetKind):
+            message = f"{reference.text} has no known modality. Its pattern must give one of {get_args(AssetKind)}."
+            raise _failure("PLAN_ASSET_MODALITY_UNKNOWN", message, reference, at, modality=asset.get("modality"))
+        return asset
+
+    def _fill(self, need: AssetNeed, reference: ProducerRef | CallerRef, at: Path) -> list[ResolvedAssetRef] | None:
+        if isinstance(reference, ProducerRef):
+            if (made := self._produced(reference, at)) is PENDING:
+                return None
+            filled = [ResolvedAssetRef(slot=need.slot, asset_id=made["assetId"], modality=made["modality"])]
+        elif self.assets is None:
+            return None
+        else:
+            given = [asset for asset in self.assets if asset.slot == reference.slot]
+            filled = [asset.model_copy(update={"slot": need.slot}) for asset in given]
+            if not filled and self.slots[reference.slot].required:
+                message = f"the plan's slot {reference.slot!r} is empty. Submit the job with an asset in it."
+                raise _failure("PLAN_INPUT_ASSET_MISSING", message, reference, at, slot=reference.slot)
+        for asset in filled:
+            if asset.modality != need.modality:
+                message = f"slot {need.slot!r} takes {need.modality}, but {reference.text} is {asset.modality}."
+                details = {"expected": need.modality, "got": asset.modality}
+                raise _failure("PLAN_SLOT_MODALITY", f"{message} Bind another asset.", reference, at, **details)
+        return filled
+
+
+def _unresolved(reference: Reference, at: Path) -> OrchestralError:
+    if reference.head == PARAMETERS:
+        why = "The job's input has nothing there. Submit it with that parameter."
+    else:
+        why = f"The output of step {reference.head!r} has nothing there. Read what that step does produce."
+    return _failure("PLAN_REF_UNRESOLVED", f"{brief(reference.text)} has no value. {why}", reference, at)
+
+
+def _failure(code: str, message: str, reference: Reference, at: Path, **details: Any) -> OrchestralError:
+    return OrchestralError(message, code=code, details={"ref": reference.text, "path": list(at), **details})
+
+
+def _check_count(need: AssetNeed, count: int) -> None:
+    most = 1 if need.cardinality == "single" else need.max
+    if most is not None and count > most:
+        message = f"slot {need.slot!r} takes at most {most}, but would get {count} assets. Submit fewer."
+        details = {"slot": need.slot, "cardinality": need.cardinality, "count": count, "max": most}
+        raise OrchestralError(message, code="PLAN_SLOT_CARDINALITY", details=details)
+
+
+def _check_input(pattern: Pattern, input: dict[str, Any]) -> None:
+    try:
+        validate(input_schema(pattern), input)
+    except ValueError as error:
+        issues = issues_of(error)
+        message = f"with its references filled in, the input does not suit {pattern.id}: {describe_issues(issues)}."
+        details = {"patternId": pattern.id, "issues": issues}
+        raise OrchestralError(message, code="PLAN_STEP_INPUT_INVALID", details=details) from None
 
 
 @dataclass(frozen=True)
@@ -62,22 +225,22 @@ class Interpreter:
     """How one meta runs plans."""
 
     get_pattern: GetPattern
-    self_id: str
-    inputs: Schema | None
-    slots: Mapping[str, AssetNeed]
+    options: PlanOptions
     concurrency: int | None
     key_for: KeyFor | None = None
     require_models: bool = False
 
     def __post_init__(self) -> None:
         if self.concurrency is not None and not (isinstance(self.concurrency, int) and self.concurrency >= 1):
-            message = f"the concurrency of {self.self_id} is {self.concurrency!r}. Use a whole number, 1 or more."
+            message = (
+                f"the concurrency of {self.options['self_id']} is {self.concurrency!r}. Use a whole number, 1 or more."
+            )
             raise InputError(message, code="PARALLEL_LIMIT_INVALID")
 
     async def run(self, plan: object, input: Any, ctx: ExecutionContext) -> PlanOutput:
-        graph = self._valid(plan)
+        graph = valid_graph(plan, self.get_pattern, self.options)
         outputs: dict[str, Any] = {}
-        sources = Sources(self._parameters(input), ctx.assets, self.slots, outputs)
+        sources = self._sources(input, ctx.assets, outputs)
         await self._refuse_the_knowable(graph, sources, ctx)
         started = await ctx.compute("plan:started", _now_ms)
         await self._run_steps(graph, sources, outputs, ctx)
@@ -92,8 +255,8 @@ class Interpreter:
 
     def planned(self, plan: object, input: Any) -> PlannedSteps:
         """The steps that `run` would take, for a quote."""
-        graph = self._valid(plan)
-        unbound = Sources(self._parameters(input), None, self.slots, {})
+        graph = valid_graph(plan, self.get_pattern, self.options)
+        unbound = self._sources(input, None, {})
 
         def bind(node: StepNode, outputs: Mapping[str, Any], assets: Sequence[ResolvedAssetRef] | None) -> PlannedStep:
             with self._stamping(node):
@@ -105,16 +268,11 @@ class Interpreter:
 
         return PlannedSteps((replace(bind(node, {}, None), bind=partial(bind, node)) for node in graph.nodes), output)
 
-    def _valid(self, plan: object) -> Graph:
-        needs = list(self.slots.values())
-        return valid_graph(
-            plan, self.get_pattern, {"self_id": self.self_id, "inputs": self.inputs, "asset_needs": needs}
-        )
+    def _sources(self, input: Any, assets: Sequence[ResolvedAssetRef] | None, outputs: Mapping[str, Any]) -> _Sources:
+        parameters = {} if self.options.get("inputs") is None else _parameters_of(input)
+        return _Sources(parameters, assets, slots_of(self.options.get("asset_needs") or ()), outputs)
 
-    def _parameters(self, input: Any) -> Any:
-        return {} if self.inputs is None else parameters_of(input)
-
-    def _bind(self, node: StepNode, sources: Sources) -> PlannedStep:
+    def _bind(self, node: StepNode, sources: _Sources) -> PlannedStep:
         input, assets = sources.bind(node, cast(Pattern, self.get_pattern(node.step.pattern)))
         key = None
         if self.key_for is not None and assets is not None and not is_pending(input):
@@ -123,7 +281,7 @@ class Interpreter:
             step_id=node.id, pattern_id=node.step.pattern, input=input, assets=assets, idempotency_key=key
         )
 
-    async def _refuse_the_knowable(self, graph: Graph, sources: Sources, ctx: ExecutionContext) -> None:
+    async def _refuse_the_knowable(self, graph: Graph, sources: _Sources, ctx: ExecutionContext) -> None:
         """Fail now for a step that the job's own input or handles doom, whatever the steps before it produce."""
         required: set[str] = set()
         for node in graph.nodes:
@@ -135,7 +293,7 @@ class Interpreter:
                 if self.require_models and (more := list(reached(node.step.pattern, self.get_pattern, required))):
                     await ctx.require(*more)
 
-    async def _run_steps(self, graph: Graph, sources: Sources, outputs: dict[str, Any], ctx: ExecutionContext) -> None:
+    async def _run_steps(self, graph: Graph, sources: _Sources, outputs: dict[str, Any], ctx: ExecutionContext) -> None:
         ended = {node.id: asyncio.Event() for node in graph.nodes}
         places = asyncio.Semaphore(self.concurrency or len(graph.nodes))
         failures: dict[int, Exception] = {}
@@ -166,7 +324,7 @@ class Interpreter:
         if failures:
             raise failures[min(failures)]
 
-    async def _call(self, node: StepNode, sources: Sources, ctx: ExecutionContext) -> Any:
+    async def _call(self, node: StepNode, sources: _Sources, ctx: ExecutionContext) -> Any:
         step = self._bind(node, sources)
         return await ctx.step(
             step.pattern_id,
@@ -187,7 +345,7 @@ class Interpreter:
             if _is_cancel(error):
                 raise
             found = to_job_error(error)
-            details = {**(found.details or {}), "planStepId": node.id, "planPatternId": self.self_id}
+            details = {**(found.details or {}), "planStepId": node.id, "planPatternId": self.options["self_id"]}
             stamped = (
                 copy.copy(error)
                 if isinstance(error, OrchestralError)
@@ -218,4 +376,4 @@ def _cost_of(output: Any) -> float | None:
 
 
 async def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
+    return now_ms()

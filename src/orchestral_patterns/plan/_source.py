@@ -1,5 +1,8 @@
-"""A file's text as JSON values, with the position of each. The JSON and the YAML reader both feed a `Builder`."""
+"""A file's text as JSON values, with the position of each. `read_json` and the YAML reader both feed a `Builder`."""
 
+import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +12,8 @@ from ._references import Path
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_FILE_DEPTH = 100
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s,:\[\]{}"]+')
+_INTEGER = re.compile(r"-?[0-9]+")
 
 
 class SourceError(Exception):
@@ -42,15 +47,6 @@ class Located:
 
 
 @dataclass(slots=True)
-class Source:
-    """What a reader made of a text. `errors` are the faults that did not stop it."""
-
-    root: Located
-    errors: list[SourceError]
-    warnings: list[SourceError]
-
-
-@dataclass(slots=True)
 class _Open:
     node: Located
     key: Located | None = None
@@ -59,11 +55,15 @@ class _Open:
 
 
 class Builder:
-    """Builds values without recursion, and stops at the first token that is past a limit."""
+    """Builds values without recursion, and stops at the first token that is past a limit.
+
+    `errors` are the faults that did not stop it.
+    """
 
     def __init__(self) -> None:
         self.root: Located | None = None
         self.errors: list[SourceError] = []
+        self.warnings: list[SourceError] = []
         self._open: list[_Open] = []
         self._count = self._size = 0
 
@@ -106,7 +106,8 @@ class Builder:
         self._count += node.count
         self._size += node.size
         if len(self._open) + node.depth > MAX_FILE_DEPTH:
-            raise too_deep(offset)
+            message = f"The file is nested more than {MAX_FILE_DEPTH} deep."
+            raise SourceError("FILE_TOO_DEEP", offset, message, "Flatten it.")
         if self._count > MAX_VALUES or self._size > MAX_FILE_BYTES:
             message = f"Written out, the plan is over {MAX_VALUES:,} values or {MAX_FILE_BYTES // 2**20} MiB."
             raise SourceError("FILE_TOO_LARGE", offset, message, "Pass bulky data in as a parameter.")
@@ -135,11 +136,46 @@ class Builder:
             parent.key_offsets[key.value] = key.offset
 
 
-def too_deep(offset: int) -> SourceError:
-    return SourceError("FILE_TOO_DEEP", offset, f"The file is nested more than {MAX_FILE_DEPTH} deep.", "Flatten it.")
-
-
 def integer(digits: str, base: int, offset: int) -> int:
     if len(digits) > 300:
         raise SourceError("SYNTAX", offset, "The number is too long.", "Put it in quotes if it is text.")
     return int(digits, base)
+
+
+def read_json(text: str) -> Builder:
+    """The standard parser judges the syntax, and a second pass notes where each token is."""
+    try:
+        with suppress(RecursionError):  # the builder's limit is lower, and it can say where
+            json.loads(text, parse_int=len)
+    except json.JSONDecodeError as error:
+        message = f"This is not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}."
+        raise SourceError("SYNTAX", error.pos, message, _hint(text, error)) from None
+    builder = Builder()
+    for match in _TOKEN.finditer(text):
+        token, offset = match[0], match.start()
+        if token in ("{", "["):
+            builder.open({} if token == "{" else [], offset)
+        elif token in ("}", "]"):
+            builder.close()
+        elif builder.wants_key:
+            builder.key(json.loads(token), offset)
+        else:
+            builder.scalar(integer(token, 10, offset) if _INTEGER.fullmatch(token) else json.loads(token), offset)
+    return builder
+
+
+def _hint(text: str, error: json.JSONDecodeError) -> str:
+    before, after = text[: error.pos].rstrip(), text[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments. Remove it, or write the plan in YAML."
+    if re.match(r",\s*[\]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
+        return "Remove the comma after the last item."
+    if after.startswith(("'", "\u2018", "\u201c")):
+        return 'Use plain double quotes (").'
+    if after.startswith("\xa0"):
+        return "This is a no-break space. Replace it with a plain one."
+    if error.msg.startswith("Invalid control"):
+        return "Close the string, or write a line break inside it as \\n and a tab as \\t."
+    if error.msg.startswith("Extra data"):
+        return "A file holds one plan. Remove what follows it."
+    return "Look for a missing comma, quote or bracket just before this."

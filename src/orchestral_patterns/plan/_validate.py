@@ -1,21 +1,33 @@
 """A plan's rules, in the order in which their problems are reported."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypedDict, Unpack
 
+from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 
-from orchestral_core import AssetNeed, Pattern, Schema, input_schema, resolve_exposure
-from orchestral_core._internal import describe_issues
+from orchestral_core import AssetNeed, Pattern, Schema, input_schema, resolve_exposure, validate
+from orchestral_core._internal import Issue, describe_issues
 
-from ._graph import ONLY_JSON, Graph, StepNode, parse_plan
-from ._inputs import input_issues
-from ._pattern import GetPattern, Lookup, getter, is_one_shot
-from ._problems import PlanInvalid, PlanProblem, problem, suggest
-from ._reference_rules import ReferenceScope, slots_of
-from ._references import PARAMETERS, Path, format_path
-from ._shapes import describe_types
+from ._graph import ONLY_JSON, Graph, StepNode, graph_of, map_references, parse_plan, written_path
+from ._pattern import GetPattern, Lookup, getter, is_one_shot, slots_of
+from ._problems import PlanInvalid, PlanProblem, brief, problem, suggest
+from ._references import (
+    ESCAPE,
+    FRAGMENT,
+    PARAMETERS,
+    AssetRef,
+    CallerRef,
+    Path,
+    ProducerRef,
+    Reference,
+    ValueRef,
+    format_path,
+)
+from ._shapes import ANY_TYPE, UNKNOWN, Shape, describe_types, shape_of
 
 
 class PlanOptions(TypedDict, total=False):
@@ -44,29 +56,22 @@ def assert_plan_valid(plan: object, lookup: Lookup, **options: Unpack[PlanOption
 
 
 def valid_graph(plan: object, get_pattern: GetPattern, options: PlanOptions) -> Graph:
-    graph = plan if isinstance(plan, Graph) else parse_plan(plan)
-    if isinstance(graph, list):
-        raise PlanInvalid(graph)
+    graph = graph_of(plan)
     if problems := graph_problems(graph, get_pattern, options):
         raise PlanInvalid(problems)
     return graph
 
 
 def graph_problems(graph: Graph, get_pattern: GetPattern, options: PlanOptions) -> list[PlanProblem]:
-    scope = ReferenceScope(graph, get_pattern, options.get("inputs"), options.get("asset_needs") or ())
+    scope = _ReferenceScope(graph, get_pattern, options.get("inputs"), options.get("asset_needs") or ())
     rules = [_StepRules(node, scope.patterns[node.index], scope, options) for node in graph.nodes]
     read = {reference.head for reference in graph.references()} - {PARAMETERS}
     return [
-        *(_stamped(found, step.node) for step in rules for found in step.naming()),
-        *(_stamped(found, step.node) for step in rules for found in step.content()),
+        *(step.node.own(found) for step in rules for found in step.naming()),
+        *(step.node.own(found) for step in rules for found in step.content()),
         *_output_problems(graph, scope),
-        *(_stamped(_unused(node), node) for node in graph.nodes if node.id not in read),
+        *(node.own(_unused(node)) for node in graph.nodes if node.id not in read),
     ]
-
-
-def _stamped(found: PlanProblem, node: StepNode) -> PlanProblem:
-    found.step_id = node.id
-    return found
 
 
 def _unused(node: StepNode) -> PlanProblem:
@@ -74,11 +79,148 @@ def _unused(node: StepNode) -> PlanProblem:
     return problem("STEP_UNUSED", ("steps", node.index), message, "Read it in a later step or in output, or remove it.")
 
 
+class _ReferenceScope:
+    """What a plan's references can name, judged from schemas alone.
+
+    `reader` is the index of the step that reads; the output comes after all.
+    """
+
+    def __init__(
+        self, graph: Graph, get_pattern: GetPattern, inputs: Schema, needs: Iterable[AssetNeed | Mapping[str, Any]]
+    ) -> None:
+        self.patterns = [get_pattern(node.step.pattern) for node in graph.nodes]
+        self.indexes: dict[str, int] = {}
+        for node in graph.nodes:
+            self.indexes.setdefault(node.id, node.index)
+        self._parameters = None if inputs is None else shape_of(inputs)
+        self._slots = slots_of(needs)
+
+    def types_of(self, reference: ValueRef, reader: int) -> frozenset[str]:
+        """The JSON types that a reference may give. A faulty one, which is reported as such, may give any."""
+        root = UNKNOWN
+        if reference.head == PARAMETERS:
+            root = self._parameters or UNKNOWN
+        elif self.indexes.get(reference.head, reader) < reader and reference.segments[0] != "assets":
+            root = self._output_of(reference.head)
+        return (root.follow(reference.segments) or UNKNOWN).types or ANY_TYPE
+
+    def string_problems(self, found: Reference | str, at: Path, reader: int) -> Iterator[PlanProblem]:
+        if isinstance(found, str):
+            yield from self._literal_problems(found, at)
+        elif isinstance(found, ValueRef) and found.head == PARAMETERS:
+            yield from self._parameter_problems(found, at)
+        elif not isinstance(found, ValueRef) or found.segments[0] == "assets":
+            hint = "Media goes to a step through its assets, and out through output.assets."
+            yield problem("REF_INTO_ASSETS", at, f"{brief(found.text)} is media, not a value.", hint)
+        else:
+            yield from self._head_problems(found, at, reader) or self._path_problems(found, at)
+
+    def asset_problems(self, found: AssetRef, at: Path, reader: int, need: AssetNeed | None) -> Iterator[PlanProblem]:
+        """`need` is the slot that the reference fills, if that is known."""
+        if isinstance(found, CallerRef):
+            yield from self._caller_problems(found, at, need)
+        else:
+            yield from self._head_problems(found, at, reader) or self._producer_problems(found, at, need)
+
+    def _output_of(self, id: str) -> Shape:
+        pattern = self.patterns[self.indexes[id]]
+        return shape_of(pattern and pattern.outputs)
+
+    def _literal_problems(self, text: str, at: Path) -> Iterator[PlanProblem]:
+        for match in FRAGMENT.finditer(text, len(ESCAPE) if text.startswith(ESCAPE) else 0):
+            if match[1] == PARAMETERS or match[1] in self.indexes:
+                message = f"{match[0]} is inside other text, where it would not be replaced."
+                hint = "Make the reference the whole string, and put the other words in another field or step."
+                yield problem("REF_IN_LITERAL", at, message, hint, fragment=match[0])
+                return
+        if re.match(r"\$[A-Za-z]", text):
+            hint = "Write $step.field, or start with $$ for a literal dollar sign."
+            yield problem("REF_SYNTAX", at, f"{brief(text)} starts like a reference, but is not one.", hint)
+
+    def _parameter_problems(self, reference: ValueRef, at: Path) -> Iterator[PlanProblem]:
+        name = reference.segments[0]
+        if self._parameters is None:
+            message = f"{brief(reference.text)} reads a parameter, but this plan has none."
+            yield problem("REF_INPUT_NOT_ALLOWED", at, message, "Write the value itself, or declare the parameter.")
+        elif self._parameters.child(name) is None:
+            names = self._parameters.fields or []
+            hint = _suggest(name, tuple(names), "parameters")
+            yield problem("PARAM_UNKNOWN", at, f"There is no parameter {name!r}.", hint, available=names)
+
+    def _head_problems(self, reference: ValueRef | ProducerRef, at: Path, reader: int) -> list[PlanProblem]:
+        head = reference.head
+        if head not in self.indexes:
+            hint = _suggest(head, (*self.indexes, *([PARAMETERS] if self._parameters else [])), "steps")
+            return [problem("REF_UNKNOWN_STEP", at, f"There is no step {head!r}.", hint)]
+        if self.indexes[head] == reader:
+            return [problem("REF_FORWARD", at, f"Step {head!r} reads its own output.", "Read an earlier step.")]
+        if self.indexes[head] > reader:
+            return [problem("REF_FORWARD", at, f"Step {head!r} comes later.", "Move it above the steps that read it.")]
+        return []
+
+    def _path_problems(self, reference: ValueRef, at: Path) -> Iterator[PlanProblem]:
+        root = shape = self._output_of(reference.head)
+        for depth, segment in enumerate(reference.segments):
+            if (child := shape.child(segment)) is None:
+                parent = brief("$" + format_path((reference.head, *reference.segments[:depth])))
+                hint = f"It is of type {describe_types(shape.types)}."
+                if shape.fields is not None:
+                    hint = _suggest(segment, tuple(shape.fields), "fields") or hint
+                message = f"{parent} has no {format_path((segment,))!r}."
+                yield problem("REF_PATH_UNKNOWN", at, message, hint, available=root.fields or [])
+                return
+            shape = child
+
+    def _producer_problems(self, reference: ProducerRef, at: Path, need: AssetNeed | None) -> Iterator[PlanProblem]:
+        head = reference.head
+        asset = self._output_of(head).follow(("assets", 0))
+        if asset is None:
+            hint = f"Read one of its values in input, such as ${head}.text, or name a step that makes media."
+            yield problem("ASSET_PRODUCER_NONE", at, f"Step {head!r} makes no assets.", hint)
+            return
+        if isinstance(reference.selector, str) and asset.child("label") is None:
+            message = f"The assets of step {head!r} have no labels."
+            yield problem("ASSET_LABEL_UNSUPPORTED", at, message, f"Choose by position: ${head}.assets[0].")
+        modality = (asset.child("modality") or UNKNOWN).constant
+        if need is not None and modality not in (None, need.modality):
+            yield _wrong_modality(reference, at, need, modality)
+
+    def _caller_problems(self, reference: CallerRef, at: Path, need: AssetNeed | None) -> Iterator[PlanProblem]:
+        own = self._slots.get(reference.slot)
+        if not self._slots:
+            message = f"{reference.text} reads a slot, but this plan has none."
+            yield problem(
+                "INPUT_ASSET_NOT_ALLOWED", at, message, "Put a handle in input.references, or declare the slot."
+            )
+        elif own is None:
+            hint = _suggest(reference.slot, tuple(self._slots), "slots")
+            yield problem(
+                "INPUT_SLOT_UNKNOWN", at, f"The plan has no slot {reference.slot!r}.", hint, slot=reference.slot
+            )
+        elif need is not None:
+            if own.modality != need.modality:
+                yield _wrong_modality(reference, at, need, own.modality)
+            if own.cardinality == "array" and need.cardinality == "single":
+                message = f"The plan's slot {own.slot!r} may hold several assets, but {need.slot!r} takes one."
+                yield problem("SLOT_CARDINALITY", at, message, "Make the plan's slot single.", cardinality="single")
+            if need.required and not own.required:
+                message = f"The plan's slot {own.slot!r} may be empty, but {need.slot!r} is required."
+                yield problem("SLOT_REQUIRED_UNBOUND", at, message, "Make the plan's slot required.", slot=need.slot)
+
+
+_suggest = lru_cache(maxsize=256)(suggest)  # one typo is often repeated
+
+
+def _wrong_modality(reference: AssetRef, at: Path, need: AssetNeed, got: str) -> PlanProblem:
+    message = f"Slot {need.slot!r} takes {need.modality}, but {reference.text} is {got}."
+    return problem("SLOT_MODALITY", at, message, f"Give it {need.modality}.", expected=need.modality, got=got)
+
+
 @dataclass(frozen=True)
 class _StepRules:
     node: StepNode
     pattern: Pattern | None
-    scope: ReferenceScope
+    scope: _ReferenceScope
     options: PlanOptions
 
     def at(self, *path: str | int) -> Path:
@@ -101,15 +243,14 @@ class _StepRules:
             message = f"The value is not JSON: {why}."
             yield problem("INPUT_NOT_SERIALISABLE", self.at("input", *path), message, ONLY_JSON, path=format_path(path))
         yield from self._bound_slots()
-        if pattern and not (pattern.kind == "agent" or is_one_shot(pattern) or pattern.id == self._self_id):
+        if pattern and not (
+            pattern.kind == "agent" or is_one_shot(pattern) or pattern.id == self.options.get("self_id")
+        ):
             yield from self._unbound_slots(pattern)
-            if issues := input_issues(node, input_schema(pattern), self.scope):
+            schema = input_schema(pattern)
+            if issues := [*_literal_issues(node, schema), *_type_issues(node, schema, self.scope)]:
                 message = f"The input does not suit {pattern.id}: {describe_issues(issues)}."
                 yield problem("STEP_INPUT_INVALID", self.at("input"), message, pattern=pattern.id, issues=issues)
-
-    @property
-    def _self_id(self) -> str | None:
-        return self.options.get("self_id")
 
     def _target(self) -> Iterator[PlanProblem]:
         id, at, pattern = self.node.step.pattern, self.at("pattern"), self.pattern
@@ -119,7 +260,7 @@ class _StepRules:
             return
         if pattern.kind == "agent":
             yield problem("PATTERN_KIND_AGENT", at, f"{id} is an agent.", "A step runs an atomic or a meta.")
-        if id == self._self_id:
+        if id == self.options.get("self_id"):
             yield problem("PATTERN_SELF", at, f"{id} is this plan, which cannot run itself.", "Inline the steps.")
         elif is_one_shot(pattern):
             yield problem("PATTERN_ONE_SHOT", at, f"{id} cannot be a step of a plan.", "Inline its steps.")
@@ -164,7 +305,7 @@ class _StepRules:
                 yield problem("SLOT_REQUIRED_UNBOUND", self.at("assets"), message, hint, slot=slot)
 
 
-def _output_problems(graph: Graph, scope: ReferenceScope) -> Iterator[PlanProblem]:
+def _output_problems(graph: Graph, scope: _ReferenceScope) -> Iterator[PlanProblem]:
     after_all = len(graph.nodes)
     labels = set()
     for index, (asset, label) in enumerate(graph.assets):
@@ -181,3 +322,39 @@ def _output_problems(graph: Graph, scope: ReferenceScope) -> Iterator[PlanProble
             yield problem(
                 "OUTPUT_NOT_SCALAR", at, message, "An output value must be a string.", name=name, ref=value.text
             )
+
+
+def _literal_issues(node: StepNode, schema: Schema) -> Iterator[Issue]:
+    """The issues of a step's input that no value of its references could cure."""
+    unknown = {path for path, found in node.strings if not isinstance(found, str | CallerRef)}
+    unknown.update(path for path, _ in node.unserialisable)
+    above = {path[:depth] for path in unknown for depth in range(len(path))}
+    written = map_references(node.template, lambda reference, _: reference.text)
+    try:
+        validate(schema, written)
+    except ValidationError as error:
+        for found in error.errors(include_url=False, include_context=False, include_input=False):
+            location: Path = found["loc"]
+            path = written_path(written, location, missing=found["type"] == "missing")
+            at_or_below = any(path[:depth] in unknown for depth in range(len(path) + 1))
+            # A check of the model's own, or a union, is judged by a whole of which a part is still unknown.
+            by_code = found["type"] in ("value_error", "assertion_error") and path in above
+            by_union = path != location and _common_start(path, location) in above
+            if not (at_or_below or by_code or by_union):
+                yield {"path": list(path), "message": found["msg"]}
+    except Exception as error:  # a validator of the pattern's own
+        if not unknown:
+            yield {"path": [], "message": f"its schema raised {type(error).__name__}"}
+
+
+def _common_start(path: Path, location: Path) -> Path:
+    return path[: next((at for at, part in enumerate(path) if part != location[at]), len(path))]
+
+
+def _type_issues(node: StepNode, schema: Schema, scope: _ReferenceScope) -> Iterator[Issue]:
+    for path, found in node.strings:
+        if isinstance(found, ValueRef):
+            given, wanted = scope.types_of(found, node.index), (shape_of(schema).follow(path) or UNKNOWN).types
+            if wanted and not given & wanted:
+                message = f"{found.text} is of type {describe_types(given)}, not {describe_types(wanted)}"
+                yield {"path": list(path), "message": message}

@@ -1,5 +1,7 @@
-"""A plan as JSON, and what running one gives."""
+"""A plan as JSON, its one stable spelling, and what running it gives."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -7,11 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag
 from pydantic_core import PydanticCustomError
 
-from orchestral_core import Asset, MetaEnvelope, Omittable, Usd, WireModel
+from orchestral_core import Asset, MetaEnvelope, Omittable, Usd, WireModel, to_json
 
 from ._references import CALLER, FIELD, ID, LABEL, PRODUCER, SLOT, VALUE
 
 MAX_OUTPUT_VALUE = 65536
+_KEY_ORDER = ("id", "description", "parameters", "slots", "concurrency", "steps", "output")
 
 
 class Closed(WireModel):
@@ -139,3 +142,28 @@ class PlanOutput(MetaEnvelope):
     ]
     steps: Annotated[list[PlanStepCost], Field(max_length=64)]
     latency_ms: Annotated[int, Field(ge=0)]
+
+
+def stable_json(plan: Plan) -> str:
+    """Indented JSON, with fixed keys in a fixed order and all others sorted.
+
+    With one spelling for each plan, diffs show changes only and a hash can be its version.
+    """
+    data = to_json(plan)
+    for step in data["steps"]:
+        step.update({key: _sorted(step[key]) for key in ("input", "assets") if key in step})
+    ordered = {key: data[key] if key == "steps" else _sorted(data[key]) for key in _KEY_ORDER if key in data}
+    return json.dumps(ordered, indent=2, ensure_ascii=False) + "\n"
+
+
+def version_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _sorted(value: Any, key: str = "") -> Any:
+    if isinstance(value, list):
+        return [_sorted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    # A text model writes the properties of a JSON Schema in their order, which changes what it writes.
+    return {name: _sorted(value[name], name) for name in (value if key == "properties" else sorted(value))}

@@ -26,7 +26,6 @@ from orchestral_core._internal import (
     DISPATCH_PATTERN_TOOL_NAME,
     FIND_PATTERN_TOOL_NAME,
     PORTABLE_TOOL_NAME,
-    ResolutionError,
     describe_issues,
     dump_json,
     is_exposed,
@@ -70,11 +69,6 @@ def invalid_input(tool: str, error: ValueError, code: str = "INVALID_INPUT") -> 
     issues = issues_of(error)
     message, hint = f"The arguments are invalid ({describe_issues(issues)}).", "Correct them, and call again."
     return refusal(code, message, hint, error=code, tool=tool, issues=issues)
-
-
-def unresolved(name: str, error: ResolutionError) -> dict[str, Any]:
-    message, hint = str(resolution_failure(error)), "Use only handles that a message or a result has shown."
-    return refusal("ASSET_RESOLUTION_FAILED", message, hint, pattern_id=name, error=_without_batches(to_json(error)))
 
 
 def _without_batches(value: Any) -> Any:
@@ -177,7 +171,9 @@ class Catalog:
         pattern = call.pattern
         resolution = resolve_asset_references(call.input if pattern.asset_needs else {}, pattern.asset_needs, index)
         if resolution.error is not None:
-            return Answer(unresolved(pattern.id, resolution.error))
+            message, error = str(resolution_failure(resolution.error)), _without_batches(to_json(resolution.error))
+            hint = "Use only handles that a message or a result has shown."
+            return Answer(refusal("ASSET_RESOLUTION_FAILED", message, hint, pattern_id=pattern.id, error=error))
         return JobSpec(
             pattern_id=pattern.id,
             input=call.input,

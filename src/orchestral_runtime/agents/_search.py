@@ -28,8 +28,7 @@ from orchestral_core._internal import (
 )
 
 from .._base.agent_protocols import SearchRequest
-from ._ranking import document_of, rank
-from ._words import words_of
+from ._ranking import document_of, rank, words_of
 
 QUERY_SYNTAX = (
     'Describe the task in words, with "+word" for a word that must occur. Or select: "select:id1,id2", '

@@ -1,6 +1,7 @@
 """The pipeline itself: plan, gate, portraits, frames, clips, join."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from orchestral_core import ExecutionContext, MetaPattern, create_pattern_fn, parallel
 
@@ -8,25 +9,87 @@ from ...atomics import image_to_image, image_to_video, text_generation, text_to_
 from ...moves import (
     ConcatVideos,
     LabelledAsset,
+    Order,
     Production,
     final_video,
+    paragraphs,
     preview,
     prompts_version,
     require_ops,
     resolve_prompts,
+    style_tag,
+    tagged,
 )
 from .._base import pipeline
-from .planning import break_down
+from .planning import Breakdown, Character, Script2VideoInput, Script2VideoOutput, break_down
 from .prompts import SCRIPT2VIDEO_DEFAULT_PROMPTS
-from .schedule import Keyframe, Portraits, Schedule, ShotOrders, draw_up
-from .schemas import Script2VideoInput, Script2VideoOutput
 
 SCRIPT2VIDEO_PATTERN_ID = "meta_script2video"
 
 
-async def _portraits(work: Production, views: Portraits) -> list[LabelledAsset]:
-    front = await work.render(views.front)
-    return [front, *await parallel(work.render(turn, {"source": front}) for turn in (views.side, views.back))]
+@dataclass(frozen=True)
+class Keyframe:
+    """A still, with the positions in the cast of those whose portraits go with it."""
+
+    order: Order
+    characters: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class ShotOrders:
+    """A shot: its first frame and perhaps its last, the shot that they are redrawn from, and its clips."""
+
+    frames: Sequence[Keyframe]
+    parent: int | None
+    clip: Order
+    transition: Order | None
+    """The cut to the next shot, if that is filmed."""
+
+
+def _portrait_orders(position: int, character: Character, say: Mapping[str, str], style: str) -> list[Order]:
+    """The front, then the side and the back, which are edits of it."""
+    name = f"The character: {character.identifier_in_scene}"
+    look = paragraphs(say["portraitFront"], name, character.static_features, character.dynamic_features)
+    return [
+        Order(f"portrait-{position}-front", text_to_image, {"prompt": look + style}),
+        Order(f"portrait-{position}-side", image_to_image, {"prompt": paragraphs(say["portraitSide"], name)}),
+        Order(f"portrait-{position}-back", image_to_image, {"prompt": paragraphs(say["portraitBack"], name)}),
+    ]
+
+
+def _shot_orders(position: int, plan: Breakdown, say: Mapping[str, str], style: str, films_cuts: bool) -> ShotOrders:
+    shot, keyframes, parent = plan.shots[position], plan.keyframes[position], plan.parents[position]
+    in_cast = {character.idx: place for place, character in enumerate(plan.cast)}
+
+    def frame(which: str, description: str, visible: Sequence[int]) -> Keyframe:
+        step_id, view = f"frame-{position}-{which}", f"The frame: {description}"
+        if parent is not None:
+            prompt = paragraphs(say["cinematicShotFraming"], view, parent.hint)
+            return Keyframe(Order(step_id, image_to_image, {"prompt": prompt + style}))
+        characters = [in_cast[idx] for idx in visible if idx in in_cast]
+        legend = "\n".join(
+            f"Images {3 * n + 1} to {3 * n + 3} show {plan.cast[character].identifier_in_scene}: front, side and back."
+            for n, character in enumerate(characters)
+        )
+        prompt = paragraphs(say["cinematicShotFraming"], legend, view)
+        return Keyframe(Order(step_id, text_to_image, {"prompt": prompt + style}), characters)
+
+    frames = [frame("first", keyframes.ff_desc, keyframes.ff_vis_char_idxs)]
+    if keyframes.variation_type != "small":
+        frames.append(frame("last", keyframes.lf_desc, keyframes.lf_vis_char_idxs))
+    action = tagged(motion=keyframes.motion_desc, sound=shot.audio_desc)
+    clip = Order(f"clip-{position}", image_to_video, {"prompt": paragraphs(say["i2vShotSingle"], action)})
+    transition = None
+    if films_cuts and position + 1 < len(plan.shots):
+        cut = tagged(first_shot=shot.visual_desc, second_shot=plan.shots[position + 1].visual_desc)
+        prompt = paragraphs(say["i2vShotTransition"], cut)
+        transition = Order(f"transition-{position}", image_to_video, {"prompt": prompt + style})
+    return ShotOrders(frames, parent.position if parent else None, clip, transition)
+
+
+async def _portraits(work: Production, views: Sequence[Order]) -> list[LabelledAsset]:
+    front = await work.render(views[0])
+    return [front, *await parallel(work.render(turn, {"source": front}) for turn in views[1:])]
 
 
 async def _frames(
@@ -53,13 +116,13 @@ async def _frames(
     return drawn
 
 
-async def _clips(work: Production, schedule: Schedule, frames: Sequence[Sequence[LabelledAsset]]) -> list[str]:
+async def _clips(work: Production, shots: Sequence[ShotOrders], frames: Sequence[Sequence[LabelledAsset]]) -> list[str]:
     """The clips in the order of the film, each transition after its shot."""
     takes = []
-    for position, (shot, stills) in enumerate(zip(schedule.shots, frames, strict=True)):
+    for shot, stills in zip(shots, frames, strict=True):
         takes.append(work.render(shot.clip, {"startFrame": stills[0], "endFrame": stills[1:]}))
-        if position < len(schedule.transitions):
-            takes.append(work.render(schedule.transitions[position], {"startFrame": stills[0]}))
+        if shot.transition is not None:
+            takes.append(work.render(shot.transition, {"startFrame": stills[0]}))
     return [clip.asset_id for clip in await parallel(takes)]
 
 
@@ -74,27 +137,29 @@ def create_script2video_meta(
     async def compose(input: Script2VideoInput, ctx: ExecutionContext) -> Script2VideoOutput:
         work = await Production.begin(ctx, *steps, asks=input.confirm_before_render)
         plan = await break_down(work, say, input)
-        schedule = draw_up(plan, say, input)
+
+        # Every render is written out before the gate, so that it can be counted and priced.
+        style, films_cuts = style_tag(input.style), input.transition_mode == "between-shots"
+        cast = [_portrait_orders(position, character, say, style) for position, character in enumerate(plan.cast)]
+        shots = [_shot_orders(position, plan, say, style, films_cuts) for position in range(len(plan.shots))]
 
         if input.confirm_before_render:
-            counts = (
-                f"Portraits: {len(schedule.portraits)}, frames: {len(schedule.frames)}, clips: {len(schedule.clips)}"
-            )
+            views = [order for character in cast for order in character]
+            stills = [frame.order for shot in shots for frame in shot.frames]
+            takes = [shot.clip for shot in shots] + [shot.transition for shot in shots if shot.transition]
+            counts = f"Portraits: {len(views)}, frames: {len(stills)}, clips: {len(takes)}"
             lines = [preview(shot.visual_desc) for shot in plan.shots]
-            orders = schedule.portraits + schedule.frames + schedule.clips
-            if not await work.gate(f"Film the scene? {counts}", lines, orders):
+            if not await work.gate(f"Film the scene? {counts}", lines, views + stills + takes):
                 return await work.deliver(Script2VideoOutput, assets=[], shot_count=0)
 
-        portraits = await parallel(_portraits(work, views) for views in schedule.characters)
-        frames = await _frames(work, schedule.shots, portraits)
-        clips = await _clips(work, schedule, frames)
+        portraits = await parallel(_portraits(work, character) for character in cast)
+        frames = await _frames(work, shots, portraits)
+        clips = await _clips(work, shots, frames)
         video = await work.edit("concat-final-video", concat_videos, clips)
         return await work.deliver(Script2VideoOutput, assets=[final_video(video)], shot_count=len(plan.shots))
 
     return pipeline(
         SCRIPT2VIDEO_PATTERN_ID,
-        Script2VideoInput,
-        Script2VideoOutput,
         compose,
         description="Turn a scene's script into a finished multi-shot video with consistent characters. Asks before "
         "rendering.",

@@ -1,12 +1,19 @@
-"""Filter the catalog, rank what is left, and select one model."""
+"""The default router, which filters the host's models, ranks what is left and selects one; and its errors."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._models.capability import ModelCapability
-from .._models.explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
-from .._models.router import ResolveContext, Satisfiability, UnsatisfiableReason
-from ._errors import ModelExcludedError, NoModelForCapabilityError
+from ._base.errors import RoutingError
+from ._models.capability import ModelCapability
+from ._models.explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
+from ._models.router import ResolveContext, Satisfiability, UnsatisfiableReason
+
+__all__ = [
+    "DefaultCapabilityRouter",
+    "ModelExcludedError",
+    "NoModelForCapabilityError",
+    "create_default_capability_router",
+]
 
 GetModels: TypeAlias = Callable[[str], Iterable[ModelCapability]]
 GetCapabilityOrder: TypeAlias = Callable[[str], Sequence[str] | None]
@@ -19,12 +26,64 @@ _REASONS: dict[DropReason, UnsatisfiableReason] = {
     "excluded-provider": "all-excluded",
     "not-enabled": "not-enabled",
 }
+_REMEDIES: dict[UnsatisfiableReason, str] = {
+    "no-model-in-catalog": "Add a model that declares it, and list that model in ranked_models if you pass a ranking.",
+    "not-enabled": "Enable one of the models that declare it, in get_capability_order.",
+    "all-excluded": "Every model that declares it is excluded or has failed. Add another, or lift an exclusion.",
+    "tag-mismatch": "Add a model that has every one of the tags.",
+    "tier-mismatch": "Add a model of that tier, or ask for another tier.",
+}
+
+
+class NoModelForCapabilityError(RoutingError, tag="no-model"):
+    """No model is left for a capability. `reason` names the last filter that any model reached."""
+
+    code = "NO_MODEL_FOR_CAPABILITY"
+
+    def __init__(
+        self, cap: str, required_tags: Sequence[str], reason: UnsatisfiableReason, remedy: str | None = None
+    ) -> None:
+        self.cap = cap
+        self.required_tags = list(required_tags)
+        self.reason = reason
+        tags = f" with the tags {self.required_tags}" if required_tags else ""
+        super().__init__(
+            f"no model can serve {cap}{tags} ({reason}). {remedy or _REMEDIES[reason]}",
+            details={"capability": cap, "requiredTags": list(required_tags), "reason": reason},
+        )
+
+
+class ModelExcludedError(RoutingError, tag="model-excluded"):
+    """The pinned model, `model_str`, is not among the candidates. No other is chosen in its place."""
+
+    code = "MODEL_EXCLUDED"
+
+    def __init__(
+        self,
+        model_str: str,
+        *,
+        capability: str,
+        required_tags: Sequence[str] = (),
+        exclude_model: Sequence[str] = (),
+        candidates: Sequence[str] = (),
+    ) -> None:
+        self.model_str = model_str
+        self.diagnostic = {
+            "capability": capability,
+            "requiredTags": list(required_tags),
+            "excludedByRetry": model_str in exclude_model,
+            "excludeModel": list(exclude_model),
+            "candidates": list(candidates),
+        }
+        why = "is excluded or has failed" if model_str in exclude_model else "is not a candidate"
+        super().__init__(
+            f"the pinned model {model_str} {why} for {capability}. Drop the pin, or pin one of {list(candidates)}.",
+            details={"diagnostic": self.diagnostic},
+        )
 
 
 class _Screening:
     """One pass of the filters over the catalog. Every answer of the router is read from one, so they all agree."""
-
-    __slots__ = ("capability", "ctx", "defaulted", "kept", "ranking", "tags", "verdicts")
 
     def __init__(self, router: "DefaultCapabilityRouter", capability: str, tags: Sequence[str], wishes: Wishes) -> None:
         ctx = wishes if type(wishes) is ResolveContext else ResolveContext.model_validate(wishes or {})
