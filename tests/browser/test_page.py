@@ -90,6 +90,7 @@ async def test_each_kind_of_field_and_question_and_markup_stays_text(page):
 
     await expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
     await button(page, "Yes").click()
+    await button(page, "other").dispatch_event("click", {"detail": 2})  # the end of a double click on Yes
     await button(page, MARKUP).click()
     await expect(page.get_by_role("textbox", name=MARKUP)).to_have_value(MARKUP)
     await button(page, "Send").click()

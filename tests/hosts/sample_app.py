@@ -1,6 +1,7 @@
 """An app as a user writes one, with its state in the current folder. The file `bill` has a line for each paid call."""
 
 import asyncio
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,9 @@ from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
 
 PRICE = 0.25
+_REPOSITORY = Path(__file__).parents[2]
+ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(map(str, [_REPOSITORY, _REPOSITORY / "src"]))}
+"""With this, another process can import the app."""
 
 
 class Brief(BaseModel):
@@ -43,6 +47,12 @@ async def interview(input: Brief, ctx: ExecutionContext) -> Any:
         "count": await ctx.ask_user.choose("How many?", ["2", "1"]),
         "form": await ctx.ask_user.form("Details", fields),
     }
+
+
+@meta("meta_approvals")
+async def approvals(input: Brief, ctx: ExecutionContext) -> Any:
+    """Ask two questions that take the same answer."""
+    return {"slogan": await ctx.ask_user.confirm("Use this slogan?"), "film": await ctx.ask_user.confirm("Film it?")}
 
 
 @meta("meta_custom")
@@ -92,7 +102,7 @@ def runtime(**options):
         "store": SqliteJobStore("state/jobs.db"),
         "media": DirectoryMediaStore("state/media"),
         "models": [fake_model(name, id=f"acme:{name}", reply=_provider, cost=PRICE) for name in capabilities],
-        "patterns": [*atomic_patterns(), logo, interview, custom, story, linked],
+        "patterns": [*atomic_patterns(), logo, interview, approvals, custom, story, linked],
         "policy": Policy(prices={"acme": PRICE}),
         "ask_user": "park",
         "drain_timeout": 0.1,

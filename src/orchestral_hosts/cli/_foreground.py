@@ -12,7 +12,7 @@ from orchestral_runtime import InlineRuntime
 
 from ._live import ProgressDisplay
 from ._options import OUTPUT
-from ._questions import ask, describe, shape_of
+from ._questions import ask, describe, discard_typed_ahead, shape_of
 from ._report import note
 from ._request import register_plan
 from ._results import Destination
@@ -64,7 +64,9 @@ class ForegroundJob:
         """False if the person leaves a question for later."""
         try:
             for question in job.waiting:
-                say(f"\n{describe(question, await self._offered(question))}")
+                files = await self._offered(question)
+                discard_typed_ahead()
+                say(f"\n{describe(question, files)}")
                 await self._ask(question)
         except EOFError:
             say("")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,7 +57,7 @@ def resume(
 
 def answer(
     runner: CommandRunner,
-    id: Annotated[str, Argument(metavar="QUESTION", help="A question's id, or that of a job with one question.")],
+    id: Annotated[str, Argument(metavar="QUESTION", help="A question's id, or a job's id for its first question.")],
     words: Annotated[
         list[str] | None,
         Argument(metavar="[ANSWER]...", help="yes or no; an option's number or label; KEY=VALUE for a form; or JSON."),
@@ -83,18 +82,21 @@ def answer(
 
 
 async def _question_named(runtime: InlineRuntime, job: Job, id: str) -> AskRequest:
-    """One that is closed is found too: giving the same answer again is harmless, and another is refused."""
+    """A command that is repeated finds the same question, or none. So a job's id never names a later question.
+
+    A closed question is found too: giving the same answer again is harmless, and another is refused.
+    """
     from ..history import events_so_far
 
-    if id == job.id and len(job.waiting) == 1:
-        return job.waiting[0]
-    async with aclosing(events_so_far(runtime, job.id)) as events:
-        async for event in events:
-            if event.question is not None and event.question.id == id:
-                return event.question
+    asked = {event.question.id: event.question async for event in events_so_far(runtime, job.id) if event.question}
+    if id in asked:
+        return asked[id]
+    if id == job.id and len(asked) == 1:
+        return asked.popitem()[1]
     waiting = ", ".join(question.id for question in job.waiting)
     remedy = f"Name one of {waiting}." if waiting else f"The job is {job.status}, and waits for no answer."
-    raise InputError(f"{id} does not name one question. {remedy}", code="ASK_NOT_FOUND")
+    why = ", since the job has asked several" if id == job.id and asked else ""
+    raise InputError(f"{id} does not name one question{why}. {remedy}", code="ASK_NOT_FOUND")
 
 
 def cancel(

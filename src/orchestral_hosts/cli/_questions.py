@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from orchestral_core import AskRequest, InputError
@@ -60,6 +61,20 @@ def read_answer(question: AskRequest, words: Sequence[str]) -> Any:
     if unknown := given.keys() - fields.keys():
         raise _invalid(f"the form has no field {min(unknown)!r}. It has {', '.join(fields)}.")
     return {"values": {key: _field_value(field, given.get(key)) for key, field in fields.items()}}
+
+
+def discard_typed_ahead() -> None:
+    """What was typed before a question is shown, such as the last answer once more, is no answer to it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        with suppress(termios.error):  # the terminal has gone
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 async def ask(question: AskRequest) -> Any:

@@ -35,6 +35,9 @@ def mcp(
         Path | None, Option("--output", "-o", metavar="DIR", help="Where media is saved. By default, in Downloads.")
     ] = None,
     allow: Annotated[list[str] | None, Option(metavar="PATTERN", help="Offer only these patterns.")] = None,
+    model_answers: Annotated[
+        bool, Option("--model-answers", help="Let the model answer questions, which may approve spending.")
+    ] = False,
     session: Annotated[str, Option(metavar="ID", help="The session that owns the jobs and the handles.")] = "mcp",
     wait: Annotated[float, Option(min=0, metavar="SECONDS", help="How long a tool call waits for its job.")] = 45.0,
 ) -> None:
@@ -51,6 +54,7 @@ def mcp(
         files=files or (),
         output=output or default,
         allow=allow or None,
+        model_answers=model_answers,
         wait=wait,
     )
     asyncio.run(serving)

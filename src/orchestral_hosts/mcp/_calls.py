@@ -58,7 +58,7 @@ class ToolCallHandler:
         if tool == CANCEL_JOB:
             job = await session.cancel(_parsed(JobInput, arguments).job_id)
             return {"job_id": job.id, "status": job.status}
-        if tool == ANSWER_QUESTION:
+        if tool == ANSWER_QUESTION and session.model_answers:
             given = _parsed(AnswerInput, arguments)
             job, question = await session.question(given.question_id)
             await session.answer(question, question.answer_from_model(given.answer))

@@ -1,7 +1,16 @@
 """What a session may still spend. A budget for each job is not enough, as a model can start any number of them."""
 
+import asyncio
+import hashlib
+import os
+import tempfile
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import AsyncFileLock
 
 from orchestral_core import JOB_TERMINAL_STATUSES, Job
 from orchestral_runtime import InlineRuntime
@@ -30,8 +39,20 @@ class DailyBudget:
         self._session_id = session_id
         self._budget = budget
         self._daily_budget = daily_budget
+        self._starting = asyncio.Lock()
+        owner = hashlib.sha256(ascii((os.path.expanduser("~"), session_id)).encode()).hexdigest()[:16]
+        self._lock_file = Path(tempfile.gettempdir(), f"orchestral-mcp-{owner}.lock")
         self._oldest_that_counts = 0
         self._charges: dict[str, dict[str, float]] = {}
+
+    @asynccontextmanager
+    async def starting_a_job(self) -> AsyncIterator[float]:
+        """Yields what is left. No other server of this user and session starts a job until the block ends.
+
+        Clients run a server for each window, so a lock within the process would not do.
+        """
+        async with self._starting, AsyncFileLock(self._lock_file, run_in_executor=False):
+            yield (await self.balance()).left
 
     async def balance(self) -> Balance:
         day_ago = oldest = time.time_ns() // 1_000_000 - _DAY_MS

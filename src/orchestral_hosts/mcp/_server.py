@@ -40,6 +40,8 @@ class ServerOptions(TypedDict, total=False):
     """The folder where media is saved. By default it is only served as resources."""
     allow: Sequence[str] | None
     """The patterns that may run, the steps of metas included. By default all that are exposed to a chat."""
+    model_answers: bool
+    """Whether the model may answer a job's questions, which may approve spending. By default only a person can."""
     wait: float
     """Seconds that a call waits for its job, by default 45. Many clients give up after 60."""
 
@@ -57,11 +59,12 @@ def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> S
             f"there is no pattern {unknown[0]!r} to allow. Use its full id.", code="PATTERN_NOT_REGISTERED"
         )
     ceiling = math.inf if runtime.policy.budget is None else runtime.policy.budget
-    session = McpSession(runtime, options["session_id"], min(budget, daily_budget, ceiling), daily_budget, allow)
+    budget, model_answers = min(budget, daily_budget, ceiling), options.get("model_answers") is True
+    session = McpSession(runtime, options["session_id"], budget, daily_budget, allow, model_answers)
     media = MediaExchange(runtime.media, session.toolbox, options.get("files", ()), options.get("output"))
 
     async def tools(context: _Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list_tools(session.toolbox.descriptors, media.folders))
+        return types.ListToolsResult(tools=list_tools(session.toolbox.descriptors, media.folders, model_answers))
 
     async def call(
         context: _Context, params: types.CallToolRequestParams

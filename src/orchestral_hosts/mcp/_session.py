@@ -20,8 +20,11 @@ from ._questions import McpQuestion, questions_of
 _LEAST_WAIT_SECONDS = 0.5  # enough to take over a job whose process has gone
 _HINTS = {
     "JOB_RUNNING": "Call get_job with this job_id to wait for it.",
-    "JOB_PAUSED": "Ask the user each of the questions, and pass their answer to answer_question.",
-    "CALL_OUTCOME_UNKNOWN": "The call may have been billed. The same call would pay again, so ask the user first.",
+    "JOB_PAUSED": (
+        "Only the user can answer these questions. get_job shows their forms again, if this client has forms. Otherwise"
+        " give the user each question_id, to answer in their own terminal or app, and then call get_job."
+    ),
+    "CALL_OUTCOME_UNKNOWN": "The call may have been billed. A reworded call would pay again, so ask the user first.",
     "BUDGET_EXCEEDED": "Tell the user. Only they can raise the budget, or price a model, in the server's settings.",
     "CANCELLED": "The job was cancelled. Start it again only if the user asks.",
 }
@@ -51,14 +54,20 @@ class McpSession:
     """
 
     def __init__(
-        self, runtime: InlineRuntime, id: str, budget: float, daily_budget: float, allow: Sequence[str] | None
+        self,
+        runtime: InlineRuntime,
+        id: str,
+        budget: float,
+        daily_budget: float,
+        allow: Sequence[str] | None,
+        model_answers: bool,
     ) -> None:
         self._runtime = runtime
         self._id = id
         self._budget = budget
         self._allow = allow
+        self.model_answers = model_answers
         self._daily_budget = DailyBudget(runtime, id, budget, daily_budget)
-        self._starting = asyncio.Lock()
         self.toolbox = self._toolbox_with(0)
 
     def _toolbox_with(self, budget: float) -> Toolbox:
@@ -66,8 +75,7 @@ class McpSession:
 
     async def start(self, tool: str, input: Any) -> Job | dict[str, Any]:
         """With nothing left to spend, a job that is paid for already is still given."""
-        async with self._starting:
-            left = (await self._daily_budget.balance()).left
+        async with self._daily_budget.starting_a_job() as left:
             return await self._toolbox_with(min(self._budget, left)).start(tool, input)
 
     async def job(self, job_id: str) -> Job:
@@ -134,6 +142,8 @@ class McpSession:
         questions = questions_of(job) if job.outcome == "paused" else []
         if questions:
             result["questions"] = [question.for_model() for question in questions]
+            if self.model_answers:
+                result["hint"] = "Ask the user each of the questions, and pass their answer to answer_question."
         return result, {id: name for question in questions for id, name in question.names.items()}
 
 

@@ -33,17 +33,17 @@ class FileInput(BaseModel):
     path: str = Field(min_length=1, description="The file's path, or its name within one of the folders.")
 
 
-def list_tools(catalog: Sequence[ToolDescriptor], folders: Sequence[Path]) -> list[types.Tool]:
+def list_tools(catalog: Sequence[ToolDescriptor], folders: Sequence[Path], model_answers: bool) -> list[types.Tool]:
     own: list[tuple[str, str, type[BaseModel]]] = [
         (GET_JOB, "Wait a while for a job, and get its result, its questions or its progress.", JobInput),
-        (
-            ANSWER_QUESTION,
-            "Give the user's answer to a job's question, and wait for the job. An answer may spend their money: show "
-            "them the question, and never choose for them unless they asked you to.",
-            AnswerInput,
-        ),
         (CANCEL_JOB, "Stop a job, and free the budget that it holds. Its finished steps are kept.", JobInput),
     ]
+    if model_answers:
+        description = (
+            "Give the user's answer to a job's question, and wait for the job. An answer may spend their money: show "
+            "them the question, and never choose for them unless they asked you to."
+        )
+        own.append((ANSWER_QUESTION, description, AnswerInput))
     if folders:
         where = ", ".join(map(str, folders))
         own.append((ADD_FILE, f"Get a handle for one of the user's images, sounds or videos in {where}.", FileInput))

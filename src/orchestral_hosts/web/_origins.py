@@ -1,11 +1,12 @@
-"""Keeping other sites away from a server that has no sign-in."""
+"""Refusing the requests that other sites make through a user's browser."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orchestral_core import OrchestralError
+from orchestral_core import InputError, OrchestralError
 
 from ._problems import problem_response
 
@@ -23,6 +24,27 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+def read_origins(origins: Iterable[str]) -> frozenset[str]:
+    """Each as a browser writes it in `Origin`."""
+    found = frozenset(origin.lower().removesuffix("/") for origin in origins)
+    if not all(re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\s]+", origin) for origin in found):
+        message = 'origins is a list of whole origins with no path or wildcard, such as ["https://app.example.com"].'
+        raise InputError(message, code="ROUTER_OPTIONS_INVALID")
+    return frozenset(re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", origin) for origin in found)
+
+
+def is_cross_origin(headers: Headers) -> bool:
+    """Whether a browser sent this for a page of another origin. Pages can set neither header, and other clients do not.
+
+    `Sec-Fetch-Site` comes first, as it stays true behind a proxy that rewrites `Host`. Browsers leave it out over plain
+    HTTP to another machine.
+    """
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin, host = headers.get("origin", "").lower(), headers.get("host", "").lower()
+    return origin not in ("", f"http://{host}", f"https://{host}")
 
 
 class SameOriginMiddleware:
@@ -51,9 +73,7 @@ class SameOriginMiddleware:
         if (name if port.isdecimal() else host).strip("[]") not in self._hosts:
             message = "this server does not answer to that host name. Use its own, or add that one to hosts."
             return OrchestralError(message, code="HOST_REFUSED")
-        origin = headers.get("origin")
-        is_foreign = origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")
         is_link = scope["method"] == "GET" and headers.get("sec-fetch-dest") == "document"
-        if is_foreign or (headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link):
+        if is_cross_origin(headers) and not is_link:
             return OrchestralError("this server answers only its own page. Open that page.", code="ORIGIN_REFUSED")
         return None

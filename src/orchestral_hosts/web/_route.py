@@ -1,4 +1,4 @@
-"""What every route has in common: a bounded JSON body, and refusals as JSON with a code.
+"""What every route has in common: no change from another site, a bounded JSON body, and refusals as JSON with a code.
 
 A router cannot add exception handlers or middleware to its host's app, so this is a route class.
 """
@@ -15,19 +15,25 @@ from starlette.requests import ClientDisconnect
 from orchestral_core import InputError, OrchestralError
 from orchestral_core._internal import Issue, describe_issues
 
+from ._origins import is_cross_origin
 from ._problems import problem_response
 
 
 class Route(APIRoute):
-    """A route whose JSON body is bounded by `body_limit`, and whose library errors become `Problem` responses."""
+    """A route that refuses changes from untrusted origins, and JSON over `body_limit`, before any dependency runs.
+
+    The library's errors become `Problem` responses.
+    """
 
     body_limit: ClassVar[int]
+    trusted_origins: ClassVar[frozenset[str]]
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
             try:
+                self._check_origin(request)
                 response = await handle(await _read_json(request, self.body_limit) if self.body_field else request)
             except RequestValidationError as error:
                 response = problem_response(_invalid(error))
@@ -42,6 +48,12 @@ class Route(APIRoute):
             return response
 
         return guarded
+
+    def _check_origin(self, request: Request) -> None:
+        is_trusted = request.headers.get("origin", "").lower() in self.trusted_origins
+        if request.method not in ("GET", "HEAD") and is_cross_origin(request.headers) and not is_trusted:
+            message = "this request comes from another site. If that site is yours, add it to create_router's origins."
+            raise OrchestralError(message, code="ORIGIN_REFUSED")
 
 
 async def bounded_body(request: Request, limit: int, too_large: InputError) -> AsyncIterator[bytes]:

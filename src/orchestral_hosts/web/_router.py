@@ -35,6 +35,7 @@ from ._bodies import (
 from ._downloads import download
 from ._event_stream import EventStream
 from ._lru import LruCache
+from ._origins import read_origins
 from ._ownership import AssetOwnership
 from ._route import Route
 from ._session_guard import SessionGuard
@@ -59,13 +60,15 @@ def create_router(
     *,
     session: Callable[..., Any],
     patterns: Iterable[str] | None = None,
+    origins: Iterable[str] = (),
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
     max_json_bytes: int = 2**20,
 ) -> APIRouter:
     """Routes for jobs, assets, patterns and quotes, to include in a FastAPI app that keeps `runtime` open.
 
     `session` is a FastAPI dependency that gives the caller's session id, such as their user id. `patterns` are the
-    ids that callers may start; by default, those exposed to `chatTurn`.
+    ids that callers may start; by default, those exposed to `chatTurn`. A browser may change something only from
+    the app's own origin, or from one of `origins`.
     """
     if not callable(session) or isinstance(patterns, str) or min(max_upload_bytes, max_json_bytes) < 1:
         message = "create_router takes a function as session, a list of ids as patterns, and limits above 0."
@@ -73,8 +76,9 @@ def create_router(
     exposed = None if patterns is None else frozenset(patterns)
     ownership, projections = AssetOwnership(runtime), LruCache(Projection, _PROJECTIONS_KEPT)
 
-    class BoundedRoute(Route):
+    class ConfiguredRoute(Route):
         body_limit = max_json_bytes
+        trusted_origins = read_origins(origins)
 
     async def session_guard(session_id: Annotated[object, Depends(session)]) -> SessionGuard:
         return SessionGuard(runtime, ownership, exposed, _checked(session_id))
@@ -86,7 +90,7 @@ def create_router(
 
     OwnJob = Annotated[Job, Depends(own_job)]
     refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": _REFUSAL["description"]}}
-    router = APIRouter(route_class=BoundedRoute, dependencies=[Depends(session_guard)], responses=refusals)
+    router = APIRouter(route_class=ConfiguredRoute, dependencies=[Depends(session_guard)], responses=refusals)
 
     @router.post("/jobs")
     async def start_job(request: JobRequest, guard: Guard) -> Job:

@@ -109,13 +109,28 @@ def test_a_parked_job_is_answered_by_the_command_that_it_prints(orchestral):
 
 def test_each_kind_of_question_takes_words(orchestral):
     job = orchestral("run", "interview", "--json").json["id"]
-    assert [orchestral("answer", job, word).code for word in ("perhaps", "no", "1", "copies=many")] == [1, 3, 3, 1]
-    answers = orchestral("answer", job, "copies=3", "--json").json["output"]
+
+    def answer(word):
+        return orchestral("answer", orchestral("show", job, "--json").json["waiting"][0]["id"], word, "--json")
+
+    assert [answer(word).code for word in ("perhaps", "no", "1", "copies=many")] == [1, 3, 3, 1]
+    answers = answer("copies=3").json["output"]
     assert answers == {"sure": False, "count": "1", "form": {"name": "Ada", "copies": 3}}
 
     job = orchestral("run", "custom", "--json").json["id"]
     assert "ASK_ANSWER_INVALID" in orchestral("answer", job, '{"width": "wide"}').err
     assert orchestral("answer", job, '{"width": 2}', "--json").json["output"] == {"size": {"width": 2}}
+
+
+@pytest.mark.parametrize(("names", "second_exit"), [("the job", 1), ("the question", 3)])
+def test_an_answer_that_is_sent_twice_does_not_reach_the_next_question(orchestral, names, second_exit):
+    job = orchestral("run", "approvals", "--json").json
+    command = "answer", job["id"] if names == "the job" else job["waiting"][0]["id"], "yes"
+    assert orchestral(*command).code == 3
+    again = orchestral(*command)
+    (question,) = orchestral("show", job["id"], "--json").json["waiting"]
+    assert (again.code, question["payload"]["title"]) == (second_exit, "Film it?")
+    assert question["id"] in again.err
 
 
 def test_a_spent_budget_is_resumed_and_a_step_redone(orchestral):

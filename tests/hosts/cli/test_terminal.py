@@ -13,9 +13,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.hosts.sample_app import bill
+from tests.hosts.sample_app import ENVIRONMENT, bill
 
-REPOSITORY = Path(__file__).parents[3]
 pytestmark = pytest.mark.usefixtures("orchestral")
 
 
@@ -23,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("orchestral")
 def started(*words, **streams):
     """A suite that was started in the background would hand down an ignored SIGINT."""
     code = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import orchestral_hosts.cli as c; c.main()"
-    environment = os.environ | {"PYTHONPATH": str(REPOSITORY), "TERM": "xterm"}
+    environment = os.environ | ENVIRONMENT | {"TERM": "xterm"}
     with subprocess.Popen([sys.executable, "-c", code, *words], env=environment, **streams) as process:
         try:
             yield process
@@ -68,6 +67,13 @@ def test_questions_are_asked_until_the_answer_fits():
         for part in ('"sure": true', '"count": "1"', '"name": "Zoë"', '"copies": 3'):
             person.expect(part)
         assert person.process.wait() == 0
+
+
+def test_an_answer_that_is_typed_twice_does_not_reach_the_next_question():
+    with terminal("run", "approvals") as person:
+        person.type("(yes|no): ", "yes\nyes\n")
+        person.type("Film it?", "no\n")
+        person.expect('"film": false')
 
 
 @pytest.mark.parametrize(("leave", "code"), [("Ctrl-D", 3), ("Ctrl-C", 130)])

@@ -14,11 +14,10 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from orchestral_core import InputError
 from orchestral_hosts.mcp import create_server
 from tests.hosts import sample_app
-from tests.hosts.sample_app import bill
+from tests.hosts.sample_app import ENVIRONMENT, bill
 from tests.runtime.helpers import until
 
 COMMAND = [str(Path(sys.executable).with_name("orchestral")), "mcp", "--app", "tests.hosts.sample_app:chatty"]
-ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[3])}
 both_protocols = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
 
@@ -75,7 +74,7 @@ async def test_over_stdio_the_client_lists_tools_runs_a_job_and_answers_its_ques
             result = await client.call_tool("dispatch_pattern", logo, progress_callback=hear)
             (served,) = (await client.read_resource("asset://image_1")).contents
 
-    assert names >= {"find_pattern", "dispatch_pattern", "get_job", "answer_question"} and "add_file" not in names
+    assert names >= {"find_pattern", "dispatch_pattern", "get_job"} and not names & {"answer_question", "add_file"}
     assert "meta_logo" in json.dumps(found)
     (form,), done = person.forms, result.structured_content
     assert form.requested_schema["properties"]["chosen"]["enumNames"] == ["Option 1", "Option 2"]
@@ -106,7 +105,7 @@ async def test_without_forms_the_model_passes_on_the_answer_even_after_a_restart
     assert not result.is_error and [block.type for block in result.content].count("image") == 2
     assert "sha256-" not in result.model_dump_json()
 
-    async with connected(make=make) as client:
+    async with connected(make=make, model_answers=True) as client:
         id, first = question["question_id"], question["payload"]["options"][0]["value"]
         wrong = await call(client, "answer_question", question_id=id, answer={"chosen": "image_9"})
         done = await call(client, "answer_question", question_id=id, answer={"chosen": first})
@@ -130,6 +129,22 @@ async def test_a_form_that_gives_no_answer_leaves_the_question_open(mode, conten
         assert "output" in await call(client, "get_job", job_id=paused["job_id"])
 
 
+@both_protocols
+@pytest.mark.parametrize("dismissed", [True, False])
+async def test_by_default_only_a_person_answers(mode, dismissed):
+    async with connected(Person(None) if dismissed else None, mode) as client:
+        paused = await run(client, "meta_logo")
+        (question,) = paused["questions"]
+        id, first = question["question_id"], question["payload"]["options"][0]["value"]
+        refused = await call(client, "answer_question", question_id=id, answer={"chosen": first})
+        assert refused["code"] == "UNKNOWN_TOOL" and "answer_question" not in json.dumps(paused)
+
+        async with sample_app.runtime() as terminal:
+            (still_open,) = (await terminal.poll_job(paused["job_id"])).waiting
+            await terminal.answer(id, {"chosen": still_open.payload["options"][0]["value"]})
+        assert "output" in await call(client, "get_job", job_id=paused["job_id"])
+
+
 async def test_drafts_on_offer_do_not_become_the_latest_image():
     async with connected() as client:
         await run(client, "text-to-image", prompt="fox")
@@ -140,7 +155,7 @@ async def test_drafts_on_offer_do_not_become_the_latest_image():
 
 
 async def test_a_custom_question_goes_to_the_model():
-    async with connected(Person()) as client:
+    async with connected(Person(), model_answers=True) as client:
         (question,) = (await run(client, "meta_custom"))["questions"]
         done = await call(client, "answer_question", question_id=question["question_id"], answer={"width": 4})
     assert done["output"] == {"size": {"width": 4}}
@@ -182,6 +197,13 @@ async def test_the_daily_budget_holds_across_parallel_calls_and_restarts(monkeyp
     assert len(bill()) == 4
 
 
+async def test_the_daily_budget_holds_across_servers():
+    limits = {"budget": 0.25, "daily_budget": 0.25}
+    async with connected(**limits) as one, connected(**limits) as other:
+        await asyncio.gather(run(one, "text-generation", prompt="a"), run(other, "text-generation", prompt="b"))
+    assert len(bill()) == 1
+
+
 async def test_an_unfinished_job_holds_its_budget_until_it_is_cancelled():
     async with connected(budget=1, daily_budget=1) as client:
         paused = await run(client, "meta_logo")
@@ -203,7 +225,7 @@ async def test_another_sessions_jobs_questions_and_media_do_not_exist():
         paused = await run(client, "meta_logo")
         assert "image_1" in (await run(client, "text-to-image", prompt="fox"))["files"]
     job, question = {"job_id": paused["job_id"]}, {"question_id": paused["questions"][0]["question_id"]}
-    async with connected(session_id="bob") as client:
+    async with connected(session_id="bob", model_answers=True) as client:
         results = [
             await call(client, "get_job", **job),
             await call(client, "cancel_job", **job),

@@ -9,6 +9,7 @@ export function questionCard({ kind, payload, deadline }, send) {
   const outlet = h("div");
   const answerWith = (read) => (event) => {
     event.preventDefault();
+    if (event.detail > 1) return; // the second half of a double click may land on the next question
     attempt(outlet, async () => send(read()));
   };
   const controls = standardControls(kind, payload ?? {}, answerWith) ?? customControls(payload, answerWith);
