@@ -19,6 +19,7 @@ from ._questions import McpQuestion, questions_of
 from ._session import McpSession, ProgressNotifier
 from ._tools import ADD_FILE, ANSWER_QUESTION, CANCEL_JOB, GET_JOB, AnswerInput, FileInput, JobInput
 
+_RESOURCE_LINKS = "2025-06-18"
 _FORMS_IN_RESULTS = "2026-07-28"
 """From this protocol on, a server sends no requests: it returns its forms, and the client repeats the call."""
 
@@ -123,7 +124,8 @@ class ToolCallHandler:
             "note": " ".join(filter(None, [left_open, unsaved])),
         }
         reply = _result(result | {name: value for name, value in more.items() if value})
-        reply.content += await self._media.blocks(names, are_handles=job.outcome == "ok")
+        has_links = is_version_at_least(self._client.protocol_version, _RESOURCE_LINKS)
+        reply.content += await self._media.blocks(names, as_links=has_links and job.outcome == "ok")
         reply.is_error = job.outcome == "error"
         return reply
 

@@ -65,14 +65,14 @@ class MediaExchange:
         stems = {id: OFFER if name.startswith(OFFER) else name for id, name in names.items()}
         return {names[id]: str(await save_into(self._store, id, self._output, stem)) for id, stem in stems.items()}
 
-    async def blocks(self, names: Mapping[str, str], *, are_handles: bool) -> list[types.ContentBlock]:
-        """Each asset's name, as a link if it is a handle, and as many of the pictures as fit."""
+    async def blocks(self, names: Mapping[str, str], *, as_links: bool) -> list[types.ContentBlock]:
+        """Each asset's name, and as many of the pictures as fit. Only a handle can be a link."""
         blocks: list[types.ContentBlock] = []
         room = _PICTURE_BYTES
         for asset_id, name in names.items():
             asset = await self._store.stat(asset_id)
             link = types.ResourceLink(uri=to_asset_uri(name), name=name, mime_type=asset.mime, size=asset.size)
-            blocks.append(link if are_handles else types.TextContent(text=name))
+            blocks.append(link if as_links else types.TextContent(text=name))
             if asset.mime in _PICTURE_TYPES and asset.size <= room:
                 room -= asset.size
                 blocks.append(types.ImageContent(data=await self._base64(asset_id), mime_type=asset.mime))

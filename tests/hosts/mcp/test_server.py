@@ -87,6 +87,21 @@ async def test_over_stdio_the_client_lists_tools_runs_a_job_and_answers_its_ques
     assert (set(Path("log").read_text().split()), caplog.text) == ({"loading", "created"}, "")
 
 
+async def test_a_client_of_an_old_protocol_gets_no_resource_link():
+    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(*COMMAND, "-o", "out", env=ENVIRONMENT, limit=2**22, **pipes)
+    hello = {"protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": {"name": "old", "version": "1"}}
+    for message in [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "text-to-image", "arguments": {"prompt": "fox"}}},
+    ]:
+        process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        reply = json.loads(await process.stdout.readline()) if "id" in message else None
+    await process.communicate(b"")
+    assert [block["type"] for block in reply["result"]["content"]] == ["text", "text", "image"]
+
+
 async def test_sigterm_ends_the_server_while_its_input_is_open():
     pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(*COMMAND, "-o", "out", env=ENVIRONMENT, **pipes)
