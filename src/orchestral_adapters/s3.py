@@ -184,7 +184,10 @@ class S3MediaStore:
             return describe_media(asset_id, b"", 0)  # an empty object has no range
         size = reply["ContentRange"].rpartition("/")[2] if "ContentRange" in reply else reply["ContentLength"]
         with closing(reply["Body"]) as body:
-            return describe_media(asset_id, body.read(_HEAD_BYTES), int(size))
+            asset = describe_media(asset_id, body.read(_HEAD_BYTES), int(size))
+        # `put` saw the whole file, and so knows an MP4 file that holds sound alone.
+        is_sound = reply.get("ContentType") == "audio/mp4"
+        return asset.model_copy(update={"modality": "audio", "mime": "audio/mp4"}) if is_sound else asset
 
     def _probe(self) -> None:
         with tempfile.TemporaryFile(buffering=0) as spool:

@@ -4,13 +4,14 @@ import asyncio
 import hashlib
 import os
 import re
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
 from typing import Annotated, Protocol, TypeAlias
 
 from pydantic import Field
 
+from ._assets.mp4_tracks import TrackScanner
 from ._assets.sniff import SNIFF_BYTES, sniff_media
 from ._assets.types import Asset
 from ._base.errors import InputError
@@ -85,10 +86,12 @@ class Intake:
         self._digest = hashlib.sha256()
         self._head = b""
         self._size = 0
+        self._tracks = TrackScanner()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async with aclosing(self._chunks()) as chunks:
             async for chunk in chunks:
+                self._tracks.feed(self._size, chunk)
                 self._size += len(chunk)
                 self._check_size(self._size)
                 self._digest.update(chunk)
@@ -98,7 +101,7 @@ class Intake:
     @property
     def asset(self) -> StoredAsset:
         """The asset, once every chunk has been read."""
-        return describe_media(f"sha256-{self._digest.hexdigest()}", self._head, self._size)
+        return _described(f"sha256-{self._digest.hexdigest()}", self._head, self._size, self._tracks)
 
     async def _chunks(self) -> AsyncGenerator[bytes, None]:
         source = self._source
@@ -125,10 +128,24 @@ class Intake:
             raise InputError(message, code="MEDIA_TOO_LARGE", details={"maxBytes": self._max_bytes})
 
 
-def describe_media(asset_id: str, head: bytes, size: int) -> StoredAsset:
-    """For writing a media store: the asset whose bytes start with `head`."""
-    kind = sniff_media(head)
-    return StoredAsset(asset_id=asset_id, modality=kind.modality, mime=kind.mime, size=size)
+def describe_media(
+    asset_id: str, head: bytes, size: int, read: Callable[[int, int], bytes] | None = None
+) -> StoredAsset:
+    """For writing a media store: the asset whose bytes start with `head`.
+
+    With `read(start, length)`, an MP4 file that holds sound alone is told from a video wherever its index is.
+    """
+    tracks = TrackScanner()
+    if head[4:8] == b"ftyp":
+        tracks.scan(read or (lambda start, length: head[start : start + length]))
+    return _described(asset_id, head, size, tracks)
+
+
+def _described(asset_id: str, head: bytes, size: int, tracks: TrackScanner) -> StoredAsset:
+    modality, mime, _ = sniff_media(head)
+    if modality == "video" and tracks.is_sound_alone:
+        modality, mime = "audio", "audio/mp4"
+    return StoredAsset(asset_id=asset_id, modality=modality, mime=mime, size=size)
 
 
 def asset_not_found(asset_id: str) -> InputError:

@@ -67,7 +67,8 @@ class DirectoryMediaStore:
     async def stat(self, asset_id: str) -> StoredAsset:
         def describe() -> StoredAsset:
             with self._open(asset_id) as file:
-                return describe_media(asset_id, file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size)
+                head, fd = file.read(_HEAD_BYTES), file.fileno()
+                return describe_media(asset_id, head, os.fstat(fd).st_size, lambda at, size: os.pread(fd, size, at))
 
         return await self._on_disk(describe)
 

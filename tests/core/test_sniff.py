@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from orchestral_core import sniff_media
+from orchestral_core.media import Intake, describe_media
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
@@ -45,3 +46,27 @@ def test_sound_and_archives():
 )
 def test_signatures(head, extension):
     assert sniff_media(head).extension == extension
+
+
+def box(kind, *parts):
+    return (8 + sum(map(len, parts))).to_bytes(4) + kind + b"".join(parts)
+
+
+@pytest.mark.parametrize("chunk_size", [1, 7, 4096])
+@pytest.mark.parametrize("is_index_first", [True, False])
+@pytest.mark.parametrize(
+    ("handlers", "mime"), [([b"soun"], "audio/mp4"), ([b"soun", b"vide"], "video/mp4"), ([], "video/mp4")]
+)
+async def test_an_mp4_file_with_sound_alone_is_audio(handlers, mime, is_index_first, chunk_size):
+    tracks = [box(b"trak", box(b"tkhd"), box(b"mdia", box(b"hdlr", bytes(8), kind), box(b"minf"))) for kind in handlers]
+    parts = [box(b"mdat", bytes(5000)), box(b"moov", *tracks)]
+    data = box(b"ftyp", b"mp42") + b"".join(parts[::-1] if is_index_first else parts)
+
+    async def chunks():
+        for at in range(0, len(data), chunk_size):
+            yield data[at : at + chunk_size]
+
+    intake = Intake(chunks())
+    assert b"".join([chunk async for chunk in intake]) == data
+    later = describe_media(intake.asset.asset_id, data[:4096], len(data), lambda at, length: data[at : at + length])
+    assert (intake.asset.mime, later) == (mime, intake.asset)
