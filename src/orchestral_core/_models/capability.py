@@ -74,6 +74,8 @@ class ModelCapability:
     """Keys to keep out of rows, events, logs and errors."""
     aclose: Callable[[], Awaitable[None]] | None = None
     """Frees the adapter's clients when the runtime closes. The model must still work if it is called again."""
+    preview: Callable[[Any, DispatchContext], Awaitable[Mapping[str, Any]]] | None = None
+    """Returns the request that `call` would send, or raises why it would send none. It costs nothing."""
     blocking: bool = False
     """Whether a call goes on after it is cancelled, as one on a thread does. Set for you if `call` is sync."""
     source: CapabilitySource = "user"

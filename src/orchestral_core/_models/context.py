@@ -68,6 +68,10 @@ class DispatchContext:
     """If set, the provider has this job already: fetch its result, and do not submit it again."""
     request_id: str | None = None
     """Set it to the provider's id for the request, so that an uncertain call can be found in its dashboard."""
+    cost: float | None = None
+    """Under `@model`, set it to the USD that the provider says it charged. It wins over the policy's price."""
+    may_repeat: bool = False
+    """With a `checkpoint`: whether somebody asked for this attempt, so that a request in doubt may be sent again."""
     listener: CallListener | None = None
 
     def assets_in(self, slot: str) -> list[ResolvedAssetRef]:

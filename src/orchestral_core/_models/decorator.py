@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._assets.truncation import is_truncated
 from .._base.callbacks import call_off_loop, is_async, resolved, uninterrupted
-from .._base.errors import InputError, OutputError, StoreError
+from .._base.errors import InputError, OutputError, ProviderError, StoreError
 from ..media import MediaSource, MediaStore, StoredAsset
 from .capability import MODALITIES, DispatchResult, Modality, ModelCapability
 from .context import CallListener, DispatchContext
@@ -34,18 +35,23 @@ def model(
     def decorate(function: Callable[[Any, DispatchContext], Any]) -> ModelCapability:
         async def call(input: Any, ctx: DispatchContext) -> DispatchResult:
             began = time.monotonic()
-            reply = await resolved(await call_off_loop(function, input, ctx))
-            if isinstance(reply, DispatchResult):
-                return reply
+            modalities = MODALITIES.get(ctx.pattern_id or capabilities[0])
+            try:
+                reply = await resolved(await call_off_loop(function, input, ctx))
+                if isinstance(reply, DispatchResult):
+                    return reply
+                content = await _content(id, reply, modalities.output if modalities else None, ctx)
+            except (OutputError, ProviderError) as error:
+                if ctx.cost is not None and getattr(error, "cost", None) is None:
+                    vars(error)["cost"] = ctx.cost
+                raise
             envelope = {
-                "cost": None if options.get("billed", True) else 0,
+                "cost": ctx.cost if options.get("billed", True) else 0,
                 "latencyMs": round((time.monotonic() - began) * 1000),
                 "model": id,
                 "provider": provider,
             }
-            modalities = MODALITIES.get(ctx.pattern_id or capabilities[0])
-            wanted = modalities.output if modalities else None
-            return DispatchResult(envelope | await _content(id, reply, wanted, ctx))
+            return DispatchResult(envelope | content)
 
         fields = {"blocking": not is_async(function), **options}
         return ModelCapability(provider=provider, model_id=model_id, capabilities=capabilities, call=call, **fields)
@@ -72,11 +78,14 @@ async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchCo
 
 async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: DispatchContext) -> list[StoredAsset]:
     try:
-        return [
-            item if isinstance(item, StoredAsset) else await keep_paid(ctx.media, item, ctx.listener) for item in items
-        ]
+        stored = [it if isinstance(it, StoredAsset) else await keep_paid(ctx.media, it, ctx.listener) for it in items]
     except InputError as error:
         raise OutputError(f"what {id} returned cannot be stored. {error}") from error
+    for item, asset in zip(items, stored, strict=True):
+        if await is_truncated(ctx.media, asset, item if isinstance(item, bytes) else None):
+            message = f"the {asset.mime} that {id} returned ends early. Resume the job to pay for another."
+            raise OutputError(message, code="PROVIDER_RESULT_CUT", details={"assetId": asset.asset_id})
+    return stored
 
 
 async def keep_paid(media: MediaStore, source: MediaSource, listener: CallListener | None = None) -> StoredAsset:

@@ -1,6 +1,7 @@
 """The building blocks of the catalog's metas and the recipes, for yours too: plan with a model, gate, render, edit."""
 
 from orchestral_core import sum_costs
+from orchestral_core._internal import without_reasoning
 
 from ._assets import (
     LabelledAsset,
@@ -27,7 +28,7 @@ from ._ops import (
 from ._output import ProductionOutput
 from ._production import Order, Production, final_video
 from ._prompts import format_usd, paragraphs, preview, prompts_version, resolve_prompts, shorten, style_tag, tagged
-from ._replies import UnusableReply, Words, parse_json_with_schema, to_json_schema_cached, without_reasoning
+from ._replies import UnusableReply, Words, parse_json_with_schema, to_json_schema_cached
 from ._srt import split_cue, split_evenly, to_srt
 
 __all__ = [

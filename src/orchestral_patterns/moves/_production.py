@@ -14,6 +14,7 @@ from orchestral_core import (
     AssetId,
     ExecutionContext,
     OrchestralError,
+    OutputError,
     PatternFn,
     ProviderError,
     SlotAssets,
@@ -160,7 +161,10 @@ class Production:
         for attempt in range(2, tries + 1):
             try:
                 return await self.run(order, read, assets)
-            except UnusableReply as error:
+            except OutputError as error:
+                # A shipped adapter finds a reply off its schema before `read` sees it.
+                if not (isinstance(error, UnusableReply) or error.code == UnusableReply.code):
+                    raise
                 complaint = f"Your last reply could not be used. {shorten(error.message, 600)}"
                 again = paragraphs(prompt, complaint, "Answer again in full, with the JSON alone.")
                 order = Order(f"{step_id}-try-{attempt}", step, {**request, "prompt": again})

@@ -1,20 +1,15 @@
 """Reading structured data out of what a language model wrote."""
 
 import json
-import re
 from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, Field
 
 from orchestral_core import OutputError, Schema, to_json_schema, validate
+from orchestral_core._internal import json_values, without_reasoning
 
 T = TypeVar("T")
-
-_OPENING = re.compile(r'\{\s*["}]|\[')
-_MAX_OPENINGS = 200
-# Some chat templates put the opening tag in the prompt, so that the reply has only the closing one.
-_REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>", re.DOTALL | re.MULTILINE)
 
 
 class UnusableReply(OutputError, ValueError, tag="unusable-reply"):
@@ -33,11 +28,6 @@ Words: TypeAlias = Annotated[str, Field(min_length=1), AfterValidator(_not_blank
 """Planned text that a later step is paid to draw or to speak, so it cannot be blank."""
 
 
-def without_reasoning(reply: str) -> str:
-    """A reply less the `<think>` block that reasoning models open with, whose drafts are not the answer."""
-    return reply[reasoning.end() :].lstrip() if (reasoning := _REASONING.match(reply)) else reply
-
-
 def parse_json_with_schema(text: str, schema: type[T], label: str) -> T:
     """The JSON in a reply, which may stand in a code fence or among sentences.
 
@@ -45,7 +35,7 @@ def parse_json_with_schema(text: str, schema: type[T], label: str) -> T:
     that misses the schema raises pydantic's `ValidationError`.
     """
     errors: list[ValueError] = []
-    for _, found in sorted(_json_values(without_reasoning(text)), key=lambda candidate: -candidate[0]):
+    for _, found in sorted(json_values(without_reasoning(text)), key=lambda candidate: -candidate[0]):
         if isinstance(found, json.JSONDecodeError):
             # What can be read beside a longer broken value is a scrap of it, or an example.
             errors.append(UnusableReply(f"{label}: the JSON is malformed ({found})."))
@@ -57,22 +47,6 @@ def parse_json_with_schema(text: str, schema: type[T], label: str) -> T:
         else:
             return value
     raise errors[0] if errors else UnusableReply(f"{label}: the reply holds no JSON.")
-
-
-def _json_values(text: str) -> list[tuple[int, object]]:
-    """The outermost objects and lists in `text`, each with its length. A broken one is given as its error."""
-    decoder = json.JSONDecoder(strict=False)  # models often leave a line break unescaped
-    found: list[tuple[int, object]] = []
-    end = 0
-    while len(found) < _MAX_OPENINGS and (opening := _OPENING.search(text, end)):
-        try:
-            value, end = decoder.raw_decode(text, opening.start())
-        except json.JSONDecodeError as error:
-            value, end = error, max(error.pos, opening.start() + 1)
-        except (RecursionError, ValueError):
-            value, end = json.JSONDecodeError("Too deep or too large", text, opening.start()), len(text)
-        found.append((end - opening.start(), value))
-    return found
 
 
 _rendered = lru_cache(maxsize=256)(to_json_schema)

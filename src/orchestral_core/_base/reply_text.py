@@ -1,0 +1,30 @@
+"""Finding the answer in what a language model wrote."""
+
+import json
+import re
+
+_OPENING = re.compile(r'\{\s*["}]|\[')
+_MAX_OPENINGS = 200
+# Some chat templates put the opening tag in the prompt, so that the reply has only the closing one.
+_REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>", re.DOTALL | re.MULTILINE)
+
+
+def without_reasoning(reply: str) -> str:
+    """A reply less the `<think>` block that reasoning models open with, whose drafts are not the answer."""
+    return reply[reasoning.end() :].lstrip() if (reasoning := _REASONING.match(reply)) else reply
+
+
+def json_values(text: str) -> list[tuple[int, object]]:
+    """The outermost objects and lists in `text`, each with its length. A broken one is given as its error."""
+    decoder = json.JSONDecoder(strict=False)  # models often leave a line break unescaped
+    found: list[tuple[int, object]] = []
+    end = 0
+    while len(found) < _MAX_OPENINGS and (opening := _OPENING.search(text, end)):
+        try:
+            value, end = decoder.raw_decode(text, opening.start())
+        except json.JSONDecodeError as error:
+            value, end = error, max(error.pos, opening.start() + 1)
+        except (RecursionError, ValueError):
+            value, end = json.JSONDecodeError("Too deep or too large", text, opening.start()), len(text)
+        found.append((end - opening.start(), value))
+    return found
