@@ -54,6 +54,15 @@ from ._text import (
     image_to_text,
     text_generation,
 )
+from ._utilities import (
+    LipSyncInput,
+    RemoveBackgroundInput,
+    UpscaleImageInput,
+    lip_sync,
+    remove_background,
+    upscale_image,
+    utility_patterns,
+)
 from ._video import (
     IMAGE_TO_VIDEO_PATTERN_ID,
     TEXT_TO_VIDEO_PATTERN_ID,
@@ -103,6 +112,8 @@ __all__ = [
     "ImageToVideoInput",
     "ImageToVideoOutput",
     "ImageToVideoReferences",
+    "LipSyncInput",
+    "RemoveBackgroundInput",
     "TextGenerationInput",
     "TextGenerationOutput",
     "TextToAudioInput",
@@ -119,6 +130,7 @@ __all__ = [
     "TokenUsage",
     "TranscriptSegment",
     "TranscriptWord",
+    "UpscaleImageInput",
     "VideoOutput",
     "VideoToVideoInput",
     "VideoToVideoOutput",
@@ -138,10 +150,14 @@ __all__ = [
     "image_to_image",
     "image_to_text",
     "image_to_video",
+    "lip_sync",
+    "remove_background",
     "text_generation",
     "text_to_audio",
     "text_to_image",
     "text_to_speech",
     "text_to_video",
+    "upscale_image",
+    "utility_patterns",
     "video_to_video",
 ]
