@@ -1,33 +1,47 @@
 """Speech and transcripts, as outputs."""
 
-import io
-import wave
+import math
+import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from ..http import Call
 
-
-def wav_of(pcm: bytes, rate: int) -> bytes:
-    """Headerless 16-bit mono samples as a file that players can open."""
-    if not pcm or pcm.startswith(b"RIFF"):
-        return pcm
-    file = io.BytesIO()
-    with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, rate, 0, "NONE", ""))
-        writer.writeframes(pcm)
-    return file.getvalue()
+_WAV_ENCODINGS = {"pcm": (1, 2), "alaw": (6, 1), "ulaw": (7, 1)}
+_MAX_SPAN_CHARACTERS = {"segments": 4096, "words": 256}
 
 
-async def speech_output(call: Call, audio: bytes) -> dict[str, Any]:
+def wav_of(samples: bytes, rate: int, encoding: str = "pcm", channels: int = 1) -> bytes:
+    """Headerless samples as a file that players can open. `pcm` is 16-bit."""
+    if not samples or samples.startswith(b"RIFF"):
+        return samples
+    tag, width = _WAV_ENCODINGS[encoding]
+    format = struct.pack("<IHHIIHH", 16, tag, channels, rate, rate * width * channels, width * channels, 8 * width)
+    body = b"WAVEfmt %bdata%b%b" % (format, struct.pack("<I", len(samples)), samples)
+    return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+async def audio_output(call: Call, audio: bytes) -> dict[str, Any]:
     asset = await call.keep(audio)
     output: dict[str, Any] = {"modality": "audio", "assets": [{"assetId": asset.asset_id, "modality": "audio"}]}
-    with suppress(wave.Error, EOFError, RuntimeError, ZeroDivisionError), wave.open(io.BytesIO(audio)) as reader:
-        # Counted, because the header of a WAV that was streamed holds no true length.
-        frames = len(reader.readframes(len(audio))) / (reader.getnchannels() * reader.getsampwidth())
-        output["audioDurationMs"] = round(frames * 1000 / reader.getframerate())
+    if asset.mime == "audio/wav" and (seconds := _wav_seconds(audio)) is not None:
+        output["audioDurationMs"] = round(seconds * 1000)
     return output
+
+
+def _wav_seconds(wav: bytes) -> float | None:
+    """Not by `wave`, which believes the length of 0 that some streams state."""
+    at, bytes_per_second = 12, 0
+    while at + 8 <= len(wav):
+        kind, length = struct.unpack_from("<4sI", wav, at)
+        at += 8
+        if kind == b"fmt ":
+            bytes_per_second = int.from_bytes(wav[at + 8 : at + 12], "little")
+        elif kind == b"data" and bytes_per_second:
+            return float(min(length or len(wav), len(wav) - at) / bytes_per_second)
+        at += length + length % 2
+    return None
 
 
 def transcript_output(call: Call, reply: Any, timestamps: object = None) -> dict[str, Any]:
@@ -40,8 +54,8 @@ def transcript_output(call: Call, reply: Any, timestamps: object = None) -> dict
         raise call.no_result("the reply holds no transcript")
     given = reply.get("segments") or []
     segments = _timed(given)
-    words = _timed(reply.get("words") or [word for segment in given for word in segment.get("words") or []])
-    chunks = _timed(reply.get("chunks") or [])
+    nested = (word for segment in given for word in segment.get("words") or [])
+    words, chunks = _timed(reply.get("words") or nested), _timed(reply.get("chunks") or [])
     # Chunks are whatever was asked for, if the model took the hint.
     if timestamps == "word" and not any(" " in chunk["text"] for chunk in chunks):
         words = words or chunks
@@ -54,22 +68,27 @@ def transcript_output(call: Call, reply: Any, timestamps: object = None) -> dict
         raise call.no_result("the reply holds no transcript")
     output: dict[str, Any] = {"modality": "text", "text": text.strip()}
     if timestamps != "none":
-        output |= {name: spans for name, spans in (("segments", segments), ("words", words)) if spans}
+        for name, spans in (("segments", segments), ("words", words)):
+            if spans:  # the text is whole, so a span that is too long to store loses nothing by being cut
+                output[name] = [span | {"text": span["text"][: _MAX_SPAN_CHARACTERS[name]]} for span in spans]
     languages = [reply.get(name) for name in ("language", "detected_language", "language_code")]
     if language := next((name for name in languages if isinstance(name, str)), None):
-        output["language"] = language
-    with suppress(KeyError, TypeError, ValueError):
+        output["language"] = language[:64]
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
         output["audioDurationMs"] = round(float(reply["duration"]) * 1000)
     return output
 
 
 def _timed(items: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     spans = []
-    for item in items:
-        start, end = item.get("timestamp") or (item.get("start"), item.get("end"))
-        text = (item.get("text") or item.get("word") or "").strip()
-        if text and start is not None:  # Whisper may leave the last end open
-            spans.append({"startSecond": float(start), "endSecond": float(start if end is None else end), "text": text})
+    with suppress(TypeError, ValueError, AttributeError):  # the text is paid for, and good without its times
+        for item in items:
+            start, end = item.get("timestamp") or (item.get("start"), item.get("end"))
+            text = (item.get("text") or item.get("word") or "").strip()
+            if text and start is not None:
+                end = start if end is None else end  # Whisper may leave the last end open
+                if math.isfinite(float(start) + float(end)):
+                    spans.append({"startSecond": float(start), "endSecond": float(end), "text": text})
     return spans
 
 

@@ -1,34 +1,39 @@
 """Replies that arrive as server-sent events."""
 
-import json
 from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx
 
+from orchestral_core._internal import without_reasoning
+
 from ..http import Call
-from ..http._bodies import MAX_REPLY_BYTES, limited_chunks
+from ..http._bodies import MAX_REPLY_BYTES, lenient_json, limited_chunks, with_whole_characters
+
+_THINKING_TAGS = ("<think>", "<thinking>")
 
 
-async def json_events(response: httpx.Response) -> AsyncIterator[dict[str, Any]]:
+async def json_events(call: Call, response: httpx.Response) -> AsyncIterator[dict[str, Any]]:
     """Each event's data. A server that ignores the wish for a stream sends one JSON body, which counts as one event."""
     if "json" in response.headers.get("content-type", ""):
-        yield json.loads(b"".join([chunk async for chunk in limited_chunks(response, MAX_REPLY_BYTES)]))
+        call.reply_body = [chunk async for chunk in limited_chunks(response, MAX_REPLY_BYTES)]
+        yield lenient_json(b"".join(call.reply_body))
         return
     data: list[bytes] = []
-    async for line in _lines(response):
+    async for line in _lines(call, response):
         if line.startswith(b"data:"):
             data.append(line[5:].strip())
         elif data and not line:
             text, data = b"\n".join(data), []
             if text and text != b"[DONE]":
-                yield json.loads(text)
+                yield lenient_json(text)
 
 
-async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+async def _lines(call: Call, response: httpx.Response) -> AsyncIterator[bytes]:
     """Not `aiter_lines`, which also splits at U+2028, and JSON may hold that as it is."""
     line = bytearray()
     async for chunk in limited_chunks(response, MAX_REPLY_BYTES):
+        call.reply_body.append(chunk)
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             yield bytes(line + end).rstrip(b"\r")
@@ -38,7 +43,37 @@ async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
     yield b""
 
 
-def interrupted_error(call: Call, error: object = None) -> Exception:
+class StreamedText:
+    """Collects a reply's text, and shows it as it comes, without the model's thinking or half a character."""
+
+    def __init__(self, call: Call) -> None:
+        self._ctx = call.ctx
+        self._pieces: list[str] = []
+        self._held = ""
+        self._is_answering = False
+
+    def __str__(self) -> str:
+        return "".join(self._pieces)
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+        self._held += piece
+        if not self._is_answering:
+            start = self._held.lstrip()
+            if start.startswith(_THINKING_TAGS):
+                if "</think" not in start[-len(piece) - 64 :] or not without_reasoning(start):
+                    return
+                self._held = without_reasoning(start)
+            elif any(tag.startswith(start) for tag in _THINKING_TAGS):
+                return
+            self._is_answering = True
+        end = len(self._held) - ("\ud800" <= self._held[-1:] <= "\udbff")
+        shown, self._held = self._held[:end], self._held[end:]
+        if shown:
+            self._ctx.delta(with_whole_characters(shown))
+
+
+async def interrupted_error(call: Call, error: object = None) -> Exception:
     """The provider had begun to answer, so the turn may have been billed."""
     said = error.get("message", error) if isinstance(error, dict) else error
-    return call.error("uncertain", f"the reply broke off ({said or 'no reason was given'})")
+    return call.error("uncertain", f"{await call.keep_reply()}The reply broke off ({said or 'no reason was given'})")

@@ -1,4 +1,4 @@
-"""ElevenLabs: speech, with the time of each word."""
+"""ElevenLabs: speech with the time of each word, transcripts, music and sound effects."""
 
 from ._model import elevenlabs_model
 

@@ -8,12 +8,20 @@ import httpx
 from orchestral_core import ModelCapability
 
 from .._providers.catalog import Handler, as_path, look_up
-from ..http import Fault, Options, Provider, Reason, api_key_from
+from .._providers.keys import Vendor
+from ..http import Fault, Options, Provider, Reason
+from ._sound import compose
 from ._speech import speak
+from ._transcription import transcribe
 
 BASE_URL = "https://api.elevenlabs.io/v1"
 
-_HANDLERS = {"text-to-speech": Handler(speak)}
+_HANDLERS = {
+    "text-to-speech": Handler(speak),
+    "text-to-audio": Handler(compose),
+    "automatic-speech-recognition": Handler(transcribe, ["source"]),
+}
+_VENDOR = Vendor(["elevenlabs.io"], ["ELEVENLABS_API_KEY"], "ELEVENLABS_BASE_URL")
 _BY_CODE: dict[str, Reason] = {
     "quota_exceeded": "no_credit",  # it comes as a 401
     "insufficient_credits": "no_credit",
@@ -30,27 +38,29 @@ def elevenlabs_model(
     model_id: str,
     capability: str,
     *,
-    voice: str,
+    voice: str | None = None,
     api_key: str | None = None,
     base_url: str | None = None,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A `text-to-speech` model whose output has `words`: the text's own words, each with its time.
+    """A model for speech, transcription, or music and sound effects.
 
-    `voice` is a voice's id, not its name. `api_key` defaults to `ELEVENLABS_API_KEY`.
+    Speech needs `voice`, which is a voice's id and not its name, and its output has `words`: the text's own words, each
+    with its time. `api_key` defaults to `ELEVENLABS_API_KEY`.
     """
-    handler = look_up("elevenlabs", _HANDLERS, capability)
-    options["defaults"] = {**options.get("defaults", {}), "voice": as_path(voice, "JBFqnCBsd6RMkjVDRZzb")}
+    handler, base_url = look_up("elevenlabs", _HANDLERS, capability), base_url or BASE_URL
+    if handler.serve is speak:
+        options["defaults"] = {**options.get("defaults", {}), "voice": as_path(voice or "", "JBFqnCBsd6RMkjVDRZzb")}
     api = Provider(
         "elevenlabs",
-        base_url or BASE_URL,
-        key=api_key_from(api_key, "ELEVENLABS_API_KEY", required=not base_url),
+        base_url,
+        key=_VENDOR.key(api_key, base_url),
         auth=("xi-api-key", "{key}"),
         read_fault=_read_fault,
         request_id_header="request-id",
         **options,
     )
-    return api.model(model_id, capability)(handler.serve)
+    return api.model(model_id, capability, slots=handler.slots)(handler.serve)
 
 
 def _read_fault(response: httpx.Response) -> Fault:

@@ -1,19 +1,25 @@
 """Speech, by `/text-to-speech/{voice}/with-timestamps`."""
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+import httpx
+from pydantic.alias_generators import to_snake
+
 from orchestral_patterns.atomics import TextToSpeechInput
 
-from .._providers.audio import speech_output, wav_of
+from .._providers.audio import audio_output
 from .._providers.fields import extras, request_body
+from .._providers.pieces import speak_in_pieces
 from ..http import Call, from_base64
+from ._formats import playable, pop_query
 
 _OPTIONS = ("voice", "seed", "languageCode", "voiceSettings", "previousText", "nextText")
-_IN_QUERY = ("output_format", "enable_logging")
 _MAX_WORD_LENGTH = 256
+_MAX_CHARACTERS = {"(flash|turbo)_v2_5": 40_000, "(flash|turbo)_v2": 30_000, "lingual_v": 10_000, "": 5_000}
 
 
 async def speak(input: TextToSpeechInput, call: Call) -> dict[str, Any]:
@@ -21,14 +27,26 @@ async def speak(input: TextToSpeechInput, call: Call) -> dict[str, Any]:
     voice = str(body.pop("voice", ""))
     if not re.fullmatch(r"[\w-]+", voice):
         raise call.error("invalid_input", f"{voice!r} is not the id of a voice")
-    query = {name: body.pop(name) for name in _IN_QUERY if name in body}
-    response = await call.order(f"text-to-speech/{voice}/with-timestamps", params=query, json=body)
+    if isinstance(settings := body.get("voice_settings"), Mapping):
+        body["voice_settings"] = {to_snake(name): value for name, value in settings.items()}
+    query = pop_query(body)
+
+    async def speak_piece(texts: Sequence[str], index: int) -> dict[str, Any]:
+        # What the user says comes before and after the text belongs to its first and last piece.
+        outer = {"previous_text": index == 0, "next_text": index == len(texts) - 1}
+        piece = {name: value for name, value in body.items() if outer.get(name, True)} | {"text": texts[index]}
+        response = await call.order(f"text-to-speech/{voice}/with-timestamps", params=query, json=piece)
+        return await _output(call, response, query.get("output_format"))
+
+    limit = next(limit for name, limit in _MAX_CHARACTERS.items() if re.search(name, call.model_id))
+    return await speak_in_pieces(call, body["text"], limit, speak_piece)
+
+
+async def _output(call: Call, response: httpx.Response, output_format: object) -> dict[str, Any]:
     is_bare = response.headers.get("content-type", "").startswith("audio/")  # from a gateway that gives no times
     reply = {} if is_bare else response.json()
     audio = response.content if is_bare else from_base64(reply.get("audio_base64") or "")
-    if pcm := re.fullmatch(r"pcm_(\d+)", str(query.get("output_format"))):
-        audio = wav_of(audio, int(pcm[1]))
-    output = await speech_output(call, audio)
+    output = await audio_output(call, playable(audio, output_format))
     with suppress(KeyError, TypeError, ValueError):  # the speech is paid for, and good without its times
         # Not `normalized_alignment`, which spells "$5" as it is spoken.
         if words := _words(reply["alignment"]):

@@ -1,11 +1,14 @@
-"""The names that most of fal's models give their fields. Where two are common, both are sent."""
+"""The names that most of fal's models give their fields, for when there is no schema.
+
+Where two are common, both are sent.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
+from .._marketplace.field_map import Target
 from .._providers.audio import language_code
 from .._providers.fields import edges
-from .._providers.mapping import Target
 
 _PRESETS = {
     "1:1": "square_hd",

@@ -9,60 +9,79 @@ from pydantic import BaseModel
 
 from orchestral_core import ModelCapability
 
-from .._providers.catalog import as_path, look_up
-from .._providers.mapping import FieldMap, Target
-from ..http import Call, Options, Provider, RemoteJob, api_key_from, run_queued
+from .._marketplace.field_map import Target
+from .._marketplace.model import Capability, MarketplaceModel, SchemaOption
+from .._providers.catalog import as_path
+from .._providers.keys import Vendor
+from ..http import Call, Options, Provider, RemoteJob, run_queued
 from . import _queue
 from ._fields import USUAL_FIELDS
+from ._pricing import UnitPrice
 
 BASE_URL = "https://queue.fal.run"
 STORAGE_URL = "https://rest.fal.ai"
 
+_SITE_URL = "https://fal.ai"
+_API_URL = "https://api.fal.ai"
+_VENDOR = Vendor(["fal.run", "fal.ai"], ["FAL_KEY"], "FAL_QUEUE_RUN_HOST")
+
 
 def fal_model(
     model_id: str,
-    capability: str,
+    capability: Capability,
     *,
     api_key: str | None = None,
     base_url: str | None = None,
     storage_url: str | None = None,
     fields: Mapping[str, Target] | None = None,
     output: str | None = None,
+    schema: SchemaOption = None,
     poll_interval: float = 2.0,
     **options: Unpack[Options],
 ) -> ModelCapability:
     """The model at an endpoint such as `fal-ai/flux/dev`.
 
-    `fields` maps input keys and slots to the model's fields where it does not use the usual names, and `output` is
-    the dotted path of the media in its result. `api_key` defaults to `FAL_KEY`. Large inputs are uploaded through
-    `storage_url`, which follows `base_url` if only that is given.
+    Orders follow the model's own input schema, which is fetched once; `schema` gives it instead, or with `False` sends
+    the usual field names unchecked. `fields` maps input keys and slots by hand, and `output` is the dotted path of the
+    media in the result. `capability` may be an `AtomicPattern` of your own.
+
+    `api_key` defaults to `FAL_KEY`. Uploads go through `storage_url`. If `base_url` names another server,
+    uploads and the look-ups of the schema and the price go there too.
     """
-    field_map = FieldMap(capability, look_up("fal", USUAL_FIELDS, capability), fields, output)
-    as_path(model_id, "fal-ai/flux/dev")
     base_url = (base_url or BASE_URL).rstrip("/")
-    storage_url = (storage_url or (STORAGE_URL if base_url == BASE_URL else base_url)).rstrip("/")
+    own_urls = (STORAGE_URL, _SITE_URL, _API_URL) if base_url == BASE_URL else (base_url,) * 3
+    storage_url, site_url, api_url = (storage_url or own_urls[0]).rstrip("/"), own_urls[1], own_urls[2]
+
+    async def fetch_schema(call: Call) -> Any:
+        url = f"{site_url}/api/openapi/queue/openapi.json"
+        return (await call.get_public(url, params={"endpoint_id": model_id})).json()
+
+    model = MarketplaceModel(capability, USUAL_FIELDS, "{}_url", fetch_schema, fields, output, schema)
+    as_path(model_id, "fal-ai/flux/dev")
+    if api_key is None and _VENDOR.trusts(base_url, storage_url):
+        api_key = _key_from_halves()
     api = Provider(
         "fal",
         base_url,
-        key=api_key_from(_key_from_halves() if api_key is None else api_key, "FAL_KEY", required=base_url == BASE_URL),
+        key=_VENDOR.key(api_key, base_url, storage_url),
         auth=("Authorization", "Key {key}"),
-        origins=[storage_url],
+        origins=[storage_url, api_url],
         read_fault=_queue.read_fault,
         request_id_header="x-fal-request-id",
+        media_domains=["fal.media"],
         **options,
     )
+    price = UnitPrice(api_url)
 
-    @api.model(model_id, capability, slots=field_map.slots)
     async def serve(input: BaseModel, call: Call) -> Any:
         async def submit() -> RemoteJob:
-            body = await field_map.body(input, call, partial(_queue.upload, call, storage_url))
-            return await _queue.submit(call, body)
+            return await _queue.submit(call, await model.order(input, call, partial(_queue.upload, call, storage_url)))
 
-        poll, cancel = partial(_queue.poll, call), partial(_queue.cancel, call)
+        poll, cancel = partial(_queue.poll, call, price), partial(_queue.cancel, call)
         result = await run_queued(call, submit, poll, cancel, poll_interval=poll_interval)
-        return await field_map.output(input, call, _queue.without_flagged(call, result))
+        return await model.results.output(input, call, await _queue.without_flagged(input, call, result))
 
-    return serve
+    return model.serve(api, model_id, serve)
 
 
 def _key_from_halves() -> str | None:

@@ -8,19 +8,35 @@ from urllib.parse import quote
 import httpx
 
 from ..http import Call, Fault, InputFile, Reason, RemoteJob, json_of
+from ._pricing import UnitPrice
 
 _REFUSAL = "content_policy_violation"
 _NO_CREDIT = re.compile("exhausted balance|top.up", re.IGNORECASE)
 _NO_SUCH_PATH = re.compile(r"(Path|Application) \S+ not found")
 _FROM_THE_JOB = ("x-fal-request-id", "x-fal-request-timeout-type")
 _ROUTES = {"status_url": "/status", "response_url": "", "cancel_url": "/cancel"}
+_MAX_SINGLE_UPLOAD_BYTES = 90 * 2**20
+_PART_BYTES = 10 * 2**20
+# Whoever has an upload's link can read it, so it lasts no longer than a job can need it.
+_UPLOAD_EXPIRY = {"X-Fal-Object-Lifecycle": '{"expiration_duration_seconds": 86400}'}
 
 
 async def upload(call: Call, storage_url: str, file: InputFile) -> str:
+    is_large = len(file.data) > _MAX_SINGLE_UPLOAD_BYTES
+    route = f"{storage_url}/storage/upload/initiate{'-multipart' if is_large else ''}?storage_type=fal-cdn-v3"
     body = {"file_name": file.name, "content_type": file.mime}
-    place = (await call.request("POST", f"{storage_url}/storage/upload/initiate?storage_type=gcs", json=body)).json()
-    await call.put(place["upload_url"], file)
-    return str(place["file_url"])
+    slot = (await call.request("POST", route, json=body, headers=_UPLOAD_EXPIRY)).json()
+    await (_put_in_parts(call, slot["upload_url"], file) if is_large else call.put(slot["upload_url"], file))
+    return str(slot["file_url"])
+
+
+async def _put_in_parts(call: Call, url: str, file: InputFile) -> None:
+    path, mark, query = url.partition("?")
+    parts = []
+    for number, at in enumerate(range(0, len(file.data), _PART_BYTES), 1):
+        reply = await call.put(f"{path}/{number}{mark}{query}", file._replace(data=file.data[at : at + _PART_BYTES]))
+        parts.append({"partNumber": number, "etag": json_of(reply).get("etag") or reply.headers.get("etag")})
+    await call.request_signed("POST", f"{path}/complete{mark}{query}", json={"parts": parts})
 
 
 async def submit(call: Call, body: Mapping[str, Any]) -> RemoteJob:
@@ -28,7 +44,7 @@ async def submit(call: Call, body: Mapping[str, Any]) -> RemoteJob:
     return {"id": reply["request_id"], **{name: reply[name] for name in _ROUTES if name in reply}}
 
 
-async def poll(call: Call, job: RemoteJob) -> Any:
+async def poll(call: Call, price: UnitPrice, job: RemoteJob) -> Any:
     state = (await call.request("GET", _url(call, job, "status_url"))).json()
     if state["status"] != "COMPLETED":
         return None
@@ -44,6 +60,7 @@ async def poll(call: Call, job: RemoteJob) -> Any:
     response = await call.request("GET", _url(call, job, "response_url"), accept=is_outcome)
     if response.status_code == 202 or (response.status_code == 400 and "still in progress" in response.text):
         return None
+    call.state_cost(await price.of(call, response.headers.get("x-fal-billable-units", "")))
     if response.is_success:
         return response.json() or {}
     reason: Reason = "invalid_input" if response.status_code in (413, 422) else "failed"
@@ -57,14 +74,17 @@ async def cancel(call: Call, job: RemoteJob) -> None:
     await call.request("PUT", _url(call, job, "cancel_url"))
 
 
-def without_flagged(call: Call, result: Any) -> Any:
+async def without_flagged(input: object, call: Call, result: Any) -> Any:
     """fal's safety checker blacks a picture out, and still calls the job a success."""
     flags = result.get("has_nsfw_concepts") if isinstance(result, dict) else None
     if not (isinstance(flags, list) and any(flags)):
         return result
     images = [image for image, flagged in zip(result.get("images") or [], flags, strict=False) if not flagged]
     if not images:
-        raise call.error("refused", "the safety checker flagged the result (has_nsfw_concepts)")
+        cost = call.ctx.cost  # the pictures were made, and are billed
+        cost = await call.ctx.policy.price_of(f"fal:{call.model_id}", input) if cost is None else cost
+        raise call.error("refused", "the safety checker flagged the result (has_nsfw_concepts)", cost=cost)
+    call.lost_results += sum(map(bool, flags))
     return result | {"images": images}
 
 

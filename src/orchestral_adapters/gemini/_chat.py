@@ -9,10 +9,10 @@ from typing import Any
 from orchestral_core import ChatInput, ChatMessage
 
 from .._providers.fields import present, request_body
-from .._providers.streams import interrupted_error, json_events
-from .._providers.text import without_dialect
+from .._providers.streams import StreamedText, interrupted_error, json_events
+from .._providers.text import Completion, chat_output, without_dialect
 from ..http import Call
-from ._content import REFUSALS, first_candidate, model_path
+from ._content import FINISHES, first_candidate, model_path, usage_of
 
 # Gemini 3 refuses a history whose calls lack their signatures. This stands for one when another model made the call.
 _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
@@ -20,33 +20,28 @@ _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 
 async def chat(input: ChatInput, call: Call) -> dict[str, Any]:
     body = request_body(input, call, _fields(input))
-    texts: list[str] = []
+    text, finish = StreamedText(call), None
     tool_calls: list[dict[str, Any]] = []
     usage: dict[str, Any] = {}
-    finish = None
     async with call.stream_order(f"{model_path(call)}:streamGenerateContent?alt=sse", json=body) as response:
-        async for event in json_events(response):
+        async for event in json_events(call, response):
             if event.get("error"):
-                raise interrupted_error(call, event["error"])
+                raise await interrupted_error(call, event["error"])
             candidate = first_candidate(call, event)
-            finish, usage = candidate.get("finishReason", finish), event.get("usageMetadata") or usage
+            finish, usage = candidate.get("finishReason", finish), usage_of(event) or usage
             for part in (candidate.get("content") or {}).get("parts") or ():
                 if function := part.get("functionCall"):
                     fields = {"id": function.get("id"), "signature": part.get("thoughtSignature")}
                     arguments = json.dumps(function.get("args") or {}, ensure_ascii=False)
                     tool_calls.append({"name": function["name"], "arguments": arguments, **present(fields)})
                 elif part.get("text") and not part.get("thought"):
-                    texts.append(part["text"])
-                    call.ctx.delta(part["text"])
-    if finish in REFUSALS:
-        raise call.error("refused", f"the reply was blocked ({finish})")
+                    text.add(part["text"])
     if finish is None:
-        raise interrupted_error(call)
-    output: dict[str, Any] = {"text": "".join(texts), "toolCalls": tool_calls}
-    if "promptTokenCount" in usage:
-        written = sum(usage.get(name) or 0 for name in ("candidatesTokenCount", "thoughtsTokenCount"))
-        output["usage"] = {"inputTokens": usage["promptTokenCount"], "outputTokens": written}
-    return output
+        raise await interrupted_error(call)
+    reply = Completion(str(text), FINISHES.get(finish, finish), usage, tool_calls)
+    if finish not in FINISHES:  # such as MALFORMED_FUNCTION_CALL
+        raise call.no_result(f"the turn ended early ({finish})", code="PROVIDER_RESULT_CUT", rawOutput=reply.answer)
+    return chat_output(call, reply)
 
 
 def _fields(input: ChatInput) -> dict[str, Any]:
@@ -84,6 +79,7 @@ def _parts(message: ChatMessage) -> list[dict[str, Any]]:
     parts: list[dict[str, Any]] = [{"text": message.content}] if message.content else []
     for index, each in enumerate(message.tool_calls or ()):
         function = present({"id": each.id or None, "name": each.name, "args": each.parsed() or {}})
-        signature = each.signature or (None if index else _NO_SIGNATURE)
+        own = None if ":" in (each.signature or "") else each.signature  # ours are base64, unlike another adapter's
+        signature = own or (None if index else _NO_SIGNATURE)
         parts.append(present({"functionCall": function, "thoughtSignature": signature}))
     return parts

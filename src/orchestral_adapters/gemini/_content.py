@@ -7,11 +7,17 @@ from typing import Any
 from pydantic import BaseModel
 
 from .._providers.fields import extra, present, request_body
-from ..http import Call, from_base64
+from .._providers.inputs import PICTURE_FORMATS, input_file
+from .._providers.outputs import usage_output
+from ..http import Call, InputFile
 
-REFUSALS = {
+FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+
+_INLINE_BYTES = 14_000_000
+"""Of all the pictures in a request, which as base64 must stay under 20 MB."""
+_REFUSALS = {
     *("SAFETY", "IMAGE_SAFETY", "PROHIBITED_CONTENT", "IMAGE_PROHIBITED_CONTENT", "BLOCKLIST", "SPII"),
-    *("RECITATION", "IMAGE_RECITATION", "MODEL_ARMOR", "ESCALATION", "PUP_LIMITED_DISABLED"),
+    *("RECITATION", "IMAGE_RECITATION", "MODEL_ARMOR", "ESCALATION"),
 }
 
 
@@ -20,19 +26,20 @@ class Candidate:
     parts: list[Mapping[str, Any]]
     """The answer, without the model's thoughts and the drafts among them."""
     finish: str
-    usage: Mapping[str, Any]
+    usage: dict[str, Any]
+    """The output's `usage` field, or nothing."""
 
     @property
     def text(self) -> str:
         return "".join(part.get("text", "") for part in self.parts)
 
-    def media(self, call: Call, modality: str) -> list[tuple[bytes, str]]:
-        """The bytes and the stated type of each piece of media. There is at least one."""
+    def media(self, call: Call, modality: str) -> list[Mapping[str, str]]:
+        """Each piece of media, with its `data` in base64 and its `mimeType`. There is at least one."""
         blobs = [part["inlineData"] for part in self.parts if part.get("inlineData", {}).get("data")]
         if not blobs:
             said = f", and says {self.text!r}" if self.text else ""
-            raise call.no_result(f"the reply ({self.finish}) holds no {modality}{said}")
-        return [(from_base64(blob["data"]), blob.get("mimeType", "")) for blob in blobs]
+            raise call.no_result(f"the reply ({self.finish or 'no finish reason'}) holds no {modality}{said}")
+        return blobs
 
 
 def model_path(call: Call) -> str:
@@ -44,14 +51,31 @@ def first_candidate(call: Call, reply: Mapping[str, Any]) -> Any:
     call.ctx.request_id = reply.get("responseId", call.ctx.request_id)
     if blocked := reply.get("promptFeedback", {}).get("blockReason"):
         raise call.error("refused", f"the prompt was blocked ({blocked})")
-    return (reply.get("candidates") or [{}])[0]
+    candidate = (reply.get("candidates") or [{}])[0]
+    finish = candidate.get("finishReason")
+    if finish in _REFUSALS:
+        raise call.error("refused", f"the reply was blocked ({finish}). {candidate.get('finishMessage', '')}")
+    if finish == "PUP_LIMITED_DISABLED":
+        call.paid = False  # nothing was served, so another model may be tried
+        raise call.error("blocked", f"Google has limited or disabled this account ({finish})")
+    return candidate
+
+
+def usage_of(reply: Mapping[str, Any]) -> dict[str, Any]:
+    """Thoughts are billed as output."""
+    return usage_output(reply.get("usageMetadata"), "promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
+
+
+async def input_files(call: Call) -> list[InputFile]:
+    formats, refs = PICTURE_FORMATS | {"image/heic"}, call.ctx.assets
+    return [await input_file(call, ref, formats, _INLINE_BYTES // len(refs)) for ref in refs]
 
 
 async def generate(
     input: BaseModel, call: Call, text: str, config: Mapping[str, Any], system: str | None = None
 ) -> Candidate:
     """Send the text, followed by every input asset in order."""
-    files = [await call.file(ref) for ref in call.ctx.assets]
+    files = await input_files(call)
     parts = [{"text": text}, *({"inlineData": {"mimeType": file.mime, "data": file.base64}} for file in files)]
     fields = {
         "contents": [{"role": "user", "parts": parts}],
@@ -61,8 +85,5 @@ async def generate(
     body = request_body(input, call, fields)
     reply = (await call.order(f"{model_path(call)}:generateContent", json=body)).json()
     candidate = first_candidate(call, reply)
-    finish = candidate.get("finishReason", "no finish reason")
-    if finish in REFUSALS:
-        raise call.error("refused", f"the reply was blocked ({finish}). {candidate.get('finishMessage', '')}")
     answer = [part for part in (candidate.get("content") or {}).get("parts") or [] if not part.get("thought")]
-    return Candidate(answer, finish, reply.get("usageMetadata") or {})
+    return Candidate(answer, candidate.get("finishReason", ""), usage_of(reply))

@@ -5,15 +5,19 @@ from typing import Unpack
 from orchestral_core import ModelCapability
 
 from .._providers.catalog import Handler, as_path, look_up
-from ..http import Options, Provider, api_key_from
+from .._providers.keys import Vendor
+from ..http import Options, Provider
 from ._chat import chat
 from ._faults import read_fault
 from ._image import draw
 from ._speech import speaker
 from ._text import write
+from ._video import film
 
 # Not v1, which lacks aliases such as gemini-flash-latest.
 BASE_URL = "https://generativelanguage.googleapis.com/v1beta"
+
+_VENDOR = Vendor(["generativelanguage.googleapis.com"], ["GOOGLE_API_KEY", "GEMINI_API_KEY"], "GOOGLE_GEMINI_BASE_URL")
 
 
 def gemini_model(
@@ -25,7 +29,7 @@ def gemini_model(
     voice: str = "Kore",
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A model for an agent's chat, text, vision, images, image edits or speech.
+    """A model for an agent's chat, text, vision, images, image edits, speech or video.
 
     `api_key` defaults to `GOOGLE_API_KEY` or else `GEMINI_API_KEY`, as in Google's SDK.
     """
@@ -36,10 +40,12 @@ def gemini_model(
         "text-to-image": Handler(draw, ["reference"]),
         "image-to-image": Handler(draw, ["source"]),
         "text-to-speech": Handler(speaker(voice)),
+        "text-to-video": Handler(film, ["reference"]),
+        "image-to-video": Handler(film, ["startFrame"]),
     }
     handler = look_up("gemini", handlers, capability)
     model_id = as_path(model_id.removeprefix("models/"), "gemini-3.1-flash-image")
-    key = api_key_from(api_key, "GOOGLE_API_KEY", "GEMINI_API_KEY", required=not base_url)
+    key = _VENDOR.key(api_key, base_url or BASE_URL)
     auth = "x-goog-api-key", "{key}"
     api = Provider("gemini", base_url or BASE_URL, key=key, auth=auth, read_fault=read_fault, **options)
     return api.model(model_id, capability, slots=handler.slots)(handler.serve)

@@ -4,11 +4,11 @@ from typing import Any
 
 from orchestral_patterns.atomics import ImageToTextInput, TextGenerationInput
 
-from .._providers.text import question_of, schema_of, text_output
+from .._providers.text import Completion, question_of, schema_of, text_output
 from ..http import Call
-from ._content import generate
+from ._content import FINISHES, generate
 
-_FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+_DEFAULT_TEMPERATURE = TextGenerationInput.model_fields["temperature"].default
 
 
 async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> dict[str, Any]:
@@ -19,13 +19,11 @@ async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> di
     if isinstance(input, TextGenerationInput):
         config |= {
             "maxOutputTokens": input.max_output_tokens,
-            "temperature": input.temperature,
+            # Google advises against setting it, so only a temperature that was chosen is sent.
+            "temperature": None if input.temperature == _DEFAULT_TEMPERATURE else input.temperature,
             "topP": input.top_p,
             "topK": input.top_k,
             "stopSequences": input.stop_sequences or None,
         }
     reply = await generate(input, call, question_of(input), config, input.system)
-    # Thoughts are billed as output.
-    written = sum(reply.usage.get(name) or 0 for name in ("candidatesTokenCount", "thoughtsTokenCount"))
-    tokens = reply.usage.get("promptTokenCount"), written
-    return text_output(input, call, reply.text, _FINISHES.get(reply.finish, "other"), tokens)
+    return text_output(input, call, Completion(reply.text, FINISHES.get(reply.finish, reply.finish), reply.usage))

@@ -12,6 +12,7 @@ Resolver: TypeAlias = Callable[[str], Sequence[str] | Awaitable[Sequence[str]]]
 """Gives the IP addresses of a host name, or raises `OSError`."""
 
 _NAT64 = ip_network("64:ff9b::/96")
+_FAKE_ADDRESSES = ip_network("198.18.0.0/15")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 
 
@@ -29,6 +30,11 @@ def is_public_address(text: str) -> bool:
             return False
         address = wrapped or address
     return address.is_global and not address.is_multicast
+
+
+def is_fake_address(text: str) -> bool:
+    """Whether an address is of the kind that a VPN in fake-IP mode gives for every name."""
+    return ip_address(text) in _FAKE_ADDRESSES
 
 
 def is_address(host: str) -> bool:

@@ -1,8 +1,10 @@
 """Reading a response's body under a limit."""
 
 import base64
+import json
 import re
 from collections.abc import AsyncIterator, Collection
+from typing import Any
 
 import httpx
 
@@ -21,7 +23,32 @@ class BodyTooLarge(Exception):
 
 
 class NotMedia(Exception):
-    """Text, such as a proxy's error page, where media should be."""
+    """Text, such as a proxy's error page, where media should be; or a transfer that ended early."""
+
+
+class _LenientResponse(httpx.Response):
+    def json(self, **options: Any) -> Any:
+        return lenient_json(self.content)
+
+
+def lenient_json(data: bytes) -> Any:
+    """A stray byte or an unescaped line break does not make a paid reply unreadable."""
+    return json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+
+
+def with_whole_characters(value: Any) -> Any:
+    """JSON in which surrogate pairs are joined and lone halves, which no store takes, are replaced by U+FFFD."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {with_whole_characters(key): with_whole_characters(item) for key, item in value.items()}
+    return [with_whole_characters(item) for item in value] if isinstance(value, list) else value
+
+
+def redacted(body: bytes, secrets: Collection[str]) -> bytes:
+    for secret in secrets:
+        body = body.replace(secret.encode(), b"[redacted]")
+    return body
 
 
 async def read_reply(response: httpx.Response, secrets: Collection[str]) -> httpx.Response:
@@ -33,11 +60,9 @@ async def read_reply(response: httpx.Response, secrets: Collection[str]) -> http
     except httpx.HTTPError:
         if response.is_success:  # of an error, the status is what matters
             raise
-    body = b"".join(chunks)
-    for secret in secrets:
-        body = body.replace(secret.encode(), b"[redacted]")
+    body = redacted(b"".join(chunks), secrets)
     headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
-    return httpx.Response(response.status_code, headers=headers, content=body, request=response.request)
+    return _LenientResponse(response.status_code, headers=headers, content=body, request=response.request)
 
 
 async def media_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import binascii
+import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
 
@@ -19,12 +22,22 @@ from orchestral_core import (
     ProviderError,
     ResolvedAssetRef,
     StoredAsset,
+    StoreError,
     sniff_media,
 )
-from orchestral_core._internal import MAX_RETRY_AFTER, REASONS, Reason, backoff, keep_paid, uninterrupted
+from orchestral_core._internal import (
+    MAX_RETRY_AFTER,
+    REASONS,
+    Reason,
+    backoff,
+    is_amount,
+    is_truncated,
+    keep_paid,
+    uninterrupted,
+)
 
 from ._addresses import origin_of
-from ._bodies import BodyTooLarge, NotMedia, from_base64, media_chunks, read_reply, require_media
+from ._bodies import BodyTooLarge, NotMedia, from_base64, media_chunks, read_reply, redacted, require_media
 from ._faults import Fault, forbids_retry, reason_for, wait_hint
 from ._transport import CONNECT_ERRORS, RequestBlocked, Transport
 
@@ -38,6 +51,7 @@ _PAID_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _FREE_TIMEOUT = httpx.Timeout(60.0, connect=10.0)
 _NO_DOWNLOAD = "the result cannot be downloaded. If its link has expired, only a redo of the step gets another"
 _MAX_QUOTE = 600
+_MAX_WARNINGS = 1000
 _CHECKPOINT_FORMAT = 1
 
 
@@ -75,6 +89,10 @@ class Call:
         """Whether the provider has accepted a paid request for this step."""
         self.ordered = False
         """Whether a paid request has left, whatever became of it."""
+        self.reply_body: list[bytes] = []
+        """The reply to the latest paid request as it came, to be kept if it cannot be understood."""
+        self.lost_results = 0
+        """How many of the results that were paid for are gone, cut off or filtered out."""
         self._transport = transport
 
     @property
@@ -92,7 +110,9 @@ class Call:
     async def order(self, url: str, **request: Any) -> httpx.Response:
         """POST the paid request, once, and read its reply. Anything but success is a rightly classed error."""
         async with self.stream_order(url, **request) as response:
-            return await read_reply(response, self.provider.secrets)
+            reply = await read_reply(response, self.provider.secrets)
+        self.reply_body = [reply.content]
+        return reply
 
     @asynccontextmanager
     async def stream_order(self, url: str, **request: Any) -> AsyncIterator[httpx.Response]:
@@ -103,7 +123,9 @@ class Call:
                 self.ctx.request_id = response.headers.get(self.provider.request_id_header, self.ctx.request_id)
                 if not response.is_success:
                     raise self.error_for(await read_reply(response, self.provider.secrets))
-                self.paid = True
+                self.paid, self.reply_body = True, []
+                with suppress(ValueError):  # a gateway states 0 for a model whose price it does not know
+                    self.state_cost(float(response.headers.get(self.provider.cost_header, "")) or None)
                 yield response
         except RequestBlocked as error:
             raise self.error("blocked", str(error)) from None
@@ -119,12 +141,22 @@ class Call:
 
         An error reply for which `accept` is true is returned, for the caller to judge.
         """
-        return await self._free_request(method, url, request, accept)
+        return await self._free_request(self._transport, method, url, request, accept)
 
-    async def put(self, url: str, file: InputFile) -> None:
+    async def get_public(self, url: str, **request: Any) -> httpx.Response:
+        """Fetch a page whose address is part of the adapter, such as a schema. Another origin gets no key."""
+        transport = self._transport
+        if not self.provider.owns(url):
+            transport = replace(transport, origins={origin_of(self._url(url))}, credentials={})
+        return await self._free_request(transport, "GET", url, request, None)
+
+    async def put(self, url: str, file: InputFile) -> httpx.Response:
         """Upload a file to a signed URL that the provider gave, on any public host."""
-        request = {"content": file.data, "headers": {"Content-Type": file.mime}}
-        await self._free_request("PUT", url, request, None, allow_external=True)
+        return await self.request_signed("PUT", url, content=file.data, headers={"Content-Type": file.mime})
+
+    async def request_signed(self, method: str, url: str, **request: Any) -> httpx.Response:
+        """Like `request`, to a signed URL that the provider gave, on any public host."""
+        return await self._free_request(self._transport, method, url, request, None, allow_external=True)
 
     async def download(self, url: str) -> StoredAsset:
         """Stream a result into the media store, under the policy's limits. Save a checkpoint first."""
@@ -145,24 +177,30 @@ class Call:
                 if response.status_code != 200:
                     raise self._free_error(response, Fault(_NO_DOWNLOAD))
                 try:
-                    return await self.ctx.media.put(media_chunks(response, policy.max_download_bytes))
+                    asset = await self.ctx.media.put(media_chunks(response, policy.max_download_bytes))
                 except BodyTooLarge as error:
                     raise RequestBlocked(f"{error}, which is Policy.max_download_bytes") from None
                 except InputError as error:
                     raise RequestBlocked(error.message) from None
+            if not await is_truncated(self.ctx.media, asset):
+                return asset
+            if "content-length" not in response.headers:  # so the file itself may be whole
+                raise NotMedia("the file ends early")
+            raise self._truncated(asset)
 
         return await self._with_retries(attempt)
 
     async def download_all(self, urls: Iterable[str]) -> list[StoredAsset]:
-        """Download several results. One that is gone does not take the others with it."""
+        """Download several results. One that is gone or cut off does not take the others with it."""
         assets, losses = [], []
         for url in urls:
             try:
                 assets.append(await self.download(url))
-            except OutputError as error:
+            except (OutputError, binascii.Error, NotMedia) as error:
                 losses.append(error)
         if losses and not assets:
             raise losses[0]
+        self.lost_results += len(losses)
         return assets
 
     async def keep(self, data: bytes) -> StoredAsset:
@@ -170,7 +208,31 @@ class Call:
         if not data:
             raise self.no_result("the reply holds no media")
         require_media(data)
-        return await uninterrupted(keep_paid(self.ctx.media, data, self.ctx.listener))
+        asset = await uninterrupted(keep_paid(self.ctx.media, data, self.ctx.listener))
+        if await is_truncated(self.ctx.media, asset, data):
+            raise self._truncated(asset)
+        return asset
+
+    async def keep_reply(self) -> str:
+        """Store a paid reply that could not be understood. Returns a sentence that says where it is, or nothing."""
+        with suppress(StoreError, InputError):
+            if body := redacted(b"".join(self.reply_body), self.provider.secrets):
+                return f"The reply is kept as the asset {(await uninterrupted(self.ctx.media.put(body))).asset_id}. "
+        return ""
+
+    def state_cost(self, usd: object) -> None:
+        """Record what the provider says that this call cost. Anything but an amount leaves the cost as it was."""
+        if is_amount(usd):
+            self.ctx.cost = usd
+
+    def warn(self, problem: str) -> None:
+        logging.getLogger("orchestral").warning("%s", self._message(problem, "").rstrip())
+
+    def warn_once(self, problem: str) -> None:
+        """Log a warning about the model, unless it has been logged before."""
+        if (self.model_id, problem) not in self.provider.warned and len(self.provider.warned) < _MAX_WARNINGS:
+            self.provider.warned.add((self.model_id, problem))
+            self.warn(problem)
 
     async def file(self, ref: ResolvedAssetRef) -> InputFile:
         """An input asset, ready to send."""
@@ -183,6 +245,8 @@ class Call:
     ) -> ProviderError:
         """The error to raise for a reason, with the model's name and the remedy. `fields` are `ProviderError`'s."""
         kind, remedy = REASONS[reason]
+        if reason == "bad_key" and not self.provider.has_key:
+            remedy = "No API key was sent, since one from the environment goes only to its vendor. Pass api_key."
         details = {"reason": reason, **(details or {})}
         return ProviderError(
             self._message(problem, remedy), kind=kind, request_id=self.ctx.request_id, details=details, **fields
@@ -192,13 +256,17 @@ class Call:
         """The error to raise for an error reply that has been read."""
         return self._status_error(response, self._read_fault(response), reason, **fields)
 
-    def no_result(self, problem: str, *, code: str = "PROVIDER_RESULT_EMPTY") -> OutputError:
+    def no_result(self, problem: str, *, code: str = "PROVIDER_RESULT_EMPTY", **details: Any) -> OutputError:
         """The error to raise when a call ended, and was presumably billed, with nothing that can be used."""
-        details = {"requestId": self.ctx.request_id} if self.ctx.request_id else {}
+        details |= {"requestId": self.ctx.request_id} if self.ctx.request_id else {}
         return OutputError(self._message(problem, "Resume the job to pay for another."), code=code, details=details)
+
+    def _truncated(self, asset: StoredAsset) -> OutputError:
+        return self.no_result(f"its {asset.mime} ends early", code="PROVIDER_RESULT_CUT", assetId=asset.asset_id)
 
     async def _free_request(
         self,
+        transport: Transport,
         method: str,
         url: str,
         request: Mapping[str, Any],
@@ -207,7 +275,7 @@ class Call:
         allow_external: bool = False,
     ) -> httpx.Response:
         async def attempt() -> httpx.Response:
-            async with self._transport.open(
+            async with transport.open(
                 method, self._url(url), request, timeout=_FREE_TIMEOUT, allow_external=allow_external
             ) as response:
                 reply = await read_reply(response, self.provider.secrets)

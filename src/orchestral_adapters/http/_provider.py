@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from functools import partial
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import httpx
 
@@ -20,10 +21,13 @@ from orchestral_core import (
 )
 
 from ._addresses import Resolver, origin_of, system_resolver
+from ._bodies import with_whole_characters
 from ._call import Call
 from ._faults import Fault, plain_fault
 from ._pool import ClientPool
 from ._transport import Transport
+
+_Function: TypeAlias = Callable[[Any, Call], Awaitable[Any]]
 
 _SECRET_HEADER = re.compile("key|auth|token|secret|cookie", re.IGNORECASE)
 _MIN_SECRET_LENGTH = 8
@@ -60,6 +64,7 @@ class Provider:
 
     Its `model` decorator makes models that send the key to the configured origins only and never repeat a paid request.
     `auth` is the header that carries `key`, and `origins` are further URLs whose origin may be given it.
+    `media_domains` are where it keeps results, and `cost_header` is a header that states a call's cost in USD.
     """
 
     def __init__(
@@ -72,6 +77,8 @@ class Provider:
         origins: Collection[str] = (),
         read_fault: Callable[[httpx.Response], Fault] = plain_fault,
         request_id_header: str = "x-request-id",
+        cost_header: str = "",
+        media_domains: Collection[str] = (),
         **options: Unpack[Options],
     ) -> None:
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
@@ -83,6 +90,9 @@ class Provider:
         self.base_url = _parse_base(base_url)
         self.read_fault = read_fault
         self.request_id_header = request_id_header
+        self.cost_header = cost_header
+        self.warned: set[tuple[str, str]] = set()
+        self._media_domains = media_domains
         self.defaults = options.get("defaults", {})
         self.retry = options.get("retry", RetryPolicy.exponential(6, 250, 4000))
         self._options = options
@@ -95,6 +105,7 @@ class Provider:
                 raise InputError(f"{name}'s {header} holds a line break or a non-ASCII character. Copy it again.")
         values = [key, *(value for header, value in headers.items() if _SECRET_HEADER.search(header))]
         parts = {part for value in values for part in (value, *re.split("[ :]", value))}
+        self.has_key = any(values)
         self.secrets = sorted((part for part in parts if len(part) >= _MIN_SECRET_LENGTH), key=len, reverse=True)
 
     def owns(self, url: str) -> bool:
@@ -105,8 +116,14 @@ class Provider:
             return False
 
     def model(
-        self, model_id: str, capability: str, *, slots: Collection[str] = (), **fields: Any
-    ) -> Callable[[Callable[[Any, Call], Awaitable[Any]]], ModelCapability]:
+        self,
+        model_id: str,
+        capability: str,
+        *,
+        slots: Collection[str] = (),
+        preview: _Function | None = None,
+        **fields: Any,
+    ) -> Callable[[_Function], ModelCapability]:
         """Like `orchestral_core.model`, for an async function of `(input, call)`.
 
         Media in a slot that is not among `slots` makes the model step aside, rather than be paid to ignore it.
@@ -115,22 +132,23 @@ class Provider:
         fields |= {name: value for name, value in self._options.items() if name in ("tags", "tier", "billed")}
         resolver = self._options.get("resolver", system_resolver)
 
-        def decorate(function: Callable[[Any, Call], Awaitable[Any]]) -> ModelCapability:
-            @model(f"{self.name}:{model_id}", capability, secrets=self.secrets, aclose=self._pool.aclose, **fields)
-            async def serve(input: Any, ctx: DispatchContext) -> Any:
-                async with self._pool.lease() as client:
-                    call = Call(self, model_id, ctx, Transport(client, self._origins, self._credentials, resolver))
-                    if untaken := [ref.slot for ref in ctx.assets if ref.slot not in slots]:
-                        raise call.error("unsupported", f"it cannot take media in the slot {untaken[0]!r}")
-                    try:
-                        return await function(input, call)
-                    except Exception as error:
-                        if not call.paid or _is_safe_after_paying(error, ctx):
-                            raise
-                        problem = f"the reply could not be used ({type(error).__name__}: {error})"
-                        raise call.error("uncertain", problem) from error
+        async def run(function: _Function, input: Any, ctx: DispatchContext) -> Any:
+            async with self._pool.lease() as client:
+                trusted = [*self._media_domains, *(ctx.policy.allowed_domains or ())]
+                call = Call(self, model_id, ctx, Transport(client, self._origins, self._credentials, resolver, trusted))
+                if untaken := [ref.slot for ref in ctx.assets if ref.slot not in slots]:
+                    raise call.error("unsupported", f"it cannot take media in the slot {untaken[0]!r}")
+                try:
+                    return with_whole_characters(await function(input, call))
+                except Exception as error:
+                    if not call.paid or _is_safe_after_paying(error, ctx):
+                        raise
+                    problem = f"{await call.keep_reply()}The reply could not be used ({type(error).__name__}: {error})"
+                    raise call.error("uncertain", problem) from error
 
-            return serve
+        def decorate(function: _Function) -> ModelCapability:
+            hooks = {"secrets": self.secrets, "aclose": self._pool.aclose, "preview": preview and partial(run, preview)}
+            return model(f"{self.name}:{model_id}", capability, **hooks, **fields)(partial(run, function))
 
         return decorate
 

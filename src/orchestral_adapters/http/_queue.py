@@ -64,7 +64,7 @@ async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> Rem
         # Once the order has left, the provider may have the job, and only its reply can name it.
         if not call.ordered:
             task.cancel()
-        await _finish_within(task, _SUBMIT_GRACE_SECONDS)
+        await finish_within(task, _SUBMIT_GRACE_SECONDS)
         raise
     return task.result()
 
@@ -78,13 +78,13 @@ async def _cancel(
         await cancel(job)
         await poll(job)
 
-    error = await _finish_within(asyncio.create_task(cancel_and_confirm()), _CANCEL_SECONDS)
+    error = await finish_within(asyncio.create_task(cancel_and_confirm()), _CANCEL_SECONDS)
     if isinstance(error, ProviderError) and error.kind == "failed":
         raise error
 
 
-async def _finish_within(task: asyncio.Task[Any], seconds: float) -> BaseException | None:
-    """Give a task some time, however often its caller is cancelled meanwhile. Gives the error that it ended with."""
+async def finish_within(task: asyncio.Task[Any], seconds: float) -> BaseException | None:
+    """Give a task some time, however often its caller is cancelled meanwhile. Returns the error that ended it."""
     timer = asyncio.get_running_loop().call_later(seconds, task.cancel)
     while not task.done():
         with suppress(asyncio.CancelledError):

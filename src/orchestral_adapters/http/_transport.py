@@ -9,7 +9,7 @@ import httpx
 
 from orchestral_core._internal import resolved
 
-from ._addresses import Resolver, is_address, is_allowed_domain, is_public_address, origin_of
+from ._addresses import Resolver, is_address, is_allowed_domain, is_fake_address, is_public_address, origin_of
 
 CONNECT_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _MAX_REDIRECTS = 10
@@ -27,6 +27,8 @@ class Transport:
     origins: Collection[str]
     credentials: Mapping[str, str] = field(repr=False)
     resolver: Resolver
+    trusted_domains: Collection[str]
+    """Where a proxy or a VPN hides a host's address, its name must be among these, and its certificate proves it."""
 
     @asynccontextmanager
     async def open(
@@ -84,12 +86,22 @@ class Transport:
         try:
             addresses = [host] if is_address(host) else list(await resolved(self.resolver(host)))
         except OSError as error:
+            if self._is_proxied(url):
+                return self._if_trusted(url, [host], "only the proxy can look it up")
             raise httpx.ConnectError(f"{host} cannot be resolved: {error}") from error
         if not addresses:
             raise httpx.ConnectError(f"{host} has no address")
+        if not is_address(host) and (fakes := list(filter(is_fake_address, addresses))):
+            return self._if_trusted(url, fakes, "a VPN gives it a fake address in 198.18.0.0/15")
         if not all(map(is_public_address, addresses)):
             raise RequestBlocked(f"{origin_of(url)} is a private address, and not the configured base URL")
         return addresses
+
+    def _if_trusted(self, url: httpx.URL, addresses: list[str], cause: str) -> list[str]:
+        if url.scheme == "https" and is_allowed_domain(url, self.trusted_domains):
+            return addresses
+        remedy = "Such a link is followed only over https, and to a host in Policy.allowed_domains"
+        raise RequestBlocked(f"the address of {url.host} cannot be checked, because {cause}. {remedy}")
 
     async def _send_pinned(
         self, method: str, url: httpx.URL, address: str, request: Mapping[str, Any], timeout: httpx.Timeout

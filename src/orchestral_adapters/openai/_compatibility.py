@@ -1,5 +1,6 @@
 """Where OpenAI's models, and the servers that imitate it, differ from one another."""
 
+import json
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -41,10 +42,22 @@ def _without_rejected_field(body: dict[str, Any], rejection: str) -> dict[str, A
         return {"max_tokens": body["max_completion_tokens"], **without("max_completion_tokens")}
     if is_rejected("stream_options"):
         return without("stream_options")
-    asks_for_times = body.get("response_format") == "verbose_json"
-    if asks_for_times and any(word in rejection for word in ("response_format", "verbose_json", "timestamp_gran")):
-        return without("timestamp_granularities") | {"response_format": "json"}
+    if is_rejected("stop") and _UNKNOWN_FIELD.search(rejection):  # the text is then cut here instead
+        return without("stop")
+    format = body.get("response_format")
+    if isinstance(format, dict) and "json_schema" in format and re.search("response_format|json_schema", rejection):
+        schema = json.dumps(format["json_schema"].get("schema"), ensure_ascii=False)
+        messages = _with_instruction(body["messages"], f"Reply with JSON that fits this JSON Schema: {schema}")
+        return body | {"response_format": {"type": "json_object"}, "messages": messages}
     return None
+
+
+def _with_instruction(messages: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
+    """Many chat templates take one system message, at the start."""
+    first, *rest = messages
+    if first["role"] == "system":
+        return [first | {"content": f"{first['content']}\n\n{text}"}, *rest]
+    return [{"role": "system", "content": text}, *messages]
 
 
 def without_large_bounds(schema: Any) -> Any:

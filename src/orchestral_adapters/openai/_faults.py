@@ -18,6 +18,10 @@ _BY_CODE: dict[str, Reason] = {
     "invalid_api_key": "bad_key",
     "model_not_found": "unknown_model",
 }
+_BY_LITELLM_MESSAGE: dict[str, Reason] = {
+    "ContentPolicyViolation|safety system": "refused",
+    "exceeded your current quota|BudgetExceeded": "no_credit",
+}
 _NO_SUCH_MODEL = re.compile(
     r"\bmodel\b[ :]*\S* ?(does not exist|(was |is )?not found)|\b(unknown|invalid|no such|not a valid) model\b",
     re.IGNORECASE,
@@ -34,6 +38,8 @@ def read_fault(response: httpx.Response) -> Fault:
     reason = next((_BY_CODE[code] for code in codes if code in _BY_CODE), None)
     if reason == "refused":
         message = f"{message} ({next(code for code in codes if code in _BY_CODE)})"
+    elif reason is None and "litellm" in message.lower():  # which replaces the upstream's code with the status
+        reason = next((reason for pattern, reason in _BY_LITELLM_MESSAGE.items() if re.search(pattern, message)), None)
     field = error.get("param") if isinstance(error.get("param"), str) else None
     # The image and audio routes, and many other servers, report an unknown model as a bad request.
     if reason is None and response.status_code in (400, 422) and (field == "model" or _NO_SUCH_MODEL.search(message)):

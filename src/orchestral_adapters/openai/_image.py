@@ -1,49 +1,55 @@
 """Images, by `/images/generations` and `/images/edits`."""
 
 import asyncio
-import io
 from typing import Any
 
-from orchestral_core import StoredAsset, needs_extra
+from orchestral_core import ResolvedAssetRef
 from orchestral_patterns.atomics import ImageToImageInput, TextToImageInput
 
 from .._providers.fields import edges_of, extra, extras, request_body
-from ..http import Call, InputFile, from_base64
+from .._providers.inputs import PICTURE_FORMATS, converting, input_file, named
+from .._providers.outputs import media_output
+from ..http import Call, InputFile
 from ._faults import result_of
 from ._form import form_of
+from ._usage import read_usage
 
 _OPTIONS = ("n", "quality", "background", "outputFormat", "outputCompression", "moderation", "inputFidelity")
 _LONG_EDGE = 1536
+_MAX_BYTES = 50_000_000
 
 
-async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> list[StoredAsset]:
-    if call.checkpoint is not None:
-        return await call.download_all(call.checkpoint["urls"])
-    images = await _order(input, call)
-    if inline := [image["b64_json"] for image in images if image.get("b64_json")]:
-        return [await call.keep(from_base64(data)) for data in inline]
-    if not (urls := [image["url"] for image in images if image.get("url")]):
-        raise call.no_result("the reply holds no image")
-    # Some compatible servers give links. With those saved, a failed download is not a second order.
-    if not any(url.startswith("data:") for url in urls):
-        await call.save_checkpoint({"urls": urls})
-    return await call.download_all(urls)
+async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> dict[str, Any]:
+    if (result := call.checkpoint) is None:
+        reply = await _order(input, call)
+        usage = read_usage(call, reply.get("usage"))
+        inline = [f"data:;base64,{image['b64_json']}" for image in reply["data"] or () if image.get("b64_json")]
+        if not (urls := inline or [image["url"] for image in reply["data"] or () if image.get("url")]):
+            raise call.no_result("the reply holds no image")
+        result = {"urls": urls, "usage": usage, "cost": call.ctx.cost}
+        # Some compatible servers give links. With those saved, a failed download is not a second order.
+        if not any(url.startswith("data:") for url in urls):
+            await call.save_checkpoint(result)
+    call.state_cost(result.get("cost"))
+    return media_output(input, call, "image", await call.download_all(result["urls"])) | dict(result.get("usage", {}))
 
 
-async def _order(input: TextToImageInput | ImageToImageInput, call: Call) -> list[dict[str, Any]]:
+async def _order(input: TextToImageInput | ImageToImageInput, call: Call) -> Any:
     fields = {"prompt": input.prompt, "size": _size(input, call), **extras(input, *_OPTIONS)}
     body = request_body(input, call, fields) | {"model": call.model_id}
-    sources = [await call.file(ref) for ref in call.ctx.assets if ref.slot != "mask"]
+    sources = [
+        await input_file(call, ref, PICTURE_FORMATS, _MAX_BYTES) for ref in call.ctx.assets if ref.slot != "mask"
+    ]
     if sources:
         files = [("image" if len(sources) == 1 else "image[]", source) for source in sources]
         for ref in call.ctx.assets_in("mask"):
-            files.append(("mask", await _mask(call, await call.file(ref))))
+            files.append(("mask", await _mask(call, ref, sources[0])))
         response = await call.order("images/edits", data=form_of(body), files=files)
     elif isinstance(input, ImageToImageInput):
         raise call.error("invalid_input", "there is no picture in the slot 'source'")
     else:
         response = await call.order("images/generations", json=body)
-    return result_of(call, response)["data"] or []
+    return result_of(call, response)
 
 
 def _size(input: TextToImageInput | ImageToImageInput, call: Call) -> Any:
@@ -56,22 +62,9 @@ def _size(input: TextToImageInput | ImageToImageInput, call: Call) -> Any:
     return "x".join(str(round(_LONG_EDGE * edge / max(edges) / 16) * 16) for edge in edges)
 
 
-async def _mask(call: Call, mask: InputFile) -> InputFile:
-    try:
-        return InputFile("mask.png", await asyncio.to_thread(_white_to_transparent, mask.data), "image/png")
-    except OSError as error:
-        raise call.error("invalid_input", "the mask is not a picture that can be read") from error
+async def _mask(call: Call, ref: ResolvedAssetRef, source: InputFile) -> InputFile:
+    mask = await call.file(ref)
+    with converting(call, "the mask"):
+        from .._providers.pictures import white_to_transparent
 
-
-def _white_to_transparent(data: bytes) -> bytes:
-    """The pattern's mask is white where the picture changes, and OpenAI's is transparent there."""
-    with needs_extra("ffmpeg"):
-        from PIL import Image, ImageOps
-
-    with Image.open(io.BytesIO(data)) as given:
-        mask = Image.new("RGBA", given.size, "black")
-        mask_on_black = Image.alpha_composite(mask, given.convert("RGBA"))
-    mask.putalpha(ImageOps.invert(mask_on_black.convert("L")))
-    file = io.BytesIO()
-    mask.save(file, "PNG")
-    return file.getvalue()
+        return named("mask", await asyncio.to_thread(white_to_transparent, mask.data, source.data))

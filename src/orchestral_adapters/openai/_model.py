@@ -1,30 +1,28 @@
 """The factory, and what it serves."""
 
+import math
 import os
-from typing import Unpack
+from functools import partial
+from typing import Literal, Unpack
 
-from orchestral_core import ModelCapability
+from orchestral_core import InputError, ModelCapability
 
 from .._providers.catalog import Handler, look_up
-from ..http import Options, Provider, api_key_from
+from .._providers.keys import Vendor
+from ..http import Options, Provider
 from ._chat import chat
 from ._faults import read_fault
 from ._image import draw
+from ._language import Api
 from ._speech import speak
 from ._text import write
 from ._transcription import transcribe
 
 BASE_URL = "https://api.openai.com/v1"
 
-_HANDLERS = {
-    "chat": Handler(chat),
-    "text-generation": Handler(write),
-    "image-to-text": Handler(write, ["source"]),
-    "text-to-image": Handler(draw, ["reference"]),
-    "image-to-image": Handler(draw, ["source", "mask"]),
-    "text-to-speech": Handler(speak),
-    "automatic-speech-recognition": Handler(transcribe, ["source"]),
-}
+_VENDOR = Vendor(["api.openai.com"], ["OPENAI_API_KEY"], "OPENAI_BASE_URL")
+_MAX_SPEECH_CHARACTERS = 4096
+_MAX_RECORDING_BYTES = 25_000_000
 
 
 def openai_model(
@@ -35,19 +33,43 @@ def openai_model(
     base_url: str | None = None,
     provider: str = "openai",
     voice: str | None = None,
+    api: Literal["responses", "chat"] | None = None,
+    background: bool = False,
     **options: Unpack[Options],
 ) -> ModelCapability:
     """A model for an agent's chat, text, vision, images, image edits, speech or transcription.
 
-    `api_key` defaults to `OPENAI_API_KEY`, and `base_url` to `OPENAI_BASE_URL` or else OpenAI's own. For another
-    server, `provider` gives it a name of its own for prices and limits, and keeps `OPENAI_API_KEY` from it.
+    `base_url` defaults to `OPENAI_BASE_URL` or else OpenAI's own, and for those two `api_key` defaults to
+    `OPENAI_API_KEY`. For another server, `provider` gives it a name of its own for prices and limits.
+
+    Text goes to OpenAI by its Responses API, and to other servers by chat completions, unless `api` says otherwise.
+    With `background`, OpenAI stores each response, so that one can be fetched after a crash.
     """
-    handler = look_up("openai", _HANDLERS, capability)
     base_url = base_url or os.environ.get("OPENAI_BASE_URL") or BASE_URL
-    is_openai = base_url.rstrip("/") == BASE_URL
-    variables = ["OPENAI_API_KEY"] if is_openai or provider == "openai" else []
-    key = api_key_from(api_key, *variables, required=is_openai)
-    if handler.serve is speak:
+    is_openai = _VENDOR.hosts(base_url)
+    api = api or ("responses" if is_openai or background else "chat")
+    if api not in ("responses", "chat") or (background and api == "chat"):
+        raise InputError('api is "responses" or "chat", and background needs "responses".')
+    route: Api = "background" if background else api
+    # A server with a name of its own has its own key and its own limits.
+    serves_openai = is_openai or provider == "openai"
+    max_characters, max_bytes = (_MAX_SPEECH_CHARACTERS, _MAX_RECORDING_BYTES) if serves_openai else (None, math.inf)
+    handlers = {
+        "chat": Handler(partial(chat, route)),
+        "text-generation": Handler(partial(write, route)),
+        "image-to-text": Handler(partial(write, route), ["source"]),
+        "text-to-image": Handler(draw, ["reference"]),
+        "image-to-image": Handler(draw, ["source", "mask"]),
+        "text-to-speech": Handler(partial(speak, max_characters)),
+        "automatic-speech-recognition": Handler(partial(transcribe, max_bytes), ["source"]),
+    }
+    handler = look_up("openai", handlers, capability)
+    key = _VENDOR.key(api_key if serves_openai else api_key or "", base_url)
+    if capability == "text-to-speech":
         options["defaults"] = {"voice": voice or "alloy", **options.get("defaults", {})}
-    api = Provider(provider, base_url, key=key, read_fault=read_fault, **options)
-    return api.model(model_id, capability, slots=handler.slots)(handler.serve)
+    if not is_openai:  # a LiteLLM proxy would otherwise repeat a request that may have been billed
+        options["headers"] = {"x-litellm-num-retries": "0", **options.get("headers", {})}
+    server = Provider(
+        provider, base_url, key=key, read_fault=read_fault, cost_header="x-litellm-response-cost", **options
+    )
+    return server.model(model_id, capability, slots=handler.slots)(handler.serve)

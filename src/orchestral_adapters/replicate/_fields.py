@@ -1,11 +1,14 @@
-"""The names that most of Replicate's models give their fields. Where several are common, all are sent."""
+"""The names that most of Replicate's models give their fields, for when there is no schema.
+
+Where several are common, all are sent.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
+from .._marketplace.field_map import Target
 from .._providers.audio import language_code
 from .._providers.fields import edges
-from .._providers.mapping import Target
 
 
 def _size(size: str) -> dict[str, Any]:

@@ -8,45 +8,65 @@ from pydantic import BaseModel
 
 from orchestral_core import ModelCapability
 
-from .._providers.catalog import look_up
-from .._providers.mapping import FieldMap, Target
-from ..http import Call, Options, Provider, RemoteJob, api_key_from, run_queued
+from .._marketplace.field_map import Target
+from .._marketplace.model import Capability, MarketplaceModel, SchemaOption
+from .._providers.keys import Vendor
+from ..http import Call, Options, Provider, RemoteJob, run_queued
 from . import _predictions
 from ._fields import USUAL_FIELDS
 
 BASE_URL = "https://api.replicate.com/v1"
 
+_VENDOR = Vendor(["api.replicate.com"], ["REPLICATE_API_TOKEN"], "REPLICATE_BASE_URL")
+
 
 def replicate_model(
     model_id: str,
-    capability: str,
+    capability: Capability,
     *,
     api_key: str | None = None,
     base_url: str | None = None,
     fields: Mapping[str, Target] | None = None,
     output: str | None = None,
+    schema: SchemaOption = None,
     poll_interval: float = 2.0,
     **options: Unpack[Options],
 ) -> ModelCapability:
     """The model `owner/name`, `owner/name:version` or `deployments/owner/name`.
 
-    `fields` maps input keys and slots to the model's fields where it does not use the usual names, and `output` is
-    the dotted path of the media in its output. `api_key` defaults to `REPLICATE_API_TOKEN`.
+    Orders follow the model's own input schema, which is fetched once; `schema` gives it instead, or with `False` sends
+    the usual field names unchecked. `fields` maps input keys and slots by hand, and `output` is the dotted path of the
+    media in the result. `capability` may be an `AtomicPattern` of your own.
+
+    `api_key` defaults to `REPLICATE_API_TOKEN`.
     """
-    field_map = FieldMap(capability, look_up("replicate", USUAL_FIELDS, capability), fields, output)
+    model = MarketplaceModel(capability, USUAL_FIELDS, "{}", _predictions.fetch_schema, fields, output, schema)
     route, version = _predictions.route_of(model_id)
-    key = api_key_from(api_key, "REPLICATE_API_TOKEN", required=not base_url)
-    api = Provider("replicate", base_url or BASE_URL, key=key, read_fault=_predictions.read_fault, **options)
+    base_url = base_url or BASE_URL
+    api = Provider(
+        "replicate",
+        base_url,
+        key=_VENDOR.key(api_key, base_url),
+        read_fault=_predictions.read_fault,
+        media_domains=["replicate.delivery"],
+        **options,
+    )
 
-    @api.model(model_id, capability, slots=field_map.slots)
     async def serve(input: BaseModel, call: Call) -> Any:
+        finished: list[Any] = []
+
         async def submit() -> RemoteJob:
-            body = await field_map.body(input, call, partial(_predictions.upload, call))
+            body = await model.order(input, call, partial(_predictions.upload, call))
             # No `Prefer: wait`, which would hold back the id for as long as the job runs.
-            return {"id": (await call.order(route, json={**version, "input": body})).json()["id"]}
+            prediction = (await call.order(route, json={**version, "input": body})).json()
+            if prediction.get("status") == "succeeded" and prediction.get("output"):
+                finished.append(prediction["output"])
+            return {"id": prediction["id"]}
 
-        poll, cancel = partial(_predictions.poll, call), partial(_predictions.cancel, call)
-        result = await run_queued(call, submit, poll, cancel, poll_interval=poll_interval)
-        return await field_map.output(input, call, result)
+        async def poll(job: RemoteJob) -> Any:
+            return finished[0] if finished else await _predictions.poll(call, job)
 
-    return serve
+        result = await run_queued(call, submit, poll, partial(_predictions.cancel, call), poll_interval=poll_interval)
+        return await model.results.output(input, call, result)
+
+    return model.serve(api, model_id, serve)

@@ -26,6 +26,17 @@ def route_of(model_id: str) -> tuple[str, dict[str, str]]:
     return f"{'deployments' if match['deployed'] else 'models'}/{match['name']}/predictions", {}
 
 
+async def fetch_schema(call: Call) -> Any:
+    """The OpenAPI document of the version that would run."""
+    name, _, version = call.model_id.partition(":")
+    if name.startswith("deployments/") and name.count("/") == 2:
+        release = (await call.request("GET", name)).json()["current_release"]
+        name, version = quote(release["model"]), quote(release["version"], safe="")
+    if version:
+        return (await call.request("GET", f"models/{name}/versions/{version}")).json()["openapi_schema"]
+    return (await call.request("GET", f"models/{name}")).json()["latest_version"]["openapi_schema"]
+
+
 async def upload(call: Call, file: InputFile) -> str:
     return str((await call.request("POST", "files", files={"content": file})).json()["urls"]["get"])
 
@@ -62,6 +73,8 @@ def read_fault(response: httpx.Response) -> Fault:
     reason: Reason | None = "unknown_model" if _NO_SUCH_VERSION.search(message) else None
     if _REFUSAL.search(message):
         reason = "refused"
+    if response.status_code == 404 and re.search(r"/models/[^/]+/[^/]+/predictions$", response.request.url.path):
+        message += ". Only official models run by their name alone, so give any other as owner/name:version"
     return Fault(message, reason, retry_after=float(wait[1]) if wait else None)
 
 

@@ -1,9 +1,17 @@
 """The providers that answer a paid request with its result. Each lists its own wording of the usual faults."""
 
-from tests.adapters.mocks.media import FILES, PCM, PNG, WAV, b64
+from tests.adapters.mocks.media import FILES, MP4, PCM, PNG, WAV, b64
 from tests.adapters.mocks.server import KEY, MockServer, Reply, route
 
-_EXTENSIONS = {"image/png": ".png", "image/jpeg": ".jpg", "image/webp": ".webp", "audio/wav": ".wav"}
+NAMED = '{"name": "A fox."}'
+_EXTENSIONS = {
+    "audio/mpeg": ".mp3",
+    "video/mp4": ".mp4",
+    "image/png": ".png",
+    "image/jpeg": ".jpg",
+    "image/webp": ".webp",
+    "audio/wav": ".wav",
+}
 
 
 class FileServer(MockServer):
@@ -26,6 +34,17 @@ def completion(content, finish="stop", **message):
     return Reply(body, headers={"x-request-id": "req-1"})
 
 
+def message(text, **fields):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content} | fields
+
+
+def response(*output, status="completed", **fields):
+    usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "status": status}
+    return Reply(head | {"output": output, "usage": usage} | fields)
+
+
 class OpenAIMock(FileServer):
     prefix = "/v1"
     bad_key = openai_error(401, "invalid_api_key", "Incorrect API key provided.")
@@ -38,7 +57,21 @@ class OpenAIMock(FileServer):
 
     @route("POST", "/v1/chat/completions", "order")
     def chat(self, request):
-        return completion("A fox.")
+        return completion(NAMED if "response_format" in request.json else "A fox.")
+
+    @route("POST", "/v1/responses", "order")
+    def respond(self, request):
+        if request.json.get("background"):
+            return response(status="queued")
+        return response(message(NAMED if "text" in request.json else "A fox."))
+
+    @route("GET", "/v1/responses/resp_1", "poll")
+    def retrieve(self, request):
+        return response(message("A fox."))
+
+    @route("POST", "/v1/responses/resp_1/cancel", "cancel")
+    def cancel(self, request):
+        return response(status="cancelled")
 
     @route("POST", "/v1/images/generations", "order")
     def generate(self, request):
@@ -112,7 +145,29 @@ class GeminiMock(MockServer):
         if wanted == ["AUDIO"]:
             return candidate(inline(PCM, "audio/L16;codec=pcm;rate=24000"))
         thought = {"text": "Hmm. ", "thought": True}
-        return candidate(thought, inline(PNG, "image/png") if wanted == ["IMAGE"] else {"text": "A fox."})
+        text = NAMED if request.json.get("generationConfig", {}).get("responseMimeType") else "A fox."
+        return candidate(thought, inline(PNG, "image/png") if wanted == ["IMAGE"] else {"text": text})
+
+    @route("POST", "/v1beta/interactions", "order")
+    def interact(self, request):
+        return Reply({"id": "job-1", "status": "in_progress"})
+
+    @route("GET", "/v1beta/interactions/job-1", "poll")
+    def interaction(self, request):
+        clip = {"type": "video", "mime_type": "video/mp4", "uri": f"{self.url}/files/clip-1:download?alt=media"}
+        return Reply({"id": "job-1", "status": "completed", "steps": [{"type": "model_output", "content": [clip]}]})
+
+    @route("POST", "/v1beta/interactions/job-1/cancel", "cancel")
+    def cancel(self, request):
+        return Reply({"id": "job-1", "status": "cancelled"})
+
+    @route("GET", "/v1beta/files/clip-1", "file")
+    def file(self, request):
+        return Reply({"name": "files/clip-1", "state": "ACTIVE"})
+
+    @route("GET", "/v1beta/files/clip-1:download", "download")
+    def download(self, request):
+        return Reply(MP4)
 
 
 def elevenlabs_error(code, status, message):
@@ -138,6 +193,20 @@ class ElevenLabsMock(MockServer):
             "character_start_times_seconds": [index / 10 for index in range(len(text))],
             "character_end_times_seconds": [(index + 1) / 10 for index in range(len(text))],
         }
-        audio = PCM if request.query.get("output_format", "").startswith("pcm") else WAV
+        audio = PCM if request.query.get("output_format", "").startswith(("pcm", "ulaw")) else WAV
         body = {"audio_base64": b64(audio), "alignment": alignment, "normalized_alignment": None}
         return Reply(body, headers={"request-id": "req-1"})
+
+    @route("POST", "/v1/(?:music|sound-generation)", "order")
+    def sound(self, request):
+        return Reply(PCM if request.query.get("output_format", "").startswith("pcm") else WAV)
+
+    @route("POST", "/v1/speech-to-text", "order")
+    def transcript(self, request):
+        texts = ["Fox", " ", "tea.", " ", "Yes"]
+        words = [
+            {"text": text, "start": at, "end": at + 1, "type": "spacing" if text == " " else "word", "logprob": 0}
+            for at, text in enumerate(texts)
+        ]
+        facts = {"language_code": "eng", "language_probability": 1, "audio_duration_secs": 5}
+        return Reply({"text": "".join(texts), "words": words, **facts})

@@ -5,12 +5,31 @@ import io
 import random
 import wave
 
+import av
 from PIL import Image
 
 
 def picture(format="PNG", colour="red", size=(8, 8)):
     file = io.BytesIO()
     Image.new("RGB", size, colour).save(file, format)
+    return file.getvalue()
+
+
+def noise(format):
+    """A picture that does not compress."""
+    file = io.BytesIO()
+    Image.frombytes("RGB", (64, 64), random.Random(0).randbytes(64 * 64 * 3)).save(file, format)
+    return file.getvalue()
+
+
+def recording(container, codec):
+    """A second of noise."""
+    frame, file = av.AudioFrame("s16", "mono", 48_000), io.BytesIO()
+    frame.planes[0].update(random.Random(0).randbytes(96_000))
+    frame.sample_rate = 48_000
+    with av.open(file, "w", format=container) as output:
+        stream = output.add_stream(codec, 48_000, layout="mono")
+        output.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
 
 

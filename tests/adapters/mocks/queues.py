@@ -1,5 +1,7 @@
 """The providers that queue work. A job runs for as long as `running` is true, and then gives `output`."""
 
+import json
+
 from tests.adapters.mocks.blocking import FileServer
 from tests.adapters.mocks.server import KEY, Reply, route
 
@@ -10,7 +12,16 @@ class QueueMock(FileServer):
         self.running = False
         self.cancelled = set()
         self.uploads = {}
+        self.schema = None
+        """The JSON Schema of every model's input. Without one, the routes that publish it are not found."""
         self.gives("out.png")
+
+    def document(self, path, name):
+        """As both providers publish it: the request's body is a reference, and so is each of `$defs`."""
+        schemas = {name: self.schema, **self.schema.get("$defs", {})}
+        body = {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}}
+        document = {"paths": {path: {"post": {"requestBody": body}}}, "components": {"schemas": schemas}}
+        return json.loads(json.dumps(document).replace("#/$defs/", "#/components/schemas/"))
 
     def new_id(self):
         return f"job-{len(self.seen('order'))}"
@@ -36,7 +47,7 @@ class FalMock(QueueMock):
         file = {"url": self.link(name)}
         self.output = {"out.wav": {"audio": file}, "out.mp4": {"video": file}}.get(name, {"images": [file]})
 
-    @route("POST", r"/(?!storage/)([^/]+/[^/]+)(?:/.+)?", "order")
+    @route("POST", r"/(?!storage/|bucket/)([^/]+/[^/]+)(?:/.+)?", "order")
     def submit(self, request, app):
         url = f"{self.origin}/{app}/requests/{self.new_id()}"
         urls = {"response_url": url, "status_url": f"{url}/status", "cancel_url": f"{url}/cancel"}
@@ -57,7 +68,20 @@ class FalMock(QueueMock):
         self.cancelled.add(id)
         return Reply({"status": "CANCELLATION_REQUESTED"}, 202)
 
-    @route("POST", "/storage/upload/initiate", "upload")
+    @route("GET", "/api/openapi/queue/openapi.json", "schema")
+    def openapi(self, request):
+        return Reply(self.document(f"/{request.query['endpoint_id']}", "DrawInput")) if self.schema else Reply(b"", 404)
+
+    @route("GET", "/v1/models/pricing", "price")
+    def pricing(self, request):
+        price = {"endpoint_id": request.query["endpoint_id"], "unit_price": 0.025, "unit": "image", "currency": "USD"}
+        return Reply({"prices": [price], "next_cursor": None, "has_more": False})
+
+    @route("POST", "/bucket/.+/complete", "complete", public=True)
+    def complete(self, request):
+        return Reply()
+
+    @route("POST", "/storage/upload/initiate(?:-multipart)?", "upload")
     def initiate(self, request):
         url = f"{self.origin}/bucket/{request.json['file_name']}"
         return Reply({"upload_url": f"{url}?signature=1", "file_url": url})
@@ -65,7 +89,7 @@ class FalMock(QueueMock):
     @route("PUT", "/bucket/(.+)", "put", public=True)
     def put(self, request, name):
         self.uploads[f"{self.origin}/bucket/{name}"] = request.body
-        return Reply()
+        return Reply({"etag": f"tag of {name}"})
 
 
 def problem(status, title, detail):
@@ -106,6 +130,17 @@ class ReplicateMock(QueueMock):
     def cancel(self, request, id):
         self.cancelled.add(id)
         return prediction("canceled", id)
+
+    @route("GET", r"/v1/models/[^/]+/[^/]+(/versions/[^/]+)?", "schema")
+    def model(self, request, is_version):
+        if not self.schema:
+            return problem(404, "Not found", "The requested resource could not be found.")
+        version = {"id": "v1", "openapi_schema": self.document("/predictions", "Input")}
+        return Reply(version if is_version else {"latest_version": version})
+
+    @route("GET", r"/v1/deployments/[^/]+/[^/]+", "schema")
+    def deployment(self, request):
+        return Reply({"current_release": {"number": 1, "model": "acme/draw", "version": "v7"}})
 
     @route("POST", "/v1/files", "upload")
     def upload(self, request):

@@ -122,6 +122,11 @@ class MockServer:
     def seen(self, stage):
         return [request for request in self.requests if request.stage == stage]
 
+    @property
+    def sent(self):
+        """Every request but those that only read a model's schema."""
+        return [request for request in self.requests if request.stage != "schema"]
+
     def answer(self, request):
         for handler in self._routes:
             method, pattern, stage, public = handler.route

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import socket
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from orchestral_runtime.sqlite import SqliteJobStore
 from tests.adapters.mocks.blocking import FileServer
 from tests.adapters.mocks.media import WAV
 from tests.adapters.mocks.server import HANG_UP, KEY, Reply
-from tests.adapters.providers.vendors import ledger, made, runtime_of, second_model, until
+from tests.adapters.providers.vendors import ledger, made, run_one, runtime_of, second_model, until
 
 
 @pytest.fixture
@@ -200,7 +201,7 @@ async def test_a_media_store_that_fails_once_causes_no_second_order(vendor, mock
 async def test_a_fault_before_the_order_falls_back(vendor, mock, second):
     async with runtime_of(vendor.model(mock.url, defaults={"odd": object()}), second[0]) as runtime:
         job = await runtime.submit_job(vendor.spec)
-    assert (job.output["model"], mock.requests) == ("other:second", [])
+    assert (job.output["model"], mock.sent) == ("other:second", [])
 
 
 async def test_media_that_a_model_cannot_take_is_never_dropped(vendor, mock, both):
@@ -208,7 +209,7 @@ async def test_media_that_a_model_cannot_take_is_never_dropped(vendor, mock, bot
     async with both() as runtime:
         assets = {slot: await runtime.media.put(vendor.media)}
         job = await runtime.submit_job(JobSpec(pattern_id=vendor.capability, input=vendor.spec.input, assets=assets))
-    assert (job.output["model"], mock.requests) == ("other:second", [])
+    assert (job.output["model"], mock.sent) == ("other:second", [])
 
 
 async def test_an_echoed_key_reaches_no_row_event_log_or_error(vendor, mock, tmp_path, caplog):
@@ -247,8 +248,43 @@ async def test_the_key_comes_from_the_vendors_variable(vendor, mock, monkeypatch
     with pytest.raises(InputError, match=vendor.variable):
         vendor.factory(vendor.model_id, vendor.capability)
     monkeypatch.setenv(vendor.variable, f"{KEY}\r\n")
+    monkeypatch.setenv(vendor.url_variable, mock.origin)
     async with runtime_of(vendor.factory(vendor.model_id, vendor.capability, base_url=f"{mock.url}/")) as runtime:
         assert (await runtime.submit_job(vendor.spec)).status == "done"
+
+
+async def test_the_environments_key_goes_to_no_server_that_only_the_code_names(vendor, mock, monkeypatch):
+    for variable in (vendor.variable, "FAL_KEY_ID", "FAL_KEY_SECRET"):
+        monkeypatch.setenv(variable, KEY)
+    monkeypatch.setenv(vendor.url_variable, "http://127.0.0.1:1")
+    job, _ = await run_one(vendor.model(mock.url, api_key=None), vendor.spec.input)
+    assert (job.error.details["reason"], "Pass api_key" in job.error.message) == ("bad_key", True)
+    assert mock.requests and KEY not in str([request.headers for request in mock.requests])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "is_sent"),
+    [
+        ("openai", {"base_url": "https://eu.api.openai.com/v1", "provider": "eu"}, True),
+        ("openai", {"base_url": "http://api.openai.com/v1"}, False),
+        ("openai", {"base_url": "https://api.openai.com.example.test/v1"}, False),
+        ("elevenlabs", {"base_url": "https://api.eu.residency.elevenlabs.io/v1"}, True),
+        ("replicate", {"base_url": "https://api.replicate.com:8443/v1"}, False),
+        ("fal", {}, True),
+        ("fal", {"base_url": "https://gateway.test", "storage_url": "https://rest.fal.ai"}, False),
+    ],
+)
+def test_a_vendors_own_origins_get_the_environments_key(vendor, monkeypatch, options, is_sent):
+    monkeypatch.setenv(vendor.variable, KEY)
+    assert (KEY in vendor.factory(vendor.model_id, vendor.capability, **options).secrets) == is_sent
+
+
+async def test_a_paid_reply_that_cannot_be_read_is_kept_without_the_key(vendor, mock, both):
+    mock.next("order", Reply(f"<html>A fox, for {KEY}</html>".encode()))
+    async with both() as runtime:
+        job = await runtime.submit_job(vendor.spec)
+        kept = await runtime.media.read(re.search(r"sha256-\w+", job.error.message)[0])
+    assert (job.error.code, kept) == ("CALL_OUTCOME_UNKNOWN", b"<html>A fox, for [redacted]</html>")
 
 
 @pytest.mark.parametrize(

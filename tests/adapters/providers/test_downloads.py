@@ -270,3 +270,42 @@ def test_an_ipv4_address_is_judged_alike_in_any_wrapping(address: IPv4Address):
 def test_addresses_outside_the_special_ranges_are_public():
     assert is_public_address("11.22.33.44")
     assert is_public_address("2600::1")
+
+
+def no_such_name(host):
+    raise socket.gaierror("no such name")
+
+
+HIDDEN = {"vpn": lambda host: ["198.18.0.7"], "proxy": no_such_name}
+
+
+@pytest.mark.parametrize("network", HIDDEN)
+@pytest.mark.parametrize(
+    ("url", "allowed", "arrives"),
+    [
+        ("https://v3.fal.media/out.png", None, True),
+        ("https://cdn.test/out.png", ["cdn.test"], True),
+        ("https://cdn.test/out.png", None, False),
+        ("http://v3.fal.media/out.png", None, False),
+        ("https://198.18.0.7/out.png", ["198.18.0.7"], False),
+    ],
+)
+async def test_a_host_whose_address_is_hidden_must_be_known_by_name(fetch, network, url, allowed, arrives):
+    asked = []
+
+    def outside(request):
+        asked.append((request.headers["host"], request.extensions["sni_hostname"]))
+        return httpx.Response(200, content=PNG)
+
+    everything_else = {"all://": httpx.MockTransport(outside), "all://127.0.0.1": httpx.AsyncHTTPTransport()}
+    async with httpx.AsyncClient(mounts=everything_else) as client:
+        job, images = await fetch(url, {"allowed_domains": allowed}, client=client, resolver=HIDDEN[network])
+    assert (images, asked) == (([PNG], [(httpx.URL(url).host,) * 2]) if arrives else ([], []))
+    assert arrives or "198.18.0.7" in url or network in job.error.message.lower()
+
+
+async def test_a_transfer_that_ends_early_is_repeated_and_a_file_that_does_is_no_result(mock, fetch):
+    mock.next("download", Reply(lambda: [PNG[:-20]]))
+    assert (await fetch(mock.link("out.png")))[1] == [PNG]
+    mock.next("download", Reply(PNG[:-20]))
+    assert (await fetch(mock.link("out.png")))[0].error.code == "PROVIDER_RESULT_CUT"

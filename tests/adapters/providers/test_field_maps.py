@@ -93,7 +93,7 @@ async def test_a_user_maps_other_fields(vendor, mock):
 )
 async def test_what_cannot_be_sent_is_refused_before_paying(vendor, mock, capability, input, slots, code):
     job, _ = await run_one(vendor.model(mock.url, capability, fields={"source": "picture"}), input, **slots)
-    assert (job.error.code, mock.requests) == (code, [])
+    assert (job.error.code, mock.sent) == (code, [])
 
 
 @pytest.mark.parametrize("options", [{"model_id": "acme/../../account"}, {"model_id": "a/b?c"}, {"fields": {"n": 3}}])
@@ -182,6 +182,7 @@ async def test_fals_own_verdict_is_told_from_a_fault_on_the_way(vendor, mock, re
 
 @pytest.mark.parametrize("name", ["fal"])
 async def test_fals_key_may_come_in_two_halves(vendor, mock, monkeypatch):
+    monkeypatch.setenv("FAL_QUEUE_RUN_HOST", mock.url)
     monkeypatch.setenv("FAL_KEY_ID", "the-key-id")
     monkeypatch.setenv("FAL_KEY_SECRET", "the-key-secret")
     mock.auth = "authorization", "Key the-key-id:the-key-secret"

@@ -46,7 +46,7 @@ async def test_a_stream_that_breaks_is_uncertain(mock, acme, reply):
 async def test_a_submit_that_names_no_job_is_uncertain(vendor, mock, id):
     mock.next("order", Reply({"id": id}))
     job, _ = await run_one(vendor.model(mock.url), {"prompt": "a fox"})
-    assert (job.error.code, len(mock.requests)) == ("CALL_OUTCOME_UNKNOWN", 1)
+    assert (job.error.code, len(mock.sent)) == ("CALL_OUTCOME_UNKNOWN", 1)
 
 
 async def test_a_cancel_during_the_uploads_orders_nothing(mock, acme):

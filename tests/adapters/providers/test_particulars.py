@@ -47,7 +47,7 @@ async def test_the_wait_that_a_provider_asks_for_is_passed_on(vendor, mock, repl
     mock.next("order", reply)
     with pytest.raises(ProviderError) as caught:
         await draw_directly(vendor.model(mock.url))
-    assert (caught.value.kind, caught.value.retry_after, len(mock.requests)) == ("transient", seconds, 1)
+    assert (caught.value.kind, caught.value.retry_after, len(mock.sent)) == ("transient", seconds, 1)
 
 
 @openai
@@ -106,6 +106,8 @@ async def test_speech_in_an_unexpected_wrapping_is_kept(vendor, mock, reply):
         (openai_error(400, "billing_hard_limit_reached", "Limit reached."), "no_credit"),
         (openai_error(400, "moderation_blocked", "Blocked."), "refused"),
         (openai_error(400, None, "This model's maximum context length is 8192 tokens."), "invalid_input"),
+        (openai_error(429, "429", "litellm.RateLimitError: You exceeded your current quota."), "no_credit"),
+        (openai_error(400, "400", "litellm.ContentPolicyViolationError: No."), "refused"),
         (Reply({"error": ["odd"]}, 413), "invalid_input"),
         (Reply({"data": [], "error": {"code": "content_filter", "message": "Blocked."}}), "refused"),
     ],
@@ -122,6 +124,7 @@ async def test_optional_fields_are_sent_only_when_set(vendor, mock):
     await run_one(vendor.model(mock.url, "text-generation"), GO)
     drawn, edited, written = mock.seen("order")
     assert drawn.json == GO | {"model": "draw-1"}
+    assert drawn.headers["x-litellm-num-retries"] == "0"
     assert set(edited.form) == {"model", "prompt", "image"}
     assert set(written.json) == {"model", "messages", "max_completion_tokens", "temperature"}
 
@@ -175,6 +178,18 @@ async def test_only_the_default_temperature_is_dropped_for_a_model_that_rejects_
         ("openai", completion("```\ncode\n```"), "text", "```\ncode\n```"),
         ("openai", completion([{"type": "thinking"}, {"type": "text", "text": "Hi"}]), "text", "Hi"),
         ("openai", completion("Once", "length"), "text", "Once"),
+        ("openai", completion("<think>\nHm.\n</think>\n\nHi"), "text", "Hi"),
+        ("openai", completion("Hm.\n</think>\nHi"), "text", "Hi"),
+        ("openai", completion("Write <think> or </think>."), "text", "Write <think> or </think>."),
+        ("openai", completion("<think>Hm", "length"), "text", "PROVIDER_RESULT_CUT"),
+        ("openai", completion("Half \ud83e."), "text", "Half \ufffd."),
+        ("openai", Reply(b'{"choices": [{"message": {"content": "Caf\xe9\n"}}]}'), "text", "Caf\ufffd\n"),
+        ("openai", completion('Here: {"a": 1}. Enjoy!'), "json", '{"a": 1}'),
+        ("openai", completion('{"a": NaN}'), "json", "REPLY_UNUSABLE"),
+        ("openai", completion("Sorry, see [1]."), "json", "REPLY_UNUSABLE"),
+        ("openai", completion('{"a": [1], "b": }'), "json", "REPLY_UNUSABLE"),
+        ("gemini", candidate({"text": "\udd8a"}), "text", "\ufffd"),
+        ("gemini", candidate(finish="PUP_LIMITED_DISABLED"), "text", "PROVIDER_UNUSABLE"),
         ("openai", completion('{"a": ', "length"), "json", "PROVIDER_RESULT_CUT"),
         ("openai", completion(None), "text", "PROVIDER_RESULT_EMPTY"),
         ("openai", Reply({"choices": []}), "text", "PROVIDER_RESULT_EMPTY"),

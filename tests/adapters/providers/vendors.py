@@ -27,6 +27,7 @@ class Vendor:
     mock: type
     model_id: str
     variable: str
+    url_variable: str
     capability: str = "text-to-image"
 
     @property
@@ -44,14 +45,23 @@ class Vendor:
 
 
 VENDORS = {
-    "openai": Vendor(openai_model, OpenAIMock, "draw-1", "OPENAI_API_KEY"),
-    "gemini": Vendor(gemini_model, GeminiMock, "draw-1", "GEMINI_API_KEY"),
+    "openai": Vendor(openai_model, OpenAIMock, "draw-1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "gemini": Vendor(gemini_model, GeminiMock, "draw-1", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
     "elevenlabs": Vendor(
-        partial(elevenlabs_model, voice="ada"), ElevenLabsMock, "say-1", "ELEVENLABS_API_KEY", "text-to-speech"
+        partial(elevenlabs_model, voice="ada"),
+        ElevenLabsMock,
+        "say-1",
+        "ELEVENLABS_API_KEY",
+        "ELEVENLABS_BASE_URL",
+        "text-to-speech",
     ),
-    "fal": Vendor(partial(fal_model, poll_interval=0.01), FalMock, "acme/draw/fast", "FAL_KEY"),
+    "fal": Vendor(partial(fal_model, poll_interval=0.01), FalMock, "acme/draw/fast", "FAL_KEY", "FAL_QUEUE_RUN_HOST"),
     "replicate": Vendor(
-        partial(replicate_model, poll_interval=0.01), ReplicateMock, "acme/draw", "REPLICATE_API_TOKEN"
+        partial(replicate_model, poll_interval=0.01),
+        ReplicateMock,
+        "acme/draw",
+        "REPLICATE_API_TOKEN",
+        "REPLICATE_BASE_URL",
     ),
 }
 QUEUES = ["fal", "replicate"]

@@ -3,7 +3,8 @@ import base64
 import pytest
 from google import genai
 
-from tests.adapters.mocks.media import JPEG, PCM, PNG, WAV
+from tests.adapters.mocks.blocking import NAMED
+from tests.adapters.mocks.media import JPEG, MP4, PCM, PNG, WAV, b64
 from tests.adapters.mocks.server import KEY
 from tests.adapters.providers.sdks.compare import FAULTS, SCHEMA
 from tests.adapters.providers.vendors import run_one
@@ -50,7 +51,7 @@ async def test_text(vendor, mock, generate):
     input = {"prompt": "Name it.", "system": "Be brief.", "responseFormat": "json", "jsonSchema": SCHEMA, **config}
     job, _ = await run_one(vendor.model(mock.url, "text-generation"), input)
     assert_same(mock)
-    assert job.output["text"] == reply.text == "A fox."
+    assert job.output["text"] == reply.text == NAMED
     assert job.output["usage"] == {"inputTokens": 7, "outputTokens": reply.usage_metadata.total_token_count - 7}
 
 
@@ -59,11 +60,11 @@ async def test_vision(vendor, mock, generate):
     model = vendor.model(mock.url, "image-to-text")
     job, _ = await run_one(model, {"prompt": "Which?", "responseFormat": "json"}, source=[PNG, JPEG])
     assert_same(mock)
-    assert job.output["text"] == "A fox."
+    assert job.output["text"] == NAMED
 
 
 async def test_image(vendor, mock, generate):
-    reply = generate("a fox", response_modalities=["IMAGE"], image_config={"aspect_ratio": "16:9"}, seed=3)
+    reply = generate("a fox", response_modalities=["IMAGE"], image_config={"image_size": "1920x1088"}, seed=3)
     _, images = await run_one(vendor.model(mock.url), {"prompt": "a fox", "size": "1920x1088", "seed": 3})
     assert_same(mock)
     assert images == [reply.parts[-1].inline_data.data] == [PNG]
@@ -82,6 +83,31 @@ async def test_speech(vendor, mock, generate):
     job, sounds = await run_one(vendor.model(mock.url, "text-to-speech", voice="Puck"), {"text": "Hello"})
     assert_same(mock)
     assert (reply.parts[0].inline_data.data, sounds, job.output["audioDurationMs"]) == (PCM, [WAV], 100)
+
+
+async def test_a_stored_voice(vendor, mock, generate):
+    generate("Hello", response_modalities=["AUDIO"], speech_config={"voice_config": {"voice": "voice_a1"}})
+    await run_one(vendor.model(mock.url, "text-to-speech"), {"text": "Hello", "voice": "voice_a1"})
+    assert_same(mock)
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+async def test_video(vendor, mock):
+    options = {"base_url": mock.origin, "api_version": "v1beta"}
+    with genai.Client(api_key=KEY, vertexai=False, http_options=options) as client:
+        started = client.interactions.create(
+            model="draw-1",
+            input=[{"type": "image", "data": b64(PNG), "mime_type": "image/png"}, {"type": "text", "text": "Run."}],
+            response_format={"type": "video", "delivery": "uri", "aspect_ratio": "9:16", "duration": "6s"},
+            generation_config={"video_config": {"task": "image_to_video"}},
+            background=True,
+        )
+        clip = client.interactions.get(started.id).output_video
+    input = {"prompt": "Run.", "aspectRatio": "9:16", "durationSeconds": 6}
+    _, clips = await run_one(vendor.model(mock.url, "image-to-video"), input, startFrame=[PNG])
+    assert_same(mock)
+    assert (clips, mock.seen("download")[0].path in clip.uri) == ([MP4], True)
+    assert len({request.path for request in mock.seen("poll")}) == 1
 
 
 def test_errors(mock, generate):

@@ -36,6 +36,34 @@ async def test_text(vendor, mock, sdk):
     assert (job.output["usage"], job.output["finishReason"]) == (usage, "stop")
 
 
+async def test_a_response(vendor, mock, sdk):
+    parts = [{"type": "input_text", "text": "Which?"}]
+    parts += [{"type": "input_image", "image_url": f"data:image/png;base64,{b64(PNG)}", "detail": "auto"}]
+    reply = sdk.responses.create(
+        model="draw-1",
+        input=[{"role": "system", "content": "Be brief."}, {"role": "user", "content": parts}],
+        text={"format": {"type": "json_schema", "name": "reply", "schema": SCHEMA, "strict": False}},
+        reasoning={"effort": "low"},
+        max_output_tokens=50,
+        store=False,
+    )
+    input = {"prompt": "Which?", "system": "Be brief.", "reasoningEffort": "low"}
+    model = vendor.model(mock.url, "image-to-text", api="responses", defaults={"max_completion_tokens": 50})
+    job, _ = await run_one(model, input | {"responseFormat": "json", "jsonSchema": SCHEMA}, source=[PNG])
+    assert_same(mock)
+    assert (job.output["text"], job.output["usage"]["inputTokens"]) == (reply.output_text, reply.usage.input_tokens)
+
+
+async def test_a_response_in_the_background(vendor, mock, sdk):
+    fields = {"input": [{"role": "user", "content": "Hi"}], "max_output_tokens": 2048, "temperature": 0.7}
+    started = sdk.responses.create(model="draw-1", background=True, store=True, stream=False, **fields)
+    reply = sdk.responses.retrieve(started.id)
+    job, _ = await run_one(vendor.model(mock.url, "text-generation", background=True), {"prompt": "Hi"})
+    assert_same(mock)
+    assert_same(mock, "poll")
+    assert job.output["text"] == reply.output_text
+
+
 async def test_vision(vendor, mock, sdk):
     urls = [f"data:image/png;base64,{b64(PNG)}", f"data:image/jpeg;base64,{b64(JPEG)}"]
     parts = [{"type": "text", "text": "Which?\n\nAnswer in at most 40 characters."}]
@@ -93,7 +121,7 @@ async def test_a_transcriber_without_times(vendor, mock, sdk):
     file = ("source.wav", WAV, "audio/wav")
     sdk.audio.transcriptions.create(model="gpt-transcribe", file=file, languages=["en"], response_format="json")
     model = vendor.model(mock.url, "automatic-speech-recognition", "gpt-transcribe")
-    job, _ = await run_one(model, {"language": "en", "timestamps": "segment"}, source=[WAV])
+    job, _ = await run_one(model, {"language": "en"}, source=[WAV])
     assert_same(mock)
     assert (job.output["text"], "segments" in job.output) == ("Fox tea.", False)
 

@@ -1,0 +1,1 @@
+"""What fal, Replicate and ComfyUI share: many models behind one queue, each with fields of its own."""

@@ -1,0 +1,115 @@
+"""Text or sound above a provider's limit: ordered in pieces, each paid for once, and joined."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from orchestral_core import OutputError, ProviderError, sniff_media, sum_costs
+
+from ..http import Call
+from ..http._bodies import with_whole_characters
+from ..http._queue import finish_within
+from .audio import audio_output
+from .inputs import converting
+
+_GRACE_SECONDS = 120.0
+_BREAKS = (
+    r"\n\s*\n",
+    r"[.!?\u2026][\"'\u201d\u2019)]*\s|[\u3002\uff01\uff1f\u0964]|\n",
+    r"[,;:\u3001\uff0c]\s?(?!\d)",
+    r"\s",
+)
+
+
+async def order_in_pieces(
+    call: Call, count: int, order: Callable[[int], Awaitable[dict[str, Any]]]
+) -> list[dict[str, Any]]:
+    """The JSON result of `order(index)` for each piece, in turn.
+
+    The checkpoint holds the pieces that have come, and says whether a request is out. If one was out when an earlier
+    attempt ended, that piece may have been billed, and is ordered again only when somebody has asked for that.
+    """
+    ctx, saved = call.ctx, call.checkpoint or {}
+    if count == 1 and not saved:
+        return [await order(0)]
+    pieces = list(saved.get("pieces", ()))
+    may_repeat, ctx.may_repeat = ctx.may_repeat or ctx.policy.uncertain_calls == "repeat", False
+    if saved.get("count", count) != count:
+        raise call.error("blocked", "it was begun in pieces of another size, so only a redo of the step can finish it")
+    if saved.get("pending") and not may_repeat:
+        problem = f"piece {len(pieces) + 1} of {count} may have been billed. Resume the job to pay for that one again"
+        raise call.error("blocked", problem, code="CALL_OUTCOME_UNKNOWN")
+
+    async def save(*, pending: bool) -> None:
+        if pieces:  # until then this is an ordinary call, which can fall back to another model
+            await call.save_checkpoint({"count": count, "pieces": list(pieces), "pending": pending})
+
+    async def order_next() -> None:
+        await save(pending=True)
+        ctx.cost = None
+        try:
+            piece = await order(len(pieces))
+        except (ProviderError, OutputError) as error:
+            if getattr(error, "kind", None) != "uncertain":
+                await save(pending=False)
+            if pieces and isinstance(error, OutputError):  # which would end the call, and give up the other pieces
+                raise ProviderError(error.message, kind="unusable", code=error.code, details=error.details) from error
+            raise
+        pieces.append(with_whole_characters(piece) | {"cost": ctx.cost})
+        ctx.cost = None
+        await save(pending=False)
+
+    while len(pieces) < count:
+        task = asyncio.create_task(order_next())
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            # With a checkpoint the runtime lets go of a call at once, but this reply can be had only here.
+            await finish_within(task, 0 if ctx.signal.cancelled else _GRACE_SECONDS)
+            raise
+        task.result()
+    ctx.cost = sum_costs(piece["cost"] for piece in pieces)
+    return [{key: value for key, value in piece.items() if key != "cost"} for piece in pieces]
+
+
+async def speak_in_pieces(
+    call: Call, text: str, limit: int | None, speak: Callable[[Sequence[str], int], Awaitable[dict[str, Any]]]
+) -> dict[str, Any]:
+    """One recording of `text`, from the output of `speak(texts, index)` for pieces of at most `limit` characters."""
+    texts = split_text(text, limit or len(text))
+    if len(texts) == 1:
+        return (await order_in_pieces(call, 1, lambda index: speak(texts, index)))[0]
+    with converting(call, f"speech of over {limit:,} characters"):
+        from .sounds import seconds_of, transcode
+    outputs = await order_in_pieces(call, len(texts), lambda index: speak(texts, index))
+    files = [await call.ctx.media.read(output["assets"][0]["assetId"]) for output in outputs]
+    lengths = await asyncio.to_thread(lambda: [seconds_of(file) for file in files])
+    joined = await audio_output(call, await asyncio.to_thread(transcode, files, sniff_media(files[0]).extension))
+    starts = [sum(lengths[:index]) for index in range(len(files))]
+    return joined | {"audioDurationMs": round(sum(lengths) * 1000)} | joined_spans(outputs, starts)
+
+
+def joined_spans(outputs: Sequence[Mapping[str, Any]], starts: Sequence[float]) -> dict[str, Any]:
+    """The `segments` and `words` of pieces that start at these seconds, on the clock of the whole."""
+    return {
+        name: [
+            span | {edge: round(span[edge] + start, 3) for edge in ("startSecond", "endSecond")}
+            for output, start in zip(outputs, starts, strict=True)
+            for span in output.get(name, ())
+        ]
+        for name in ("segments", "words")
+        if any(name in output for output in outputs)
+    }
+
+
+def split_text(text: str, limit: int) -> list[str]:
+    """Pieces that end at a paragraph, else a sentence, a clause or a word, where one ends in their second half."""
+    pieces, at = [], 0
+    while len(text) - at > limit:
+        window = text[at : at + limit]
+        ends = ([match.end() for match in re.finditer(pattern, window)] for pattern in _BREAKS)
+        length = next((found[-1] for found in ends if found and found[-1] > limit // 2), limit)
+        pieces.append(window[:length])
+        at += length
+    return [piece.strip() for piece in [*pieces, text[at:]] if piece.strip()] if pieces and text.strip() else [text]
