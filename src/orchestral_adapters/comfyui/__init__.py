@@ -1,0 +1,5 @@
+"""A workflow on your own ComfyUI server."""
+
+from ._model import comfyui_model
+
+__all__ = ["comfyui_model"]
