@@ -3,22 +3,27 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from orchestral_core import (
     AgentPattern,
     AtomicPattern,
+    DispatchContext,
     InputError,
     MetaPattern,
     Pattern,
+    ProviderError,
     ResolveContext,
     RoutingExplanation,
     format_routing_explanation,
     input_schema,
+    to_asset_refs,
     to_json_schema,
     validate,
 )
 from orchestral_core._internal import CHAT_PATTERN
+from orchestral_core.memory import InMemoryMediaStore
 from orchestral_core.quote import Quote
 from orchestral_runtime import InlineRuntime
 
@@ -79,6 +84,38 @@ def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[R
         message = f"{pattern.id} does not declare its steps for this input. Give its input, or name one of its steps."
         raise InputError(message, code="STEPS_UNDECLARED")
     return [explain(each.id, each.primary.model_tags, ResolveContext()) for each in atomics]
+
+
+async def previews(
+    runtime: InlineRuntime, pattern: Pattern, input: Any, files: Iterable[tuple[str, str]]
+) -> list[dict[str, Any]]:
+    """For an atomic pattern with a valid input: the order that each of its models would get, where that can say."""
+    if not isinstance(pattern, AtomicPattern):
+        return []
+    try:
+        parsed = validate(input_schema(pattern), input)
+    except ValueError:
+        return []
+    ctx = DispatchContext(media=InMemoryMediaStore(), pattern_id=pattern.id, policy=runtime.policy)
+    for slot, path in files:
+        ctx.assets = [*ctx.assets, *to_asset_refs({slot: await ctx.media.put(Path(path).expanduser())})]
+    models = runtime.router.check_satisfiable(pattern.id, pattern.primary.model_tags, ResolveContext()).candidates
+    orders: list[dict[str, Any]] = []
+    for model in models:
+        try:
+            orders.append({"model": model.id} | ({"order": await model.preview(parsed, ctx)} if model.preview else {}))
+        except ProviderError as error:
+            orders.append({"model": model.id, "error": error.message})
+        finally:
+            if model.aclose:
+                await model.aclose()
+    return orders if any(model.preview for model in models) else []
+
+
+def order_page(preview: dict[str, Any]) -> str:
+    if "order" in preview:
+        return f"order for {preview['model']}:\n{json.dumps(preview['order'], indent=2, ensure_ascii=False)}"
+    return f"no order: {preview['error']}" if "error" in preview else f"{preview['model']} does not show its order."
 
 
 def _declared_steps(pattern: Pattern, input: Any) -> Iterable[str]:

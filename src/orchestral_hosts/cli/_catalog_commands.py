@@ -41,16 +41,19 @@ def _catalog_alone() -> InlineRuntime:
 
 
 def explain(runner: CommandRunner, target: Target, words: Pairs = None, input: Input = None) -> None:
-    """Show which model would serve a pattern or each of its steps, and why."""
-    from ._catalog import explanations, route_page
+    """Show which model would serve a pattern or each of its steps, why, and with what order."""
+    from ._catalog import explanations, order_page, previews, route_page
     from ._request import find_pattern, read_input
 
     async def command(runtime: InlineRuntime) -> CommandResult:
         pattern = find_pattern(runtime.registry, target)
-        given, _ = read_input(JobArguments(target, words, input), pattern, runtime.policy.max_input_bytes)
+        given, files = read_input(JobArguments(target, words, input), pattern, runtime.policy.max_input_bytes)
         found = explanations(runtime, pattern, given)
-        is_served = all(each.satisfiable for each in found)
-        return CommandResult(found, "\n\n".join(map(route_page, found)), Exit.DONE if is_served else Exit.FAILED)
+        orders = await previews(runtime, pattern, given, files)
+        is_served = all(each.satisfiable for each in found) and not (orders and all("error" in it for it in orders))
+        data = [each.model_dump(mode="json", by_alias=True) | {"orders": orders} if orders else each for each in found]
+        page = "\n\n".join([*map(route_page, found), *map(order_page, orders)])
+        return CommandResult(data, page, Exit.DONE if is_served else Exit.FAILED)
 
     runner.execute(command)
 

@@ -78,6 +78,19 @@ class Fields:
             return text
         return value if not self.types or kind in self.types or (kind == "integer" and "number" in self.types) else text
 
+    def refuse_unknown(self, value: Any, path: str = "") -> None:
+        """Refuse a key that the schema does not declare. Below the top, an object may say that it takes any."""
+        if isinstance(value, list) and "array" in self.types:
+            for item in value:
+                self._inner("items").refuse_unknown(item, path)
+        elif isinstance(value, dict) and self.properties:
+            is_open = path and any(form.get("additionalProperties") for form in self._forms)
+            for name, item in value.items():
+                if spelt := self.find(name):
+                    self.field(spelt).refuse_unknown(item, f"{path}{name}.")
+                elif not is_open:
+                    raise _unknown(path + name, [path + each for each in self.properties if each != "references"])
+
     def apply(self, input: dict[str, Any], pairs: Sequence[tuple[str, str]], others: Sequence[str] = ()) -> None:
         """Set each `a.b=text` or `a.b:=JSON`. `others` are further names that a mistyped key may have meant."""
         listed: set[tuple[str, ...]] = set()

@@ -73,6 +73,7 @@ def read_input(arguments: JobArguments, pattern: Pattern, max_bytes: int) -> tup
     input = _read_json(arguments.input, max_bytes)
     if pairs and not isinstance(input, dict):
         raise InputError("--input must be a JSON object to go with key=value.")
+    fields.refuse_unknown(input)
     fields.apply(input, pairs, list(slots.properties))
     return input, [(slots.find(slot) or slot, path) for slot, path in files]
 
