@@ -44,7 +44,7 @@ from orchestral_core import (
     when_always,
 )
 from orchestral_core.media import MAX_MEDIA_BYTES
-from orchestral_core.memory import InMemoryMediaStore
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_hosts.mcp import _media as mcp_media
 from orchestral_hosts.web import create_router
 from orchestral_patterns import Plan, atomic_patterns, check_plan, check_plan_file, plan, validate_plan
@@ -222,6 +222,14 @@ async def crash_loop():
 async def page():
     with refused():
         await InlineRuntime().list_jobs(limit=HUGE)
+
+
+@limit("Memory for the jobs of an `InMemoryJobStore`", default_of(InMemoryJobStore, "max_bytes"), lowered_to=2**20)
+async def jobs_in_memory():
+    runtime = InlineRuntime(store=InMemoryJobStore(max_bytes=2**20), models=fake_models(), patterns=atomic_patterns())
+    with refused():
+        for n in range(1000):
+            await runtime.run("text-generation", {"prompt": f"fox {n}"})
 
 
 # Media

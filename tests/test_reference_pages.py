@@ -14,7 +14,7 @@ SOURCE = ROOT / "src"
 CODE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|CANCELLED|SCHEMA|SYNTAX|ENCODING")
 # These hold the names of a vendor's or Python's own constants, and raise only by the shared helpers.
 FOREIGN = ("orchestral_adapters/gemini/", "orchestral_adapters/fake/_strings.py")
-ENVIRONMENT_VARIABLE = re.compile(r"(ORCHESTRAL|OPENAI|ELEVENLABS|FAL|REPLICATE|HF|ORT|AV)_.*")
+ENVIRONMENT_VARIABLE = re.compile(r"(XDG|ORCHESTRAL|OPENAI|ELEVENLABS|FAL|REPLICATE|HF|ORT|AV)_.*")
 
 
 def codes_in(path):

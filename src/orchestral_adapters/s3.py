@@ -1,6 +1,8 @@
 """Media bytes in S3, or in any store that speaks its API. It needs the `s3` extra."""
 
 import asyncio
+import base64
+import hashlib
 import shutil
 import tempfile
 import threading
@@ -8,10 +10,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from orchestral_core import InputError, StoreError, needs_extra
+from orchestral_core._internal import check_digest
 from orchestral_core.media import (
     CHUNK_BYTES,
     MAX_MEDIA_BYTES,
@@ -37,6 +41,8 @@ T = TypeVar("T")
 
 _LAYOUT = "v1"
 _HEAD_BYTES = 4096
+_PUT_AT = "put-at"
+"""Metadata with the writer's own time: S3's is rounded, and from another clock."""
 _THREADS = 16
 _PARTS_AT_ONCE = 4
 _CHECK_HOLDS_SECONDS = 5.0
@@ -64,6 +70,7 @@ class S3MediaStore:
             raise InputError(f"{', '.join(client_options)} would not reach your own client. Set that on the client.")
         self.bucket = bucket
         self._folder = f"{prefix.strip('/')}/{_LAYOUT}/".lstrip("/")
+        self.location = f"s3://{bucket}/{self._folder}"
         self._max_bytes = max_bytes
         self._made_client = client
         self._client_options = client_options
@@ -89,11 +96,15 @@ class S3MediaStore:
     async def read(self, asset_id: str) -> bytes:
         def read_all() -> bytes:
             with closing(self._get(asset_id)["Body"]) as body:
-                return bytes(body.read())
+                data = bytes(body.read())
+            check_digest(asset_id, [data])
+            return data
 
         return await self._off_loop(read_all)
 
     async def stream(self, asset_id: str, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
+        if (start, end) == (0, None):
+            await self.verify(asset_id)
         start, end, _ = slice(start, end).indices((await self.stat(asset_id)).size)
         if start < end:
             reply = await self._off_loop(lambda: self._get(asset_id, Range=f"bytes={start}-{end - 1}"))
@@ -106,16 +117,30 @@ class S3MediaStore:
         def download(file: IO[bytes]) -> None:
             with closing(self._get(asset_id)["Body"]) as body:
                 shutil.copyfileobj(body, file, CHUNK_BYTES)
-            file.flush()
+            file.seek(0)
+            check_digest(asset_id, iter(partial(file.read, CHUNK_BYTES), b""))
 
         folder = await self._off_loop(tempfile.mkdtemp, "", "orchestral-")
         try:
             path = Path(folder, "media")
-            with await self._off_loop(path.open, "wb") as file:
+            with await self._off_loop(path.open, "w+b") as file:
                 await self._off_loop(download, file)
             yield path
         finally:
             await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+
+    async def verify(self, asset_id: str) -> None:
+        """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless the asset is whole."""
+
+        def verify() -> None:
+            if (head := self._head(asset_id)) is None:
+                raise asset_not_found(asset_id)
+            # S3 guards an object's bytes, and an overwrite drops our metadata. So only objects without it are read.
+            if _PUT_AT not in head:
+                with closing(self._get(asset_id)["Body"]) as body:
+                    check_digest(asset_id, iter(partial(body.read, CHUNK_BYTES), b""))
+
+        await self._off_loop(verify)
 
     async def check(self) -> None:
         if time.monotonic() >= self._checked_until:
@@ -137,6 +162,30 @@ class S3MediaStore:
         if MEDIA_ID.fullmatch(asset_id):
             await self._off_loop(lambda: self._client.delete_object(Bucket=self.bucket, Key=self._folder + asset_id))
 
+    async def delete_if_older(self, asset_id: str, put_before: float) -> bool | None:
+        """Delete an asset unless it was put since then. Returns whether it did, or `None` if there is no such asset."""
+        if (head := await self._off_loop(self._head, asset_id)) is None:
+            return None
+        if is_older := float(head.get(_PUT_AT) or head["modified"]) < put_before:
+            await self.delete(asset_id)
+        return is_older
+
+    async def add_user(self, name: str, description: str) -> None:
+        """Record that a job store names media here, so that no other deletes it. A runtime does this by itself."""
+        key = f"{self._folder}users/{name}"
+        await self._off_loop(lambda: self._client.put_object(Bucket=self.bucket, Key=key, Body=description.encode()))
+
+    async def users(self) -> dict[str, str]:
+        """What `add_user` has recorded, by the address of each record."""
+
+        def read_all() -> dict[str, str]:
+            listed = self._client.list_objects_v2(Bucket=self.bucket, Prefix=f"{self._folder}users/")
+            keys = [item["Key"] for item in listed.get("Contents", ())]
+            get = partial(self._client.get_object, Bucket=self.bucket)
+            return {f"s3://{self.bucket}/{key}": get(Key=key)["Body"].read().decode() for key in keys}
+
+        return await self._off_loop(read_all)
+
     async def aclose(self) -> None:
         """Close idle connections. The store connects again on its next use."""
         if self._made_client is not None:
@@ -155,23 +204,41 @@ class S3MediaStore:
                     response_checksum_validation="when_required",
                 ).merge(self._client_options.get("config") or Config())
                 self._made_client = boto3.Session().client("s3", **{**self._client_options, "config": config})
+                for operation in ("PutObject", "UploadPart"):
+                    self._made_client.meta.events.register(f"before-parameter-build.s3.{operation}", _add_md5)
             return self._made_client
 
     def _upload(self, file: IO[bytes], asset: StoredAsset) -> None:
         size = file.tell()
         file.seek(0)
         key, transfer = self._folder + asset.asset_id, TransferConfig(max_concurrency=_PARTS_AT_ONCE)
+        fields = {"ContentType": asset.mime, "Metadata": {_PUT_AT: repr(time.time())}}
         if size < transfer.multipart_threshold:
-            self._client.put_object(Bucket=self.bucket, Key=key, Body=file, ContentType=asset.mime)
+            self._client.put_object(Bucket=self.bucket, Key=key, Body=file, **fields)
         else:
             transfer.max_in_memory_upload_chunks = _PARTS_AT_ONCE
-            self._client.upload_fileobj(file, self.bucket, key, {"ContentType": asset.mime}, Config=transfer)
+            self._client.upload_fileobj(file, self.bucket, key, fields, Config=transfer)
 
-    def _get(self, asset_id: str, **options: str) -> Any:
+    def _key(self, asset_id: str) -> str:
         if not MEDIA_ID.fullmatch(asset_id):
             raise asset_not_found(asset_id)
+        return self._folder + asset_id
+
+    def _head(self, asset_id: str) -> dict[str, Any] | None:
+        """An object's metadata and its time as `modified`, or `None` if there is no such object."""
         try:
-            return self._client.get_object(Bucket=self.bucket, Key=self._folder + asset_id, **options)
+            reply = self._client.head_object(Bucket=self.bucket, Key=self._key(asset_id))
+        except ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] != 404:
+                raise
+            self._client.head_bucket(Bucket=self.bucket)  # a reply to HEAD does not say what is missing
+            return None
+        metadata = {name.lower(): value for name, value in reply["Metadata"].items()}
+        return {**metadata, "modified": reply["LastModified"].timestamp()}
+
+    def _get(self, asset_id: str, **options: str) -> Any:
+        try:
+            return self._client.get_object(Bucket=self.bucket, Key=self._key(asset_id), **options)
         except self._client.exceptions.NoSuchKey:
             raise asset_not_found(asset_id) from None
 
@@ -205,6 +272,16 @@ class S3MediaStore:
             self._checked_until = float("-inf")
             message = (
                 f"the bucket {self.bucket} cannot be used: {str(error).rstrip('.')}. Check the endpoint, the bucket, "
-                "the keys and their rights, and that the temporary folder has room."
+                "the keys and their rights to get, put, delete and list, and that the temporary folder has room."
             )
             raise StoreError(message, details={"bucket": self.bucket}) from error
+
+
+def _add_md5(params: dict[str, Any], **_: object) -> None:
+    """A bucket with Object Lock requires a checksum, and this is the one that compatible stores take too."""
+    if not params["Bucket"].endswith("--x-s3"):  # directory buckets refuse it
+        body = params["Body"]
+        digest = hashlib.md5(body if isinstance(body, bytes) else body.read(), usedforsecurity=False)
+        params["ContentMD5"] = base64.b64encode(digest.digest()).decode()
+        if not isinstance(body, bytes):
+            body.seek(0)

@@ -65,7 +65,7 @@ class MediaStore(Protocol):
         """The bytes from `start` up to, not including, `end`, in chunks."""
 
     def local_path(self, asset_id: str) -> AbstractAsyncContextManager[Path]:
-        """A file to read, valid inside the block. Its name may have no extension."""
+        """A copy as a file, valid inside the block. Its name may have no extension."""
 
     async def check(self) -> None:
         """Raise `StoreError` if `put` would fail. It runs before each billed call, so it must be quick."""
@@ -150,5 +150,8 @@ def _described(asset_id: str, head: bytes, size: int, tracks: TrackScanner) -> S
 
 def asset_not_found(asset_id: str) -> InputError:
     """For writing a media store: the error for an unknown id."""
-    message = f"the media store has no asset {asset_id[:128]!r}. Store the bytes with media.put, and use its id."
+    message = (
+        f"the media store has no asset {asset_id[:128]!r}. Store the bytes with media.put, and use its id. If a job "
+        "made it, restore the media store, or make a new take with redo or fresh."
+    )
     return InputError(message, code="ASSET_NOT_FOUND", details={"assetId": asset_id[:128]})

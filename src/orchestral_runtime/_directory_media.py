@@ -9,9 +9,11 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from orchestral_core._internal import check_digest
 from orchestral_core.media import (
     CHUNK_BYTES,
     MAX_MEDIA_BYTES,
@@ -32,17 +34,24 @@ _HEAD_BYTES = 4096
 _CHECK_HOLDS_SECONDS = 0.05
 _PROBE_HOLDS_SECONDS = 5.0
 _MIN_FREE_BYTES = 8 * 2**20
+_MAX_REMEMBERED = 10_000
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 class DirectoryMediaStore:
-    """A `MediaStore` in a folder, which several processes may share. A file appears whole or not at all."""
+    """A `MediaStore` in a folder, which several processes may share.
+
+    A file appears whole or not at all. One whose bytes have changed since raises `ASSET_DAMAGED` when it is read.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, max_bytes: int = MAX_MEDIA_BYTES) -> None:
         self.path = Path(path).expanduser().absolute()
+        self.location = os.path.realpath(self.path)
         self._max_bytes = max_bytes
         self._assets = self.path / f"v{_LAYOUT}"
         self._incoming = self._assets / "incoming"
+        self._users = self._assets / "users"
+        self._verified: dict[str, tuple[int, ...]] = {}
         self._checked_until = self._probed_until = self._tidied_until = float("-inf")
         self._probing: asyncio.Task[None] | None = None
 
@@ -74,7 +83,7 @@ class DirectoryMediaStore:
 
     async def read(self, asset_id: str) -> bytes:
         def read_all() -> bytes:
-            with self._open(asset_id) as file:
+            with self._open_verified(asset_id) as file:
                 return file.read()
 
         return await self._on_disk(read_all)
@@ -86,14 +95,37 @@ class DirectoryMediaStore:
                 file.seek(offset)
                 return file.read(length)
 
+        if (start, end) == (0, None):  # a player's request for a range must not wait for the whole file
+            await self.verify(asset_id)
         start, end, _ = slice(start, end).indices((await self.stat(asset_id)).size)
         for offset in range(start, end, CHUNK_BYTES):
             yield await self._on_disk(read_chunk, offset, min(CHUNK_BYTES, end - offset))
 
     @asynccontextmanager
     async def local_path(self, asset_id: str) -> AsyncIterator[Path]:
-        await self.stat(asset_id)
-        yield self._file(asset_id)
+        def copy(target: Path) -> None:
+            with self._open_verified(asset_id) as file:
+                shutil.copyfile(file.name, target)
+
+        # Permissions would stop neither root nor a rename, so the caller never sees the stored file.
+        folder = await self._on_disk(tempfile.mkdtemp, "", "orchestral-")
+        try:
+            await self._on_disk(copy, path := Path(folder, "media"))
+            yield path
+        finally:
+            await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+
+    async def verify(self, asset_id: str) -> None:
+        """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless the asset is whole. An unchanged file is read only once."""
+
+        def read_through() -> None:
+            with self._open_verified(asset_id):
+                pass
+
+        with suppress(OSError):
+            if self._verified.get(asset_id) == _signature(self._file(asset_id).stat()):
+                return
+        await self._on_disk(read_through)
 
     async def check(self) -> None:
         now = time.monotonic()
@@ -114,6 +146,41 @@ class DirectoryMediaStore:
         if MEDIA_ID.fullmatch(asset_id):
             await self._on_disk(self._file(asset_id).unlink, True)
 
+    async def delete_if_older(self, asset_id: str, put_before: float) -> bool | None:
+        """Delete an asset unless it was put since then. Returns whether it did, or `None` if there is no such asset."""
+
+        def delete(file: Path) -> bool | None:
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime >= put_before:
+                    return False
+                # A put may replace the file at any moment, so judge again the very one that was taken away.
+                self._prepare()
+                taken = file.rename(self._incoming / uuid.uuid4().hex)
+                if taken.stat().st_mtime >= put_before:
+                    taken.replace(file)
+                    return False
+                taken.unlink()
+                return True
+            return None
+
+        return await self._on_disk(delete, self._file(asset_id))
+
+    async def add_user(self, name: str, description: str) -> None:
+        """Record that a job store names media here, so that no other deletes it. A runtime does this by itself."""
+
+        def write() -> None:
+            if not (self._users / name).exists():
+                self._append(draft := self._incoming / uuid.uuid4().hex, bytearray(description.encode()), sync=True)
+                make_folder(self._users)
+                draft.replace(self._users / name)
+                sync_folder(self._users)
+
+        await self._on_disk(write)
+
+    async def users(self) -> dict[str, str]:
+        """What `add_user` has recorded, by the path of each record."""
+        return await self._on_disk(lambda: {str(file): file.read_text("utf-8") for file in self._users.glob("*.json")})
+
     def _file(self, asset_id: str) -> Path:
         if not MEDIA_ID.fullmatch(asset_id):
             raise asset_not_found(asset_id)
@@ -127,6 +194,21 @@ class DirectoryMediaStore:
         except FileNotFoundError:
             self._refuse_newer_layout()
             raise asset_not_found(asset_id) from None
+
+    @contextmanager
+    def _open_verified(self, asset_id: str) -> Iterator[BinaryIO]:
+        with self._open(asset_id) as file:
+            signature = _signature(os.fstat(file.fileno()))
+            if self._verified.get(asset_id) != signature:
+                check_digest(asset_id, iter(partial(file.read, CHUNK_BYTES), b""))
+                self._remember(asset_id, signature)
+                file.seek(0)
+            yield file
+
+    def _remember(self, asset_id: str, signature: tuple[int, ...]) -> None:
+        if len(self._verified) >= _MAX_REMEMBERED:
+            self._verified.clear()
+        self._verified[asset_id] = signature
 
     async def _on_disk(self, work: Callable[..., T], *args: object) -> T:
         try:
@@ -152,6 +234,7 @@ class DirectoryMediaStore:
         os.utime(draft, ns=(now, now))  # the file system's own clock is coarse
         make_folder(target.parent)
         draft.replace(target)
+        self._remember(asset.asset_id, _signature(target.stat()))
         sync_folder(target.parent)
 
     def _prepare(self) -> None:
@@ -194,6 +277,11 @@ class DirectoryMediaStore:
         with tempfile.TemporaryFile(dir=self._incoming) as file:
             file.write(bytes(_HEAD_BYTES))
         self._probed_until = time.monotonic() + _PROBE_HOLDS_SECONDS
+
+
+def _signature(stat: os.stat_result) -> tuple[int, ...]:
+    """What changes when a file is written to or replaced."""
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _files_before(folder: Path, moment: float) -> list[Path]:

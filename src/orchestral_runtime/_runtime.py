@@ -36,7 +36,7 @@ from orchestral_core import (
     validate,
 )
 from orchestral_core._internal import not_a_pattern, row_to_job
-from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.record import RecordStore, Row
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
@@ -47,7 +47,9 @@ from ._base.redaction import Log, Redactor
 from ._base.requests import ResumeInfo, key_of, read_job_spec, read_spec, validate_request
 from ._base.rows_only import as_record_store
 from ._client import answers, cancel, ledger, queries, resume, retention
+from ._client.media_cleanup import MediaCleaner
 from ._client.retention import JobPage, Removed
+from ._default_media import default_media
 from ._worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -132,7 +134,7 @@ class InlineRuntime:
         self._drain_timeout = drain_timeout
         self._config = config = Config(
             store=record,
-            media=(record.default_media() or InMemoryMediaStore()) if media is None else media,
+            media=default_media(record, logger) if media is None else media,
             registry=PatternRegistry(logger=logger) if registry is None else registry,
             router=create_default_capability_router(get_models=lambda _: catalog) if router is None else router,
             policy=policy,
@@ -155,6 +157,7 @@ class InlineRuntime:
             transcripts=record.transcripts if transcript_store is None else transcript_store,
         )
         self._worker = Worker(config, engine)
+        self._cleaner = MediaCleaner(config)
         _runtimes.add(self)
         for pattern in patterns:
             config.registry.register(pattern)
@@ -207,6 +210,7 @@ class InlineRuntime:
     async def aclose(self) -> None:
         """Stop, as leaving `async with` does. Finished jobs can still be read."""
         await self._worker.aclose(self._drain_timeout)
+        await self._cleaner.aclose()
         # A store object is one live owner, so closing it would orphan the jobs of another runtime that shares it.
         if not any(other.store is self.store and other._worker.trees for other in _runtimes):
             await self.store.aclose()
@@ -261,7 +265,9 @@ class InlineRuntime:
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
         self._config.learn_secrets()
         request = validate_request(self._config, read_job_spec(spec))
-        return await self._worker.start(request, key_of(request), ResumeInfo())
+        row = await self._worker.start(request, key_of(request), ResumeInfo())
+        await self._cleaner.register()
+        return row
 
     async def submit_agent_async(self, spec: JobSpec | Mapping[str, Any]) -> Job:
         """`start_job`, with `job_kind="agent"` on the row."""
@@ -342,7 +348,7 @@ class InlineRuntime:
 
     async def spend(self, job_id: str) -> Spend:
         """The ledger of a job, with its steps and its resumes."""
-        return await ledger.spend(self._worker, await queries.find_row(self._worker, job_id))
+        return await ledger.spend(self._worker, job_id)
 
     async def uncertain_calls(self) -> list[LedgerEntry]:
         """The calls that may have been billed and gave no result."""
@@ -378,15 +384,15 @@ class InlineRuntime:
 
     async def delete_session(self, session_id: str) -> Removed:
         """Cancel and delete a session's jobs and handles, with the media that nothing else names."""
-        return await retention.delete_session(self._worker, session_id)
+        return await retention.delete_session(self._worker, self._cleaner, session_id)
 
     async def prune(self, older_than: float | timedelta, *, unnamed_media: bool = False) -> Removed:
         """Delete the jobs that ended more than `older_than` seconds ago, with the media that nothing else names.
 
-        `unnamed_media` also deletes old media that no job ever named. Use it only if the media store is not shared.
+        Their ledger stays. `unnamed_media` also deletes old media that no job ever named.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        return await retention.prune(self._worker, seconds, unnamed_media=unnamed_media)
+        return await retention.prune(self._worker, self._cleaner, seconds, unnamed_media=unnamed_media)
 
 
 def _require(holds: bool, rule: str) -> None:

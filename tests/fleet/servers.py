@@ -164,3 +164,22 @@ class Temporal(Server):
         socket.create_connection(("127.0.0.1", self.port)).close()
         command = [program("temporal"), "operator", "namespace", "describe", "-n", "default", "--address", self.address]
         subprocess.run(command, check=True, capture_output=True, timeout=30)
+
+
+class PgBouncer(Server):
+    def __init__(self, folder, postgres, mode):
+        super().__init__(folder)
+        (self.port,) = free_ports(1)
+        self._postgres, self.run_as = postgres, postgres.run_as
+        (folder / "users").write_text(f'"postgres" "{postgres.password}"\n')
+        (folder / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {self.port}\nunix_socket_dir =\nauth_type = trust\nauth_file = users\n{mode}\n"
+        )
+        folder.chmod(0o755)
+
+    def command(self):
+        return [program("pgbouncer"), "pooler.ini"]
+
+    def ping(self):
+        self._postgres.execute("SELECT 1", self._postgres.conninfo(port=self.port))

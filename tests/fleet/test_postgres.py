@@ -1,18 +1,25 @@
 import asyncio
 import itertools
 import random
+import shutil
 import signal
+import tempfile
 import time
 import traceback
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 import psycopg
 import pytest
 
-from orchestral_adapters.postgres import PostgresJobStore
+from orchestral_adapters.postgres import PostgresJobStore, _schema
 from orchestral_core import InputError, Rate, StoreError
 from orchestral_core.record import Admit, Emit, Entry, Lease, Poke, Retire
+from orchestral_runtime import DirectoryMediaStore, InlineRuntime
+from tests.fleet.proxy import Proxy
+from tests.fleet.servers import PgBouncer
 from tests.runtime.stores import processes
+from tests.runtime.stores.deleting import DeletingTests
 from tests.runtime.stores.processes import heard, outcome, root, spawned, until
 from tests.runtime.stores.sharing import SharedStoreTests
 
@@ -41,6 +48,83 @@ def store(connect):
 
 class TestSharing(SharedStoreTests):
     pass
+
+
+class TestDeleting(DeletingTests):
+    @pytest.fixture
+    def media(self, tmp_path):
+        return DirectoryMediaStore(tmp_path)
+
+
+def test_a_runtime_needs_a_media_store(store):
+    with pytest.raises(InputError, match=r"MEDIA_STORE_REQUIRED.*S3MediaStore"):
+        InlineRuntime(store=store)
+
+
+def by_port(conninfo, postgres, port):
+    return conninfo.replace(f":{postgres.port}/", f":{port}/")
+
+
+async def test_an_owner_that_is_cut_off_keeps_its_job_for_the_grace_and_no_longer(postgres, conninfo, store, connect):
+    async with Proxy(postgres.port) as proxy:
+        owner = connect(by_port(conninfo, postgres, proxy.port), reconnect_grace=4)
+        await owner.commit([Admit(root("a"), claim=True)])
+        await asyncio.sleep(4.5)  # so that only its heartbeats can vouch for it
+        proxy.cut()
+        for _ in range(20):
+            assert await store.claim("a") is None
+            await asyncio.sleep(0.05)
+        proxy.heal()
+        assert await owner.commit([Emit("a", "note", 1)], Lease("a", 1)) == [1]
+        proxy.cut()
+        await until(lambda: store.claim("a"))
+
+
+async def test_after_an_outage_for_all_the_first_one_back_evicts_nobody(postgres, conninfo, connect):
+    async with Proxy(postgres.port) as early, Proxy(postgres.port) as late:
+        first, second = (connect(by_port(conninfo, postgres, each.port), reconnect_grace=3) for each in (early, late))
+        await first.get("a")
+        await second.commit([Admit(root("a"), claim=True)])
+        early.cut()
+        late.cut()
+        await asyncio.sleep(3.5)
+        early.heal()
+        assert await first.claim("a") is None
+        await until(lambda: first.claim("a"))
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ("pool_mode = session", "ok"),
+        ("pool_mode = transaction", "STORE_POOLED"),
+        ("pool_mode = transaction\ndefault_pool_size = 1", "STORE_POOLED"),
+        ("pool_mode = transaction\nserver_round_robin = 1", "STORE_POOLED"),
+    ],
+    ids=["session", "transaction", "one session", "round robin"],
+)
+async def test_pgbouncer_is_refused_unless_it_keeps_sessions(postgres, conninfo, connect, mode, expected):
+    with tempfile.TemporaryDirectory() as folder:
+        pooler = PgBouncer(Path(folder), postgres, mode)
+        pooler.start()
+        try:
+            for _ in range(4):  # the pooler has more idle sessions each time
+                store = connect(by_port(conninfo, postgres, pooler.port))
+                assert await outcome(store.commit([Poke("a")])) == expected
+                await store.aclose()
+        finally:
+            pooler.stop()
+
+
+async def test_a_migration_waits_for_older_processes(store, connect, tmp_path, monkeypatch):
+    await store.commit([Admit(root("a"))])
+    monkeypatch.setattr(_schema, "MIGRATIONS", shutil.copytree(_schema.MIGRATIONS, tmp_path / "migrations"))
+    (_schema.MIGRATIONS / "999_next.sql").write_text("SELECT 1")
+    newer = connect()
+    with pytest.raises(StoreError, match=r"STORE_LOCKED.*older Orchestral"):
+        await newer.get("a")
+    await store.aclose()
+    assert await newer.get("a")
 
 
 @asynccontextmanager
@@ -72,7 +156,7 @@ async def flaky_network(postgres, conninfo, lose, then=lambda: None):
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
         port = proxy.sockets[0].getsockname()[1]
-        store = PostgresJobStore(conninfo.replace(f":{postgres.port}/", f":{port}/"), timeout=5)
+        store = PostgresJobStore(by_port(conninfo, postgres, port), timeout=5)
         try:
             yield store, cuts
         finally:

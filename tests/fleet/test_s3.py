@@ -97,3 +97,42 @@ async def test_a_server_that_is_down_is_an_error_until_it_is_back(s3, connect):
             await use()
     s3.start()
     await store.check()
+
+
+async def test_an_object_that_was_overwritten_or_removed_is_noticed(s3, bucket, connect):
+    store = connect()
+    id = (await store.put(b"hello")).asset_id
+    await store.verify(id)
+    with s3.client() as client:
+        client.put_object(Bucket=bucket, Key=f"orchestral/v1/{id}", Body=b"hello")  # as 0.1.0 wrote it
+        await store.verify(id)
+        client.put_object(Bucket=bucket, Key=f"orchestral/v1/{id}", Body=b"jello")
+    for use in (store.verify(id), store.read(id), anext(store.stream(id)), store.local_path(id).__aenter__()):
+        with pytest.raises(InputError, match="ASSET_DAMAGED"):
+            await use
+    await store.delete(id)
+    with pytest.raises(InputError, match="ASSET_NOT_FOUND"):
+        await store.verify(id)
+    with pytest.raises(StoreError):
+        await connect("no-such-bucket").verify(id)
+
+
+async def test_a_conditional_delete_tells_puts_within_one_second_apart(connect):
+    store = connect()
+    id, between = (await store.put(b"hello")).asset_id, time.time()
+    await store.put(b"hello")
+    assert [await store.delete_if_older(id, at) for at in (between, time.time(), time.time())] == [False, True, None]
+
+
+async def test_users_are_recorded_beside_the_assets(bucket, connect):
+    await connect().add_user("one.json", "{}")
+    assert await connect().users() == {f"s3://{bucket}/orchestral/v1/users/one.json": "{}"}
+    assert await connect(prefix="other").users() == {}
+
+
+async def test_every_upload_has_the_checksum_that_object_lock_requires(connect):
+    store, sent = connect(), []
+    store._client.meta.events.register("before-send.s3", lambda request, **_: sent.append(request))
+    for size in (5, 9 * 2**20):
+        await store.put(bytes(size))
+    assert ["Content-MD5" in request.headers for request in sent if request.method == "PUT"] == [True] * 3

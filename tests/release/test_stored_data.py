@@ -1,6 +1,7 @@
 """Stores that 0.1.0 wrote open whole, and their jobs finish with no second payment. `write.py` made them."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -46,6 +47,7 @@ def media(tmp_path):
     for name, content in json.loads((FIXTURES / "media.json").read_text()).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode("latin-1"))
+        os.utime(folder / name, (0, 0))
     return DirectoryMediaStore(folder)
 
 
@@ -203,3 +205,15 @@ async def test_a_conversation_continues_with_its_handles(runtime, provider):
     job = await Conversation(runtime, app.artist, first.id, session_id="conversation").send("conversation bear")
     assert await pictures(runtime, job) == ["old: fox", "old: wolf", "new: bear"]
     assert bill(provider, "conversation") == ["bear -> text-to-image", "bear", "bear -> complete_task"]
+
+
+async def test_deleting_finds_the_media_that_the_release_stored(runtime, provider):
+    async def stored():
+        return {await runtime.media.read(id) async for id in runtime.media.ids(put_before=2**40)}
+
+    before = await stored()
+    for session in ("conversation", "nested-done"):
+        await runtime.delete_session(session)
+    gone = {data.removeprefix(app.PNG + b"old: ").decode() for data in before - await stored()}
+    # The conversation also had a handle for a draft of the parked job.
+    assert gone == {"conversation fox", "conversation wolf", *(f"nested-done {n}" for n in (0, 1, 2, "cover", "end"))}

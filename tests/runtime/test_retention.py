@@ -66,8 +66,9 @@ async def test_pruning_spares_live_parked_and_resumed_jobs(runtime):
     old = await runtime.submit_job(request(painting, "old common"))
     parked = await runtime.submit_job(request(painting, "parked common"))
     failed = await runtime.submit_job(request(painting, "fails"))
-    await runtime.start_resume(failed.id)
     await runtime.media.put(b"upload")
+    await asyncio.sleep(0.002)  # what is put while a job runs may be that job's
+    await runtime.start_resume(failed.id)
     await until(lambda: is_released(runtime, old))
     assert await kept(runtime) == ["common", "fails", "old", "parked", "upload"]
     assert (await runtime.prune(3600)).jobs == 0

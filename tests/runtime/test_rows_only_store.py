@@ -6,6 +6,7 @@ import pytest
 
 from orchestral_core import InputError, StoreError
 from orchestral_core.memory import InMemoryJobStore
+from orchestral_runtime import InlineRuntime
 from tests.conformance.compare import each_case
 from tests.conformance.scenario import check_scenario
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
@@ -80,3 +81,12 @@ async def test_another_process_is_joined_and_can_cancel():
         await until(lambda: not provider.in_flight)
         assert (await one.submit_job(request(two, fresh=True))).output == ["x!2", "second!2"]
         assert (await other.submit_job(request(two))).output == ["x!2", "second!2"]
+
+
+async def test_media_outlives_the_process_in_the_state_folder_which_is_logged_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    rows = InMemoryJobStore()
+    async with InlineRuntime(store=RowsOnly(rows)) as runtime:
+        ids = [(await runtime.media.put(data)).asset_id for data in (b"paid", b"for")]
+    assert [str(tmp_path / "orchestral" / "media") in message for message in caplog.messages] == [True]
+    assert await make_runtime(store=RowsOnly(rows)).media.read(ids[0]) == b"paid"

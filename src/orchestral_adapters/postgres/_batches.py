@@ -28,6 +28,7 @@ from orchestral_core.record import (
     Row,
     Settle,
     Write,
+    references,
 )
 
 from ._escaping import escape
@@ -51,7 +52,9 @@ class Claim(NamedTuple):
 
 
 class Erase(NamedTuple):
-    root_id: str
+    root_ids: Sequence[str]
+    context_id: str | None
+    at: int
 
 
 class AcquireSlots(NamedTuple):
@@ -82,17 +85,22 @@ def encode_batch(writes: Sequence[Change], lease: Lease | None) -> bytes:
                 job_ids.add(call.job_id)
             case Reply():
                 job_ids.update((write.question.root_id, write.event.job_id if write.event else None))
-            case Poke() | Progress() | Release() | Claim() | Erase():
+            case Poke() | Progress() | Release() | Claim():
                 job_ids.add(write.root_id)
+            case Erase():
+                job_ids.update(write.root_ids)
             case Retire():
                 names.add(write.key)
             case AcquireSlots():
                 names.update(write.concurrency, write.rates)
+    encoded = list(map(_encode, writes))
+    if pairs := references(writes):
+        encoded.append({"tag": "references", "pairs": sorted(pairs)})
     batch = {
         "lease": lease and {"job_id": lease.job_id, "token": lease.token},
         "names": list(names),
         "job_ids": list(job_ids - {None}),
-        "writes": list(map(_encode, writes)),
+        "writes": encoded,
     }
     text = _dump(batch)
     return (_dump(escape(batch)) if "\\u000" in text else text).encode()
@@ -106,8 +114,8 @@ def _encode(write: Change) -> dict[str, Any]:
             event = {"job_id": job_id, "type": ENTRY_EVENTS[status], "at": at, "data_json": data_json}
             texts = {"output_json": output_json, "error_json": error_json, "notes_json": notes_json}
             return {"tag": "move", "status": status, **texts, **event}
-        case Admit(row, reuse, join, family, claim):
-            rules = {"reuse": reuse, "join": join, "family": family, "claim": claim}
+        case Admit(row, reuse, join, family, claim, continues):
+            rules = {"reuse": reuse, "join": join, "family": family, "claim": claim, "continues": continues}
             return {"tag": "admit", "row": _by_column(_JOB, row), **rules}
         case Entry(job_id, call_name, data_json):
             return {"tag": "entry", "job_id": job_id, "call": call_name, "data_json": data_json}
@@ -134,8 +142,8 @@ def _encode(write: Change) -> dict[str, Any]:
             return {"tag": "join", "job_id": job_id, "waiter_id": waiter_id}
         case Claim(root_id, token):
             return {"tag": "claim", "root_id": root_id, "token": token}
-        case Erase(root_id):
-            return {"tag": "erase", "root_id": root_id}
+        case Erase(root_ids, context_id, at):
+            return {"tag": "erase", "root_ids": root_ids, "context_id": context_id, "at": at}
         case AcquireSlots(ticket, concurrency, rates):
             per_name = {name: {"calls": rate.calls, "seconds": rate.seconds} for name, rate in rates.items()}
             return {"tag": "acquire_slots", "call": ticket, "concurrency": dict(concurrency), "rates": per_name}

@@ -10,6 +10,7 @@ from ._settings import Connection
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = -1
+_LIVE_OWNERS = "SELECT 1 FROM owners WHERE NOT pg_try_advisory_xact_lock_shared(id)"
 
 
 async def migrate(connection: Connection, schema: str) -> None:
@@ -23,6 +24,12 @@ async def migrate(connection: Connection, schema: str) -> None:
         await connection.execute("SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0")
         await connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s), %s)", (schema, _MIGRATION_LOCK))
         version = await _version(connection, schema, len(scripts))
+        if 0 < version < len(scripts) and await (await connection.execute(_LIVE_OWNERS)).fetchone():
+            message = (
+                f"the schema {schema} needs an upgrade, and a process with an older Orchestral is still connected. "
+                "Stop that process first."
+            )
+            raise StoreError(message, code="STORE_LOCKED")
         if version == 0:
             # IF NOT EXISTS would need the right to create schemas, even where an administrator has made this one.
             if not await (

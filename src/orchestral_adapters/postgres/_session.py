@@ -6,6 +6,7 @@ import secrets
 import selectors
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from typing import TypeVar
 
 import psycopg
@@ -18,12 +19,19 @@ from ._settings import Connection, ConnectionSettings
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.25
+_HEARTBEATS_PER_GRACE = 10
 _END_MY_LOST_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
     AND mode = 'ExclusiveLock' AND classid::bigint << 32 | objid::bigint = %(me)s"""
+# Whatever cut this owner off may have cut off the others, so those who were alive then get time to come back too.
+_EXTEND_THE_OTHERS = """UPDATE owners SET alive_until = now() + %(grace)s WHERE id IN (SELECT id FROM owners
+    WHERE alive_until BETWEEN (SELECT alive_until - %(grace)s FROM owners WHERE id = %(me)s) AND now() + %(grace)s
+    FOR UPDATE SKIP LOCKED)"""
+_HEARTBEAT = "UPDATE owners SET alive_until = now() + %(grace)s WHERE id = %(me)s"
 _REGISTER = (
     "SELECT pg_advisory_lock(%(me)s)",
     "INSERT INTO server_starts VALUES (pg_postmaster_start_time(), now()) ON CONFLICT DO NOTHING",
     "INSERT INTO owners VALUES (%(me)s, now()) ON CONFLICT (id) DO UPDATE SET connected_at = now()",
+    _HEARTBEAT,
     """DELETE FROM owners WHERE CASE WHEN greatest(connected_at, wrote_at) < now() - interval '7 days'
         THEN NOT is_alive(id) END""",
 )
@@ -70,10 +78,13 @@ class OwnerSession:
                 os.dup2(nothing.fileno(), self._presence.fileno(), inheritable=False)
 
     async def _hold_lock_and_listen(self, connection: Connection) -> None:
+        await self.settings.require_own_session(connection)
         await self.settings.configure(connection)
         await migrate(connection, self.settings.schema)
-        for statement in (_END_MY_LOST_SESSION, *_REGISTER) if self._has_connected else _REGISTER:
-            await connection.execute(statement, {"me": self.owner})
+        grace = self.settings.reconnect_grace
+        values = {"me": self.owner, "grace": timedelta(seconds=grace)}
+        for statement in (_END_MY_LOST_SESSION, _EXTEND_THE_OTHERS, *_REGISTER) if self._has_connected else _REGISTER:
+            await connection.execute(statement, values)
         await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self.settings.schema)))
         # The pool ends with this connection, so that a restart leaves no stale connections and no long back-off.
         pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
@@ -89,11 +100,14 @@ class OwnerSession:
             self._pool, self._has_connected, self._failure = pool, True, TimeoutError()
             self._report_attempt()
             self._changed()
-            async for notice in connection.notifies():
-                if notice.payload == "places":
-                    self.on_slot_freed()
-                elif notice.payload != str(self.owner):
-                    self._changed()
+            while True:
+                async for notice in connection.notifies(timeout=grace / _HEARTBEATS_PER_GRACE):
+                    if notice.payload == "places":
+                        self.on_slot_freed()
+                    elif notice.payload != str(self.owner):
+                        self._changed()
+                with suppress(psycopg.errors.LockNotAvailable):  # a long write holds the row
+                    await connection.execute(_HEARTBEAT, values)
         except asyncio.CancelledError:
             # Unlock first: the server may notice a closed connection only after `aclose` has returned.
             with suppress(psycopg.Error, TimeoutError):

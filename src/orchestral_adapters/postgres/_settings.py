@@ -50,9 +50,10 @@ class ConnectionSettings:
     options: dict[str, Any] = field(repr=False)
     schema: str
     timeout: float
+    reconnect_grace: float
 
     @classmethod
-    def parse(cls, conninfo: str, schema: str, timeout: float) -> "ConnectionSettings":
+    def parse(cls, conninfo: str, schema: str, timeout: float, reconnect_grace: float) -> "ConnectionSettings":
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", schema):
             raise InputError("schema must be up to 63 lower-case letters, digits and underscores.")
         try:
@@ -67,7 +68,23 @@ class ConnectionSettings:
                 "special characters percent-encoded."
             )
         defaults = {**_CLIENT_DEFAULTS, "connect_timeout": max(2, round(timeout))}
-        return cls({**defaults, **given, "client_encoding": "UTF8", "autocommit": True}, schema, timeout)
+        options = {**defaults, **given, "client_encoding": "UTF8", "autocommit": True}
+        return cls(options, schema, timeout, reconnect_grace)
+
+    async def require_own_session(self, connection: Connection) -> None:
+        """Refuse a pooler that lends one session to several clients, where locks and settings would go astray."""
+        own = await _backend(connection)
+        if own == connection.info.backend_pid:  # a pooler makes that number up
+            return
+        async with await psycopg.AsyncConnection.connect(**self.options) as other, other.transaction():
+            # Either the other client now holds the same session, or this one has been given another.
+            is_shared = await _backend(other) == own or await _backend(connection) != own
+        if is_shared:
+            raise StoreError(
+                "the connection goes through a pooler in transaction mode, where a job's owner cannot hold its lock. "
+                "Connect directly, or set pool_mode=session for this database.",
+                code="STORE_POOLED",
+            )
 
     async def configure(self, connection: Connection) -> None:
         timeout_ms = str(max(1, round(self.timeout * 1000)))
@@ -101,3 +118,8 @@ class ConnectionSettings:
             return InputError(f"the job store cannot hold this value: {said}. Keep ids and keys under 2,000 bytes.")
         code, remedy = _CAUSES.get(type(error), ("STORE_UNAVAILABLE", "Check the server and the connection string."))
         return StoreError(f"PostgreSQL cannot be used: {said}. {remedy}", code=code)
+
+
+async def _backend(connection: Connection) -> int:
+    [(pid,)] = await (await connection.execute("SELECT pg_backend_pid()", prepare=False)).fetchall()
+    return int(pid)

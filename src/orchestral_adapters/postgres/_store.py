@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from typing import Any
 
-from orchestral_core import InputError, JobEvent
+from orchestral_core import InputError, JobEvent, MediaStore
+from orchestral_core._internal import now_ms
 from orchestral_core.record import (
     LIVE,
     Call,
@@ -27,13 +28,12 @@ from ._scan import all_texts
 from ._settings import ConnectionSettings
 from ._transcripts import PostgresTranscriptStore
 
-_TREES_PER_TRANSACTION = 100
-
 
 class PostgresJobStore(RecordStore):
     """Jobs and their record in a schema of a PostgreSQL database, 14 or later, which many machines may share.
 
     The schema is made on first use. A call waits `timeout` seconds for a lock, or for a server that has gone away.
+    A process that loses its connection keeps its jobs for `reconnect_grace` seconds, and so does one that is killed.
     The store opens up to `pool_size` connections and one more, and each must be a session of its own on the server.
     """
 
@@ -49,11 +49,14 @@ class PostgresJobStore(RecordStore):
         schema: str = "orchestral",
         pool_size: int = 4,
         timeout: float = 10.0,
+        reconnect_grace: float = 10.0,
     ) -> None:
         super().__init__(on_subscriber_error)
-        if pool_size < 2 or not timeout > 0:
-            raise InputError("pool_size must be 2 or more, and timeout above 0.")
-        self._database = PostgresDatabase(ConnectionSettings.parse(conninfo, schema, timeout), pool_size)
+        if pool_size < 2 or not (timeout > 0 and reconnect_grace > 0):
+            raise InputError("pool_size must be 2 or more, and timeout and reconnect_grace above 0.")
+        self._database = PostgresDatabase(
+            ConnectionSettings.parse(conninfo, schema, timeout, reconnect_grace), pool_size
+        )
         self.assets = PostgresAssetStore(self._database)
         self.transcripts = PostgresTranscriptStore(self._database)
         self.limiter = PostgresLimiter(self._database)
@@ -128,10 +131,39 @@ class PostgresJobStore(RecordStore):
         [(wake_at,)] = await self._database.execute("SELECT min(wake_at) FROM leases")
         return None if wake_at is None else int(wake_at)
 
-    async def erase(self, root_ids: Collection[str]) -> None:
-        writes = [Erase(root_id) for root_id in root_ids]
-        for start in range(0, len(writes), _TREES_PER_TRANSACTION):
-            await self._database.write(writes[start : start + _TREES_PER_TRANSACTION])
+    async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
+        return bool((await self._database.write([Erase(list(root_ids), context_id, now_ms())]))[0])
+
+    async def released_media(self) -> dict[str, int]:
+        return dict(await self._database.execute("SELECT asset_id, active_at FROM released_media WHERE is_unnamed"))
+
+    async def forget_media(self, asset_ids: Collection[str]) -> None:
+        # Rows that `erase` holds are left for the next time, since waiting for them could deadlock.
+        query = """DELETE FROM released_media WHERE asset_id IN (SELECT asset_id FROM released_media
+            WHERE asset_id = ANY (%s::text[]) AND is_unnamed FOR UPDATE SKIP LOCKED)"""
+        await self._database.execute(query, list(asset_ids))
+
+    async def named_media(self, asset_ids: Collection[str]) -> set[str]:
+        query = "SELECT id FROM unnest(%s::text[]) AS id WHERE is_named(id)"
+        return {id for (id,) in await self._database.execute(query, list(asset_ids))}
+
+    async def working_since(self) -> int | None:
+        query = """SELECT min((SELECT created_at FROM jobs WHERE id = job_id)) FROM leases
+            WHERE NOT parked AND is_alive(owner)"""
+        [(since,)] = await self._database.execute(query)
+        return None if since is None else int(since)
+
+    async def identity(self) -> dict[str, str]:
+        query = "SELECT id::text, current_database() || '.' || current_schema() FROM identity"
+        [(id, name)] = await self._database.execute(query)
+        return {"id": id, "postgres": name}
+
+    def default_media(self) -> MediaStore:
+        raise InputError(
+            "PostgreSQL keeps no media, and other machines could not read this one's. Pass media=S3MediaStore(bucket), "
+            "or media=DirectoryMediaStore(path) with a folder that every process can reach.",
+            code="MEDIA_STORE_REQUIRED",
+        )
 
     def texts(self) -> AsyncIterator[str]:
         return all_texts(self._database)

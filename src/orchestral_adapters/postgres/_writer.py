@@ -14,7 +14,7 @@ import psycopg
 from orchestral_core import OrchestralError, StoreError
 from orchestral_core.record import Lease, ownership_lost
 
-from ._batches import Change, decode_result, encode_batch
+from ._batches import Change, Erase, decode_result, encode_batch
 from ._escaping import unescape
 from ._session import OwnerSession
 from ._settings import Connection
@@ -25,6 +25,7 @@ _RACES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure, 
 
 class _PendingBatch(NamedTuple):
     batch: bytes
+    is_erasing: bool
     outcome: asyncio.Future[list[Any] | None]
 
 
@@ -44,9 +45,10 @@ class BatchWriter:
 
     async def write(self, writes: Sequence[Change], lease: Lease | None = None) -> list[Any]:
         try:
-            request = _PendingBatch(encode_batch(writes, lease), asyncio.get_running_loop().create_future())
+            batch, is_erasing = encode_batch(writes, lease), any(isinstance(write, Erase) for write in writes)
         except ValueError as error:
             raise self._session.settings.explain(error) from None
+        request = _PendingBatch(batch, is_erasing, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         self.idle.clear()
         self._arrived.set()
@@ -73,7 +75,7 @@ class BatchWriter:
 
     async def _commit(self, group: list[_PendingBatch]) -> None:
         try:
-            results = await self._transact(b"[%b]" % b",".join(request.batch for request in group))
+            results = await self._transact(group)
         except StoreError as error:
             self._fail([*group, *self._take_waiting()], error)
         except OrchestralError as refusal:
@@ -87,15 +89,17 @@ class BatchWriter:
                 if not request.outcome.done():
                     request.outcome.set_result(result)
 
-    async def _transact(self, batches: bytes) -> list[Any]:
+    async def _transact(self, group: list[_PendingBatch]) -> list[Any]:
+        batches = b"[%b]" % b",".join(request.batch for request in group)
+        is_erasing = any(request.is_erasing for request in group)
         session = self._session
         deadline = session.deadline()
         while True:
             serial, failure = next(self._serials), None
             async with session.connection() as connection:
                 try:
-                    query = "SELECT apply_batches(%s, %s, convert_from(%b, 'UTF8')::jsonb)"
-                    results = await _value(connection, query, session.owner, serial, batches)
+                    query = "SELECT apply_batches(%s, %s, convert_from(%b, 'UTF8')::jsonb) FROM lock_record(%s)"
+                    results = await _value(connection, query, session.owner, serial, batches, is_erasing)
                 except psycopg.Error as error:
                     if not (connection.broken or isinstance(error, _RACES)):
                         raise session.settings.explain(error) from None

@@ -1,5 +1,6 @@
 """Asset handles in a dict."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -11,11 +12,14 @@ class InMemoryAssetStore:
 
     def __init__(self) -> None:
         self._contexts: dict[str, AssetContext] = {}
+        self._contexts_by_asset: Counter[str] = Counter()
         self._count = 0
 
     async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:
         context = self._contexts.setdefault(context_id, AssetContext(context_id))
+        before = len(context.records)
         record = context.record(NewAsset.model_validate(asset), self._count)
+        self._contexts_by_asset[record.asset_id] += len(context.records) - before
         self._count = max(self._count, record.created_at + 1)
         return record
 
@@ -31,8 +35,16 @@ class InMemoryAssetStore:
         return record.model_copy() if record else None
 
     async def clear(self, context_id: str) -> None:
-        self._contexts.pop(context_id, None)
+        if context := self._contexts.pop(context_id, None):
+            for asset_id in context.records:
+                self._contexts_by_asset[asset_id] -= 1
+                if not self._contexts_by_asset[asset_id]:
+                    del self._contexts_by_asset[asset_id]
+
+    def has(self, asset_id: str) -> bool:
+        """Whether any context has a record of it."""
+        return asset_id in self._contexts_by_asset
 
     def texts(self) -> Iterator[str]:
         """Every asset id, for finding the media that is still named."""
-        return iter([asset_id for context in self._contexts.values() for asset_id in context.records])
+        return iter(list(self._contexts_by_asset))

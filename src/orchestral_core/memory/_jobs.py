@@ -6,6 +6,8 @@ from typing import Any
 
 from .._base.errors import OrchestralError
 from .._jobs.events import JobEvent
+from .._jobs.job import now_ms
+from ..media import MEDIA_ID, MediaStore
 from ..record import (
     Admit,
     Call,
@@ -20,23 +22,39 @@ from ..record import (
     StoredEvent,
     Write,
     ownership_lost,
+    references,
 )
 from ._assets import InMemoryAssetStore
+from ._media import InMemoryMediaStore
 from ._tables import MemoryTables
 from ._transcripts import InMemoryTranscriptStore
 
 
 class InMemoryJobStore(RecordStore):
-    """A store that behaves as the database stores do, for tests and scripts. It lasts as long as the process."""
+    """A store that behaves as the database stores do, for tests and scripts. It lasts as long as the process.
+
+    Once its jobs take about `max_bytes` of memory it refuses new ones, since forgetting old ones would cost money.
+    """
 
     assets: InMemoryAssetStore
     transcripts: InMemoryTranscriptStore
 
-    def __init__(self, on_subscriber_error: Callable[[Exception, JobEvent], object] | None = None) -> None:
+    def __init__(
+        self, on_subscriber_error: Callable[[Exception, JobEvent], object] | None = None, *, max_bytes: float = 2**30
+    ) -> None:
         super().__init__(on_subscriber_error)
         self.assets = InMemoryAssetStore()
         self.transcripts = InMemoryTranscriptStore()
-        self._tables = MemoryTables()
+        self._tables = MemoryTables(max_bytes)
+        self._media = InMemoryMediaStore()
+        self._released: dict[str, int] = {}
+        self._last_named: dict[str, int] = {}
+
+    def default_media(self) -> MediaStore | None:
+        return self._media
+
+    async def identity(self) -> dict[str, str] | None:
+        return None
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
         applied: asyncio.Future[list[Any]] = asyncio.Future()
@@ -49,11 +67,12 @@ class InMemoryJobStore(RecordStore):
         writers = tables.writers
         try:
             if Admit in map(type, writes):
-                tables.check_ids(writes)
+                tables.check_admissions(writes)
         except OrchestralError as error:
             applied.set_exception(error)
         else:
             applied.set_result([writers[type(write)](write) for write in writes])
+            tables.add_references(references(writes))
         return applied
 
     async def row(self, id: str) -> Row | None:
@@ -72,6 +91,8 @@ class InMemoryJobStore(RecordStore):
             return set(where.ids)
         if where.parent_id is not None:
             return self._tables.ids_by_parent.get(where.parent_id, ())
+        if where.roots_only and where.session_id is not None:
+            return self._tables.roots_by_session.get(where.session_id, ())
         return self._tables.rows if where.root_id is None else self._tables.tree(where.root_id)
 
     async def entries(self, job_id: str) -> list[Entry]:
@@ -104,8 +125,7 @@ class InMemoryJobStore(RecordStore):
         return [StoredEvent(job_id, seq, *event) for seq, event in enumerate(page, after + 1)]
 
     async def joins(self, job_ids: Collection[str]) -> list[Join]:
-        ids = set(job_ids)
-        return [join for join in self._tables.joins if join.job_id in ids or join.waiter_id in ids]
+        return list({join for id in job_ids for join in self._tables.joins.get(id, ())})
 
     async def pulses(self, job_ids: Collection[str]) -> dict[str, Pulse]:
         tables, pulses = self._tables, {}
@@ -135,10 +155,43 @@ class InMemoryJobStore(RecordStore):
     async def next_wake(self) -> int | None:
         return min((lease.wake_at for lease in self._tables.leases.values() if lease.wake_at is not None), default=None)
 
-    async def erase(self, root_ids: Collection[str]) -> None:
-        for id in self._tables.erase(set(root_ids)):
-            await self.assets.clear(id)
-            await self.transcripts.clear(id)
+    async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
+        if self._tables.is_needed(set(root_ids)):
+            return False
+        for root_id in root_ids:
+            ids, targets, active_at = self._tables.erase(root_id)
+            for id in ids:
+                targets |= await self._clear_context(id)
+                await self.transcripts.clear(id)
+            await self._release(targets, active_at)
+        if context_id is not None:
+            await self._release(await self._clear_context(context_id), now_ms())
+        return True
+
+    async def _clear_context(self, context_id: str) -> set[str]:
+        records = await self.assets.list_context(context_id, include_non_referenceable=True)
+        await self.assets.clear(context_id)
+        return {record.asset_id for record in records}
+
+    async def _release(self, targets: set[str], active_at: int) -> None:
+        named = await self.named_media(targets)
+        for id in filter(MEDIA_ID.fullmatch, targets):
+            latest = max(active_at, self._released.pop(id, 0), self._last_named.pop(id, 0))
+            (self._last_named if id in named else self._released)[id] = latest
+
+    async def released_media(self) -> dict[str, int]:
+        return dict(self._released)
+
+    async def forget_media(self, asset_ids: Collection[str]) -> None:
+        for id in asset_ids:
+            self._released.pop(id, None)
+
+    async def named_media(self, asset_ids: Collection[str]) -> set[str]:
+        return {id for id in asset_ids if id in self._tables.roots_by_target or self.assets.has(id)}
+
+    async def working_since(self) -> int | None:
+        held = (id for id, lease in self._tables.leases.items() if lease.held)
+        return min((self._tables.rows[id].created_at for id in held), default=None)
 
     async def texts(self) -> AsyncIterator[str]:
         tables = self._tables

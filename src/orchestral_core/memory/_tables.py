@@ -1,9 +1,10 @@
 """The record's tables as dicts, and how each write changes them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.errors import StoreError
 from ..record import (
     ENTRY_EVENTS,
     LIVE,
@@ -29,6 +30,8 @@ from ..record import (
 )
 
 _ADDED = Admission()
+# Measured: what a row and a call take with their events, entries and indexes, texts aside.
+_ROW_BYTES, _CALL_BYTES = 2000, 1000
 
 
 @dataclass(slots=True)
@@ -44,19 +47,27 @@ class LeaseState:
 class MemoryTables:
     """The tables and their indexes. `writers` has the method that applies each kind of write."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: float) -> None:
+        self._max_bytes = max_bytes
+        self._row_bytes = 0
         self.rows: dict[str, Row] = {}
         self.ids_by_key: dict[str, tuple[str, ...]] = {}
         self.ids_by_parent: dict[str, list[str]] = {}
         self.ids_by_family: dict[str, tuple[str, ...]] = {}
+        self._families: dict[str, str] = {}
+        self.roots_by_session: dict[str | None, set[str]] = {}
         self.leases: dict[str, LeaseState] = {}
         self.events: dict[str, list[tuple[str, int, str | None]]] = {}
         self.entries: dict[str, dict[str, str]] = {}
         self.calls: dict[str, Call] = {}
         self.call_ids_by_key: dict[str, tuple[str, ...]] = {}
         self.call_ids_by_account: dict[str, list[str]] = {}
+        self._call_ids_by_root: dict[str, set[str]] = {}
+        self.roots_by_target: dict[str, set[str]] = {}
+        self._targets_by_root: dict[str, set[str]] = {}
+        self._readers_by_root: dict[str, set[str]] = {}
         self.questions: dict[str, dict[str, Question]] = {}
-        self.joins: set[Join] = set()
+        self.joins: dict[str, set[Join]] = {}
         self.writers: dict[type, Callable[[Any], Any]] = {
             Admit: self._admit,
             Move: self._move,
@@ -71,7 +82,7 @@ class MemoryTables:
             Release: self._release,
             Entry: self._put_entry,
             Call: self._put_call,
-            Join: self.joins.add,
+            Join: self._put_join,
         }
 
     def tree(self, root_id: str) -> list[str]:
@@ -80,28 +91,50 @@ class MemoryTables:
             ids.extend(self.ids_by_parent.get(id, ()))
         return ids
 
-    def erase(self, root_ids: set[str]) -> set[str]:
-        """Delete whole trees, and give the ids of their rows."""
-        gone = {id for root_id in root_ids for id in self.tree(root_id)}
-        for id in gone:
-            self._unindex(self.rows.pop(id))
+    def add_references(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for target, job_id in pairs:
+            if row := self.rows.get(job_id):
+                self.roots_by_target.setdefault(target, set()).add(row.root_id)
+                self._targets_by_root.setdefault(row.root_id, set()).add(target)
+
+    def is_needed(self, root_ids: set[str]) -> bool:
+        successors = {other for id in root_ids for other in self.roots_by_target.get(id, ())}
+        readers = {other for id in root_ids for other in self._readers_by_root.get(id, ()) if other in self.leases}
+        return not successors | readers <= root_ids
+
+    def _pin(self, found: Row, row: Row) -> None:
+        if row.root_id in self.rows:
+            self._readers_by_root.setdefault(found.root_id, set()).add(row.root_id)
+
+    def erase(self, root_id: str) -> tuple[list[str], set[str], int]:
+        """Delete a tree. Returns the ids of its rows, what it referred to, and when it was last active."""
+        ids, active_at = self.tree(root_id), 0
+        for row in map(self.rows.pop, ids):
+            active_at = max(active_at, row.updated_at)
+            self._row_bytes -= _size(row)
+            _remove(self.ids_by_key, row.key, row.id)
+            _remove(self.ids_by_family, self._families.pop(row.id, ""), row.id)
+            _discard(self.roots_by_session, row.session_id, row.id)
             for table in (self.ids_by_parent, self.leases, self.events, self.entries, self.questions):
-                table.pop(id, None)
-        families = ((family, tuple(id for id in ids if id not in gone)) for family, ids in self.ids_by_family.items())
-        self.ids_by_family = {family: ids for family, ids in families if ids}
-        self.joins -= {join for join in self.joins if join.job_id in gone or join.waiter_id in gone}
-        kept = [call for call in self.calls.values() if call.root_id not in root_ids]
-        self.calls, self.call_ids_by_key, self.call_ids_by_account = {}, {}, {}
-        for call in kept:
-            self._put_call(call)
-        return gone
+                table.pop(row.id, None)
+            for join in self.joins.pop(row.id, ()):
+                _discard(self.joins, join.waiter_id if join.job_id == row.id else join.job_id, join)
+        for call in map(self.calls.__getitem__, self._call_ids_by_root.pop(root_id, ())):
+            active_at = max(active_at, call.ended_at or 0)
+            checkpoint = call.checkpoint_json if call.status in ("open", "uncertain") else None
+            self.calls[call.id] = call._replace(checkpoint_json=checkpoint, output_json=None, failure_json=None)
+        self._readers_by_root.pop(root_id, None)
+        targets = self._targets_by_root.pop(root_id, set())
+        for target in targets:
+            _discard(self.roots_by_target, target, root_id)
+        return ids, targets, active_at
 
     def _is_live(self, job_id: str) -> bool:
         row = self.rows.get(job_id)
         return row is not None and row.status in LIVE
 
-    def check_ids(self, writes: Sequence[Write]) -> None:
-        """Raise the one error that a batch can meet, before any of it is applied."""
+    def check_admissions(self, writes: Sequence[Write]) -> None:
+        """Raise the errors that a batch can meet, before any of it is applied."""
         added = set()
         for write in writes:
             if type(write) is Admit:
@@ -109,6 +142,13 @@ class MemoryTables:
                 if id in added or (id in self.rows and self._holder(write) is None):
                     raise duplicate_id(id)
                 added.add(id)
+                is_full = self._row_bytes + _CALL_BYTES * len(self.calls) > self._max_bytes
+                if is_full and write.row.parent_id is None and self._holder(write) is None:
+                    message = (
+                        f"the jobs in memory have passed the limit of {self._max_bytes:,} bytes. Call prune now and "
+                        "then, or use SqliteJobStore."
+                    )
+                    raise StoreError(message, code="STORE_FULL")
 
     def _holder(self, write: Admit) -> Row | None:
         holder = None
@@ -123,21 +163,31 @@ class MemoryTables:
         row = write.row
         if row.parent_id is not None and not self._is_live(row.parent_id):
             return Admission(refused=True)
+        if write.continues and write.continues not in self.roots_by_session.get(row.session_id, ()):
+            return Admission(refused=True)
         same_key = self.ids_by_key.get(row.key, ())
         if same_key and (holder := self._holder(write)):
+            self._pin(holder, row)
             return Admission(holder=holder)
         previous = self.rows[same_key[-1]] if same_key else None
         if write.family is not None:
             relatives = self.ids_by_family.get(write.family, ())
             previous = previous or (self.rows[relatives[-1]] if relatives else None)
             self.ids_by_family[write.family] = (*relatives, row.id)
+            self._families[row.id] = write.family
         self.rows[row.id] = row
+        self._row_bytes += _size(row)
         self.ids_by_key[row.key] = (*same_key, row.id)
         if row.parent_id is not None:
             self.ids_by_parent.setdefault(row.parent_id, []).append(row.id)
-        elif row.status in LIVE:
-            self.leases[row.id] = LeaseState(token=int(write.claim), held=write.claim)
-        return _ADDED if previous is None else Admission(previous=previous)
+        else:
+            self.roots_by_session.setdefault(row.session_id, set()).add(row.id)
+            if row.status in LIVE:
+                self.leases[row.id] = LeaseState(token=int(write.claim), held=write.claim)
+        if previous is None:
+            return _ADDED
+        self._pin(previous, row)
+        return Admission(previous=previous)
 
     def _move(self, write: Move) -> int | None:
         row, status = self.rows.get(write.job_id), write.status
@@ -147,6 +197,8 @@ class MemoryTables:
         return self._add_event(row.id, ENTRY_EVENTS[status], write.at, write.data_json)
 
     def _put_row(self, row: Row) -> None:
+        if row.output_json:
+            self._row_bytes += _size(row) - _size(self.rows[row.id])
         self.rows[row.id] = row
         if row.parent_id is None and row.status not in LIVE and (lease := self.leases.get(row.id)) and not lease.held:
             del self.leases[row.id]
@@ -165,13 +217,12 @@ class MemoryTables:
             return False
         self._put_row(new)
         if new.key != old.key:
-            self._unindex(old)
+            _remove(self.ids_by_key, old.key, old.id)
             self.ids_by_key[new.key] = (*self.ids_by_key.get(new.key, ()), new.id)
+        if new.parent_id is None and new.session_id != old.session_id:
+            _discard(self.roots_by_session, old.session_id, old.id)
+            self.roots_by_session.setdefault(new.session_id, set()).add(new.id)
         return True
-
-    def _unindex(self, row: Row) -> None:
-        if others := tuple(id for id in self.ids_by_key.pop(row.key) if id != row.id):
-            self.ids_by_key[row.key] = others
 
     def _retire(self, write: Retire) -> None:
         for id in self.ids_by_key.get(write.key, ()):
@@ -191,7 +242,14 @@ class MemoryTables:
         if call.id not in self.calls:
             self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), call.id)
             self.call_ids_by_account.setdefault(call.account, []).append(call.id)
+        elif (earlier := self.calls[call.id].root_id) != call.root_id:
+            _discard(self._call_ids_by_root, earlier, call.id)
+        self._call_ids_by_root.setdefault(call.root_id, set()).add(call.id)
         self.calls[call.id] = call
+
+    def _put_join(self, join: Join) -> None:
+        for id in join:
+            self.joins.setdefault(id, set()).add(join)
 
     def _put_entry(self, entry: Entry) -> None:
         self.entries.setdefault(entry.job_id, {})[entry.call] = entry.data_json
@@ -222,3 +280,19 @@ class MemoryTables:
         lease.parked = write.parked_at == lease.pokes
         lease.wake_at = write.wake_at if lease.parked else None
         return lease.parked
+
+
+def _size(row: Row) -> int:
+    return _ROW_BYTES + len(row.input_json) + 3 * len(row.output_json or "")  # an entry and an event repeat an output
+
+
+def _remove(index: dict[str, tuple[str, ...]], key: str, id: str) -> None:
+    if others := tuple(other for other in index.pop(key, ()) if other != id):
+        index[key] = others
+
+
+def _discard(index: dict[Any, set[Any]], key: object, member: object) -> None:
+    if members := index.get(key):
+        members.discard(member)
+        if not members:
+            del index[key]

@@ -2,6 +2,7 @@
 
 from .._assets.store import AssetContext
 from .._jobs.state import ENTRY_EVENTS
+from ._references import references
 from ._store import LIVE, CallLimiter, RecordStore, RowFilter, duplicate_id, ownership_lost
 from ._tables import Call, CallStatus, Entry, Join, Lease, Pulse, Question, QuestionState, Row, StoredEvent
 from ._writes import (
@@ -52,4 +53,5 @@ __all__ = [
     "Write",
     "duplicate_id",
     "ownership_lost",
+    "references",
 ]

@@ -129,18 +129,46 @@ class RecordStore(ABC):
         """The earliest `wake_at` of a parked root."""
 
     @abstractmethod
-    async def erase(self, root_ids: Collection[str]) -> None:
-        """Delete whole trees: rows, leases, entries, events, questions, joins, and calls by their `root_id`.
+    async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
+        """Delete whole trees atomically, unless a job outside them continues or pins one. Returns whether it did.
 
-        Also the asset contexts and the transcripts that have the id of one of those rows.
+        Rows, leases, entries, events, questions, joins and `references` go, with the transcripts and asset contexts
+        that have the id of one of those rows, and the asset context `context_id`. Calls stay, as the ledger, without
+        their outputs and failures; only an unsettled one keeps its checkpoint. The media that was named is released.
         """
+
+    @abstractmethod
+    async def released_media(self) -> dict[str, int]:
+        """The media ids that `erase` left unnamed, each with the last time that a tree which named it was active.
+
+        That is the latest `updated_at` of its rows or `ended_at` of its calls; for `context_id`, the time of erasing.
+        """
+
+    @abstractmethod
+    async def forget_media(self, asset_ids: Collection[str]) -> None:
+        """Take these ids out of `released_media`."""
+
+    @abstractmethod
+    async def named_media(self, asset_ids: Collection[str]) -> set[str]:
+        """Those of the ids that a tree's `references` or an asset record name."""
+
+    @abstractmethod
+    async def working_since(self) -> int | None:
+        """The earliest `created_at` of a root whose lease a live process holds."""
 
     @abstractmethod
     def texts(self) -> AsyncIterator[str]:
         """Every stored text that may name media, asset records and transcripts included, in bounded memory."""
 
+    async def identity(self) -> dict[str, str] | None:
+        """What tells this store's data from another's on the same media; `None` if it dies with the process."""
+        return {"class": f"{type(self).__module__}.{type(self).__qualname__}"}
+
     def default_media(self) -> MediaStore | None:
-        """Where a runtime that is given no media store keeps bytes, so that they last as long as their rows."""
+        """Where a runtime that is given no media store keeps bytes, so that they last as long as their rows.
+
+        With `None`, it uses the user's state folder.
+        """
         return None
 
     def watch(self, changed: Callable[[], None]) -> Callable[[], None]:

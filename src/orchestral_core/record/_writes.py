@@ -15,13 +15,17 @@ class Admit(NamedTuple):
 
     In order:
 
-    1. If the row has a parent and that is missing or has ended, nothing happens: `refused`.
+    1. If the row has a parent and that is missing or has ended, nothing happens: `refused`. The same if it
+       `continues` a job that its session does not have.
     2. The holder is the newest row with the key (by `created_at`, the first added among equals) that is not retired
        and is `done` (if `reuse`) or queued or running (if `join`). If there is one, nothing happens: `holder`.
     3. A row with the same id raises `JOB_STORE_DUPLICATE_ID`.
     4. `previous` is the row with the key that was added last; failing that, if `family` is set, the last whose key
        starts with it.
     5. The row is added. An unfinished root row gets a lease, held by this store with token 1 if `claim` is set.
+
+    The job is about to read the holder or the previous row. So if the row's root exists, it *pins* the tree of that
+    other row, which cannot be erased for as long as the root has a lease.
     """
 
     row: Row
@@ -29,6 +33,8 @@ class Admit(NamedTuple):
     join: bool = True
     family: str | None = None
     claim: bool = False
+    continues: str | None = None
+    """The root job whose record this one reads, which cannot be erased without it."""
 
 
 class Admission(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Collection, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -43,7 +44,7 @@ class RowsOnlyStore(InMemoryJobStore):
     """
 
     def __init__(self, host: JobStore) -> None:
-        super().__init__()
+        super().__init__(max_bytes=math.inf)  # these jobs cannot be pruned
         self._host = host
         self._foreign: set[str] = set()
         self._half_applied: dict[int, tuple[Sequence[Write], list[Any]]] = {}
@@ -83,7 +84,7 @@ class RowsOnlyStore(InMemoryJobStore):
         return await self._local(write)
 
     async def _admit(self, write: Admit) -> Any:
-        row = write.row
+        row, write = write.row, write._replace(continues=None)  # nothing is erased here
         parent = await self._refresh_and_get(row.parent_id) if row.parent_id else None
         if row.parent_id and (parent is None or parent.status not in LIVE):
             return await self._local(write)
@@ -155,7 +156,13 @@ class RowsOnlyStore(InMemoryJobStore):
         while self._foreign:
             await self._local(Release(self._foreign.pop()))
 
-    async def erase(self, root_ids: Collection[str]) -> None:
+    def default_media(self) -> None:
+        return None
+
+    async def identity(self) -> dict[str, str]:
+        return {"class": f"{type(self._host).__module__}.{type(self._host).__qualname__}"}
+
+    async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
         message = "a JobStore has no way to delete rows. Delete them in your own store, or use SqliteJobStore."
         raise OrchestralError(message, code="STORE_KEEPS_ROWS_ONLY")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestral_core import DispatchResult, InputError, LedgerEntry, OrchestralError, Spend, sum_costs
 from orchestral_core._internal import dump_json, is_amount, load_json, now_ms
-from orchestral_core.record import Call, Row, RowFilter
+from orchestral_core.record import Call, RowFilter
 
 from .._base.outputs import accept_output
 from .._base.requests import find_pattern, read_spec
@@ -25,12 +25,19 @@ def _entry(call: Call) -> LedgerEntry:
     )
 
 
-async def spend(worker: Worker, row: Row) -> Spend:
+async def spend(worker: Worker, job_id: str) -> Spend:
+    if await worker.store.row(job_id) is None and (calls := await worker.store.calls(account=job_id)):
+        return _total(calls)  # the ledger outlives its job
+    row = await find_row(worker, job_id)
     root = await find_row(worker, row.root_id)
     calls = await worker.store.calls(account=read_spec(worker.config, root)[1].account or root.id)
     if row.parent_id is not None:
         parents = {each.id: each.parent_id for each in await worker.store.rows(RowFilter(root_id=root.id))}
         calls = [call for call in calls if _descends(call.job_id, row.id, parents)]
+    return _total(calls)
+
+
+def _total(calls: list[Call]) -> Spend:
     costs = [call.cost for call in calls]
     known = sum_costs(cost for cost in costs if cost is not None) or 0.0
     return Spend(total=sum_costs(costs), known=known, entries=[_entry(call) for call in calls])

@@ -2,22 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from orchestral_core import JOB_TERMINAL_STATUSES, InputError, Job, JobStatus, OrchestralError, WireModel
+from orchestral_core import InputError, Job, JobStatus, OrchestralError, WireModel
 from orchestral_core._internal import check_status
-from orchestral_core.media import MEDIA_ID
-from orchestral_core.record import LIVE, Row, RowFilter
+from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
 from .._base.requests import read_spec
 from .._worker.worker import Worker
 from .cancel import cancel
+from .ledger import uncertain_calls
+from .media_cleanup import MediaCleaner
 from .queries import describe
 
 MAX_PAGE = 1000
 _UNWIND_SECONDS = 5.0
+_TREES_PER_TRANSACTION = 200
+_MAX_ROUNDS = 10
 
 
 class JobPage(WireModel):
@@ -32,6 +35,8 @@ class Removed(WireModel):
 
     jobs: int
     media: int
+    media_deferred: int = 0
+    """Files that a running job, an upload or another store may need. They are deleted later if none does."""
 
 
 async def list_jobs(
@@ -65,67 +70,93 @@ async def list_jobs(
     )
 
 
-async def delete_session(worker: Worker, session_id: str) -> Removed:
+async def delete_session(worker: Worker, cleaner: MediaCleaner, session_id: str) -> Removed:
     if not session_id:
         raise InputError("name the session to delete.")
-    store = worker.store
-    for row in await store.rows(RowFilter(roots_only=True, session_id=session_id, statuses=LIVE)):
+    store, erased = worker.store, 0
+    for _ in range(_MAX_ROUNDS):  # a job that is resumed meanwhile is deleted, with its resume, in the next round
+        rows = [row async for row in _roots(store, session_id=session_id)]
+        await _stop(worker, rows)
+        chains: dict[str, list[str]] = {}
+        for row in rows:
+            chains.setdefault(read_spec(worker.config, row)[1].account or row.id, []).append(row.id)
+        erased += (count := await _erase(store, chains))
+        if count == len(rows):
+            await store.erase([], session_id)
+            deleted, deferred = await cleaner.clean()
+            return Removed(jobs=erased, media=deleted, media_deferred=deferred)
+    message = "jobs of the session kept being resumed while it was deleted. Stop its client, and delete it again."
+    raise InputError(message, code="JOB_STILL_RUNNING")
+
+
+async def _stop(worker: Worker, rows: Collection[Row]) -> None:
+    for row in rows:
         try:
-            await cancel(worker, row, "its session was deleted")
+            if row.status in LIVE:
+                await cancel(worker, row, "its session was deleted")
         except OrchestralError as error:
             if error.code != "JOB_ALREADY_TERMINAL":
                 raise
-    ids = await _root_ids(worker, session_id=session_id)
+    owned = [row.id for row in rows]
     with suppress(TimeoutError):  # let owners cancel their remote jobs; one that is slower loses its lease
         async with asyncio.timeout(_UNWIND_SECONDS):
-            while any(pulse.owned for pulse in (await store.pulses(ids)).values()):
+            while owned := [id for id, pulse in (await worker.store.pulses(owned)).items() if pulse.owned]:
                 await asyncio.sleep(0.05)
-    named = await _named_media(worker)
-    await store.assets.clear(session_id)
-    return await _erase(worker, ids, named, time.time())
 
 
-async def prune(worker: Worker, seconds: float, *, unnamed_media: bool) -> Removed:
+async def prune(worker: Worker, cleaner: MediaCleaner, seconds: float, *, unnamed_media: bool) -> Removed:
     if not seconds >= 0:
         raise InputError("older_than must be 0 seconds or more.")
-    store, cutoff = worker.store, time.time() - seconds
-    ids = await _root_ids(worker, statuses=JOB_TERMINAL_STATUSES, updated_before=int(cutoff * 1000) + 1)
-    # The earlier jobs of a resumed one hold its ledger and its record, so they stay for as long as it does.
-    old, accounts, in_use = set(ids), {}, set()
-    async for row in _roots(worker):
+    cutoff = time.time() - seconds
+    erased = await _erase(worker.store, await _expired_chains(worker, int(cutoff * 1000)))
+    deleted, deferred = await cleaner.clean(cutoff if unnamed_media else None)
+    return Removed(jobs=erased, media=deleted, media_deferred=deferred)
+
+
+async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]]:
+    """The ids of each chain that nothing needs, by its account. A chain is a job with its resumes and resubmits."""
+    store = worker.store
+    chains: dict[str, list[str]] = {}
+    accounts, conversations, needed, unfinished = {}, {}, set(), set()
+    async for row in _roots(store):
         spec, resume = read_spec(worker.config, row)
-        accounts[row.id] = resume.account or row.id
-        if spec.resume_from_run_id and row.id not in old:
-            in_use.add(spec.resume_from_run_id)  # a conversation's first job holds its transcript and its handles
-    in_use |= {account for id, account in accounts.items() if id not in old}
-    pulses = await store.pulses(ids)
-    ids = [id for id in ids if accounts.get(id) not in in_use and id in pulses and not pulses[id].owned]
-    return await _erase(worker, ids, None if unnamed_media else await _named_media(worker), cutoff)
+        account = accounts[row.id] = resume.account or row.id
+        if account not in chains and row.status != "done":  # the newest comes first
+            unfinished.add(account)
+        chains.setdefault(account, []).append(row.id)
+        conversations[row.id] = spec.resume_from_run_id
+        if row.status in LIVE or row.updated_at > cutoff_ms:
+            needed.add(row.id)
+    # Without its job, an unsettled call could not be resumed, and would not stop a resubmit from paying again.
+    needed.update(
+        call.root_job_id for call in await uncertain_calls(worker) if accounts.get(call.root_job_id) in unfinished
+    )
+    needed.update(id for id, pulse in (await store.pulses(accounts.keys() - needed)).items() if pulse.owned)
+    kept = {accounts[id] for id in needed if id in accounts}
+    # A conversation's first job holds its transcript and its handles.
+    kept |= {accounts[first] for id, first in conversations.items() if first in accounts and accounts[id] in kept}
+    return {account: ids for account, ids in chains.items() if account not in kept}
 
 
-async def _roots(worker: Worker, **where: Any) -> AsyncIterator[Row]:
+async def _roots(store: RecordStore, **where: Any) -> AsyncIterator[Row]:
     after = None
-    while rows := await worker.store.rows(RowFilter(roots_only=True, after=after, limit=MAX_PAGE, **where)):
+    while rows := await store.rows(RowFilter(roots_only=True, after=after, limit=MAX_PAGE, **where)):
         for row in rows:
             yield row
         after = (rows[-1].created_at, rows[-1].id)
 
 
-async def _root_ids(worker: Worker, **where: Any) -> list[str]:
-    return [row.id async for row in _roots(worker, **where)]
+async def _erase(store: RecordStore, chains: Mapping[str, list[str]]) -> int:
+    """Erase each chain whole, unless the store knows of a job that needs it. Returns the count of jobs."""
 
+    async def erase(batch: list[list[str]]) -> int:
+        ids = [id for chain in batch for id in chain]
+        if await store.erase(ids):
+            return len(ids)
+        middle = len(batch) // 2
+        return await erase(batch[:middle]) + await erase(batch[middle:]) if middle else 0
 
-async def _named_media(worker: Worker) -> set[str]:
-    return {id async for text in worker.store.texts() for id in MEDIA_ID.findall(text)}
-
-
-async def _erase(worker: Worker, ids: Sequence[str], candidates: set[str] | None, put_before: float) -> Removed:
-    """Media goes only if it was named before: the media store may be shared, or hold uploads that await their job."""
-    for start in range(0, len(ids), MAX_PAGE):
-        await worker.store.erase(ids[start : start + MAX_PAGE])
-    named = await _named_media(worker)
-    stored = worker.config.media.ids(put_before=put_before)
-    unnamed = [id async for id in stored if id not in named and (candidates is None or id in candidates)]
-    for id in unnamed:
-        await worker.config.media.delete(id)
-    return Removed(jobs=len(ids), media=len(unnamed))
+    # Ids grow with time, so a conversation's later messages come before its first, which they continue.
+    ordered = [chains[account] for account in sorted(chains, reverse=True)]
+    starts = range(0, len(ordered), _TREES_PER_TRANSACTION)
+    return sum([await erase(ordered[start : start + _TREES_PER_TRANSACTION]) for start in starts])

@@ -210,10 +210,10 @@ class ClientRecorder:
         self._notifier = notifier
 
     def root_admitted(
-        self, row: Row, family: str | None, *, reuses: bool, is_fresh: bool, claims: bool
+        self, row: Row, family: str | None, continues: str | None, *, reuses: bool, is_fresh: bool, claims: bool
     ) -> Awaitable[list[Any]]:
         """Add a root job unless another holds its key. The last result is the `Admission`."""
-        admit = Admit(row, reuse=reuses, family=family, claim=claims)
+        admit = Admit(row, reuse=reuses, family=family, claim=claims, continues=continues)
         # An owner syncs before it spends. A job that is left for another process must survive as it is.
         return self._store.commit([Retire(row.key), admit] if is_fresh else [admit], None, not claims)
 

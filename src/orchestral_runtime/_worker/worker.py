@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, StoreError
-from orchestral_core._internal import dump_json, now_ms
+from orchestral_core._internal import dump_json, job_not_found, now_ms
 from orchestral_core.record import LIVE, Admission, CallLimiter, Lease, Row
 
 from .._base.cancellation import Stopped, StopReason, StopScope
@@ -77,13 +77,24 @@ class Worker:
 
         def admitted(results: list[Any]) -> Row | None:
             admission: Admission = results[-1]
+            if admission.refused:  # it was pruned a moment ago
+                raise job_not_found(continues or "")
             if admission.holder is None and self.engine is None:
                 self._launch(row, Lease(row.id, 1), request, resume, admission)
             return admission.holder
 
+        continues = resume.resumes
+        if continues is None and (run_id := request.spec.resume_from_run_id):
+            first = await self.store.row(run_id)  # a host's own transcript store may have runs that are no jobs
+            continues = run_id if first and (first.session_id, first.parent_id) == (row.session_id, None) else None
         is_fresh = bool(request.spec.fresh) and resume.resumes is None
         written = self.recorder.root_admitted(
-            row, request.family_of(key), reuses=not resume.redo, is_fresh=is_fresh, claims=self.engine is None
+            row,
+            request.family_of(key),
+            continues,
+            reuses=not resume.redo,
+            is_fresh=is_fresh,
+            claims=self.engine is None,
         )
         if (holder := await _then(written, admitted)) is not None:
             return await self._join(request, row, holder)

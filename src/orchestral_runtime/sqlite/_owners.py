@@ -1,7 +1,7 @@
 """Who is alive, without a clock.
 
 An owner holds an exclusive lock on an empty SQLite file of its own. The system frees the lock when the process dies,
-keeps it while the process is frozen, and does not pass it to a fork.
+keeps it while the process is frozen, and a fork gives up its copy.
 """
 
 import re
@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ._failures import is_busy
+from ._file_locks import HAS_DESCRIPTION_LOCKS, ExclusiveLock
 from ._schema import connect
 
 _NAME = re.compile(r"[0-9a-f]{32}")
@@ -22,21 +23,14 @@ class OwnerLocks:
     def __init__(self, database: Path) -> None:
         self._folder = Path(f"{database}-owners")
         self._name = uuid.uuid4().hex
-        self._lock: sqlite3.Connection | None = None
+        self._lock: ExclusiveLock | sqlite3.Connection | None = None
 
     def register(self) -> str:
         """This owner's name. The caller holds the database's write lock, so no file is swept before it is locked."""
         if self._lock is None:
             self._folder.mkdir(exist_ok=True)
             self._sweep()
-            lock = connect(self._folder / self._name, "rwc")
-            try:
-                lock.execute("PRAGMA journal_mode = OFF")
-                lock.execute("BEGIN EXCLUSIVE")
-            except BaseException:
-                lock.close()
-                raise
-            self._lock = lock
+            self._lock = _lock(self._folder / self._name)
         return self._name
 
     def is_alive(self, name: str | None) -> bool:
@@ -53,6 +47,9 @@ class OwnerLocks:
                 raise
         return False
 
+    def has_others(self) -> bool:
+        return any(self.is_alive(file.name) for file in self._folder.glob("*") if file.name != self._name)
+
     def close(self) -> None:
         if self._lock is not None:
             self._lock.close()
@@ -68,3 +65,16 @@ class OwnerLocks:
             with suppress(OSError, sqlite3.Error):
                 if _NAME.fullmatch(file.name) and not self.is_alive(file.name):
                     file.unlink()
+
+
+def _lock(file: Path) -> ExclusiveLock | sqlite3.Connection:
+    if HAS_DESCRIPTION_LOCKS:
+        return ExclusiveLock(file)
+    connection = connect(file, "rwc")
+    try:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("BEGIN EXCLUSIVE")
+    except BaseException:
+        connection.close()
+        raise
+    return connection

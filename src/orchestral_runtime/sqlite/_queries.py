@@ -13,6 +13,7 @@ CALL_COLUMNS = ", ".join(Call._fields)
 LAST_CHARACTER = "\U0010ffff"
 TREE = """WITH RECURSIVE tree(id) AS (VALUES (?) UNION ALL SELECT jobs.id FROM jobs JOIN tree ON parent_id = tree.id)
     SELECT id FROM tree"""
+IS_NAMED = "(EXISTS (SELECT 1 FROM refs WHERE target = :id) OR EXISTS (SELECT 1 FROM assets WHERE asset_id = :id))"
 TEXTS = (
     "SELECT input_json, spec_json, output_json, error_json, notes_json FROM jobs",
     "SELECT data_json FROM entries",
@@ -140,3 +141,13 @@ def select_orphans(connection: sqlite3.Connection, now: int, owners: OwnerLocks)
     leases = connection.execute(sql, (now,)).fetchall()
     dead = {owner for owner in {owner for _, owner in leases} if not owners.is_alive(owner)}
     return sorted(job_id for job_id, owner in leases if owner in dead)
+
+
+def select_named(connection: sqlite3.Connection, asset_ids: Collection[str]) -> set[str]:
+    return {id for id in asset_ids if connection.execute(f"SELECT 1 WHERE {IS_NAMED}", {"id": id}).fetchone()}
+
+
+def select_working_since(connection: sqlite3.Connection, owners: OwnerLocks) -> int | None:
+    sql = """SELECT owner, min(created_at) FROM leases CROSS JOIN jobs ON id = job_id
+        WHERE parked = 0 AND owner IS NOT NULL GROUP BY owner"""
+    return min((since for owner, since in connection.execute(sql).fetchall() if owners.is_alive(owner)), default=None)

@@ -1,9 +1,12 @@
 """Opening the file: is it ours, and is its schema the current one?"""
 
+import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+
+from orchestral_core.media import MEDIA_ID
 
 from .._disk import is_writable, make_folder, read_only, store_error
 from ._failures import foreign_file
@@ -20,7 +23,7 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
     )
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(path: Path, has_live_owners: Callable[[], bool]) -> sqlite3.Connection:
     """Create or migrate the database. If another process is at it, this fails as busy and can be repeated."""
     scripts = sorted(MIGRATIONS.glob("*.sql"))
     make_folder(path.parent)
@@ -34,7 +37,8 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
         connection.execute("PRAGMA cache_size = -2560")
         if version < len(scripts):
-            _migrate(connection, path, scripts)
+            _migrate(connection, path, scripts, has_live_owners)
+        connection.execute("PRAGMA schema_version")  # opens the log
     except BaseException:
         connection.close()
         raise
@@ -64,9 +68,18 @@ def _version(connection: sqlite3.Connection, path: Path, latest: int) -> int:
     return int(version)
 
 
-def _migrate(connection: sqlite3.Connection, path: Path, scripts: Sequence[Path]) -> None:
+def _migrate(
+    connection: sqlite3.Connection, path: Path, scripts: Sequence[Path], has_live_owners: Callable[[], bool]
+) -> None:
+    connection.create_function(
+        "media_ids", -1, lambda *texts: json.dumps(MEDIA_ID.findall(" ".join(filter(None, texts))))
+    )
     connection.execute("BEGIN IMMEDIATE")
-    for script in scripts[_version(connection, path, len(scripts)) :]:
+    version = _version(connection, path, len(scripts))
+    if 0 < version < len(scripts) and has_live_owners():
+        cause = "needs an upgrade, and a process with an older Orchestral is still using it. Stop that process first."
+        raise store_error(path, "STORE_LOCKED", cause)
+    for script in scripts[version:]:
         for statement in _statements(script.read_text(encoding="utf-8")):
             connection.execute(statement)
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

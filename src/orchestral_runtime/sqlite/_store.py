@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +24,7 @@ from .._directory_media import DirectoryMediaStore
 from . import _queries as queries
 from ._assets import SqliteAssetStore
 from ._database import SqliteDatabase
-from ._tables import SqliteTables
 from ._transcripts import SqliteTranscriptStore
-
-_TREES_PER_TRANSACTION = 200
 
 
 class SqliteJobStore(RecordStore):
@@ -106,10 +102,30 @@ class SqliteJobStore(RecordStore):
         [(wake_at,)] = await self._database.select("SELECT min(wake_at) FROM leases WHERE parked = 1")
         return None if wake_at is None else int(wake_at)
 
-    async def erase(self, root_ids: Collection[str]) -> None:
-        for part in queries.in_parts(root_ids, _TREES_PER_TRANSACTION):
-            await self._database.write(partial(SqliteTables.erase, root_ids=part), sync=True)
-        await self._database.scrub()
+    async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
+        ids = dict.fromkeys(root_ids)
+        if is_erased := await self._database.write(lambda tables: tables.erase(ids, context_id), sync=True):
+            await self._database.scrub()
+        return is_erased
+
+    async def released_media(self) -> dict[str, int]:
+        return dict(await self._database.select("SELECT asset_id, active_at FROM released_media WHERE is_unnamed"))
+
+    async def forget_media(self, asset_ids: Collection[str]) -> None:
+        sql, ids = "DELETE FROM released_media WHERE asset_id = ? AND is_unnamed", [(id,) for id in asset_ids]
+        await self._database.write(lambda tables: tables.cursor.executemany(sql, ids).rowcount, sync=False)
+
+    async def named_media(self, asset_ids: Collection[str]) -> set[str]:
+        ids = tuple(asset_ids)
+        return await self._database.read(lambda connection: queries.select_named(connection, ids))
+
+    async def working_since(self) -> int | None:
+        owners = self._database.owners
+        return await self._database.read(lambda connection: queries.select_working_since(connection, owners))
+
+    async def identity(self) -> dict[str, str]:
+        [(id,)] = await self._database.select("SELECT id FROM identity")
+        return {"id": id, "sqlite": str(self.path)}
 
     def texts(self) -> AsyncIterator[str]:
         return self._database.scan(queries.TEXTS)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestral_core._internal import now_ms
+from orchestral_core.media import MEDIA_ID
 from orchestral_core.record import (
     ENTRY_EVENTS,
     LIVE,
@@ -29,10 +31,11 @@ from orchestral_core.record import (
     Write,
     duplicate_id,
     ownership_lost,
+    references,
 )
 
 from ._owners import OwnerLocks
-from ._queries import CALL_COLUMNS, LAST_CHARACTER, ROW_COLUMNS, TREE, marks, to_row
+from ._queries import CALL_COLUMNS, IS_NAMED, LAST_CHARACTER, ROW_COLUMNS, TREE, marks, to_row
 
 _ADDED = Admission()
 _MAX_REMEMBERED = 20_000
@@ -48,6 +51,15 @@ _CALL_INDEXED = ("id", "account", "root_id", "key")
 _PUT_CALL = f"""INSERT INTO calls ({CALL_COLUMNS}) VALUES ({_CALL_MARKS}) ON CONFLICT (id) DO UPDATE
     SET {", ".join(f"{name} = excluded.{name}" for name in Call._fields if name not in _CALL_INDEXED)}
     WHERE {" AND ".join(f"{name} = excluded.{name}" for name in _CALL_INDEXED)}"""
+
+# Two statements, because the calls of a first job and those of its resumes are in different indexes.
+_CALLS_OF_A_TREE = ("account = ? AND root_id = account", "root_id = ? AND root_id != account")
+_KEEP_ONLY_THE_LEDGER = """UPDATE calls SET output_json = NULL, failure_json = NULL,
+    checkpoint_json = CASE WHEN status IN ('open', 'uncertain') THEN checkpoint_json END"""
+_NEEDING_A_TREE = """SELECT root_id FROM refs WHERE target = :id
+    UNION ALL SELECT reader_id FROM pins CROSS JOIN leases ON job_id = reader_id WHERE root_id = :id"""
+_RELEASE_MEDIA = f"""INSERT INTO released_media VALUES (:id, :at, NOT {IS_NAMED}) ON CONFLICT (asset_id) DO UPDATE
+    SET active_at = max(active_at, :at), is_unnamed = excluded.is_unnamed"""
 
 
 @dataclass(slots=True)
@@ -103,7 +115,10 @@ class SqliteTables:
             if not self._execute(sql, (lease.job_id, lease.token)).fetchone():
                 raise ownership_lost(lease)
             self._tokens[lease.job_id] = lease.token
-        return [_WRITERS[type(write)](self, write) for write in writes]
+        results = [_WRITERS[type(write)](self, write) for write in writes]
+        if pairs := references(writes):
+            self.cursor.executemany("INSERT OR IGNORE INTO refs SELECT ?, root_id FROM jobs WHERE id = ?", pairs)
+        return results
 
     def claim(self, root_id: str, token: int | None) -> Lease | None:
         found = self._execute("SELECT owner, token, claims, pokes FROM leases WHERE job_id = ?", (root_id,)).fetchone()
@@ -118,16 +133,46 @@ class SqliteTables:
         self._tokens[root_id] = lease.token
         return lease
 
-    def erase(self, root_ids: Collection[str]) -> None:
+    def erase(self, root_ids: Collection[str], context_id: str | None) -> bool:
+        needing = {other for id in root_ids for (other,) in self._execute(_NEEDING_A_TREE, {"id": id})}
+        if not needing.issubset(root_ids):
+            return False
         self.flush()
         self._forget()
         for root_id in root_ids:
-            tree = self._execute(f"SELECT n, id FROM jobs WHERE id IN ({TREE})", (root_id,)).fetchall()
-            self.cursor.executemany("DELETE FROM events WHERE job_n = ?", [(n,) for n, _ in tree])
+            self._erase_tree(root_id)
+        if context_id is not None:
+            self._release_media(self._clear_context(context_id), now_ms())
+        return True
+
+    def _erase_tree(self, root_id: str) -> None:
+        tree = self._execute(f"SELECT n, id, updated_at FROM jobs WHERE id IN ({TREE})", (root_id,)).fetchall()
+        times = {updated_at for _, _, updated_at in tree}
+        for condition in _CALLS_OF_A_TREE:
+            times |= self._column(f"SELECT coalesce(ended_at, 0) FROM calls WHERE {condition}", root_id)
+            self._execute(f"{_KEEP_ONLY_THE_LEDGER} WHERE {condition}", (root_id,))
+        targets = self._column("SELECT target FROM refs WHERE root_id = ?", root_id)
+        for table in ("refs", "pins"):
+            self._execute(f"DELETE FROM {table} WHERE root_id = ?", (root_id,))
+        for n, id, _ in tree:
+            targets |= self._clear_context(id)
+            self._execute("DELETE FROM events WHERE job_n = ?", (n,))
             for table, column in _NAMING_A_JOB:
-                self.cursor.executemany(f"DELETE FROM {table} WHERE {column} = ?", [(id,) for _, id in tree])
-            self._execute("DELETE FROM calls WHERE account = ? AND root_id = account", (root_id,))
-            self._execute("DELETE FROM calls WHERE root_id = ? AND root_id != account", (root_id,))
+                self._execute(f"DELETE FROM {table} WHERE {column} = ?", (id,))
+        self._release_media(targets, max(times, default=0))
+
+    def _clear_context(self, context_id: str) -> set[str]:
+        if asset_ids := self._column("SELECT asset_id FROM assets WHERE context_id = ?", context_id):
+            self._execute("DELETE FROM assets WHERE context_id = ?", (context_id,))
+        return asset_ids
+
+    def _release_media(self, targets: set[str], active_at: int) -> None:
+        self.cursor.executemany(
+            _RELEASE_MEDIA, [{"id": id, "at": active_at} for id in targets if MEDIA_ID.fullmatch(id)]
+        )
+
+    def _column(self, sql: str, value: str) -> set[Any]:
+        return {item for (item,) in self._execute(sql, (value,))}
 
     def _forget(self) -> None:
         self._live.clear()
@@ -148,14 +193,18 @@ class SqliteTables:
         return to_row(found) if found else None
 
     def _admit(self, write: Admit) -> Admission:
-        row, reuse, join, family, claim = write
+        row, reuse, join, family, claim, continues = write
         if row.parent_id is not None and self._live_job(row.parent_id) is None:
+            return Admission(refused=True)
+        continued = "SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE id = ? AND session_id IS ? AND parent_id IS NULL"
+        if continues and not self._execute(continued, (continues, row.session_id)).fetchone():
             return Admission(refused=True)
         key, previous = row.key, None
         first, last = (key, key) if family is None else (family, family + LAST_CHARACTER)
         any_in_family = "SELECT 1 FROM jobs WHERE key BETWEEN ? AND ? LIMIT 1"
         if not first <= key <= last or self._execute(any_in_family, (first, last)).fetchone():
             if holder := self._row(_HOLDER, key, reuse, join):
+                self._pin(holder, row)
                 return Admission(holder=holder)
             previous = self._row(_LAST_ADDED, key, key) or self._row(_LAST_ADDED, first, last)
         if not self._execute(_INSERT_ROW, row).rowcount:
@@ -165,7 +214,13 @@ class SqliteTables:
             self._live[row.id] = _LiveJob(self.cursor.lastrowid or 0, row.status, row.parent_id is None, 0)
             if row.parent_id is None:
                 self._add_lease(row.id, claim)
-        return _ADDED if previous is None else Admission(previous=previous)
+        if previous is None:
+            return _ADDED
+        self._pin(previous, row)
+        return Admission(previous=previous)
+
+    def _pin(self, found: Row, row: Row) -> None:
+        self._execute("INSERT OR IGNORE INTO pins SELECT ?, id FROM jobs WHERE id = ?", (found.root_id, row.root_id))
 
     def _add_lease(self, root_id: str, claim: bool) -> None:
         owner = self._owners.register() if claim else None
@@ -284,7 +339,6 @@ _NAMING_A_JOB = (
     ("questions", "root_id"),
     ("joins", "job_id"),
     ("joins", "waiter_id"),
-    ("assets", "context_id"),
     ("transcripts", "run_id"),
 )
 

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from orchestral_core import OwnershipLost, StoreError
 
 from ._failures import explain, is_busy, when_unlocked
+from ._file_locks import GuardedConnection
 from ._forks import watch_forks
 from ._owners import OwnerLocks
 from ._readers import ReaderPool
@@ -19,7 +21,7 @@ from ._schema import APPLICATION_ID, open_for_writing
 from ._tables import SqliteTables
 
 _MAX_GROUP = 2000
-_MAX_REBUILT_PAGES = 8192  # 32 MiB
+_SMALL_PAGES, _MAX_REBUILT_PAGES = 1024, 8192  # 4 and 32 MiB
 
 Outcome: TypeAlias = tuple[asyncio.Future[Any], object]
 
@@ -44,7 +46,7 @@ class WriterThread:
         self.requests: SimpleQueue[WriterTask | None] = SimpleQueue()
         self.path = path
         self._lock_timeout = lock_timeout
-        self._tables: SqliteTables | None = None
+        self._open: tuple[GuardedConnection, SqliteTables] | None = None
         self._syncing = True
         self._unsynced = False
         self._working = threading.RLock()
@@ -55,7 +57,7 @@ class WriterThread:
 
     @property
     def is_open(self) -> bool:
-        return self._tables is not None
+        return self._open is not None
 
     def pause(self) -> bool:
         self._working.acquire()
@@ -101,9 +103,10 @@ class WriterThread:
     def _maintain(self, request: WriterTask) -> Exception | None:
         with self._working:
             try:
-                cursor = self._connected().cursor
+                guarded, tables = self._connected()
                 if request.work == "scrub":
-                    _scrub(cursor)
+                    with suppress(sqlite3.OperationalError), guarded.writing(self._lock_timeout):
+                        _scrub(tables.cursor)
             except Exception as error:
                 self._disconnect()
                 return explain(self.path, error)
@@ -112,7 +115,9 @@ class WriterThread:
     def _commit(self, group: list[WriterTask]) -> list[Outcome]:
         with self._working:
             try:
-                return self._transact(group)
+                guarded, tables = self._connected()
+                with guarded.writing(self._lock_timeout):
+                    return self._transact(tables, group)
             except Exception as error:
                 failure = explain(self.path, error)
                 self._roll_back(reconnect=isinstance(failure, StoreError) and not is_busy(error))
@@ -122,8 +127,7 @@ class WriterThread:
         middle = len(group) // 2
         return self._commit(group[:middle]) + self._commit(group[middle:])
 
-    def _transact(self, group: list[WriterTask]) -> list[Outcome]:
-        tables = self._connected()
+    def _transact(self, tables: SqliteTables, group: list[WriterTask]) -> list[Outcome]:
         execute = tables.cursor.execute
         sync = any(request.sync for request in group)
         if sync != self._syncing:
@@ -145,34 +149,36 @@ class WriterThread:
         self._unsynced = not sync
         return outcomes
 
-    def _connected(self) -> SqliteTables:
-        if self._tables is None:
-            connection = when_unlocked(lambda: open_for_writing(self.path), self._lock_timeout)
-            self._tables, self._syncing = SqliteTables(connection, self.owners), True
-        return self._tables
+    def _connected(self) -> tuple[GuardedConnection, SqliteTables]:
+        if self._open is None:
+            connect = partial(open_for_writing, self.path, self.owners.has_others)
+            guarded = when_unlocked(lambda: GuardedConnection(self.path, connect), self._lock_timeout)
+            self._open, self._syncing = (guarded, SqliteTables(guarded.connection, self.owners)), True
+        return self._open
 
     def _roll_back(self, reconnect: bool) -> None:
-        if self._tables is not None and not reconnect:
+        if self._open is not None and not reconnect:
+            _, tables = self._open
             with suppress(sqlite3.Error):
-                self._tables.roll_back()
+                tables.roll_back()
                 return
         self._disconnect()
 
     def _disconnect(self) -> None:
         self.readers.close_idle()
-        if self._tables is not None:
-            tables, self._tables = self._tables, None
-            with suppress(sqlite3.Error):
-                tables.cursor.connection.close()
+        if self._open is not None:
+            (guarded, _), self._open = self._open, None
+            guarded.close()
 
 
 def _scrub(cursor: sqlite3.Cursor) -> None:
     """Remove the copies of deleted data that `secure_delete` misses."""
     cursor.execute("PRAGMA busy_timeout = 1000")
-    # Rows that moved between pages leave a rare copy behind. Only rebuilding the file removes it, and that stops all
-    # writers, so a large file is not rebuilt. The deletion stands even if there is no room or time for this.
-    used_pages = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
-    if cursor.execute(used_pages).fetchall()[0][0] <= _MAX_REBUILT_PAGES:
+    # Rows that moved between pages leave a rare copy behind. Only rebuilding the file removes it, which stops all
+    # writers, so it is done only if that costs little, or no more than the deleting did. The deletion stands anyway.
+    pages = "SELECT page_count - freelist_count, freelist_count FROM pragma_page_count, pragma_freelist_count"
+    [(used, free)] = cursor.execute(pages).fetchall()
+    if used <= min(max(_SMALL_PAGES, 2 * free), _MAX_REBUILT_PAGES):
         with suppress(sqlite3.OperationalError):
             cursor.execute("VACUUM")
     with suppress(sqlite3.OperationalError):

@@ -5,6 +5,7 @@ import hashlib
 import random
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 
 from orchestral_core import OrchestralError
@@ -35,6 +36,14 @@ class MediaStoreContract:
         expect(await store.read(asset.asset_id), _PNG)
         async with store.local_path(asset.asset_id) as path:
             expect(path.read_bytes(), _PNG)
+
+    async def test_a_local_path_cannot_change_the_asset(self, store: MediaStore, tmp_path: Path) -> None:
+        asset = await store.put(_PNG)
+        async with store.local_path(asset.asset_id) as path:
+            with suppress(OSError):
+                path.write_bytes(b"edited in place")
+                path.rename(tmp_path / "taken")
+        expect(await store.read(asset.asset_id), _PNG)
 
     async def test_bytes_files_and_streams_give_one_asset(self, store: MediaStore, tmp_path: Path) -> None:
         async def trickle() -> AsyncIterator[bytes]:

@@ -233,7 +233,9 @@ class RecordStoreContract(JobStoreContract):
             step = f"{id}-step"
             paid = {"checkpoint_json": text["checkpoint"], "output_json": text["paid"], "failure_json": text["failure"]}
             question = Question("q", id, "open", text["ask"], text["answer"], text["rejection"])
-            await store.commit([Admit(row), Admit(child(step, row)), call(id, id, account="kept", **paid)])
+            await store.commit(
+                [Admit(row), Admit(child(step, row)), call(id, id, account="kept", status="billed", **paid)]
+            )
             await store.commit([Entry(step, "c", text["entry"]), Emit(step, "e", 1, text["event"])])
             await store.commit([Reply(question, None), Join(step, "elsewhere"), Join("elsewhere", step)])
             await store.assets.record(step, {"assetId": text["asset"], "modality": "image", "origin": "step"})
@@ -250,6 +252,55 @@ class RecordStoreContract(JobStoreContract):
         expect(await store.orphans(0), ["kept"])
         expect(sorted(await store.joins(["elsewhere"])), [("elsewhere", "kept-step"), ("kept-step", "elsewhere")])
         expect(await store.commit([Admit(root("gone-step")), Emit("gone-step", "e", 1)]), [Admission(), 1])
+
+    async def test_calls_outlive_their_tree_without_their_contents(self, store: RecordStore) -> None:
+        texts: dict[str, Any] = {"checkpoint_json": "1", "output_json": "2", "failure_json": "3"}
+        billed, unsettled = call("b", "a", status="billed", cost=0.5), call("u", "a", account="z", status="uncertain")
+        await store.commit([Admit(root("a")), billed._replace(**texts), unsettled._replace(**texts)])
+        expect(await store.erase(["a"]), True)
+        expect(await store.calls(), [billed, unsettled._replace(checkpoint_json="1")])
+
+    async def test_a_job_that_is_continued_is_erased_only_with_its_successor(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("a")), Admit(root("other")), Admit(root("b"), continues="a")])
+        expect(await store.commit([Admit(root("c", session_id="s"), continues="a")]), [Admission(refused=True)])
+        expect(await store.erase(["other", "a"]), False)
+        expect(len(await store.rows(RowFilter())), 3)
+        expect(await store.erase(["a", "b"]), True)
+        expect(await store.commit([Admit(root("d"), continues="a")]), [Admission(refused=True)])
+        expect(await store.rows(RowFilter()), [root("other")])
+
+    async def test_a_tree_that_a_job_has_found_is_pinned_until_that_job_ends(self, store: RecordStore) -> None:
+        reader = root("reader", key="k")
+        await store.commit([Admit(root("holder", status="done")), Admit(root("previous", key="k", status="error"))])
+        await store.commit([Admit(reader), Admit(child("step", reader, key="holder"))])
+        expect([await store.erase([id]) for id in ("holder", "previous")], [False, False])
+        await store.commit([Move("reader", "done", 2)])
+        expect(await store.erase(["holder", "previous"]), True)
+
+    async def test_media_is_released_once_its_last_name_is_erased(self, store: RecordStore) -> None:
+        ids = own, shared, uploaded, unused = [f"sha256-{digit * 64}" for digit in "1234"]
+        a = root("a", input_json=f'["{shared}", "{uploaded}"]', updated_at=7)
+        await store.commit(
+            [Admit(a), Admit(child("step", a)), Entry("step", "c", f'"{own}"'), call("c", "a", ended_at=9)]
+        )
+        await store.commit([Admit(root("b")), Emit("b", "e", 1, f'"{shared}"')])
+        await store.commit([Admit(root("never added", key="b", input_json=f'"{unused}"'))])
+        await store.assets.record("s", {"assetId": uploaded, "modality": "image", "origin": "upload"})
+        expect(await store.named_media(ids), {own, shared, uploaded})
+        await store.erase(["a"])
+        expect(await store.released_media(), {own: 9})
+        await store.erase(["b"])
+        await store.forget_media([own])
+        expect(await store.released_media(), {shared: 9})
+        await store.erase([], "s")
+        expect([await store.named_media(ids), set(await store.released_media())], [set(), {shared, uploaded}])
+
+    async def test_only_held_leases_count_as_working(self, store: RecordStore) -> None:
+        await store.commit([Admit(root("free"))])
+        expect(await store.working_since(), None)
+        await store.commit([Admit(root(str(at), created_at=at), claim=True) for at in (5, 6, 7)])
+        await store.commit([Release("5", 0), Move("6", "cancelled", 8)])
+        expect(await store.working_since(), 6)
 
     async def test_handles_are_counted_by_context_and_modality(self, store: RecordStore) -> None:
         async def handle(context_id: str, asset_id: str, **fields: object) -> str | None:

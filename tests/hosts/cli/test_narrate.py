@@ -111,7 +111,7 @@ def test_old_work_leaves_the_cache_folder_but_not_a_folder_that_was_named(tmp_pa
     state = tmp_path / "narrate"
 
     def kept():
-        return len(asyncio.run(finished_sentences(state))), any(path.is_file() for path in state.glob("media/**/*"))
+        return len(asyncio.run(finished_sentences(state))), any(state.glob("media/**/sha256-*"))
 
     narrate_command(document, state=state)
     assert kept() == (1, True)

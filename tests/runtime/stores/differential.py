@@ -28,7 +28,8 @@ from orchestral_core.record import (
 
 FAMILIES = ["a" * 64, "b" * 64, "c" * 64]
 KEYS = [family + suffix for family in FAMILIES for suffix in ("", "@1", "@é")]
-TEXTS = [None, "{}", '"\\u0000"', "nul \0 \\0 \1 é 🦊 '%s'"]
+MEDIA = [f"sha256-{digit * 64}" for digit in "123"]
+TEXTS = [None, "{}", '"\\u0000"', "nul \0 \\0 \1 é 🦊 '%s'", *(f'"{id}"' for id in MEDIA)]
 SESSIONS = [None, "", "ada", "a\0b"]
 STATES = ["open", "proposed", "answered", "withdrawn"]
 
@@ -74,7 +75,8 @@ class Comparison:
         self.rows.append(row)
         if parent is None:
             self.leases.append(Lease(id, 1))
-        return Admit(row, pick([True, False, False]), pick([True, False, False]), row.key[:64], pick([True, False]))
+        reuse, join, claim = (pick([True, False, False]) for _ in range(3))
+        return Admit(row, reuse, join, row.key[:64], claim, None if parent else pick([*[None] * 4, self.root_id()]))
 
     def call(self):
         pick, n = self.pick, self.pick(range(12))
@@ -150,7 +152,13 @@ class Comparison:
         await agree(lambda store: store.pulses(ids))
         await agree(lambda store: store.orphans(now), sorted)
         await agree(lambda store: store.next_wake())
+        await agree(lambda store: store.working_since())
         await self.handles()
+        if self.random.random() < 0.1:
+            roots = [row.id for row in await self.model.rows(RowFilter(roots_only=True, limit=pick(range(1, 4))))]
+            await agree(lambda store: store.erase(roots))
+        await agree(lambda store: store.named_media(MEDIA))
+        await agree(lambda store: store.released_media(), sorted)
 
     async def handles(self):
         pick = self.pick
@@ -171,4 +179,5 @@ async def assert_same_as_memory(stores, seed, steps):
     comparison = Comparison(stores, seed)
     for _ in range(steps):
         await comparison.step()
-    assert await comparison.agree(lambda store: store.rows(RowFilter()))
+    await comparison.agree(lambda store: store.rows(RowFilter()))
+    assert await comparison.agree(lambda store: store.calls())

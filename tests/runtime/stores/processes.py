@@ -56,7 +56,7 @@ def open_store(target):
         return SqliteJobStore(target, lock_timeout=60)
     from orchestral_adapters.postgres import PostgresJobStore
 
-    return PostgresJobStore(target, timeout=60)
+    return PostgresJobStore(target, timeout=60, reconnect_grace=1)
 
 
 async def admit_200(target):
@@ -95,6 +95,19 @@ async def own_a_job_and_fork(target):
     sys.stdin.readline()
     await store.aclose()
     fork.join()
+
+
+async def look_for_orphans(target):
+    store = open_store(target)
+    say([await store.orphans(0), len(await store.events("a", 0, 10**6))])
+    await store.aclose()
+
+
+async def write_events(target, count):
+    store = open_store(target)
+    for _ in range(int(count)):
+        await store.commit([Emit("a", "note", 1)], sync=False)
+    await store.aclose()
 
 
 async def hold_slots(target, count):

@@ -1,4 +1,5 @@
 import asyncio
+import tracemalloc
 
 import pytest
 
@@ -54,3 +55,19 @@ async def test_the_contract_catches_a_store_that_checks_and_then_inserts():
 
     with pytest.raises(AssertionError):
         await JobStoreContract().test_one_of_many_racing_inserts_wins(Racy())
+
+
+class TestMemoryMediaPastItsMemory(MediaStoreContract):
+    @pytest.fixture
+    def store(self):
+        return InMemoryMediaStore(max_memory=0)
+
+    async def test_memory_stops_growing(self):
+        store = InMemoryMediaStore(max_memory=2**20)
+        tracemalloc.start()
+        try:
+            assets = [await store.put(bytes([n]) * 2**18) for n in range(40)]
+            assert tracemalloc.get_traced_memory()[0] < 2**21
+        finally:
+            tracemalloc.stop()
+        assert [(await store.read(asset.asset_id))[0] for asset in assets] == list(range(40))

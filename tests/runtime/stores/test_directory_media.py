@@ -2,6 +2,7 @@ import asyncio
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -103,3 +104,28 @@ async def test_a_file_in_place_of_the_folder_is_named(tmp_path):
     (tmp_path / "media").touch()
     with pytest.raises(StoreError, match="media cannot be used"):
         await DirectoryMediaStore(tmp_path / "media").check()
+
+
+@pytest.mark.parametrize("damage", [b"jello", b"hell", b""])
+async def test_damaged_bytes_are_never_returned(tmp_path, damage):
+    store = DirectoryMediaStore(tmp_path)
+    id = (await store.put(b"hello")).asset_id
+    await store.verify(id)
+    files(tmp_path)[0].write_bytes(damage)
+    for each in (store, DirectoryMediaStore(tmp_path)):
+        for use in (each.verify(id), each.read(id), anext(each.stream(id)), each.local_path(id).__aenter__()):
+            with pytest.raises(InputError, match=f"ASSET_DAMAGED.*{id}"):
+                await use
+
+
+async def test_a_put_during_a_conditional_delete_survives(tmp_path, monkeypatch):
+    store, rename = DirectoryMediaStore(tmp_path), Path.rename
+    id, cutoff = (await store.put(b"hello")).asset_id, time.time()
+
+    def put_again_and_rename(file, target):
+        asyncio.run(DirectoryMediaStore(tmp_path).put(b"hello"))
+        return rename(file, target)
+
+    monkeypatch.setattr(Path, "rename", put_again_and_rename)
+    assert await store.delete_if_older(id, cutoff) is False
+    assert await store.read(id) == b"hello"

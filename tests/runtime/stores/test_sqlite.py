@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from orchestral_core import InputError, StoreError
 from orchestral_core.record import Admit, Emit, Entry, Lease, Move, RowFilter
-from orchestral_runtime.sqlite import SqliteJobStore, _schema
+from orchestral_runtime.sqlite import SqliteJobStore, _schema, _tables
 from tests.runtime.stores import processes
 from tests.runtime.stores.differential import assert_same_as_memory
 from tests.runtime.stores.processes import heard, root, spawned
@@ -64,6 +65,34 @@ async def test_the_files_of_dead_owners_are_swept(target, store):
     assert not dead.exists()
     await store.aclose()
     assert list(dead.parent.iterdir()) == []
+
+
+async def test_copying_the_folder_from_the_owners_process_loses_neither_its_job_nor_its_writes(target, store, tmp_path):
+    await store.commit([Admit(root("a"), claim=True)])
+    shutil.copytree(store.path.parent, tmp_path / "backup")
+    for written in range(3):
+        async with spawned(processes.look_for_orphans, target) as other:
+            assert await heard(other) == [[], written]
+            await other.wait()
+        await store.commit([Emit("a", "note", 1)], Lease("a", 1))
+
+
+async def test_reading_the_files_during_a_write_lets_no_other_writer_in(target, store, monkeypatch):
+    await store.commit([Admit(root("a"))])
+    flush = _tables.SqliteTables.flush
+
+    def copy_and_flush(tables):
+        contents(store.path.parent)
+        time.sleep(0.003)
+        flush(tables)
+
+    monkeypatch.setattr(_tables.SqliteTables, "flush", copy_and_flush)
+    async with spawned(processes.write_events, target, 200) as other:
+        written = 0
+        while other.returncode is None:
+            written += len(await store.commit([Emit("a", "note", 1)], sync=False))
+            await asyncio.sleep(0.003)
+    assert [event.seq for event in await store.events("a", 0, 10**6)] == list(range(1, written + 201))
 
 
 async def test_owners_are_seen_through_a_link(store, tmp_path):
@@ -177,7 +206,7 @@ async def test_no_statement_walks_a_whole_table(store, monkeypatch):
             for statement in statements
             if re.match("SELECT|UPDATE|DELETE", statement) and "WHERE 1 " not in statement
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {statement}")
-            if re.fullmatch(r"SCAN (jobs|events|entries|calls|questions|joins|assets|transcripts)", step)
+            if re.fullmatch(r"SCAN (jobs|events|entries|calls|questions|joins|assets|transcripts|refs)", step)
         }
     assert len(statements) > 500
     assert walks == set()
@@ -213,3 +242,12 @@ async def test_a_migration_runs_once_and_whole_or_not_at_all(store, version_1, n
     stores = [SqliteJobStore(store.path, lock_timeout=60) for _ in range(8)]
     assert [job.pattern_id for job in await asyncio.gather(*(each.get("root") for each in stores))] == ["p;"] * 8
     await asyncio.gather(*(each.aclose() for each in stores))
+
+
+async def test_a_migration_waits_for_older_processes_that_own_jobs(target, store, next_migration):
+    next_migration.touch()
+    async with spawned(processes.own_a_job, target) as older:
+        await heard(older)
+        with pytest.raises(StoreError, match=r"STORE_LOCKED.*older Orchestral"):
+            await store.get("owned")
+    assert await store.orphans(0) == ["owned"]

@@ -1,0 +1,148 @@
+-- What each tree names: media ids, and the job that it continues.
+CREATE TABLE refs (target plain, root_id plain, PRIMARY KEY (target, root_id));
+CREATE INDEX refs_by_root ON refs (root_id);
+CREATE INDEX assets_by_asset ON assets (asset_id);
+
+INSERT INTO refs
+SELECT DISTINCT found[1], root_id FROM (
+    SELECT root_id, concat_ws(' ', input_json, spec_json, output_json, error_json, notes_json) AS text FROM jobs
+    UNION ALL SELECT root_id, data_json FROM entries JOIN jobs ON id = job_id
+    UNION ALL SELECT root_id, data_json FROM events JOIN jobs ON id = job_id
+    UNION ALL SELECT root_id, concat_ws(' ', checkpoint_json, output_json, failure_json) FROM calls
+    UNION ALL SELECT root_id, concat_ws(' ', data_json, answer_json, rejection_json) FROM questions
+) AS texts, regexp_matches(text COLLATE "C", 'sha256-[0-9a-f]{64}', 'g') AS found;
+
+-- The tree `root_id` is not erased while `reader_id` has a lease.
+CREATE TABLE pins (root_id plain, reader_id plain, PRIMARY KEY (root_id, reader_id));
+
+-- Media that an erased tree named. It `is_unnamed` once the last such tree has gone, and then waits to be deleted.
+CREATE TABLE released_media (asset_id plain PRIMARY KEY, active_at bigint NOT NULL, is_unnamed boolean NOT NULL);
+CREATE INDEX released_media_unnamed ON released_media (active_at) WHERE is_unnamed;
+
+CREATE TABLE identity (id uuid PRIMARY KEY);
+INSERT INTO identity VALUES (gen_random_uuid());
+
+-- The server cannot tell a killed process from a dropped connection, so an owner that loses its lock stays alive
+-- until the time that its last heartbeat set.
+ALTER TABLE owners ADD alive_until timestamptz;
+
+CREATE OR REPLACE FUNCTION is_alive(owner bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    reached timestamptz;
+BEGIN
+    IF owner IS NULL THEN RETURN false; END IF;
+    IF NOT pg_try_advisory_xact_lock_shared(owner) THEN RETURN true; END IF;
+    -- A restart frees every lock, so those who were connected before it get time to come back.
+    reached := coalesce((SELECT reached_at FROM server_starts WHERE started_at = pg_postmaster_start_time()), now());
+    RETURN EXISTS (SELECT FROM owners WHERE id = owner
+        AND (now() < alive_until OR connected_at < reached AND now() < reached + interval '10 seconds'));
+END $$;
+
+CREATE FUNCTION is_named(asset plain) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM refs WHERE target = asset) OR EXISTS (SELECT FROM assets WHERE asset_id = asset);
+END $$;
+
+CREATE FUNCTION release_media(targets plain[], at bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO released_media AS old
+    SELECT id, at, NOT is_named(id) FROM (SELECT DISTINCT unnest(targets) AS id) AS ids
+        WHERE id ~ '^sha256-[0-9a-f]{64}$'
+    ON CONFLICT (asset_id) DO UPDATE SET active_at = greatest(old.active_at, at), is_unnamed = excluded.is_unnamed;
+END $$;
+
+CREATE OR REPLACE FUNCTION erase(root plain) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    tree plain[] := ARRAY(SELECT id FROM jobs WHERE root_id = root);
+    targets plain[] := ARRAY(SELECT target FROM refs WHERE root_id = root
+        UNION ALL SELECT asset_id FROM assets WHERE context_id = ANY (tree));
+    active_at bigint := greatest(0, (SELECT max(updated_at) FROM jobs WHERE root_id = root),
+        (SELECT max(ended_at) FROM calls WHERE root_id = root));
+BEGIN
+    DELETE FROM jobs WHERE root_id = root;
+    DELETE FROM leases WHERE job_id = root;
+    DELETE FROM questions WHERE root_id = root;
+    DELETE FROM refs WHERE root_id = root;
+    DELETE FROM pins WHERE root_id = root;
+    DELETE FROM events WHERE job_id = ANY (tree);
+    DELETE FROM entries WHERE job_id = ANY (tree);
+    DELETE FROM joins WHERE job_id = ANY (tree) OR waiter_id = ANY (tree);
+    DELETE FROM assets WHERE context_id = ANY (tree);
+    DELETE FROM transcripts WHERE run_id = ANY (tree);
+    UPDATE calls SET output_json = NULL, failure_json = NULL,
+        checkpoint_json = CASE WHEN status IN ('open', 'uncertain') THEN checkpoint_json END WHERE root_id = root;
+    PERFORM release_media(targets, active_at);
+END $$;
+
+CREATE FUNCTION erase_trees(w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    roots plain[] := ARRAY(SELECT jsonb_array_elements_text(w->'root_ids'));
+    context plain := w->>'context_id';
+    targets plain[] := ARRAY(SELECT asset_id FROM assets WHERE context_id = context);
+BEGIN
+    IF EXISTS (SELECT FROM refs WHERE target = ANY (roots) AND root_id != ALL (roots)) OR EXISTS (
+        SELECT FROM pins JOIN leases ON job_id = reader_id WHERE root_id = ANY (roots) AND reader_id != ALL (roots)
+    ) THEN RETURN 'false'; END IF;
+    PERFORM erase(root) FROM unnest(roots) AS root;
+    DELETE FROM assets WHERE context_id = context;
+    PERFORM release_media(targets, (w->>'at')::bigint);
+    RETURN 'true';
+END $$;
+
+-- Every transaction calls this first. Erasing excludes all other writes, any of which may pin or name what it frees.
+CREATE FUNCTION lock_record(is_erasing boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF is_erasing THEN
+        PERFORM pg_advisory_xact_lock(hashtext(current_schema()), -2);
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared(hashtext(current_schema()), -2);
+    END IF;
+END $$;
+
+-- A write is a JSON object with a `tag`. Tags and field names belong to the schema, and `_batches.py` spells them out,
+-- so that Python's classes and fields can be renamed.
+CREATE OR REPLACE FUNCTION apply_write(me bigint, w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    root plain := w->>'root_id';
+    admission jsonb;
+BEGIN
+    CASE w->>'tag'
+    WHEN 'emit' THEN RETURN emit(w);
+    WHEN 'move' THEN RETURN move_job(w);
+    WHEN 'admit' THEN
+        IF w->>'continues' IS NOT NULL AND NOT EXISTS (SELECT FROM jobs WHERE id = w->>'continues'
+            AND root_id = id AND session_id IS NOT DISTINCT FROM w->'row'->>'session_id')
+        THEN RETURN '{"refused": true}'; END IF;
+        admission := admit(me, w);
+        INSERT INTO pins SELECT coalesce(admission->'holder', admission->'previous')->>'root_id', id FROM jobs
+            WHERE admission ?| ARRAY['holder', 'previous'] AND id = w->'row'->>'root_id' ON CONFLICT DO NOTHING;
+        RETURN admission;
+    WHEN 'references' THEN
+        INSERT INTO refs SELECT pair->>0, (SELECT root_id FROM jobs WHERE id = pair->>1)
+            FROM jsonb_array_elements(w->'pairs') AS pair WHERE EXISTS (SELECT FROM jobs WHERE id = pair->>1)
+            ON CONFLICT DO NOTHING;
+    WHEN 'entry' THEN
+        INSERT INTO entries VALUES (w->>'job_id', w->>'call', w->>'data_json')
+            ON CONFLICT (job_id, call) DO UPDATE SET data_json = excluded.data_json;
+    WHEN 'call' THEN PERFORM put_call(w->'call');
+    WHEN 'intent' THEN
+        IF NOT is_unfinished(w->'call'->>'job_id') THEN RETURN 'false'; END IF;
+        PERFORM put_call(w->'call');
+        RETURN 'true';
+    WHEN 'settle' THEN RETURN settle(w);
+    WHEN 'replace' THEN RETURN replace_job(w);
+    WHEN 'reply' THEN RETURN reply(w);
+    WHEN 'release' THEN RETURN release_lease(w);
+    WHEN 'retire' THEN UPDATE jobs SET retired = true WHERE key = w->>'key' AND NOT retired;
+    WHEN 'poke' THEN UPDATE leases SET pokes = pokes + 1, parked = false, wake_at = NULL WHERE job_id = root;
+    WHEN 'progress' THEN UPDATE leases SET claims = 0 WHERE job_id = root AND claims > 0;
+    WHEN 'join' THEN INSERT INTO joins VALUES (w->>'job_id', w->>'waiter_id') ON CONFLICT DO NOTHING;
+    WHEN 'claim' THEN RETURN claim(me, root, (w->>'token')::bigint);
+    WHEN 'erase' THEN RETURN erase_trees(w);
+    WHEN 'acquire_slots' THEN RETURN take_places(me, w);
+    WHEN 'release_slots' THEN
+        DELETE FROM places WHERE call = (w->>'call')::uuid;
+        IF FOUND THEN PERFORM pg_notify(current_schema(), 'places'); END IF;
+    END CASE;
+    RETURN NULL;
+END $$;

@@ -1,0 +1,40 @@
+"""What a write refers to, for the index that lets a store delete a job without reading all the others."""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+from ..media import MEDIA_ID
+from ._tables import Call, Entry
+from ._writes import Admit, Emit, Intent, Move, Replace, Reply, Settle
+
+_ROW = ("id", "input_json", "spec_json", "output_json", "error_json", "notes_json")
+_CALL = ("job_id", "checkpoint_json", "output_json", "failure_json")
+_JOB_AND_TEXTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    Emit: attrgetter("job_id", "data_json"),
+    Entry: attrgetter("job_id", "data_json"),
+    Move: attrgetter("job_id", "output_json", "error_json", "notes_json", "data_json"),
+    Admit: attrgetter(*(f"row.{name}" for name in _ROW)),
+    Replace: attrgetter(*(f"new.{name}" for name in _ROW)),
+    Call: attrgetter(*_CALL),
+    Intent: attrgetter(*(f"call.{name}" for name in _CALL)),
+    Settle: attrgetter(*(f"new.{name}" for name in _CALL)),
+    Reply: attrgetter("question.root_id", "question.data_json", "question.answer_json", "question.rejection_json"),
+}
+
+
+def references(writes: Iterable[object]) -> set[tuple[str, str]]:
+    """Pairs of a target and the job that names it. A target is a media id, or the job that an `Admit` continues.
+
+    After a batch, a store keeps each pair whose job exists, under that job's root, until the tree is erased.
+    """
+    found: set[tuple[str, str]] = set()
+    for write in writes:
+        if read := _JOB_AND_TEXTS.get(type(write)):
+            fields = read(write)
+            for text in fields:
+                if text and "sha256-" in text:
+                    found.update((asset_id, fields[0]) for asset_id in MEDIA_ID.findall(text))
+            if type(write) is Admit and write.continues:
+                found.add((write.continues, write.row.id))
+    return found
