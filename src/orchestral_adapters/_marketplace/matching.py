@@ -19,7 +19,7 @@ from .schema import FileField, InputSchema, SchemaField, role_of
 _SIZE_FIELDS = "image_size|video_size|size|output_size|resolution"
 _VALUE_FIELDS = {
     "prompt": "prompt|text_prompt|positive_prompt|initial_prompt|instruction|text_input|input_text|user_prompt|text"
-    "|description|caption|tags|additional_prompt",
+    "|prompts|input_prompt|instruction_text|description|caption|tags|additional_prompt",
     "text": "text|gen_text|text_input|input_text|input|script|transcript|prompt",
     "n": r"num_(images|outputs|videos|samples|results|songs)|number_of_(images|videos|outputs)|n|(image|sample)_count",
     "durationSeconds": r"duration|duration_(seconds|secs?|ms)|seconds|seconds_total|total_seconds"
@@ -36,7 +36,7 @@ _VALUE_FIELDS = {
 }
 _REFERENCE = "(subject_|style_|character_)?ref(erence)?(_image)?|image_ref(erence)?|image_prompt|(style|subject)_image"
 _SLOT_FIELDS = {
-    "startFrame": "(start|first)_(frame|image|frame_image)|(source_|init_)?image",
+    "startFrame": "(start|first)_(frame|image|frame_image)|(source_|init_)?image|(image|frame)_1",
     "endFrame": "(end|last|tail)_(frame|image|frame_image)",
     "mask": "mask|mask_image|inpaint_mask",
     "control": "(control|controlnet|control_lora|conditioning|structure)(_image)?",
@@ -157,7 +157,7 @@ def _file_fields(need: AssetNeed, free: Sequence[FileField], is_only_source: boo
     fitting = [file for file in free if file.modality in (kind, None)]
     names = _SLOT_FIELDS.get(need.slot, f"{re.escape(role_of(need.slot))}(_{kind})?")
     if need.slot not in _SLOT_FIELDS and is_only_source:
-        names += f"|(source_|init_|initial_|base_|first_)?{kind}(_1)?|"
+        names += f"|(source_|init_|initial_|base_|first_|img_2_img_)?{kind}(_1)?|"
     named: list[FileField] = _ranked(fitting, names, lambda file: file.role)
     if _SPECIAL_ROLE.search(role_of(need.slot)) or not is_only_source:
         return named

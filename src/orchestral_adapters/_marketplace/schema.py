@@ -23,7 +23,7 @@ _MODALITY_WORDS = {
     **dict.fromkeys(("image", "img", "frame", "mask", "photo", "picture"), "image"),
     **dict.fromkeys(("video", "clip"), "video"),
     **dict.fromkeys(("audio", "speaker", "voice", "sound", "speech", "music", "wav"), "audio"),
-    **dict.fromkeys(("archive", "data", "zip", "embedding", "weight"), "other"),
+    **dict.fromkeys(("archive", "data", "zip", "embedding", "weight", "weights", "lora"), "other"),
 }
 
 

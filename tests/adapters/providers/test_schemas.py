@@ -126,6 +126,7 @@ async def test_speech_finds_its_text_and_a_nested_voice(vendor, mock):
     assert sent(mock) == {"prompt": "Hi", "voice_setting": {"voice_id": "Ada", "speed": 2}, "speaker": WAV_URL}
 
 
+LORA = TEXT | {"description": "The style to give the image."}
 INVERTED = FILE | {"description": "Black pixels are inpainted, and white pixels stay."}
 
 
@@ -136,6 +137,7 @@ INVERTED = FILE | {"description": "Black pixels are inpainted, and white pixels 
         ("text-to-video", {"durationSeconds": 2.5}, {}, prompted(duration=WHOLE), "durationSeconds=2.5"),
         ("text-to-audio", {}, {}, prompted(duration=choice(30)), "durationSeconds=10"),
         ("text-to-video", {}, {"reference": [PNG]}, prompted(image_url=TEXT), "'reference'"),
+        ("image-to-image", {}, {"source": [PNG]}, prompted("lora_url", image=FILE, lora_url=LORA), "lora_url is"),
         ("text-to-image", {"seed": 1}, {}, prompted(), "no field for seed"),
         ("text-to-image", {"cfg": 1}, {}, prompted(), "no field for cfg"),
         ("text-to-image", {"size": "4096x64"}, {}, prompted(image_size=SIZE), "at most 2048"),
