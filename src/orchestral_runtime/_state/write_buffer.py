@@ -95,6 +95,10 @@ class WriteBuffer:
             if batch is not None:
                 _wake(batch)
 
+    def unwritten(self) -> list[Write]:
+        """What the store has not confirmed, in order."""
+        return [*(self._sent.writes if self._sent else ()), *self._gathering.writes]
+
     def _send_scheduled(self) -> None:
         self._is_scheduled = False
         if self._sent is None and self._gathering.writes:

@@ -30,6 +30,7 @@ from .._state.scheduler import Scheduler
 from .._state.tree import JobTree
 from .deadline_timer import DeadlineTimer
 from .executor import JobExecutor, announce
+from .late_results import LateResults
 from .lease import let_go, run_root, wait_and_release
 
 T = TypeVar("T")
@@ -54,6 +55,7 @@ class Worker:
         self.call_deadlines = CallDeadlines(config.policy.call_deadline)
         self.used_models: set[ModelCapability] = set()
         self.is_closed = False
+        self._late_results = LateResults(config.store, self.recorder)
         self._timer = DeadlineTimer(self._wake_overdue)
         self._recoveries = 0
 
@@ -212,6 +214,7 @@ class Worker:
         self._timer.clear()
         while trees := [tree for tree in self.trees.values() if not tree.buffer.is_closed]:
             await let_go(trees, timeout)
+        await self._late_results.aclose()
         await self.notifier.aclose(timeout)
         while self.used_models:
             model = self.used_models.pop()
@@ -247,6 +250,7 @@ class Worker:
                     await self.recorder.released(tree.lease)
         finally:
             tree.buffer.close()
+            self._late_results.keep(tree.buffer.unwritten(), tree.lease)
             if self.trees.get(tree.id) is tree:
                 del self.trees[tree.id]
             self.notifier.wake(tree.id, tree.fault)
