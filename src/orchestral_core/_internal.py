@@ -10,7 +10,7 @@ from ._assets.resolution import ResolutionError, UnresolvedReferences, resolutio
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._assets.truncation import is_truncated
 from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
-from ._base.json import dump_json, json_encoder, load_json
+from ._base.json import dump_json, json_encoder, load_json, model_as_json, repaired
 from ._base.lazy import lazy_getattr
 from ._base.reply_text import json_values, without_reasoning
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
@@ -23,6 +23,7 @@ from ._models.context import SAVED, CallListener
 from ._models.decorator import keep_paid
 from ._models.http_status import REASONS, Reason, classify_post_status
 from ._patterns.execution import merged_options
+from ._patterns.fingerprint import code_differs, describe_bytecode
 from ._patterns.listing import FIRST_PARTY_NAMESPACES
 from ._patterns.registration import kind_of_id, not_a_pattern, short_name
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
         describe_tool,
         shown_schema,
     )
-    from .record._rows import job_to_row, row_before_its_end, row_to_job
+    from .record._rows import REDACTED, SEAL, job_to_row, row_before_its_end, row_to_job, session_key, without_seals
     from .record._store import job_not_found
 else:
     __getattr__ = lazy_getattr(globals(), lambda name: not name.startswith("_"))

@@ -9,6 +9,7 @@ from orchestral_core import (
     Alternative,
     AtomicPattern,
     AvailableAlternative,
+    CallOutcomeUnknown,
     InputError,
     JobSpec,
     MetaPattern,
@@ -17,32 +18,54 @@ from orchestral_core import (
     input_schema,
     to_available_alternative,
 )
-from orchestral_core._internal import dump_json, load_json, now_ms
+from orchestral_core._internal import dump_json, load_json, now_ms, session_key
 from orchestral_core.quote import PENDING, PartialInput, PlannedStep, PlannedSteps, Quote, QuoteLine, is_pending
+from orchestral_core.record import RowFilter
 
-from ._atomic.decision import Action, Asker, Facts, decide, read_facts, read_holder
+from ._atomic.decision import Action, Asker, Facts, decide
+from ._atomic.facts import read_facts, standing_failure
 from ._base.budget import check_priced, tightest
 from ._base.config import Config
+from ._base.key_lookup import final_key
 from ._base.keys import join_path, named_path, step_content
 from ._base.requests import (
     ValidatedRequest,
-    check_holder,
     find_pattern,
     key_of,
     key_of_step,
     read_job_spec,
+    read_spec,
     validate_request,
 )
+from ._base.resubmits import continuing, find_unfinished
 from ._base.routing import check_alternative, first_model, first_route, redirected
-from ._replay.handles import resolve_step_assets
+from ._replay.handles import fill_slots, resolve_step_assets
 
 
 async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     """Raises for a request that is invalid in itself. A step that would fail is a line of the quote."""
     request = validate_request(config, read_job_spec(spec))
+    with suppress(InputError):  # a price may be asked for before the media is there
+        await fill_slots(config, request)
     quoter = _Quoter(config, request.spec)
-    await quoter.job(_QuotedJob(request), None if request.spec.fresh else key_of(request))
+    work, key = _QuotedJob(request), await _root_key(config, request)
+    if key is not None and (failed := await find_unfinished(config, request, key)):
+        resume = continuing(config, failed)
+        quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
+        if request.pattern.kind != "atomic" and await standing_failure(config, failed, quoter.asker):
+            quoter.stop(work, f"job {failed.id} stopped on a call that may have been billed")
+            return Quote.of(quoter.lines)
+    await quoter.job(work, key)
     return Quote.of(quoter.lines)
+
+
+async def _root_key(config: Config, request: ValidatedRequest) -> str | None:
+    """`None` if the submit would make a new take."""
+    key = key_of(request)
+    if not request.spec.fresh:
+        return key
+    rows = await config.store.rows(RowFilter(key=key)) if request.spec.idempotency_key is not None else []
+    return key if any(read_spec(config, row)[0].fresh for row in rows) else None
 
 
 @dataclass(frozen=True)
@@ -63,29 +86,28 @@ class _Quoter:
         self.lines: list[QuoteLine] = []
         self._config = config
         self._root = root
-        self._asker = Asker(submitted_at=now_ms(), repeats_uncertain_calls=config.policy.uncertain_calls == "repeat")
+        self.asker = Asker(submitted_at=now_ms(), repeats_uncertain_calls=config.policy.uncertain_calls == "repeat")
 
     async def job(self, work: _QuotedJob, key: str | None) -> Any:
         pattern = work.request.pattern
-        facts = Facts() if key is None else await self._read_facts(work.request, key)
-        action, source = decide(facts, self._asker), facts.holder or facts.call
+        facts = (
+            Facts()
+            if key is None
+            else await read_facts(self._config, work.request, await final_key(self._config, work.request, key))
+        )
+        action, source = decide(facts, self.asker), facts.holder or facts.call
         if action is Action.REUSE and source is not None:
             return self._reuse(work, source.output_json)
         if action is Action.ATTACH:
             return self._reuse(work, None, "the provider has it already, so it would only be fetched")
         if action is Action.WAIT and pattern.kind == "atomic":
             return self._reuse(work, None, "another job has ordered it")
+        if action is Action.UNCERTAIN:
+            self.stop(work, "an earlier call for it may have been billed")
+            return PENDING
         if isinstance(pattern, AtomicPattern):
             return await self._atomic(work)
         return await self._meta(work)
-
-    async def _read_facts(self, request: ValidatedRequest, key: str) -> Facts:
-        store, pattern = self._config.store, request.pattern
-        if (holder := await read_holder(store, key)) is not None:
-            check_holder(request, holder)
-            return Facts(holder=holder)
-        calls = await store.calls(key=key) if pattern.kind == "atomic" else []
-        return await read_facts(store, [call for call in calls if call.pattern_id == pattern.id], self._asker)
 
     async def _atomic(self, work: _QuotedJob) -> Any:
         try:
@@ -102,7 +124,7 @@ class _Quoter:
         policy, input = self._config.policy, work.request.input
         is_partial, price = isinstance(input, PartialInput), None
         try:
-            price = await policy.price_of(model.id, input) if model.billed else 0.0
+            price = await policy.price_of(model.id, input, work.request.spec.provider_options) if model.billed else 0.0
         except Exception:
             if not is_partial:
                 raise
@@ -198,9 +220,14 @@ class _Quoter:
         if with_handles is not None:
             request.spec = spec.model_copy(update={"assets": with_handles})
         if step.idempotency_key is not None or root.fresh or step.assets is None or is_pending(step.input):
-            return request, step.idempotency_key
+            return request, step.idempotency_key and session_key(step.idempotency_key, root.session_id)
         content = step_content(step.pattern_id, step.input, spec.assets, None)
         return request, key_of_step(request, content, named_path(name), has_handles=with_handles is not None)
+
+    def stop(self, work: _QuotedJob, cause: str) -> None:
+        self._add(
+            work, "unservable", reason=f"{CallOutcomeUnknown.code}: {cause}. Settle that call, or resume its job."
+        )
 
     def _reuse(self, work: _QuotedJob, output_json: str | None, reason: str | None = None) -> Any:
         output = PENDING if output_json is None else load_json(output_json)

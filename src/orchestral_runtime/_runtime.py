@@ -41,10 +41,10 @@ from orchestral_core.record import RecordStore, Row
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 
-from ._base.config import AskHandler, AssetBridge, Config, Engine, ResolveCtxProvider, TransientRetry
+from ._base.config import AskHandler, AssetBridge, Config, Engine, OldKeys, ResolveCtxProvider, TransientRetry
 from ._base.records import AGENT_ENVELOPE
 from ._base.redaction import Log, Redactor
-from ._base.requests import ResumeInfo, key_of, read_job_spec, read_spec, validate_request
+from ._base.requests import read_job_spec, read_spec, validate_request
 from ._base.rows_only import as_record_store
 from ._client import answers, cancel, ledger, queries, resume, retention
 from ._client.media_cleanup import MediaCleaner
@@ -154,6 +154,7 @@ class InlineRuntime:
             agent_run_impl=agent_run_impl,
             pattern_search=pattern_search,
             max_agent_depth=max_agent_depth,
+            old_keys=OldKeys(are_present=None if record is store else True),  # a host's store does not say
             transcripts=record.transcripts if transcript_store is None else transcript_store,
         )
         self._worker = Worker(config, engine)
@@ -230,13 +231,15 @@ class InlineRuntime:
     async def run(self, pattern: Any, input: Any, **options: Unpack[RunOptions]) -> Any:
         """Submit a job and give its output: typed for a pattern or a step function, and JSON for an id.
 
-        Raises `JobFailed` or `JobPaused`, each with the row as `.job`.
+        A pattern takes the place of an earlier one with its id, as after an edit in a notebook. Raises `JobFailed` or
+        `JobPaused`, each with the row as `.job`.
         """
         match pattern:
             case str():
                 id, outputs = pattern, None
             case BasePattern():
                 id, outputs = pattern.id, pattern.outputs
+                self.registry._replace(pattern)
             case PatternFn():
                 id, outputs = pattern.pattern_id, pattern.outputs
             case _:
@@ -265,7 +268,7 @@ class InlineRuntime:
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
         self._config.learn_secrets()
         request = validate_request(self._config, read_job_spec(spec))
-        row = await self._worker.start(request, key_of(request), ResumeInfo())
+        row = await self._worker.submit(request)
         await self._cleaner.register()
         return row
 

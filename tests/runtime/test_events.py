@@ -41,7 +41,7 @@ async def test_the_root_hears_of_each_step_with_its_model_and_cost():
     async def one(ctx, text):
         return await said(ctx, "x", step_id="only")
 
-    providers = Provider("acme:one", {"x": [ValueError()]}), Provider("acme:two", {"x": [streams]})
+    providers = Provider("acme:one", {"x": [RuntimeError()]}), Provider("acme:two", {"x": [streams]})
     async with make_runtime(*providers, one, policy=Policy(prices={"acme": 2})) as runtime:
         job = await runtime.start_job(request(one))
         events = {event.type: event async for event in runtime.events(job.id)}

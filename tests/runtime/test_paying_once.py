@@ -42,7 +42,8 @@ def costing(cost):
         (ExceptionGroup("", [ConnectionResetError()]), (1, 0), UNKNOWN, ["uncertain"], None),
         (TimeoutError(), (1, 0), UNKNOWN, ["uncertain"], None),
         (wrapped(httpx.ConnectTimeout("down")), (1, 1), None, ["failed", "billed"], 0.25),
-        (ValueError("bug"), (1, 1), None, ["failed", "billed"], 0.25),
+        (ValueError("bug"), (1, 0), UNKNOWN, ["uncertain"], None),
+        (RuntimeError("bug"), (1, 1), None, ["failed", "billed"], None),
         (costing(0.5), (1, 1), None, ["failed", "billed"], 0.75),
     ],
     ids=repr,
@@ -77,8 +78,7 @@ async def test_a_refusal_falls_back_only_by_policy():
         assert (await runtime.submit_job(request())).status == "done"
 
 
-@pytest.mark.parametrize("say_so", ["resume", "resubmit"])
-async def test_an_uncertain_call_is_paid_again_only_when_somebody_says_so(open_store, say_so):
+async def test_an_uncertain_call_is_paid_again_only_when_somebody_says_so(open_store):
     @recipe("meta_inner")
     async def inner(ctx, text):
         return await said(ctx, text, retry={"kind": "fixed", "maxAttempts": 3})
@@ -93,8 +93,8 @@ async def test_an_uncertain_call_is_paid_again_only_when_somebody_says_so(open_s
         (doubt,) = await runtime.uncertain_calls()
         assert (job.error.code, provider.calls) == (UNKNOWN, ["x"])
         assert (doubt.model, doubt.request_id, doubt.root_job_id) == ("acme:one", "req-7", job.id)
-        again = await (runtime.resume_job(job.id) if say_so == "resume" else runtime.submit_job(request(outer)))
-        assert again.output == "x!2"
+        assert ((await runtime.submit_job(request(outer))).error, provider.calls) == (job.error, ["x"])
+        assert (await runtime.resume_job(job.id)).output == "x!2"
 
 
 async def test_a_retry_of_a_meta_does_not_repeat_an_uncertain_call_inside_it():
@@ -106,7 +106,7 @@ async def test_a_retry_of_a_meta_does_not_repeat_an_uncertain_call_inside_it():
     async def outer(ctx, text):
         return await ctx.step(inner, {}, retry={"kind": "fixed", "maxAttempts": 3})
 
-    provider = Provider(script={"breaks": [ValueError()], "doubtful": [TimeoutError()]})
+    provider = Provider(script={"breaks": [RuntimeError()], "doubtful": [TimeoutError()]})
     async with make_runtime(provider, inner, outer) as runtime:
         assert (await runtime.submit_job(request(outer))).error.code == UNKNOWN
     assert provider.bill == {"breaks": 2, "doubtful": 1}

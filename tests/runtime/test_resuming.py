@@ -1,7 +1,6 @@
 """Resume, redo, fresh takes and versions."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 
@@ -47,7 +46,8 @@ async def test_redo_takes_one_inner_step_again_and_what_follows_from_it(studio):
     assert [ask.payload["title"] for ask in answers.asked] == ["Like the sound?"]
     assert await runtime.poll_job(job.id) == job
     assert await runtime.run(film, {"text": "x"}) == redone.output
-    assert (await runtime.resume_job(job.id, redo=["sound/voice"])).output == "picture!1 voice!3+music!1!1"
+    assert await runtime.resume_job(job.id, redo=["sound/voice"]) == redone
+    assert (await runtime.resume_job(redone.id, redo=["sound/voice"])).output == "picture!1 voice!3+music!1!1"
 
 
 async def test_a_second_redo_keeps_an_answer_that_the_first_one_gave(studio):
@@ -100,7 +100,7 @@ async def test_resume_keeps_computes_answers_and_handled_failures_and_retries_th
         seed = await ctx.compute("seed", lambda: next(seeds))
         try:
             first = await said(ctx, "optional")
-        except ValueError:
+        except RuntimeError:
             first = await said(ctx, f"instead {seed}")
         await ctx.ask_user.confirm("Go?")
         try:
@@ -108,7 +108,7 @@ async def test_resume_keeps_computes_answers_and_handled_failures_and_retries_th
         finally:
             await ctx.compute("clean up", lambda: None)
 
-    provider = Provider(script={"optional": [ValueError()], "last": [ValueError(), ValueError()]})
+    provider = Provider(script={"optional": [RuntimeError()], "last": [RuntimeError(), RuntimeError()]})
     async with make_runtime(provider, chain, store=open_store(), ask_user=ScriptedAnswers(True)) as runtime:
         job = await runtime.submit_job(request(chain))
         job = await runtime.resume_job(job.id)
@@ -126,7 +126,7 @@ async def test_a_compute_is_not_kept_once_a_step_before_it_turns_out_differently
         await said(ctx, "last")
         return joined
 
-    async with make_runtime(Provider(script={"b": [ValueError()], "last": [ValueError()]}), collage) as runtime:
+    async with make_runtime(Provider(script={"b": [RuntimeError()], "last": [RuntimeError()]}), collage) as runtime:
         job = await runtime.submit_job(request(collage))
         assert (await runtime.resume_job(job.id)).output == ["a!1", "b!2"]
 
@@ -141,7 +141,7 @@ async def test_a_new_version_runs_again_and_its_unchanged_steps_stay_free(open_s
         return [await said(ctx, "added"), await said(ctx, "kept")]
 
     provider = Provider()
-    for pattern, output in ((old, "kept!1"), (new, ["added!1", "kept!1"]), (replace(new, version=1), "kept!1")):
+    for pattern, output in ((old, "kept!1"), (new, ["added!1", "kept!1"]), (old, "kept!1")):
         async with make_runtime(provider, pattern, store=open_store()) as runtime:
             assert await runtime.run(pattern, {}) == output
 
@@ -163,7 +163,7 @@ async def test_resuming_the_first_id_again_goes_on_from_its_last_resume(open_sto
         await ctx.ask_user.confirm("Go on?")
         return await said(ctx, "last")
 
-    provider = Provider(script={text: [ValueError("once")] for text in ("first", "last")})
+    provider = Provider(script={text: [RuntimeError("once")] for text in ("first", "last")})
     async with make_runtime(provider, seeded, store=open_store(), ask_user=lambda _: {"confirmed": True}) as runtime:
         job = await runtime.submit_job(request(seeded))
         failed, done, same = [await runtime.resume_job(job.id) for _ in range(3)]

@@ -39,7 +39,7 @@ async def test_no_secret_is_stored_logged_or_shown(tmp_path, caplog):
         "on_job_created": lambda job_id, spec: runtime.subscribe(job_id, subscriber),
         "ask_user": lambda request: {"values": {"typed": PASSWORD}},
     }
-    provider = Provider(script={"my [redacted]": [careless, echoes]}, secrets=[KEY])
+    provider = Provider(script={f"my {KEY}": [careless, echoes]}, secrets=[KEY])
     with caplog.at_level(logging.DEBUG, "orchestral"):
         async with make_runtime(provider, leaky, store=SqliteJobStore(tmp_path / "jobs.db"), **options) as runtime:
             with pytest.raises(JobFailed) as failed:

@@ -50,12 +50,13 @@ async def test_a_shared_call_is_cancelled_once_nobody_waits(sharing):
     await until(lambda: provider.in_flight == 0)
 
 
-async def test_a_call_that_is_cancelled_itself_is_not_retried_by_its_owner_and_is_run_afresh_by_others(sharing):
+async def test_a_call_that_is_cancelled_itself_is_repeated_only_on_a_resume(sharing):
     _, _, (first, starter), (second, joiner) = sharing
     (call,) = (await first.spend(starter.id)).entries
     await first.cancel_job(call.job_id)
     assert (await first.wait_job(starter.id)).error.code == "CANCELLED"
-    assert (await second.wait_job(joiner.id)).output == ["shared!2", "joiner!1"]
+    assert (await second.wait_job(joiner.id)).error.code == "CALL_OUTCOME_UNKNOWN"
+    assert (await second.resume_job(joiner.id)).output == ["shared!2", "joiner!1"]
 
 
 async def test_a_dead_starters_call_is_not_silently_made_again_and_its_job_is_left_alone(open_store):

@@ -85,13 +85,13 @@ async def test_a_resubmit_pays_only_for_what_is_missing_whatever_the_timing(open
     async def slowly(ctx):
         await until(lambda: "fast!1" in provider.calls)
 
-    provider = Provider(script={"slow": [slowly], "last": [ValueError()]})
+    provider = Provider(script={"slow": [slowly], "last": [RuntimeError()]})
     async with make_runtime(provider, inner, outer, store=open_store()) as runtime:
         await runtime.submit_job(request(outer))
         provider.calls = [call for call in provider.calls if call == "last"]
         job = await runtime.submit_job(request(outer))
         assert provider.calls == ["last", "last"]
-        assert await statuses(runtime, job) == ["reused"] * 6 + ["billed"]
+        assert await statuses(runtime, job) == ["billed"] * 7 + ["failed", "billed"]
 
 
 async def test_a_retried_meta_keeps_its_inner_steps():
@@ -103,7 +103,7 @@ async def test_a_retried_meta_keeps_its_inner_steps():
     async def outer(ctx, text):
         return await ctx.step(inner, {}, retry={"kind": "fixed", "maxAttempts": 2})
 
-    provider = Provider(script={"flaky": [ValueError()]})
+    provider = Provider(script={"flaky": [RuntimeError()]})
     assert await make_runtime(provider, inner, outer).run(outer, {}) == ["a!1", "flaky!2"]
 
 

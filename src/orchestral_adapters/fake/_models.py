@@ -54,6 +54,7 @@ class FakeCall:
 class FakeModel(ModelCapability):
     """A `ModelCapability` that records its `calls`. Replies that are added to its `script` serve the next ones."""
 
+    fake: bool = True
     calls: list[FakeCall] = field(repr=False)
     script: deque[Any] = field(repr=False)
 

@@ -1,16 +1,47 @@
 """The one way that values become JSON text, and come back."""
 
 import json
+import math
 from collections.abc import Awaitable, Callable
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import from_json
 
 
+def model_as_json(model: BaseModel, exclude: set[str] | None = None) -> Any:
+    """A model as JSON values, with its sets sorted: their order differs from one process to the next."""
+    dumped = model.model_dump(mode="json", by_alias=True, round_trip=True, exclude=exclude)
+    if not _holds_set(model):
+        return dumped
+    return _with_sorted_sets(dumped, model.model_dump(by_alias=True, round_trip=True, exclude=exclude, warnings=False))
+
+
+def _holds_set(value: object) -> bool:
+    if isinstance(value, BaseModel):
+        value = [*vars(value).values(), value.__pydantic_extra__]
+    elif is_dataclass(value):
+        value = [getattr(value, each.name) for each in fields(value)]
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return any(_holds_set(item) for item in items if not isinstance(item, str | int | float | None))
+    return isinstance(value, set | frozenset)
+
+
+def _with_sorted_sets(dumped: Any, native: Any) -> Any:
+    if isinstance(dumped, list) and isinstance(native, set | frozenset):
+        return sorted(dumped, key=json.dumps)
+    if isinstance(dumped, list) and isinstance(native, list | tuple) and len(dumped) == len(native):
+        return list(map(_with_sorted_sets, dumped, native))
+    if isinstance(dumped, dict) and isinstance(native, dict) and len(dumped) == len(native):
+        return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), native.values()), strict=True))
+    return dumped
+
+
 def _plain(value: object) -> Any:
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+        return model_as_json(value)
     hint = ": an `await` is missing" if isinstance(value, Awaitable) else ""
     raise TypeError(f"a value of type {type(value).__name__} is not JSON{hint}")
 
@@ -50,3 +81,16 @@ load_json: Callable[[str], Any] = from_json
 def to_json(value: Any) -> Any:
     """A copy of `value` made of dicts, lists and scalars, with models in camelCase."""
     return from_json(dump_json(value))
+
+
+def repaired(value: Any) -> Any:
+    """A value that JSON can hold: half of a surrogate pair becomes U+FFFD, and a number that is not finite `None`."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True, round_trip=True, warnings=False)
+    if isinstance(value, dict):
+        return {repaired(key): repaired(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [repaired(item) for item in value]
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -30,7 +30,7 @@ class JobEvent(WireModel):
     | `step` | as `step-started`, with `assets`, `model`, `cost`, `why` and `reused` |
     | `step-failed` | as `step-started`, with `error` |
     | `question`, `question-closed` | `question`; `ask_id` and any `answer` |
-    | `replay-diverged` | `path`: a call that was recorded, and that `compose` did not make again |
+    | `replay-diverged` | `path`: a recorded call that was not made again; `message`, if another takes its place |
     | `delta` | `path`, `text`. Live only: it has no `seq` |
     | `tool-rejected` | `pattern_id`, `caller_pattern_id`, `code`, `via`, and `ancestors`, `allowlist` or `matched` |
     | `tool-call` | `path`, `call_id`, `tool`, `input` |

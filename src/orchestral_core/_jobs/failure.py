@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from .._base.json import to_json
+from .._base.json import repaired, to_json
 from .job import JobError
 
 RECORDED_ERROR = "__orchestral_error__"
@@ -45,6 +45,6 @@ def to_job_error(error: BaseException, default_code: str = "DISPATCH_EXECUTE_FAI
 def storable(value: Any) -> Any:
     """`value` as JSON, or the name of its type: reporting one failure must not cause another."""
     try:
-        return to_json(to_jsonable_python(value, inf_nan_mode="strings", fallback=repr))
+        return to_json(to_jsonable_python(repaired(value), inf_nan_mode="strings", fallback=repr))
     except (ValueError, RecursionError):
         return f"<{type(value).__name__}>"

@@ -44,7 +44,7 @@ class JobSpec(WireModel):
     session_id: Maybe[str] = None
     provider_options: Maybe[dict[str, Any]] = None
     idempotency_key: Maybe[str] = None
-    """Replaces the derived key. It is global to the store, whatever the input and the session."""
+    """Replaces the derived key. Within its session it names one request, whatever the input."""
     budget: Maybe[Usd] = None
     """USD for the job, its steps and its resumes. The policy's budget still holds."""
     fresh: Maybe[bool] = None

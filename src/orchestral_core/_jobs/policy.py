@@ -10,7 +10,7 @@ from .._base.errors import InputError
 from .._base.retry import RetryPolicy
 
 Price: TypeAlias = float | Callable[[Any], MaybeAwaitable[float | None]]
-"""USD per call, or a function of the pattern's input model."""
+"""USD for each item that a call orders (its `n`), or a function of the pattern's input model."""
 
 
 class Rate(NamedTuple):
@@ -87,14 +87,22 @@ class Policy:
         _require(self.uncertain_calls in ("fail", "repeat"), "uncertain_calls", '"fail" or "repeat"')
         _require(set(self.fallback_on) <= {"refused", "invalid_input"}, "fallback_on", '"refused" or "invalid_input"')
 
-    async def price_of(self, model: str, input: Any) -> float | None:
+    async def price_of(self, model: str, input: Any, provider_options: Mapping[str, Any] | None = None) -> float | None:
         """The price of one call to `provider:model_id`, or `None` if it is unknown."""
         price = self.prices.get(model, self.prices.get(model.partition(":")[0]))
         if not callable(price):
-            return price
+            return price and price * _items_ordered(input, provider_options)
         amount = await resolved(price(input))
         _require(amount is None or is_amount(amount), f"the result of prices[{model!r}]", "a number of USD or None")
         return amount
+
+
+def _items_ordered(input: Any, defaults: Mapping[str, Any] | None) -> int:
+    """The input's `n`, or the same under a provider's own name for it."""
+    own = getattr(input, "provider_options", None) or getattr(input, "providerOptions", None)
+    options = {**(defaults or {}), **(own if isinstance(own, Mapping) else {})}
+    counts = [getattr(input, "n", None), *(options.get(name) for name in ("n", "num_images", "num_outputs"))]
+    return max([1, *(int(count) for count in counts if is_amount(count))])
 
 
 def is_amount(value: object) -> TypeGuard[float]:

@@ -70,6 +70,8 @@ class ModelCapability:
     tier: Tier | None = None
     billed: bool = True
     """False for a model that costs nothing: an interrupted call is then simply made again."""
+    fake: bool = False
+    """True for a stand-in, whose results are not reused by a runtime that lacks it."""
     secrets: Collection[str] = field(default=(), repr=False)
     """Keys to keep out of rows, events, logs and errors."""
     aclose: Callable[[], Awaitable[None]] | None = None

@@ -61,16 +61,21 @@ def model(
 
 async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchContext) -> dict[str, Any]:
     if isinstance(reply, dict):
-        return reply
+        return reply if wanted is None or ctx.pattern_id == "chat" else {"modality": wanted, **reply}
+    kept = {"rawOutput": reply}  # it was paid for, so the error holds it
     items = list(reply) if isinstance(reply, list | tuple) else [reply]
     if items and wanted in (None, "text") and all(isinstance(item, str) for item in items):
         return {"modality": "text", "text": "".join(items)}
     if wanted == "text":
-        raise OutputError(f"{id} returned {type(reply).__name__}. Return the text as a string.")
+        raise OutputError(f"{id} returned {type(reply).__name__}. Return the text as a string.", details=kept)
     if any(isinstance(item, str) and item.startswith(("http://", "https://")) for item in items):
-        raise OutputError(f"{id} returned a URL, which the runtime never fetches. Download it, and return the bytes.")
+        raise OutputError(
+            f"{id} returned a URL, which the runtime never fetches. Download it, and return the bytes.", details=kept
+        )
     if not items or not all(isinstance(item, bytes | str | os.PathLike | StoredAsset) and item for item in items):
-        raise OutputError(f"{id} returned no media. Return bytes or a path, or raise a ProviderError that says why.")
+        raise OutputError(
+            f"{id} returned no media. Return bytes or a path, or raise a ProviderError that says why.", details=kept
+        )
     stored = await uninterrupted(_keep_all(id, items, ctx))
     assets = [{"assetId": asset.asset_id, "modality": wanted or asset.modality} for asset in stored]
     return {"modality": assets[0]["modality"], "assets": assets}

@@ -35,7 +35,7 @@ class StepOptions(TypedDict, total=False):
     step_id: str | None
     """Its name in events and for `redo`. The default is `<pattern id>#<n>`."""
     identity: Literal["index", "id"] | None
-    """Whether other jobs know it by its position, the default, or by `step_id`."""
+    """Whether other jobs know it by its content alone, the default, or by its content and its `step_id`."""
     idempotency_key: str | None
     assets: SlotAssets | None
     provider_options: Mapping[str, Any] | None
@@ -150,16 +150,26 @@ class ExecutionContext(Protocol):
 
     @overload
     def compute(
-        self, id: str, fn: Callable[[], Any], *, returns: type[OutputT], retry: RetryLike | None = None
+        self,
+        id: str,
+        fn: Callable[[], Any],
+        *,
+        returns: type[OutputT],
+        retry: RetryLike | None = None,
+        keep: bool = False,
     ) -> Pending[OutputT]: ...
     @overload
-    def compute(self, id: str, fn: Callable[[], Any], *, retry: RetryLike | None = None) -> Pending[Any]: ...
     def compute(
-        self, id: str, fn: Callable[[], Any], *, returns: Any = None, retry: RetryLike | None = None
+        self, id: str, fn: Callable[[], Any], *, retry: RetryLike | None = None, keep: bool = False
+    ) -> Pending[Any]: ...
+    def compute(
+        self, id: str, fn: Callable[[], Any], *, returns: Any = None, retry: RetryLike | None = None, keep: bool = False
     ) -> Pending[Any]:
         """Run local work once for each id, and record its value. A sync function runs on a worker thread.
 
-        The value passes through JSON, on its first run too. `returns` parses it back into a type.
+        The value passes through JSON, on its first run too. `returns` parses it back into a type. A function
+        that uses only `random`, `secrets`, `uuid` or the clock keeps its value through every resume, redo and resubmit;
+        `keep=True` asks the same for any other.
         """
 
     def submit_job(self, spec: JobSpec) -> Pending[Job]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
@@ -12,6 +12,7 @@ from .._assets.types import AssetNeed
 from .._base.callbacks import MaybeAwaitable
 from .._base.schema import Schema
 from .._models.context import DispatchContext
+from .fingerprint import fingerprint_of
 
 if TYPE_CHECKING:
     from .._agents.definition import AgentFinish, AgentLoop
@@ -64,7 +65,7 @@ class BasePattern(Generic[InputT, OutputT]):
     description: str = ""
     outputs: type[OutputT] | None = None
     version: str | int | None = None
-    """Part of the job's key: change it when the same input should no longer give the old result."""
+    """Part of the job's key. Change it after a change outside the file of `compose`, such as a prompt in another."""
     search_hint: str | None = None
     namespace: str | None = None
     exposure: Exposure | None = None
@@ -104,6 +105,10 @@ class MetaPattern(BasePattern[InputT, OutputT]):
     """The exact steps for this input, where data decides them and not code. Quotes read it."""
     check_call: Callable[[InputT, str], Sequence[Mapping[str, Any]]] | None = None
     """Issues beyond the schema that a tool call from this audience is refused for."""
+    _code: str | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_code", fingerprint_of(self.compose))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

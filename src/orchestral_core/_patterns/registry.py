@@ -30,6 +30,7 @@ class PatternRegistry:
     def __init__(self, logger: DiagnosticsLogger | None = None) -> None:
         self._logger = console_diagnostics_logger if logger is None else logger
         self._entries: dict[str, RegistryEntry] = {}
+        self._given: dict[str, BasePattern[Any, Any]] = {}
         self._ids_by_short_name: dict[str, str] = {}
 
     def register(self, pattern: BasePattern[Any, Any]) -> None:
@@ -40,8 +41,17 @@ class PatternRegistry:
         entry = RegistryEntry(stored_form(pattern), list(pattern.alternatives or ()))
         for code, text, remedy in warnings_for(entry.pattern):
             self._logger.warn(f"[patterns] {code} ({pattern.id}): {text}", remedy)
-        self._entries[pattern.id] = entry
+        self._entries[pattern.id], self._given[pattern.id] = entry, pattern
         self._ids_by_short_name[short_name(pattern.id)] = pattern.id
+
+    def _replace(self, pattern: BasePattern[Any, Any]) -> None:
+        """Put a pattern in the place of another with its id, keeping the alternatives that were attached to that."""
+        if (old := self._entries.get(pattern.id)) is not None and self._given[pattern.id] is not pattern:
+            attached = [each for each in old.alternatives if each not in (old.pattern.alternatives or ())]
+            scratch = PatternRegistry(self._logger)
+            scratch.register(pattern)
+            self._entries[pattern.id], self._given[pattern.id] = scratch._entries[pattern.id], pattern
+            self._entries[pattern.id].alternatives.extend(attached)
 
     def _check_name(self, pattern: Pattern) -> None:
         if pattern.id in self._entries:
@@ -58,7 +68,7 @@ class PatternRegistry:
         """Remove a pattern with all its alternatives, and say whether it was there."""
         if self._entries.pop(pattern_id, None) is None:
             return False
-        del self._ids_by_short_name[short_name(pattern_id)]
+        del self._given[pattern_id], self._ids_by_short_name[short_name(pattern_id)]
         return True
 
     def get(self, pattern_id: str) -> Pattern | None:

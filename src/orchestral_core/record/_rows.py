@@ -1,12 +1,30 @@
 """Between a stored row and the public `Job`."""
 
+import hashlib
+import re
 from typing import Any
 
 from .._base.json import dump_json, load_json
 from .._jobs.job import Job, JobError, JobStatus
 from ._tables import Row
 
+REDACTED = "[redacted]"
+SEAL = "[sealed "
+_SEALED = re.compile(rf"{re.escape(SEAL)}[0-9a-f]{{16}}\]")
+_SESSION_MARK = "\x1f"
+_SESSION_SUFFIX = re.compile(f"{_SESSION_MARK}[0-9a-f]{{32}}$")
 _NOTES = {"resumed_from", "alternatives", "cancel_reason"}
+
+
+def without_seals(text: str) -> str:
+    """Stored JSON as it may be shown."""
+    return _SEALED.sub(REDACTED, text) if SEAL in text else text
+
+
+def session_key(key: str, session_id: str | None) -> str:
+    """An explicit idempotency key as it is stored, where no other session can name it."""
+    key = key.replace(_SESSION_MARK, _SESSION_MARK * 2)
+    return key if session_id is None else f"{key}{_SESSION_MARK}{hashlib.sha256(session_id.encode()).hexdigest()[:32]}"
 
 
 def row_to_job(row: Row, **more: Any) -> Job:
@@ -14,10 +32,10 @@ def row_to_job(row: Row, **more: Any) -> Job:
     return Job(
         id=row.id,
         pattern_id=row.pattern_id,
-        idempotency_key=row.key,
+        idempotency_key=_SESSION_SUFFIX.sub("", row.key) if _SESSION_MARK in row.key else row.key,
         status=row.status,
-        input=load_json(row.input_json),
-        output=row.output_json and load_json(row.output_json),
+        input=load_json(without_seals(row.input_json)),
+        output=row.output_json and load_json(without_seals(row.output_json)),
         error=JobError.model_validate_json(row.error_json) if row.error_json else None,
         created_at=row.created_at,
         updated_at=row.updated_at,

@@ -13,11 +13,11 @@ from orchestral_core import (
     ProviderError,
     RetryPolicy,
 )
-from orchestral_core._internal import backoff, is_amount, load_json, now_ms
+from orchestral_core._internal import backoff, is_amount, load_json, now_ms, without_seals
 from orchestral_core.record import Call, CallStatus
 from orchestral_core.tracing import Tracer
 
-from .._base.budget import adjust, charge_of, reserve
+from .._base.budget import reserve, settle_reserve
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.failures import Failure
 from .._base.outputs import accept_output
@@ -53,6 +53,7 @@ class ModelCall:
         self._config = job.tree.config
         self._request = request
         self._left_behind: list[asyncio.Future[Any]] = []
+        self._list_price: float | None = None
         self._reply_cost: float | None = None
         self._why = why
         if model.aclose is not None:
@@ -104,6 +105,7 @@ class ModelCall:
                 raise
             finally:
                 trace.status, trace.cost, trace.output_json = self.call.status, self.call.cost, self.call.output_json
+                trace.output_json = trace.output_json and without_seals(trace.output_json)
                 trace.request_id = self.request_id()
 
     async def _wait_for_slot(self, attach_to: Call | None) -> AsyncExitStack:
@@ -121,12 +123,15 @@ class ModelCall:
         job, config, model, tree = self.job, self._config, self.model, self.job.tree
         price: float | None = 0.0
         if model.billed:
-            price = await config.policy.price_of(model.id, self._request.input) if config.policy.prices else None
+            price = (
+                await config.policy.price_of(model.id, self._request.input, self._request.spec.provider_options)
+                if config.policy.prices
+                else None
+            )
             await config.media.check()
         job.scope.check()
         job.calls_made += 1
-        if job.budgets:
-            reserve(job.budgets, model.id, price)
+        self._list_price, price = price, tree.price_corrections.apply(model.id, price)
         row, cost = job.row, None if model.billed else 0.0
         self.call = Call(
             id=f"{row.id}.{tree.lease.token}.{job.calls_made}",
@@ -142,6 +147,8 @@ class ModelCall:
             price=price,
             cost=cost,
         )
+        if job.budgets:
+            reserve(job.budgets, self.call)
         allowed = await tree.recorder.intent(self.call, is_payment=model.billed)
         if not allowed or job.scope.reason > StopReason.HALTED:
             unsent = self._settled("failed", 0.0)
@@ -227,7 +234,8 @@ class ModelCall:
             output_json=output_json,
         )
         if self.job.budgets and call.account == self.job.tree.account:
-            adjust(self.job.budgets, charge_of(ended) - charge_of(call))
+            settle_reserve(self.job.budgets, call, ended)
+            self.job.tree.price_corrections.note(call.model, self._list_price or call.price, cost)
         return ended
 
     def request_id(self) -> str | None:
@@ -246,7 +254,8 @@ class ModelCall:
         facts = {"failedModel": self.model.id, "requestId": call.request_id, "cost": failure_class.cost or None}
         facts["resumable"] = True if kept else None
         details = {name: value for name, value in facts.items() if value is not None} | (failure.error.details or {})
-        return CallFailed(call, error, failure.changed(details=details), failure_class)
+        cause = None if failure.error.cause is None else error  # it is dropped if it would print a secret
+        return CallFailed(call, error, failure.changed(details=details, cause=cause), failure_class)
 
     def _leave(self, reason: StopReason, answered: CallFailed | None = None) -> None:
         """Record a call that was cut short. One that is only let go of stays open, for the next owner."""

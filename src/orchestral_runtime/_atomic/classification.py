@@ -1,10 +1,20 @@
 """What a failed call means for the money, and for what may be tried next."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from orchestral_core import OutputError, Policy, ProviderError, StoreError
-from orchestral_core._internal import is_amount
+from orchestral_core import (
+    InputError,
+    MissingExtraError,
+    OrchestralError,
+    OutputError,
+    Policy,
+    ProviderError,
+    StoreError,
+)
+from orchestral_core._internal import REASONS, Reason, classify_post_status, is_amount
 
 # By name, so that errors of httpx, requests, aiohttp and vendors' SDKs are known without importing them.
 _NEVER_SENT = {
@@ -42,6 +52,9 @@ _EITHER = {
     "BrokenResourceError",
     "CancelledError",
 }
+_DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
+_SDKS = {"elevenlabs": False, "urllib": False, "google": True, "replicate": True, "fal_client": True}
+"""Clients whose errors have a status and may have no method, with whether one of their calls also polls."""
 
 
 class CallDeadlineExceeded(ProviderError, tag="call-deadline"):
@@ -51,6 +64,8 @@ class CallDeadlineExceeded(ProviderError, tag="call-deadline"):
 
 
 class FailureClass(NamedTuple):
+    """The ledger's line for a failed call, and what may follow it. An unknown `cost` keeps its reserve."""
+
     status: Literal["billed", "failed", "uncertain"]
     cost: float | None
     retry: Literal["no", "yes", "if-transient", "attach"]
@@ -67,25 +82,95 @@ def classify_failure(
     cost = carried if is_amount(carried) else None
     unknown = cost if billed else 0.0
     if isinstance(error, OutputError):
-        return FailureClass("billed", price if cost is None else cost, "no", False)
+        return FailureClass("billed", price if cost is None else cost, "no", may_fall_back=False)
     if kind == "failed":
-        return FailureClass("failed", unknown, "no", True)
+        return FailureClass("failed", unknown, "no", may_fall_back=True)
     if kind in ("invalid_input", "refused"):
         # With a checkpoint the provider took the job on, and may charge for it.
-        return FailureClass("failed", unknown if has_checkpoint else cost or 0.0, "no", kind in policy.fallback_on)
+        return FailureClass(
+            "failed", unknown if has_checkpoint else cost or 0.0, "no", may_fall_back=kind in policy.fallback_on
+        )
     is_overdue = isinstance(error, CallDeadlineExceeded)
     if has_checkpoint:
-        return FailureClass("uncertain", unknown, "no" if is_overdue or kind == "unusable" else "attach", False, True)
+        return FailureClass(
+            "uncertain",
+            unknown,
+            "no" if is_overdue or kind == "unusable" else "attach",
+            may_fall_back=False,
+            keeps_checkpoint=True,
+        )
     if kind == "transient":
-        return FailureClass("failed", cost or 0.0, "yes", True)
+        return FailureClass("failed", cost or 0.0, "yes", may_fall_back=True)
     if kind == "unusable":
-        return FailureClass("failed", cost or 0.0, "no", True)
+        return FailureClass("failed", cost or 0.0, "no", may_fall_back=True)
+    if kind is None and billed and not _is_cut_off(error) and (reason := _foreign_reason(error)):
+        kind = REASONS[reason][0]
+        if kind != "uncertain":  # not retried by default: the adapter may have sent a paid request before this one
+            return FailureClass(
+                "failed",
+                cost or 0.0,
+                "if-transient",
+                may_fall_back=kind != "invalid_input" or kind in policy.fallback_on,
+            )
     if kind == "uncertain" or _may_have_been_billed(error):
         if not billed:
-            return FailureClass("failed", 0.0, "no" if is_overdue else "yes", True)
+            return FailureClass("failed", 0.0, "no" if is_overdue else "yes", may_fall_back=True)
         repeats = policy.uncertain_calls == "repeat"
-        return FailureClass("uncertain", cost, "yes" if repeats else "no", repeats)
-    return FailureClass("failed", cost or 0.0, "if-transient", True)
+        return FailureClass("uncertain", cost, "yes" if repeats else "no", may_fall_back=repeats)
+    return FailureClass(
+        "failed", cost or 0.0 if _was_not_accepted(error) else unknown, "if-transient", may_fall_back=True
+    )
+
+
+def _foreign_reason(error: BaseException) -> Reason | None:
+    """What an error of an HTTP client, of a vendor's SDK or of Python itself says about the order."""
+    if isinstance(error, BaseExceptionGroup):
+        reasons = [_foreign_reason(each) for each in error.exceptions]
+        return "uncertain" if "uncertain" in reasons else reasons[0]
+    if isinstance(error, _DATA_ERRORS) and not isinstance(error, OrchestralError):
+        return "uncertain"  # most likely a paid reply was misread
+    for link in _chain(error):
+        method, status, package = _method_of(link), _status_of(link), type(link).__module__.partition(".")[0]
+        if method not in (None, "POST"):
+            return "uncertain"  # most likely a poll or a download failed after the order
+        if status is not None and (method or package in _SDKS):
+            reason = classify_post_status(status)
+            may_be_a_poll = method is None and _SDKS[package] and reason in ("busy", "unknown_model")
+            return "uncertain" if may_be_a_poll else reason
+    return None
+
+
+def _attribute(value: object, *paths: str) -> Iterator[object]:
+    for path in paths:
+        with suppress(Exception):  # httpx raises for a request that was not set
+            yield attrgetter(path)(value)
+
+
+def _method_of(error: BaseException) -> str | None:
+    found = _attribute(error, "request.method", "response.request.method", "request_info.method", "response.method")
+    return next((method.upper() for method in found if isinstance(method, str)), None)
+
+
+def _status_of(error: BaseException) -> int | None:
+    found = _attribute(error, "http_status", "status_code", "response.status_code", "status", "code")
+    return next((status for status in found if isinstance(status, int) and 100 <= status < 600), None)
+
+
+def _was_not_accepted(error: BaseException) -> bool:
+    if isinstance(error, InputError | MissingExtraError):
+        return True  # our own refusals come before any request
+    status = _status_of(error)
+    if status is not None:
+        return classify_post_status(status) != "uncertain"
+    return any(_names_of(link) & _NEVER_SENT for link in _chain(error))
+
+
+def _is_cut_off(error: BaseException) -> bool:
+    return any(_names_of(link) & _CUT_OFF for link in _chain(error))
+
+
+def _names_of(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
 
 
 def _may_have_been_billed(error: BaseException) -> bool:
@@ -95,7 +180,7 @@ def _may_have_been_billed(error: BaseException) -> bool:
         return True  # the media store failed, most likely while taking the result
     in_doubt = False
     for link in _chain(error):
-        names = {kind.__name__ for kind in type(link).__mro__}
+        names = _names_of(link)
         if names & _CUT_OFF or names & _NEVER_SENT:
             return bool(names & _CUT_OFF)
         in_doubt = in_doubt or any(name in _EITHER or "Timeout" in name for name in names)

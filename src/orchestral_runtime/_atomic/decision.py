@@ -1,14 +1,21 @@
 """The decision to pay: what to do about a request, given what is recorded under its key.
 
-`decide` is pure, and both running and quoting call it. It covers work that was tried before. Whether one failed call
-may be followed by another within the same job is decided in `classification`.
+When in doubt, do not pay. A billed call leaves only if:
+
+- it is new work, which includes work whose result was pruned;
+- the earlier try definitely gave no usable result; or
+- somebody asked for it again: by `redo` or `fresh`, by `resume_job` after an uncertain call, by a submit made after a
+  cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit is no such request.
+
+`decide` is pure, and both running and quoting call it. Whether one failed call may be followed by another within the
+same job is decided in `classification`.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from orchestral_core._internal import load_json
-from orchestral_core.record import LIVE, Call, RecordStore, Row, RowFilter
+from orchestral_core.record import LIVE, Call, Row
 
 from .._state.recorder import NextMove
 
@@ -38,6 +45,10 @@ class Asker:
     submitted_at: int
     """When its root job was submitted or resumed."""
     repeats_uncertain_calls: bool
+    was_requested_again: bool = False
+    """Its root job comes from `resume_job`, or from a submit after the request was cancelled."""
+    was_told_of_doubt: bool = False
+    """This very step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps over another request's call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +63,14 @@ class Facts:
     """The job that made that call. It is retired after `redo`, `fresh` or a `check` that rejected its output."""
     is_in_flight: bool = False
     """The process that made the call is alive, and still waits for the reply."""
-    is_output_usable: bool = True
-    """False if the call's output does not fit today's schema."""
+    is_usable: bool = True
+    """False for work of a fake that this runtime lacks or of outdated code, and for an output that no longer fits."""
 
 
 def decide(facts: Facts, asker: Asker) -> Action:
     call, row = facts.call, facts.row
+    if not facts.is_usable:
+        return Action.CALL
     if facts.holder is not None:
         return Action.REUSE if facts.holder.status == "done" else Action.WAIT
     if call is None:
@@ -68,7 +81,7 @@ def decide(facts: Facts, asker: Asker) -> Action:
     if facts.is_in_flight:
         return Action.WAIT
     if call.output_json is not None:
-        return Action.REUSE if facts.is_output_usable else Action.CALL
+        return Action.REUSE
     if call.checkpoint_json is not None:
         return Action.ATTACH
     if call.status == "open" and call.cost == 0:
@@ -82,34 +95,14 @@ def decide(facts: Facts, asker: Asker) -> Action:
 
 
 def was_asked_again(call: Call, row: Row | None, asker: Asker) -> bool:
-    """Whether the asker was submitted or resumed by somebody who had given up on this call."""
-    is_of_another_tree = call.root_id != asker.root_id
-    if call.status == "open":
-        return (is_of_another_tree and call.account == asker.account) or (row is not None and row.status == "cancelled")
-    return is_of_another_tree and (asker.submitted_at >= (call.ended_at or 0) or next_move(call) == "cancelled")
+    """Whether somebody who had given up on this call asked for its result again."""
+    if call.root_id == asker.root_id:
+        return False  # the doubt arose after they asked
+    if row is not None and row.status == "cancelled" and asker.submitted_at >= row.updated_at:
+        return True
+    is_their_doubt = call.account == asker.account or asker.was_told_of_doubt
+    return asker.was_requested_again and is_their_doubt and asker.submitted_at >= (call.ended_at or 0)
 
 
 def next_move(call: Call) -> NextMove | None:
     return load_json(call.failure_json).get("then") if call.failure_json else None
-
-
-async def read_holder(store: RecordStore, key: str) -> Row | None:
-    """The job that a new one with this key would be given in its place."""
-    return next(
-        (row for row in await store.rows(RowFilter(key=key, statuses=(*LIVE, "done"))) if not row.retired), None
-    )
-
-
-async def read_facts(store: RecordStore, calls: list[Call], asker: Asker) -> Facts:
-    """The facts about the last of a key's calls."""
-    if not calls:
-        return Facts()
-    call = next((call for call in reversed(calls) if call.job_id == asker.job_id), calls[-1])
-    row = await store.row(call.job_id)
-    if call.job_id == asker.job_id or row is None:
-        return Facts(call=call, row=row)
-    pulse = (await store.pulses([row.id])).get(row.id)
-    if call.status == "open" and row.status != "stale" and pulse is not None and pulse.owned:
-        return Facts(call=call, row=row, is_in_flight=True)
-    # Its owner may have recorded the result and let go between the two reads.
-    return Facts(call=next(iter(await store.calls(id=call.id)), None), row=row)

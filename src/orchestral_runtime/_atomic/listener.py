@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import Artifact, ProviderError, StoreError
-from orchestral_core._internal import SAVED, dump_json
+from orchestral_core._internal import SAVED, dump_json, repaired
 
 from .._base.cancellation import StopReason, StopScope
 from .._base.inline_media import decode_data_url, is_data_url
@@ -108,7 +108,9 @@ class AdapterListener:
     def _show_delta(self, text: str) -> None:
         job, tree = self._job, self._job.tree
         if row := tree.row_of(job.audience_id):
-            tree.owner.notifier.show_live(row, "job:delta", path=job.path.name, text=tree.config.redactor.text(text))
+            tree.owner.notifier.show_live(
+                row, "job:delta", path=job.path.name, text=tree.config.redactor.text(repaired(text))
+            )
 
 
 class _Flush:

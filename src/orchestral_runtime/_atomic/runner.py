@@ -7,7 +7,6 @@ from typing import Any
 from orchestral_core import (
     AtomicPattern,
     ModelCapability,
-    OutputError,
     ResolveContext,
     RoutingError,
     assert_supported_model_spec_version,
@@ -18,12 +17,14 @@ from orchestral_core.record import Call
 from .._base.cancellation import Stopped, StopReason
 from .._base.config import Attempt
 from .._base.failures import Failure
+from .._base.provenance import provenance_of
 from .._base.requests import ValidatedRequest
 from .._base.routing import first_choice, select
-from .._base.validation import ValidatedJson, check_output
+from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 from .call import CallFailed, ModelCall, outcome_unknown, retry_delay
-from .decision import Action, Asker, Facts, decide, next_move, read_facts, was_asked_again
+from .decision import Action, Facts, decide, next_move, was_asked_again
+from .facts import asker_of, read_call_facts, stored_output
 
 
 class ModelsExhausted(Exception):
@@ -76,14 +77,8 @@ class AtomicRunner:
     async def _continue_earlier_work(self) -> ValidatedJson | None:
         """Carry out the decision. `None` means that a model is to be called."""
         job, tree = self._job, self._job.tree
-        asker = Asker(
-            job_id=job.row.id,
-            root_id=tree.id,
-            account=tree.account,
-            submitted_at=tree.row.created_at,
-            repeats_uncertain_calls=self._config.policy.uncertain_calls == "repeat",
-        )
-        while (action := decide(facts := await self._read_facts(asker), asker)) is Action.WAIT:
+        asker = asker_of(tree, job.row.id, was_told_of_doubt=job.was_told_of_doubt)
+        while (action := decide(facts := await self._read_facts(), asker)) is Action.WAIT:
             await job.scope.sleep(0.05)  # its job is cancelled, but the call may yet bring a result
         if (call := facts.call) is None:
             return None
@@ -91,7 +86,9 @@ class AtomicRunner:
             job.receipt = {"model": call.model, "cost": call.cost, "why": "already paid for"}
             if call.account != tree.account:
                 job.record_reuse(job.row.id, self._pattern.id, job.path.name, call.model)
-            return self._output_of(call)
+            if facts.row is not None:
+                job.note_provenance(provenance_of(facts.row))
+            return stored_output(self._config, self._pattern, call)
         if action is Action.ATTACH:
             return await self._attempt(self._model_of(call), "attached to its checkpoint", call)
         if action is Action.FAIL:
@@ -102,26 +99,14 @@ class AtomicRunner:
             raise outcome_unknown(call, "it was cut off before its result was recorded")
         return None
 
-    async def _read_facts(self, asker: Asker) -> Facts:
-        job, store = self._job, self._config.store
-        calls = await self._recorder.read(partial(store.calls, key=job.row.key))
-        calls = [call for call in calls if call.pattern_id == self._pattern.id]
-        self._recount([call for call in calls if call.job_id == job.row.id])
-        facts = await self._recorder.read(partial(read_facts, store, calls, asker))
-        if (call := facts.call) is None:
-            return facts
-        was_made_by_an_earlier_owner = call.root_id == job.tree.id and call.job_id not in job.tree.jobs
-        return replace(
-            facts,
-            is_in_flight=facts.is_in_flight and not was_made_by_an_earlier_owner,
-            is_output_usable=self._output_of(call) is not None,
-        )
-
-    def _output_of(self, call: Call) -> ValidatedJson | None:
-        try:
-            return check_output(self._pattern, call.output_json or "null", strict=self._config.checks_outputs)
-        except OutputError:
-            return None
+    async def _read_facts(self) -> Facts:
+        job = self._job
+        calls = await self._recorder.read(partial(self._config.store.calls, key=job.row.key))
+        self._recount([call for call in calls if call.job_id == job.row.id and call.pattern_id == self._pattern.id])
+        facts = await self._recorder.read(partial(read_call_facts, self._config, self._pattern, calls, job.row.id))
+        if facts.call is not None and facts.call.root_id == job.tree.id and facts.call.job_id not in job.tree.jobs:
+            return replace(facts, is_in_flight=False)  # an earlier owner of this very tree made it
+        return facts
 
     def _recount(self, own: list[Call]) -> None:
         """Restore the attempts that this job had used before it was interrupted."""
@@ -165,6 +150,9 @@ class AtomicRunner:
 
     async def _attempt(self, model: ModelCapability, why: str, attach_to: Call | None = None) -> ValidatedJson | None:
         """One call. `None` means that it failed, and that this model or the next is to be tried."""
+        self._job.is_unbilled = not model.billed
+        if model.fake:
+            self._job.note_provenance({f"fake:{model.id}": self._pattern.id})
         try:
             return await ModelCall(self._job, self._request, model, why).make(attach_to)
         except CallFailed as caught:

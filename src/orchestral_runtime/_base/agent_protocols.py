@@ -65,10 +65,13 @@ class AgentRun:
     on_tool_call: OnToolCall
     """Serves any of `tools`. Give its value to the model as it is, and let its exceptions through."""
     on_step_finish: Callable[[AgentStep | Mapping[str, Any]], Awaitable[None]]
+    record_turn: Callable[[Callable[[], Any]], Awaitable[Any]]
+    """`await record_turn(call_model)` calls the function, sync or async, and records its value, which must be JSON.
+    When the loop runs again, after a parked question or a crash, it returns that value and pays for nothing."""
 
 
 class AgentRunImpl(Protocol):
-    """A loop in place of the built-in one. After a crash it starts over, and only its tool calls are reused."""
+    """A loop in place of the built-in one. It runs again from the top to continue, so it should record its turns."""
 
     async def run(self, run: AgentRun, /) -> AgentRunResult | Mapping[str, Any]: ...
 

@@ -8,6 +8,7 @@ from orchestral_core.record import Call
 
 from .keys import is_within
 
+MAX_UNPRICED_CALLS = 20
 _ROUNDING = 1e-9
 
 
@@ -19,6 +20,8 @@ class Budget:
     used: float
     needs_prices: bool = True
     """If not, a model with no price is called for as long as the costs that are known stay within the limit."""
+    unpriced_calls: int = 0
+    """Billed calls whose cost is still unknown and that have no price. An agent's turns have limits of their own."""
 
 
 def charge_of(call: Call) -> float:
@@ -28,7 +31,31 @@ def charge_of(call: Call) -> float:
 
 def open_budget(limit: float, ledger: Iterable[Call], step: str) -> Budget:
     """A budget for a step and all below it; an empty `step` is the whole job."""
-    return Budget(limit, sum(charge_of(call) for call in ledger if is_within(call.step, step)))
+    calls = [call for call in ledger if is_within(call.step, step)]
+    return Budget(limit, sum(map(charge_of, calls)), unpriced_calls=sum(map(_is_unpriced, calls)))
+
+
+def _is_unpriced(call: Call) -> bool:
+    return call.price is None and call.cost is None and call.pattern_id != "chat"
+
+
+class PriceCorrections:
+    """Once a call has cost more than its price, the job's later reserves for that model rise in proportion."""
+
+    def __init__(self, ledger: Iterable[Call] = ()) -> None:
+        self._factors: dict[str | None, float] = {}
+        self._floors: dict[str | None, float] = {}
+        for call in ledger:
+            self.note(call.model, call.price, call.cost)
+
+    def note(self, model: str | None, price: float | None, cost: float | None) -> None:
+        if cost and price == 0:
+            self._floors[model] = max(cost, self._floors.get(model, 0.0))
+        elif cost and price and cost > price:
+            self._factors[model] = max(cost / price, self._factors.get(model, 1.0))
+
+    def apply(self, model: str, price: float | None) -> float | None:
+        return None if price is None else price * self._factors.get(model, 1.0) or self._floors.get(model, 0.0)
 
 
 def tightest(*limits: float | None) -> float | None:
@@ -42,8 +69,9 @@ def check_priced(model: str, price: float | None) -> float:
     return price
 
 
-def reserve(budgets: Sequence[Budget], model: str, price: float | None) -> None:
+def reserve(budgets: Sequence[Budget], call: Call) -> None:
     """Set a call's price aside in every budget, or in none."""
+    model, price = call.model or "", call.price
     amount = check_priced(model, price) if any(budget.needs_prices for budget in budgets) else price or 0.0
     for budget in budgets:
         if price != 0 and budget.used + amount > budget.limit + _ROUNDING:
@@ -52,9 +80,19 @@ def reserve(budgets: Sequence[Budget], model: str, price: float | None) -> None:
                 " Resume the job with a larger budget: finished steps are not paid for again.",
                 details={"model": model, "price": amount, "used": budget.used, "budget": budget.limit},
             )
-    adjust(budgets, amount)
-
-
-def adjust(budgets: Sequence[Budget], change: float) -> None:
+        if _is_unpriced(call) and budget.unpriced_calls >= MAX_UNPRICED_CALLS:
+            raise BudgetExceeded(
+                f"{model} has no price, and this agent has made {MAX_UNPRICED_CALLS} billed calls of unknown cost, so"
+                " its limit on cost cannot hold. Give the models prices in Policy(prices=...), then resume the job.",
+                details={"model": model, "reason": "no-price", "maxUnpricedCalls": MAX_UNPRICED_CALLS},
+            )
     for budget in budgets:
-        budget.used += change
+        budget.used += amount
+        budget.unpriced_calls += _is_unpriced(call)
+
+
+def settle_reserve(budgets: Sequence[Budget], opened: Call, ended: Call) -> None:
+    """Charge what a call cost in place of what was reserved."""
+    for budget in budgets:
+        budget.used += charge_of(ended) - charge_of(opened)
+        budget.unpriced_calls += _is_unpriced(ended) - _is_unpriced(opened)

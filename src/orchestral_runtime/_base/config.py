@@ -22,7 +22,7 @@ from orchestral_core import (
     TranscriptStore,
 )
 from orchestral_core._internal import CallListener, MaybeAwaitable
-from orchestral_core.record import RecordStore
+from orchestral_core.record import RecordStore, RowFilter
 from orchestral_core.tracing import Tracer
 
 from .redaction import Log, Redactor
@@ -76,6 +76,19 @@ AskHandler = Callable[[AskRequest], Any]
 ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
 
 
+@dataclass
+class OldKeys:
+    """Remembers whether a store has jobs of release 0.1.0, whose keys were made in another way."""
+
+    are_present: bool | None = None
+
+    async def check(self, store: RecordStore) -> bool:
+        if self.are_present is None:
+            oldest = await store.rows(RowFilter(roots_only=True, oldest_first=True, limit=1))
+            self.are_present = any(not (row.spec_json or "").startswith("{") for row in oldest)
+        return self.are_present
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Config:
     """The options and stores of a runtime. It holds no state of any job, so every layer may read it."""
@@ -102,6 +115,7 @@ class Config:
     pattern_search: PatternSearch | bool
     max_agent_depth: int
     transcripts: TranscriptStore
+    old_keys: OldKeys
 
     def dispatch_context(
         self, spec: JobSpec, root_job_id: str, signal: Signal, listener: CallListener | None = None

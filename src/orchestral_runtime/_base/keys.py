@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestral_core import InputError, JobSpec, Pattern
-from orchestral_core._internal import dump_json, json_encoder
+from orchestral_core._internal import dump_json, json_encoder, model_as_json
 
 KEY_LENGTH = 64
+_ORDERED_VERSION = re.compile(r"v?(\d{1,20}(?:[.-]\d{1,20})*)")
 
 _write_sorted = json_encoder(sort_keys=True).encode
 
@@ -62,7 +64,7 @@ def as_written(input: Any) -> Any:
         and getattr(input, name)
         == (field.default_factory() if field.default_factory in (list, dict) else field.default)
     }
-    return input.model_dump(mode="json", by_alias=True, round_trip=True, exclude=unwritten)
+    return model_as_json(input, unwritten)
 
 
 def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
@@ -98,6 +100,15 @@ def named_path(effective_id: str) -> str:
 def with_version(key: str, pattern: Pattern) -> str:
     """A derived key for the pattern's current version. All versions of it share their first 64 characters."""
     return key[:KEY_LENGTH] if pattern.version is None else f"{key[:KEY_LENGTH]}@{digest(str(pattern.version))[:12]}"
+
+
+def is_older(version: str | int | None, other: str | int | None) -> bool:
+    """False unless both can be ordered: whole numbers, or those joined by dots or dashes, as in `v1.2` or a date."""
+    parts = [_ORDERED_VERSION.fullmatch(str(each)) for each in (version or 0, other)]
+    if parts[0] is None or parts[1] is None:
+        return False
+    first, second = ([int(number) for number in re.split("[.-]", part[1])] for part in parts if part)
+    return first < second
 
 
 def join_path(outer: str, name: str) -> str:

@@ -22,7 +22,9 @@ async def accept_output(
     text = output_text(pattern, output)
     if may_hold_media(text):
         text = await store_inline_media(text, config.media, listener)
-    return check_output(pattern, config.redactor.json(text), strict=config.checks_outputs)
+    checked = check_output(pattern, text, strict=config.checks_outputs)
+    sealed = config.redactor.seal(checked.json)
+    return checked if sealed is checked.json else ValidatedJson(sealed, checked.parsed)
 
 
 def assets_of(output: Any) -> list[dict[str, str]]:

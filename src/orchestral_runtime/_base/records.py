@@ -3,21 +3,28 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
-from pydantic_core import to_json
+from pydantic import TypeAdapter
+from pydantic_core import SchemaSerializer
 
 from orchestral_core._internal import load_json
 from orchestral_core.record import Entry
 
+from .keys import digest
+
 AGENT_ENVELOPE = "agent-envelope"
 """The entry of an agent's job that holds its envelope."""
+
+REPLAY_CONTEXT = "context"
+"""The entry, written when a `compose` begins, that says what code it ran and after which results."""
 
 RECORD_PREFIX = "#"
 """Starts the `call` of every record, as against a job's other entries."""
 
 
-@dataclass
+@dataclass(slots=True)
 class StepRecord:
     """One `ctx` call of a meta (a step, a submitted job, a compute or a question), and its result once it has one.
 
@@ -29,6 +36,9 @@ class StepRecord:
     name: str
     """The effective id."""
     path: str = ""
+    """What its key is built on under `identity="id"`, and for a step that 0.1.0 stored."""
+    occurrence: str = ""
+    """What its key is built on otherwise: its place among the equal steps of the whole job."""
     key: str | None = None
     child: str | None = None
     """The latest attempt's job, or the question."""
@@ -42,21 +52,81 @@ class StepRecord:
     asked: bool = False
     duration_ms: int = 0
     deadline: int | None = None
-    inherited: Literal["", "resume", "resubmit"] = ""
-    """Set until this job comes to the call itself."""
+    inherited: Literal["", "resume", "resubmit", "deploy"] = ""
+    """How it came from an earlier job, or from earlier code. It is set until `compose` comes to the call."""
     origin: str | None = None
-    """The earlier job that its child resumes."""
+    """The earlier job that its child resumes, or the earlier question that this one replaces."""
+    older_origins: list[str] | None = None
+    """Where to look next, if `origin` ended before its `compose` began."""
     redo: list[str] | None = None
     reached: int = -1
     """When this job came to an inherited call, on the scale of `order`, which stays the earlier job's for replay."""
+    lapsed: bool = False
+    """Something before it has changed. A step is then no longer expected, a compute that is no draw runs again, and
+    an answer holds only for an equal `basis`."""
+    previous: str | None = None
+    """The `summary` of the result that it had before it was run again."""
+    is_change: bool = False
+    """Its result is not the one that the earlier record had."""
+    basis: str | None = None
+    """For a question or a meta: a hash of the results that had been received when it was called."""
+    draw: str | None = None
+    """For a draw: a hash of its code and of the values that it captures."""
+    is_meta: bool = False
+    is_unbilled: bool = False
+    is_rejected: bool = False
+    made_with: dict[str, Any] | None = None
+    """See `provenance`."""
+    occurrences: list[str] | None = None
+    """For a finished meta: the occurrences that the steps inside it took."""
 
     @property
     def position(self) -> float:
         """Where its result stands among this job's, old and new."""
         return math.inf if self.order is None else max(self.order, self.reached)
 
+    @property
+    def is_step(self) -> bool:
+        return self.kind in ("step", "job")
+
+    @property
+    def error_code(self) -> str | None:
+        return load_json(self.error)["code"] if self.error else None
+
+    @property
+    def summary(self) -> str | None:
+        """Equal for equal results: a hash of the value, or the code of the error."""
+        return self.error_code if self.value is None else f"hash {digest(self.value)[:16]}"
+
+    @property
+    def may_have_cost(self) -> bool:
+        """Whether a different step in its place could be a second payment."""
+        if not self.is_step or self.is_unbilled or self.key is None:
+            return False
+        result = self.summary or self.previous
+        has_failed = result is not None and result.isupper()
+        return (
+            self.is_meta
+            or not has_failed
+            or result in ("CALL_OUTCOME_UNKNOWN", "CALL_DEADLINE_EXCEEDED", "STEP_TIMED_OUT")
+        )
+
+    def reset(self, *, resumes: bool = False) -> None:
+        """Drop the result, so that the call is made again. With `resumes`, a meta continues from its earlier job."""
+        origins = [id for id in (self.child, self.origin, *(self.older_origins or ())) if id] if resumes else []
+        self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
+        self.previous = self.summary or self.previous
+        self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
+        self.handled = self.asked = self.is_rejected = self.is_change = False
+        self.attempts = self.duration_ms = 0
+
     def to_json(self) -> str:
-        return to_json({name: value for name, value in vars(self).items() if value is not None}).decode()
+        return _serializer().to_json(self, exclude_defaults=True).decode()
+
+
+@cache
+def _serializer() -> SchemaSerializer:
+    return TypeAdapter(StepRecord).serializer
 
 
 _FIELDS_OF_0_1_0 = (
@@ -75,3 +145,8 @@ def read_records(entries: Iterable[Entry]) -> dict[str, StepRecord]:
             fields = dict(zip(_FIELDS_OF_0_1_0, stored, strict=False)) if isinstance(stored, list) else stored
             records[call] = StepRecord(**fields | {"call": call})
     return records
+
+
+def has_begun(entries: Iterable[Entry]) -> bool:
+    """Whether a job's `compose` was started, and so has taken over all that the jobs before it had recorded."""
+    return any(entry.call == REPLAY_CONTEXT or entry.call.startswith(RECORD_PREFIX) for entry in entries)

@@ -15,14 +15,29 @@ from orchestral_core import (
     PatternRegistry,
     ResolveContext,
 )
-from orchestral_core._internal import dump_json, load_json
+from orchestral_core._internal import REDACTED, SEAL, dump_json, load_json, without_seals
 
-_MARK = "[redacted]"
+_PLACEHOLDER_KEYS = frozenset(
+    {
+        "anything",
+        "something",
+        "whatever",
+        "placeholder",
+        "not-needed",
+        "not-required",
+        "lm-studio",
+        "sk-no-key-required",
+    }
+)
 _SHORTEST_KEY = 8  # local servers take keys such as "none", and blanking those out would damage results
 
 
 class Redactor:
-    """Knows the policy's secrets, and those of every model seen so far."""
+    """Knows the policy's secrets, and those of every model seen so far.
+
+    What is only shown is redacted for good. What `compose` or a model will read again is *sealed*: stored with a hash
+    in place of each secret, which is put back on reading and shown as redacted everywhere else.
+    """
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms: list[str] = []
@@ -43,7 +58,8 @@ class Redactor:
         for model in models:
             if model.secrets:
                 declared = [model.secrets] if isinstance(model.secrets, str) else model.secrets
-                self._add(key for key in declared if len(key) >= _SHORTEST_KEY and key not in self._forms)
+                keys = (key for key in declared if len(key) >= _SHORTEST_KEY and key.lower() not in _PLACEHOLDER_KEYS)
+                self._add(key for key in keys if key not in self._forms)
 
     def _add(self, secrets: Iterable[str]) -> None:
         if forms := {form for key in secrets if key for form in (key, quote(key, safe=""), dump_json(key)[1:-1])}:
@@ -52,11 +68,12 @@ class Redactor:
 
     def text(self, text: str) -> str:
         for form in self._forms:
-            text = text.replace(form, _MARK)
+            text = text.replace(form, REDACTED)
         return text
 
     def json(self, text: str) -> str:
         """JSON text with secrets replaced inside its strings."""
+        text = without_seals(text)
         return _map_strings(text, self.text) if self._in_json and self._reveals(text) else text
 
     def _reveals(self, text: str) -> bool:
@@ -72,7 +89,7 @@ class Redactor:
         return clean
 
     def seal(self, text: str) -> str:
-        """Like `json`, but a process that knows the same secrets can undo it: for what adapters must get back whole."""
+        """Like `json`, but a process that knows the same secrets can undo it: for what a model may be asked."""
         return (
             self._swap(text, [(form, _seal_of(form)) for form in self._forms])
             if self._in_json and self._reveals(text)
@@ -80,7 +97,7 @@ class Redactor:
         )
 
     def unseal(self, text: str) -> str:
-        return self._swap(text, [(_seal_of(form), form) for form in self._forms])
+        return self._swap(text, [(_seal_of(form), form) for form in self._forms]) if SEAL in text else text
 
     def _swap(self, text: str, pairs: list[tuple[str, str]]) -> str:
         def swap(string: str) -> str:
@@ -92,7 +109,7 @@ class Redactor:
 
 
 def _seal_of(secret: str) -> str:
-    return f"[sealed {hashlib.sha256(secret.encode()).hexdigest()[:16]}]"
+    return f"{SEAL}{hashlib.sha256(secret.encode()).hexdigest()[:16]}]"
 
 
 def _map_strings(text: str, change: Callable[[str], str]) -> str:

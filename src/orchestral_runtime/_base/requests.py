@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orchestral_core
-from orchestral_core import InputError, JobSpec, OrchestralError, Pattern, Permission, RegistryError, Signal
+from orchestral_core import (
+    InputError,
+    JobSpec,
+    OrchestralError,
+    Pattern,
+    Permission,
+    RegistryError,
+    ResolveContext,
+    Signal,
+)
 from orchestral_core._internal import (
     FIRST_PARTY_NAMESPACES,
     describe_issues,
@@ -14,12 +23,14 @@ from orchestral_core._internal import (
     load_json,
     now_ms,
     resolved,
+    session_key,
 )
 from orchestral_core.record import Row
 
 from .config import Config
 from .input_limits import check_limits
 from .keys import KEY_LENGTH, derive_idempotency_key, digest, new_id, with_version
+from .redaction import Redactor
 from .validation import bounded_json, check_input, input_text
 
 
@@ -31,12 +42,14 @@ class ValidatedRequest:
     spec: JobSpec
     input: Any
     input_json: str
+    routing: ResolveContext | None = None
+    """The host's routing options, if they were asked for to make the key."""
 
     def public_spec(self) -> JobSpec:
         """The spec as the host's callbacks see it, with a copy of the input as JSON."""
         return self.spec.model_copy(update={"input": load_json(self.input_json)})
 
-    def row(self, key: str, parent: Row | None = None, spec_json: str | None = None) -> Row:
+    def row(self, redactor: Redactor, key: str, parent: Row | None = None, spec_json: str | None = None) -> Row:
         """The queued row of a new job for this request."""
         id, now = new_id(), now_ms()
         return Row(
@@ -46,7 +59,7 @@ class ValidatedRequest:
             pattern_id=self.pattern.id,
             key=key,
             status="queued",
-            input_json=self.input_json,
+            input_json=redactor.seal(self.input_json),
             spec_json=spec_json,
             session_id=self.spec.session_id,
             kind=self.spec.job_kind or "pattern",
@@ -66,6 +79,16 @@ class ResumeInfo(NamedTuple):
     """The first job, whose ledger and budget this one shares."""
     resumes: str | None = None
     redo: tuple[str, ...] = ()
+    resubmits: str | None = None
+    """The failed or cancelled job that this identical submit continues."""
+    after: str | None = None
+    """The code that the earlier job ended with, if this one was asked for in answer to that."""
+    version: str | int | None = None
+    """The pattern's version in the last process that ran the job."""
+
+    @property
+    def follows(self) -> str | None:
+        return self.resumes or self.resubmits
 
 
 def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
@@ -98,21 +121,25 @@ def validate_request(
     pattern = pattern or find_pattern(config, spec.pattern_id)
     if spec.provider_options:
         check_limits(spec.provider_options, config.policy)
-    checked = check_input(pattern, text or config.redactor.json(input_text(spec.input, config.policy)))
+    checked = check_input(pattern, config.redactor.unseal(text) if text else input_text(spec.input, config.policy))
     return ValidatedRequest(pattern, spec, checked.parsed, checked.json)
 
 
 def key_of(request: ValidatedRequest) -> str:
     """The key of a job that was submitted as a spec, not as a step."""
     explicit = request.spec.idempotency_key
-    return with_version(derive_idempotency_key(request.spec), request.pattern) if explicit is None else explicit
+    return (
+        with_version(derive_idempotency_key(request.spec), request.pattern)
+        if explicit is None
+        else session_key(explicit, request.spec.session_id)
+    )
 
 
 def key_of_step(request: ValidatedRequest, content: str, position: str, *, has_handles: bool) -> str:
     """The key of a step's job, in which is no parent's id. With `has_handles`, handles gave it some of its assets."""
     spec = request.spec
     if spec.idempotency_key is not None:
-        return spec.idempotency_key
+        return session_key(spec.idempotency_key, spec.session_id)
     if has_handles and spec.assets is not None:
         content = digest(f"{content} {dump_json(spec.assets)}")
     if request.pattern.kind != "atomic" and spec.asset_context_id not in (None, spec.session_id):
@@ -135,9 +162,8 @@ def spec_text(config: Config, spec: JobSpec, resume: ResumeInfo) -> str:
     fields = {
         name: value for name in spec.model_fields_set if name != "input" and (value := getattr(spec, name)) is not None
     }
-    if spec.provider_options:
-        check_limits(spec.provider_options, config.policy)
-    return config.redactor.seal(bounded_json({"spec": fields, **resume._asdict()}, config.policy))
+    links = {name: value for name, value in zip(resume._fields, resume, strict=True) if value not in (None, ())}
+    return config.redactor.seal(bounded_json({"spec": fields} | links, config.policy))
 
 
 def read_spec(config: Config, row: Row) -> tuple[JobSpec, ResumeInfo]:
@@ -148,9 +174,8 @@ def read_spec(config: Config, row: Row) -> tuple[JobSpec, ResumeInfo]:
     stored = load_json(config.redactor.unseal(row.spec_json))
     if isinstance(stored, list):  # as release 0.1.0 wrote it
         stored = dict(zip(("spec", "account", "resumes", "redo"), stored, strict=True))
-    return JobSpec.model_validate(stored["spec"]), ResumeInfo(
-        stored["account"], stored["resumes"], tuple(stored["redo"])
-    )
+    spec = JobSpec.model_validate(stored.pop("spec"))
+    return spec, ResumeInfo(**stored | {"redo": tuple(stored.get("redo", ()))})
 
 
 async def check_permissions(config: Config, request: ValidatedRequest, root_job_id: str) -> None:

@@ -29,10 +29,20 @@ _NO_OPTIONS = ResolveContext.model_construct()
 
 async def resolve_context(config: Config, request: ValidatedRequest) -> ResolveContext:
     """The host's routing options for a request. Without a provider of them, the spec's own hints count."""
+    if request.routing is not None:
+        return request.routing
     if config.resolve_ctx_provider is not None:
         return ResolveContext.model_validate(await resolved(config.resolve_ctx_provider(request.public_spec())) or {})
     hints = request.spec.resolve_hints
     return _NO_OPTIONS if hints is None else ResolveContext(exclude_model=hints.exclude_model)
+
+
+async def pin_of(config: Config, request: ValidatedRequest) -> str | None:
+    """The model that the host pins for a request. Its answer is kept for the job, which reports any error."""
+    if config.resolve_ctx_provider is not None:
+        with suppress(Exception):
+            request.routing = await resolve_context(config, request)
+    return request.routing.pinned_model if request.routing else None
 
 
 def select(config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext) -> tuple[ModelCapability, str]:

@@ -88,14 +88,14 @@ class RowsOnlyStore(InMemoryJobStore):
         parent = await self._refresh_and_get(row.parent_id) if row.parent_id else None
         if row.parent_id and (parent is None or parent.status not in LIVE):
             return await self._local(write)
-        held = await _guarded(self._host.insert_if_absent(row_to_job(row)))
+        held = await _guarded(self._host.insert_if_absent(_with_stored_key(row)))
         if held.id != row.id:
             await self._take_in(held)
             holder = await super().row(held.id)
             if holder and not holder.retired and (write.reuse if holder.status == "done" else write.join):
                 return Admission(holder=holder)
             row = row._replace(created_at=max(row.created_at, held.created_at + 1))  # so that it is the newest
-            await _guarded(self._host.insert(row_to_job(row)))
+            await _guarded(self._host.insert(_with_stored_key(row)))
         return await self._local(write._replace(row=row, reuse=False, join=False))
 
     async def _take_in(self, job: Job) -> bool:
@@ -141,7 +141,11 @@ class RowsOnlyStore(InMemoryJobStore):
         return await super().pulses(job_ids)
 
     async def rows(self, where: RowFilter) -> list[Row]:
-        if where.roots_only:
+        if where.key is not None:
+            async with self._turn:
+                if held := await _guarded(self._host.find_by_idempotency_key(where.key)):
+                    await self._take_in(held)
+        elif where.roots_only and not where.oldest_first:
             await self._take_in_all(JobFilter(session_id=where.session_id, pattern_id=where.pattern_id))
         return await super().rows(where)
 
@@ -165,6 +169,11 @@ class RowsOnlyStore(InMemoryJobStore):
     async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
         message = "a JobStore has no way to delete rows. Delete them in your own store, or use SqliteJobStore."
         raise OrchestralError(message, code="STORE_KEEPS_ROWS_ONLY")
+
+
+def _with_stored_key(row: Row) -> Job:
+    """The host's store keeps sessions apart only if it is given the key that includes the session."""
+    return row_to_job(row).model_copy(update={"idempotency_key": row.key})
 
 
 async def _guarded(operation: Awaitable[T]) -> T:

@@ -1,6 +1,7 @@
 """Inputs and outputs, checked against their pattern's schemas and turned into the JSON that is stored."""
 
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +13,7 @@ from orchestral_core._internal import (
     dump_json,
     issues_of,
     load_json,
+    repaired,
     storable,
     validate_text,
 )
@@ -95,6 +97,8 @@ def output_text(pattern: Pattern, output: Any) -> str:
                 return adapter.dump_json(adapter.validate_python(output, strict=True), by_alias=True).decode()
         except ValueError:
             pass
+        with suppress(ValueError, RecursionError):
+            return dump_json(repaired(output))
         raise _mismatch(pattern, error, output) from None
 
 

@@ -17,7 +17,7 @@ _VERDICT_SECONDS = 30.0
 
 async def answer(worker: Worker, ask_id: str, given: Any) -> None:
     worker.check_open()
-    text = worker.config.redactor.json(input_text(given, worker.config.policy))
+    text = worker.config.redactor.seal(input_text(given, worker.config.policy))
     while True:
         root, question = await _find(worker, ask_id)
         if question.state in ("answered", "proposed"):

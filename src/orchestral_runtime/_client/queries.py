@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from orchestral_core import AgentEnvelope, Job, JobEvent
 from orchestral_core._internal import job_not_found, now_ms, row_to_job, validate_text
 from orchestral_core.record import LIVE, Pulse, Row
 
+from .._base.cancellation import Stopped
 from .._base.records import AGENT_ENVELOPE
 from .._replay.questions import request_of
 from .._state.notifier import TERMINAL_EVENTS, Watch, job_at, to_event
@@ -35,7 +37,14 @@ async def describe(worker: Worker, row: Row) -> Job:
         return row_to_job(row)
     waiting = [request_of(question) for question in await worker.store.questions(row.id) if question.state == "open"]
     pulse = (await worker.store.pulses([row.id])).get(row.id) if waiting else None
-    return row_to_job(row, waiting=waiting, parked=pulse is not None and pulse.parked)
+    return row_to_job(row, waiting=waiting, parked=pulse is not None and await _is_paused(worker, row.id, pulse))
+
+
+async def _is_paused(worker: Worker, job_id: str, pulse: Pulse) -> bool:
+    """Parked, or kept loaded for a host's agent loop with nothing to wait for but an answer."""
+    if pulse.parked or worker.config.agent_run_impl is None or not pulse.owned:
+        return pulse.parked
+    return any(event.type == "job:paused" for event in await worker.store.events(job_id, max(pulse.last_seq - 1, 0), 1))
 
 
 async def agent_envelope(worker: Worker, job_id: str) -> AgentEnvelope | None:
@@ -52,7 +61,7 @@ async def wait(worker: Worker, job_id: str) -> Job:
             if (tree := worker.trees.get(job_id)) and (job := await _wait_here(worker, tree, watch)):
                 return job
             pulse = (await worker.store.pulses([job_id])).get(job_id)
-            if pulse is None or pulse.status not in LIVE or pulse.parked:
+            if pulse is None or pulse.status not in LIVE or await _is_paused(worker, job_id, pulse):
                 job = await describe(worker, await find_row(worker, job_id))
                 deadline = min((ask.deadline for ask in job.waiting if ask.deadline is not None), default=None)
                 if job.parked:
@@ -74,6 +83,11 @@ async def _wait_here(worker: Worker, tree: JobTree, watch: Watch) -> Job | None:
         root = tree.row_of(tree.id)
         if root is not None and root.status not in LIVE:
             break
+        if tree.paused_on:
+            with suppress(Stopped):
+                await tree.recorder.flush()
+            if (paused := await describe(worker, root or tree.row)).parked:
+                return paused
         await _wait_for_news(watch, None)
     if tree.task is not None and (tree.outcome is None or tree.outcome.status == "cancelled"):
         await asyncio.wait([tree.task], timeout=_UNWIND_SECONDS)  # let adapters cancel their remote jobs

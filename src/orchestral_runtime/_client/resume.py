@@ -3,43 +3,64 @@
 from collections.abc import Sequence
 
 from orchestral_core import InputError, JobSpec
-from orchestral_core.record import LIVE, Row, RowFilter
+from orchestral_core._internal import kind_of_id, load_json
+from orchestral_core.record import LIVE, Row
 
-from .._base.keys import with_version
+from .._base.keys import KEY_LENGTH, with_version
 from .._base.requests import ResumeInfo, read_spec, validate_request
 from .._replay.redo import keys_to_redo
+from .._worker.lineage import find_source, later_jobs
 from .._worker.worker import Worker
+
+_STOPS_FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED")
 
 
 async def resume(worker: Worker, row: Row, redo: Sequence[str], budget: float | None) -> Row:
+    config = worker.config
     if row.parent_id is not None:
         raise InputError(f"job {row.id} is a step. Resume its root, {row.root_id}.", code="RESUME_NEEDS_ROOT")
-    if row.status not in (*LIVE, "done") and not redo:
-        row = await _last_ended_resume(worker, row)
+    seen_code = _code_of(row)
+    if row.status not in LIVE and (redo or row.status != "done"):
+        row, redo, was_resumed = await _latest_try(worker, row, tuple(redo))
+        if was_resumed and not redo and _code_of(row) in _STOPS_FOR_A_PERSON:
+            return row  # the caller has not seen this stop, so their click is no answer to it
     if row.status == "done" and not redo:
         return row
-    if row.status in LIVE and not redo and budget is None:
+    if row.status in LIVE and not redo and (budget is None or budget == read_spec(config, row)[0].budget):
         await worker.wake(row.id)
         return row
-    spec, resume = read_spec(worker.config, row)
+    spec, earlier = read_spec(config, row)
     if budget is not None:
         spec = JobSpec.model_validate({**dict(spec), "budget": budget})
-    request = validate_request(worker.config, spec, row.input_json)
+    request = validate_request(config, spec, row.input_json)
     key = row.key if spec.idempotency_key is not None else with_version(row.key, request.pattern)
-    if redo:
-        await keys_to_redo(worker.store, row.id, redo)  # only to refuse unknown steps: the new job does the retiring
-    wanted = ResumeInfo(resume.account or row.id, row.id, tuple(redo))
+    after = next((code for code in (_code_of(row), seen_code) if code in _STOPS_FOR_A_PERSON), None)
+    wanted = ResumeInfo(earlier.account or row.id, row.id, tuple(redo), after=after, version=request.pattern.version)
+    if redo and (source := await find_source(config, wanted)):
+        await keys_to_redo(worker.store, source.job_ids[0], redo)  # only to refuse unknown steps
     started = row if row.status in LIVE else await worker.start(request, key, wanted)
-    if (redo or started.id == row.id) and read_spec(worker.config, started)[1] != wanted:
+    if (redo or started.id == row.id) and read_spec(config, started)[1] != wanted:
         message = f"job {started.id} is still at work on this request. Wait for it, or cancel it first."
         raise InputError(message, code="JOB_STILL_RUNNING", details={"jobId": started.id})
     return started
 
 
-async def _last_ended_resume(worker: Worker, row: Row) -> Row:
-    """The row itself, unless it was resumed before: then that job's record holds more of what was paid for."""
-    same_key = [each for each in await worker.store.rows(RowFilter(key=row.key)) if each.parent_id is None]
-    resumes = {read_spec(worker.config, each)[1].resumes: each for each in reversed(same_key)}
-    while row.id in resumes and resumes[row.id].status not in LIVE:
-        row = resumes[row.id]
-    return row
+async def _latest_try(worker: Worker, row: Row, redo: tuple[str, ...]) -> tuple[Row, tuple[str, ...], bool]:
+    """The job whose record holds the most of what was paid for, what is left to redo, and whether a resume led to it.
+
+    So a second click on the same job finds what the first one started.
+    """
+    is_versioned = read_spec(worker.config, row)[0].idempotency_key is None and kind_of_id(row.pattern_id) != "atomic"
+    following = await later_jobs(worker.config, row, row.key[:KEY_LENGTH] if is_versioned else None)
+    was_resumed = False
+    while later := following.get(row.id):
+        twin = next((each for each in later if redo and sorted(each[1].redo) == sorted(redo)), None)
+        if twin is None and row.status == "done":
+            break
+        row, resume = twin or later[0]
+        redo, was_resumed = () if twin else redo, was_resumed or resume.resumes is not None
+    return row, redo, was_resumed
+
+
+def _code_of(row: Row) -> str | None:
+    return load_json(row.error_json)["code"] if row.error_json else None

@@ -5,23 +5,25 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from orchestral_core import AgentPattern, JobSpec
-from orchestral_core._internal import now_ms
+from orchestral_core import AgentPattern, CallOutcomeUnknown, JobSpec
+from orchestral_core._internal import load_json, now_ms
 from orchestral_core.record import LIVE, Admission, Row
 
 from .._base.budget import open_budget
 from .._base.cancellation import Stopped, StopReason
 from .._base.failures import Failure
+from .._base.key_lookup import final_key, needs_lookup
 from .._base.keys import with_version
+from .._base.provenance import is_row_outdated, provenance_of
 from .._base.records import StepRecord
 from .._base.requests import ValidatedRequest, check_holder, check_permissions, key_of_step, validate_request
 from .._base.validation import ValidatedJson
 from .._state.job import Outcome, ReplaySource, RunningJob
-from .handles import may_use_handles, resolve_step_assets
+from .handles import check_slots, fill_slots, may_use_handles, resolve_step_assets
 from .replayer import PendingStep, Replayer, Result
-from .step_results import StepRequest, emit_step_event, inherit, rejection, report
+from .step_results import StepRequest, emit_step_event, rejection, report, review
 
-NEVER_RETRIED = frozenset({"CANCELLED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN"})
+NEVER_RETRIED = frozenset({"CANCELLED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED"})
 INDEPENDENT = '{"independent":true}'
 """The `spec_json` of a child that a cancel of its parent does not reach."""
 
@@ -63,7 +65,9 @@ class ChildJob:
                 )
                 if delay is None or self._pending.scope.reason:
                     return self._fail(failure)
-                record.origin, record.child, record.redo = record.child or record.origin, None, None
+                attempts, deadline, previous = record.attempts, record.deadline, record.previous
+                record.reset(resumes=not record.is_rejected)
+                record.attempts, record.deadline, record.previous, record.redo = attempts, deadline, previous, None
                 replayer.save(record)
                 await self._pending.scope.sleep(delay)
         finally:
@@ -92,8 +96,8 @@ class ChildJob:
         row = await tree.recorder.read(partial(store.row, record.child)) if record.child else None
         if row is None or row.status in LIVE:
             self._start_clock()
-            if self._step.step_id and not self._step.pattern and may_use_handles(replayer.config, request):
-                await self._resolve_assets(request, is_begun=row is not None)
+            if request.pattern.asset_needs:
+                await self._prepare_assets(request, is_begun=row is not None)
         while True:
             if row is None:
                 self._pending.scope.check()
@@ -106,6 +110,7 @@ class ChildJob:
                 row.parent_id == replayer.job.row.id and row.status not in (*LIVE, "stale") and row.id not in tree.jobs
             ):
                 record.asked = record.asked or row.retired
+                record.made_with, record.occurrences = provenance_of(row) or None, _occurrences_in(row)
                 return Outcome.of(row)  # it ended just before a crash
             if row.status in LIVE and row.root_id == tree.id and row.id not in tree.jobs:
                 self._enter(row, request)
@@ -113,7 +118,9 @@ class ChildJob:
                 return await self._execute(None)
             if row.status in LIVE:
                 row = await self._wait_for_shared(row)
-            if row is not None and _is_ours_to_take(row):
+            if row is not None and row.status == "done" and not await self._is_reusable(request, row):
+                tree.recorder.retired(rows=[row])
+            elif row is not None and _is_ours_to_take(row):
                 self._reused = row.status == "done"
                 return Outcome.of(row)
             row = None
@@ -133,6 +140,16 @@ class ChildJob:
                     with self._pending.scope.at(StopReason.HALTED):
                         await watch.wait(pulse)
 
+    async def _prepare_assets(self, request: ValidatedRequest, *, is_begun: bool) -> None:
+        step, config = self._step, self._replayer.config
+        if step.step_id and not step.pattern and may_use_handles(config, request):
+            await self._resolve_assets(request, is_begun=is_begun)
+            check_slots(request.pattern, request.spec.assets, is_complete=True)
+        elif step.step_id or step.pattern:
+            check_slots(request.pattern, request.spec.assets, is_complete=False)
+        else:
+            await fill_slots(config, request)
+
     async def _resolve_assets(self, request: ValidatedRequest, *, is_begun: bool) -> None:
         """Handles are resolved once, since "the latest image" may be another by the time of a replay."""
         job, name = self._replayer.job, f"assets:{self._record.call}"
@@ -142,20 +159,45 @@ class ChildJob:
         if refs is not None:
             request.spec = JobSpec.model_validate({**dict(request.spec), "assets": refs or None})
 
-    def _key(self, request: ValidatedRequest) -> str:
+    def _key(self, request: ValidatedRequest, position: str) -> str:
         step = self._step
         if request.spec.idempotency_key is None and (not step.step_id or step.pattern):
             return with_version(step.content, request.pattern)
-        return key_of_step(request, step.content, step.path.position, has_handles=request.spec is not step.spec)
+        return key_of_step(request, step.content, position, has_handles=request.spec is not step.spec)
+
+    async def _look_up_key(self, request: ValidatedRequest, key: str) -> str:
+        config, record = self._replayer.config, self._record
+        has_old_key = record.occurrence and not record.path and await config.old_keys.check(config.store)
+        return await final_key(
+            config, request, key, self._key(request, self._step.path.old_position) if has_old_key else None
+        )
+
+    async def _is_reusable(self, request: ValidatedRequest, row: Row) -> bool:
+        """Whether another job's finished result can be this step's. If so, its provenance becomes the step's."""
+        replayer, record = self._replayer, self._record
+        inside = _occurrences_in(row) if record.occurrence else None
+        if await is_row_outdated(replayer.config, row, request):
+            return False
+        take = replayer.occurrences.take if replayer.has_changed else replayer.occurrences.take_unreserved
+        if inside and not take(inside, record.name):
+            return False  # another step of this job has one of its takes, so it is put together again
+        record.made_with, record.occurrences = provenance_of(row) or None, inside
+        return True
 
     async def _admit(self, request: ValidatedRequest) -> tuple[Row, Admission]:
         replayer, record, tree = self._replayer, self._record, self._replayer.tree
-        row = request.row(self._key(request), replayer.job.row, INDEPENDENT if _is_independent(request) else None)
+        key = self._key(request, record.path or record.occurrence)
+        if needs_lookup(replayer.config):
+            key = await tree.recorder.read(partial(self._look_up_key, request, key))
+            self._pending.scope.check()
+        row = request.row(
+            replayer.config.redactor, key, replayer.job.row, INDEPENDENT if _is_independent(request) else None
+        )
         if self._step.row_input_json is not None:
             row = row._replace(input_json=self._step.row_input_json)
         if record.key is None and (request.spec.fresh or (replayer.job.fresh and request.spec.idempotency_key is None)):
             tree.recorder.retired([row.key])
-        record.key, record.child, record.inherited = row.key, row.id, ""
+        record.key, record.child = row.key, row.id
         replayer.records[record.call] = record
         job = self._enter(row, request)
         # A step never waits for another job's meta, which could park or be cancelled.
@@ -188,14 +230,28 @@ class ChildJob:
             if limit is None
             else (*parent.budgets, open_budget(limit, tree.ledger, record.name)),
             fresh=parent.fresh or bool(request.spec.fresh),
-            source=ReplaySource(record.origin, "resume", tuple(record.redo or ())) if record.origin else None,
+            was_told_of_doubt=record.previous == CallOutcomeUnknown.code,
         )
+        self._pass_down(self._job)
         return self._job
 
+    def _pass_down(self, job: RunningJob) -> None:
+        """What a nested `compose` needs of the one around it. An atomic may be redirected to one."""
+        replayer, record = self._replayer, self._record
+        if record.origin:
+            job.source = ReplaySource(
+                (record.origin, *(record.older_origins or ())), "resume", tuple(record.redo or ())
+            )
+        job.basis, job.follows_a_change = record.basis or "", replayer.has_changed or replayer.job.follows_a_change
+        if self._step.step_id and not self._step.pattern:
+            job.occurrences = replayer.occurrences
+
     async def _execute(self, admission: Admission | None) -> Outcome:
-        assert self._job is not None
-        outcome = await self._job.tree.owner.execute(self._job, admission)
-        self._record.asked = self._job.asked
+        job, record = self._job, self._record
+        assert job is not None
+        outcome = await job.tree.owner.execute(job, admission)
+        record.asked, record.is_unbilled, record.made_with = job.asked, job.is_unbilled, job.made_with
+        record.occurrences = job.taken_occurrences if outcome.output and record.occurrence else None
         return outcome
 
     def _start_clock(self) -> None:
@@ -239,11 +295,23 @@ async def take_step(
     """A step's result, recorded or new. `complete` returns the whole request, and is not called for a recorded step."""
 
     async def run(pending: PendingStep) -> None:
+        if replayer.is_new_in_replay(record):
+            await replayer.wait_for_recorded_steps(pending, step.input_json)
         await ChildJob(pending, step if complete is None else await complete()).run()
 
-    if record.inherited and record.order is not None:
-        await inherit(replayer, record, step)
-    return await replayer.result_of(record, run)
+    if record.value is not None:
+        await review(replayer, record, step)
+    try:
+        return await replayer.result_of(record, run)
+    finally:
+        if record.made_with:
+            replayer.job.note_provenance(record.made_with)
+        if record.occurrences and replayer.job.taken_occurrences is not None:
+            replayer.job.taken_occurrences += record.occurrences
+
+
+def _occurrences_in(row: Row) -> list[str] | None:
+    return load_json(row.notes_json).get("occurrences") if row.notes_json else None
 
 
 def _is_independent(request: ValidatedRequest) -> bool:

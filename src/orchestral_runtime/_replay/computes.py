@@ -5,26 +5,34 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from orchestral_core import OrchestralError, OutputError, RetryPolicy
-from orchestral_core._internal import RetryLike, call_off_loop, dump_json, load_json, validate_text
+from orchestral_core._internal import RetryLike, call_off_loop, dump_json
 
 from .._base.cancellation import StopReason
 from .._base.keys import digest, join_path
 from .._base.records import StepRecord
+from .draws import draw_fingerprint
 from .replayer import PendingStep, Replayer
 
 
 class Computes:
+    """A recorded value is kept unless it is stale: a draw whose code or captures changed, or another that lapsed."""
+
     def __init__(self, replayer: Replayer) -> None:
         self._replayer = replayer
         self._values: dict[str, str] = {}
         self._turns: dict[str, asyncio.Lock] = {}
 
     def __call__(
-        self, id: str, fn: Callable[[], Any], *, returns: Any = None, retry: RetryLike | None = None
+        self, id: str, fn: Callable[[], Any], *, returns: Any = None, retry: RetryLike | None = None, keep: bool = False
     ) -> Coroutine[Any, Any, Any]:
         if not callable(fn):
             raise TypeError("ctx.compute takes a function, so that a replay can skip it: pass `lambda: work(...)`.")
         record, _ = self._replayer.identify("compute", digest(id), join_path(self._replayer.job.path.name, id))
+        if record.value is None or record.inherited:
+            before, record.draw = record.draw, draw_fingerprint(fn, keep=keep)
+            is_stale = record.lapsed if record.draw is None else before not in (None, record.draw)
+            if is_stale and record.order is not None:
+                record.reset()
         return self._value_of(record, id, fn, returns, RetryPolicy.model_validate(retry or {}))
 
     async def _value_of(
@@ -32,16 +40,17 @@ class Computes:
     ) -> Any:
         if record.value is not None:
             self._values.setdefault(id, record.value)
-        await self._replayer.result_of(record, lambda pending: self._run(pending, id, fn, retry), is_local=True)
-        text = record.value or "null"
-        return load_json(text) if returns is None else validate_text(returns, text)
+        result = await self._replayer.result_of(
+            record, lambda pending: self._run(pending, id, fn, retry), is_local=True
+        )
+        return self._replayer.value_of(result, returns)
 
     async def _run(self, pending: PendingStep, id: str, fn: Callable[[], Any], retry: RetryPolicy) -> None:
         async with self._turns.setdefault(id, asyncio.Lock()):
             if id not in self._values:
                 value = await self._call(pending, fn, retry)
                 try:
-                    self._values[id] = self._replayer.config.redactor.json(dump_json(value))
+                    self._values[id] = self._replayer.config.redactor.seal(dump_json(value))
                 except ValueError as error:
                     remedy = "Return plain values or a pydantic model, and store bytes with ctx.media.put."
                     message = f"the value of compute {id!r} is not JSON ({error}). {remedy}"

@@ -92,7 +92,7 @@ class MetaContext:
     ) -> list[ResolvedAssetRef]:
         input = {"references": dict(references)}
         return await self._replayer.tree.recorder.read(
-            lambda: resolve_references(self._config, self._replayer.request.spec, input, needs, must_fill=True)
+            lambda: resolve_references(self._config, self._replayer.request.spec, input, needs)
         )
 
     def _spec(self, pattern_id: str, input: Any = None) -> JobSpec:

@@ -1,5 +1,6 @@
 """Turning the handles in a step's `references` into assets."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from orchestral_core import (
     AssetNeed,
     InputError,
     JobSpec,
+    Pattern,
     ResolvedAssetRef,
     build_asset_index,
     resolve_asset_references,
@@ -23,17 +25,15 @@ def resolve_assets(input: Mapping[str, Any], asset_needs: Sequence[AssetNeed], e
 
 
 async def resolve_references(
-    config: Config, spec: JobSpec, input: Mapping[str, Any], needs: Sequence[AssetNeed], *, must_fill: bool
+    config: Config, spec: JobSpec, input: Mapping[str, Any], needs: Sequence[AssetNeed]
 ) -> list[ResolvedAssetRef]:
-    """Unless `must_fill`, a job that has never been given a handle leaves its empty slots to the adapter."""
+    """Raises for a bad handle or an empty required slot."""
     context_id = spec.asset_context_id or spec.session_id
     records = await config.store.assets.list_context(context_id) if context_id else []
     is_agents = bool(spec.asset_context_id and records)  # an agent's handles are in the store, not with the host
     if config.asset_bridge is not None and context_id and not is_agents:
         refs = await resolved(config.asset_bridge.resolve_for_dispatch(context_id, input, needs))
         return [ResolvedAssetRef.model_validate(ref) for ref in refs]
-    if not (must_fill or records or (input.get("references") and config.asset_bridge is None)):
-        return []
     resolution = resolve_asset_references(input, needs, index_from_records(records))
     if resolution.error is not None:
         raise resolution_failure(resolution.error)
@@ -41,7 +41,7 @@ async def resolve_references(
 
 
 def may_use_handles(config: Config, request: ValidatedRequest) -> bool:
-    """A quick test that spares most steps `resolve_step_assets`."""
+    """A quick test that spares most jobs `resolve_step_assets`."""
     for need in request.pattern.asset_needs:
         if need.required:
             return True
@@ -51,14 +51,62 @@ def may_use_handles(config: Config, request: ValidatedRequest) -> bool:
 async def resolve_step_assets(config: Config, request: ValidatedRequest) -> list[ResolvedAssetRef] | None:
     """A step's assets with those of its handles in front, or `None` if it has no handles."""
     input, passed = load_json(request.input_json), request.spec.assets or []
-    mentioned = (input.get("references") if isinstance(input, dict) else None) or {}
-    filled = {ref.slot for ref in passed}
+    mentioned, filled = _references_in(input), {ref.slot for ref in passed}
     needs = [need for need in request.pattern.asset_needs if need.slot not in filled or need.slot in mentioned]
     if not needs or not (mentioned or config.asset_bridge or any(need.required for need in needs)):
         return None
-    refs = await resolve_references(config, request.spec, input, needs, must_fill=False)
+    refs = await resolve_references(config, request.spec, input, needs)
     for need in needs:
         if need.cardinality == "single" and need.slot in filled and any(ref.slot == need.slot for ref in refs):
             message = f"the slot {need.slot} takes one asset, but has both a handle and an asset. Give one of them."
             raise InputError(message, code="DUAL_SOURCE_SINGLE_SLOT")
     return [*refs, *passed] if refs else None
+
+
+async def fill_slots(config: Config, request: ValidatedRequest) -> None:
+    """Check the media of a job that was submitted as a spec, and give an atomic the assets that its handles name.
+
+    A slot that has assets is taken as resolved by the host. Any other kind of pattern resolves its handles itself.
+    """
+    pattern, spec = request.pattern, request.spec
+    check_slots(pattern, spec.assets, is_complete=False)
+    if pattern.asset_needs and may_use_handles(config, request):
+        filled, is_atomic = {ref.slot for ref in spec.assets or ()}, pattern.kind == "atomic"
+        named = {
+            slot: each for slot, each in _references_in(load_json(request.input_json)).items() if slot not in filled
+        }
+        takes_latest = not is_atomic and pattern.origin != "plan"  # a plan reports an empty slot with its own code
+        wanted = [need for need in pattern.asset_needs if need.slot in named or (need.required and takes_latest)]
+        if needs := [need for need in wanted if need.slot not in filled]:
+            refs = await resolve_references(config, spec, {"references": named}, needs)
+            if is_atomic and refs:
+                request.spec = spec.model_copy(update={"assets": [*refs, *(spec.assets or ())]})
+        check_slots(pattern, request.spec.assets, is_complete=is_atomic)
+
+
+def check_slots(pattern: Pattern, assets: Sequence[ResolvedAssetRef] | None, *, is_complete: bool) -> None:
+    """Refuse media that a pattern cannot take. One that declares no slots accepts any."""
+    needs = {need.slot: need for need in pattern.asset_needs} if assets or is_complete else {}
+    counts = Counter(ref.slot for ref in assets or ()) if needs else Counter()
+    for ref in assets or () if needs else ():
+        if (need := needs.get(ref.slot)) is None:
+            message = f"{pattern.id} has no slot {ref.slot!r:.200}. Its slots are {', '.join(needs)}."
+            raise InputError(message, code="UNKNOWN_SLOT", details={"slot": ref.slot, "declaredSlots": list(needs)})
+        # A recording is often saved in a container for video.
+        if need.modality not in (ref.modality, "other") and (need.modality, ref.modality) != ("audio", "video"):
+            message = f"the slot {ref.slot} of {pattern.id} takes {need.modality}, not {ref.modality}. Pass that kind."
+            raise InputError(message, code="MODALITY_MISMATCH", details={"slot": ref.slot})
+        if (most := 1 if need.cardinality == "single" else need.max) is not None and counts[ref.slot] > most:
+            message = f"the slot {ref.slot} of {pattern.id} got {counts[ref.slot]} assets. Pass at most {most}."
+            raise InputError(message, code="CARDINALITY_VIOLATION", details={"slot": ref.slot})
+    for need in needs.values() if is_complete else ():
+        if need.required and not counts[need.slot]:
+            message = (
+                f"{pattern.id} needs {need.modality} in its slot {need.slot}. Pass assets={{{need.slot!r}: asset}}."
+            )
+            raise InputError(message, code="REQUIRED_ASSET_MISSING", details={"slot": need.slot})
+
+
+def _references_in(input: Any) -> dict[str, Any]:
+    references = input.get("references") if isinstance(input, dict) else None
+    return references if isinstance(references, dict) else {}

@@ -1,67 +1,149 @@
-"""How much of an earlier job's record a resume or a resubmit inherits."""
+"""The record that a `compose` starts from: its own after a crash or a park, or else that of an earlier job."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal
+from functools import partial
+from typing import Any, NamedTuple
 
-from orchestral_core._internal import load_json
+from orchestral_core import MetaPattern
+from orchestral_core._internal import code_differs, load_json
+from orchestral_core.record import Entry, RowFilter
 
-from .._base.keys import is_within
-from .._base.records import StepRecord
+from .._base.keys import digest, is_within
+from .._base.occurrences import Occurrences
+from .._base.records import REPLAY_CONTEXT, StepRecord, has_begun, read_records
+from .._base.requests import ValidatedRequest
+from .._base.resubmits import newest_first
+from .._state.job import ReplaySource, RunningJob
+from .redo import with_retries
 
 
-def _unfinished(record: StepRecord, how: Literal["resume", "resubmit"], redo: Collection[str] = ()) -> StepRecord:
-    """Only where the step stood, so that it finds its earlier calls by the same key."""
-    origin = (record.child or record.origin) if how == "resume" else None
-    below = [name for name in (*redo, *(record.redo or ())) if is_within(name, record.name) and name != record.name]
-    return StepRecord(
-        record.call, record.kind, record.name, record.path, record.key, inherited=how, origin=origin, redo=below or None
+class History(NamedTuple):
+    records: dict[str, StepRecord]
+    has_changed: bool = False
+    """The code, or a result in a meta around this one, is not what the record was made with."""
+
+
+async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
+    """Read the record, mark what has lapsed, and store both as this job's own."""
+    own, context = list((job.entries or {}).values()), _context_of(job, request)
+    source, entries = (None, own) if has_begun(own) else await _find_source(job)
+    records = read_records(entries)
+    recorded: dict[str, Any] = next(
+        (load_json(entry.data_json) for entry in entries if entry.call == REPLAY_CONTEXT), {}
     )
+    is_new_code = code_differs(recorded.get("code"), context["code"]) or any(
+        recorded.get(name, context[name]) != context[name] for name in ("version", "input")
+    )
+    has_new_basis = recorded.get("basis", job.basis) != job.basis
+    if source is not None and source.how == "resume":
+        records = {record.call: record for record in _for_resume(records.values(), source.redo)}
+    elif source is not None:
+        children = [record.child for record in records.values() if record.child and record.is_step]
+        rows = await job.tree.recorder.read(partial(job.tree.config.store.rows, RowFilter(ids=children)))
+        records = {
+            record.call: record for record in _for_resubmit(records.values(), {row.id: row.retired for row in rows})
+        }
+    is_overridden = source is not None and job.tree.resume.after == "REPLAY_DIVERGED"
+    if source is not None or is_new_code or has_new_basis:
+        for record in records.values():
+            if is_new_code and not record.inherited:
+                record.inherited = "deploy"
+            record.lapsed |= (
+                (is_new_code and record.kind != "compute")
+                or (has_new_basis and (bool(record.inherited) or record.kind == "ask"))
+                or (is_overridden and record.is_step)
+            )
+            job.tree.recorder.step(job.row.id, record)
+    if source is not None or recorded != context:
+        job.remember(REPLAY_CONTEXT, context)
+    return History(records, is_new_code or has_new_basis or is_overridden)
 
 
-def for_resume(records: Iterable[StepRecord], redo: Collection[str]) -> list[StepRecord]:
-    """All but the steps to take again, and the local results and answers that may have followed from them."""
-    kept: list[StepRecord] = []
-    first_retaken = first_redone = math.inf
-    # What the job inherited and never came to can have led to nothing that it did come to.
-    in_turn = sorted(records, key=lambda record: (record.order is None, bool(record.inherited), record.position))
-    for turn, record in enumerate(in_turn):
-        order = math.inf if record.order is None else turn
+def _context_of(job: RunningJob, request: ValidatedRequest) -> dict[str, Any]:
+    pattern = request.pattern
+    return {
+        "code": pattern._code if isinstance(pattern, MetaPattern) else None,
+        "version": pattern.version,
+        # Only an explicit key can join two inputs into one request.
+        "input": request.spec.idempotency_key and digest(request.input_json)[:16],
+        "basis": job.basis,
+    }
+
+
+async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry]]:
+    """The job that this one continues; failing that, the last with the same key. Those that never began are skipped."""
+    store, read, row = job.tree.config.store, job.tree.recorder.read, job.row
+    for id in job.source.job_ids if job.source else ():
+        if has_begun(entries := await read(partial(store.entries, id))):
+            return job.source, entries
+    if job.has_history and not job.fresh:
+        family = job.request.family_of(row.key)
+        same_key = await read(partial(store.rows, RowFilter(key=row.key)))
+        other_versions = await read(partial(store.rows, RowFilter(family=family))) if family else []
+        for other in (*newest_first(same_key), *(other for other in other_versions if other.key != row.key)):
+            is_earlier = other.id != row.id and other.pattern_id == row.pattern_id
+            if is_earlier and has_begun(entries := await read(partial(store.entries, other.id))):
+                return ReplaySource((other.id,), "resubmit"), entries
+    return None, []
+
+
+def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[StepRecord]:
+    """Everything, with the steps that failed or are redone ready to run again. A handled error stays an error."""
+    redo = with_retries(records, redo)
+    redone = [
+        record for record in records if not record.inherited and any(is_within(name, record.name) for name in redo)
+    ]
+    first_redone = min((record.position for record in redone), default=math.inf)
+    first_redrawn = min((record.position for record in redone if record.kind == "compute"), default=math.inf)
+    kept = []
+    for record in records:
         is_redone = any(is_within(name, record.name) for name in redo)
-        is_retaken = is_redone or record.order is None or (record.error is not None and not record.handled)
-        is_outdated = order > (first_redone if record.kind == "ask" else first_retaken)
-        if is_retaken:
-            first_retaken, first_redone = min(first_retaken, order), min(first_redone, order if is_redone else math.inf)
-        if record.kind in ("step", "job") and is_retaken:
-            fresh_start = _unfinished(record, "resume", redo)
-            fresh_start.origin = None if record.name in redo else fresh_start.origin
-            kept.append(fresh_start)
-        elif record.kind in ("step", "job") or not (is_retaken or is_outdated):
-            record.inherited = record.inherited or "resume"
-            kept.append(record)
+        # A person sees a redone step's result before approving, even if their branch does not wait for it.
+        record.lapsed |= (record.kind == "ask" or record.asked) and record.position > first_redone
+        record.lapsed |= record.is_step and record.position > first_redrawn
+        record.inherited, record.is_change = "resubmit" if record.inherited == "resubmit" else "resume", False
+        if is_redone or record.order is None or (record.error is not None and not record.handled):
+            if not record.is_step and (is_redone or not (record.summary or record.previous)):
+                continue
+            below = [
+                name for name in (*redo, *(record.redo or ())) if is_within(name, record.name) and name != record.name
+            ]
+            record.reset(resumes=record.is_step and record.name not in redo and not record.is_rejected)
+            record.redo = below or None
+        kept.append(record)
     return kept
 
 
-def for_resubmit(records: Iterable[StepRecord], retired: Mapping[str, bool]) -> list[StepRecord]:
-    """The finished steps alone, in their order. `retired` says of each child whether a newer take was asked for."""
-    steps = [record for record in records if record.kind in ("step", "job")]
+def _for_resubmit(records: Collection[StepRecord], retired: Mapping[str, bool]) -> Iterable[StepRecord]:
+    """The finished steps and the draws. `retired` says of each child whether a newer take was asked for."""
     reusable = {
         record.call
-        for record in steps
-        if record.value is not None and not retired.get(record.child or "", record.asked)
+        for record in records
+        if record.is_step and record.value is not None and not retired.get(record.child or "", record.asked)
     }
-    last_success = max((record.order or 0 for record in steps if record.call in reusable), default=-1)
-    kept = []
-    for record in steps:
+    last_success = max((record.order or 0 for record in records if record.call in reusable), default=-1)
+    for record in records:
         # Trying a rejected reply again would throw away the second try, and all that was built on it.
-        was_mended = record.handled and (record.order or 0) < last_success and _code_of(record) == "OUTPUT_REJECTED"
-        if record.call in reusable or was_mended:
-            record.inherited = "resubmit"
-            kept.append(record)
+        was_mended = record.handled and (record.order or 0) < last_success and record.error_code in _REJECTIONS
+        if record.kind == "compute" and record.value is not None:
+            record.lapsed = True
+        elif record.call in reusable or was_mended:
+            record.attempts = 1
         else:
-            kept.append(_unfinished(record, "resubmit"))
-    return kept
+            record.reset()
+        record.inherited, record.is_change, record.redo = "resubmit", False, None
+        yield record
 
 
-def _code_of(record: StepRecord) -> str | None:
-    return load_json(record.error)["code"] if record.error else None
+_REJECTIONS = ("OUTPUT_REJECTED", "REPLY_UNUSABLE")
+
+
+async def reserve_occurrences(job: RunningJob, records: Iterable[StepRecord], occurrences: Occurrences) -> None:
+    """Reserve what the record has taken, and what the unfinished metas below it have."""
+    pending = list(records)
+    for record in pending:
+        for occurrence in filter(None, (record.occurrence, *(record.occurrences or ()))):
+            occurrences.reserve(occurrence, record.name)
+        if record.is_meta and record.occurrence and record.value is None and (id := record.child or record.origin):
+            pending += read_records(await job.tree.recorder.read(partial(job.tree.config.store.entries, id))).values()

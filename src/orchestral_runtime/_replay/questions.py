@@ -42,13 +42,21 @@ class Questions:
         name = ask.id or f"ask#{number}"
         record, _ = replayer.identify("ask", content, join_path(outer, name))
 
+        if replayer.has_lost_its_basis(record):  # the person has not seen what this question now follows
+            replaced, times = record.child, record.attempts
+            record.reset()
+            record.origin, record.attempts = replaced, times + 1
+
         async def answer() -> Any:
             asker = weakref.ref(asyncio.current_task())  # the task itself would tie a parked job up in a cycle
             if self._askers.setdefault(content, asker) != asker:
                 message = "two tasks ask the same question, so their answers could be mixed up. Give each an id=."
                 raise InputError(message, code="AMBIGUOUS_QUESTION")
-            await replayer.result_of(record, lambda pending: _OpenQuestion(pending, ask, number).run(), is_local=True)
-            return load_json(record.value or "null")
+            return replayer.value_of(
+                await replayer.result_of(
+                    record, lambda pending: _OpenQuestion(pending, ask, number).run(), is_local=True
+                )
+            )
 
         return answer
 
@@ -70,6 +78,9 @@ class _OpenQuestion:
         pending, tree = self._pending, self._tree
         await pending.replayer.caught_up(pending.scope)
         self._id = self._name()
+        replaced = tree.questions.get(pending.record.origin or "")
+        if replaced is not None and replaced.state in ("open", "proposed"):
+            tree.questions[replaced.id] = await tree.recorder.question_closed(replaced, None) or replaced
         stored = tree.questions.get(self._id)
         if stored is None or stored.state not in ("proposed", "answered"):
             check_can_ask(tree.config)
@@ -93,7 +104,8 @@ class _OpenQuestion:
         if record.child is None:
             record.child = f"{self._tree.id}:ask:{self._number}"
             if replayer.job.parent is not None or replayer.is_replay:
-                record.child = f"{self._tree.id}:ask:{digest(replayer.job.row.id + record.call)[:12]}:{self._number}"
+                own = digest(replayer.job.row.id + record.call + "+" * record.attempts)[:12]
+                record.child = f"{self._tree.id}:ask:{own}:{self._number}"
             timeout = self._ask.timeout
             seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
             record.deadline = None if seconds is None else now_ms() + round(seconds * 1000)
@@ -174,7 +186,7 @@ class _OpenQuestion:
 
     async def _answer(self, answer: Any) -> None:
         if self._question.state == "open":
-            text = self._tree.config.redactor.json(dump_json(answer))
+            text = self._tree.config.redactor.seal(dump_json(answer))
             await self._close(text)
 
     async def _time_out(self) -> None:

@@ -1,24 +1,46 @@
 """New takes. A finished job is never changed: it is retired, so that its key is free for the next take."""
 
+import re
 from collections.abc import Collection
+from itertools import count
 
 from orchestral_core import InputError
 from orchestral_core.record import RecordStore
 
 from .._base.keys import is_within
-from .._base.records import StepRecord, read_records
+from .._base.records import StepRecord, has_begun, read_records
+
+_TRY = re.compile(r"(.*)-try-\d+")
 
 
-async def _records_of(store: RecordStore, job_id: str | None) -> list[StepRecord]:
-    entries = await store.entries(job_id) if job_id else []
-    return list(read_records(entries).values())
+def with_retries(records: Collection[StepRecord], redo: Collection[str]) -> list[str]:
+    """The names, with each step's own retries: those named `<id>-try-<n>`, and the equal calls after a failed one."""
+    names = list(redo)
+    if names:
+        names += [record.name for record in records if (match := _TRY.fullmatch(record.name)) and match[1] in redo]
+        by_call = {record.call: record for record in records}
+        for record in [record for record in records if record.name in redo and record.is_step]:
+            stem, _, occurrence = record.call.rpartition(".")
+            for number in count(int(occurrence) + 1):
+                if not record.handled or (retry := by_call.get(f"{stem}.{number}")) is None:
+                    break
+                names.append((record := retry).name)
+    return names
+
+
+async def _records_of(store: RecordStore, step: StepRecord) -> list[StepRecord]:
+    """The records inside a step, from the last of its jobs that began."""
+    for id in filter(None, (step.child, step.origin, *(step.older_origins or ()))):
+        if has_begun(entries := await store.entries(id)):
+            return list(read_records(entries).values())
+    return []
 
 
 async def keys_of(store: RecordStore, step: StepRecord) -> list[str]:
     """The keys of a step and of every step below it, from which a meta would otherwise be put together again."""
     steps = [step]
     for record in steps:
-        steps += [inner for inner in await _records_of(store, record.child or record.origin) if inner.key is not None]
+        steps += [inner for inner in await _records_of(store, record) if inner.key is not None]
     return [record.key for record in steps if record.key is not None]
 
 
@@ -26,14 +48,16 @@ async def keys_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -
     """The keys of the named steps of a job, and of the metas above them. Raises for an unknown name."""
     keys: list[str] = []
     names: list[str] = []
-    records = await _records_of(store, job_id)
+    records = list(read_records(await store.entries(job_id)).values())
+    redo = with_retries(records, redo)
     for record in records:
         names.append(record.name)
         if record.key is not None and record.name in redo:
             keys += await keys_of(store, record)
         if record.key is not None and any(is_within(name, record.name) and name != record.name for name in redo):
             keys.append(record.key)
-            records += await _records_of(store, record.child or record.origin)
+            records += (inner := await _records_of(store, record))
+            redo = with_retries(inner, redo)
     if unknown := [name for name in redo if name not in names]:
         known = sorted(set(names))
         listed = f"Its steps are {', '.join(known[:30])}." if known else "It has no steps: submit it with fresh=True."

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
-from orchestral_core import InputError, OrchestralError
-from orchestral_core._internal import first_error, load_json
+from orchestral_core import InputError, MetaPattern, OrchestralError
+from orchestral_core._internal import first_error, load_json, validate_text
 from orchestral_core.record import RowFilter
 
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.failures import Failure
+from .._base.keys import digest
+from .._base.occurrences import Occurrences
 from .._base.outputs import assets_of
-from .._base.records import RECORD_PREFIX, StepRecord, read_records
+from .._base.records import RECORD_PREFIX, StepRecord
 from .._base.requests import ValidatedRequest
 from .._state.job import RunningJob
 from .._state.scheduler import COMPOSING, ResultQueue
-from .history import for_resubmit, for_resume
+from .divergence import Expectations, divergence_error
+from .history import load_history, reserve_occurrences
 
 
 class Result(NamedTuple):
@@ -68,14 +71,21 @@ class Replayer:
         self.config = job.tree.config
         self.results = ResultQueue(self.tree.owner.scheduler)
         self.records: dict[str, StepRecord] = {}
-        self.is_replay = False
+        self.occurrences = job.occurrences or Occurrences()
+        job.taken_occurrences, job.is_unbilled = None if job.occurrences is None else [], False
+        self.is_replay = self.has_changed = False
         self.is_closed = False
         self._pending: set[PendingStep] = set()
         self._waiters: set[asyncio.Future[Result]] = set()
         self._occurrences: dict[str, int] = {}
         self._received_errors: dict[object, StepRecord] = {}
         self._raised: list[tuple[Exception, StepRecord]] = []
-        self._next_order = 0
+        self._received: list[str] = []
+        self._basis = int(job.basis or "0", 16)
+        self._expected = Expectations((), self.save)
+        self._had_record = False
+        self._by_name: dict[str, StepRecord] | None = None
+        self._held_back = self._activity = self._next_order = 0
         self._emptied: asyncio.Event | None = None
 
     async def play(self, compose: Callable[[], Awaitable[Any]]) -> Any:
@@ -83,10 +93,13 @@ class Replayer:
         job = self.job
         await self._load()
         job.scope.check()
-        composing = asyncio.create_task(self._compose(compose))
+        divergence = self.tree.divergence = self.tree.divergence or self.tree.loop.create_future()
+        composing: asyncio.Future[Any] = asyncio.create_task(self._compose(compose))
         try:
             with job.scope.at(StopReason.HALTED), self.tree.monitor.idle():
-                await asyncio.wait([composing])
+                await asyncio.wait([composing, divergence], return_when=asyncio.FIRST_COMPLETED)
+            if divergence.done():  # no `except` and no `retry` in any meta of the tree can go on from this
+                raise divergence.result().to_exception()
             if composing.cancelled():
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError
@@ -111,24 +124,19 @@ class Replayer:
             self._close(None)  # at once, before another branch starts something
 
     async def _load(self) -> None:
-        job, store, read = self.job, self.config.store, self.tree.recorder.read
-        self.records = read_records((job.entries or {}).values())
-        self.is_replay = any(not record.inherited for record in self.records.values())
-        if not self.records and (origin := job.source) is not None:
-            earlier = read_records(await read(lambda: store.entries(origin.job_id)))
-            if origin.how == "resume":
-                inherited = for_resume(earlier.values(), origin.redo)
-            else:
-                children = [record.child for record in earlier.values() if record.child and record.kind != "ask"]
-                rows = await read(lambda: store.rows(RowFilter(ids=children)))
-                inherited = for_resubmit(earlier.values(), {row.id: row.retired for row in rows})
-            for record in inherited:
-                self.save(record)
-        self._next_order = 1 + max(
-            (max(record.order or 0, record.reached) for record in self.records.values()), default=-1
-        )
+        job, pattern = self.job, self.request.pattern
+        self.records, self.has_changed = await load_history(job, self.request)
+        self.is_replay = any(record.inherited in ("", "deploy") for record in self.records.values())
+        self._next_order = 1 + max((max(each.order or 0, each.reached) for each in self.records.values()), default=-1)
+        self._expected = Expectations(self.records.values(), self.save)
+        self._had_record = bool(self.records)
+        if isinstance(pattern, MetaPattern):
+            job.note_provenance({f"code:{pattern.id}": pattern._code})
+        else:
+            self._expected.paid.clear()  # a language model decides an agent's steps, and its turns are recorded
+        await reserve_occurrences(job, self.records.values(), self.occurrences)
 
-    def _close(self, composing: asyncio.Task[Any] | None) -> None:
+    def _close(self, composing: asyncio.Future[Any] | None) -> None:
         if composing is not None and not composing.done():
             composing.cancel()
             composing.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -161,17 +169,30 @@ class Replayer:
         self.job.produced = produced
 
     def _report_strays(self) -> None:
-        """Name what was recorded and not asked for again: the code changed, or it is not deterministic."""
-        for record in self.records.values():
-            stem, _, occurrence = record.call.rpartition(".")
-            if not record.inherited and self._occurrences.get(stem, 0) <= int(occurrence):
+        """Name what this job had recorded and did not ask for again: the code changed, or is not deterministic."""
+        for record in self._expected.unclaimed.values():
+            if record.inherited in ("", "deploy"):
                 self.job.emit_to_audience("job:replay-diverged", path=record.name)
+
+    def basis(self) -> str:
+        """A hash of every value received so far, here and in the metas around this one, in any order."""
+        while self._received:
+            self._basis += int(digest(self._received.pop())[:32], 16)
+        return f"{self._basis:x}" if self._basis else ""
+
+    def has_lost_its_basis(self, record: StepRecord) -> bool:
+        """Whether a question, or a meta that may hold one, now follows other results. Updates `record.basis`."""
+        if record.basis is not None and not record.lapsed:
+            return False
+        before, record.basis = record.basis, self.basis()
+        return record.lapsed and before != record.basis
 
     def identify(
         self, kind: Literal["step", "job", "compute", "ask"], content: str, name: str
     ) -> tuple[StepRecord, int]:
-        """The memo of a call, found by its content and its occurrence among equal calls; and that occurrence."""
+        """The record of a call, found by its content and its occurrence among equal calls; and that occurrence."""
         self.tree.monitor.note_activity()
+        self._activity += 1
         self.tree.calls_left -= 1
         if self.tree.calls_left < 0:
             limit = self.config.policy.max_steps
@@ -185,7 +206,9 @@ class Replayer:
         occurrence = self._occurrences.get(stem, 0)
         self._occurrences[stem] = occurrence + 1
         call = f"{stem}.{occurrence}"
-        record = self.records.get(call) or StepRecord(call, kind, name)
+        if (record := self.records.get(call)) is None:
+            return StepRecord(call, kind, name), occurrence
+        self._expected.claim(record)
         if record.inherited:
             record.reached, self._next_order = self._next_order, self._next_order + 1
         return record, occurrence
@@ -194,15 +217,6 @@ class Replayer:
         self.records[record.call] = record
         self.tree.recorder.step(self.job.row.id, record)
 
-    def forget(self, step: StepRecord) -> None:
-        """Drop an inherited result, and the inherited computes that may have been made from it."""
-        turn = step.order or 0
-        for record in self.records.values():
-            if record is step or (record.inherited and record.kind == "compute" and (record.order or 0) > turn):
-                record.order = record.value = record.error = record.child = None
-                record.attempts = 0
-                self.save(record)
-
     async def result_of(
         self, record: StepRecord, work: Callable[[PendingStep], Coroutine[Any, Any, None]], *, is_local: bool = False
     ) -> Result:
@@ -210,7 +224,10 @@ class Replayer:
         if self.is_closed:
             raise asyncio.CancelledError
         waiter: asyncio.Future[Result] = asyncio.Future(loop=self.tree.loop)
-        pending = None
+        pending, is_unrecorded = None, record.call not in self.records
+        if record.inherited or record.lapsed:
+            record.inherited, record.lapsed = "", False
+            self.save(record)
         if record.order is None:
             pending = PendingStep(self, record, waiter, is_local=is_local)
             self._pending.add(pending)
@@ -218,9 +235,6 @@ class Replayer:
         else:
             if record.asked:
                 self.job.mark_asked()
-            if record.inherited:
-                record.inherited = ""
-                self.save(record)
             self.results.offer(record.order, waiter, Result(record))
         self._waiters.add(waiter)
         try:
@@ -232,10 +246,15 @@ class Replayer:
         finally:
             self._waiters.discard(waiter)
             self.tree.monitor.note_activity()
-        if record.error is None:
+        self._activity += 1
+        if record.is_change:
+            self.has_changed |= record.kind != "compute" and record.previous is not None
+            self._expected.note_change(record, is_unrecorded=is_unrecorded)
+        if record.value is not None:
+            self._received.append(record.value)
             return result
         self._received_errors[asyncio.current_task()] = record
-        raised = (result.failure or Failure.from_json(record.error)).to_exception()
+        raised = (result.failure or Failure.from_json(record.error or "")).to_exception()
         self._raised.append((raised, record))
         raise raised
 
@@ -251,6 +270,56 @@ class Replayer:
         finally:
             self.let_go(pending)
 
+    async def wait_for_recorded_steps(self, pending: PendingStep, input_json: str) -> None:
+        """Hold a step that is not in the record until `compose` has come to every recorded paid step.
+
+        If it does not, the whole job stops with `REPLAY_DIVERGED`. Time counts only while nothing else is running.
+        """
+        expected, record = self._expected, pending.record
+        self._held_back += 1
+        try:
+            while expected.paid:
+                activity = self._activity
+                with pending.scope.at(StopReason.HALTED), self.tree.monitor.idle():
+                    await expected.wait()
+                if expected.paid and activity == self._activity and self._held_back >= len(self._pending):
+                    await self._diverge(record, input_json)
+        finally:
+            self._held_back -= 1
+        self._report_replaced(record)
+
+    async def _diverge(self, record: StepRecord, input_json: str) -> NoReturn:
+        missing = min(self._expected.paid.values(), key=lambda each: (each.name != record.name, each.position))
+        rows = await self.tree.recorder.read(lambda: self.config.store.rows(RowFilter(key=missing.key, limit=1)))
+        if self.tree.divergence is not None and not self.tree.divergence.done():
+            error = divergence_error(
+                record, input_json, missing, self.config.redactor.unseal(rows[0].input_json) if rows else None
+            )
+            self.tree.divergence.set_result(Failure.of(error, self.config.redactor))
+        raise Stopped(StopReason.HALTED)
+
+    def _report_replaced(self, record: StepRecord) -> None:
+        """Say at once that a step is paid for in place of a recorded one of the same name."""
+        if self._by_name is None:
+            self._by_name = {
+                each.name: each for each in self._expected.unclaimed.values() if each.value and each.is_step
+            }
+        replaced = self._by_name.pop(record.name, None)
+        if replaced is not None and replaced.call in self._expected.unclaimed:
+            del self._expected.unclaimed[replaced.call]
+            message = "it follows from a redo, a retried failure or new code"
+            self.job.emit_to_audience("job:replay-diverged", path=record.name, message=message)
+
+    def is_new_in_replay(self, record: StepRecord) -> bool:
+        return self._had_record and record.call not in self.records
+
+    def value_of(self, result: Result, returns: Any = None) -> Any:
+        """A result as `compose` receives it."""
+        if returns is not None and type(result.parsed) is returns:
+            return result.parsed
+        text = self.config.redactor.unseal(result.record.value or "null")
+        return load_json(text) if returns is None else validate_text(returns, text)
+
     def let_go(self, pending: PendingStep) -> None:
         """Neither stop this call with `compose` nor wait for it."""
         self._pending.discard(pending)
@@ -261,6 +330,8 @@ class Replayer:
         """Give a result its turn. It is written before anything that follows from it, so there is no need to wait."""
         record = self.records[result.record.call] = result.record
         record.order, self._next_order = self._next_order, self._next_order + 1
+        is_new_effect = record.kind == "compute" and record.previous is None and record.value == "null"
+        record.is_change = self._had_record and record.summary != record.previous and not is_new_effect
         self.tree.recorder.step_result(self.job.row.id, record, had_effects=had_effects)
         self.results.offer(record.order, pending.waiter, result)
 

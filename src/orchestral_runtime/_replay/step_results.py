@@ -9,6 +9,7 @@ from orchestral_core._internal import load_json, resolved, validate_text
 from .._base.failures import Failure
 from .._base.keys import with_version
 from .._base.outputs import assets_of
+from .._base.provenance import ALL_BUT_PINS, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated
 from .._base.records import StepRecord
 from .._state.job import StepPath
 from .redo import keys_of
@@ -33,18 +34,42 @@ class StepRequest(NamedTuple):
     """What the row keeps in place of the input."""
 
 
-async def inherit(replayer: Replayer, record: StepRecord, request: StepRequest) -> None:
-    """Take over a result from an earlier job; or forget it, if today's code would not accept it."""
-    pattern = replayer.config.registry.get(request.spec.pattern_id)
-    if record.value is not None and pattern is not None and record.key is not None:
-        is_current = request.spec.idempotency_key is not None or record.key == with_version(record.key, pattern)
-        needs_a_look = record.inherited == "resubmit" and (not is_current or pattern.check_permissions is not None)
-        if needs_a_look or (request.check is not None and await rejection(replayer, record, request, record.value)):
-            replayer.forget(record)
-    if record.value is not None and not replayer.is_closed:
-        report(replayer, record, request, record.value, None, reused=True)
-        record.inherited = ""
-        replayer.save(record)
+def note_kind(replayer: Replayer, record: StepRecord, pattern_id: str) -> None:
+    """For a step that is a meta, note what it follows. If that has changed, its questions are asked again."""
+    pattern = replayer.config.registry.get(pattern_id)
+    if pattern is not None and pattern.kind != "atomic":
+        record.is_meta = True
+        if replayer.has_lost_its_basis(record) and record.asked:
+            record.reset(resumes=True)
+
+
+async def review(replayer: Replayer, record: StepRecord, request: StepRequest) -> None:
+    """Accept a recorded result; or reset it, if today's runtime would not serve it."""
+    if record.value is None:
+        return
+    if not await _still_holds(replayer, record, request):
+        record.reset(resumes=record.is_meta and record.inherited != "resubmit")
+    elif record.inherited in ("resume", "resubmit"):
+        if request.check is not None and await rejection(replayer, record, request, record.value):
+            record.reset()
+        elif not replayer.is_closed:
+            report(replayer, record, request, record.value, None, reused=True)
+
+
+async def _still_holds(replayer: Replayer, record: StepRecord, request: StepRequest) -> bool:
+    config, spec, is_resubmit = replayer.config, request.spec, record.inherited == "resubmit"
+    pattern, is_explicit = config.registry.get(spec.pattern_id), spec.idempotency_key is not None
+    if pattern is not None and record.key is not None:
+        is_other_version = not is_explicit and record.key != with_version(record.key, pattern)
+        if is_other_version and (is_resubmit or (record.is_meta and record.inherited)):
+            return False
+        if is_resubmit and pattern.check_permissions is not None:
+            return False
+    aspects = ONLY_FAKES if is_explicit or not record.inherited else EVERYTHING if is_resubmit else ALL_BUT_PINS
+    made_with = record.made_with or fakes_named_in(spec.pattern_id, record.value)
+    if await is_outdated(config, made_with, spec.session_id, aspects):
+        return False
+    return replayer.occurrences.take(record.occurrences or [], record.name)
 
 
 async def rejection(replayer: Replayer, record: StepRecord, request: StepRequest, text: str) -> Failure | None:
@@ -63,6 +88,7 @@ async def rejection(replayer: Replayer, record: StepRecord, request: StepRequest
         f"the output of {record.name} was rejected: {reason}", code="OUTPUT_REJECTED", details=details
     )
     rejected.__cause__ = cause
+    record.is_rejected = True
     replayer.tree.recorder.retired(await replayer.tree.recorder.read(lambda: keys_of(replayer.config.store, record)))
     return Failure.of(rejected, replayer.config.redactor)
 
@@ -86,7 +112,8 @@ def report(
     if assets := assets_of(output):
         fields["assets"] = assets
     emit_step_event(replayer, record, request, "job:step", **fields)
-    if reused and record.inherited != "resume":
+    is_in_ledger = record.inherited == "resume" or (record.inherited and replayer.tree.resume.account is not None)
+    if reused and not is_in_ledger:
         replayer.job.record_reuse(record.child or "", request.spec.pattern_id, record.name, model)
 
 

@@ -18,16 +18,16 @@ from orchestral_core import (
     StepResult,
     to_asset_refs,
 )
-from orchestral_core._internal import load_json, merged_options, now_ms, row_to_job, validate_text
+from orchestral_core._internal import load_json, merged_options, now_ms, row_to_job
 
 from .._base.input_limits import check_limits
 from .._base.keys import derive_idempotency_key, digest, join_path, named_path, step_content
 from .._base.records import StepRecord
 from .._base.validation import input_text
 from .._state.job import StepPath
-from .child import ChildJob, take_step
-from .replayer import Replayer, Result
-from .step_results import StepRequest
+from .child import take_step
+from .replayer import Replayer
+from .step_results import StepRequest, note_kind
 
 _OPTIONS = frozenset(StepOptions.__annotations__)
 
@@ -82,13 +82,15 @@ class Steps:
             record.name = record.name or join_path(
                 replayer.job.path.name, f"{spec.pattern_id}#{content[:8]}.{occurrence}"
             )
+            self._first_of(spec.pattern_id)
+            note_kind(replayer, record, spec.pattern_id)
             return self._job_of(record, StepRequest(spec, text, StepPath(record.name), "", key))
         except Exception as error:
             return _raise(error)
 
     async def _job_of(self, record: StepRecord, request: StepRequest) -> Job:
         replayer = self._replayer
-        await replayer.result_of(record, lambda pending: ChildJob(pending, request).run())
+        await take_step(replayer, record, request)
         row = await replayer.tree.recorder.read(lambda: replayer.config.store.row(record.child or ""))
         if row is None:  # pruned since, so the record is all that is left of it
             now = now_ms()
@@ -130,25 +132,17 @@ class Steps:
         self, pattern_id: str, input: Any, assets: Any, returns: Any, options: StepOptions
     ) -> tuple[StepRecord, StepRequest]:
         replayer = self._replayer
-        outer, inherited = replayer.job.path, replayer.request.spec
+        outer = replayer.job.path
         given_id, explicit_key, retry = options.get("step_id"), options.get("idempotency_key"), options.get("retry")
         is_named = options.get("identity") == "id"
         if options:
             _check_options(options)
         number = self.next_number()
         step_id = replayer.config.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
-        if step_id in self._ids:
-            message = f"the step id {step_id!r} is used twice in {replayer.request.pattern.id}. Give each step its own."
-            raise InputError(message, code="DUPLICATE_STEP_ID")
-        self._ids.add(step_id)
+        self._check_unique(step_id, is_given=bool(given_id))
         self._check_not_circular(pattern_id)
         text = self._input_text(input, options.get("provider_options"))
-        spec = self._specs.get(pattern_id) or self._specs.setdefault(
-            pattern_id,
-            JobSpec(
-                pattern_id=pattern_id, session_id=inherited.session_id, asset_context_id=inherited.asset_context_id
-            ),
-        )
+        spec = self._specs.get(pattern_id) or self._first_of(pattern_id)
         if assets or explicit_key is not None or options.get("provider_options"):
             refs = to_asset_refs(assets or ()) or None
             own = {"assets": refs, "provider_options": options.get("provider_options"), "idempotency_key": explicit_key}
@@ -163,11 +157,16 @@ class Steps:
             step_id = f"{pattern_id}#{record.name.rpartition('#')[2]}"
         record.name = join_path(outer.name, step_id)
         key_name = join_path(outer.key_name, step_id)
-        record.path = record.path or (named_path(key_name) if is_named else f"{outer.position}/{number}.{occurrence}")
+        if is_named:
+            record.path = record.path or named_path(key_name)
+        elif not record.path and explicit_key is None:
+            self._take_occurrence(record, f"{outer.scope}#{content[:16]}")
+        note_kind(replayer, record, pattern_id)
+        old_position = record.path or f"{outer.old_position}/{number}.{occurrence}"
         return record, StepRequest(
             spec,
             text,
-            StepPath(record.name, key_name, record.path),
+            StepPath(record.name, key_name, record.path if is_named else outer.scope, old_position),
             step_id,
             content,
             returns,
@@ -176,16 +175,44 @@ class Steps:
             options.get("check"),
         )
 
+    def _first_of(self, pattern_id: str) -> JobSpec:
+        own = self._replayer.request.spec
+        if pattern := self._replayer.config.registry.get(pattern_id):
+            self._replayer.job.note_provenance({f"version:{pattern_id}": pattern.version})
+        spec = JobSpec(pattern_id=pattern_id, session_id=own.session_id, asset_context_id=own.asset_context_id)
+        return self._specs.setdefault(pattern_id, spec)
+
+    def _check_unique(self, step_id: str, *, is_given: bool) -> None:
+        """An id such as `outer/inner` can also collide with a step inside a nested meta."""
+        replayer, outer = self._replayer, self._replayer.job.path.name
+        may_collide = is_given or bool(outer)
+        holder = replayer.tree.step_ids.setdefault(join_path(outer, step_id), outer) if may_collide else outer
+        if step_id in self._ids or holder != outer:
+            message = f"the step id {step_id!r} is used twice in {replayer.request.pattern.id}. Give each step its own."
+            raise InputError(message, code="DUPLICATE_STEP_ID")
+        self._ids.add(step_id)
+
+    def _take_occurrence(self, record: StepRecord, content: str) -> None:
+        replayer, job = self._replayer, self._replayer.job
+        if record.occurrence and not replayer.occurrences.take([record.occurrence], record.name):
+            record.reset()  # after a change, an earlier step has taken its result
+            record.occurrence, record.key = "", None
+        if not record.occurrence:
+            may_take = replayer.has_changed or job.follows_a_change
+            record.occurrence = replayer.occurrences.assign(content, record.name, may_take_reserved=may_take)
+        if job.taken_occurrences is not None:
+            job.taken_occurrences.append(record.occurrence)
+
     async def _output_of(self, record: StepRecord, request: StepRequest, with_meta: bool) -> Any:
         result = await take_step(self._replayer, record, request)
-        value = _value_of(result, request.returns)
+        value = self._replayer.value_of(result, request.returns)
         return StepResult(value, StepMeta(request.step_id, record.attempts, record.duration_ms)) if with_meta else value
 
     def _input_text(self, input: Any, provider_options: Any) -> str:
         config = self._replayer.config
         if provider_options:
             check_limits(provider_options, config.policy)
-        return config.redactor.json(input_text(input, config.policy))
+        return input_text(input, config.policy)
 
     def _check_not_circular(self, pattern_id: str) -> None:
         if pattern_id in self._replayer.visited:
@@ -204,12 +231,6 @@ def _check_options(options: StepOptions) -> None:
 
 def _ref_of(fields: Mapping[str, Any]) -> PatternRef:
     return PatternRef(**{to_snake(name): value for name, value in fields.items()})
-
-
-def _value_of(result: Result, returns: Any) -> Any:
-    if returns is None:
-        return load_json(result.record.value or "null")
-    return result.parsed if type(result.parsed) is returns else validate_text(returns, result.record.value or "null")
 
 
 async def _raise(error: Exception) -> NoReturn:

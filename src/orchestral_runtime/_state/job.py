@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from orchestral_core.record import Entry, Row
 from .._base.budget import Budget
 from .._base.cancellation import StopScope
 from .._base.failures import Failure
+from .._base.occurrences import Occurrences
 from .._base.requests import ValidatedRequest
 from .._base.validation import ValidatedJson
 
@@ -22,20 +24,22 @@ if TYPE_CHECKING:
 
 
 class StepPath(NamedTuple):
-    """Where a job stands in its tree. The root has three empty strings."""
+    """Where a job stands in its tree. The root has only empty strings."""
 
     name: str = ""
     """Its effective id, such as `outer/inner`."""
     key_name: str = ""
     """The same as keys see it: `ctx.submit_job` starts again from empty."""
-    position: str = ""
-    """What the keys of its steps are built on: a count or a name for each level."""
+    scope: str = ""
+    """The nearest step at or above it that has `identity="id"`. Equal steps are counted within that."""
+    old_position: str = ""
+    """What release 0.1.0 built its key on: a count or a name for each level."""
 
 
 class ReplaySource(NamedTuple):
-    """The earlier job whose record a meta starts from."""
+    """The earlier jobs whose record a meta starts from: the first of them that began."""
 
-    job_id: str
+    job_ids: tuple[str, ...]
     how: Literal["resume", "resubmit"]
     redo: tuple[str, ...] = ()
 
@@ -71,6 +75,15 @@ class RunningJob:
     budgets: tuple[Budget, ...] = ()
     fresh: bool = False
     source: ReplaySource | None = None
+    basis: str = ""
+    """A hash of the results that the metas around it had received when it was called."""
+    occurrences: Occurrences | None = None
+    """Shared with the parent, unless the job counts its steps as a root does."""
+    standing_failure: Failure | None = None
+    """The uncertain call that stopped this request before, and still does."""
+    follows_a_change: bool = False
+    was_told_of_doubt: bool = False
+    """An earlier try of this very step failed with `CALL_OUTCOME_UNKNOWN`."""
     has_history: bool = False
     """Whether calls may have been made under this key before."""
     entries: dict[str, Entry] | None = None
@@ -78,6 +91,9 @@ class RunningJob:
     notes: dict[str, Any] | None = None
     receipt: dict[str, Any] | None = None
     """The model that served it, the cost, and why that model."""
+    made_with: dict[str, Any] | None = None
+    taken_occurrences: list[str] | None = None
+    is_unbilled: bool = False
     calls_made: int = 0
     asked: bool = False
     is_cut_short: bool = False
@@ -109,6 +125,10 @@ class RunningJob:
 
     def record_reuse(self, job_id: str, pattern_id: str, step: str, model: str | None) -> None:
         self.tree.recorder.reuse(self.tree.account, job_id, pattern_id, step, model)
+
+    def note_provenance(self, made_with: Mapping[str, Any]) -> None:
+        """What was noted first stays, since it is the older."""
+        self.made_with = {**made_with, **(self.made_with or {})}
 
     def mark_asked(self) -> None:
         job: RunningJob | None = self

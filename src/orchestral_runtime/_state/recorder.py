@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from pydantic_core import to_json
 
 from orchestral_core import AskRequest, JobStatus
-from orchestral_core._internal import dump_json, load_json, now_ms
+from orchestral_core._internal import dump_json, load_json, now_ms, without_seals
 from orchestral_core.record import (
     Admission,
     Admit,
@@ -122,7 +122,7 @@ class Recorder:
 
     def retired(self, keys: Iterable[str] = (), rows: Iterable[Row] = ()) -> None:
         """The results under these keys, and of these rows, are not to be reused."""
-        self._buffer.add(*map(Retire, keys), *(Replace(row, row._replace(retired=True)) for row in rows))
+        self._buffer.add(*map(Retire, keys), *map(_retiring, rows))
 
     async def question_opened(
         self, question: Question, before: Question | None, shown: AskRequest, path: str
@@ -149,6 +149,11 @@ class Recorder:
         move = Move(row.id, "running", now_ms())
         self._buffer.add(move)
         return move.applied_to(row)
+
+    def respecified(self, row: Row, spec_json: str) -> Row:
+        """A root job has learnt which earlier job it continues, or is now run by another version."""
+        self._buffer.add(Replace(row, changed := row._replace(spec_json=spec_json)))
+        return changed
 
     def event(self, job_id: str, type: str, fields: dict[str, Any]) -> None:
         text = self._config.redactor.json(to_json(fields, by_alias=True).decode())
@@ -210,12 +215,13 @@ class ClientRecorder:
         self._notifier = notifier
 
     def root_admitted(
-        self, row: Row, family: str | None, continues: str | None, *, reuses: bool, is_fresh: bool, claims: bool
+        self, row: Row, family: str | None, continues: str | None, *, reuses: bool, claims: bool, retires: Sequence[Row] | Literal["all"]
     ) -> Awaitable[list[Any]]:
         """Add a root job unless another holds its key. The last result is the `Admission`."""
+        writes: list[Write] = [Retire(row.key)] if retires == "all" else [*map(_retiring, retires)]
         admit = Admit(row, reuse=reuses, family=family, claim=claims, continues=continues)
         # An owner syncs before it spends. A job that is left for another process must survive as it is.
-        return self._store.commit([Retire(row.key), admit] if is_fresh else [admit], None, not claims)
+        return self._store.commit([*writes, admit], None, not claims)
 
     async def refusal(self, row: Row, failure: Failure) -> Row:
         """A failed job that holds no key."""
@@ -249,12 +255,16 @@ class ClientRecorder:
         await self._store.commit([Release(lease.job_id)], lease, False)
 
 
+def _retiring(row: Row) -> Replace:
+    return Replace(row, row._replace(retired=True))
+
+
 def _with_notes(row: Row, notes: dict[str, Any] | None) -> str | None:
     return dump_json(load_json(row.notes_json or "{}") | notes) if notes else None
 
 
 def _closing(question: Question, answer_json: str | None) -> Reply:
-    fields = {"askId": question.id} | ({"answer": load_json(answer_json)} if answer_json else {})
+    fields = {"askId": question.id} | ({"answer": load_json(without_seals(answer_json))} if answer_json else {})
     event = Emit(question.root_id, "job:question-closed", now_ms(), dump_json(fields))
     state: QuestionState = "answered" if answer_json else "withdrawn"
     return Reply(question._replace(state=state, answer_json=answer_json, rejection_json=None), question.state, event)

@@ -4,7 +4,9 @@ This is the only module that reads the event loop's internals.
 """
 
 import asyncio
+import gc
 import heapq
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
@@ -17,11 +19,14 @@ COMPOSING: ContextVar["ResultQueue | None"] = ContextVar("orchestral_composing",
 """Set in a `compose` task, and inherited by every task and callback that it makes."""
 
 _SETTLE_TICKS = 32
-"""Turns of the loop after which a `compose` counts as waiting, whatever the loop says."""
+"""Turns of the loop that stand for a look at its queue, where that is hidden."""
+_SPIN_SECONDS = 5.0
+"""A `compose` that is busy for so long is taken to poll for a result, with `sleep(0)` say, and is given it."""
+_MOST_TASKS_SCANNED = 500
 
 
 def _ready_callbacks(loop: asyncio.AbstractEventLoop) -> Any:
-    """The loop's queue of callbacks, or `None` for a loop that hides it. Seeing it only cuts a wait short."""
+    """The loop's queue of callbacks, or `None` for a loop that hides it."""
     return getattr(loop, "_ready", None)
 
 
@@ -32,12 +37,13 @@ class ResultQueue:
     the result with the lowest number among those asked for. A replay has the same numbers, so it takes the same turns.
     """
 
-    __slots__ = ("_queue", "_scheduler", "_ties")
+    __slots__ = ("_queue", "_scheduler", "_ties", "is_polling")
 
     def __init__(self, scheduler: "Scheduler") -> None:
         self._scheduler = scheduler
         self._queue: list[tuple[float, int, asyncio.Future[Any], Any]] = []
         self._ties = count()
+        self.is_polling = False
 
     def offer(self, order: float, waiter: asyncio.Future[Any], result: Any) -> None:
         loop = waiter.get_loop()
@@ -59,32 +65,59 @@ class ResultQueue:
 
 
 class Scheduler:
-    """Advances each result queue whose `compose` is idle. A runtime has one, so the loop is inspected once a turn."""
+    """Advances each result queue whose `compose` is idle. A runtime has one, so the loop is inspected once a turn.
+
+    A `compose` is idle when none of the loop's ready callbacks is its own. A loop such as uvloop hides those. There
+    the tasks are inspected instead, twice in `_SETTLE_TICKS` turns, since a wake-up can pass through a few callbacks.
+    """
 
     def __init__(self) -> None:
-        self._ticks_waited: dict[ResultQueue, int] = {}
+        self._waiting: dict[ResultQueue, _Wait] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._context = Context()
+        self._ticks = 0
+        self._next_scan_at = 0.0
 
     def schedule(self, queue: ResultQueue, loop: asyncio.AbstractEventLoop) -> None:
-        if not self._ticks_waited or loop is not self._loop:
-            self._ticks_waited, self._loop = {}, loop
+        if not self._waiting or loop is not self._loop:
+            self._waiting, self._loop = {}, loop
             loop.call_soon(self._tick, loop, context=self._context)
-        self._ticks_waited.setdefault(queue, 0)
+        if queue not in self._waiting:
+            self._waiting[queue] = _Wait(time.monotonic(), self._ticks)
 
     def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
-        ready = _ready_callbacks(loop)
+        self._ticks += 1
+        ready, now = _ready_callbacks(loop), time.monotonic()
         # Other threads append to the queue, so it is copied first.
-        busy = self._ticks_waited if ready is None else {handle._context.get(COMPOSING) for handle in tuple(ready)}
-        still_waiting = {}
-        for queue, ticks in self._ticks_waited.items():
-            if queue in busy and ticks < _SETTLE_TICKS:
-                still_waiting[queue] = ticks + 1
-            elif queue.deliver_next():
-                still_waiting[queue] = 0
-        self._ticks_waited = still_waiting
-        if still_waiting:
+        busy = (
+            self._with_runnable_tasks(now) if ready is None else {each._context.get(COMPOSING) for each in tuple(ready)}
+        )
+        for queue, wait in list(self._waiting.items()):
+            queue.is_polling |= queue in busy and now - wait.since > _SPIN_SECONDS
+            if queue in busy and not queue.is_polling:
+                self._waiting[queue] = _Wait(wait.since, self._ticks)
+            elif (ready is not None and queue not in busy) or self._ticks - wait.last_busy > _SETTLE_TICKS:
+                if queue.deliver_next():
+                    self._waiting[queue] = _Wait(now, self._ticks)
+                else:
+                    del self._waiting[queue]
+        if self._waiting:
             loop.call_soon(self._tick, loop, context=self._context)
+
+    def _with_runnable_tasks(self, now: float) -> set[ResultQueue | None]:
+        if self._ticks % (_SETTLE_TICKS // 2) or now < self._next_scan_at:
+            return set()
+        tasks: set[Any] = asyncio.all_tasks()
+        if len(tasks) > _MOST_TASKS_SCANNED:  # or a wide fan-out would take time in the square of its size
+            self._next_scan_at = now + 20 * (time.monotonic() - now)
+        runnable = [task for task in tasks if task._fut_waiter is None or task._fut_waiter.done()]
+        # Python 3.11 has no `Task.get_context`.
+        return {part.get(COMPOSING) for part in gc.get_referents(*runnable) if isinstance(part, Context)}
+
+
+class _Wait(NamedTuple):
+    since: float
+    last_busy: int
 
 
 class AnswerWait(NamedTuple):
@@ -147,4 +180,5 @@ class IdleMonitor:
         elif ticks <= 2 * _SETTLE_TICKS + 2 and (ready is None or ready):
             loop.call_soon(self._count_down, self._activity, ticks, context=Context())
         else:
+            self._is_counting = False
             self.on_idle()

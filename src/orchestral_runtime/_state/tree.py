@@ -23,8 +23,11 @@ from orchestral_core.record import (
     Write,
 )
 
+from .._base.budget import PriceCorrections
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.config import Config
+from .._base.failures import Failure
+from .._base.requests import ResumeInfo
 from .call_deadlines import CallDeadlines
 from .notifier import Notifier
 from .recorder import Recorder
@@ -64,14 +67,14 @@ class JobTree:
     lease is lost, the write buffer closes first: no intent can be recorded after that, and so no call can leave.
     """
 
-    def __init__(self, owner: TreeOwner, row: Row, lease: Lease, account: str) -> None:
+    def __init__(self, owner: TreeOwner, row: Row, lease: Lease, resume: ResumeInfo) -> None:
         self.owner = owner
         self.config = config = owner.config
         self.loop = asyncio.get_running_loop()
         self.id = row.id
         self.row = row
         self.lease = lease
-        self.account = account
+        self.resume = resume
         self.monitor = IdleMonitor(self._park if config.ask_user == "park" else None)
         self.buffer = WriteBuffer(config.store, lease, self)
         self.recorder = Recorder(config, lease, self.buffer, self.monitor)
@@ -80,10 +83,18 @@ class JobTree:
         self.questions: dict[str, Question] = {}
         self.ledger: list[Call] = []
         """The account's calls from before this process took the job."""
+        self.price_corrections = PriceCorrections()
         self.attached: set[StopScope] = set()
         """Calls that have a checkpoint, and so lose nothing if they are dropped."""
+        self.step_ids: dict[str, str] = {}
+        """The effective id of each step that has one of its own, with that of the meta that it is in."""
+        self.divergence: asyncio.Future[Failure] | None = None
+        """Made by the first `compose`. Once it has a result, every `compose` of the tree ends with that failure."""
         self.stopping = StopReason.NONE
         self.parked: Parked | None = None
+        self.unrecorded_loops = 0
+        """Hosts' agent loops that record no turns. While there is one, the job pauses but stays loaded."""
+        self.paused_on: set[str] | None = None
         self.is_released = False
         self.task: asyncio.Task[None] | None = None
         self.outcome: Outcome | None = None
@@ -93,6 +104,11 @@ class JobTree:
         self._pokes_seen = lease.pokes
         self._has_stalled = self._needs_refresh = False
         self._refreshing: asyncio.Task[None] | None = None
+
+    @property
+    def account(self) -> str:
+        """The first job of the request, whose ledger and budget this one shares."""
+        return self.resume.account or self.id
 
     def spawn(self, work: Coroutine[Any, Any, None], scope: StopScope) -> None:
         """Start a task that the job's lease is kept for."""
@@ -129,6 +145,12 @@ class JobTree:
             scope.stop(StopReason.ABORTED if scope in self.attached else reason)
 
     def _park(self) -> None:
+        if self.unrecorded_loops:
+            if self.paused_on != (asked := set(self.monitor.questions)):
+                self.paused_on = asked
+                self.recorder.event(self.id, "job:paused", {})
+                self.owner.notifier.wake(self.id)
+            return
         wake_at = min(self.monitor.deadlines.values(), default=None)
         self.parked = Parked(frozenset(self.monitor.questions), wake_at, self._pokes_seen)
         self.stop(StopReason.DETACHED)

@@ -15,7 +15,7 @@ from orchestral_core import (
     to_json,
 )
 from orchestral_core._internal import load_json, resolved
-from orchestral_core.record import Admission, Row, RowFilter
+from orchestral_core.record import Admission, Row
 from orchestral_core.tracing import Tracer
 
 from .._atomic.runner import AtomicRunner, ModelsExhausted
@@ -28,7 +28,7 @@ from .._base.routing import check_alternative, choose_alternative, redirected, r
 from .._base.validation import ValidatedJson
 from .._replay.context import run_compose
 from .._replay.replayer import Replayer
-from .._state.job import Outcome, ReplaySource, RunningJob
+from .._state.job import Outcome, RunningJob
 from .._state.tracing import job_traced, without_cause
 from .middleware import HookFailed, after_dispatch, before_dispatch, on_error
 
@@ -63,12 +63,11 @@ class JobExecutor:
         job = self._job
         try:
             try:
+                job.has_history = admission is None or admission.previous is not None
                 if admission is None:
                     await self._load()
-                else:
-                    self._note_previous(admission.previous)
-                    if self._config.on_job_created is not None:
-                        await announce(self._config, job.request, job.row)
+                elif self._config.on_job_created is not None:
+                    await announce(self._config, job.request, job.row)
                 outcome = Outcome("done", await self._run_with_middleware())
             except Stopped as stopped:
                 if stopped.leaves_job_unfinished:
@@ -80,25 +79,16 @@ class JobExecutor:
         finally:
             del self._tree.jobs[job.row.id]
 
-    def _note_previous(self, previous: Row | None) -> None:
-        job = self._job
-        if previous is not None:
-            job.has_history = True
-            if job.source is None and previous.pattern_id == job.row.pattern_id and not job.fresh:
-                job.source = ReplaySource(previous.id, "resubmit")
-
     async def _load(self) -> None:
-        job, store, read = self._job, self._config.store, self._tree.recorder.read
-        job.has_history = True
-        job.entries = {entry.call: entry for entry in await read(lambda: store.entries(job.row.id))}
-        if not job.entries and job.request.pattern.kind != "atomic":
-            same_key = await read(lambda: store.rows(RowFilter(key=job.row.key, limit=2)))
-            self._note_previous(next((other for other in same_key if other.id != job.row.id), None))
+        job, store = self._job, self._config.store
+        job.entries = {entry.call: entry for entry in await self._tree.recorder.read(lambda: store.entries(job.row.id))}
 
     async def _run_with_middleware(self) -> ValidatedJson:
         job, config, original = self._job, self._config, self._job.request
         if job.row.status == "queued":
             job.scope.check()
+            if job.standing_failure is not None:
+                raise job.standing_failure.to_exception()
             if config.middleware and (answer := await before_dispatch(job)) is not None:
                 return answer
             if job.request is not original:
@@ -142,6 +132,8 @@ class JobExecutor:
                 if alternative.id == taken:
                     return await self._run_alternative(request, alternative, visited, redirects, is_new=False)
         routing = await resolve_context(config, request)
+        if config.resolve_ctx_provider is not None:
+            job.note_provenance({f"pin:{pattern.id}": routing.pinned_model})
         try:
             return await AtomicRunner(job, request, pattern, routing).run()
         except ModelsExhausted as exhausted:
@@ -172,7 +164,9 @@ class JobExecutor:
             raise RoutingError(message, code="ALTERNATIVE_DEPTH_EXCEEDED")
         inner = await redirected(config, request, alternative)
         output = await self._run_by_kind(inner, (*visited, via.pattern_id), redirects + 1)
-        return await accept_output(config, request.pattern, await resolved(via.map_output(load_json(output.json))))
+        return await accept_output(
+            config, request.pattern, await resolved(via.map_output(load_json(config.redactor.unseal(output.json))))
+        )
 
     async def _fail(self, raised: Exception) -> Outcome:
         job = self._job
@@ -195,7 +189,7 @@ class JobExecutor:
             status,
             output and output.json,
             failure,
-            notes=job.notes,
+            notes=_notes_of(job),
             receipt=job.receipt if output else None,
             # One person's pick or refusal is no answer to the next request.
             retires=job.asked and output is not None and job.request.spec.idempotency_key is None,
@@ -208,6 +202,12 @@ class JobExecutor:
         stored = await tree.recorder.read(lambda: self._config.store.row(job.row.id))
         tree.ended_outside(job, stored or job.row._replace(status="cancelled"))
         return Outcome("cancelled")
+
+
+def _notes_of(job: RunningJob) -> dict[str, Any] | None:
+    if job.made_with is None and not job.taken_occurrences:
+        return job.notes
+    return {**(job.notes or {}), "madeWith": job.made_with, "occurrences": job.taken_occurrences}
 
 
 async def announce(config: Config, request: ValidatedRequest, row: Row) -> None:

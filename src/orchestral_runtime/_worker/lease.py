@@ -3,22 +3,26 @@
 import asyncio
 from functools import partial
 
+from orchestral_core import CallOutcomeUnknown
 from orchestral_core.record import LIVE, Admission, RowFilter
 
-from .._base.budget import open_budget, tightest
+from .._atomic.facts import asker_of, standing_failure
+from .._base.budget import PriceCorrections, open_budget, tightest
 from .._base.cancellation import StopReason, StopScope
 from .._base.failures import Failure
-from .._base.requests import ResumeInfo, ValidatedRequest, read_spec, validate_request
+from .._base.requests import ValidatedRequest, read_spec, spec_text, validate_request
+from .._base.resubmits import continuing, find_unfinished
 from .._replay.redo import keys_to_redo
-from .._state.job import ReplaySource, RunningJob, StepPath
+from .._state.job import RunningJob, StepPath
 from .._state.tree import JobTree
+from .lineage import find_source
 
 MAX_FRUITLESS_CLAIMS = 10
 LAST_WRITES_SECONDS = 2.0
 
 
 async def run_root(
-    tree: JobTree, scope: StopScope, request: ValidatedRequest | None, resume: ResumeInfo, admission: Admission | None
+    tree: JobTree, scope: StopScope, request: ValidatedRequest | None, admission: Admission | None
 ) -> None:
     """Run a job that was just admitted or, without a request and an admission, one that was claimed."""
     config, store, read = tree.config, tree.config.store, tree.recorder.read
@@ -28,22 +32,39 @@ async def run_root(
         if (request := await _restore(tree)) is None:
             return
         tree.questions = {question.id: question for question in await read(lambda: store.questions(tree.id))}
-    if admission is None or resume.account:
-        tree.ledger = await read(lambda: store.calls(account=tree.account))
-    if resume.redo and tree.row.status == "queued":
-        # A second click joins this job and never gets here, so it takes nothing again.
-        same_key = await read(lambda: store.rows(RowFilter(key=tree.row.key)))
-        keys = await read(partial(keys_to_redo, store, resume.resumes or "", resume.redo))
-        tree.recorder.retired(keys, [row for row in same_key if row.status not in LIVE])
+    job = RunningJob(tree, tree.row, request, scope, StepPath(), None, tree.id, fresh=bool(request.spec.fresh))
+    if has_past := admission is None or admission.previous is not None or tree.resume.account is not None:
+        await _load_past(job)
     limit = tightest(config.policy.budget, request.spec.budget)
-    job = tree.jobs[tree.id] = RunningJob(tree, tree.row, request, scope, StepPath(), None, tree.id)
-    job.fresh = bool(request.spec.fresh)
     job.budgets = () if limit is None else (open_budget(limit, tree.ledger, ""),)
-    job.source = ReplaySource(resume.resumes, "resume", resume.redo) if resume.resumes else None
-    if admission is None or resume.account:
+    tree.jobs[tree.id] = job
+    if has_past:
         tree.refresh_soon()  # for a cancel that came while the job was being loaded
     tree.outcome = await tree.owner.execute(job, admission)
     tree.row = job.row
+
+
+async def _load_past(job: RunningJob) -> None:
+    """Link the job to the earlier ones of its request, and load their ledger."""
+    tree, request, resume = job.tree, job.request, job.tree.resume
+    config, store, read = tree.config, tree.config.store, tree.recorder.read
+    is_new = job.row.status == "queued"
+    is_submit = is_new and resume.resumes is None
+    if is_submit and (failed := await read(partial(find_unfinished, config, request, job.row.key, job.row.id))):
+        tree.resume = continuing(config, failed)
+        job.standing_failure = await read(partial(standing_failure, config, failed, asker_of(tree, tree.id)))
+    tree.resume = tree.resume._replace(version=request.pattern.version)
+    if tree.resume != resume:
+        job.row = tree.row = tree.recorder.respecified(job.row, spec_text(config, request.spec, tree.resume))
+    tree.ledger = await read(lambda: store.calls(account=tree.account))
+    tree.price_corrections = PriceCorrections(tree.ledger)
+    job.was_told_of_doubt = tree.resume.after == CallOutcomeUnknown.code
+    job.source = source = await read(partial(find_source, config, tree.resume))
+    if is_new and source is not None and source.redo:
+        # A second click finds this job and never gets here, so it takes nothing again.
+        same_key = await read(lambda: store.rows(RowFilter(key=job.row.key)))
+        keys = await read(partial(keys_to_redo, store, source.job_ids[0], source.redo))
+        tree.recorder.retired(keys, [row for row in same_key if row.status not in LIVE])
 
 
 async def _restore(tree: JobTree) -> ValidatedRequest | None:

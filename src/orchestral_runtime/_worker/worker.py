@@ -1,27 +1,31 @@
 """Taking root jobs: new ones, those that were answered, and those whose owner died."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, StoreError
+from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, RegistryError, StoreError
 from orchestral_core._internal import dump_json, job_not_found, now_ms
-from orchestral_core.record import LIVE, Admission, CallLimiter, Lease, Row
+from orchestral_core.record import LIVE, Admission, CallLimiter, Lease, Row, RowFilter
 
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.config import Config, Engine
 from .._base.failures import Failure
+from .._base.key_lookup import final_key, needs_lookup
+from .._base.keys import is_older
 from .._base.limiter import LocalLimiter
+from .._base.provenance import is_row_outdated
 from .._base.requests import (
     ResumeInfo,
     ValidatedRequest,
     check_holder,
     check_permissions,
-    find_pattern,
+    key_of,
     read_spec,
     spec_text,
 )
+from .._replay.handles import fill_slots
 from .._state.call_deadlines import CallDeadlines
 from .._state.job import Outcome, RunningJob
 from .._state.notifier import Notifier
@@ -67,13 +71,44 @@ class Worker:
     def can_run(self, pattern_id: str) -> bool:
         return self.engine is not None or self.config.registry.has(pattern_id)
 
+    def obstacle_to(self, row: Row) -> OrchestralError | None:
+        """Why this runtime cannot take an unfinished job: it lacks the pattern, or has an older version of it."""
+        if row.status not in LIVE:
+            return None
+        if (pattern := self.config.registry.get(row.pattern_id)) is None:
+            problem = f"needs the pattern {row.pattern_id}, which is not registered here"
+        elif is_older(pattern.version, version := read_spec(self.config, row)[1].version):
+            problem = f"was begun by version {version} of {row.pattern_id}, and this runtime has {pattern.version}"
+        else:
+            return None
+        message = f"job {row.id} {problem}. It continues in a runtime that has that pattern; or cancel it."
+        return RegistryError(message, code="PATTERN_NOT_REGISTERED", details={"jobId": row.id})
+
     def execute(self, job: RunningJob, admission: Admission | None) -> Awaitable[Outcome]:
         return JobExecutor(job).execute(admission)
 
-    async def start(self, request: ValidatedRequest, key: str, resume: ResumeInfo) -> Row:
+    async def submit(self, request: ValidatedRequest) -> Row:
+        self.check_open()
+        await fill_slots(self.config, request)
+        key = key_of(request)
+        if needs_lookup(self.config):
+            await self.config.old_keys.check(self.store)
+            key = await final_key(self.config, request, key)
+        retires: Sequence[Row] | Literal["all"] = ()
+        if request.spec.fresh and request.spec.idempotency_key is None:
+            retires = "all"
+        elif request.spec.fresh:  # one new take for the key, however often it is sent
+            retires = [
+                row for row in await self.store.rows(RowFilter(key=key)) if not read_spec(self.config, row)[0].fresh
+            ]
+        return await self.start(request, key, ResumeInfo(version=request.pattern.version), retires)
+
+    async def start(
+        self, request: ValidatedRequest, key: str, resume: ResumeInfo, retires: Sequence[Row] | Literal["all"] = ()
+    ) -> Row:
         """Add a root job and set it going; or return the row that holds its key."""
         self.check_open()
-        row = request.row(key, spec_json=spec_text(self.config, request.spec, resume))
+        row = request.row(self.config.redactor, key, spec_json=spec_text(self.config, request.spec, resume))
         if resume.resumes is not None:
             row = row._replace(notes_json=dump_json({"resumedFrom": resume.resumes}))
 
@@ -89,25 +124,21 @@ class Worker:
         if continues is None and (run_id := request.spec.resume_from_run_id):
             first = await self.store.row(run_id)  # a host's own transcript store may have runs that are no jobs
             continues = run_id if first and (first.session_id, first.parent_id) == (row.session_id, None) else None
-        is_fresh = bool(request.spec.fresh) and resume.resumes is None
         written = self.recorder.root_admitted(
-            row,
-            request.family_of(key),
-            continues,
-            reuses=not resume.redo,
-            is_fresh=is_fresh,
-            claims=self.engine is None,
+            row, request.family_of(key), continues, reuses=not resume.redo, claims=self.engine is None, retires=retires
         )
-        if (holder := await _then(written, admitted)) is not None:
-            return await self._join(request, row, holder)
-        if self.engine is not None:
-            await announce(self.config, request, row)
-            await self.engine.wake(row.id)
-        return row
+        if (holder := await _then(written, admitted)) is None:
+            if self.engine is not None:
+                await announce(self.config, request, row)
+                await self.engine.wake(row.id)
+            return row
+        check_holder(request, holder)
+        if holder.status == "done" and await is_row_outdated(self.config, holder, request):
+            return await self.start(request, key, resume, [holder])
+        return await self._join(request, row, holder)
 
     async def _join(self, request: ValidatedRequest, row: Row, holder: Row) -> Row:
         """The job that holds the key, or a failed one for a caller who may not have its result."""
-        check_holder(request, holder)
         try:
             await check_permissions(self.config, request, row.id)
         except Exception as error:
@@ -125,9 +156,9 @@ class Worker:
         await (self.claim(root_id) if self.engine is None else self.engine.wake(root_id))
 
     async def claim(self, root_id: str, token: int | None = None) -> JobTree | None:
-        """Take a job and continue it, unless it has a live owner or this runtime lacks its pattern."""
+        """Take a job and continue it, unless it has a live owner or this runtime cannot run it."""
         row = await self.store.row(root_id)
-        if row is None or self.is_closed or (row.status in LIVE and not self.config.registry.has(row.pattern_id)):
+        if row is None or self.is_closed or self.obstacle_to(row) is not None:
             return None
         _, resume = read_spec(self.config, row)
 
@@ -140,8 +171,8 @@ class Worker:
         """Own a job under an engine's token, until this runtime has no more to do for it."""
         self.check_open()
         row = await self.store.row(root_id)
-        if row is not None and row.status in LIVE:
-            find_pattern(self.config, row.pattern_id)
+        if row is not None and (obstacle := self.obstacle_to(row)):
+            raise obstacle
         tree = await self.claim(root_id, token)
         if tree is not None and tree.task is not None:
             try:
@@ -229,11 +260,11 @@ class Worker:
     ) -> JobTree:
         if (earlier := self.trees.get(row.id)) and earlier.tasks:
             earlier.lost(OwnershipLost())
-        tree = self.trees[row.id] = JobTree(self, row, lease, resume.account or row.id)
+        tree = self.trees[row.id] = JobTree(self, row, lease, resume)
         if self.is_closed:
             tree.stop(StopReason.DETACHED)
         scope = StopScope()
-        tree.task = tree.loop.create_task(self._hold_lease(tree, run_root(tree, scope, request, resume, admission)))
+        tree.task = tree.loop.create_task(self._hold_lease(tree, run_root(tree, scope, request, admission)))
         tree.add_task(tree.task, scope)
         self.notifier.keep_polling()
         self.notifier.wake(row.id)

@@ -21,7 +21,7 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._internal import dump_json, load_json, to_job_error
+from orchestral_core._internal import dump_json, load_json, to_job_error, without_seals
 
 from .._base.cancellation import StopReason
 from .._base.keys import canonical, derive_idempotency_key, digest
@@ -30,7 +30,7 @@ from .._base.records import StepRecord
 from .._base.validation import input_text
 from .._replay.child import take_step
 from .._replay.replayer import PendingStep
-from .._replay.step_results import StepRequest
+from .._replay.step_results import StepRequest, note_kind
 from .._state.job import StepPath
 from ._admission import Decision, Unparsed, decide, denial_event, denied
 from ._handles import refusal
@@ -169,6 +169,7 @@ class ToolDispatcher:
         state, config = self._state, self._state.replayer.config
         key, step_id = derive_idempotency_key(spec), f"{spec.pattern_id}#{call.number}"
         call.record = record = state.replayer.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
+        note_kind(state.replayer, record, spec.pattern_id)
         # An empty path keys a meta's steps as if it were a root, so a corrected call reuses the finished ones.
         request = StepRequest(
             spec,
@@ -178,7 +179,7 @@ class ToolDispatcher:
             key,
             pattern=config.registry.get(spec.pattern_id),
         )
-        return (await take_step(state.replayer, record, request)).record.value or "null"
+        return without_seals((await take_step(state.replayer, record, request)).record.value or "null")
 
     async def _show(self, call: AgentToolCall, error: Exception | None) -> None:
         state, decision, record = self._state, call.decision, call.record
@@ -191,6 +192,7 @@ class ToolDispatcher:
                 record.handled = True  # the model is told, so a resume must tell it the same
                 state.replayer.save(record)
             call.result = await state.ctx.compute(f"show:{call.identity}", partial(self._result_of, call, error))
+            call.result = load_json(state.replayer.config.redactor.json(dump_json(call.result)))
             has_succeeded = error is None and (record is not None or "value" in call.outcome)
         else:
             call.result = decision.result

@@ -1,19 +1,31 @@
 """Running a host's `AgentRunImpl`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from orchestral_core import AGENT_FINISH_TOOL_NAME, ChatMessage, ChatToolCall, to_json
-from orchestral_core._internal import dump_json, resolved, storable
+from orchestral_core import AGENT_FINISH_TOOL_NAME, CallOutcomeUnknown, ChatMessage, ChatToolCall, to_json
+from orchestral_core._internal import call_off_loop, dump_json, resolved, storable
 
 from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
+from .._base.cancellation import StopReason
+from .._base.keys import canonical, digest
 from .._base.routing import resolve_context
+from .._replay.replayer import PendingStep
 from ._calls import AgentToolCall, ToolDispatcher
 from ._state import AgentState
 
+_STARTED = "loop-started"
+_TURN = "turn#"
+
 
 class CustomLoop:
+    """Runs a host's loop so that its turns are not paid for twice.
+
+    A loop that records its turns is replayed like any `compose`. One that does not is never unloaded for a question,
+    and after a crash it fails the job in place of starting over.
+    """
+
     def __init__(self, state: AgentState, system: str, messages: Sequence[ChatMessage]) -> None:
         self._state = state
         self._system = system
@@ -22,9 +34,18 @@ class CustomLoop:
         self._unreported: list[AgentToolCall] = []
         self._count = self._in_tools = 0
         self._is_busy = self._is_running = False
+        self._turns = 0
+        self._shown: list[str] = []
+        """What the loop has been given since its last turn, with a hash of all before that."""
 
     async def run(self, impl: AgentRunImpl) -> None:
         state, replayer = self._state, self._state.replayer
+        has_turns = any(_TURN in record.name for record in replayer.records.values())
+        if replayer.job.recall(_STARTED) and not has_turns:
+            self._refuse_to_repeat("it records no turns, so it would start over. Wrap each in run.record_turn")
+        replayer.job.remember(_STARTED, True)
+        await replayer.tree.recorder.flush()
+        replayer.tree.unrecorded_loops += 1
         self._is_running = True
         self._mark_busy()
         try:
@@ -41,15 +62,45 @@ class CustomLoop:
                 signal=state.ctx.signal,
                 on_tool_call=self._on_tool_call,
                 on_step_finish=self._on_step_finish,
+                record_turn=self._record_turn,
             )
             result = AgentRunResult.model_validate(await resolved(impl.run(run)))
         finally:
+            replayer.tree.unrecorded_loops -= not self._turns
             self._is_running = False
             self._mark_busy()
             self._write("", self._unreported)
         state.text = result.text
         if result.usage is not None and result.usage.total_tokens is not None:
             state.meter.tokens = result.usage.total_tokens
+
+    async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
+        replayer = self._state.replayer
+        replayer.tree.unrecorded_loops -= not self._turns
+        # A turn is known by all that the loop was given before it, so one that follows a changed result is new.
+        opening = [] if self._turns else [self._system, dump_json(list(self._messages))]
+        content = digest(canonical([*opening, *sorted(self._shown)]))
+        record, _ = replayer.identify("job", content, self._state.name(f"{_TURN}{self._turns}"))
+        self._turns, self._shown = self._turns + 1, [content]
+
+        async def take_turn(pending: PendingStep) -> None:
+            if record.attempts:
+                self._refuse_to_repeat("one of its turns was cut off")
+            record.attempts = 1
+            replayer.tree.recorder.step(replayer.job.row.id, record, had_effects=True)
+            await replayer.tree.recorder.flush()
+            with pending.scope.at(StopReason.ABORTED):
+                value = await call_off_loop(call_model)
+            pending.succeed(replayer.config.redactor.seal(dump_json(storable(value))), had_effects=True)
+
+        result = await replayer.result_of(record, take_turn, is_local=True)
+        self._shown.append(record.value or "")
+        return replayer.value_of(result)
+
+    def _refuse_to_repeat(self, cause: str) -> None:
+        if self._state.replayer.config.policy.uncertain_calls != "repeat":
+            message = f"the loop of {self._state.agent.id} was interrupted, and {cause}. Resume the job to pay again."
+            raise CallOutcomeUnknown(message)
 
     def _mark_busy(self) -> None:
         """Between tool calls the host waits for its model, which parking the job would cut off."""
@@ -82,6 +133,7 @@ class CustomLoop:
         with self._in_tool():
             await self._calls.serve([call], self._offered, stops_at_finish=False)
         self._unreported.append(call)
+        self._shown.append(dump_json(call.result))
         if call.decision.rejected is not None:
             await self._state.replayer.tree.recorder.flush()  # subscribers hear of it before the model does
         return to_json(call.result)

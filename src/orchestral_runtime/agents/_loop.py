@@ -20,7 +20,7 @@ from orchestral_core import (
     to_json_schema,
     validate,
 )
-from orchestral_core._internal import CHAT_PATTERN, CHAT_PATTERN_ID, dump_json, resolved, validate_text
+from orchestral_core._internal import CHAT_PATTERN, CHAT_PATTERN_ID, dump_json, resolved
 
 from .._base.keys import digest
 from .._base.validation import input_text
@@ -101,8 +101,8 @@ class BuiltinLoop:
         spec = JobSpec(pattern_id=CHAT_PATTERN_ID, session_id=state.ctx.session_id)
         request = StepRequest(spec, "{}", StepPath(record.name), step_id, key, pattern=chat_pattern_for(state.agent))
         try:
-            await take_step(state.replayer, record, request, partial(self._complete, request, check_last_text))
-            reply: ChatOutput = validate_text(ChatOutput, record.value or "null")
+            result = await take_step(state.replayer, record, request, partial(self._complete, request, check_last_text))
+            reply: ChatOutput = state.replayer.value_of(result, ChatOutput)
         except OutputError as error:
             if error.code != "OUTPUT_REJECTED":
                 raise
@@ -138,7 +138,7 @@ class BuiltinLoop:
         news = {"earlierMessages": self._stored, "messages": self._messages[self._stored :]}
         return request._replace(
             spec=request.spec.model_copy(update={"provider_options": dict(turn.provider_options) or None}),
-            input_json=redacted(input_text(input, state.replayer.config.policy)),
+            input_json=input_text(input, state.replayer.config.policy),
             row_input_json=redacted(dump_json(news)),  # the whole history in each row would grow with its square
             returns=ChatOutput,
             check=check,

@@ -78,7 +78,7 @@ class Toolbox:
             result: dict[str, Any] = load_json(redactor.json(dump_json(spec.result)))
             return result
         try:
-            # To submit it again would say "pay again", which is not for a model to say.
+            # A submit would fail in the same way, and add a row for each try of a model that does not give up.
             for last in await self._config.store.rows(
                 RowFilter(key=key_of(validate_request(self._config, spec)), limit=1)
             ):

@@ -32,7 +32,7 @@ _REMEDY = "Keep randomness, clocks and I/O inside ctx.compute."
 
 @dataclass(frozen=True)
 class Trial:
-    """One run of the job. `crashed_at` is the number of the write that was lost, or `None` for the calm run."""
+    """One run of the job. `crashed_at` is the number of the write that was lost, or `None` if none was."""
 
     crashed_at: int | None
     job: Job
@@ -41,7 +41,7 @@ class Trial:
 
 @dataclass
 class CrashReport:
-    """What `check_crashes` saw. The first trial is the calm one."""
+    """What `check_crashes` saw. The first trial has no crash."""
 
     trials: list[Trial] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -62,7 +62,7 @@ async def check_crashes(
     setup: Callable[[InlineRuntime], object] | None = None,
     **options: Any,
 ) -> CrashReport:
-    """Run a job calmly, then once more for each of its writes: crash there, recover, and look for what went wrong.
+    """Run a job once, then again for each of its writes: crash there, recover, and look for what went wrong.
 
     The job runs many times, so give it fake models. `models` may be a function that makes new ones for each trial, and
     `store` makes an empty store for each. Questions are parked, then answered by `ask_user`. A call that the crash
@@ -116,7 +116,8 @@ class _TrialRunner:
         for problem in [*await self._divergences(job, crashing), *_differences(self.report.trials[0], trial)]:
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
-        return job.outcome != "paused"
+        # Each further divergence would be waited for, and would say the same.
+        return job.outcome != "paused" and _diverged_step(job) is None
 
     async def _runtime(self, store: CrashingStore) -> InlineRuntime:
         runtime = InlineRuntime(store=cast(RecordStore, store), ask_user="park", **self.options)
@@ -138,8 +139,10 @@ class _TrialRunner:
         rows = {row.id: row for row in await self.store.rows(RowFilter(root_id=job.id))}
         for row in rows.values():
             for event in await self.store.events(row.id, 0, 1_000_000):
-                if event.type == "job:replay-diverged":
-                    name = load_json(event.data_json or "{}")["path"]
+                if event.type == "job:replay-diverged" and "message" not in (
+                    fields := load_json(event.data_json or "{}")
+                ):
+                    name = fields["path"]
                     problems.append(f"{name} does not replay: it was recorded, and not asked for again. {_REMEDY}")
         for write in crashing.lost or ():
             is_end = isinstance(write, Move) and write.status == "done" and write.job_id in rows
@@ -152,9 +155,18 @@ class _TrialRunner:
                 problems.append(
                     f"{rows[write.job_id].pattern_id} does not replay: its output came out differently. {_REMEDY}"
                 )
+        if job.error is not None and (step := _diverged_step(job)):
+            field = (job.error.details or {}).get("field")
+            problems.append(f"{step} does not replay{f': {field} differs' if field else ''}. {_REMEDY}")
+            problems.append(f"{step} is paid for twice if the job is resumed after a crash. {_REMEDY}")
         if job.outcome == "paused":
             problems.append(f"{job.pattern_id} does not replay: it keeps asking new questions. {_REMEDY}")
         return problems
+
+
+def _diverged_step(job: Job) -> str | None:
+    is_diverged = job.error is not None and job.error.code == "REPLAY_DIVERGED"
+    return (job.error.details or {}).get("recordedStep") if job.error and is_diverged else None
 
 
 def _only_ends(lost: list[Write] | None) -> bool:
@@ -164,14 +176,16 @@ def _only_ends(lost: list[Write] | None) -> bool:
     return not has_calls and all(record.kind != "compute" for record in records.values())
 
 
-def _differences(calm: Trial, trial: Trial) -> list[str]:
+def _differences(baseline: Trial, trial: Trial) -> list[str]:
     problems = []
-    if trial.job.status != calm.job.status:
+    if trial.job.status != baseline.job.status and _diverged_step(trial.job) is None:
         cause = f" ({trial.job.error.message})" if trial.job.error else ""
-        problems.append(f"after a crash the job is {trial.job.status}{cause}, and without one it is {calm.job.status}.")
-    calmly = _payments(calm)
+        problems.append(
+            f"after a crash the job is {trial.job.status}{cause}, and without one it is {baseline.job.status}."
+        )
+    expected = _payments(baseline)
     for step, count in _payments(trial).items():
-        if count > max(calmly[step], 1):
+        if count > max(expected[step], 1):
             problems.append(f"{step or trial.job.pattern_id} is paid for twice after a crash. {_REMEDY}")
     return problems
 

@@ -213,18 +213,18 @@ class OwnLoop:
         return {"text": "Done.", "usage": {"total_tokens": 12}}
 
 
-async def test_a_hosts_loop_starts_over_after_parking_and_its_tool_calls_are_reused():
+async def test_a_hosts_loop_that_records_no_turns_stays_loaded_while_its_question_waits():
     loop, gated = OwnLoop(), agent(gates=[permission_gate(ask=["image-to-image"])])
     studio = Studio((), gated, agent_run_impl=loop, ask_user="park")
     job = await studio.run()
     await studio.runtime.answer(job.waiting[0].id, {"confirmed": True})
     assert (await studio.runtime.wait_job(job.id)).output["stepCount"] == 3
-    assert (len(loop.runs), studio.paid) == (2, ["text-to-image", "image-to-image"])
+    assert (len(loop.runs), studio.paid) == (1, ["text-to-image", "image-to-image"])
     assert (await studio.runtime.get_agent_envelope(job.id)).usage.total_tokens == 12
     await studio.runtime.start_job(task("More.", resume_from_run_id=job.id))
-    while len(loop.runs) < 3:
+    while len(loop.runs) < 2:
         await asyncio.sleep(0.001)
-    assert [message.role for message in loop.runs[2].messages] == ["user", *["assistant", "tool"] * 3, "user"]
+    assert [message.role for message in loop.runs[1].messages] == ["user", *["assistant", "tool"] * 3, "user"]
     await studio.runtime.aclose()
 
 

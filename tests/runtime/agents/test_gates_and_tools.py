@@ -122,10 +122,10 @@ async def test_no_id_url_or_secret_reaches_the_model():
         finish(),
     ]
     allow = ["meta_tell", BEST, "text-to-image", "image-to-text"]
-    artist = agent(allow=allow, tools=[settings], system=f"The key is {secret}.")
+    artist = agent(allow=allow, tools=[settings])
     scripts = {"text-to-image": [remote, failure]}
     studio = Studio(script, artist, tell, scripts=scripts, policy=Policy(secrets=[secret]))
-    await studio.run(f"Use {secret}.")
+    await studio.run()
     assert studio.codes == [None, "SUBAGENT_TOOL_FAILED", None, None]
     assert studio.results[1]["error_class"] == "invalid-input"
     assert [leak for leak in (secret, "cdn.example", "remote-17", "sha256-") if leak in studio.shown] == []

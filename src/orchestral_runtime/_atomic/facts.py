@@ -1,0 +1,76 @@
+"""Reading from the store the facts that `decide` needs."""
+
+from orchestral_core import CallOutcomeUnknown, OutputError, Pattern
+from orchestral_core.record import LIVE, Call, Row, RowFilter
+
+from .._base.config import Config
+from .._base.failures import Failure
+from .._base.provenance import ONLY_FAKES, fakes_named_in, is_outdated, is_row_outdated, provenance_of
+from .._base.requests import ValidatedRequest, check_holder
+from .._base.validation import ValidatedJson, check_output
+from .._state.tree import JobTree
+from .decision import Action, Asker, Facts, decide
+
+
+def asker_of(tree: JobTree, job_id: str, *, was_told_of_doubt: bool = False) -> Asker:
+    return Asker(
+        job_id=job_id,
+        root_id=tree.id,
+        account=tree.account,
+        submitted_at=tree.row.created_at,
+        repeats_uncertain_calls=tree.config.policy.uncertain_calls == "repeat",
+        was_requested_again=tree.resume.resumes is not None or tree.resume.after == "CANCELLED",
+        was_told_of_doubt=was_told_of_doubt,
+    )
+
+
+async def read_facts(config: Config, request: ValidatedRequest, key: str) -> Facts:
+    """The facts for a job that has not been admitted."""
+    for row in await config.store.rows(RowFilter(key=key, statuses=(*LIVE, "done"))):
+        if not row.retired:
+            check_holder(request, row)
+            return Facts(holder=row, is_usable=row.status in LIVE or not await is_row_outdated(config, row, request))
+    calls = await config.store.calls(key=key) if request.pattern.kind == "atomic" else []
+    return await read_call_facts(config, request.pattern, calls, None)
+
+
+async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], job_id: str | None) -> Facts:
+    """The facts about the last of a key's calls, for the job `job_id`."""
+    store, calls = config.store, [call for call in calls if call.pattern_id == pattern.id]
+    if not calls:
+        return Facts()
+    call = next((call for call in reversed(calls) if call.job_id == job_id), calls[-1])
+    row = await store.row(call.job_id)
+    if row is None:
+        return Facts(call=call)
+    if call.job_id != job_id and call.status == "open":
+        pulse = (await store.pulses([row.id])).get(row.id)
+        if row.status != "stale" and pulse is not None and pulse.owned:
+            return Facts(call=call, row=row, is_in_flight=True)
+        # Its owner may have recorded the result and let go between the two reads.
+        call = next(iter(await store.calls(id=call.id)), call)
+    fakes = provenance_of(row) or fakes_named_in(pattern.id, call.output_json)
+    is_foreign_fake = f"fake:{call.model}" in fakes and await is_outdated(config, fakes, None, ONLY_FAKES)
+    is_unfit = call.output_json is not None and stored_output(config, pattern, call) is None
+    return Facts(call=call, row=row, is_usable=not is_foreign_fake and not is_unfit)
+
+
+def stored_output(config: Config, pattern: Pattern, call: Call) -> ValidatedJson | None:
+    try:
+        return ValidatedJson(check_output(pattern, call.output_json or "null", strict=config.checks_outputs).json, None)
+    except OutputError:
+        return None
+
+
+async def standing_failure(config: Config, failed: Row, asker: Asker) -> Failure | None:
+    """The failure of a job that stopped on an uncertain call, if that call would stop an identical submit too."""
+    failure = Failure.from_json(failed.error_json) if failed.error_json else None
+    if failure is None or failure.error.code != CallOutcomeUnknown.code or asker.repeats_uncertain_calls:
+        return None
+    if (call_id := (failure.error.details or {}).get("callId")) is None:
+        return failure  # the doubt is about a host's own agent loop
+    for call in await config.store.calls(id=call_id):
+        if pattern := config.registry.get(call.pattern_id):
+            facts = await read_call_facts(config, pattern, await config.store.calls(key=call.key), None)
+            return failure if decide(facts, asker) is Action.UNCERTAIN else None
+    return None

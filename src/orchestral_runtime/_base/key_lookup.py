@@ -1,0 +1,50 @@
+"""Choosing the key that a job is stored under, where that depends on what the store already holds."""
+
+from orchestral_core import Pattern
+from orchestral_core._internal import session_key
+from orchestral_core.record import RowFilter
+
+from .config import Config
+from .keys import KEY_LENGTH, digest, with_version
+from .requests import ValidatedRequest
+from .routing import pin_of
+
+
+async def final_key(config: Config, request: ValidatedRequest, key: str, old_key: str | None = None) -> str:
+    """`key` with the pinned model in it; or the key that 0.1.0 gave the same work, if that work is in the store."""
+    spec = request.spec
+    if spec.idempotency_key is not None:
+        return await _explicit_key(config, spec.idempotency_key, spec.session_id, key)
+    if old_key is not None and not await _is_used(config, key, request) and await _is_used(config, old_key, request):
+        key = old_key
+    if request.pattern.kind != "atomic" or (pin := await pin_of(config, request)) is None:
+        return key
+    pinned = _with_pin(key, pin, request.pattern)
+    calls = await config.store.calls(key=key)
+    # What the same model made without a pin serves the pin too.
+    is_served = bool(calls) and calls[-1].model == pin and not await _is_used(config, pinned, request)
+    return key if is_served else pinned
+
+
+def needs_lookup(config: Config) -> bool:
+    """A quick test that spares most jobs `final_key`."""
+    return config.resolve_ctx_provider is not None or config.old_keys.are_present is not False
+
+
+def _with_pin(key: str, pin: str, pattern: Pattern) -> str:
+    return with_version(digest(f"{key[:KEY_LENGTH]} {pin}"), pattern)
+
+
+async def _is_used(config: Config, key: str, request: ValidatedRequest) -> bool:
+    family = request.family_of(key)
+    return bool(await config.store.rows(RowFilter(key=None if family else key, family=family, limit=1)))
+
+
+async def _explicit_key(config: Config, given: str, session_id: str | None, key: str) -> str:
+    """Release 0.1.0 stored an explicit key without its session."""
+    if not await config.old_keys.check(config.store):
+        return key
+    old = await config.store.rows(RowFilter(key=given))
+    if old and all(row.session_id == session_id for row in old):
+        return given
+    return session_key(given, "") if old and session_id is None else key

@@ -1,0 +1,69 @@
+"""What a result was made with, and whether today's runtime would make it the same way.
+
+Provenance is a flat JSON object, kept in the notes of a row. A meta's includes that of its steps.
+
+    version:<pattern id>    the pattern's version
+    code:<pattern id>       the fingerprint of a meta's code
+    pin:<pattern id>        the model that the host had pinned, if it has a `resolve_ctx_provider`
+    fake:<model id>         the capability that a fake served
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from orchestral_core import JobSpec, MetaPattern, ResolveContext
+from orchestral_core._internal import code_differs, load_json
+from orchestral_core.record import Row
+
+from .config import Config
+from .requests import ValidatedRequest
+from .routing import pin_of
+
+EVERYTHING = ("version", "code", "pin", "fake")
+ALL_BUT_PINS = ("version", "code", "fake")
+ONLY_FAKES = ("fake",)
+
+
+def provenance_of(row: Row) -> dict[str, Any]:
+    made_with: dict[str, Any] | None = load_json(row.notes_json).get("madeWith") if row.notes_json else None
+    return made_with or fakes_named_in(row.pattern_id, row.output_json)
+
+
+def fakes_named_in(pattern_id: str, output_json: str | None) -> dict[str, Any]:
+    """For a result with no provenance: one that 0.1.0 stored, or that a host's own `JobStore` kept."""
+    output = load_json(output_json) if output_json and '"fake:' in output_json else None
+    model = output.get("model") if isinstance(output, dict) else None
+    return {f"fake:{model}": pattern_id} if isinstance(model, str) and model.startswith("fake:") else {}
+
+
+async def is_row_outdated(config: Config, row: Row, request: ValidatedRequest) -> bool:
+    """Whether a finished job must not be reused. An explicit key names its job whatever the code."""
+    is_explicit, is_atomic = request.spec.idempotency_key is not None, request.pattern.kind == "atomic"
+    # An atomic's own pin is in its key.
+    aspects = ONLY_FAKES if is_explicit else ALL_BUT_PINS if is_atomic else EVERYTHING
+    return await is_outdated(config, provenance_of(row), row.session_id, aspects)
+
+
+async def is_outdated(
+    config: Config, made_with: Mapping[str, Any], session_id: str | None, aspects: Collection[str]
+) -> bool:
+    for name, recorded in made_with.items():
+        aspect, _, id = name.partition(":")
+        if aspect in aspects and await _differs(config, aspect, id, recorded, session_id):
+            return True
+    return False
+
+
+async def _differs(config: Config, aspect: str, id: str, recorded: Any, session_id: str | None) -> bool:
+    if aspect == "fake":
+        offered = config.router.check_satisfiable(recorded, (), ResolveContext(pinned_model=id)).candidates
+        return not any(model.id == id for model in offered)
+    if (pattern := config.registry.get(id)) is None:
+        return False
+    if aspect == "version":
+        return bool(recorded != pattern.version)
+    if aspect == "code":
+        return isinstance(pattern, MetaPattern) and code_differs(recorded, pattern._code)
+    # The host is asked without the input. If it needs that, the meta runs again and each step asks for itself.
+    spec = JobSpec(pattern_id=id, session_id=session_id)
+    return bool(recorded != await pin_of(config, ValidatedRequest(pattern, spec, None, "{}")))

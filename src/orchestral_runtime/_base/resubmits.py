@@ -1,0 +1,29 @@
+"""Finding the failed job that an identical submit continues."""
+
+from orchestral_core.record import LIVE, Row, RowFilter
+
+from .config import Config
+from .requests import ResumeInfo, ValidatedRequest, read_spec
+
+
+def newest_first(rows: list[Row]) -> list[Row]:
+    """A store returns the rows of one key and one millisecond in the order that they were added."""
+    return sorted(rows, key=lambda row: row.created_at)[::-1]
+
+
+async def find_unfinished(config: Config, request: ValidatedRequest, key: str, own_id: str | None = None) -> Row | None:
+    """The last root job of this request, if that failed or was cancelled."""
+    family = request.family_of(key)
+    for where in (RowFilter(key=key), *([RowFilter(family=family)] if family else [])):
+        for row in newest_first(await config.store.rows(where)):
+            is_refusal = row.retired and row.status == "error"
+            if row.id != own_id and row.parent_id is None and row.pattern_id == request.pattern.id and not is_refusal:
+                return None if row.retired or row.status in (*LIVE, "done") else row
+    return None
+
+
+def continuing(config: Config, row: Row) -> ResumeInfo:
+    """How an identical submit relates to that job. After a failure they share one ledger, so no budget is refilled."""
+    if row.status == "cancelled":
+        return ResumeInfo(resubmits=row.id, after="CANCELLED")
+    return ResumeInfo(read_spec(config, row)[1].account or row.id, resubmits=row.id)

@@ -1,0 +1,96 @@
+"""Holding back a replay that does not repeat its record."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from orchestral_core import OrchestralError
+from orchestral_core._internal import load_json
+
+from .._base.records import StepRecord
+
+PATIENCE_SECONDS = 5.0
+"""How long a `compose` may do nothing, as a branch that sleeps does, before its replay counts as diverged."""
+
+
+class Expectations:
+    """The recorded calls that `compose` has not come to yet, and what a changed result does to them.
+
+    Until something that `compose` receives differs from the record, it must ask for every recorded paid step before
+    any new step may start. Otherwise a clock or a random number in a prompt would buy the same work on every replay.
+    Once something differs, what was inherited *lapses*: see `StepRecord.lapsed`. A job's own record never lapses for
+    a new result, since the job had come to all of it before that result existed.
+    """
+
+    def __init__(self, records: Iterable[StepRecord], save: Callable[[StepRecord], None]) -> None:
+        self.unclaimed = {record.call: record for record in records}
+        self.paid = {
+            call: record for call, record in self.unclaimed.items() if record.may_have_cost and not record.lapsed
+        }
+        self._save = save
+        self._lapsed: set[str] = set()
+        self._all_claimed = asyncio.Event()
+
+    def claim(self, record: StepRecord) -> None:
+        self.unclaimed.pop(record.call, None)
+        self._drop(record)
+
+    def note_change(self, changed: StepRecord, *, is_unrecorded: bool) -> None:
+        """`compose` has received a result that the record did not have."""
+        # A compute that comes out otherwise may just as well be a slip, so it excuses no missing step.
+        self._lapse("local", lambda record: bool(record.inherited) and not record.is_step)
+        self._lapse("inner answers", lambda record: bool(record.inherited) and record.asked)
+        if changed.kind != "compute":
+            self._lapse("steps", lambda record: bool(record.inherited))
+        if is_unrecorded:
+            self._lapse("answers", lambda record: record.kind == "ask")
+
+    async def wait(self) -> None:
+        """Until no paid step is expected any more, or the patience has run out."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._all_claimed.wait(), PATIENCE_SECONDS)
+
+    def _lapse(self, group: str, belongs: Callable[[StepRecord], bool]) -> None:
+        if group not in self._lapsed:
+            self._lapsed.add(group)
+            for record in self.unclaimed.values():
+                if not record.lapsed and belongs(record):
+                    record.lapsed = True
+                    self._save(record)
+                    self._drop(record)
+
+    def _drop(self, record: StepRecord) -> None:
+        if self.paid.pop(record.call, None) and not self.paid:
+            self._all_claimed.set()
+
+
+def divergence_error(
+    new: StepRecord, new_input: str | None, missing: StepRecord, missing_input: str | None
+) -> OrchestralError:
+    field = _first_difference(load_json(missing_input), load_json(new_input)) if new_input and missing_input else None
+    if missing.name == new.name:
+        what = f"the step {new.name} differs from its record" + (f" in {field}" if field else "")
+    else:
+        what = f"the new step {new.name} was asked for, and the recorded step {missing.name} was not"
+        what += f" (they differ in {field})" if field else ""
+    return OrchestralError(
+        f"{what}, although the code is unchanged, so nothing more was paid for. The likely cause is randomness, a clock"
+        " or I/O outside ctx.compute, a compute that came out otherwise (pass keep=True), or a change in another file"
+        " (raise the pattern's version). Fix that and resume the job; or resume it now to pay for the new steps.",
+        code="REPLAY_DIVERGED",
+        details={"step": new.name, "recordedStep": missing.name, "field": field},
+    )
+
+
+def _first_difference(old: Any, new: Any, path: str = "input") -> str | None:
+    """The recorded input has its defaults filled in, so only the fields of the new one are compared."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        pairs = [(f"{path}.{key}", old.get(key, old.get(to_camel(key))), value) for key, value in new.items()]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = [(f"{path}[{index}]", *items) for index, items in enumerate(zip(old, new, strict=True))]
+    else:
+        return None if old == new else path
+    return next(filter(None, (_first_difference(before, after, inner) for inner, before, after in pairs)), None)

@@ -1,0 +1,29 @@
+"""The earlier jobs of a request: those that were resumed, or that an identical submit continues."""
+
+from orchestral_core.record import Row, RowFilter
+
+from .._base.config import Config
+from .._base.records import has_begun
+from .._base.requests import ResumeInfo, read_spec
+from .._state.job import ReplaySource
+
+
+async def find_source(config: Config, resume: ResumeInfo) -> ReplaySource | None:
+    """The last earlier job that began. One that did not hides nothing, and passes on what it was to redo."""
+    redo, id = resume.redo, resume.follows
+    while id is not None and not has_begun(await config.store.entries(id)):
+        row = await config.store.row(id)
+        earlier = read_spec(config, row)[1] if row else ResumeInfo()
+        if earlier.follows is None:
+            break
+        redo, id = (*redo, *earlier.redo), earlier.follows
+    return None if id is None else ReplaySource((id,), "resume" if resume.resumes else "resubmit", redo)
+
+
+async def later_jobs(config: Config, row: Row, family: str | None) -> dict[str, list[tuple[Row, ResumeInfo]]]:
+    """The root jobs that continue others with this key in any version, newest first, by the id that they follow."""
+    following: dict[str, list[tuple[Row, ResumeInfo]]] = {}
+    for other in await config.store.rows(RowFilter(key=None if family else row.key, family=family)):
+        if other.parent_id is None and (resume := read_spec(config, other)[1]).follows:
+            following.setdefault(resume.follows, []).append((other, resume))
+    return following
