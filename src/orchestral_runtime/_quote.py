@@ -34,10 +34,9 @@ from ._base.requests import (
     key_of,
     key_of_step,
     read_job_spec,
-    read_spec,
     validate_request,
 )
-from ._base.resubmits import continuing, find_unfinished
+from ._base.resubmits import continuing, find_unfinished, has_fresh_take
 from ._base.routing import check_alternative, first_model, first_route, redirected
 from ._replay.handles import fill_slots, resolve_step_assets
 
@@ -65,7 +64,7 @@ async def _root_key(config: Config, request: ValidatedRequest) -> str | None:
     if not request.spec.fresh:
         return key
     rows = await config.store.rows(RowFilter(key=key)) if request.spec.idempotency_key is not None else []
-    return key if any(read_spec(config, row)[0].fresh for row in rows) else None
+    return key if has_fresh_take(config, rows) else None
 
 
 @dataclass(frozen=True)

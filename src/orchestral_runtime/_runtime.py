@@ -79,8 +79,11 @@ class InlineRuntime:
     """Runs jobs on the current event loop. With no arguments but models and patterns, all is kept in memory.
 
     `models` stands for a default router over them, and `patterns` are registered in `registry`. `ask_user` is a
-    handler for questions, or `"park"` to unload a job until `answer` is called. Leaving `async with` gives calls in
-    flight `drain_timeout` seconds, closes the store and the models' clients, and leaves the jobs recoverable.
+    handler for questions, or `"park"` to unload a job until `answer` is called.
+
+    Inside `async with`, it takes over the jobs of owners that have stopped or died, unless `take_over` is false.
+    Leaving the block waits for billed calls that have no checkpoint, for `drain_timeout` seconds if that is set,
+    closes the store and the models' clients, and leaves the jobs recoverable.
     """
 
     def __init__(
@@ -109,7 +112,8 @@ class InlineRuntime:
         transcript_store: TranscriptStore | None = None,
         engine: Engine | None = None,
         tracer: Tracer | None = None,
-        drain_timeout: float = 10.0,
+        drain_timeout: float | None = None,
+        take_over: bool = True,
         logger: DiagnosticsLogger = console_diagnostics_logger,
     ) -> None:
         _require(models is None or router is None, "pass models= or router=, not both")
@@ -132,6 +136,7 @@ class InlineRuntime:
         redactor = Redactor(policy.secrets)
         redactor.learn(catalog)
         self._drain_timeout = drain_timeout
+        self.take_over = take_over
         self._config = config = Config(
             store=record,
             media=default_media(record, logger) if media is None else media,
@@ -198,18 +203,20 @@ class InlineRuntime:
         return self._worker.engine
 
     @property
-    def drain_timeout(self) -> float:
+    def drain_timeout(self) -> float | None:
         return self._drain_timeout
 
     async def __aenter__(self) -> Self:
         self._worker.is_closed = False
+        if self.take_over:
+            self._worker.keep_taking_over()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Stop, as leaving `async with` does. Finished jobs can still be read."""
+        """Stop, as leaving `async with` does. Cancelling this cuts off the calls in flight."""
         await self._worker.aclose(self._drain_timeout)
         await self._cleaner.aclose()
         # A store object is one live owner, so closing it would orphan the jobs of another runtime that shares it.

@@ -162,7 +162,7 @@ async def test_each_entry_of_the_ledger_is_one_span(traces):
 
 @pytest.mark.parametrize("capture_content", [False, True])
 async def test_content_is_opt_in_and_secrets_never_show(traces, capture_content):
-    script = [ValueError(f"{KEY} may not ask {PROMPT}"), f"a private reply {KEY}"]
+    script = [RuntimeError(f"{KEY} may not ask {PROMPT}"), f"a private reply {KEY}"]
     runtime = traces.runtime(
         fake_model("text-generation", script=script), policy=Policy(secrets=[KEY]), capture_content=capture_content
     )

@@ -187,6 +187,8 @@ async def _play(entry: Any, input: Any, ctx: DispatchContext) -> Any:
     if isinstance(entry, BaseException):
         raise entry
     if entry is HANG:
+        if ctx.listener is not None:
+            ctx.listener.may_be_dropped()  # or closing the runtime would wait for it
         await asyncio.Event().wait()
     return entry
 

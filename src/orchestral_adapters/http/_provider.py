@@ -12,6 +12,7 @@ from orchestral_core import (
     DispatchContext,
     InputError,
     ModelCapability,
+    OrchestralError,
     OutputError,
     OwnershipLost,
     ProviderError,
@@ -141,6 +142,10 @@ class Provider:
                 try:
                     return with_whole_characters(await function(input, call))
                 except Exception as error:
+                    if not call.paid and not isinstance(error, OrchestralError):
+                        raise call.error(
+                            "unsupported", f"the order could not be made ({type(error).__name__}: {error})"
+                        ) from error
                     if not call.paid or _is_safe_after_paying(error, ctx):
                         raise
                     problem = f"{await call.keep_reply()}The reply could not be used ({type(error).__name__}: {error})"

@@ -5,10 +5,14 @@ import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
+
+MAX_LOCAL_THREADS = 40
+_limiters: WeakKeyDictionary[asyncio.AbstractEventLoop, Any] = WeakKeyDictionary()
 
 
 async def resolved(value: MaybeAwaitable[T]) -> T:
@@ -23,13 +27,19 @@ def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-async def call_off_loop(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function that may block: a sync one runs on a worker thread."""
+async def call_off_loop(function: Callable[..., Any], *args: Any, is_limited: bool = True) -> Any:
+    """Call a function that may block. A sync one runs on a thread that does not count against the host's own limit.
+
+    A caller that bounds its calls itself passes `is_limited=False`, and gets a thread at once.
+    """
     if is_async(function):
         return await function(*args)
-    from anyio import to_thread  # most programs never need it, and it is slow to import
+    from anyio import CapacityLimiter, to_thread  # most programs never need it, and it is slow to import
 
-    return await resolved(await to_thread.run_sync(function, *args))
+    shared = _limiters.setdefault(asyncio.get_running_loop(), CapacityLimiter(MAX_LOCAL_THREADS))
+    return await resolved(
+        await to_thread.run_sync(function, *args, limiter=shared if is_limited else CapacityLimiter(1))
+    )
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:

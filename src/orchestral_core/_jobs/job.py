@@ -1,7 +1,7 @@
 """Jobs: the request, the row, and what became of it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from pydantic import ConfigDict, Field, computed_field, field_validator
@@ -49,6 +49,8 @@ class JobSpec(WireModel):
     """USD for the job, its steps and its resumes. The policy's budget still holds."""
     fresh: Maybe[bool] = None
     """Make a new take, of the job and of every step in it, even if an identical job exists."""
+    allow: Maybe[list[str]] = None
+    """The only patterns that the job's steps may run, at any depth. An agent among them keeps its own list."""
     asset_context_id: Maybe[str] = None
     resolve_hints: Maybe[ResolveHints] = None
     step_index: Maybe[int] = None
@@ -70,6 +72,7 @@ class JobSpec(WireModel):
             idempotency_key: str | None = None,
             budget: float | None = None,
             fresh: bool | None = None,
+            allow: Sequence[str] | None = None,
             asset_context_id: str | None = None,
             resolve_hints: ResolveHints | Mapping[str, Any] | None = None,
             step_index: int | None = None,

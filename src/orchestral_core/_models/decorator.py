@@ -37,7 +37,7 @@ def model(
             began = time.monotonic()
             modalities = MODALITIES.get(ctx.pattern_id or capabilities[0])
             try:
-                reply = await resolved(await call_off_loop(function, input, ctx))
+                reply = await resolved(await call_off_loop(function, input, ctx, is_limited=False))
                 if isinstance(reply, DispatchResult):
                     return reply
                 content = await _content(id, reply, modalities.output if modalities else None, ctx)

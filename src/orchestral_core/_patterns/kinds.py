@@ -105,6 +105,8 @@ class MetaPattern(BasePattern[InputT, OutputT]):
     """The exact steps for this input, where data decides them and not code. Quotes read it."""
     check_call: Callable[[InputT, str], Sequence[Mapping[str, Any]]] | None = None
     """Issues beyond the schema that a tool call from this audience is refused for."""
+    checks_slots_itself: bool = False
+    """Whether `compose` refuses wrong or missing media with errors of its own, so that the runtime need not."""
     _code: str | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -114,7 +114,8 @@ class ForegroundJob:
             return self._next("Go on:", "resume", job.id)
         if self._runtime.engine is not None:
             return self._next("The job goes on at the workers. Follow it:", "resume", job.id)
-        lead = f"Calls in flight get {self._runtime.drain_timeout:g} s to finish and be kept. Go on:"
+        limit = "" if (seconds := self._runtime.drain_timeout) is None else f", for up to {seconds:g} s"
+        lead = f"Paid calls in flight are awaited and kept{limit}. A second Ctrl-C cuts them off. Go on:"
         return self._next(lead, "resume", job.id)
 
     def _next(self, lead: str, *words: str) -> str:

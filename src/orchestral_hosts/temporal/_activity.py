@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -34,12 +34,24 @@ class DriveActivity:
         """Seconds between the heartbeats that reach Temporal. Each is a write there."""
         self._runtime = runtime
         self._loop = loop
+        self._attempts: set[asyncio.Task[Any]] = set()
+
+    async def wait_for_attempts(self) -> None:
+        """On the runtime's loop: return once no job runs here."""
+        while self._attempts:
+            await asyncio.wait(self._attempts)
+
+    async def _attempt(self, job_id: str, token: int) -> float | None:
+        task = cast("asyncio.Task[Any]", asyncio.current_task())
+        self._attempts.add(task)
+        task.add_done_callback(self._attempts.discard)
+        return await drive_once(self._runtime, job_id, token, self.heartbeat_interval)
 
     @activity.defn(name=DRIVE)
     async def drive(self, job_id: str) -> float | None:
         # The server's clock orders the attempts. A counter would let a stale attempt evict the rightful owner.
         token = (activity.info().started_time - _EPOCH) // timedelta(microseconds=1)
-        driving = _CrossLoopTask(self._loop, lambda: drive_once(self._runtime, job_id, token, self.heartbeat_interval))
+        driving = _CrossLoopTask(self._loop, lambda: self._attempt(job_id, token))
         ended = asyncio.wrap_future(driving.ended)
         while not ended.done():
             activity.heartbeat()

@@ -1,6 +1,7 @@
 """One attempt at a job, on the runtime's loop. Nothing here knows Temporal."""
 
 import asyncio
+import math
 import time
 
 from orchestral_core import OrchestralError
@@ -33,12 +34,23 @@ async def drive_once(runtime: InlineRuntime, job_id: str, token: int, heartbeat_
 async def _pulse_after_last_owner(runtime: InlineRuntime, job_id: str, heartbeat_interval: float) -> Pulse | None:
     """A healthy worker also loses its attempts when Temporal was away, and must get to record the calls it paid for.
 
-    It learns of the loss at its next heartbeat, and then drains.
+    It learns of the loss at its next heartbeat, and then waits for its calls as any runtime that stops does.
     """
-    give_up = time.monotonic() + heartbeat_interval + runtime.drain_timeout + _LAST_WRITES_SECONDS
-    while (pulse := await _pulse(runtime, job_id)) and pulse.owned and time.monotonic() < give_up:
+    give_up = time.monotonic() + heartbeat_interval + (runtime.drain_timeout or 0) + _LAST_WRITES_SECONDS
+    while (pulse := await _pulse(runtime, job_id)) and pulse.owned:
+        if time.monotonic() > give_up:
+            if runtime.drain_timeout is not None or not await _has_direct_call(runtime, job_id):
+                break
+            give_up = time.monotonic() + _LAST_WRITES_SECONDS
         await asyncio.sleep(_POLL_SECONDS)
     return pulse
+
+
+async def _has_direct_call(runtime: InlineRuntime, job_id: str) -> bool:
+    """Whether a billed call with no checkpoint is in flight and within its deadline. Taking the job would lose it."""
+    since = (time.time() - (runtime.policy.call_deadline or math.inf)) * 1000
+    calls = [call for call in await runtime.store.calls(unsettled=True) if call.root_id == job_id]
+    return any(c.status == "open" and c.cost != 0 and not c.checkpoint_json and c.started_at > since for c in calls)
 
 
 async def _pulse(runtime: InlineRuntime, job_id: str) -> Pulse | None:

@@ -29,8 +29,8 @@ async def run_worker(
 ) -> None:
     """Run up to `jobs` root jobs at once, on this loop, for a runtime that has a `TemporalEngine`.
 
-    It goes on until it is cancelled. Calls in flight then get the runtime's `drain_timeout`, and other workers take the
-    jobs over; close the runtime after that. Every `sweep_interval` seconds it looks for jobs whose wake was lost.
+    It runs until it is cancelled. It then waits for calls in flight, as closing a runtime does, and other workers take
+    the jobs over; close the runtime after that. Every `sweep_interval` seconds it looks for jobs whose wake was lost.
     """
     engine = runtime.engine
     if not isinstance(engine, TemporalEngine):
@@ -40,7 +40,8 @@ async def run_worker(
         raise InputError("a worker needs 1 job or more, and a sweep interval above 0.", code="WORKER_OPTIONS_INVALID")
     await runtime.store.next_wake()  # a worker that cannot reach its stores must take no job
     await runtime.media.check()
-    thread = _WorkerThread(engine, DriveActivity(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout), jobs)
+    activity = DriveActivity(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout)
+    thread = _WorkerThread(engine, activity, jobs)
     stopped = asyncio.wrap_future(thread.stopped)
     sweeping: asyncio.Future[None] = asyncio.create_task(sweep_forever(runtime, engine, sweep_interval))
     try:
@@ -52,7 +53,8 @@ async def run_worker(
     finally:
         sweeping.cancel()
         thread.stop()
-        await asyncio.wait([sweeping, stopped], timeout=runtime.drain_timeout + _SHUTDOWN_SECONDS)
+        await activity.wait_for_attempts()
+        await asyncio.wait([sweeping, stopped], timeout=_SHUTDOWN_SECONDS)
 
 
 class _WorkerThread:

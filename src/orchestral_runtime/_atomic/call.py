@@ -13,7 +13,7 @@ from orchestral_core import (
     ProviderError,
     RetryPolicy,
 )
-from orchestral_core._internal import backoff, is_amount, load_json, now_ms, without_seals
+from orchestral_core._internal import backoff, dump_json, is_amount, load_json, now_ms, without_seals
 from orchestral_core.record import Call, CallStatus
 from orchestral_core.tracing import Tracer
 
@@ -25,9 +25,12 @@ from .._base.requests import ValidatedRequest
 from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 from .._state.tracing import call_traced, without_cause
+from .._state.tree import AwaitedCall
 from .classification import FailureClass, classify_failure
 from .invocation import invoke, pass_on_cancel
 from .listener import AdapterListener
+
+MAX_ADAPTER_THREADS = 64
 
 
 class CallFailed(Exception):
@@ -59,12 +62,17 @@ class ModelCall:
         if model.aclose is not None:
             job.tree.owner.used_models.add(model)
 
-    async def make(self, attach_to: Call | None) -> ValidatedJson:
+    async def make(self, attach_to: Call | None, *, may_repeat: bool = False) -> ValidatedJson:
         """Raises `CallFailed` if the call was made and failed, and any other error if it was not made."""
         job, policy, tracer = self.job, self._config.policy, self._config.tracer
-        slot = await self._wait_for_slot(attach_to) if policy.concurrency or policy.rate_limits else None
+        slot = (
+            await self._wait_for_slot(attach_to)
+            if self.model.blocking or policy.concurrency or policy.rate_limits
+            else None
+        )
         listener = AdapterListener(self)
         self.ctx = job.dispatch_context(self._request.spec, listener)
+        self.ctx.may_repeat = may_repeat
         try:
             await (self._declare() if attach_to is None else self._reopen(attach_to))
             return await (self._obtain_reply() if tracer is None else self._obtain_reply_traced(tracer))
@@ -72,9 +80,12 @@ class ModelCall:
             listener.close()
             if not self._left_behind:
                 self.ctx.listener = None  # or the call would be a cycle, left for the garbage collector
-            job.tree.attached.discard(job.scope)
+            job.tree.droppable.discard(job.scope)
+            job.tree.awaited_calls.pop(job.scope, None)
             for working in self._left_behind:
                 scope = StopScope()
+                if not self.model.billed:
+                    job.tree.droppable.add(scope)
                 job.tree.spawn(self._record_late(working, scope, slot), scope)
                 slot = None  # the provider is still at work on it
             if slot is not None:
@@ -90,7 +101,7 @@ class ModelCall:
                 self._leave(stopped.reason)
                 raise
             except Exception as error:
-                attempts += 1
+                attempts, self.ctx.may_repeat = attempts + 1, self._config.policy.uncertain_calls == "repeat"
                 await self._wait_to_attach_again(error, attempts)
             else:
                 job.tree.recorder.call_ended(self.call, billed=self.model.billed)
@@ -112,10 +123,21 @@ class ModelCall:
         policy, names, slot = self._config.policy, (self.model.provider, self.model.id), AsyncExitStack()
         concurrency = {name: policy.concurrency[name] for name in names if name in policy.concurrency}
         rates = {name: policy.rate_limits[name] for name in names if name in policy.rate_limits and not attach_to}
-        with self.job.scope.at(StopReason.HALTED):
-            await self.job.tree.recorder.read(
-                lambda: slot.enter_async_context(self.job.tree.owner.limiter.hold(concurrency, rates))
-            )
+        try:
+            with self.job.scope.at(StopReason.HALTED):
+                limiter = self.job.tree.owner.limiter
+                if concurrency or rates:
+                    await self.job.tree.recorder.read(
+                        lambda: slot.enter_async_context(limiter.hold(concurrency, rates))
+                    )
+                if (
+                    self.model.blocking
+                ):  # so that a call which still waits for its thread has no intent, and can be stopped
+                    threads = {"threads": max([MAX_ADAPTER_THREADS, *policy.concurrency.values()])}
+                    await slot.enter_async_context(self.job.tree.owner.threads.hold(threads, {}))
+        except BaseException:
+            await slot.aclose()
+            raise
         return slot
 
     async def _declare(self) -> None:
@@ -129,6 +151,8 @@ class ModelCall:
                 else None
             )
             await config.media.check()
+            if self._request.spec.assets:
+                await job.verify_media(dump_json(self._request.spec.assets))
         job.scope.check()
         job.calls_made += 1
         self._list_price, price = price, tree.price_corrections.apply(model.id, price)
@@ -150,6 +174,10 @@ class ModelCall:
         if job.budgets:
             reserve(job.budgets, self.call)
         allowed = await tree.recorder.intent(self.call, is_payment=model.billed)
+        if not model.billed:
+            tree.droppable.add(job.scope)
+        else:
+            tree.awaited_calls[job.scope] = AwaitedCall(model.id, is_fake=model.fake)
         if not allowed or job.scope.reason > StopReason.HALTED:
             unsent = self._settled("failed", 0.0)
             if allowed:
@@ -161,7 +189,7 @@ class ModelCall:
         job.scope.check()
         self.ctx.checkpoint = load_json(self._config.redactor.unseal(call.checkpoint_json or "{}"))
         self.ctx.request_id = call.request_id
-        tree.attached.add(job.scope)
+        tree.droppable.add(job.scope)
         self.call = call._replace(root_id=tree.id, job_id=job.row.id, status="open", ended_at=None, failure_json=None)
         if not await tree.recorder.intent(self.call, is_payment=False):
             raise Stopped(StopReason.CANCELLED)

@@ -77,7 +77,7 @@ def decide(facts: Facts, asker: Asker) -> Action:
         return Action.CALL  # new work
     is_own = call.job_id == asker.job_id
     if not is_own and (row is None or row.retired or row.status in (*LIVE, "done")):
-        return Action.CALL  # the result was pruned, or a new take was asked for
+        return Action.CALL  # pruned, or retired for a new take; a live or done row here is one that a redo replaces
     if facts.is_in_flight:
         return Action.WAIT
     if call.output_json is not None:
@@ -90,8 +90,12 @@ def decide(facts: Facts, asker: Asker) -> Action:
     if is_own and not is_in_doubt and next_move(call) == "stop":
         return Action.FAIL
     if is_in_doubt or (is_own and call.status == "billed"):  # the second was settled before its job was recovered
-        return Action.CALL if asker.repeats_uncertain_calls or was_asked_again(call, row, asker) else Action.UNCERTAIN
+        return Action.CALL if may_repeat(call, row, asker) else Action.UNCERTAIN
     return Action.CALL  # the earlier try definitely gave no usable result
+
+
+def may_repeat(call: Call, row: Row | None, asker: Asker) -> bool:
+    return asker.repeats_uncertain_calls or was_asked_again(call, row, asker)
 
 
 def was_asked_again(call: Call, row: Row | None, asker: Asker) -> bool:
@@ -99,7 +103,8 @@ def was_asked_again(call: Call, row: Row | None, asker: Asker) -> bool:
     if call.root_id == asker.root_id:
         return False  # the doubt arose after they asked
     if row is not None and row.status == "cancelled" and asker.submitted_at >= row.updated_at:
-        return True
+        return True  # a submit or a resume after the cancel that cut the call off
+    # A resume answers only for a doubt that its own request had met by then.
     is_their_doubt = call.account == asker.account or asker.was_told_of_doubt
     return asker.was_requested_again and is_their_doubt and asker.submitted_at >= (call.ended_at or 0)
 

@@ -49,7 +49,7 @@ async def _wait_for_thread(
     left: list[asyncio.Future[Any]],
 ) -> Any:
     """A thread cannot be stopped, so a cancel does not end the wait for it. The deadline does."""
-    working = asyncio.ensure_future(call_off_loop(model.call, input, ctx))
+    working = asyncio.ensure_future(call_off_loop(model.call, input, ctx, is_limited=False))
     while not working.done():
         try:
             await asyncio.wait([working])

@@ -20,6 +20,8 @@ _REQUEST_ID_KEYS = ("request_id", "requestId", "id")
 
 
 class AdapterListener:
+    """Turns what an adapter reports into events and checkpoints, on the loop's thread."""
+
     __slots__ = ("_call", "_is_open", "_job", "_loop", "_thread")
 
     def __init__(self, call: ModelCall) -> None:
@@ -69,9 +71,12 @@ class AdapterListener:
             call.ctx.request_id = next((str(checkpoint[key]) for key in _REQUEST_ID_KEYS if key in checkpoint), None)
         call.call = call.call._replace(checkpoint_json=text, request_id=call.request_id())
         tree.recorder.checkpoint(call.call)
+        self.may_be_dropped()
+
+    def may_be_dropped(self) -> None:
         if self._is_open:
-            tree.attached.add(self._job.scope)
-            if tree.stopping:
+            self._job.tree.droppable.add(self._job.scope)
+            if self._job.tree.stopping:
                 self._job.scope.stop(StopReason.ABORTED)
 
     async def flush(self) -> None:

@@ -23,7 +23,7 @@ from .._base.routing import first_choice, select
 from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 from .call import CallFailed, ModelCall, outcome_unknown, retry_delay
-from .decision import Action, Facts, decide, next_move, was_asked_again
+from .decision import Action, Facts, decide, may_repeat, next_move, was_asked_again
 from .facts import asker_of, read_call_facts, stored_output
 
 
@@ -35,11 +35,13 @@ class ModelsExhausted(Exception):
 
 
 class AtomicRunner:
-    """Gets the output of one atomic job. Every model call of the library is made by `_attempt`.
+    """Gets the output of one atomic job. Every order of the library is placed by `_attempt`.
 
     A call is made only if `decide` finds no earlier work to go on from, or after a failure that `classify_failure`
     allows to be retried or passed to the next model. Each failure is recorded with the move that followed it, so a
-    recovered job continues where it was and gains no further attempts.
+    recovered job continues where it was and gains no further attempts. `decide` is skipped only for a key that the
+    store had never seen. When no model is left it raises `ModelsExhausted`, on which the executor may run the pattern's
+    alternative, if the host has enabled those; that pattern's calls come through here again.
     """
 
     def __init__(
@@ -88,9 +90,12 @@ class AtomicRunner:
                 job.record_reuse(job.row.id, self._pattern.id, job.path.name, call.model)
             if facts.row is not None:
                 job.note_provenance(provenance_of(facts.row))
+            await job.verify_media(call.output_json)
             return stored_output(self._config, self._pattern, call)
         if action is Action.ATTACH:
-            return await self._attempt(self._model_of(call), "attached to its checkpoint", call)
+            return await self._attempt(
+                self._model_of(call), "attached to its checkpoint", call, may_repeat=may_repeat(call, facts.row, asker)
+            )
         if action is Action.FAIL:
             raise Failure.from_json(call.failure_json or "").to_exception()
         if call.status == "open" and call.checkpoint_json is None and not facts.is_in_flight:
@@ -148,13 +153,15 @@ class AtomicRunner:
             return None  # the provider's error says more than the router's
         return model, f"fallback after {self._given_up[-1]}"
 
-    async def _attempt(self, model: ModelCapability, why: str, attach_to: Call | None = None) -> ValidatedJson | None:
+    async def _attempt(
+        self, model: ModelCapability, why: str, attach_to: Call | None = None, *, may_repeat: bool = False
+    ) -> ValidatedJson | None:
         """One call. `None` means that it failed, and that this model or the next is to be tried."""
         self._job.is_unbilled = not model.billed
         if model.fake:
             self._job.note_provenance({f"fake:{model.id}": self._pattern.id})
         try:
-            return await ModelCall(self._job, self._request, model, why).make(attach_to)
+            return await ModelCall(self._job, self._request, model, why).make(attach_to, may_repeat=may_repeat)
         except CallFailed as caught:
             failed = caught
         record_failure = partial(self._recorder.call_failed, failed.call, failed.failure)

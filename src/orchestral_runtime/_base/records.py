@@ -62,8 +62,9 @@ class StepRecord:
     reached: int = -1
     """When this job came to an inherited call, on the scale of `order`, which stays the earlier job's for replay."""
     lapsed: bool = False
-    """Something before it has changed. A step is then no longer expected, a compute that is no draw runs again, and
-    an answer holds only for an equal `basis`."""
+    """Something before it has changed, so a step is no longer expected, and a compute that is no draw runs again."""
+    needs_same_basis: bool = False
+    """Something before it may have changed, so its answers hold only if it is called with the same `basis`."""
     previous: str | None = None
     """The `summary` of the result that it had before it was run again."""
     is_change: bool = False
@@ -88,6 +89,10 @@ class StepRecord:
     @property
     def is_step(self) -> bool:
         return self.kind in ("step", "job")
+
+    @property
+    def may_hold_answers(self) -> bool:
+        return self.kind == "ask" or self.is_meta or self.asked
 
     @property
     def error_code(self) -> str | None:

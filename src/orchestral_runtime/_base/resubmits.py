@@ -24,6 +24,12 @@ async def find_unfinished(config: Config, request: ValidatedRequest, key: str, o
 
 def continuing(config: Config, row: Row) -> ResumeInfo:
     """How an identical submit relates to that job. After a failure they share one ledger, so no budget is refilled."""
-    if row.status == "cancelled":
-        return ResumeInfo(resubmits=row.id, after="CANCELLED")
-    return ResumeInfo(read_spec(config, row)[1].account or row.id, resubmits=row.id)
+    spec, earlier = read_spec(config, row)
+    after = "CANCELLED" if row.status == "cancelled" else None
+    is_one_take = bool(spec.fresh) and spec.idempotency_key is not None
+    return ResumeInfo(earlier.account or row.id if is_one_take or not after else None, resubmits=row.id, after=after)
+
+
+def has_fresh_take(config: Config, rows: list[Row]) -> bool:
+    """Whether `fresh=True` was sent with this explicit key before. It makes one new take, however often it is sent."""
+    return any(read_spec(config, row)[0].fresh for row in rows)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _EVENT_PAGE = 200
 _UNWIND_SECONDS = 1.0
+UNCLAIMED_SECONDS = 30.0
 
 
 async def find_row(worker: Worker, job_id: str) -> Row:
@@ -73,8 +74,19 @@ async def wait(worker: Worker, job_id: str) -> Job:
             if job_id in worker.trees:
                 continue
             is_unattended = pulse is not None and not pulse.owned and not pulse.parked and worker.engine is None
-            if not (is_unattended and await worker.claim((await find_row(worker, job_id)).root_id)):
+            root = await find_row(worker, (await find_row(worker, job_id)).root_id) if is_unattended else None
+            if root is not None and (obstacle := worker.obstacle_to(root)):
+                await _wait_for_another_process(watch, pulse, obstacle)
+            elif root is None or not await worker.claim(root.id):
                 await _wait_for_news(watch, pulse)
+
+
+async def _wait_for_another_process(watch: Watch, pulse: Pulse | None, obstacle: Exception) -> None:
+    """One that can run the job takes it within seconds, so after a while there is none."""
+    try:
+        await asyncio.wait_for(_wait_for_news(watch, pulse), UNCLAIMED_SECONDS)
+    except TimeoutError:
+        raise obstacle from None
 
 
 async def _wait_here(worker: Worker, tree: JobTree, watch: Watch) -> Job | None:

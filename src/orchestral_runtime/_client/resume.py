@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestral_core import InputError, JobSpec
-from orchestral_core._internal import kind_of_id, load_json
+from orchestral_core._internal import kind_of_id, load_json, verify_media
 from orchestral_core.record import LIVE, Row
 
 from .._base.keys import KEY_LENGTH, with_version
@@ -25,6 +25,7 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], budget: float | 
         if was_resumed and not redo and _code_of(row) in _STOPS_FOR_A_PERSON:
             return row  # the caller has not seen this stop, so their click is no answer to it
     if row.status == "done" and not redo:
+        await verify_media(config.media, row.output_json)
         return row
     if row.status in LIVE and not redo and (budget is None or budget == read_spec(config, row)[0].budget):
         await worker.wake(row.id)

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from orchestral_core import AgentPattern, CallOutcomeUnknown, JobSpec
+from orchestral_core import AgentPattern, CallOutcomeUnknown, JobSpec, OrchestralError
 from orchestral_core._internal import load_json, now_ms
 from orchestral_core.record import LIVE, Admission, Row
 
@@ -91,6 +91,9 @@ class ChildJob:
 
     async def _obtain(self, request: ValidatedRequest) -> Outcome:
         replayer, record, tree, store = self._replayer, self._record, self._replayer.tree, self._replayer.config.store
+        if (allow := self._allowed()) is not None and request.pattern.id not in allow:
+            message = f"{request.pattern.id} is not among the patterns that this job may run. Add it to allow."
+            raise OrchestralError(message, code="SUBAGENT_TOOL_OUT_OF_SCOPE", details={"allowlist": list(allow)})
         if _is_independent(request):
             replayer.let_go(self._pending)
         row = await tree.recorder.read(partial(store.row, record.child)) if record.child else None
@@ -122,8 +125,12 @@ class ChildJob:
                 tree.recorder.retired(rows=[row])
             elif row is not None and _is_ours_to_take(row):
                 self._reused = row.status == "done"
+                await replayer.job.verify_media(row.output_json)
                 return Outcome.of(row)
             row = None
+
+    def _allowed(self) -> Sequence[str] | None:
+        return None if self._replayer.request.pattern.kind == "agent" else self._replayer.job.allow
 
     async def _wait_for_shared(self, row: Row) -> Row | None:
         """Another job's row, once it has ended. If its owner dies it is marked stale, and a new row takes its call."""
@@ -144,11 +151,10 @@ class ChildJob:
         step, config = self._step, self._replayer.config
         if step.step_id and not step.pattern and may_use_handles(config, request):
             await self._resolve_assets(request, is_begun=is_begun)
-            check_slots(request.pattern, request.spec.assets, is_complete=True)
-        elif step.step_id or step.pattern:
-            check_slots(request.pattern, request.spec.assets, is_complete=False)
-        else:
+        if not step.step_id and not step.pattern:
             await fill_slots(config, request)
+        elif request.pattern.kind == "atomic":
+            check_slots(request.pattern, request.spec.assets, is_complete=True)
 
     async def _resolve_assets(self, request: ValidatedRequest, *, is_begun: bool) -> None:
         """Handles are resolved once, since "the latest image" may be another by the time of a replay."""
@@ -195,7 +201,8 @@ class ChildJob:
         )
         if self._step.row_input_json is not None:
             row = row._replace(input_json=self._step.row_input_json)
-        if record.key is None and (request.spec.fresh or (replayer.job.fresh and request.spec.idempotency_key is None)):
+        is_fresh = request.spec.fresh or (replayer.job.fresh and request.spec.idempotency_key is None)
+        if is_fresh and record.key is None and (request.spec.fresh or row.key not in tree.renewed_keys):
             tree.recorder.retired([row.key])
         record.key, record.child = row.key, row.id
         replayer.records[record.call] = record
@@ -230,6 +237,7 @@ class ChildJob:
             if limit is None
             else (*parent.budgets, open_budget(limit, tree.ledger, record.name)),
             fresh=parent.fresh or bool(request.spec.fresh),
+            allow=request.spec.allow if (allow := self._allowed()) is None else allow,
             was_told_of_doubt=record.previous == CallOutcomeUnknown.code,
         )
         self._pass_down(self._job)

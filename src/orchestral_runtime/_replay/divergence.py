@@ -31,7 +31,7 @@ class Expectations:
             call: record for call, record in self.unclaimed.items() if record.may_have_cost and not record.lapsed
         }
         self._save = save
-        self._lapsed: set[str] = set()
+        self._applied: set[str] = set()
         self._all_claimed = asyncio.Event()
 
     def claim(self, record: StepRecord) -> None:
@@ -40,27 +40,33 @@ class Expectations:
 
     def note_change(self, changed: StepRecord, *, is_unrecorded: bool) -> None:
         """`compose` has received a result that the record did not have."""
+        for record in self._first_time("any"):
+            if record.inherited and (record.kind == "compute" or record.may_hold_answers):
+                record.lapsed |= record.kind == "compute"
+                record.needs_same_basis |= record.may_hold_answers
+                self._save(record)
         # A compute that comes out otherwise may just as well be a slip, so it excuses no missing step.
-        self._lapse("local", lambda record: bool(record.inherited) and not record.is_step)
-        self._lapse("inner answers", lambda record: bool(record.inherited) and record.asked)
-        if changed.kind != "compute":
-            self._lapse("steps", lambda record: bool(record.inherited))
-        if is_unrecorded:
-            self._lapse("answers", lambda record: record.kind == "ask")
+        for record in self._first_time("result") if changed.kind != "compute" else ():
+            if record.inherited and record.is_step:
+                record.lapsed = True
+                self._save(record)
+                self._drop(record)
+        for record in self._first_time("unrecorded") if is_unrecorded else ():
+            if record.may_hold_answers:
+                record.needs_same_basis = True
+                self._save(record)
 
     async def wait(self) -> None:
         """Until no paid step is expected any more, or the patience has run out."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._all_claimed.wait(), PATIENCE_SECONDS)
 
-    def _lapse(self, group: str, belongs: Callable[[StepRecord], bool]) -> None:
-        if group not in self._lapsed:
-            self._lapsed.add(group)
-            for record in self.unclaimed.values():
-                if not record.lapsed and belongs(record):
-                    record.lapsed = True
-                    self._save(record)
-                    self._drop(record)
+    def _first_time(self, change: str) -> Iterable[StepRecord]:
+        """The unclaimed records, unless this kind of change has been applied to them already."""
+        if change in self._applied:
+            return ()
+        self._applied.add(change)
+        return self.unclaimed.values()
 
     def _drop(self, record: StepRecord) -> None:
         if self.paid.pop(record.call, None) and not self.paid:

@@ -64,24 +64,35 @@ async def resolve_step_assets(config: Config, request: ValidatedRequest) -> list
 
 
 async def fill_slots(config: Config, request: ValidatedRequest) -> None:
-    """Check the media of a job that was submitted as a spec, and give an atomic the assets that its handles name.
+    """Check the media of an atomic that was submitted as a spec, and give it the assets that its handles name.
 
-    A slot that has assets is taken as resolved by the host. Any other kind of pattern resolves its handles itself.
+    A slot that has assets is taken as resolved by the host. Only a step or a tool call means "the latest" by none.
     """
-    pattern, spec = request.pattern, request.spec
-    check_slots(pattern, spec.assets, is_complete=False)
-    if pattern.asset_needs and may_use_handles(config, request):
-        filled, is_atomic = {ref.slot for ref in spec.assets or ()}, pattern.kind == "atomic"
-        named = {
-            slot: each for slot, each in _references_in(load_json(request.input_json)).items() if slot not in filled
-        }
-        takes_latest = not is_atomic and pattern.origin != "plan"  # a plan reports an empty slot with its own code
-        wanted = [need for need in pattern.asset_needs if need.slot in named or (need.required and takes_latest)]
-        if needs := [need for need in wanted if need.slot not in filled]:
-            refs = await resolve_references(config, spec, {"references": named}, needs)
-            if is_atomic and refs:
-                request.spec = spec.model_copy(update={"assets": [*refs, *(spec.assets or ())]})
-        check_slots(pattern, request.spec.assets, is_complete=is_atomic)
+    if request.pattern.kind == "atomic" and request.pattern.asset_needs:
+        spec = request.spec
+        check_slots(request.pattern, spec.assets, is_complete=False)
+        if refs := await _resolve_open_slots(config, request, takes_latest=False):
+            request.spec = spec.model_copy(update={"assets": [*refs, *(spec.assets or ())]})
+        check_slots(request.pattern, request.spec.assets, is_complete=True)
+
+
+async def check_own_slots(config: Config, request: ValidatedRequest) -> None:
+    """Check the media of a meta or an agent before its first step. It resolves its handles itself."""
+    if not getattr(request.pattern, "checks_slots_itself", False) and request.pattern.origin != "plan":
+        check_slots(request.pattern, request.spec.assets, is_complete=False)
+        await _resolve_open_slots(config, request, takes_latest=True)
+
+
+async def _resolve_open_slots(
+    config: Config, request: ValidatedRequest, *, takes_latest: bool
+) -> list[ResolvedAssetRef]:
+    if not may_use_handles(config, request):
+        return []
+    filled = {ref.slot for ref in request.spec.assets or ()}
+    named = {slot: each for slot, each in _references_in(load_json(request.input_json)).items() if slot not in filled}
+    needs = [need for need in request.pattern.asset_needs if need.slot in named or (takes_latest and need.required)]
+    needs = [need for need in needs if need.slot not in filled]
+    return await resolve_references(config, request.spec, {"references": named}, needs) if needs else []
 
 
 def check_slots(pattern: Pattern, assets: Sequence[ResolvedAssetRef] | None, *, is_complete: bool) -> None:

@@ -49,11 +49,10 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
         for record in records.values():
             if is_new_code and not record.inherited:
                 record.inherited = "deploy"
-            record.lapsed |= (
-                (is_new_code and record.kind != "compute")
-                or (has_new_basis and (bool(record.inherited) or record.kind == "ask"))
-                or (is_overridden and record.is_step)
+            record.lapsed |= (has_new_basis and bool(record.inherited)) or (
+                (is_new_code or is_overridden) and record.is_step
             )
+            record.needs_same_basis |= (is_new_code or has_new_basis) and record.may_hold_answers
             job.tree.recorder.step(job.row.id, record)
     if source is not None or recorded != context:
         job.remember(REPLAY_CONTEXT, context)
@@ -99,8 +98,9 @@ def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[
     kept = []
     for record in records:
         is_redone = any(is_within(name, record.name) for name in redo)
-        # A person sees a redone step's result before approving, even if their branch does not wait for it.
-        record.lapsed |= (record.kind == "ask" or record.asked) and record.position > first_redone
+        if record.may_hold_answers and record.position > first_redone:
+            # It is asked again even if the new take comes out the same, or its branch does not wait for that.
+            record.needs_same_basis, record.basis = True, None
         record.lapsed |= record.is_step and record.position > first_redrawn
         record.inherited, record.is_change = "resubmit" if record.inherited == "resubmit" else "resume", False
         if is_redone or record.order is None or (record.error is not None and not record.handled):

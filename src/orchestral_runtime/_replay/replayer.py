@@ -182,10 +182,10 @@ class Replayer:
 
     def has_lost_its_basis(self, record: StepRecord) -> bool:
         """Whether a question, or a meta that may hold one, now follows other results. Updates `record.basis`."""
-        if record.basis is not None and not record.lapsed:
+        if record.basis is not None and not record.needs_same_basis:
             return False
         before, record.basis = record.basis, self.basis()
-        return record.lapsed and before != record.basis
+        return record.needs_same_basis and before != record.basis
 
     def identify(
         self, kind: Literal["step", "job", "compute", "ask"], content: str, name: str
@@ -225,8 +225,8 @@ class Replayer:
             raise asyncio.CancelledError
         waiter: asyncio.Future[Result] = asyncio.Future(loop=self.tree.loop)
         pending, is_unrecorded = None, record.call not in self.records
-        if record.inherited or record.lapsed:
-            record.inherited, record.lapsed = "", False
+        if record.inherited or record.lapsed or record.needs_same_basis:
+            record.inherited, record.lapsed, record.needs_same_basis = "", False, False
             self.save(record)
         if record.order is None:
             pending = PendingStep(self, record, waiter, is_local=is_local)

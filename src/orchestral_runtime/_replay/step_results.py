@@ -50,6 +50,8 @@ async def review(replayer: Replayer, record: StepRecord, request: StepRequest) -
     if not await _still_holds(replayer, record, request):
         record.reset(resumes=record.is_meta and record.inherited != "resubmit")
     elif record.inherited in ("resume", "resubmit"):
+        if request.check is not None:  # or it would take missing bytes for a bad result, which is paid for again
+            await replayer.job.verify_media(record.value)
         if request.check is not None and await rejection(replayer, record, request, record.value):
             record.reset()
         elif not replayer.is_closed:

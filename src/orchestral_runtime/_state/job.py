@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from orchestral_core import DispatchContext, JobSpec, JobStatus
-from orchestral_core._internal import load_json
+from orchestral_core._internal import load_json, verify_media
 from orchestral_core.record import Entry, Row
 
 from .._base.budget import Budget
@@ -74,6 +74,8 @@ class RunningJob:
     """The pattern ids of the jobs above."""
     budgets: tuple[Budget, ...] = ()
     fresh: bool = False
+    allow: Sequence[str] | None = None
+    """The only patterns that its steps may run."""
     source: ReplaySource | None = None
     basis: str = ""
     """A hash of the results that the metas around it had received when it was called."""
@@ -125,6 +127,11 @@ class RunningJob:
 
     def record_reuse(self, job_id: str, pattern_id: str, step: str, model: str | None) -> None:
         self.tree.recorder.reuse(self.tree.account, job_id, pattern_id, step, model)
+
+    async def verify_media(self, json_text: str | None) -> None:
+        """Raise if the JSON names media that our store took and no longer has whole."""
+        if json_text and "sha256-" in json_text:
+            await self.tree.recorder.read(lambda: verify_media(self.tree.config.media, json_text))
 
     def note_provenance(self, made_with: Mapping[str, Any]) -> None:
         """What was noted first stays, since it is the older."""

@@ -215,7 +215,14 @@ class ClientRecorder:
         self._notifier = notifier
 
     def root_admitted(
-        self, row: Row, family: str | None, continues: str | None, *, reuses: bool, claims: bool, retires: Sequence[Row] | Literal["all"]
+        self,
+        row: Row,
+        family: str | None,
+        continues: str | None,
+        *,
+        reuses: bool,
+        claims: bool,
+        retires: Sequence[Row] | Literal["all"],
     ) -> Awaitable[list[Any]]:
         """Add a root job unless another holds its key. The last result is the `Admission`."""
         writes: list[Write] = [Retire(row.key)] if retires == "all" else [*map(_retiring, retires)]

@@ -45,11 +45,19 @@ class TreeOwner(Protocol):
     notifier: Notifier
     scheduler: Scheduler
     limiter: CallLimiter
+    threads: CallLimiter
     call_deadlines: CallDeadlines
     used_models: set[ModelCapability]
 
     def execute(self, job: RunningJob, admission: Admission | None) -> Awaitable[Outcome]: ...
     async def free_key(self, row: Row, *, was_parked: bool) -> bool: ...
+
+
+class AwaitedCall(NamedTuple):
+    """A billed call in flight, which a stopping process waits for unless it becomes droppable."""
+
+    model: str
+    is_fake: bool = False
 
 
 class Parked(NamedTuple):
@@ -83,9 +91,12 @@ class JobTree:
         self.questions: dict[str, Question] = {}
         self.ledger: list[Call] = []
         """The account's calls from before this process took the job."""
+        self.renewed_keys: set[str] = set()
+        """The keys that this request has had a take of. A resume of a fresh job must not renew them again."""
         self.price_corrections = PriceCorrections()
-        self.attached: set[StopScope] = set()
-        """Calls that have a checkpoint, and so lose nothing if they are dropped."""
+        self.droppable: set[StopScope] = set()
+        """Calls that lose nothing if they are dropped: those with a checkpoint, and unbilled ones."""
+        self.awaited_calls: dict[StopScope, AwaitedCall] = {}
         self.step_ids: dict[str, str] = {}
         """The effective id of each step that has one of its own, with that of the meta that it is in."""
         self.divergence: asyncio.Future[Failure] | None = None
@@ -117,7 +128,7 @@ class JobTree:
     def add_task(self, task: asyncio.Task[None], scope: StopScope) -> None:
         """Count a task as work of this tree, until its `guarded` ends."""
         if self.stopping:
-            scope.stop(self.stopping)
+            scope.stop(StopReason.ABORTED if scope in self.droppable else self.stopping)
         self.monitor.begin_work()
         self.tasks[task] = scope
 
@@ -142,7 +153,7 @@ class JobTree:
         """Let go of the job, leaving it as it is for whoever claims it next."""
         self.stopping, self.monitor.on_idle = max(reason, self.stopping), None
         for scope in self.tasks.values():
-            scope.stop(StopReason.ABORTED if scope in self.attached else reason)
+            scope.stop(StopReason.ABORTED if scope in self.droppable else reason)
 
     def _park(self) -> None:
         if self.unrecorded_loops:

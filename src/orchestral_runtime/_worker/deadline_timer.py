@@ -1,4 +1,4 @@
-"""One timer for all parked jobs that have a deadline."""
+"""A timer that keeps the earliest of the times that it is set to."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -32,6 +32,12 @@ class DeadlineTimer:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = None
+
+    async def aclose(self) -> None:
+        """Clear it, and wait for a callback that has begun."""
+        self.clear()
+        if running := [task for task in self._tasks if task.get_loop() is asyncio.get_running_loop()]:
+            await asyncio.wait(running, timeout=1)
 
     def _fire(self) -> None:
         self._timer = None

@@ -27,6 +27,7 @@ from .._base.requests import ValidatedRequest, check_permissions, validate_reque
 from .._base.routing import check_alternative, choose_alternative, redirected, resolve_context
 from .._base.validation import ValidatedJson
 from .._replay.context import run_compose
+from .._replay.handles import check_own_slots
 from .._replay.replayer import Replayer
 from .._state.job import Outcome, RunningJob
 from .._state.tracing import job_traced, without_cause
@@ -109,6 +110,8 @@ class JobExecutor:
             await check_permissions(self._config, request, job.audience_id)
         if isinstance(pattern, AtomicPattern):
             return await self._run_atomic(request, pattern, visited, redirects)
+        if pattern.asset_needs and not redirects and not job.entries and job.source is None:
+            await self._tree.recorder.read(lambda: check_own_slots(self._config, request))
         if not isinstance(pattern, MetaPattern):
             from ..agents._runner import run_agent  # slow to import, and most programs have no agent
 
@@ -120,7 +123,10 @@ class JobExecutor:
 
             check_nested_meta(job, request)
         output = await run_compose(Replayer(job, request, visited), pattern.compose)
-        return await accept_output(self._config, pattern, output)
+        accepted = await accept_output(self._config, pattern, output)
+        if job.has_history:  # its media may have been stored long ago
+            await job.verify_media(accepted.json)
+        return accepted
 
     async def _run_atomic(
         self, request: ValidatedRequest, pattern: AtomicPattern[Any, Any], visited: tuple[str, ...], redirects: int

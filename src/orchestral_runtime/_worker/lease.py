@@ -1,6 +1,9 @@
 """What is done under a lease: load the root job, run it, and let go of it."""
 
 import asyncio
+import math
+import time
+from collections import Counter
 from functools import partial
 
 from orchestral_core import CallOutcomeUnknown
@@ -19,6 +22,10 @@ from .lineage import find_source
 
 MAX_FRUITLESS_CLAIMS = 10
 LAST_WRITES_SECONDS = 2.0
+GRACE_SECONDS = 10.0
+"""For computes, host tools and subscribers, when the process stops."""
+_FAKE_SECONDS = 20.0  # a fake that takes longer is waiting for a test that has ended
+_LOG_EVERY_SECONDS = 30.0
 
 
 async def run_root(
@@ -33,6 +40,7 @@ async def run_root(
             return
         tree.questions = {question.id: question for question in await read(lambda: store.questions(tree.id))}
     job = RunningJob(tree, tree.row, request, scope, StepPath(), None, tree.id, fresh=bool(request.spec.fresh))
+    job.allow = request.spec.allow
     if has_past := admission is None or admission.previous is not None or tree.resume.account is not None:
         await _load_past(job)
     limit = tightest(config.policy.budget, request.spec.budget)
@@ -57,6 +65,7 @@ async def _load_past(job: RunningJob) -> None:
     if tree.resume != resume:
         job.row = tree.row = tree.recorder.respecified(job.row, spec_text(config, request.spec, tree.resume))
     tree.ledger = await read(lambda: store.calls(account=tree.account))
+    tree.renewed_keys = {call.key for call in tree.ledger} if job.fresh else set()
     tree.price_corrections = PriceCorrections(tree.ledger)
     job.was_told_of_doubt = tree.resume.after == CallOutcomeUnknown.code
     job.source = source = await read(partial(find_source, config, tree.resume))
@@ -111,16 +120,41 @@ async def wait_and_release(tree: JobTree) -> bool:
     return await tree.recorder.parked(parked.pokes, parked.wake_at, unasked)
 
 
-async def let_go(trees: list[JobTree], timeout: float) -> None:
-    """Stop working on jobs and leave them recoverable. Calls in flight get `timeout` seconds."""
+async def let_go(trees: list[JobTree], timeout: float | None) -> None:
+    """Stop working on jobs and leave them recoverable. Cancelling this cuts off the calls in flight.
+
+    Without a `timeout`, a billed call that has no checkpoint is waited for until its own deadline.
+    """
     tasks = [tree.task for tree in trees if tree.task]
-    for reason, seconds in ((StopReason.DETACHED, timeout), (StopReason.ABORTED, LAST_WRITES_SECONDS)):
+    try:
         for tree in trees:
-            tree.stop(reason)
-        if not (await asyncio.wait(tasks, timeout=seconds))[1]:
-            return
+            tree.stop(StopReason.DETACHED)
+        if timeout is None:
+            await _wait_for_billed_calls(trees, tasks)
+        _, unfinished = await asyncio.wait(tasks, timeout=GRACE_SECONDS if timeout is None else timeout)
+    finally:
+        for tree in trees:
+            tree.stop(StopReason.ABORTED)
+    if not unfinished or not (await asyncio.wait(tasks, timeout=LAST_WRITES_SECONDS))[1]:
+        return
     for tree in trees:  # the store is down, or some host code will not be interrupted
         tree.buffer.close()
         for task in tree.tasks:
             task.cancel()
     await asyncio.wait(tasks, timeout=LAST_WRITES_SECONDS)
+
+
+async def _wait_for_billed_calls(trees: list[JobTree], tasks: list[asyncio.Task[None]]) -> None:
+    began, logged_at = time.monotonic(), -math.inf
+    while awaited := Counter(
+        call.model
+        for tree in trees
+        for scope, call in tree.awaited_calls.items()
+        if scope.reason < StopReason.ABORTED and not (call.is_fake and time.monotonic() - began > _FAKE_SECONDS)
+    ):
+        if time.monotonic() - logged_at >= _LOG_EVERY_SECONDS:
+            logged_at, calls = time.monotonic(), ", ".join(f"{count} to {model}" for model, count in awaited.items())
+            trees[0].config.log.warn(
+                f"stopping once the billed calls in flight have ended ({calls}). Cutting them off loses their results."
+            )
+        await asyncio.wait(tasks, timeout=0.1)

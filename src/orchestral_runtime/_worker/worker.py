@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, RegistryError, StoreError
-from orchestral_core._internal import dump_json, job_not_found, now_ms
+from orchestral_core._internal import dump_json, job_not_found, now_ms, verify_media
 from orchestral_core.record import LIVE, Admission, CallLimiter, Lease, Row, RowFilter
 
 from .._base.cancellation import Stopped, StopReason, StopScope
@@ -25,6 +25,7 @@ from .._base.requests import (
     read_spec,
     spec_text,
 )
+from .._base.resubmits import has_fresh_take
 from .._replay.handles import fill_slots
 from .._state.call_deadlines import CallDeadlines
 from .._state.job import Outcome, RunningJob
@@ -35,9 +36,11 @@ from .._state.tree import JobTree
 from .deadline_timer import DeadlineTimer
 from .executor import JobExecutor, announce
 from .late_results import LateResults
-from .lease import let_go, run_root, wait_and_release
+from .lease import GRACE_SECONDS, let_go, run_root, wait_and_release
 
 T = TypeVar("T")
+
+SWEEP_MS = 2000
 
 
 class Worker:
@@ -56,11 +59,14 @@ class Worker:
         self.recorder = ClientRecorder(config, self.notifier)
         self.scheduler = Scheduler()
         self.limiter: CallLimiter = config.store.limiter or LocalLimiter()
+        self.threads: CallLimiter = LocalLimiter()
         self.call_deadlines = CallDeadlines(config.policy.call_deadline)
         self.used_models: set[ModelCapability] = set()
         self.is_closed = False
         self._late_results = LateResults(config.store, self.recorder)
         self._timer = DeadlineTimer(self._wake_overdue)
+        self._sweeper = DeadlineTimer(self._sweep)
+        self._reported: set[str] = set()
         self._recoveries = 0
 
     def check_open(self) -> None:
@@ -98,9 +104,8 @@ class Worker:
         if request.spec.fresh and request.spec.idempotency_key is None:
             retires = "all"
         elif request.spec.fresh:  # one new take for the key, however often it is sent
-            retires = [
-                row for row in await self.store.rows(RowFilter(key=key)) if not read_spec(self.config, row)[0].fresh
-            ]
+            rows = await self.store.rows(RowFilter(key=key))
+            retires = () if has_fresh_take(self.config, rows) else rows
         return await self.start(request, key, ResumeInfo(version=request.pattern.version), retires)
 
     async def start(
@@ -138,9 +143,12 @@ class Worker:
         return await self._join(request, row, holder)
 
     async def _join(self, request: ValidatedRequest, row: Row, holder: Row) -> Row:
-        """The job that holds the key, or a failed one for a caller who may not have its result."""
+        """The job that holds the key, or a failed one if the caller may not have its result or its media is gone."""
         try:
             await check_permissions(self.config, request, row.id)
+            await verify_media(self.config.media, holder.output_json)
+        except StoreError:
+            raise
         except Exception as error:
             return await self.recorder.refusal(row, Failure.of(error, self.config.redactor))
         if holder.status in LIVE and holder.root_id not in self.trees:
@@ -167,7 +175,7 @@ class Worker:
 
         return await _then(self.store.claim(root_id, token), claimed)
 
-    async def drive(self, root_id: str, token: int, drain_timeout: float) -> None:
+    async def drive(self, root_id: str, token: int, drain_timeout: float | None) -> None:
         """Own a job under an engine's token, until this runtime has no more to do for it."""
         self.check_open()
         row = await self.store.row(root_id)
@@ -191,6 +199,11 @@ class Worker:
                 row = await store.row(root_id)
                 if self.engine is not None:
                     await self.engine.wake(root_id)
+                elif row is not None and (obstacle := self.obstacle_to(row)):
+                    if root_id not in self._reported:
+                        self._reported.add(root_id)
+                        self.config.log.warn(obstacle.message)
+                    continue
                 elif not await self.claim(root_id):
                     continue
                 if row and row.status in LIVE:
@@ -199,6 +212,21 @@ class Worker:
             self._recoveries -= 1
         await self._watch_next_deadline()
         return taken
+
+    def keep_taking_over(self) -> None:
+        """Recover dead owners' jobs from now on, until the worker is closed. An engine does that itself."""
+        if self.engine is None and not self.is_closed:
+            self._sweeper.set(now_ms() + SWEEP_MS)
+
+    async def _sweep(self) -> None:
+        try:
+            await self.recover()
+        except Exception as error:
+            if not self.is_closed and not isinstance(
+                error, StoreError
+            ):  # an outage is reported by the jobs that meet it
+                self.config.log.error("looking for jobs to take over failed", error)
+        self.keep_taking_over()
 
     async def free_key(self, row: Row, *, was_parked: bool) -> bool:
         """Mark as stale a step that nobody runs, leaving the rest of its job for whoever recovers that."""
@@ -239,14 +267,16 @@ class Worker:
         except StoreError:
             self.watch_deadline(now_ms() + 1000)
 
-    async def aclose(self, timeout: float) -> None:
+    async def aclose(self, timeout: float | None) -> None:
         """Start nothing new, give calls in flight some time, leave every job recoverable, and close the models."""
         self.is_closed = True
         self._timer.clear()
+        self._sweeper.clear()
         while trees := [tree for tree in self.trees.values() if not tree.buffer.is_closed]:
             await let_go(trees, timeout)
         await self._late_results.aclose()
-        await self.notifier.aclose(timeout)
+        await self._sweeper.aclose()  # or its next read would open the store again
+        await self.notifier.aclose(GRACE_SECONDS if timeout is None else timeout)
         while self.used_models:
             model = self.used_models.pop()
             try:

@@ -12,6 +12,7 @@ from .._base.cancellation import StopReason
 from .._base.keys import canonical, digest
 from .._base.routing import resolve_context
 from .._replay.replayer import PendingStep
+from .._state.tree import AwaitedCall
 from ._calls import AgentToolCall, ToolDispatcher
 from ._state import AgentState
 
@@ -89,8 +90,14 @@ class CustomLoop:
             record.attempts = 1
             replayer.tree.recorder.step(replayer.job.row.id, record, had_effects=True)
             await replayer.tree.recorder.flush()
-            with pending.scope.at(StopReason.ABORTED):
-                value = await call_off_loop(call_model)
+            replayer.tree.awaited_calls[pending.scope] = AwaitedCall(f"the model of {self._state.agent.id}")
+            try:
+                with pending.scope.at(StopReason.ABORTED):
+                    replayer.tree.owner.call_deadlines.start(pending.scope, replayer.tree.loop)
+                    value = await call_off_loop(call_model)
+            finally:
+                del replayer.tree.awaited_calls[pending.scope]
+                replayer.tree.owner.call_deadlines.due.pop(pending.scope, None)
             pending.succeed(replayer.config.redactor.seal(dump_json(storable(value))), had_effects=True)
 
         result = await replayer.result_of(record, take_turn, is_local=True)

@@ -30,7 +30,7 @@ from ._runtime_protocol import JobClient
 class Toolbox:
     """A runtime's patterns as tools for one session. Results are JSON with handles, and hold no asset id or URL.
 
-    `allow` lists the patterns that may run, those that a meta declares included. `budget` is USD for each call.
+    `allow` lists the patterns that may run, the steps of metas included. `budget` is USD for each call.
     Handles are kept in the runtime's store, so another toolbox for the same session goes on with them.
     """
 
@@ -49,6 +49,7 @@ class Toolbox:
         self._config = runtime._config
         self._session_id = session_id
         self._audience = audience
+        self._allow = None if allow is None else list(allow)
         self._scope = ToolScope(allow)
         self._budget = JobSpec(pattern_id="", budget=budget).budget
         self._handles = HandleTable(runtime._config.store, session_id)
@@ -84,7 +85,7 @@ class Toolbox:
             ):
                 if load_json(last.error_json or "{}").get("code") == "CALL_OUTCOME_UNKNOWN":
                     return row_to_job(last)
-            return await self._runtime.start_job(spec.model_copy(update={"budget": self._budget}))
+            return await self._runtime.start_job(spec.model_copy(update={"budget": self._budget, "allow": self._allow}))
         except InputError as error:
             return await self._handles.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
 

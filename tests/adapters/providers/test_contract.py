@@ -220,9 +220,9 @@ async def test_an_echoed_key_reaches_no_row_event_log_or_error(vendor, mock, tmp
     undeclared = replace(vendor.model(mock.url), secrets=())  # so that the runtime's redaction cannot help
     shown = [repr(vendor.model(mock.url))]
     async with runtime_of(undeclared, store=SqliteJobStore(tmp_path / "jobs.db")) as runtime:
-        for _ in range(4):
-            job = await runtime.submit_job(vendor.spec)
-            shown += [job, await runtime.spend(job.id), *[event async for event in runtime.events(job.id)]]
+        for attempt in range(4):
+            job = await (runtime.resume_job(shown[-1]) if attempt else runtime.submit_job(vendor.spec))
+            shown += [job, await runtime.spend(job.id), *[event async for event in runtime.events(job.id)], job.id]
     files = filter(Path.is_file, tmp_path.iterdir())
     text = repr(shown) + caplog.text + "".join(file.read_text("latin-1") for file in files)
     assert job.status == "done"

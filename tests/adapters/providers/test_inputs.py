@@ -185,8 +185,6 @@ async def test_a_piece_in_doubt_is_paid_again_only_when_somebody_asks(vendor, mo
         for _ in range(2):
             job = await runtime.submit_job(LONG)
             assert (job.error.code, len(spoken(mock))) == ("CALL_OUTCOME_UNKNOWN", 2)
-    repeating = {"uncertain_calls": "repeat"}
-    async with runtime_of(vendor.model(mock.url, "text-to-speech"), policy=repeating, store=runtime.store) as runtime:
         assert (await runtime.resume_job(job.id)).status == "done"
     first, lost, second, third = spoken(mock)
     assert (lost, " ".join([first, second, third])) == (second, ARTICLE)

@@ -208,14 +208,14 @@ async def test_a_meta_can_run_a_plan_and_catch_its_error_by_class():
         assert (await s.submit({}, "meta_thrifty", budget=2)).output["values"] == {"stopped": "c"}
 
 
-async def test_a_steps_own_key_is_shared_across_sessions_but_not_patterns():
+async def test_a_steps_own_key_belongs_to_its_session_and_its_pattern():
     async with harness() as s:
         one = plan(write("a"), text="$a.text")
         s.registry.register(plan_to_meta(one, id="meta_a", lookup=s.registry, idempotency_key_for=lambda *_: "k"))
         s.registry.register(plan_to_meta(CHAIN, id="meta_b", lookup=s.registry, idempotency_key_for=lambda *_: "k"))
         await s.submit({}, "meta_a", session_id="one")
-        assert ((await s.submit({}, "meta_a", session_id="two")).status, s.called()) == ("done", ["a"])
-        assert (await s.submit({}, "meta_b")).error.code == "IDEMPOTENCY_KEY_CROSS_PATTERN"
+        assert ((await s.submit({}, "meta_a", session_id="two")).status, s.called()) == ("done", ["a", "a"])
+        assert (await s.submit({}, "meta_b", session_id="one")).error.code == "IDEMPOTENCY_KEY_CROSS_PATTERN"
 
 
 @pytest.mark.parametrize("submitted", ["meta_saved", "meta_outer"])

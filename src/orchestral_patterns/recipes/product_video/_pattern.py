@@ -72,6 +72,7 @@ def create_product_video_meta(
     @meta(
         PRODUCT_VIDEO_PATTERN_ID,
         asset_needs=[_PHOTO],
+        checks_slots_itself=True,
         version=prompts_version(PRODUCT_VIDEO_DEFAULT_PROMPTS, say),
         namespace="meta-pipelines",
         search_hint="an ad, commercial or promo from my own product picture, with voiceover, music and captions",
