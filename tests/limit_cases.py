@@ -21,6 +21,7 @@ from fastapi import FastAPI
 from orchestral_adapters import ffmpeg, local
 from orchestral_adapters.fake import HANG, fake_chat, fake_models, tool_call
 from orchestral_adapters.ffmpeg import _limits as media_limits
+from orchestral_adapters.ffmpeg import _mixing as mixing
 from orchestral_adapters.ffmpeg import _subtitles as subtitles
 from orchestral_adapters.http import Provider, _bodies, _transport
 from orchestral_adapters.local import _piper, _samples
@@ -269,6 +270,34 @@ async def side():
 async def parts():
     with refused():
         await ops().concat_videos(["any"] * 10**7)
+
+
+@limit("Clips or titles in a timeline", 2000)
+async def timeline_clips():
+    for field, part in (("clips", {"seconds": 1}), ("titles", {"text": "a"})):
+        with refused():
+            await ops().render({field: [part] * 10**6})
+
+
+@limit("Voices in a timeline", 5000)
+async def timeline_voices():
+    with refused():
+        await ops().render({"voices": [{"source": "any"}] * 10**6})
+
+
+@limit("Overlays or music tracks in a timeline", 32)
+async def timeline_layers():
+    for field in ("overlays", "music"):
+        with refused():
+            await ops().render({field: [{"source": "any"}] * 10**6})
+
+
+@limit("Voices that speak at once", mixing.MAX_SOUNDS_AT_ONCE)
+async def voices_at_once():
+    runtime = runtime_with()
+    voice = (await runtime.run("text-to-speech", {"text": "Hello."}))["assets"][0]["assetId"]
+    with refused():
+        await ffmpeg.FfmpegOps(runtime.media).render({"voices": [{"source": voice, "at": 0}] * 5000})
 
 
 @limit("Size of subtitles", subtitles.MAX_SUBTITLE_BYTES)

@@ -30,6 +30,13 @@ FACTORIES: dict[str, Callable[..., ModelCapability]] = {
     "replicate": replicate_model,
     "elevenlabs": elevenlabs_model,
 }
+KEYS = {
+    "openai": ["OPENAI_API_KEY"],
+    "gemini": ["GOOGLE_API_KEY", "GEMINI_API_KEY"],
+    "fal": ["FAL_KEY"],
+    "replicate": ["REPLICATE_API_TOKEN"],
+    "elevenlabs": ["ELEVENLABS_API_KEY"],
+}
 
 
 @dataclass
@@ -72,7 +79,9 @@ def _provider_model(role: str, named: str) -> ModelCapability:
     provider, _, model_id = named.partition(":")
     if provider not in FACTORIES or not model_id:
         raise InputError(f"write {role}_MODEL as provider:model, where the provider is one of {', '.join(FACTORIES)}.")
-    options: dict[str, object] = {"base_url": os.environ.get(f"{role}_BASE_URL") or None}
+    options: dict[str, object] = {}
+    if base_url := os.environ.get(f"{role}_BASE_URL"):  # adapters send no key to another server unless it is passed
+        options = {"base_url": base_url, "api_key": next(filter(None, map(os.environ.get, KEYS[provider])), None)}
     if role == "SPEECH" and (voice := os.environ.get("SPEECH_VOICE")):
         options |= {"defaults": {"voice": voice}} if provider in ("fal", "replicate") else {"voice": voice}
     elif provider == "elevenlabs":

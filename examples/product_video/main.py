@@ -37,6 +37,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("photo", nargs="?", type=Path, help="by default, a tin of tea")
     parser.add_argument("--brief", help="what to say of the product")
     parser.add_argument("--aspect-ratio", choices=["16:9", "9:16", "1:1"], default="16:9")
+    parser.add_argument("--also", choices=["16:9", "9:16", "1:1"], nargs="+", help="further shapes, at no cost")
+    parser.add_argument("--logo", type=Path, help="for a corner, and for the end card")
+    parser.add_argument("--end-card", metavar="TEXT", help="shown after the narration")
+    parser.add_argument("--captions", choices=["plain", "boxed", "highlight", "word"], help="their style")
     parser.add_argument("--resolution", choices=["360p", "720p", "1080p"], default="720p")
     parser.add_argument("--budget", type=float, help="the most to spend on the job, in USD")
     parser.add_argument("--state", type=Path, default=Path("state/product-video"), help="for the job and its files")
@@ -76,7 +80,11 @@ async def new_job(runtime: InlineRuntime, arguments: argparse.Namespace, *, film
         "resolution": arguments.resolution,
         "motion": "model" if films else "pan-and-zoom",
     }
-    assets = to_asset_refs({"photo": await runtime.media.put(arguments.photo or PHOTO)})
+    card = arguments.end_card and {"text": arguments.end_card}
+    branding = {"extraAspectRatios": arguments.also, "endCard": card, "captionStyle": arguments.captions}
+    input |= {name: value for name, value in branding.items() if value}
+    files = {"photo": arguments.photo or PHOTO, "logo": arguments.logo}
+    assets = to_asset_refs({slot: await runtime.media.put(path) for slot, path in files.items() if path})
     return JobSpec(pattern_id=PRODUCT_VIDEO_PATTERN_ID, input=input, assets=assets, budget=arguments.budget)
 
 

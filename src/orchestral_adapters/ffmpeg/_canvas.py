@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from ._limits import MAX_SIDE
-from ._probe import Clip, VideoInfo
+from ._probe import MediaFile, VideoInfo
 
 _LOWEST_RATE, _HIGHEST_RATE = Fraction(23), Fraction(60)
+_ZOOM = 0.10
 _TONE_MAP = "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,zscale=t=bt709:m=bt709:r=tv"
 
 
@@ -31,13 +32,73 @@ class Canvas:
         """The fewest frames that last that long."""
         return max(1, math.ceil(seconds * self.rate - Fraction(1, 1000)))
 
+    @property
+    def safe_margins(self) -> tuple[int, int, int]:
+        """Pixels to keep clear at each side, the top and the bottom. Phone apps cover much of an upright video."""
+        side, top, bottom = (0.12, 0.14, 0.25) if self.height > 1.3 * self.width else (0.08, 0.08, 0.08)
+        return math.ceil(self.width * side), math.ceil(self.height * top), math.ceil(self.height * bottom)
 
-def canvas_for(clips: Sequence[Clip]) -> Canvas:
-    """The shape that is on screen longest, at the largest size that it comes in, and the highest frame rate."""
+    @property
+    def clock(self) -> list[str]:
+        """Filters that stamp each frame with its number."""
+        return [f"settb={1 / self.rate}", "setpts=N"]
+
+    def retime(self, start: Fraction, speed: Fraction) -> list[str]:
+        """Filters that play a video from `start`, at this frame rate."""
+        shift = ["settb=AVTB", f"setpts=(PTS-{float(start):.6f}/TB)/{float(speed):.8f}"] if start or speed != 1 else []
+        return [*shift, f"fps={self.rate}:start_time=0:eof_action=pass"]
+
+    @property
+    def tags(self) -> str:
+        colours = "bt709" if self.matrix else "unknown"
+        return f"setparams=range=tv:colorspace={self.matrix or 'unknown'}:color_primaries={colours}:color_trc={colours}"
+
+    @property
+    def encoder(self) -> list[str]:
+        """Output arguments. Files for one canvas can be spliced, and cut after any frame: there are no B-frames."""
+        return [
+            *("-r", str(self.rate), "-c:v", "libx264", "-preset", "veryfast", "-crf", "20", "-bf", "0"),
+            *("-x264-params", "stitchable=1:chromaloc=0"),
+            *("-threads", "2"),  # the bytes depend on the number, so it must not follow the machine
+            *("-map_metadata", "-1", "-map_chapters", "-1"),
+        ]
+
+
+@dataclass
+class FilterGraph:
+    """The inputs and the filter graph of one ffmpeg command. Its methods take and return labels such as `[v3]`."""
+
+    inputs: list[Sequence[str]] = field(default_factory=list)
+    chains: list[str] = field(default_factory=list)
+
+    def input(self, arguments: Sequence[str], stream: int = 0) -> str:
+        self.inputs.append(arguments)
+        return f"[{len(self.inputs) - 1}:{stream}]"
+
+    def chain(self, labels: str, *filters: str) -> str:
+        output = f"[v{len(self.chains)}]"
+        self.chains.append(f"{labels}{','.join(filters) or 'null'}{output}")
+        return output
+
+    def split(self, label: str) -> tuple[str, str]:
+        one, other = f"[v{len(self.chains)}]", f"[w{len(self.chains)}]"
+        self.chains.append(f"{label}split{one}{other}")
+        return one, other
+
+    def arguments(self, output: str) -> list[str]:
+        inputs = (word for arguments in self.inputs for word in arguments)
+        return [*inputs, "-filter_complex", ";".join(self.chains), "-map", output]
+
+
+def canvas_for(clips: Sequence[MediaFile], seconds: Sequence[Fraction] = ()) -> Canvas:
+    """The shape that is on screen longest, at the largest size that it comes in, and the highest frame rate.
+
+    `seconds` says for how long each clip is shown, if not whole.
+    """
     pictures = [clip.need_picture() for clip in clips]
     screen_time = Counter[float]()
-    for clip, picture in zip(clips, pictures, strict=True):
-        screen_time[_shape(picture)] += round(clip.duration * 10)
+    for picture, shown in zip(pictures, seconds or [clip.duration for clip in clips], strict=True):
+        screen_time[_shape(picture)] += round(shown * 10)
     [(shape, _)] = screen_time.most_common(1)
     lead = max((picture for picture in pictures if _shape(picture) == shape), key=lambda picture: picture.height)
     shrink = min(Fraction(1), Fraction(MAX_SIDE, max(lead.width, lead.height)))
@@ -52,38 +113,79 @@ def playable_rate(rate: Fraction) -> Fraction:
     return (rate * factor).limit_denominator(1001)
 
 
-def fit_filters(picture: VideoInfo, canvas: Canvas, *, crop: bool = False) -> list[str]:
-    """Bring a picture to the canvas without stretching it, and hold its last frame for ever."""
-    filters = []
-    if picture.alpha:
-        filters.append("format=rgba,premultiply=inplace=1,format=rgb0")  # or hidden colours would show
-    if picture.hdr:
-        filters.append(_TONE_MAP)
-    width, height = canvas.size
-    scale = (max if crop else min)(Fraction(width, picture.width), Fraction(height, picture.height))
-    if crop:  # first, since a sliver that is scaled to cover the canvas would be huge
-        kept = (float(width / scale / picture.width), float(height / scale / picture.height))
-        filters.append("crop=min(iw\\,ceil(iw*{:.6f})+1):min(ih\\,ceil(ih*{:.6f})+1)".format(*kept))
+def fit_video(
+    graph: FilterGraph,
+    source: str,
+    video: VideoInfo,
+    canvas: Canvas,
+    start: Fraction,
+    speed: Fraction,
+    fit: str,
+    background: str | None,
+) -> str:
+    """Bring a video to the canvas's size, rate and colours, without stretching it."""
+    # Frames that will be dropped are not scaled, and those that will be repeated are scaled once.
+    # In ffmpeg 5.1, an overlay forgets how long the last frame lasts, so it cannot come first.
+    timing = canvas.retime(start, speed)
+    is_timed_first = start or video.rate * speed > canvas.rate or video.alpha or fit == "blur"
+    picture = graph.chain(source, *timing) if is_timed_first else source
+    red, green, blue = bytes.fromhex((background or "#000000")[1:])
+    if video.alpha:  # or hidden colours would show
+        behind, picture = graph.split(graph.chain(picture, "format=rgba"))
+        behind = graph.chain(behind, f"lutrgb=r={red}:g={green}:b={blue}:a=255")
+        picture = graph.chain(behind + picture, "overlay=format=rgb", "format=rgb0")
+    if video.hdr:
+        picture = graph.chain(picture, _TONE_MAP)
+    given = "bt709" if video.hdr else video.matrix or _usual_matrix(video.height if canvas.matrix else canvas.height)
+
+    def scaled(width: int, height: int) -> list[str]:
+        colours = to_canvas_colours(canvas).removeprefix("scale=")
+        return [f"scale={width}:{height}:in_color_matrix={given}:{colours}", "format=yuv420p", "setsar=1"]
+
+    across, down = Fraction(canvas.width, video.width), Fraction(canvas.height, video.height)
+    width, height = (max(2, 2 * round(side * min(across, down) / 2)) for side in video.size)
+    # Cropped first, since a sliver that is scaled to cover the canvas would be huge.
+    kept = (float(scale / max(across, down)) for scale in (across, down))
+    crop = "crop=min(iw\\,ceil(iw*{:.6f})+1):min(ih\\,ceil(ih*{:.6f})+1)".format(*kept)
+    if (width, height) == canvas.size:
+        picture = graph.chain(picture, *scaled(width, height))
+    elif fit == "crop":
+        picture = graph.chain(picture, crop, *scaled(*canvas.size))
+    elif fit == "blur":
+        behind, picture = graph.split(picture)
+        small = (max(2, side // 16 * 2) for side in canvas.size)
+        blur = [f"gblur=sigma={max(canvas.size) / 200:.2f}", f"scale={canvas.width}:{canvas.height}:flags=bilinear"]
+        behind = graph.chain(behind, crop, *scaled(*small), *blur, "setsar=1")
+        picture = graph.chain(behind + graph.chain(picture, *scaled(width, height)), "overlay=(W-w)/2:(H-h)/2")
     else:
-        width, height = (max(2, 2 * round(side * scale / 2)) for side in (picture.width, picture.height))
-    made = canvas.matrix or _usual_matrix(canvas.height)
-    given = "bt709" if picture.hdr else picture.matrix or (_usual_matrix(picture.height) if canvas.matrix else made)
-    filters.append(f"scale={width}:{height}:in_color_matrix={given}:out_color_matrix={made}:out_range=tv")
-    filters += ["format=yuv420p", f"pad={canvas.width}:{canvas.height}:-1:-1", "setsar=1"]
-    return [*filters, f"fps={canvas.rate}:start_time=0:eof_action=pass", "tpad=stop=-1:stop_mode=clone"]
+        bars = f"pad={canvas.width}:{canvas.height}:-1:-1:0x{red:02x}{green:02x}{blue:02x}"
+        picture = graph.chain(picture, *scaled(width, height), bars)
+    return picture if is_timed_first else graph.chain(picture, *timing)
 
 
-def encoder(canvas: Canvas, filters: Sequence[str], frames: int) -> list[str]:
-    """Output arguments. Files made for one canvas can be spliced, and cut after any frame: there are no B-frames."""
-    colours = "bt709" if canvas.matrix else "unknown"
-    tags = f"setparams=range=tv:colorspace={canvas.matrix or 'unknown'}:color_primaries={colours}:color_trc={colours}"
-    return [
-        *("-vf", ",".join([*filters, f"trim=end_frame={frames}", tags]), "-r", str(canvas.rate)),
-        *("-c:v", "libx264", "-preset", "veryfast", "-crf", "20", "-bf", "0"),
-        *("-x264-params", "stitchable=1:chromaloc=0"),
-        *("-threads", "2"),  # the bytes depend on the number, so it must not follow the machine
-        *("-map_metadata", "-1", "-map_chapters", "-1"),
-    ]
+def as_shown(video: VideoInfo) -> list[str]:
+    """Filters that turn a frame into RGB, in square pixels and with its transparency."""
+    given = "bt709" if video.hdr else video.matrix or _usual_matrix(video.height)
+    scale = f"scale={video.width}:{video.height}:in_color_matrix={given}:flags=bicubic+accurate_rnd+full_chroma_int"
+    return [*[_TONE_MAP] * video.hdr, scale, f"format={'rgba' if video.alpha else 'rgb24'}", "setsar=1"]
+
+
+def to_canvas_colours(canvas: Canvas) -> str:
+    return f"scale=out_color_matrix={canvas.matrix or _usual_matrix(canvas.height)}:out_range=tv"
+
+
+def repeat_still(canvas: Canvas) -> list[str]:
+    """Convert a still's one frame, then repeat it."""
+    convert = [f"{to_canvas_colours(canvas)}:flags=bicubic+accurate_rnd", "format=yuv420p", "setsar=1"]
+    return [*convert, "loop=loop=-1:size=1", *canvas.clock]
+
+
+def zoom_filter(frames: int, skip: int) -> str:
+    """A slow push in, with a drift. `perspective` samples between pixels, where `zoompan` rounds and shakes."""
+    lost = f"{_ZOOM}*(on+{skip})/{frames}"
+    left, right, top, bottom = f"W*0.6*{lost}", f"W-W*0.4*{lost}", f"H*0.4*{lost}", f"H-H*0.6*{lost}"
+    corners = ":".join([left, top, right, top, left, bottom, right, bottom])
+    return f"perspective={corners}:interpolation=cubic:eval=frame"
 
 
 def _shape(picture: VideoInfo) -> float:

@@ -44,16 +44,22 @@ class Limits:
         return Fraction(value).limit_denominator(10**9)
 
 
-def check_size(size: tuple[int, int]) -> tuple[int, int]:
+def check_size(size: tuple[int, int], *, even: bool = True) -> tuple[int, int]:
     match size:
-        case (int(width), int(height)) if all(2 <= side <= MAX_SIDE and side % 2 == 0 for side in size):
+        case (int(width), int(height)) if all(0 < side <= MAX_SIDE and not (even and side % 2) for side in size):
             return width, height
-    raise InputError(f"size is {size!r}. Give (width, height) as even numbers from 2 to {MAX_SIDE}, as H.264 needs.")
+    wanted = f"even numbers from 2 to {MAX_SIDE}, as H.264 needs" if even else f"numbers from 1 to {MAX_SIDE}"
+    raise InputError(f"size is {size!r}. Give (width, height) as {wanted}.")
 
 
 def check_choice(name: str, value: str, *choices: str) -> None:
     if value not in choices:
         raise InputError(f"{name} is {value!r}. Use one of {', '.join(choices)}.")
+
+
+def check_loudness(loudness: float | None) -> None:
+    if loudness is not None and not (isinstance(loudness, int | float) and -40 <= loudness <= -9):
+        raise InputError(f"loudness is {loudness!r}. Give LUFS from -40 to -9, such as -16.")
 
 
 def check_parts(asset_ids: Sequence[str]) -> None:

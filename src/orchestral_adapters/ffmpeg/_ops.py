@@ -1,26 +1,35 @@
 """`FfmpegOps`: the media operations, from asset ids to a new asset."""
 
+import math
 import os
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from fractions import Fraction
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from anyio import CapacityLimiter
 
 from orchestral_core import InputError, MediaStore, StoredAsset, WireModel
+from orchestral_core._internal import escape_subrip
+from orchestral_core.timeline import AudioFormat, Captions, CaptionStyle, Timeline
 
-from ._canvas import Canvas, playable_rate
-from ._editing import Remux
-from ._limits import MAX_PIXELS, MAX_SECONDS, Limits, check_choice, check_parts, check_size
-from ._probe import Clip
-from ._sound import VIDEO_PCM, Pcm, Segment, decode, write_wav
-from ._stills import DEFAULT_FONT, font_family, hold_filters, lay_out, still_size, zoom_filter
-from ._subtitles import check_subtitle_size, parse_srt
-from ._video import Part, conform, encode, finish, join, repeat
-from ._workspace import Workspace, find_ffmpeg
+from ._canvas import Canvas, FilterGraph, as_shown, canvas_for, playable_rate
+from ._captions import track_cues
+from ._faults import Fault, find_faults
+from ._limits import MAX_PIXELS, MAX_SECONDS, Limits, check_choice, check_loudness, check_parts, check_size
+from ._mixing import mix, normalized
+from ._muxing import repeat, save_sound, save_video, sounds_of, subtitles_of
+from ._picture import Composition, Part, PlacedShot
+from ._probe import MediaFile
+from ._remux import Remux
+from ._sound import VIDEO_PCM, Excerpt, Pcm, Segment, decode, write_wav
+from ._stills import DEFAULT_FONT, convert, font_family, lay_out, still_size
+from ._subtitles import SubtitleFormat, check_subtitle_size, read_subtitles, write_subtitles
+from ._timeline import TimelineRenderer, cues_of, parse_timeline, trimmed
+from ._workspace import Workspace, find_ffmpeg, wrong_result
 
 _STILL_SECONDS = 2
 """How much of a still is encoded. The rest is copies of that."""
@@ -47,7 +56,7 @@ class FfmpegOps:
     """Media operations on the assets of a media store. Inputs are left as they are, and equal inputs give equal bytes.
 
     `ffmpeg` is the program's path or name; by default it is the one that comes with the extra. `size` and `fps` are
-    the format of videos that are made from stills, and `font` is the file for burned subtitles. At most
+    the format of videos that are made from stills, and `font` is the file for captions and titles. At most
     `max_processes` run at once: by default one for each core, up to 8. Media over `max_pixels` a frame or
     `max_seconds` long is refused.
     """
@@ -93,29 +102,70 @@ class FfmpegOps:
             has_subtitles=clip.subtitle_tracks > 0,
         )
 
+    async def find_faults(self, asset_id: str) -> list[Fault]:
+        """What is wrong with generated media: a `blank` picture, `black` or `frozen` video, or `silent` sound.
+
+        A video with no sound is `silent` too. `orchestral_patterns.moves.check_media` makes a step's check of this.
+        """
+        async with self._workspace() as work:
+            return await find_faults(work, asset_id)
+
+    async def render(self, timeline: Timeline | Mapping[str, Any]) -> StoredAsset:
+        """Render a whole edit as an MP4, encoding each frame once, or as a sound file if it has no clips.
+
+        A timeline that cannot be rendered is refused before any encoding, with the path of the field at fault.
+        """
+        parsed = parse_timeline(timeline)
+        async with self._workspace() as work:
+            return await TimelineRenderer(work, parsed, self._canvas(None)).render()
+
     async def concat_videos(self, clip_asset_ids: Sequence[str]) -> StoredAsset:
         """Join clips in order, as one MP4. Clips of one H.264 format keep their frames; mixed ones are fitted."""
         async with self._workspace() as work:
-            return await join(work, await self._clips(work, clip_asset_ids))
+            clips = await self._clips(work, clip_asset_ids)
+            pictures = [clip.need_picture() for clip in clips]
+            self._limits.check_length("the joined video", sum(clip.duration for clip in clips))
+            is_uniform = pictures[0].encoding and len({(each.encoding, each.rate) for each in pictures}) == 1
+            copies = is_uniform and all(clip.duration == clip.need_picture().end for clip in clips)
+            canvas = Canvas(*pictures[0].size, pictures[0].rate) if copies else canvas_for(clips)
+            # The running total is rounded, not each clip, so that the errors do not add up.
+            cuts = [0]
+            for end in accumulate(clip.duration for clip in clips):
+                cuts.append(max(cuts[-1] + 1, round(end * canvas.rate)))
+            shots = [
+                PlacedShot(clip, first, last - first) for clip, (first, last) in zip(clips, pairwise(cuts), strict=True)
+            ]
+            as_they_are = [Part(clip, clip.need_picture().frames) for clip in clips] if copies else None
+            return await _save_shots(work, canvas, shots, as_they_are)
 
     async def concat_audio(
-        self, audio_asset_ids: Sequence[str], *, gap: float = 0.0, lead: float = 0.0, tail: float = 0.0
+        self,
+        audio_asset_ids: Sequence[str],
+        *,
+        gap: float = 0.0,
+        lead: float = 0.0,
+        tail: float = 0.0,
+        loudness: float | None = None,
     ) -> StoredAsset:
         """Join sounds as one WAV, with `lead` seconds of silence before, `gap` between and `tail` after.
 
-        Each starts at the sum of the pauses and probed durations before it, to the nearest sample.
+        Each starts at the sum of the pauses and probed durations before it, to the nearest sample. With `loudness`,
+        each is brought to so many LUFS, and the result is stereo.
         """
         pauses = {"lead": lead, "gap": gap, "tail": tail}
         before, between, after = (self._limits.seconds(*pause, may_be_zero=True) for pause in pauses.items())
+        check_loudness(loudness)
         async with self._workspace() as work:
             clips = await self._clips(work, audio_asset_ids)
-            sounds = [clip.need_sound() for clip in clips]
-            pcm = Pcm(min(48_000, max(s.rate for s in sounds)), min(2, max(s.channels for s in sounds)))
+            pcm = Pcm.holding(clips) if loudness is None else VIDEO_PCM
             seconds = before + sum(clip.duration for clip in clips) + between * (len(clips) - 1) + after
             self._limits.check_length("the joined sound", seconds)
-            decoded = await work.each(decode(work, clip, pcm.samples(clip.duration), pcm) for clip in clips)
+            decoded = await work.each(
+                decode(work, whole, pcm) if loudness is None else normalized(work, whole, loudness)
+                for whole in (Excerpt(clip, clip.duration) for clip in clips)
+            )
             segments, start = [Segment(pcm.samples(before))], before
-            for place, (clip, (path, _)) in enumerate(zip(clips, decoded, strict=True), start=1):
+            for place, (clip, path) in enumerate(zip(clips, decoded, strict=True), start=1):
                 end = start + clip.duration + (between if place < len(clips) else after)
                 segments.append(Segment(pcm.samples(end) - pcm.samples(start), path))
                 start = end
@@ -133,10 +183,11 @@ class FfmpegOps:
             voice.need_sound()
             frames = canvas.frames_for(voice.duration)
             encoded = min(frames, canvas.frames_for(Fraction(_STILL_SECONDS)))
-            source = await self._still(work, image_asset_id, canvas, blur=False)
-            held, _ = await encode(work, source, canvas, hold_filters(canvas), encoded)
-            sound, _ = await decode(work, voice, VIDEO_PCM.samples(frames / canvas.rate))
-            return await finish(work, repeat(Part(held, encoded), frames), sound)
+            shot = PlacedShot(await self._still(work, image_asset_id, canvas, "pad"), 0, encoded)
+            [held] = await Composition(work, canvas, [shot]).encode()
+            return await save_video(
+                work, repeat(held, frames), await decode(work, Excerpt(voice, frames / canvas.rate))
+            )
 
     async def pan_and_zoom(
         self, image_asset_id: str, seconds: float, *, size: tuple[int, int] | None = None
@@ -145,9 +196,8 @@ class FfmpegOps:
         canvas = self._canvas(size)
         frames = canvas.frames_for(self._limits.seconds("seconds", seconds))
         async with self._workspace() as work:
-            source = await self._still(work, image_asset_id, canvas, blur=True)
-            moving, _ = await encode(work, source, canvas, [*hold_filters(canvas), zoom_filter(frames)], frames)
-            return await finish(work, [Part(moving, frames)])
+            still = await self._still(work, image_asset_id, canvas, "blur")
+            return await _save_shots(work, canvas, [PlacedShot(still, 0, frames, zoom=True)])
 
     async def fit_video(
         self,
@@ -155,14 +205,14 @@ class FfmpegOps:
         *,
         size: tuple[int, int],
         seconds: float,
-        shape: Literal["pad", "crop"] = "pad",
+        shape: Literal["pad", "crop", "blur"] = "pad",
         when_short: Literal["auto", "loop", "hold"] = "auto",
     ) -> StoredAsset:
         """The video and its sound at exactly `size`, never stretched, for `seconds` rounded up to a whole frame.
 
         A long one is cut. `auto` holds the last frame of one that is up to a second short, and loops any other.
         """
-        check_choice("shape", shape, "pad", "crop")
+        check_choice("shape", shape, "pad", "crop", "blur")
         check_choice("when_short", when_short, "auto", "loop", "hold")
         width, height = check_size(size)
         length = self._limits.seconds("seconds", seconds)
@@ -171,65 +221,165 @@ class FfmpegOps:
             canvas = Canvas(width, height, playable_rate(clip.need_picture().rate))
             frames = canvas.frames_for(length)
             loops = when_short == "loop" or (when_short == "auto" and length - clip.duration > _LONGEST_HOLD)
-            encoded = min(frames, canvas.frames_for(clip.duration)) if loops else frames
-            return await finish(work, repeat(await conform(work, clip, canvas, encoded, crop=shape == "crop"), frames))
+            once = min(frames, canvas.frames_for(clip.duration)) if loops else frames
+            shots = [PlacedShot(clip, first, min(once, frames - first), fit=shape) for first in range(0, frames, once)]
+            [part] = await Composition(work, canvas, shots[:1]).encode()
+            return await _save_shots(work, canvas, shots, repeat(part, frames))
+
+    async def trim(self, asset_id: str, start: float = 0, end: float | None = None) -> StoredAsset:
+        """The part of a video, as an MP4, or of a sound, as a WAV, from `start` to `end` in seconds."""
+        async with self._workspace() as work:
+            clip = await work.clip(asset_id)
+            first, last = self._span(clip, start, end)
+            if clip.picture is None:
+                return await _save_excerpt(work, Excerpt(clip, last - first, first), "wav")
+            canvas = canvas_for([clip])
+            return await _save_shots(work, canvas, [PlacedShot(clip, 0, canvas.frames_for(last - first), first, last)])
+
+    async def extract_audio(self, asset_id: str, *, format: AudioFormat = "wav") -> StoredAsset:
+        """The sound of a video, or a sound in another format."""
+        check_choice("format", format, *get_args(AudioFormat))
+        async with self._workspace() as work:
+            clip = await work.clip(asset_id)
+            return await _save_excerpt(work, Excerpt(clip, clip.duration), format)
+
+    async def take_frame(self, video_asset_id: str, at: float | Literal["last"] = 0) -> StoredAsset:
+        """The frame that is on screen `at` so many seconds, or the last one, as a PNG."""
+        async with self._workspace() as work:
+            clip = await work.clip(video_asset_id)
+            video, graph = clip.need_picture(), FilterGraph()
+            second = video.end if at == "last" else self._limits.seconds("at", at, may_be_zero=True)
+            if second > clip.duration:
+                raise InputError(f"at is {at!r}, but the video lasts {float(clip.duration):.3f} s. Give a time in it.")
+            canvas = Canvas(*video.size, video.rate)
+            start = (
+                min(math.floor(second * video.rate + Fraction(1, 1000)), canvas.frames_for(video.end) - 1) / video.rate
+            )
+            source = graph.input(work.source(clip, start), video.index)
+            frame, result = graph.chain(source, *canvas.retime(start, Fraction(1)), *as_shown(video)), work.file("png")
+            await work.run(*graph.arguments(frame), "-frames:v", "1", result.name)
+            if not result.exists():
+                raise wrong_result("has no frame")
+            # Written again without ffmpeg's colour tags, by which some viewers would show it unlike the video.
+            data = await work.thread(convert, video_asset_id, result, self._limits)
+        return await self.media.put(data)
+
+    async def convert_image(
+        self,
+        image_asset_id: str,
+        *,
+        box: tuple[int, int, int, int] | None = None,
+        size: tuple[int, int] | None = None,
+        fit: Literal["contain", "crop", "pad"] = "contain",
+        format: Literal["png", "jpeg", "webp"] = "png",
+    ) -> StoredAsset:
+        """Crop a picture to `box` (left, top, right, bottom), resize it and write it in sRGB, with no metadata.
+
+        It is never stretched: `contain` fits it inside `size`, and `crop` and `pad` give exactly `size`. Padding is
+        clear, and JPEG makes clear parts white.
+        """
+        check_choice("fit", fit, "contain", "crop", "pad")
+        check_choice("format", format, "png", "jpeg", "webp")
+        size = None if size is None else check_size(size, even=False)
+        async with self._workspace() as work:
+            path = await work.fetch(image_asset_id)
+            data = await work.thread(convert, image_asset_id, path, self._limits, box, size, fit, format)
+        return await self.media.put(data)
 
     async def add_background_audio(
         self,
         video_asset_id: str,
         audio_asset_id: str,
         mode: Literal["mix", "replace", "duck"] = "mix",
-        extend: bool = False,
+        extend: bool | None = None,
     ) -> StoredAsset:
         """Lay a track on a video: `mix` it with the sound there, `replace` that, or `duck` it as music under a voice.
 
-        A short track ends in silence and a long one is cut, unless `extend` holds the last frame until it ends.
+        A short track ends in silence. For a long one, `extend` holds the last frame until it ends, and otherwise it is
+        cut. By default only music in `duck` mode is cut, since any other track may be speech.
         """
         check_choice("mode", mode, "mix", "replace", "duck")
         async with self._workspace() as work:
             edit, track = await Remux.of(work, video_asset_id), await work.clip(audio_asset_id)
             track.need_sound()
-            await edit.lay_track(track, mode, extend)
+            await edit.lay_track(track, mode, mode != "duck" if extend is None else extend)
             return await edit.save()
 
     async def add_subtitles(
-        self, video_asset_id: str, subtitle_asset_id: str, mode: Literal["soft", "hard"] = "soft"
+        self,
+        video_asset_id: str,
+        subtitle_asset_id: str,
+        mode: Literal["soft", "hard"] = "soft",
+        *,
+        style: CaptionStyle = "plain",
     ) -> StoredAsset:
-        """Add SubRip subtitles as a track (`soft`) or draw them into the picture (`hard`). Their text is not markup."""
+        """Add a SubRip, WebVTT or ASS file as a track (`soft`), or draw it into the picture (`hard`) in a `style`."""
         check_choice("mode", mode, "soft", "hard")
-        check_subtitle_size((await self.media.stat(subtitle_asset_id)).size)
+        check_choice("style", style, *get_args(CaptionStyle))
         async with self._workspace() as work:
-            cues = await work.thread(parse_srt, await self.media.read(subtitle_asset_id))
-            edit = await Remux.of(work, video_asset_id)
+            cues, edit = await work.subtitles(subtitle_asset_id), await Remux.of(work, video_asset_id)
             if mode == "hard":
-                await edit.burn(cues, self._font)
+                await edit.burn(cues, Captions(style=style))
             else:
                 edit.add_track(cues)
             return await edit.save()
 
     async def create_subtitle_asset(self, srt: str) -> StoredAsset:
-        """Check a SubRip document, and store it for `add_subtitles`."""
+        """Check and store a SubRip document whose text is plain: what looks like a tag in it will be shown.
+
+        Store a subtitle file that may have style tags with `media.put`.
+        """
         check_subtitle_size(len(srt))
-        data = srt.encode(errors="surrogatepass")
-        parse_srt(data)
+        data = escape_subrip(srt).encode(errors="surrogatepass")
+        async with self._workspace() as work:
+            await work.thread(read_subtitles, data)
         return await self.media.put(data)
+
+    async def write_subtitles(self, captions: Captions, format: SubtitleFormat = "srt") -> StoredAsset:
+        """Store the cues, words or file of `captions` as a SubRip, WebVTT or ASS file, without their style."""
+        check_choice("format", format, *get_args(SubtitleFormat))
+        async with self._workspace() as work:
+            cues = await work.thread(track_cues, captions, await cues_of(work, captions))
+            return await self.media.put((await work.thread(write_subtitles, cues, format)).encode())
+
+    def _span(self, clip: MediaFile, start: float, end: float | None) -> tuple[Fraction, Fraction]:
+        self._limits.seconds("start", start, may_be_zero=True)
+        if end is not None:
+            self._limits.seconds("end", end)
+        return trimmed((), clip, start, end, code="INPUT_VALIDATION_FAILED")
 
     def _canvas(self, size: tuple[int, int] | None) -> Canvas:
         return Canvas(*(self._size if size is None else check_size(size)), self._rate)
 
-    async def _clips(self, work: Workspace, asset_ids: Sequence[str]) -> list[Clip]:
+    async def _clips(self, work: Workspace, asset_ids: Sequence[str]) -> list[MediaFile]:
         check_parts(asset_ids)
         probed = {asset_id: await work.clip(asset_id) for asset_id in dict.fromkeys(asset_ids)}
         return [probed[asset_id] for asset_id in asset_ids]
 
-    async def _still(self, work: Workspace, asset_id: str, canvas: Canvas, *, blur: bool) -> list[str]:
-        """The arguments that read the picture, laid out on the canvas."""
+    async def _still(self, work: Workspace, asset_id: str, canvas: Canvas, fit: str) -> Path:
         frame = work.file("ppm")
-        await work.thread(lay_out, asset_id, await work.fetch(asset_id), self._limits, canvas.size, frame, blur=blur)
-        return ["-framerate", str(canvas.rate), "-i", frame.name]
+        await work.thread(lay_out, asset_id, await work.fetch(asset_id), self._limits, canvas.size, frame, fit)
+        return frame
 
     @asynccontextmanager
     async def _workspace(self) -> AsyncIterator[Workspace]:
         with tempfile.TemporaryDirectory(prefix="orchestral-ffmpeg-") as folder:
             async with AsyncExitStack() as held:
-                yield Workspace(self.media, self._ffmpeg, self._slots, self._limits, Path(folder).absolute(), held)
+                yield Workspace(
+                    self.media, self._ffmpeg, self._slots, self._limits, self._font, Path(folder).absolute(), held
+                )
+
+
+async def _save_shots(
+    work: Workspace, canvas: Canvas, shots: Sequence[PlacedShot], parts: Sequence[Part] | None = None
+) -> StoredAsset:
+    """Store shots with their own sound and subtitles. `parts` are their frames, if those need no encoding."""
+    tracks = await subtitles_of(work, shots, canvas.rate)
+    picture = Composition(work, canvas, shots)
+    sound = await mix(work, picture.frames / canvas.rate, sounds_of(shots, canvas.rate))
+    return await save_video(work, parts or await picture.encode(), sound, tracks)
+
+
+async def _save_excerpt(work: Workspace, excerpt: Excerpt, format: str) -> StoredAsset:
+    pcm = Pcm.holding([excerpt.file])
+    return await save_sound(work, await decode(work, excerpt, pcm), excerpt.seconds, format, pcm=pcm)

@@ -23,6 +23,7 @@ _DEMUXERS = "mov,matroska,avi,gif,ogg,wav,aiff,flac,mp3,aac"
 _MATRICES = {1: "bt709", 5: "smpte170m", 6: "smpte170m", 9: "bt2020"}
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told not to.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _HDR_TRANSFERS = (16, 18)
 _CODEC_DELAY = Fraction(1, 10)
 """Sound that starts no more than this before the picture is the encoder's run-up."""
@@ -44,6 +45,8 @@ class VideoInfo:
     matrix: str | None
     hdr: bool
     alpha: bool
+    decoder: str | None
+    """One that must be named, since the default would leave out the transparency."""
     encoding: bytes | None
     """The H.264 parameter sets, if the frames can follow others that have the same, just as they are."""
     reorder: int
@@ -65,7 +68,7 @@ class AudioInfo:
 
 
 @dataclass(frozen=True)
-class Clip:
+class MediaFile:
     """A probed file. Its times count from `origin`."""
 
     name: str
@@ -141,7 +144,7 @@ def open_clip(path: Path, limits: Limits) -> InputContainer:
     return container
 
 
-def read_clip(name: str, path: Path, limits: Limits) -> Clip:
+def read_clip(name: str, path: Path, limits: Limits) -> MediaFile:
     try:
         with open_clip(path, limits) as container:
             return _measure(name, path, container, limits)
@@ -150,7 +153,7 @@ def read_clip(name: str, path: Path, limits: Limits) -> Clip:
         raise unreadable(name, f"is damaged, or is not video or sound. Give a whole {formats} file.") from error
 
 
-def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -> Clip:
+def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -> MediaFile:
     demuxer = container.format.name.split(",")[0]
     video = _main([stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic])
     audio = _main(list(container.streams.audio))
@@ -171,7 +174,7 @@ def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -
         origin = seen.start
     picture = _picture(name, seen, origin, limits) if seen else None
     sound = _sound(heard, origin, demuxer) if heard else None
-    clip = Clip(name, path, demuxer, origin, picture, sound, len(container.streams.subtitles))
+    clip = MediaFile(name, path, demuxer, origin, picture, sound, len(container.streams.subtitles))
     limits.check_length(f"asset {name}", clip.duration)
     return clip
 
@@ -226,6 +229,8 @@ def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoI
     upright = frame.side_data.get("DISPLAYMATRIX") is None
     header = stream.codec_context.extradata or b""
     spliceable = stream.codec_context.name == "h264" and plain and whole and upright and _is_idr(header, scan.opening)
+    has_alpha_track = any(tag.lower() == "alpha_mode" and value == "1" for tag, value in stream.metadata.items())
+    decoder = _ALPHA_DECODERS.get(stream.codec_context.name) if has_alpha_track else None
     shown_at = {time: place for place, time in enumerate(times)}
     return VideoInfo(
         index=stream.index,
@@ -236,7 +241,8 @@ def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoI
         end=end,
         matrix=_MATRICES.get(frame.colorspace),
         hdr=stream.codec_context.color_trc in _HDR_TRANSFERS,
-        alpha=any(part.is_alpha for part in frame.format.components),
+        alpha=bool(decoder) or frame.format.has_palette or any(part.is_alpha for part in frame.format.components),
+        decoder=decoder,
         encoding=header if spliceable else None,
         reorder=max(place - shown_at[time] for place, time in enumerate(scan.times)),
     )

@@ -1,15 +1,15 @@
 """Sound as raw samples, where lengths are exact and joining is copying."""
 
 import wave
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from ._probe import Clip
-from ._workspace import Workspace, log_lines, wrong_result
+from ._probe import MediaFile
+from ._workspace import Workspace, wrong_result
 
-_SILENT_DB = -60.0
+LIMITER = "alimiter=limit={:.4f}:level=0:latency=1"
 _BLOCK = 2**18
 
 
@@ -20,25 +20,61 @@ class Pcm:
     rate: int = 48_000
     channels: int = 2
 
+    @classmethod
+    def holding(cls, files: Sequence[MediaFile]) -> "Pcm":
+        """The smallest format that loses nothing of these sounds, up to stereo at 48 kHz."""
+        sounds = [file.need_sound() for file in files]
+        return cls(min(48_000, max(sound.rate for sound in sounds)), min(2, max(sound.channels for sound in sounds)))
+
     def samples(self, seconds: Fraction) -> int:
         return round(seconds * self.rate)
 
     def source(self, path: Path) -> list[str]:
         return ["-f", "s16le", "-ar", str(self.rate), "-ac", str(self.channels), "-i", path.name]
 
-    def output(self, clip: Clip, samples: int, path: Path, *meters: str) -> list[str]:
-        """The arguments that write exactly so many samples of the first input's sound."""
-        sound = clip.need_sound()
-        # Beside a picture, timestamps say where the sound belongs. Alone, it is just its samples.
-        filters = [f"aresample={self.rate}" + (":async=1:first_pts=0" if clip.picture else "")]
-        if sound.channels < self.channels:
-            filters.append("pan=stereo|c0=c0|c1=c0")  # the default mix would lower it by 3 dB
-        filters.append(f"aformat=sample_fmts=s16:channel_layouts={'stereo' if self.channels == 2 else 'mono'}")
-        filters += [*meters, "apad", f"atrim=end_sample={max(1, samples)}", "asetpts=N/SR/TB"]
-        return ["-map", f"0:{sound.index}", "-af", ",".join(filters), "-f", "s16le", path.name]
-
 
 VIDEO_PCM = Pcm()
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A part of a file's sound, from `start` to `end`. It is cut, looped or padded with silence to last `seconds`."""
+
+    file: MediaFile
+    seconds: Fraction
+    start: Fraction = Fraction(0)
+    end: Fraction | None = None
+    speed: Fraction = Fraction(1)
+    volume: float = 1
+    fade_in: Fraction = Fraction(0)
+    fade_out: Fraction = Fraction(0)
+    loops: bool = False
+
+    def source(self, work: Workspace) -> list[str]:
+        return [*work.source(self.file, self.start), "-map", f"0:{self.file.need_sound().index}"]
+
+    def filters(self, pcm: Pcm) -> list[str]:
+        filters = [f"asetpts=PTS-{float(self.start):.6f}/TB", "atrim=start=0"] if self.start else []
+        # Beside a picture, timestamps say where the sound belongs. Alone, it is just its samples.
+        filters.append(f"aresample={pcm.rate}" + (":async=1:first_pts=0" if self.file.picture else ""))
+        if self.file.need_sound().channels < pcm.channels:
+            filters.append("pan=stereo|c0=c0|c1=c0")  # the default mix would lower it by 3 dB
+        filters.append(f"aformat=sample_fmts=s16:channel_layouts={'stereo' if pcm.channels == 2 else 'mono'}")
+        if self.end is not None:
+            length = max(1, pcm.samples(self.end - self.start))
+            filters += ["apad", f"atrim=end_sample={length}", *[f"aloop=loop=-1:size={length}"] * self.loops]
+        if self.speed != 1:
+            steps = 1 if self.speed >= 0.5 else 2  # the filter cannot go below half speed
+            filters += [f"atempo={float(self.speed) ** (1 / steps):.8f}"] * steps
+        samples = max(1, pcm.samples(self.seconds))
+        filters += ["apad", f"atrim=end_sample={samples}", "asetpts=N/SR/TB"]
+        if self.volume != 1:
+            filters += [f"volume={self.volume:.6f}", *[LIMITER.format(0.97)] * (self.volume > 1)]
+        if fade := pcm.samples(self.fade_in):
+            filters.append(f"afade=t=in:ns={fade}:curve=qsin")
+        if fade := pcm.samples(self.fade_out):
+            filters.append(f"afade=t=out:ss={max(0, samples - fade)}:ns={fade}:curve=qsin")
+        return filters
 
 
 @dataclass(frozen=True)
@@ -49,13 +85,13 @@ class Segment:
     path: Path | None = None
 
 
-async def decode(work: Workspace, clip: Clip, samples: int, pcm: Pcm = VIDEO_PCM, *meters: str) -> tuple[Path, Path]:
-    """The clip's sound, padded or cut to length, and ffmpeg's log."""
+async def decode(work: Workspace, excerpt: Excerpt, pcm: Pcm = VIDEO_PCM) -> Path:
+    """The excerpt as a file of raw samples."""
     path = work.file("pcm")
-    log = await work.run(*work.source(clip), *pcm.output(clip, samples, path, *meters))
-    if not path.exists() or path.stat().st_size < samples * pcm.channels * 2:
-        raise wrong_result(f"lacks some of the sound of asset {clip.name}")
-    return path, log
+    await work.run(*excerpt.source(work), "-af", ",".join(excerpt.filters(pcm)), "-f", "s16le", path.name)
+    if not path.exists() or path.stat().st_size < pcm.samples(excerpt.seconds) * pcm.channels * 2:
+        raise wrong_result(f"lacks some of the sound of asset {excerpt.file.name}")
+    return path
 
 
 def write_raw(path: Path, segments: Iterable[Segment]) -> None:
@@ -79,47 +115,3 @@ def _copy(segments: Iterable[Segment], pcm: Pcm, write: Callable[[bytes], object
                     left -= len(block)
         for done in range(0, left, _BLOCK):
             write(bytes(min(left - done, _BLOCK)))
-
-
-async def lay(work: Workspace, video: Clip, track: Clip, mode: str, seconds: Fraction) -> Path:
-    """The video's new sound, as raw samples."""
-    samples = VIDEO_PCM.samples(seconds)
-    laid, laid_log = await decode(work, track, samples, VIDEO_PCM, "volumedetect")
-    kept = kept_log = None
-    if video.sound and mode != "replace":
-        kept, kept_log = await decode(work, video, samples, VIDEO_PCM, "volumedetect")
-    fade = min(Fraction(1), seconds / 4)
-    is_cut = mode == "duck" and track.duration > seconds
-    ending = f"afade=t=out:st={float(seconds - fade):.6f}:d={float(fade):.6f}" if is_cut else "anull"
-    if kept is None or kept_log is None:
-        if not is_cut:
-            return laid
-        graph = f"[0]{ending}"
-    else:
-        ducks = mode == "duck" and (voice := _level(kept_log)) > _SILENT_DB
-        under = _ducking(voice, _level(laid_log)) if ducks else "[kept]anull[over];[laid]anull[under]"
-        # Both inputs are endless, so that the result does not depend on which of them ffmpeg sees end first.
-        graph = (
-            f"[0]{ending},apad[laid];[1]apad[kept];{under};[over][under]amix=normalize=0,"
-            f"alimiter=limit=0.97:level=0:latency=1,atrim=end_sample={samples}"
-        )
-    mixed = work.file("pcm")
-    inputs = [word for path in (laid, kept) if path for word in VIDEO_PCM.source(path)]
-    await work.run(*inputs, "-filter_complex", graph, "-f", "s16le", mixed.name)
-    return mixed
-
-
-def _ducking(voice_db: float, music_db: float) -> str:
-    """Music at least 6 dB under the voice's mean level, and about 12 dB lower still while the voice speaks."""
-    gain = min(0.0, voice_db - 6 - music_db)
-    threshold = max(0.001, 10 ** ((voice_db - 14) / 20))
-    return (
-        f"[kept]asplit[over][key];[laid]volume={gain:.1f}dB[music];"
-        f"[music][key]sidechaincompress=threshold={threshold:.5f}:ratio=8:attack=20:release=500[under]"
-    )
-
-
-def _level(log: Path) -> float:
-    """The mean level that `volumedetect` logged, in dB."""
-    lines = log_lines(log, "mean_volume:")
-    return float(lines[-1].split()[0]) if lines else _SILENT_DB

@@ -1,25 +1,30 @@
-"""Still pictures, read as a viewer shows them and laid out once, so that ffmpeg only has to repeat a frame."""
+"""Still pictures, read as a viewer shows them. For a video they are laid out once, and ffmpeg repeats that frame."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orchestral_core import InputError, needs_extra
 
-from ._canvas import Canvas
 from ._limits import Limits, unreadable
 
 with needs_extra("ffmpeg"):
     import font_source_sans_pro
+    import pillow_heif
     from PIL import ExifTags, Image, ImageCms, ImageFilter, ImageFont, ImageOps
+
+pillow_heif.register_heif_opener()
 
 DEFAULT_FONT = Path(font_source_sans_pro.font_files_ttf["SourceSansProSemibold"])
 
 # Not all that Pillow reads: for some formats it starts other programs.
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _BASIC_STYLES = ("Regular", "Book", "Bold", "Italic", "Oblique")
-_ZOOM = 0.10
+_LONGEST_SIDES = {"webp": 16_383, "jpeg": 65_500}
+_NOISE = 12
+"""Of 255: what compression may add to a flat colour."""
 
 
 def font_family(font: Path) -> str:
@@ -38,37 +43,90 @@ def still_size(name: str, path: Path, limits: Limits) -> tuple[int, int]:
         return (image.height, image.width) if on_its_side else image.size
 
 
-def lay_out(name: str, path: Path, limits: Limits, size: tuple[int, int], frame: Path, *, blur: bool) -> None:
-    """Write the whole picture, centred. The rest is black or a blur of it, or white if it has clear parts."""
-    with _opened(name, path, limits) as image:
-        image.draft(None, (max(size), max(size)))  # a JPEG can be decoded at a fraction of its size
-        ImageOps.exif_transpose(image, in_place=True)
-        scale = min(size[0] / image.width, size[1] / image.height)
-        fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-        picture = _srgb(image).resize(fitted, Image.Resampling.LANCZOS).convert("RGBA")
+def lay_out(
+    name: str, path: Path, limits: Limits, size: tuple[int, int], frame: Path, fit: str, background: str | None = None
+) -> None:
+    """Write the picture as a frame. By default its bars are black, and a picture with clear parts is on white."""
+    picture = _fitted(_upright(name, path, limits, size), size, cover=fit == "crop").convert("RGBA")
     if picture.getchannel("A").getextrema() != (255, 255):
-        sheet = Image.new("RGB", size, "white")
-    elif blur:
+        sheet = Image.new("RGB", size, background or "white")
+    elif fit == "blur":
         small = ImageOps.fit(picture.convert("RGB"), (max(1, size[0] // 8), max(1, size[1] // 8)))
         sheet = small.filter(ImageFilter.GaussianBlur(max(size) / 200)).resize(size, Image.Resampling.BICUBIC)
     else:
-        sheet = Image.new("RGB", size, "black")
+        sheet = Image.new("RGB", size, background or "black")
     sheet.paste(picture, ((size[0] - picture.width) // 2, (size[1] - picture.height) // 2), picture)
     sheet.save(frame, "PPM")
 
 
-def hold_filters(canvas: Canvas) -> list[str]:
-    """Convert the frame once, then repeat it."""
-    convert = "scale=out_color_matrix=bt709:out_range=tv:flags=bicubic+accurate_rnd,format=yuv420p,setsar=1"
-    return [convert, "loop=loop=-1:size=1", f"settb={1 / canvas.rate}", "setpts=N"]
+def write_plain(size: tuple[int, int], colour: str, frame: Path) -> None:
+    Image.new("RGB", size, colour).save(frame, "PPM")
 
 
-def zoom_filter(frames: int) -> str:
-    """A slow push in, with a drift. `perspective` samples between pixels, where `zoompan` rounds and shakes."""
-    lost = f"{_ZOOM}*on/{frames}"
-    left, right, top, bottom = f"W*0.6*{lost}", f"W-W*0.4*{lost}", f"H*0.4*{lost}", f"H-H*0.6*{lost}"
-    corners = ":".join([left, top, right, top, left, bottom, right, bottom])
-    return f"perspective={corners}:interpolation=cubic:eval=frame"
+def write_scaled(name: str, path: Path, limits: Limits, size: tuple[int, int], result: Path) -> None:
+    """Write the picture at exactly this size, with its transparency."""
+    _upright(name, path, limits, size).resize(size, Image.Resampling.LANCZOS).save(result, "PNG", compress_level=1)
+
+
+def convert(
+    name: str,
+    path: Path,
+    limits: Limits,
+    box: tuple[int, int, int, int] | None = None,
+    size: tuple[int, int] | None = None,
+    fit: str = "contain",
+    format: str = "png",
+) -> bytes:
+    """The picture cropped to `box`, then fitted to `size`, with no metadata."""
+    picture = _upright(name, path, limits)
+    if box is not None:
+        left, top, right, bottom = box
+        if not (0 <= left < right <= picture.width and 0 <= top < bottom <= picture.height):
+            within = f"{picture.width}x{picture.height}"
+            raise InputError(f"box is {box!r}. Give (left, top, right, bottom) within the picture's {within}.")
+        picture = picture.crop(box)
+    if size is not None:
+        picture = _fitted(picture, size, cover=fit == "crop")
+        if fit == "pad" and picture.size != size:
+            sheet = Image.new("RGBA", size)
+            sheet.paste(picture, ((size[0] - picture.width) // 2, (size[1] - picture.height) // 2))
+            picture = sheet
+    if format == "jpeg" and picture.mode == "RGBA":
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    if max(picture.size) > _LONGEST_SIDES.get(format, math.inf):
+        raise InputError(f"{format} holds at most {_LONGEST_SIDES[format]:,} pixels a side. Give a size, or use png.")
+    picture.info.clear()
+    picture.save(file := io.BytesIO(), format, quality=90)
+    return file.getvalue()
+
+
+def is_blank(name: str, path: Path, limits: Limits) -> bool:
+    """Whether a picture is all black, all white or all clear. One colour with a shape in its transparency is not."""
+    picture = _upright(name, path, limits, (512, 512))
+    least, most = zip(*(band.getextrema() for band in picture.convert("RGBA").split()), strict=True)
+    is_even = most[3] - least[3] <= _NOISE
+    return bool(most[3] <= _NOISE or (is_even and (max(most[:3]) <= _NOISE or min(least[:3]) >= 255 - _NOISE)))
+
+
+def _upright(name: str, path: Path, limits: Limits, enough: tuple[int, int] | None = None) -> Image.Image:
+    """The picture as a viewer shows it, in sRGB. A JPEG may be decoded at a smaller size that is still `enough`."""
+    with _opened(name, path, limits) as image:
+        if enough:
+            image.draft(None, (max(enough), max(enough)))
+        ImageOps.exif_transpose(image, in_place=True)
+        return _srgb(image)
+
+
+def _fitted(picture: Image.Image, size: tuple[int, int], *, cover: bool) -> Image.Image:
+    if cover:
+        return ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
+    return picture.resize(contained(picture.size, size), Image.Resampling.LANCZOS)
+
+
+def contained(size: tuple[int, int], box: tuple[float, float]) -> tuple[int, int]:
+    """The largest size of this shape that fits in the box."""
+    scale = min(box[0] / size[0], box[1] / size[1])
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 @contextmanager
@@ -83,7 +141,7 @@ def _opened(name: str, path: Path, limits: Limits) -> Iterator[Image.Image]:
     except InputError:
         raise
     except (OSError, RuntimeError, SyntaxError, ValueError) as error:
-        advice = "Give a whole PNG, JPEG, WebP, GIF, BMP, TIFF or AVIF file."
+        advice = "Give a whole PNG, JPEG, WebP, GIF, BMP, TIFF, AVIF or HEIC file."
         raise unreadable(name, f"is damaged, or is not a picture that can be read. {advice}") from error
 
 

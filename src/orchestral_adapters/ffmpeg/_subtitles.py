@@ -1,36 +1,54 @@
-"""Reading SubRip, and writing cues so that their text stays text. Pure functions."""
+"""Subtitle files and tracks, read into cues of plain text and written so that their text stays text."""
 
 import html
-import math
 import re
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
+from typing import Literal, TypeAlias
 
-from orchestral_core import InputError
+from orchestral_core import InputError, needs_extra
+from orchestral_core._internal import WORD_JOINER, escape_subrip
+from orchestral_patterns.atomics import TranscriptSegment
+
+from ._limits import Limits, unreadable
+from ._probe import MediaFile, open_clip
+
+with needs_extra("ffmpeg"):
+    import pysubs2
+    from pysubs2.formats.subrip import SubripFormat
+    from pysubs2.formats.webvtt import WebVTTFormat
+
+SubtitleFormat: TypeAlias = Literal["srt", "vtt", "ass"]
 
 MAX_SUBTITLE_BYTES = 8 * 2**20
 _MAX_AT_ONCE = 8
 _MAX_CUE_CHARACTERS = 2000
-_TIME = r"(\d{1,3}):([0-5]?\d):([0-5]?\d)(?:[,.](\d{1,3})\d*)?"
-_TIMING = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
-_LOOKS_LIKE_TIMING = re.compile(r"-?\d+:[\d:,.]+\s*-+>")
-_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ufeff]")
-_MARGINS = 16
-"""Each side margin is this part of the width."""
-_TICK = 10
-"""ASS, through which ffmpeg takes text, counts in hundredths of a second."""
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff]")
+_TIMING = re.compile(r"-?\d+:[\d:,.]+\s*-+>")
+_WHOLE_SECOND = re.compile(r"(?<![\d:])\d+:\d+:\d+(?![\d,.:])")
+_CUE_NUMBER = re.compile(rf"^\d+$(?=\n{_TIMING.pattern})|(?<=\n\n)\d+$(?=\n++{_TIMING.pattern})", re.MULTILINE)
+_SUBRIP_TAG = re.compile(
+    r"</?(?:[bius]|em|strong|font|span|p|div|su[bp]|ruby|rt|[cv])(?:[ .][^<>]*)?>"
+    r"|\{(?:\\[^{}]*|/?[biu]|[ycfs]:[^{}]*)\}",
+    re.IGNORECASE,
+)
+_WEB_VTT_TAG = re.compile(r"<rt>[^<]*|<[/\w][^<>]*>|\{\\[^{}]*\}")
+_ASS_TAG = re.compile(r"(?<!\\)\{[^{}]*\}")
+_ASS_DRAWING = re.compile(r"\{[^{}]*\\p[1-9]")
+_ASS_ESCAPES = str.maketrans({"\\": f"\\{WORD_JOINER}", "{": r"\{", "}": r"\}", "\n": r"\N"})
+_TRACK_MARKUP = {"mov_text": "", "text": "", "subrip": "srt", "srt": "srt", "webvtt": "vtt", "ass": "ass", "ssa": "ass"}
 
 
 @dataclass(frozen=True)
-class Cue:
-    """Times are in milliseconds."""
+class SubtitleTrack:
+    cues: Sequence[TranscriptSegment]
+    language: str = "und"
 
-    start: int
-    end: int
-    text: str
+
+def cue(start: float | Fraction, end: float | Fraction, text: str) -> TranscriptSegment:
+    return TranscriptSegment.model_construct(start_second=float(start), end_second=float(end), text=text)
 
 
 def invalid(problem: str) -> InputError:
@@ -39,156 +57,170 @@ def invalid(problem: str) -> InputError:
 
 def check_subtitle_size(size: int) -> None:
     if size > MAX_SUBTITLE_BYTES:
-        message = f"the subtitles are over the limit of {MAX_SUBTITLE_BYTES:,} bytes. Give a SubRip (.srt) file."
+        message = f"the subtitles are over the limit of {MAX_SUBTITLE_BYTES:,} bytes. Give a subtitle file."
         raise InputError(message, code="MEDIA_TOO_LARGE", details={"maxBytes": MAX_SUBTITLE_BYTES})
 
 
-def parse_srt(data: bytes) -> list[Cue]:
-    """The cues that have something to show."""
+def tidy(text: str) -> str:
+    """The text without control characters, tabs and empty lines."""
+    return "\n".join(filter(None, _lines(text)))
+
+
+def _lines(text: str) -> list[str]:
+    return [_CONTROLS.sub("", line).replace("\t", " ").strip() for line in text.splitlines()]
+
+
+def read_subtitles(data: bytes) -> list[TranscriptSegment]:
+    """The cues of a SubRip, WebVTT or ASS file that have something to show, without their style tags."""
     check_subtitle_size(len(data))
     try:
-        document = data.decode("utf-8-sig")
+        lines = _lines(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise invalid("are not UTF-8 text. Save them as a SubRip (.srt) file in UTF-8.") from None
-    lines = [_CONTROLS.sub("", line).replace("\t", " ").strip() for line in document.splitlines()]
-    timings = [at for at, line in enumerate(lines) if _LOOKS_LIKE_TIMING.match(line)]
+        raise invalid("are not UTF-8 text. Save the file in UTF-8.") from None
+    opening = next(filter(None, lines), "")
+    markup = "vtt" if opening.startswith("WEBVTT") else "ass" if opening.lower() == "[script info]" else "srt"
     cues = []
-    for count, (at, following) in enumerate(pairwise([*timings, len(lines)]), start=1):
-        timing = _TIMING.fullmatch(lines[at])
-        if timing is None:
-            raise invalid(f"have a bad time on line {at + 1}. Write it as 00:00:01,000 --> 00:00:02,500.")
-        start, end = _milliseconds(*timing.groups("")[:4]), _milliseconds(*timing.groups("")[4:])
-        if end < start:
-            raise invalid(f"have a cue that ends before it starts, on line {at + 1}. Correct its times.")
-        body = lines[at + 1 : following]
-        if following < len(lines):
-            body = _without_number(body, count + 1)
-        text = "\n".join(filter(None, body))
+    for line, event in _ass_events(lines) if markup == "ass" else _timed_blocks(lines, markup):
+        if event.end < event.start:
+            raise invalid(f"have a cue that ends before it starts, on line {line}. Correct its times.")
+        text = _without_markup(event.text, markup)
         if len(text) > _MAX_CUE_CHARACTERS:
-            raise invalid(f"have a cue of over {_MAX_CUE_CHARACTERS:,} characters, on line {at + 1}. Split it.")
-        if text and end > start:
-            cues.append(Cue(start, end, text))
+            raise invalid(f"have a cue of over {_MAX_CUE_CHARACTERS:,} characters, on line {line}. Split it.")
+        if text and event.end > event.start:
+            cues.append(cue(event.start / 1000, event.end / 1000, text))
     if not cues:
-        raise invalid("hold no cue. Give SubRip: a number, a line like 00:00:01,000 --> 00:00:02,500, and the text.")
+        raise invalid("hold no cue. Give SubRip, WebVTT or ASS, with times such as 00:00:01,000 --> 00:00:02,500.")
     return cues
 
 
-def _without_number(body: list[str], expected: int) -> list[str]:
-    """Drop the next cue's number, but not a last line of text that happens to be one."""
-    filled = [at for at, line in enumerate(body) if line]
-    if filled and body[last := filled[-1]].isdecimal():
-        set_apart, on_timing = last > 0 and not body[last - 1], last == len(body) - 1
-        if (set_apart and (on_timing or len(filled) > 1)) or (on_timing and body[last] == str(expected)):
-            return body[:last]
-    return body
+def _ass_events(lines: Sequence[str]) -> Iterable[tuple[int, pysubs2.SSAEvent]]:
+    events = {number: line for number, line in enumerate(lines, 1) if line.startswith("Dialogue:")}
+    for number, line in events.items():
+        try:
+            # Both versions of the format have the times and the text in the same places.
+            _, start, end, *_, text = fields = line.split(",", 9)
+            [event] = pysubs2.SSAFile.from_string(f"Dialogue: 0,{start},{end},,,0,0,0,,{text}", "ass")
+        except ValueError:
+            fields = []
+        if len(fields) != 10:
+            raise invalid(f"have a bad event on line {number}. Give its ten fields, with times such as 0:00:01.00.")
+        yield number, event
 
 
-def _milliseconds(hours: str, minutes: str, seconds: str, fraction: str) -> int:
-    return ((int(hours) * 60 + int(minutes)) * 60 + int(seconds)) * 1000 + int(fraction.ljust(3, "0"))
+def _timed_blocks(lines: Sequence[str], markup: str) -> Iterable[tuple[int, pysubs2.SSAEvent]]:
+    """Each cue of SubRip or WebVTT, with its line number.
+
+    pysubs2 takes any line with two times for a new cue, drops a last line that is a number, and shows a bad time or a
+    WebVTT comment as text. So such lines are dealt with first.
+    """
+    stamp = (WebVTTFormat if markup == "vtt" else SubripFormat).TIMESTAMP
+    numbers, kept, in_cue = [], [], False
+    for number, line in enumerate(_CUE_NUMBER.sub("", "\n".join(lines)).split("\n") if markup == "srt" else lines, 1):
+        if _TIMING.match(line):
+            timing = _WHOLE_SECOND.sub(r"\g<0>.000", line)
+            if len(stamp.findall(timing)) != 2 or "-->" not in line or line.startswith("-"):
+                raise invalid(f"have a bad time on line {number}. Write it as 00:00:01.000 --> 00:00:02.500.")
+            numbers.append(number)
+            kept.append(timing)
+            in_cue = True
+        elif line and in_cue:
+            kept.append(line.replace(":", f":{WORD_JOINER}") + WORD_JOINER)
+        elif markup == "vtt" and not (kept and _TIMING.match(kept[-1]) and _is_text(lines, number)):
+            in_cue = False
+    return zip(numbers, pysubs2.SSAFile.from_string("\n".join(kept), markup, keep_html_tags=True), strict=True)
 
 
-def timeline(cues: Sequence[Cue], seconds: Fraction) -> list[Cue]:
-    """The cues in order, within the video, and one at a time as MP4 needs: those that overlap are stacked."""
-    last = int(seconds * 1000) // _TICK * _TICK
+def _is_text(lines: Sequence[str], at: int) -> bool:
+    """Whether a WebVTT line after a blank one is still a cue's text, as in YouTube's files, and not a new block."""
+    return not any(_TIMING.match(line) or line.startswith("NOTE") for line in lines[at : at + 2])
 
-    def clamp(time: int) -> int:
-        return min(last, (time + _TICK // 2) // _TICK * _TICK)
 
-    clamped = [Cue(clamp(cue.start), clamp(cue.end), cue.text) for cue in cues]
-    waiting = sorted(clamped, key=lambda cue: cue.start)[::-1]
-    showing: list[Cue] = []
+def _without_markup(text: str, markup: str) -> str:
+    if markup == "ass":
+        text = "" if _ASS_DRAWING.search(text) else _ASS_TAG.sub("", text)
+        text = text.replace(r"\n", " ").replace(r"\{", "{").replace(r"\}", "}")
+    elif markup:
+        text = re.sub(r"<br ?/?>", "\n", text.replace(f":{WORD_JOINER}", ":"), flags=re.IGNORECASE)
+        text = (_WEB_VTT_TAG if markup == "vtt" else _SUBRIP_TAG).sub("", text)
+    if markup:
+        text = text.replace(r"\N", "\n").replace(r"\h", "\xa0").replace(WORD_JOINER, "")
+    return tidy(html.unescape(text) if markup == "vtt" else text)
+
+
+def read_tracks(file: MediaFile, limits: Limits) -> list[SubtitleTrack]:
+    """The subtitle tracks of a video, with times from its origin."""
+    with open_clip(file.path, limits) as container:
+        streams = container.streams.subtitles
+        codecs = {stream.index: stream.codec_context.name if stream.codec_context else "" for stream in streams}
+        if not set(codecs.values()) <= _TRACK_MARKUP.keys():
+            remedy = "Render a timeline with keep_subtitles=False to leave it out."
+            raise unreadable(file.name, f"has a subtitle track that is not text, and cannot be kept. {remedy}")
+        cues: dict[int, list[TranscriptSegment]] = {index: [] for index in codecs}
+        for packet in container.demux(streams):
+            codec, body = codecs[packet.stream.index], bytes(packet)
+            if codec == "mov_text":
+                body = body[2 : 2 + int.from_bytes(body[:2])]
+            elif _TRACK_MARKUP[codec] == "ass":
+                body = body.split(b",", 8)[-1]
+            text = _without_markup(body.decode(errors="replace"), _TRACK_MARKUP[codec])
+            if text and packet.pts is not None:
+                start = packet.pts * packet.time_base - file.origin
+                cues[packet.stream.index].append(cue(start, start + (packet.duration or 0) * packet.time_base, text))
+        return [SubtitleTrack(cues[stream.index], stream.language or "und") for stream in streams]
+
+
+def one_at_a_time(cues: Iterable[TranscriptSegment], seconds: Fraction) -> list[TranscriptSegment]:
+    """The cues in order and within the video, with those that overlap stacked, as MP4 needs.
+
+    Times are rounded to hundredths of a second, which is what ASS counts in, and ffmpeg takes text through ASS.
+    """
+    last = int(seconds * 100)
+
+    def clamp(time: float) -> int:
+        return int(min(last, max(0, time * 100 + 0.5)))
+
+    clamped = [(clamp(each.start_second), clamp(each.end_second), each.text) for each in cues]
+    waiting = sorted(clamped, key=lambda each: each[0])[::-1]
+    showing: list[tuple[int, int, str]] = []
     flat = []
-    for start, end in pairwise(sorted({at for cue in clamped for at in (cue.start, cue.end)})):
-        while waiting and waiting[-1].start <= start:
+    for start, end in pairwise(sorted({at for each in clamped for at in each[:2]})):
+        while waiting and waiting[-1][0] <= start:
             showing.append(waiting.pop())
-        showing = [cue for cue in showing if cue.end > start]
+        showing = [each for each in showing if each[1] > start]
         if len(showing) > _MAX_AT_ONCE:
-            raise invalid(f"show over {_MAX_AT_ONCE} cues at once, at {start / 1000:g} s. Correct their times.")
+            raise invalid(f"show over {_MAX_AT_ONCE} cues at once, at {start / 100:g} s. Correct their times.")
         if showing:
-            flat.append(Cue(start, end, "\n".join(cue.text for cue in showing)))
-    if not flat:
+            flat.append(cue(start / 100, end / 100, "\n".join(text for _, _, text in showing)))
+    return flat
+
+
+def within(cues: Sequence[TranscriptSegment], seconds: Fraction) -> list[TranscriptSegment]:
+    """`one_at_a_time`, for cues that must belong to this video."""
+    flat = one_at_a_time(cues, seconds)
+    if cues and not flat:
         raise invalid(f"all start after the video's end, at {float(seconds):.2f} s. Give those made for this video.")
     return flat
 
 
-def web_vtt(cues: Sequence[Cue]) -> str:
-    blocks = (f"{_clock(cue.start)} --> {_clock(cue.end)}\n{html.escape(cue.text, quote=False)}\n" for cue in cues)
-    return "\n".join(["WEBVTT\n", *blocks])
-
-
-def mov_text_script(cues: Sequence[Cue]) -> str:
-    """For ffmpeg's encoder, to which only a backslash is special. An unknown tag on each side sets it apart."""
-    return _ass(cues, (384, 288), "Arial", 16, lambda text: text.replace("\\", r"{\x}\{\x}"))
-
-
-def burned_script(cues: Sequence[Cue], size: tuple[int, int], family: str) -> str:
+def escape_ass(text: str) -> str:
     """For libass, which has escapes for braces. A backslash is parted from what follows by a word joiner."""
-    escapes = str.maketrans({"\\": "\\\u2060", "{": r"\{", "}": r"\}"})
-    points = max(8, round(min(size) / 14))
-    room = max(2, (size[0] - 2 * (size[0] // _MARGINS)) / points)
-    return _ass(cues, size, family, points, lambda text: _break_long_runs(text, room).translate(escapes))
+    return text.translate(_ASS_ESCAPES)
 
 
-def _break_long_runs(text: str, room: float) -> str:
-    """libass breaks lines only at spaces, so Chinese, Thai or an address would run off the frame."""
-
-    def in_lines(run: re.Match[str]) -> str:
-        widths = [_width(character) for character in run[0]]
-        if sum(widths) <= room:
-            return run[0]
-        even = sum(widths) / math.ceil(sum(widths) / (room - 1))
-        pieces, used = [], 0.0
-        for character, width in zip(run[0], widths, strict=True):
-            hangs = unicodedata.category(character) in ("Pe", "Pf", "Po") and used + width <= room
-            if used >= even and width and not hangs:
-                pieces.append("\n")
-                used = 0.0
-            pieces.append(character)
-            used += width
-        return "".join(pieces)
-
-    return re.sub(r"[^ \n]+", in_lines, text)
+def event(timed: TranscriptSegment, text: str, style: str = "Default") -> pysubs2.SSAEvent:
+    return pysubs2.SSAEvent(round(timed.start_second * 1000), round(timed.end_second * 1000), text, style=style)
 
 
-def _width(character: str) -> float:
-    """A generous guess, as a share of the font's size."""
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    if unicodedata.east_asian_width(character) in "WF":
-        return 1
-    return 0.7 if character.isupper() or character in "mw@%" else 0.5
-
-
-def _ass(cues: Sequence[Cue], size: tuple[int, int], family: str, points: int, escape: Callable[[str], str]) -> str:
-    width, height = size
-    style = {
-        "Name": "Default",
-        "Fontname": family.replace(",", " "),
-        "Fontsize": points,
-        "PrimaryColour": "&Hffffff",
-        "SecondaryColour": "&Hffffff",
-        "OutlineColour": "&H0",
-        "BackColour": "&H0",
-        "ScaleX": 100,
-        "ScaleY": 100,
-        "BorderStyle": 1,
-        "Outline": f"{points / 18:.1f}",
-        "Shadow": 0,
-        "Alignment": 2,
-        "MarginL": width // _MARGINS,
-        "MarginR": width // _MARGINS,
-        "MarginV": height // 14,
+def write_subtitles(cues: Iterable[TranscriptSegment], format: SubtitleFormat | Literal["mov_text"]) -> str:
+    """A subtitle file. `mov_text` is ASS for ffmpeg's encoder of MP4 tracks, to which only a backslash is special."""
+    escapes: dict[str, Callable[[str], str]] = {
+        "srt": lambda text: escape_subrip(text).replace("-->", f"--{WORD_JOINER}>"),
+        "vtt": lambda text: re.sub(r"(?<=\\)(?=[Nnh])|(?<=\{)(?=\\)", WORD_JOINER, html.escape(text, quote=False)),
+        "ass": escape_ass,
+        "mov_text": lambda text: text.replace("\\", r"{\x}\{\x}").replace("\n", r"\N"),
     }
-    lines = [
-        *("[Script Info]", "ScriptType: v4.00+", f"PlayResX: {width}", f"PlayResY: {height}", ""),
-        *("[V4+ Styles]", f"Format: {', '.join(style)}", f"Style: {','.join(map(str, style.values()))}", ""),
-        *("[Events]", "Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"),
-    ]
-    for cue in cues:
-        text = escape(cue.text).replace("\n", r"\N")
-        lines.append(f"Dialogue: 0,{_clock(cue.start)[:-1]},{_clock(cue.end)[:-1]},Default,,0,0,0,,{text}")
-    return "\n".join([*lines, ""])
-
-
-def _clock(time: int) -> str:
-    return f"{time // 3_600_000:02}:{time // 60_000 % 60:02}:{time // 1000 % 60:02}.{time % 1000:03}"
+    file = pysubs2.SSAFile()
+    file.info |= {"PlayResX": "384", "PlayResY": "288"}
+    file.styles["Default"] = pysubs2.SSAStyle(fontsize=16, outline=1, shadow=0)
+    file.events = [event(each, escapes[format](each.text)) for each in cues]
+    return file.to_string("ass" if format == "mov_text" else format, keep_ssa_tags=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import os
 import shutil
 import subprocess
@@ -15,9 +16,11 @@ from typing import ParamSpec, TypeVar
 from anyio import CapacityLimiter
 
 from orchestral_core import InputError, MediaStore, OrchestralError, StoredAsset, needs_extra
+from orchestral_patterns.atomics import TranscriptSegment
 
 from ._limits import Limits
-from ._probe import Clip, VideoInfo, read_clip, safe_options
+from ._probe import MediaFile, VideoInfo, read_clip, safe_options
+from ._subtitles import check_subtitle_size, read_subtitles
 
 with needs_extra("ffmpeg"):
     import imageio_ffmpeg
@@ -26,6 +29,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _QUIET = ("-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info")
+_SEEKABLE = ("mov", "matroska", "wav", "aiff", "flac", "mp3", "ogg")
+_PREROLL = 1
+"""Seconds to decode before a start, for sound that depends on earlier packets."""
 _TOLERANCE = Fraction(1, 20)
 
 
@@ -50,6 +56,7 @@ class Workspace:
     ffmpeg: str
     slots: CapacityLimiter
     limits: Limits
+    font: Path
     folder: Path
     held: AsyncExitStack
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
@@ -61,17 +68,43 @@ class Workspace:
         """The asset as a file, until the operation ends."""
         return (await self.held.enter_async_context(self.media.local_path(asset_id))).absolute()
 
-    async def clip(self, asset_id: str) -> Clip:
+    async def subtitles(self, asset_id: str) -> list[TranscriptSegment]:
+        check_subtitle_size((await self.media.stat(asset_id)).size)
+        return await self.thread(read_subtitles, await self.media.read(asset_id))
+
+    async def open(self, asset_id: str) -> MediaFile | Path:
+        """A probed video or sound, or the path of a still picture. A GIF is a video if it has several frames."""
+        stored = await self.media.stat(asset_id)
+        if stored.modality == "image" and stored.mime != "image/gif":
+            return await self.fetch(asset_id)
+        clip = await self.clip(asset_id)
+        return clip.path if stored.modality == "image" and clip.need_picture().frames == 1 else clip
+
+    async def clip(self, asset_id: str) -> MediaFile:
         return await self.thread(read_clip, asset_id, await self.fetch(asset_id), self.limits)
 
-    def source(self, clip: Clip) -> list[str]:
-        """The arguments that read a stored file, with its origin at time zero."""
+    def source(self, clip: MediaFile, start: Fraction = Fraction(0)) -> list[str]:
+        """The arguments that read a stored file, with its origin at time zero, from somewhere before `start`."""
         # A frame of another size would otherwise restart the filters, and with them the count of frames.
         options = safe_options(self.limits) | {"reinit_filter:v": "0"}
         if clip.picture is None:
             del options["max_pixels"]  # ffmpeg refuses an option that no stream uses
+        else:
+            options["threads"] = "2"  # each holds frames, so memory would grow with the machine's cores
+            options |= {"c:v": clip.picture.decoder} if clip.picture.decoder else {}
+        seeks = start > _PREROLL and clip.demuxer in _SEEKABLE
+        seek = ["-noaccurate_seek", "-ss", f"{float(start - _PREROLL):.6f}"] if seeks else []
         guards = [word for name, value in options.items() for word in (f"-{name}", value)]
-        return [*guards, "-itsoffset", f"{float(-clip.origin):.6f}", "-f", clip.demuxer, "-i", f"file:{clip.path}"]
+        return [
+            *guards,
+            *seek,
+            "-itsoffset",
+            f"{float(-clip.origin):.6f}",
+            "-f",
+            clip.demuxer,
+            "-i",
+            f"file:{clip.path}",
+        ]
 
     async def thread(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run blocking work. A cancel waits for it, so that nothing still uses the folder when it is removed."""
@@ -82,7 +115,7 @@ class Workspace:
             finally:
                 await _outlast(work)
 
-    async def each(self, jobs: Iterable[Awaitable[T]]) -> list[T]:
+    async def each(self, jobs: Iterable[Awaitable[T]], limit: float = math.inf) -> list[T]:
         """Do jobs side by side, as they are drawn. A failure or a cancel ends them all before it is passed on."""
         results: dict[int, T] = {}
         queue = enumerate(jobs)
@@ -91,7 +124,7 @@ class Workspace:
             for place, job in queue:
                 results[place] = await job
 
-        workers = [asyncio.create_task(work()) for _ in range(int(self.slots.total_tokens))]
+        workers = [asyncio.create_task(work()) for _ in range(int(min(limit, self.slots.total_tokens)))]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -131,7 +164,7 @@ class Workspace:
             raise OrchestralError(message.replace(str(self.folder), "."), code="FFMPEG_FAILED")
         return log
 
-    async def inspect(self, path: Path) -> Clip:
+    async def inspect(self, path: Path) -> MediaFile:
         """Probe a file that was made here."""
         try:
             return await self.thread(read_clip, path.name, path, self.limits)

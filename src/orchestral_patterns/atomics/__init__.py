@@ -1,5 +1,7 @@
 """The ten atomic patterns: one model call each, with typed inputs, outputs and step functions."""
 
+from orchestral_core._internal import TranscriptSegment, TranscriptWord
+
 from ._all import atomic_patterns
 from ._audio import (
     AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID,
@@ -14,8 +16,6 @@ from ._audio import (
     TextToSpeechInput,
     TextToSpeechOutput,
     TextToSpeechReferences,
-    TranscriptSegment,
-    TranscriptWord,
     automatic_speech_recognition,
     create_automatic_speech_recognition_pattern,
     create_text_to_audio_pattern,

@@ -11,9 +11,9 @@ from orchestral_core import (
     AudioAsset,
     DispatchEnvelope,
     Omittable,
-    WireModel,
     create_pattern_fn,
 )
+from orchestral_core._internal import TranscriptSegment, TranscriptWord
 
 from ._base import REFERENCES, AtomicInput, Count, Handle, NonEmpty, Slot, SlotModel, atomic
 
@@ -113,20 +113,6 @@ class AutomaticSpeechRecognitionInput(AtomicInput):
     language: Annotated[Omittable[str], Field(description="The language spoken, as a BCP-47 tag.")] = None
     prompt: Annotated[Omittable[str], Field(description="Names and terms that may occur, rightly spelled.")] = None
     references: Annotated[Omittable[AutomaticSpeechRecognitionReferences], Field(description=REFERENCES)] = None
-
-
-class TranscriptSegment(WireModel):
-    """A stretch of speech, and when it was said."""
-
-    start_second: float
-    end_second: float
-    text: Annotated[str, Field(max_length=4096)]
-
-
-class TranscriptWord(TranscriptSegment):
-    """A word, and when it was said."""
-
-    text: Annotated[str, Field(max_length=256)]
 
 
 class AutomaticSpeechRecognitionOutput(DispatchEnvelope):

@@ -142,7 +142,9 @@ def create_product_ad_short_meta(
         clip, music = await parallel(filming, work.optional(Order("music", text_to_audio, score), work.render))
         if music is None:
             return await work.deliver(ProductAdShortOutput, assets=[clip])
-        video = await work.edit("mux-music", add_background_audio, clip.asset_id, music.asset_id, mode="replace")
+        video = await work.edit(
+            "mux-music", add_background_audio, clip.asset_id, music.asset_id, mode="replace", extend=False
+        )
         return await work.deliver(ProductAdShortOutput, assets=[final_video(video), music])
 
     return pipeline(

@@ -1,7 +1,7 @@
 """The building blocks of the catalog's metas and the recipes, for yours too: plan with a model, gate, render, edit."""
 
 from orchestral_core import sum_costs
-from orchestral_core._internal import without_reasoning
+from orchestral_core._internal import clusters, without_reasoning
 
 from ._assets import (
     LabelledAsset,
@@ -14,6 +14,7 @@ from ._assets import (
     label_asset,
     labelled_asset_shape,
 )
+from ._checks import check_media
 from ._ops import (
     AddBackgroundAudio,
     AddSubtitles,
@@ -49,7 +50,9 @@ __all__ = [
     "UnusableReply",
     "Words",
     "asset_id_by_label",
+    "check_media",
     "checked_ops",
+    "clusters",
     "final_video",
     "first_asset",
     "first_asset_id",

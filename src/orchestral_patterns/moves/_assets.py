@@ -49,7 +49,7 @@ def label_asset(asset: Asset | Mapping[str, Any], modality: AssetKind, label: st
 
 def first_asset(output: object, label: str) -> Asset:
     """The first asset of an output, typed or JSON. If it has none, the error names `label`."""
-    for asset in _assets_of(output):
+    for asset in assets_of(output):
         return Asset.model_validate(asset)
     raise OutputError(f"{label} returned no asset. Run it again, or use another model.", code="OUTPUT_HAS_NO_ASSET")
 
@@ -61,14 +61,14 @@ def first_asset_id(output: object, label: str) -> str:
 
 def asset_id_by_label(output: object, label: str, err_label: str) -> str:
     """The id of the first asset with this label. If there is none, the error names `err_label` too."""
-    for asset in _assets_of(output):
+    for asset in assets_of(output):
         if _member(asset, "label") == label:
             return Asset.model_validate(asset).asset_id
     message = f"{err_label} returned no asset labelled {label!r}. Check the label against what that pattern gives."
     raise OutputError(message, code="OUTPUT_HAS_NO_ASSET")
 
 
-def _assets_of(output: object) -> Sequence[object]:
+def assets_of(output: object) -> Sequence[object]:
     return _member(output, "assets") or ()
 
 

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from orchestral_core._internal import clusters, escape_subrip
 
 from ..atomics import TranscriptSegment
 
 
 def to_srt(cues: Iterable[TranscriptSegment]) -> str:
-    """A SubRip document, or an empty string if no words would ever be shown."""
+    """A SubRip document in which all text stays text, or an empty string if no words would ever be shown."""
     timed = [(_milliseconds(cue.start_second), _milliseconds(cue.end_second), _text(cue.text)) for cue in cues]
     spoken = [(start, max(start, end), text) for start, end, text in timed if text]
     if all(start == end for start, end, _ in spoken):
@@ -29,22 +32,30 @@ def split_cue(cue: TranscriptSegment, limit: int) -> Iterator[TranscriptSegment]
 
 
 def split_evenly(text: str, limit: int) -> list[str]:
-    """Parts of at most `limit` characters and of like length, cut after a clause or else between words."""
+    """Parts of at most `limit` characters and of like length, cut after a clause, a word or a grapheme."""
     text = text.strip()
     parts, start = [], 0
     while (left := len(text) - start) > limit:
         ideal = left / -(-left // limit)
         gaps = re.finditer(r"(?P<clause>[,;:\u2013\u2014] |[\u3001\uff0c])| ", text[start : start + limit + 1])
         costs = {gap.end(): abs(gap.end() - ideal) - (limit / 4 if gap["clause"] else 0) for gap in gaps}
-        cut = start + min(costs, key=costs.__getitem__, default=limit)
+        cut = start + (
+            min(costs, key=costs.__getitem__) if costs else _whole_clusters(text[start : start + limit + 64], limit)
+        )
         parts.append(text[start:cut].strip())
         start = cut
     return [part for part in [*parts, text[start:].strip()] if part]
 
 
+def _whole_clusters(text: str, limit: int) -> int:
+    """The length of the longest start of at most `limit` characters after which a line may break."""
+    ends = list(accumulate(map(len, clusters(text))))
+    return max((end for end in ends if end <= limit), default=ends[0])
+
+
 def _text(text: str) -> str:
     # An empty line would end the cue, and an arrow could start another.
-    return "\n".join(line for line in text.splitlines() if line.strip()).replace("-->", "→")
+    return escape_subrip("\n".join(line for line in text.splitlines() if line.strip()).replace("-->", "→"))
 
 
 def _milliseconds(seconds: float) -> int:

@@ -1,5 +1,11 @@
 """Recipes: whole jobs that are written with public names only, to use or to copy."""
 
+from ._render_timeline import (
+    RENDER_TIMELINE_PATTERN_ID,
+    RenderTimelineInput,
+    RenderTimelineOutput,
+    create_render_timeline_meta,
+)
 from .narrated_slides import (
     NARRATED_SCENE_PATTERN_ID,
     NARRATED_SLIDES_PATTERN_ID,
@@ -25,7 +31,7 @@ MANIFEST = {
             "id": NARRATED_SLIDES_PATTERN_ID,
             "kind": "meta",
             "export": "create_narrated_slides_meta",
-            "requiredOps": ["concatVideos", "createSubtitleAsset", "addSubtitles"],
+            "requiredOps": ["probe", "findFaults", "concatVideos", "createSubtitleAsset", "addSubtitles"],
         },
         {
             "id": NARRATED_SCENE_PATTERN_ID,
@@ -37,21 +43,19 @@ MANIFEST = {
             "id": PRODUCT_VIDEO_PATTERN_ID,
             "kind": "meta",
             "export": "create_product_video_meta",
-            "requiredOps": [
-                "probe",
-                "concatAudio",
-                "panAndZoom",
-                "fitVideo",
-                "addBackgroundAudio",
-                "createSubtitleAsset",
-                "addSubtitles",
-            ],
+            "requiredOps": ["probe", "findFaults", "concatAudio", "render", "createSubtitleAsset"],
         },
         {
             "id": VOICE_OVER_PATTERN_ID,
             "kind": "meta",
             "export": "create_voice_over_meta",
-            "requiredOps": ["probe", "concatAudio"],
+            "requiredOps": ["probe", "findFaults", "concatAudio"],
+        },
+        {
+            "id": RENDER_TIMELINE_PATTERN_ID,
+            "kind": "meta",
+            "export": "create_render_timeline_meta",
+            "requiredOps": ["probe", "render"],
         },
     ]
 }
@@ -61,14 +65,18 @@ __all__ = [
     "NARRATED_SCENE_PATTERN_ID",
     "NARRATED_SLIDES_PATTERN_ID",
     "PRODUCT_VIDEO_PATTERN_ID",
+    "RENDER_TIMELINE_PATTERN_ID",
     "VOICE_OVER_PATTERN_ID",
     "NarratedSlidesInput",
     "NarratedSlidesOutput",
     "ProductVideoInput",
     "ProductVideoOutput",
+    "RenderTimelineInput",
+    "RenderTimelineOutput",
     "create_narrated_scene_meta",
     "create_narrated_slides_meta",
     "create_product_video_meta",
+    "create_render_timeline_meta",
     "create_voice_over_meta",
     "read_markdown",
     "register_product_video",

@@ -34,3 +34,17 @@ def watch(media):
         return Decoded(await media.read((await operation).asset_id))
 
     return watch
+
+
+@pytest.fixture
+def render(ops, watch):
+    async def render(*clips, **fields):
+        return await watch(ops.render({"clips": clips, "loudness": None, **fields}))
+
+    return render
+
+
+@pytest.fixture
+def no_system_fonts(tmp_path, monkeypatch):
+    (settings := tmp_path / "fonts.conf").write_text(f"<fontconfig><cachedir>{tmp_path}</cachedir></fontconfig>")
+    monkeypatch.setenv("FONTCONFIG_FILE", str(settings))

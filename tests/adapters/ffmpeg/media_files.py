@@ -60,6 +60,7 @@ class Decoded:
         resampler = av.AudioResampler("fltp", rate=RATE)
         with av.open(io.BytesIO(data)) as container:
             self.codecs = [stream.codec_context.name for stream in container.streams]
+            self.languages = [stream.language for stream in container.streams]
             self.lengths = [float((stream.duration or 0) * stream.time_base) for stream in container.streams]
             self.duration = container.duration / av.time_base
             for packet in container.demux():
@@ -112,3 +113,37 @@ class Decoded:
 
 def near(pixel, colour, within=12):
     return bool(np.all(abs(np.array(pixel) - colour) <= within))
+
+
+def speech(seconds, level=0.3):
+    """A WAV with the bursts and high peaks of a voice."""
+    burst = f"{level}*pow(abs(sin(9*t)),6)*(sin(1100*t)+sin(2200*t)+sin(3300*t)+sin(4400*t))/4"
+    return made(f"-f lavfi -i aevalsrc='{burst}':d={seconds}:s=24000", "wav")
+
+
+def with_alpha(codec="-c:v png", extension="mov", seconds=0.2):
+    """A 32x32 clip whose left half is green, and whose right half is red but wholly clear."""
+    halves = "geq=r='255*gte(X,16)':g='255*lt(X,16)':b=0:a='255*lt(X,16)'"
+    return made(f"-f lavfi -i color=s=32x32:d={seconds},format=gbrap,{halves} {codec}", extension)
+
+
+def lufs(samples):
+    """The loudness, by ITU-R BS.1770, of one channel at 48 kHz that is played on both sides."""
+    z = np.exp(-2j * np.pi * np.fft.rfftfreq(len(samples)))
+    shelf = np.polyval([1.19839281, -2.69169619, 1.53512486], z) / np.polyval([0.73248077, -1.69065929, 1], z)
+    high_pass = np.polyval([1, -2, 1], z) / np.polyval([0.99007225, -1.99004745, 1], z)
+    weighted = np.fft.irfft(np.fft.rfft(samples) * shelf * high_pass, len(samples))
+    powers = np.array([2 * np.mean(weighted[at : at + 19_200] ** 2) for at in range(0, len(weighted) - 19_199, 4800)])
+    powers = powers[powers > 10 ** ((-70 + 0.691) / 10)]
+    return -0.691 + 10 * np.log10(powers[powers > powers.mean() / 10].mean())
+
+
+def true_peak(samples):
+    """In dB, from four times as many samples."""
+    return 20 * np.log10(4 * abs(np.fft.irfft(np.fft.rfft(samples), 4 * len(samples))).max())
+
+
+def box_of(mask):
+    """The left, top, right and bottom of what is true, or `None`."""
+    rows, columns = mask.nonzero()
+    return (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) if len(rows) else None

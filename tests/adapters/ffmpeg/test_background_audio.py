@@ -23,10 +23,13 @@ async def test_extend_holds_the_last_frame_until_a_long_voice_ends(ops, put, wat
     assert film.level(0, 2, 1000) == pytest.approx(0.3 if mode == "mix" else 0, abs=0.02)
 
 
-@pytest.mark.parametrize("mode", ["mix", "replace", "duck"])
-async def test_a_long_track_is_cut_by_default(ops, put, watch, mode):
-    film = await watch(ops.add_background_audio(await put(video(2, sound=tone(1, 1000))), await put(audio(5)), mode))
-    assert film.lengths == pytest.approx([2, 2], abs=0.001)
+@pytest.mark.parametrize(
+    ("mode", "extend", "seconds"), [("mix", None, 3), ("replace", None, 3), ("duck", None, 2), ("replace", False, 2)]
+)
+async def test_a_long_track_is_cut_only_as_music_or_on_request(ops, put, watch, mode, extend, seconds):
+    clip = await put(video(2, sound=tone(1, 1000)))
+    film = await watch(ops.add_background_audio(clip, await put(audio(3)), mode, extend))
+    assert film.lengths == pytest.approx([seconds] * 2, abs=0.001)
 
 
 @pytest.mark.parametrize("mode", ["mix", "duck"])
@@ -67,7 +70,7 @@ async def test_music_is_lowered_under_a_voice_of_any_level_and_fades_where_it_is
 )
 async def test_the_container_is_kept_if_players_take_it(ops, put, options, extension, mime):
     clip, track = await put(video(options=options, extension=extension)), await put(audio(1.5))
-    result = await ops.add_background_audio(clip, track)
+    result = await ops.add_background_audio(clip, track, extend=False)
     found = await ops.probe(result.asset_id)
     assert (result.mime, found.duration, found.has_audio) == (mime, pytest.approx(1, abs=0.03), True)
     extended = await ops.add_background_audio(clip, track, extend=True)

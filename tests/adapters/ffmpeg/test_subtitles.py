@@ -1,9 +1,13 @@
 import font_source_sans_pro
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core import InputError
-from tests.adapters.ffmpeg.media_files import Decoded, tone, video
+from orchestral_core.memory import InMemoryMediaStore
+from orchestral_core.timeline import Captions
+from tests.adapters.ffmpeg.media_files import Decoded, made, tone, video
 
 SRT = "1\n00:00:00,200 --> 00:00:00,800\nCafé crème\n\n2\n00:00:01,000 --> 00:00:01,500\nin the year\n1984\n"
 CUES = [(0.2, 0.8, "Café crème"), (1, 1.5, "in the year\n1984")]
@@ -20,12 +24,6 @@ def subtitle(ops, put, watch):
         return await watch(ops.add_subtitles(await put(clip or video(2)), cues.asset_id, mode))
 
     return subtitle
-
-
-@pytest.fixture
-def no_system_fonts(tmp_path, monkeypatch):
-    (settings := tmp_path / "fonts.conf").write_text(f"<fontconfig><cachedir>{tmp_path}</cachedir></fontconfig>")
-    monkeypatch.setenv("FONTCONFIG_FILE", str(settings))
 
 
 @pytest.fixture
@@ -59,6 +57,91 @@ async def test_a_soft_track_changes_nothing_else(ops, subtitle):
 )
 async def test_files_as_people_save_them_read_alike(subtitle, srt):
     assert (await subtitle(srt)).cues == CUES
+
+
+VTT = """WEBVTT - a title
+Kind: captions
+
+STYLE
+::cue { color: yellow }
+
+intro
+00:00.200 --> 00:00.800 align:start position:0%
+\x20
+<v Ann><c.loud>Caf&eacute;</c> <00:00:00.400><i>crème</i><00:00:00.600></v>
+
+NOTE checked
+at 10:00:00.000
+
+2
+00:00:01.000 --> 00:00:01.500
+in the <ruby>year<rt>nen</rt></ruby>
+1984
+"""
+ASS = r"""[Script Info]
+ScriptType: v4.00+
+
+[V4+ Styles]
+Style: Default,Arial,20
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Dialogue: 0,0:00:00.20,0:00:00.80,Default,Ann,0,0,0,,{\an8\c&H00FFFF&}Café {\i1}crème{a note}
+Comment: 0,0:00:00.20,0:00:00.80,Default,,0,0,0,,not shown
+Dialogue: 0,0:00:00.20,0:00:00.80,Default,,0,0,0,,{\p1}m 0 0 l 9 9{\p0}
+Dialogue: 0,0:00:01.00,0:00:01.50,Default,,0,0,0,,in the year\N1984
+"""
+TAGGED = SRT.replace("Café", '{\\an8}<font color="#ff0"><B>Café</B></font>').replace("year\n", "<i>year</i><br>")
+
+
+@pytest.mark.parametrize("file", [VTT, ASS, TAGGED], ids=["vtt", "ass", "srt"])
+async def test_a_files_style_tags_and_comments_are_never_shown(ops, put, watch, file):
+    assert (await watch(ops.add_subtitles(await put(video(2)), await put(file.encode())))).cues == CUES
+
+
+async def test_what_only_resembles_a_tag_or_a_time_is_shown(ops, put, watch):
+    text = "<laughs> 1 < 2 > 0 {aside}, from 10:00:00.0 to 11:00:00.0"
+    film = await watch(ops.add_subtitles(await put(video()), await put(one_cue(text).encode())))
+    assert film.cues == [(0, 1, text)]
+
+
+PIECES = ["<i>", "</b>", "{", "}", "\\", "N", "h", "an8", "&amp;", "<", ">", "1", "0:0:1.0", " --> ", ",", "é", "\nx"]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), min_size=1).map(lambda pieces: "".join(pieces).strip()))
+async def test_plain_text_survives_every_format(text):
+    ops = FfmpegOps(InMemoryMediaStore())
+    captions = Captions(cues=[{"startSecond": 1, "endSecond": 2, "text": text}])
+    for format in ("srt", "vtt", "ass"):
+        captions = Captions(source=(await ops.write_subtitles(captions, format)).asset_id)
+    last = await ops.media.read((await ops.write_subtitles(captions)).asset_id)
+    lines = [line.strip() for line in text.split("\n")]
+    assert last.decode().replace("\u2060", "").split("\n")[1:-2] == ["00:00:01,000 --> 00:00:02,000", *lines]
+
+
+async def test_joining_fitting_and_trimming_keep_a_track(ops, put, watch):
+    cues = await ops.create_subtitle_asset(one_cue("<i>{a}", "00:00:00,200 --> 00:00:00,800"))
+    plain = await put(video())
+    clip = (await ops.add_subtitles(plain, cues.asset_id)).asset_id
+    for operation, times in (
+        (ops.concat_videos([clip, plain, clip]), [(0.2, 0.8), (2.2, 2.8)]),
+        (ops.concat_videos([await put(video(size="32x32")), clip]), [(1.2, 1.8)]),
+        (ops.fit_video(clip, size=(32, 32), seconds=1.4, when_short="loop"), [(0.2, 0.8), (1.2, 1.4)]),
+        (ops.trim(clip, 0.4), [(0, 0.4)]),
+    ):
+        assert (await watch(operation)).cues == [(*span, "<i>{a}") for span in times]
+
+
+@pytest.mark.parametrize("codec", ["srt", "ass", "webvtt"])
+async def test_tracks_are_joined_by_their_language(ops, put, watch, codec):
+    def clip(*languages):
+        tracks = " ".join(f"-map 1 -metadata:s:s:{n} language={code}" for n, code in enumerate(languages))
+        arguments = f"-f lavfi -i color=s=32x32:d=1 -f srt -i in -map 0 {tracks} -c:s {codec}"
+        return made(arguments, "mkv", one_cue("<i>a, b</i>").encode())
+
+    film = await watch(ops.concat_videos([await put(clip("eng", "fra")), await put(clip("fra"))]))
+    assert (film.languages[1:], sorted(film.cues)) == (["eng", "fra"], [(0, 1, "a, b"), (0, 1, "a, b"), (1, 2, "a, b")])
 
 
 async def test_a_cue_that_is_only_a_number_is_kept(subtitle):

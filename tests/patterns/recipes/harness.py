@@ -103,8 +103,8 @@ class Harness:
     def asked(self):
         return [question.payload for question in self.answers.asked]
 
-    async def make(self, photo=PHOTO, budget=None, **input):
-        assets = {"photo": await OPS.media.put(photo)} if photo else None
+    async def make(self, photo=PHOTO, budget=None, logo=None, **input):
+        assets = {slot: await OPS.media.put(file) for slot, file in (("photo", photo), ("logo", logo)) if file} or None
         spec = JobSpec(pattern_id=PRODUCT_VIDEO_PATTERN_ID, input=INPUT | input, assets=assets, budget=budget)
         self.job = await self.runtime.submit_job(spec)
         return self.job

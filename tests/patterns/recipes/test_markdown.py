@@ -213,3 +213,13 @@ async def test_any_markup_gives_sentences_that_a_voice_can_say(read, pieces):
     for sentence in said(await read("# Title\n\n" + "".join(pieces))):
         assert any(map(str.isalnum, sentence))
         assert not any(mark in sentence for mark in ("`", "*", "\n", "🚀", "你"))
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u3000"])
+async def test_a_pasted_space_after_a_marker_counts_as_a_plain_one(tmp_path, space):
+    clean = "#_Tea\n_\n##_Brew\n\n-_Boil\n__-_Wait\n\n1._Pour\n\n>_###_Tip\n"
+    scenes = []
+    for each in (" ", space):
+        (path := tmp_path / "talk.md").write_text(clean.replace("_", each), encoding="utf-8")
+        scenes.append(await read_markdown(path, InMemoryMediaStore()))
+    assert scenes[0] == scenes[1] and [scene.heading for scene in scenes[1]] == ["Tea", "Brew", "Tip"]

@@ -17,6 +17,7 @@ from orchestral_core.memory import InMemoryMediaStore
 from orchestral_patterns import create_text_to_speech_pattern, recipes
 from orchestral_patterns.recipes.narrated_slides import Code, NarratedSlidesInput, Paragraph, Picture, Scene
 from orchestral_runtime import InlineRuntime
+from tests.adapters.ffmpeg.media_files import RATE, Decoded, audio, lufs
 from tests.patterns.recipes.video import FRAME, assert_plays, watch
 
 
@@ -81,6 +82,16 @@ async def test_subtitles_are_the_scripts_words_and_start_with_the_sound(harness)
     assert (len(said), encodes, harness.output.cost) == (5, 3, 1.25)
     assert harness.output.seconds == pytest.approx(video.picture_seconds)
     assert [warning[:12] for warning in harness.output.warnings] == ["A voice for ", "The font lac"]
+
+
+async def test_sentences_are_levelled_across_scenes_and_silence_is_rejected(harness):
+    harness.voice.script.extend([audio(1, level=0.6), audio(1, level=0.03), audio(1, level=0)])
+    await harness.make(Scene(heading="Loud"), Scene(heading="Quiet"))
+    film = Decoded(await harness.media.read(harness.output.assets[0].asset_id))
+    spoken = [film.samples[round(start * RATE) : round(end * RATE)] for start, end, _ in film.cues]
+    assert list(map(lufs, spoken)) == pytest.approx([-16, -16], abs=0.5)
+    with pytest.raises(JobFailed, match="it is silent"):
+        await harness.make(Scene(heading="Mute"))
 
 
 async def test_a_long_sentence_is_subtitled_in_parts(harness):

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from orchestral_adapters.fake import fake_model, fake_models
 from orchestral_adapters.fal import fal_model
@@ -19,6 +20,8 @@ from orchestral_patterns import atomic_patterns, recipes
 from orchestral_patterns.atomics import TranscriptSegment
 from orchestral_patterns.recipes.product_video import MORE_DRAFTS, register_product_video
 from orchestral_patterns.recipes.product_video._subtitles import subtitles_for
+from tests.adapters.ffmpeg.media_files import Decoded, audio, box_of, lufs, near, saved, true_peak
+from tests.adapters.ffmpeg.media_files import video as plain_video
 from tests.adapters.mocks.media import picture
 from tests.adapters.mocks.queues import FalMock
 from tests.adapters.mocks.server import KEY, Reply
@@ -98,8 +101,55 @@ async def test_each_shape_has_its_subtitles_drawn_inside_the_frame(shape, size):
     silent, spoken = (frame_at(await harness.read(), 0.1), frame_at(await harness.read(), 0.6))
     assert spoken.shape == size and silent.max() < 60
     rows, columns = (spoken > 200).nonzero()
-    assert size[0] * 0.7 < rows.min() < rows.max() < size[0] * 0.96
+    assert size[0] * 0.6 < rows.min() < rows.max() < size[0] * (0.75 if shape == "9:16" else 0.92)
     assert size[1] * 0.05 < columns.min() < columns.max() < size[1] * 0.95
+
+
+async def test_sentences_are_levelled_and_the_whole_has_the_target_loudness():
+    harness = Harness(0, scripts={"text-to-speech": [audio(0.4, pitch=VOICE_HZ, level=level) for level in (0.7, 0.05)]})
+    await harness.make()
+
+    film = Decoded(await harness.read())
+    loud, quiet = (film.level(start + 0.1, end - 0.1, VOICE_HZ) for start, end, _ in film.cues)
+    assert quiet == pytest.approx(loud, rel=0.1)
+    assert lufs(film.samples) == pytest.approx(-16, abs=1) and true_peak(film.samples) < -1
+
+
+async def test_a_logo_an_end_card_styled_captions_and_more_shapes_cost_nothing_more():
+    harness = Harness(0, 0, scripts={"image-to-image": [picture(colour="navy")]})
+    plain = {"drafts": 1, "motion": "pan-and-zoom", "music": False, "narration": ["Fox Tea."]}
+    await harness.make(**plain)
+    calls, card = len(harness.models.calls), {"text": "Try it", "seconds": 0.6, "background": "#ffffff"}
+    branding = {"subtitles": "hard", "captionStyle": "highlight", "endCard": card, "extraAspectRatios": ["9:16", "1:1"]}
+    job = await harness.make(logo=saved(Image.new("RGB", (20, 20), "lime")), **plain, **branding)
+
+    assert len(harness.models.calls) == calls and job.output["seconds"] == pytest.approx(2.5, abs=0.04)
+    assert list(harness.assets)[:3] == ["final-video", "final-video-9x16", "subtitles"]
+    for label, (width, height) in (("final-video", (360, 360)), ("final-video-9x16", (360, 640))):
+        film = Decoded(await harness.read(label))
+        speaking, ending = film.at(0.6), film.at(2.2)
+        corner, centred = (box_of(frame[:, :, 1] - frame[:, :, 0] > 200) for frame in (speaking, ending))
+        assert film.size == (width, height) and corner[0] > width * 0.7 and corner[3] < height * 0.25
+        assert box_of(speaking[:, :, 0] - speaking[:, :, 2] > 180)[1] > height * 0.6
+        assert centred[0] + centred[2] == pytest.approx(width, abs=4) and near(ending[4, 4], 255)
+        assert box_of(ending.max(axis=2) < 60)[1] > centred[3]
+
+
+@pytest.mark.parametrize(
+    ("capability", "reply", "why"),
+    [
+        ("image-to-image", picture(colour="white"), "blank"),
+        ("image-to-video", plain_video(colour="black"), "black"),
+        ("image-to-video", plain_video(colour="teal"), "does not move"),
+        ("text-to-speech", audio(0.4, level=0), "silent"),
+    ],
+    ids=["blank", "black", "frozen", "silent"],
+)
+async def test_a_bad_piece_is_caught_before_anything_is_built_on_it(capability, reply, why):
+    harness = Harness(0, False, scripts={capability: [reply]})
+    job = await harness.make(drafts=1, music=False, narration=["Fox Tea."])
+    assert job.error.code == "OUTPUT_REJECTED" and why in job.error.message
+    assert harness.models.calls[-1].capability == capability
 
 
 async def test_a_short_clip_and_short_music_are_looped_and_no_speech_is_cut():
@@ -317,6 +367,9 @@ class TestBeforePayment:
             ({"without": ["image-to-text"]}, {"brief": " "}, "NO_MODEL_FOR_CAPABILITY"),
             ({"ask_user": None}, {}, "ASK_USER_NOT_SUPPORTED"),
             ({"policy": Policy(prices={"fake:text-generation": 0})}, {"budget": 9}, "BUDGET_EXCEEDED"),
+            ({}, {"logo": PHOTO.read_bytes()[:9000]}, "MEDIA_UNREADABLE"),
+            ({}, {"endCard": {"text": "\U00030001"}}, "SUBTITLE_GLYPH_MISSING"),
+            ({}, {"logo": b"%PDF-1.7"}, "MODALITY_MISMATCH"),
             ({}, {"photo": None}, "PHOTO_REQUIRED"),
             ({}, {"photo": b"%PDF-1.7"}, "PHOTO_REQUIRED"),
             ({}, {"photo": PHOTO.read_bytes()[:9000]}, "MEDIA_UNREADABLE"),
@@ -334,7 +387,7 @@ class TestBeforePayment:
             await Harness().make(**input)
 
     def test_a_missing_operation_is_named_at_registration(self):
-        with pytest.raises(RegistryError, match="fit_video"):
+        with pytest.raises(RegistryError, match="render"):
             register_product_video(PatternRegistry(), {"probe": OPS.probe})
 
     def test_it_registers_beside_the_atomics_or_from_the_manifest(self, caplog):

@@ -16,7 +16,7 @@ from tests.adapters.mocks.blocking import ElevenLabsMock, OpenAIMock, completion
 from tests.adapters.mocks.media import picture
 from tests.adapters.mocks.queues import FalMock, ReplicateMock
 from tests.adapters.mocks.server import KEY, Reply
-from tests.patterns.recipes.harness import EXAMPLE, MUSIC_HZ, OPS, frame_at, tone
+from tests.patterns.recipes.harness import EXAMPLE, MUSIC_HZ, OPS, PHOTO, frame_at, tone
 from tests.patterns.recipes.video import watch
 
 SETTING = re.compile(r"(TEXT|VISION|IMAGE|VIDEO|SPEECH|MUSIC|OPENAI|GOOGLE|GEMINI|FAL|REPLICATE|ELEVENLABS)_.*")
@@ -51,7 +51,7 @@ class Example:
 
 def test_offline_it_is_killed_while_parked_and_finishes_after_the_pick(tmp_path):
     example = Example(tmp_path)
-    shown = example.kill_once_parked("--brief", "Meet Fox Tea. Try it.", "--aspect-ratio", "9:16")
+    shown = example.kill_once_parked("--brief", "Meet Fox Tea. Try it.", "--aspect-ratio", "9:16", "--also", "1:1")
     assert "draft-3.jpg" in shown and "pan and zoom" in shown and not (tmp_path / "final-video.mp4").exists()
 
     assert "voice.wav  piper:" in example.run("--pick", "2")
@@ -61,6 +61,7 @@ def test_offline_it_is_killed_while_parked_and_finishes_after_the_pick(tmp_path)
     assert video.codecs == ["h264", "aac"] and video.picture_seconds == pytest.approx(video.sound_seconds, abs=0.04)
     assert video.loudness(0.5, 1.5) > 2 * video.loudness(0, 0.45) > 0
     assert frame_at(example.video, 1).shape == (640, 360)
+    assert frame_at((tmp_path / "final-video-1x1.mp4").read_bytes(), 1).shape == (360, 360)
 
 
 @pytest.mark.services
@@ -79,7 +80,7 @@ async def test_a_recogniser_hears_the_script_over_the_music(tmp_path):
 
 
 async def test_with_keys_it_uses_providers_and_outlives_their_links(tmp_path):
-    still = await OPS.media.put(picture(size=(64, 36)))
+    still = await OPS.media.put(PHOTO)
     clip = await OPS.media.read((await OPS.pan_and_zoom(still.asset_id, 1, size=(64, 36))).asset_id)
     with ExitStack() as stack:
         kinds = {

@@ -18,6 +18,9 @@ _FRONT_MATTER = re.compile(
     r"\A\s*(---|\+\+\+)[ \t]*\n(?:[ \t]*(?:#.*)?\n)*+(?=[\w\"' .-]+[:=]|\[\w)(?:.*\n)*?(?:\1|\.\.\.)[ \t]*(?:\n|\Z)"
 )
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+# Pasted text has no-break and other spaces where Markdown wants a plain one: in an indent, or after a block's marker.
+_MARKERS = re.compile(r"^(?:[^\S\n]*+(?:>|(?:#{1,6}|[-+*]|\d{1,9}[.)])(?=[^\S\n])))*+[^\S\n]*+", re.MULTILINE)
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _MAX_NESTING = 40
 
 
@@ -50,6 +53,7 @@ def outline(markdown: str) -> list[Section]:
     """One section for each heading, or for each paragraph if there is no heading."""
     parser = _Parser("commonmark", {"maxNesting": _MAX_NESTING}).enable(["table", "strikethrough"])
     body = _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), _COLOUR_CODE.sub("", markdown))
+    body = _MARKERS.sub(_with_plain_spaces, body)
     tokens = parser.use(footnote_plugin).disable("footnote_inline").parse(body)
     for token in tokens:
         if token.level >= _MAX_NESTING - 1:  # the parser drops what is deeper
@@ -62,6 +66,12 @@ def outline(markdown: str) -> list[Section]:
         sections[1].blocks[:0] = sections[0].blocks
         del sections[0]
     return sections
+
+
+def _with_plain_spaces(markers: re.Match[str]) -> str:
+    """A paragraph's indent is left, since four plain spaces would make it code. A blank line is made blank."""
+    is_blank = markers.string[markers.end() : markers.end() + 1] in ("", "\n")
+    return _ODD_SPACE.sub(" ", markers[0]) if markers[0].strip() or is_blank else markers[0]
 
 
 class _BlockReader:

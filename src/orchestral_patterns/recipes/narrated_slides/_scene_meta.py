@@ -44,6 +44,8 @@ class NarratedSceneInput(WireModel):
     """The audio for each spoken sentence."""
     language: str
     font: Omittable[AssetId] = None
+    loudness: float = -16
+    """LUFS for every sentence. As an input, it sets these scenes apart from the unlevelled ones of release 0.1.0."""
 
 
 def _upgraded(cue: Any) -> Any:
@@ -66,7 +68,7 @@ class NarratedSceneOutput(WireModel):
 
 def create_narrated_scene_meta(ops: MediaOps) -> MetaPattern[NarratedSceneInput, NarratedSceneOutput]:
     """The step of `meta_narrated-slides` that draws and encodes one scene."""
-    ops = checked_ops(NARRATED_SCENE_PATTERN_ID, ops)
+    ops = checked_ops(NARRATED_SCENE_PATTERN_ID, ops, "probe", "concat_audio", "still_to_video")
 
     @meta(NARRATED_SCENE_PATTERN_ID, version=LOOK, exposure="no-tool", planned_dispatches=lambda _: [])
     async def narrated_scene(input: NarratedSceneInput, ctx: ExecutionContext) -> NarratedSceneOutput:
@@ -87,7 +89,7 @@ async def _encode(input: NarratedSceneInput, ops: MediaOps, media: MediaStore) -
 
     made = NarratedSceneOutput(assets=[], seconds=0, cues=[], missing_letters="".join(sorted(missing)[:8]))
     for card in cards:
-        track, cues = await _sound_of(card, input.speech, ops, media)
+        track, cues = await _sound_of(card, input, ops, media)
         clip = await ops.still_to_video((await media.put(card.png)).asset_id, track, size=FRAME)
         made.assets.append(VideoAsset(asset_id=clip.asset_id, modality="video"))
         made.cues += [delayed(cue, made.seconds) for cue in cues]
@@ -96,18 +98,19 @@ async def _encode(input: NarratedSceneInput, ops: MediaOps, media: MediaStore) -
 
 
 async def _sound_of(
-    card: "Card", speech: dict[str, str], ops: MediaOps, media: MediaStore
+    card: "Card", input: NarratedSceneInput, ops: MediaOps, media: MediaStore
 ) -> tuple[str, list[TranscriptSegment]]:
     sentences = [sentence for sentence in card.sentences if sentence.spoken]
     if not sentences:
         return (await media.put(_silence(_SILENT_SLIDE))).asset_id, []
-    takes = [speech[sentence.spoken] for sentence in sentences]
+    takes = [input.speech[sentence.spoken] for sentence in sentences]
     cues, start = [], _LEAD
     for sentence, take in zip(sentences, takes, strict=True):
         end = start + (await ops.probe(take)).duration
         cues.append(TranscriptSegment(start_second=start, end_second=end, text=sentence.script))
         start = end + _GAP
-    track = await ops.concat_audio(takes, gap=_GAP, lead=_LEAD, tail=_TAIL_AFTER_CODE if card.has_code else _TAIL)
+    tail = _TAIL_AFTER_CODE if card.has_code else _TAIL
+    track = await ops.concat_audio(takes, gap=_GAP, lead=_LEAD, tail=tail, loudness=input.loudness)
     return track.asset_id, cues
 
 

@@ -28,7 +28,7 @@ from orchestral_core import (
     sum_costs,
 )
 from orchestral_patterns.atomics import TextToSpeechOutput, text_to_speech
-from orchestral_patterns.moves import MediaOps, checked_ops, split_cue, split_evenly, to_srt
+from orchestral_patterns.moves import MediaOps, check_media, checked_ops, split_cue, split_evenly, to_srt
 
 from ._scene_meta import LOOK, NARRATED_SCENE_PATTERN_ID, NarratedSceneInput, NarratedSceneOutput, delayed
 from ._scenes import Scene
@@ -40,6 +40,7 @@ NARRATED_SLIDES_PATTERN_ID = "meta_narrated-slides"
 MAX_SCENES = 1000
 MAX_SENTENCES = 3000
 _SUBTITLE_LINE = 60
+_OPS = ("probe", "find_faults", "concat_videos", "create_subtitle_asset", "add_subtitles")
 
 
 class NarratedSlidesInput(WireModel):
@@ -64,7 +65,7 @@ class NarratedSlidesOutput(MetaEnvelope):
 
 def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInput, NarratedSlidesOutput]:
     """Scenes to a narrated video. It needs `text-to-speech` and `meta_narrated-scene` in the registry."""
-    ops = checked_ops(NARRATED_SLIDES_PATTERN_ID, ops)
+    ops = checked_ops(NARRATED_SLIDES_PATTERN_ID, ops, *_OPS)
     steps = [text_to_speech.pattern_id, NARRATED_SCENE_PATTERN_ID]
 
     # Its input names stored media by id, which only the host may do.
@@ -76,7 +77,7 @@ def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInpu
         await ctx.compute("check", partial(_check_media, input, ctx))
 
         texts = list(dict.fromkeys(sentence.spoken for script in scripts for sentence in script if sentence.spoken))
-        speak = [partial(_speak, ctx, text, input.speech_options) for text in texts]
+        speak = [partial(_speak, ctx, ops, text, input.speech_options) for text in texts]
         takes = dict(zip(texts, await _with_progress(ctx, speak, "Speaking", 0.0, 0.5, limit=4), strict=True))
 
         jobs = [_scene_job(input, scene, script, takes) for scene, script in zip(input.scenes, scripts, strict=True)]
@@ -132,13 +133,9 @@ async def _check_media(input: NarratedSlidesInput, ctx: ExecutionContext) -> Non
     Typeface(await ctx.media.read(input.font) if input.font else None)
 
 
-def _speak(ctx: ExecutionContext, text: str, options: dict[str, Any]) -> Awaitable[TextToSpeechOutput]:
-    name = f"say-{_digest(text)}"
-    return text_to_speech(ctx, {"text": text}, step_id=name, identity="id", provider_options=options, check=_has_audio)
-
-
-def _has_audio(speech: TextToSpeechOutput) -> bool:
-    return bool(speech.assets)
+def _speak(ctx: ExecutionContext, ops: MediaOps, text: str, options: dict[str, Any]) -> Awaitable[TextToSpeechOutput]:
+    name, check = f"say-{_digest(text)}", check_media(ops)
+    return text_to_speech(ctx, {"text": text}, step_id=name, identity="id", provider_options=options, check=check)
 
 
 def _scene_job(

@@ -7,6 +7,7 @@ from font_source_sans_pro import font_files_ttf
 from PIL import ImageFont
 
 from orchestral_core import InputError
+from orchestral_patterns.moves import clusters
 
 Font = ImageFont.FreeTypeFont
 
@@ -71,5 +72,8 @@ def clip(line: str, font: Font, width: int) -> str:
 
 def _longest_start(text: str, font: Font, width: float) -> str:
     while len(text) > 1 and (actual := width_of(text, font)) > width:
-        text = text[: max(1, min(len(text) - 1, int(len(text) * width / actual)))]
+        pieces = clusters(text)
+        if len(pieces) == 1:
+            break
+        text = "".join(pieces[: max(1, min(len(pieces) - 1, int(len(pieces) * width / actual)))])
     return text

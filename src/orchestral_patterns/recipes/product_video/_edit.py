@@ -1,18 +1,22 @@
-"""The free, local part: fitting picture and music to the voice, as one mp4."""
+"""The free, local part: fitting picture and music to the voice, as one timeline for each shape."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestral_core import InputError, WireModel
+from orchestral_core.timeline import Captions, Clip, MusicTrack, Overlay, Timeline, Title, Transition, VoiceTrack
+from orchestral_patterns.atomics import TranscriptSegment
 from orchestral_patterns.moves import MediaOps
 
-from ._schemas import MadeAsset, ProductVideoInput
+from ._schemas import AspectRatio, MadeAsset, ProductVideoInput
 from ._subtitles import subtitles_for
 from ._voice_over import VoiceOverOutput
 
 _MOST_CROP = 1.2
 """Up to this ratio between two shapes a clip is cropped. Beyond it, the crop could cut into the product."""
 _UNNOTICED_SECONDS = 1
+_CROSSFADE = 0.4
 
 
 class FinalCut(WireModel):
@@ -23,53 +27,98 @@ class FinalCut(WireModel):
 
 @dataclass
 class Editor:
+    """Makes every shape of the video from one set of paid pieces, and notes in `degraded` where they fall short."""
+
     ops: MediaOps
     input: ProductVideoInput
+    logo: str | None
     degraded: list[str] = field(default_factory=list)
+
+    async def check(self, photo: str) -> None:
+        """Render one tiny frame, to show before any payment that the photo, logo and end card can be used."""
+        card = self.input.end_card
+        trial = Timeline(
+            clips=[Clip(source=photo, seconds=0.04)],
+            overlays=[Overlay(source=self.logo)] if self.logo else [],
+            titles=[Title(text=card.text)] if card and card.text else [],
+            width=64,
+            height=64,
+        )
+        try:
+            await self.ops.render(trial)
+        except InputError as error:
+            part = {"clips": "photo", "overlays": "logo", "titles": "endCard.text"}[error.details["path"][0]]
+            raise InputError(f"{part}: {error.message.split(': ', 2)[2]}", code=error.code) from error
 
     async def cut(self, picture: MadeAsset, voice: VoiceOverOutput, music: MadeAsset | None) -> FinalCut:
         """`picture` is the clip, or the draft to move over."""
-        ops, track = self.ops, voice.assets[0].asset_id
-        seconds = (await ops.probe(track)).duration
-        video = await self._fitted(picture, seconds)
-        video = (await ops.add_background_audio(video, track, mode="replace", extend=True)).asset_id
-        if music is not None:
-            video = (await ops.add_background_audio(video, await self._lasting(music, seconds), mode="duck")).asset_id
-        parts = []
-        if self.input.subtitles != "none":
-            srt = await ops.create_subtitle_asset(subtitles_for(voice.cues, self.input.size))
-            video = await self._subtitled(video, srt.asset_id)
-            parts.append(MadeAsset(asset_id=srt.asset_id, modality=srt.modality, label="subtitles"))
-        final = MadeAsset(asset_id=video, modality="video", label="final-video")
-        return FinalCut(assets=[final, *parts], seconds=(await ops.probe(video)).duration, degraded=self.degraded)
+        ops, input = self.ops, self.input
+        spoken = (await ops.probe(voice.assets[0].asset_id)).duration
+        seconds = spoken + (input.end_card.seconds if input.end_card else 0)
+        if music is not None and (length := (await ops.probe(music.asset_id)).duration) < seconds:
+            self.degraded.append(f"music: the track of {length:.1f} s is looped to fill {seconds:.1f} s.")
+        subtitles = None
+        if input.subtitles != "none":
+            subtitles = await ops.create_subtitle_asset(subtitles_for(voice.cues, input.size))
 
-    async def _fitted(self, picture: MadeAsset, seconds: float) -> str:
-        size, found = self.input.size, await self.ops.probe(picture.asset_id)
-        ratio = (found.width or 1) * size[1] / ((found.height or 1) * size[0])
-        fits = 1 / _MOST_CROP <= ratio <= _MOST_CROP
-        if not fits:
-            shape = f"{found.width}x{found.height}, not {self.input.aspect_ratio}"
-            self.degraded.append(f"{picture.label}: the model made it {shape}, so it does not fill the frame.")
+        videos = []
+        for shape in dict.fromkeys([input.aspect_ratio, *(input.extra_aspect_ratios or ())]):
+            timeline = self._branded(await self._clips(picture, spoken, shape), spoken, shape).model_copy(
+                update={
+                    "voices": [VoiceTrack(source=voice.assets[0].asset_id)],
+                    "music": [MusicTrack(source=music.asset_id)] if music else [],
+                }
+            )
+            video = await self._render(timeline, voice.cues, subtitles.asset_id if subtitles else None)
+            label = "final-video" if shape == input.aspect_ratio else f"final-video-{shape.replace(':', 'x')}"
+            videos.append(MadeAsset(asset_id=video, modality="video", label=label))
+        parts = [MadeAsset(asset_id=subtitles.asset_id, modality="document", label="subtitles")] if subtitles else []
+        made = await ops.probe(videos[0].asset_id)
+        return FinalCut(assets=[*videos, *parts], seconds=made.duration, degraded=list(dict.fromkeys(self.degraded)))
+
+    async def _clips(self, picture: MadeAsset, seconds: float, shape: AspectRatio) -> list[Clip]:
+        (width, height), found = self.input.size_of(shape), await self.ops.probe(picture.asset_id)
+        ratio = (found.width or 1) * height / ((found.height or 1) * width)
+        fits, was_ordered = 1 / _MOST_CROP <= ratio <= _MOST_CROP, shape == self.input.aspect_ratio
+        if was_ordered and not fits:
+            made = f"{found.width}x{found.height}, not {shape}"
+            self.degraded.append(f"{picture.label}: the model made it {made}, so it does not fill the frame.")
         if picture.modality == "image":
-            return (await self.ops.pan_and_zoom(picture.asset_id, seconds, size=size)).asset_id
+            return [Clip(source=picture.asset_id, seconds=seconds, fit="blur", zoom=True)]
+        repeats = 0
         if seconds - found.duration > _UNNOTICED_SECONDS:
             self.degraded.append(f"video: the clip of {found.duration:.1f} s is looped to fill {seconds:.1f} s.")
-        fitted = await self.ops.fit_video(picture.asset_id, size=size, seconds=seconds, shape="crop" if fits else "pad")
-        return fitted.asset_id
+            repeats = math.floor((seconds - 2 * _CROSSFADE) / max(found.duration, 0.5))
+        clip = Clip(source=picture.asset_id, fit="crop" if fits else "pad" if was_ordered else "blur", volume=0)
+        lengths = [max(found.duration, 0.5)] * repeats
+        return [clip.model_copy(update={"seconds": length}) for length in (*lengths, seconds - sum(lengths))]
 
-    async def _lasting(self, music: MadeAsset, seconds: float) -> str:
-        length = (await self.ops.probe(music.asset_id)).duration
-        if length >= seconds:
-            return music.asset_id
-        self.degraded.append(f"music: the track of {length:.1f} s is looped to fill {seconds:.1f} s.")
-        return (await self.ops.concat_audio([music.asset_id] * math.ceil(seconds / max(length, 1)))).asset_id
+    def _branded(self, clips: Sequence[Clip], seconds: float, shape: AspectRatio) -> Timeline:
+        """The clips with the logo in a corner, and then the end card."""
+        card, (width, height) = self.input.end_card, self.input.size_of(shape)
+        overlays = [Overlay(source=self.logo, until=seconds if card else None)] if self.logo else []
+        if card is None:
+            return Timeline(clips=list(clips), overlays=overlays, width=width, height=height)
+        ending = Clip(
+            background=card.background, seconds=card.seconds + _CROSSFADE, transition=Transition(seconds=_CROSSFADE)
+        )
+        if self.logo:
+            place, size = ("top", 0.24) if card.text else ("center", 0.5)
+            overlays.append(
+                Overlay.model_validate({"source": self.logo, "position": place, "size": size, "at": seconds})
+            )
+        titles = [Title(text=card.text, color=card.color, size=0.1, at=seconds)] if card.text else []
+        return Timeline(clips=[*clips, ending], overlays=overlays, titles=titles, width=width, height=height)
 
-    async def _subtitled(self, video: str, srt: str) -> str:
+    async def _render(self, timeline: Timeline, cues: list[TranscriptSegment], subtitles: str | None) -> str:
+        async def with_captions(captions: Captions | None) -> str:
+            return (await self.ops.render(timeline.model_copy(update={"captions": captions}))).asset_id
+
         if self.input.subtitles == "hard":
             try:
-                return (await self.ops.add_subtitles(video, srt, mode="hard")).asset_id
+                return await with_captions(Captions(cues=cues, style=self.input.caption_style or "plain"))
             except InputError as error:
                 if error.code != "SUBTITLE_GLYPH_MISSING":
                     raise
                 self.degraded.append(f"subtitles: they are a track, and not drawn in. {error.message}")
-        return (await self.ops.add_subtitles(video, srt, mode="soft")).asset_id
+        return await with_captions(Captions(source=subtitles, mode="soft") if subtitles else None)

@@ -3,28 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from orchestral_core import InputError, OrchestralError, OutputError, ProviderError, RoutingError, SlotAssets
-from orchestral_patterns.moves import MediaOps, Order, Production, first_asset, shorten
+from orchestral_core import OrchestralError, OutputError, ProviderError, RoutingError, SlotAssets
+from orchestral_patterns.moves import MediaOps, Order, Production, check_media, first_asset, shorten
 
 from ._schemas import MadeAsset
 
 
 async def generate(work: Production, ops: MediaOps, order: Order, assets: SlotAssets | None = None) -> MadeAsset:
-    """Place an order, and return its first asset under the step's name. A file that cannot be edited is rejected."""
-
-    async def check(output: Any) -> None:
-        asset = first_asset(output, order.step_id)
-        try:
-            found = await ops.probe(asset.asset_id)
-        except InputError:
-            raise
-        except Exception:
-            return  # trouble with our own disk or store is no reason to pay again
-        has_content = found.has_audio if asset.modality == "audio" else found.width
-        if not has_content or (asset.modality != "image" and not found.duration):
-            raise OutputError(f"its file holds no {asset.modality}.")
-
-    output = await work.run(order, lambda output: output, assets, check=check)
+    """Place an order, and return its first asset under the step's name. One that fails `check_media` is rejected."""
+    output = await work.run(order, lambda output: output, assets, check=check_media(ops))
     # The provider's link is left behind: it may have expired by the time of the pick.
     asset = first_asset(output, order.step_id)
     return MadeAsset(asset_id=asset.asset_id, modality=asset.modality, label=order.step_id, model=output.model)

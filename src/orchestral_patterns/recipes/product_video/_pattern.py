@@ -48,10 +48,10 @@ from ._writing import PRODUCT_VIDEO_DEFAULT_PROMPTS, describe, direct, write_scr
 
 PRODUCT_VIDEO_PATTERN_ID = "meta_product-video"
 
-_OPS = ("probe", "concat_audio", "pan_and_zoom", "fit_video")
-_OPS_FOR_FINISHING = ("add_background_audio", "create_subtitle_asset", "add_subtitles")
+_OPS = ("probe", "find_faults", "concat_audio", "render", "create_subtitle_asset")
 _STEPS = (image_to_text, text_generation, image_to_image, image_to_video, text_to_speech, text_to_audio)
 _PHOTO = AssetNeed(slot="photo", modality="image", required=True, description="A photo of the product.")
+_LOGO = AssetNeed(slot="logo", modality="image", description="A logo, for a corner and the end card.")
 _LOSS = "The camera moves slowly over the still draft; the product and its scene do not move."
 
 
@@ -66,12 +66,12 @@ def create_product_video_meta(
     ops: MediaOps, *, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
     """The `meta_product-video` pattern. `register_product_video` also registers the patterns that it runs."""
-    ops = checked_ops(PRODUCT_VIDEO_PATTERN_ID, ops, *_OPS, *_OPS_FOR_FINISHING)
+    ops = checked_ops(PRODUCT_VIDEO_PATTERN_ID, ops, *_OPS)
     say = resolve_prompts(PRODUCT_VIDEO_DEFAULT_PROMPTS, prompts)
 
     @meta(
         PRODUCT_VIDEO_PATTERN_ID,
-        asset_needs=[_PHOTO],
+        asset_needs=[_PHOTO, _LOGO],
         checks_slots_itself=True,
         version=prompts_version(PRODUCT_VIDEO_DEFAULT_PROMPTS, say),
         namespace="meta-pipelines",
@@ -110,7 +110,8 @@ async def _compose(
     input: ProductVideoInput, ctx: ExecutionContext, ops: MediaOps, say: Mapping[str, str]
 ) -> ProductVideoOutput:
     photo, degraded = _photo_of(ctx), list[str]()
-    available = await ctx.compute("check", partial(_check, input, ctx, ops, photo), returns=_OptionalModels)
+    editor = partial(Editor, ops, input, _logo_of(ctx))
+    available = await ctx.compute("check", lambda: _check(input, ctx, editor(), photo), returns=_OptionalModels)
     await ctx.require(VOICE_OVER_PATTERN_ID)
     work = await Production.begin(ctx, *_needs(input, available), asks=True)
 
@@ -145,7 +146,7 @@ async def _compose(
         _music(work, ops, orders.music() if available.has_music else None),
     )
     ctx.progress(0.9, "Editing")
-    cut = await ctx.compute("edit", lambda: Editor(ops, input).cut(clip or draft, voice, music), returns=FinalCut)
+    cut = await ctx.compute("edit", lambda: editor().cut(clip or draft, voice, music), returns=FinalCut)
 
     return await work.deliver(
         ProductVideoOutput,
@@ -167,9 +168,16 @@ def _photo_of(ctx: ExecutionContext) -> Asset:
     return Asset(asset_id=given[0].asset_id, modality="image")
 
 
-async def _check(input: ProductVideoInput, ctx: ExecutionContext, ops: MediaOps, photo: Asset) -> _OptionalModels:
-    # A trial frame shows, before any payment, that the whole photo can be read and that the editor works.
-    await ops.pan_and_zoom(photo.asset_id, 0.04, size=(64, 64))
+def _logo_of(ctx: ExecutionContext) -> str | None:
+    given = ctx.assets_in(_LOGO.slot)
+    if [asset.modality for asset in given] not in ([], ["image"]):
+        code = "CARDINALITY_VIOLATION" if given[1:] else "MODALITY_MISMATCH"
+        raise InputError('the slot "logo" takes one image, such as a PNG with a clear background.', code=code)
+    return given[0].asset_id if given else None
+
+
+async def _check(input: ProductVideoInput, ctx: ExecutionContext, editor: Editor, photo: Asset) -> _OptionalModels:
+    await editor.check(photo.asset_id)
     return _OptionalModels(
         films=input.motion == "model" and await ctx.can_run(image_to_video.pattern_id),
         has_music=input.music and await ctx.can_run(text_to_audio.pattern_id),

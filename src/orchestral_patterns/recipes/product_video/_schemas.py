@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import AfterValidator, Field
 
 from orchestral_core import Asset, MetaEnvelope, Omittable, WireModel
+from orchestral_core.timeline import CaptionStyle
 
 _SIDES = {"360p": (640, 360), "720p": (1280, 720), "1080p": (1920, 1080)}
 
@@ -19,6 +20,17 @@ Sentence: TypeAlias = Annotated[str, Field(min_length=1, max_length=300), AfterV
 Sentences: TypeAlias = Annotated[list[Sentence], Field(min_length=1, max_length=40)]
 Note: TypeAlias = Annotated[str, Field(max_length=512)]
 ModelName: TypeAlias = Annotated[str, Field(max_length=512)]
+AspectRatio: TypeAlias = Literal["16:9", "9:16", "1:1"]
+_Color: TypeAlias = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
+
+
+class EndCard(WireModel):
+    """A plain card after the narration, with the logo if there is one."""
+
+    text: Annotated[str, Field(max_length=200, description="Such as a call to act and an address.")] = ""
+    seconds: Annotated[float, Field(ge=0.5, le=10)] = 2.5
+    background: _Color = "#ffffff"
+    color: Annotated[_Color, Field(description="Of the text.")] = "#111111"
 
 
 class ProductVideoInput(WireModel):
@@ -28,7 +40,7 @@ class ProductVideoInput(WireModel):
         str,
         Field(max_length=8000, description="The product, its audience and its claims. If empty, the photo is read."),
     ] = ""
-    aspect_ratio: Annotated[Literal["16:9", "9:16", "1:1"], Field(description="The video's shape.")] = "16:9"
+    aspect_ratio: Annotated[AspectRatio, Field(description="The video's shape.")] = "16:9"
     resolution: Annotated[Literal["360p", "720p", "1080p"], Field(description="The short side, in pixels.")] = "720p"
     seconds: Annotated[int, Field(ge=5, le=60, description="About how long the script should run.")] = 15
     narration: Annotated[Omittable[Sentences], Field(description="Your own sentences, in place of a script.")] = None
@@ -46,6 +58,11 @@ class ProductVideoInput(WireModel):
     subtitles: Annotated[
         Literal["hard", "soft", "none"], Field(description="Drawn into the picture, as a track, or left out.")
     ] = "hard"
+    caption_style: Annotated[Omittable[CaptionStyle], Field(description="Of hard subtitles; else plain.")] = None
+    end_card: Omittable[EndCard] = None
+    extra_aspect_ratios: Omittable[
+        Annotated[list[AspectRatio], Field(max_length=3, description="Further shapes, edited from the same pieces.")]
+    ] = None
     image_options: dict[str, Any] = Field(default_factory=dict, description="Provider options for the drafts.")
     video_options: dict[str, Any] = Field(default_factory=dict, description="Provider options for the clip.")
     speech_options: dict[str, Any] = Field(default_factory=dict, description="Provider options, such as the voice.")
@@ -53,8 +70,12 @@ class ProductVideoInput(WireModel):
     @property
     def size(self) -> tuple[int, int]:
         """The video's width and height."""
+        return self.size_of(self.aspect_ratio)
+
+    def size_of(self, aspect_ratio: AspectRatio) -> tuple[int, int]:
+        """The width and height of the video in a shape."""
         long, short = _SIDES[self.resolution]
-        return {"16:9": (long, short), "9:16": (short, long), "1:1": (short, short)}[self.aspect_ratio]
+        return {"16:9": (long, short), "9:16": (short, long), "1:1": (short, short)}[aspect_ratio]
 
 
 class MadeAsset(Asset):

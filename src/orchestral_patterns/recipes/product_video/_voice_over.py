@@ -17,6 +17,8 @@ VOICE_OVER_PATTERN_ID = "meta_voice-over"
 
 # In seconds.
 _LEAD, _GAP, _TAIL = 0.5, 0.3, 1.0
+_LOUDNESS = -20
+"""LUFS for every sentence. It leaves room for peaks, and the edit brings the whole to its target."""
 
 
 class VoiceOverInput(WireModel):
@@ -41,7 +43,7 @@ class VoiceOverOutput(WireModel):
 
 def create_voice_over_meta(ops: MediaOps) -> MetaPattern[VoiceOverInput, VoiceOverOutput]:
     """The `voice` step of `meta_product-video`. Speaking sentence by sentence gives exact times with no transcriber."""
-    ops = checked_ops(VOICE_OVER_PATTERN_ID, ops, "probe", "concat_audio")
+    ops = checked_ops(VOICE_OVER_PATTERN_ID, ops, "probe", "find_faults", "concat_audio")
 
     @meta(VOICE_OVER_PATTERN_ID, exposure="no-tool", planned_dispatches=lambda _: [text_to_speech.pattern_id])
     async def voice_over(input: VoiceOverInput, ctx: ExecutionContext) -> VoiceOverOutput:
@@ -70,5 +72,7 @@ async def _join(
         end = start + (await ops.probe(take.asset_id)).duration
         cues.append(TranscriptSegment(start_second=start, end_second=end, text=sentence))
         start = end + _GAP
-    track = await ops.concat_audio([take.asset_id for take in takes], gap=_GAP, lead=_LEAD, tail=_TAIL)
+    track = await ops.concat_audio(
+        [take.asset_id for take in takes], gap=_GAP, lead=_LEAD, tail=_TAIL, loudness=_LOUDNESS
+    )
     return track.asset_id, cues

@@ -1,21 +1,24 @@
 """Changing a video's sound or subtitles, while all that need not change is copied."""
 
-import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from orchestral_core import InputError, StoredAsset
+from orchestral_core import StoredAsset
+from orchestral_core.timeline import Captions
+from orchestral_patterns.atomics import TranscriptSegment
 
-from ._canvas import canvas_for, fit_filters
-from ._probe import Clip
-from ._sound import VIDEO_PCM, lay
+from ._canvas import canvas_for
+from ._captions import TextLayer
+from ._mixing import PlacedSound, mix, music
+from ._muxing import AAC, FAST_START, OPUS, REPEATABLE
+from ._picture import Composition, PlacedShot, check_glyphs
+from ._probe import MediaFile
+from ._sound import VIDEO_PCM, Excerpt
 from ._stills import font_family
-from ._subtitles import Cue, burned_script, mov_text_script, timeline, web_vtt
-from ._video import AAC, FAST_START, REPEATABLE, encode, picture_of
-from ._workspace import Workspace, log_lines
+from ._subtitles import within, write_subtitles
+from ._workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ _CONTAINERS = {
     "video/mp4": _MP4,
     "video/quicktime": Container("mov"),
     "video/x-matroska": Container("matroska"),
-    "video/webm": Container("webm", ("-c:a", "libopus", "-b:a", "128k"), takes_h264=False),
+    "video/webm": Container("webm", OPUS, takes_h264=False),
 }
 
 
@@ -43,13 +46,13 @@ class Remux:
     """A video and the changes to its streams. `save` copies every stream that did not change."""
 
     work: Workspace
-    video: Clip
+    video: MediaFile
     container: Container | None
     """`None` for one that we read but do not write."""
     seconds: Fraction
-    picture: Clip | None = None
+    picture: MediaFile | None = None
     sound: Path | None = None
-    cues: Sequence[Cue] = ()
+    cues: Sequence[TranscriptSegment] = ()
 
     @classmethod
     async def of(cls, work: Workspace, asset_id: str) -> "Remux":
@@ -57,28 +60,29 @@ class Remux:
         video.need_picture()
         return cls(work, video, _CONTAINERS.get((await work.media.stat(asset_id)).mime), video.duration)
 
-    async def lay_track(self, track: Clip, mode: str, extend: bool) -> None:
+    async def lay_track(self, track: MediaFile, mode: str, extend: bool) -> None:
         if extend and track.duration > self.video.need_picture().end + Fraction(1, 1000):
             self.seconds = max(self.seconds, track.duration)
             await self._redraw()
-        self.sound = await lay(self.work, self.video, track, mode, self.seconds)
+        laid = PlacedSound(Fraction(0), Excerpt(track, self.seconds))
+        kept = (
+            [PlacedSound(Fraction(0), Excerpt(self.video, self.seconds))]
+            if self.video.sound and mode != "replace"
+            else []
+        )
+        if mode == "duck":
+            self.sound = await mix(self.work, self.seconds, kept, [music(laid.at, laid.excerpt)])
+        else:
+            self.sound = await mix(self.work, self.seconds, [*kept, laid])
 
-    def add_track(self, cues: Sequence[Cue]) -> None:
-        self.cues = timeline(cues, self.seconds)
+    def add_track(self, cues: Sequence[TranscriptSegment]) -> None:
+        self.cues = within(cues, self.seconds)
 
-    async def burn(self, cues: Sequence[Cue], font: Path) -> None:
-        # Plain names in the working folder: a path would have to be escaped for the filter.
-        script, fonts = self.work.file("ass"), self.work.file("fonts")
-        fonts.mkdir()
-        await self.work.thread(shutil.copy, font, fonts)
-        text = burned_script(timeline(cues, self.seconds), canvas_for([self.video]).size, font_family(font))
-        script.write_text(text, encoding="utf-8")
-        log = await self._redraw(f"ass={script.name}:fontsdir={fonts.name}")
-        # ffmpeg draws a box, or nothing, and exits with 0.
-        if missing := log_lines(log, "failed to find any fallback"):
-            letters = "".join(chr(int(code, 16)) for code in re.findall(r"glyph 0x(\w+)", " ".join(missing)))
-            message = f"no font has {letters!r}. Give one that does, as in FfmpegOps(font=...), or use soft subtitles."
-            raise InputError(message, code="SUBTITLE_GLYPH_MISSING")
+    async def burn(self, cues: Sequence[TranscriptSegment], captions: Captions) -> None:
+        text = TextLayer(canvas_for([self.video]), font_family(self.work.font))
+        await self.work.thread(text.add_captions, captions, cues, self.seconds)
+        await check_glyphs(self.work, text.specimen())
+        await self._redraw(text)
 
     async def save(self) -> StoredAsset:
         work, video = self.work, self.video
@@ -102,7 +106,7 @@ class Remux:
             streams += ["-map", "0:s", "-c:s", "mov_text" if moved else "copy"]
         if self.cues:
             script = work.file("ass" if container.is_mp4_family else "vtt")
-            script.write_text((mov_text_script if container.is_mp4_family else web_vtt)(self.cues), encoding="utf-8")
+            script.write_text(write_subtitles(self.cues, "mov_text" if container.is_mp4_family else "vtt"), "utf-8")
             streams += [*take(["-i", script.name]), f"-c:s:{tracks}", "mov_text" if container.is_mp4_family else "copy"]
             tracks += 1
 
@@ -112,11 +116,9 @@ class Remux:
         shown, sound = (self.picture or video).need_picture(), bool(self.sound or video.sound)
         return await work.deliver(result, seconds=self.seconds, picture=shown, sound=sound, subtitle_tracks=tracks)
 
-    async def _redraw(self, *overlays: str) -> Path:
-        """Encode the picture again, for `seconds` rounded up to a whole frame. Returns ffmpeg's log."""
+    async def _redraw(self, text: TextLayer | None = None) -> None:
+        """Encode the picture again, for `seconds` rounded up to a whole frame."""
         canvas = canvas_for([self.video])
-        frames = canvas.frames_for(self.seconds)
-        filters = [*fit_filters(self.video.need_picture(), canvas), *overlays]
-        self.picture, log = await encode(self.work, picture_of(self.work, self.video), canvas, filters, frames)
-        self.seconds = frames / canvas.rate
-        return log
+        shot = PlacedShot(self.video, 0, canvas.frames_for(self.seconds))
+        [part] = await Composition(self.work, canvas, [shot], text=text).encode()
+        self.picture, self.seconds = part.clip, part.frames / canvas.rate
