@@ -29,13 +29,16 @@ if TYPE_CHECKING:
 
 NARRATED_SCENE_PATTERN_ID = "meta_narrated-scene"
 
-LOOK = 1
-"""The version of both patterns. Raise it when the same input should give another video."""
+_VERSION = 2
+"""Raise it when the same input should give another clip. Stored scenes are then encoded again, which costs nothing."""
 
 # In seconds.
 _LEAD, _GAP, _TAIL = 0.4, 0.4, 0.7
 _TAIL_AFTER_CODE = 2.0
 _SILENT_SLIDE = 3
+
+_LOUDNESS = -16
+"""LUFS for every sentence, so that scenes which were encoded apart sound alike."""
 
 
 class NarratedSceneInput(WireModel):
@@ -44,8 +47,6 @@ class NarratedSceneInput(WireModel):
     """The audio for each spoken sentence."""
     language: str
     font: Omittable[AssetId] = None
-    loudness: float = -16
-    """LUFS for every sentence. As an input, it sets these scenes apart from the unlevelled ones of release 0.1.0."""
 
 
 def _upgraded(cue: Any) -> Any:
@@ -70,7 +71,7 @@ def create_narrated_scene_meta(ops: MediaOps) -> MetaPattern[NarratedSceneInput,
     """The step of `meta_narrated-slides` that draws and encodes one scene."""
     ops = checked_ops(NARRATED_SCENE_PATTERN_ID, ops, "probe", "concat_audio", "still_to_video")
 
-    @meta(NARRATED_SCENE_PATTERN_ID, version=LOOK, exposure="no-tool", planned_dispatches=lambda _: [])
+    @meta(NARRATED_SCENE_PATTERN_ID, version=_VERSION, exposure="no-tool", planned_dispatches=lambda _: [])
     async def narrated_scene(input: NarratedSceneInput, ctx: ExecutionContext) -> NarratedSceneOutput:
         """Draw one scene of narrated slides, and lay its speech under it."""
         return await ctx.compute("encode", partial(_encode, input, ops, ctx.media), returns=NarratedSceneOutput)
@@ -89,7 +90,7 @@ async def _encode(input: NarratedSceneInput, ops: MediaOps, media: MediaStore) -
 
     made = NarratedSceneOutput(assets=[], seconds=0, cues=[], missing_letters="".join(sorted(missing)[:8]))
     for card in cards:
-        track, cues = await _sound_of(card, input, ops, media)
+        track, cues = await _sound_of(card, input.speech, ops, media)
         clip = await ops.still_to_video((await media.put(card.png)).asset_id, track, size=FRAME)
         made.assets.append(VideoAsset(asset_id=clip.asset_id, modality="video"))
         made.cues += [delayed(cue, made.seconds) for cue in cues]
@@ -98,19 +99,19 @@ async def _encode(input: NarratedSceneInput, ops: MediaOps, media: MediaStore) -
 
 
 async def _sound_of(
-    card: "Card", input: NarratedSceneInput, ops: MediaOps, media: MediaStore
+    card: "Card", speech: dict[str, str], ops: MediaOps, media: MediaStore
 ) -> tuple[str, list[TranscriptSegment]]:
     sentences = [sentence for sentence in card.sentences if sentence.spoken]
     if not sentences:
         return (await media.put(_silence(_SILENT_SLIDE))).asset_id, []
-    takes = [input.speech[sentence.spoken] for sentence in sentences]
+    takes = [speech[sentence.spoken] for sentence in sentences]
     cues, start = [], _LEAD
     for sentence, take in zip(sentences, takes, strict=True):
         end = start + (await ops.probe(take)).duration
         cues.append(TranscriptSegment(start_second=start, end_second=end, text=sentence.script))
         start = end + _GAP
     tail = _TAIL_AFTER_CODE if card.has_code else _TAIL
-    track = await ops.concat_audio(takes, gap=_GAP, lead=_LEAD, tail=tail, loudness=input.loudness)
+    track = await ops.concat_audio(takes, gap=_GAP, lead=_LEAD, tail=tail, loudness=_LOUDNESS)
     return track.asset_id, cues
 
 

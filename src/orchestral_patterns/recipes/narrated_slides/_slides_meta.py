@@ -30,7 +30,7 @@ from orchestral_core import (
 from orchestral_patterns.atomics import TextToSpeechOutput, text_to_speech
 from orchestral_patterns.moves import MediaOps, check_media, checked_ops, split_cue, split_evenly, to_srt
 
-from ._scene_meta import LOOK, NARRATED_SCENE_PATTERN_ID, NarratedSceneInput, NarratedSceneOutput, delayed
+from ._scene_meta import NARRATED_SCENE_PATTERN_ID, NarratedSceneInput, NarratedSceneOutput, delayed
 from ._scenes import Scene
 from ._script import Sentence, lacks_script, scene_sentences
 
@@ -69,7 +69,7 @@ def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInpu
     steps = [text_to_speech.pattern_id, NARRATED_SCENE_PATTERN_ID]
 
     # Its input names stored media by id, which only the host may do.
-    @meta(NARRATED_SLIDES_PATTERN_ID, version=LOOK, exposure="no-tool", planned_dispatches=lambda _: steps)
+    @meta(NARRATED_SLIDES_PATTERN_ID, version=1, exposure="no-tool", planned_dispatches=lambda _: steps)
     async def narrated_slides(input: NarratedSlidesInput, ctx: ExecutionContext) -> NarratedSlidesOutput:
         """Turn headings, text and pictures into a video of slides that are read aloud, with subtitles."""
         scripts = _scripts_of(input)
