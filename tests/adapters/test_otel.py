@@ -15,7 +15,7 @@ from orchestral_adapters.otel import OtelTracer
 from orchestral_core import DispatchResult, Policy, ProviderError, model, parallel
 from orchestral_patterns import atomic_patterns
 from orchestral_runtime.sqlite import SqliteJobStore
-from tests.runtime.agents.helpers import Studio, draw, finish
+from tests.runtime.agents.helpers import Harness, draw, finish
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 PROMPT, KEY = "a private prompt", "sk-very-secret-key"
@@ -103,7 +103,7 @@ async def test_an_adapters_own_spans_nest_in_its_call_from_a_thread_too(traces):
 
 
 async def test_an_agents_turns_and_tools_nest_in_it(traces):
-    studio = Studio([draw(), finish("image_1")], tracer=OtelTracer(traces.provider, capture_content=True))
+    studio = Harness([draw(), finish("image_1")], tracer=OtelTracer(traces.provider, capture_content=True))
     assert (await studio.run()).status == "done"
 
     names = {span.context.span_id: span.name for span in traces.spans}

@@ -142,8 +142,10 @@ async def test_failed_jobs_pay_only_for_what_is_missing(runtime, provider, how):
         assert bill(provider, session) == [line.removeprefix("new: ") for line in expected if "new" in line]
 
 
-async def test_a_resume_keeps_the_seed(runtime, provider):
-    job = await runtime.resume_job((await last_job(runtime, "seeded-failed")).id)
+@pytest.mark.parametrize("how", ["resume", "resubmit"])
+async def test_the_seed_is_kept(runtime, provider, how):
+    job = await last_job(runtime, "seeded-failed")
+    job = await (runtime.resume_job(job.id) if how == "resume" else runtime.submit_job(same_request(job)))
     first, *rest = await pictures(runtime, job)
     seed = first.removeprefix("old: 0 #")
     assert rest == [f"new: 1 #{seed}", f"new: 2 #{seed}"]
@@ -166,6 +168,7 @@ async def test_a_budget_counts_what_earlier_resumes_spent(runtime, provider):
 
 async def test_an_uncertain_call_is_settled_and_not_repeated(runtime, provider):
     job = await last_job(runtime, "uncertain")
+    assert (await runtime.submit_job(same_request(job))).error.code == "CALL_OUTCOME_UNKNOWN"
     (call,) = [call for call in await runtime.uncertain_calls() if call.root_job_id == job.id]
     await runtime.settle(call.id, checkpoint={"order": "found: uncertain 1"})
     assert await pictures(runtime, await runtime.resume_job(job.id)) == ["old: 0", "found: 1", "new: 2"]

@@ -30,7 +30,7 @@ async def film(ctx, text):
 
 
 @pytest.fixture
-async def studio(open_store):
+async def harness(open_store):
     provider, answers = Provider(), ScriptedAnswers(*[True] * 9)
     async with make_runtime(provider, sound, film, store=open_store(), ask_user=answers) as runtime:
         job = await runtime.submit_job(request(film))
@@ -38,8 +38,8 @@ async def studio(open_store):
         yield runtime, job, provider, answers
 
 
-async def test_redo_takes_one_inner_step_again_and_what_follows_from_it(studio):
-    runtime, job, provider, answers = studio
+async def test_redo_takes_one_inner_step_again_and_what_follows_from_it(harness):
+    runtime, job, provider, answers = harness
     redone = await runtime.resume_job(job.id, redo=["sound/voice"])
     assert (redone.output, redone.resumed_from) == ("picture!1 voice!2+music!1!1", job.id)
     assert provider.calls[4:] == ["voice", "picture!1 voice!2+music!1"]
@@ -50,8 +50,8 @@ async def test_redo_takes_one_inner_step_again_and_what_follows_from_it(studio):
     assert (await runtime.resume_job(redone.id, redo=["sound/voice"])).output == "picture!1 voice!3+music!1!1"
 
 
-async def test_a_second_redo_keeps_an_answer_that_the_first_one_gave(studio):
-    runtime, job, _, answers = studio
+async def test_a_second_redo_keeps_an_answer_that_the_first_one_gave(harness):
+    runtime, job, _, answers = harness
     job = await runtime.resume_job(job.id, redo=["picture"])
     answers.asked.clear()
     await runtime.resume_job(job.id, redo=["sound/voice"])
@@ -64,13 +64,13 @@ async def test_a_redo_waits_for_a_job_that_is_still_at_work():
         assert (await runtime.resume_job(job.id, redo=["voice"])).output == ["voice!2", "music!1"]
 
 
-async def test_redo_of_a_meta_takes_all_its_steps_again(studio):
-    runtime, job, _, _ = studio
+async def test_redo_of_a_meta_takes_all_its_steps_again(harness):
+    runtime, job, _, _ = harness
     assert (await runtime.resume_job(job.id, redo=["sound"])).output == "picture!1 voice!2+music!2!1"
 
 
-async def test_redo_refuses_an_unknown_step_and_changes_nothing(studio):
-    runtime, job, provider, _ = studio
+async def test_redo_refuses_an_unknown_step_and_changes_nothing(harness):
+    runtime, job, provider, _ = harness
     with pytest.raises(OrchestralError, match="sound/voice") as refused:
         await runtime.resume_job(job.id, redo=["picture", "sound/vice"])
     assert refused.value.code == "REDO_STEP_UNKNOWN"
@@ -78,14 +78,14 @@ async def test_redo_refuses_an_unknown_step_and_changes_nothing(studio):
     assert len(provider.calls) == 4
 
 
-async def test_a_double_click_on_redo_pays_once(studio):
-    runtime, job, provider, _ = studio
+async def test_a_double_click_on_redo_pays_once(harness):
+    runtime, job, provider, _ = harness
     first, second = await asyncio.gather(*(runtime.resume_job(job.id, redo=["picture"]) for _ in range(2)))
     assert (first.id, provider.bill["picture"]) == (second.id, 2)
 
 
-async def test_fresh_takes_everything_again_and_later_submits_get_the_new_take(studio):
-    runtime, _, _, _ = studio
+async def test_fresh_takes_everything_again_and_later_submits_get_the_new_take(harness):
+    runtime, _, _, _ = harness
     assert await runtime.run(film, {"text": "x"}, fresh=True) == "picture!2 voice!2+music!2!1"
     assert await runtime.run(film, {"text": "x"}) == "picture!2 voice!2+music!2!1"
     takes = [(await runtime.submit_job(request(fresh=fresh))).output["text"] for fresh in (None, True, None)]

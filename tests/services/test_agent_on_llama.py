@@ -7,7 +7,7 @@ import pytest
 
 from orchestral_adapters.openai import openai_model
 from orchestral_core import AgentLimits, ChatMessage, ChatToolCall, tool
-from tests.runtime.agents.helpers import Studio, agent, task
+from tests.runtime.agents.helpers import Harness, agent, task
 from tests.services.llama import LLAMA_KEY
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
@@ -43,7 +43,7 @@ async def test_the_loop_completes_a_streamed_tool_call(llama_server):
         limits=AgentLimits(max_turns=2),
     )
     events = []
-    async with Studio((), reporter, models=[model]).runtime as runtime:
+    async with Harness((), reporter, models=[model]).runtime as runtime:
         job = await runtime.start_job(task("What is the weather in Oslo?"))
         runtime.subscribe(job.id, events.append)
         job = await runtime.wait_job(job.id)
@@ -63,6 +63,6 @@ async def test_the_loop_completes_a_streamed_tool_call(llama_server):
 async def test_the_server_takes_the_catalogs_own_tools(llama_server):
     defaults = {"max_tokens": 4}
     model = openai_model("smollm2", "chat", base_url=llama_server, api_key=LLAMA_KEY, defaults=defaults)
-    async with Studio((), agent(limits=AgentLimits(max_turns=1)), models=[model]).runtime as runtime:
+    async with Harness((), agent(limits=AgentLimits(max_turns=1)), models=[model]).runtime as runtime:
         job = await runtime.submit_job(task())
         assert [entry.status for entry in (await runtime.spend(job.id)).entries] == ["billed"], job.error

@@ -13,7 +13,7 @@ from orchestral_adapters.openai import openai_model
 from orchestral_core import tool
 from tests.adapters.mocks.blocking import GeminiMock, OpenAIMock, completion, message, response
 from tests.adapters.mocks.server import KEY, Reply, route
-from tests.runtime.agents.helpers import Studio, agent, task
+from tests.runtime.agents.helpers import Harness, agent, task
 
 TEXT = "Un caf\u00e9\u2028two"
 DONE = {"summary": "Done."}
@@ -69,7 +69,7 @@ async def double(n: int) -> int:
 async def run_agent(mock, **options):
     factory = openai_model if isinstance(mock, OpenAIMock) else gemini_model
     model, events = factory("m", "chat", api_key=KEY, base_url=mock.url, **options), []
-    async with Studio((), agent(tools=[double]), models=[model]).runtime as runtime:
+    async with Harness((), agent(tools=[double]), models=[model]).runtime as runtime:
         job = await runtime.start_job(task())
         runtime.subscribe(job.id, events.append)
         return await runtime.wait_job(job.id), events
@@ -210,6 +210,6 @@ async def test_one_models_reasoning_is_not_sent_to_another():
         first.always("order", first.no_credit)
         models = [openai_model("m", "chat", api_key=KEY, base_url=first.url)]
         models.append(gemini_model("m", "chat", api_key=KEY, base_url=second.url))
-        async with Studio((), agent(tools=[double]), models=models).runtime as runtime:
+        async with Harness((), agent(tools=[double]), models=models).runtime as runtime:
             assert (await runtime.submit_job(task())).status == "done"
     assert b"Private" not in second.seen("order")[0].body

@@ -47,7 +47,7 @@ def finish(*handles, summary="Done."):
     return tool_call("complete_task", summary=summary, deliverables=[{"handle": handle} for handle in handles])
 
 
-class Studio:
+class Harness:
     """`self.runtime` is one process, and `open` makes another with the same models."""
 
     def __init__(self, script=(), *patterns, reply=None, scripts=None, chat=None, **options):
