@@ -179,7 +179,9 @@ class DirectoryMediaStore:
 
     async def users(self) -> dict[str, str]:
         """What `add_user` has recorded, by the path of each record."""
-        return await self._on_disk(lambda: {str(file): file.read_text("utf-8") for file in self._users.glob("*.json")})
+        return await self._on_disk(
+            lambda: {str(file): file.read_text("utf-8") for file in self._users.glob("[!.]*.json")}
+        )
 
     def _file(self, asset_id: str) -> Path:
         if not MEDIA_ID.fullmatch(asset_id):

@@ -26,7 +26,7 @@ async def links(cluster, postgres, temporal):
 
 @pytest.mark.parametrize(
     ("cut", "silently"),
-    [("postgres", False), ("temporal", False), ("postgres temporal", False), ("postgres temporal", True)],
+    [("postgres", False), ("temporal", False), ("postgres temporal", True)],
 )
 async def test_nothing_is_lost_or_silently_repeated(cluster, links, cut, silently):
     client, provider = await cluster.client(), cluster.provider

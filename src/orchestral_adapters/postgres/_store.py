@@ -138,9 +138,10 @@ class PostgresJobStore(RecordStore):
         return dict(await self._database.execute("SELECT asset_id, active_at FROM released_media WHERE is_unnamed"))
 
     async def forget_media(self, asset_ids: Collection[str]) -> None:
-        # Rows that `erase` holds are left for the next time, since waiting for them could deadlock.
+        # Rows that `erase` holds are left for the next time, since waiting for them could deadlock. The cast
+        # keeps the planner from walking the index of all unnamed media.
         query = """DELETE FROM released_media WHERE asset_id IN (SELECT asset_id FROM released_media
-            WHERE asset_id = ANY (%s::text[]) AND is_unnamed FOR UPDATE SKIP LOCKED)"""
+            WHERE asset_id = ANY (%s::text[]) AND is_unnamed::integer = 1 FOR UPDATE SKIP LOCKED)"""
         await self._database.execute(query, list(asset_ids))
 
     async def named_media(self, asset_ids: Collection[str]) -> set[str]:

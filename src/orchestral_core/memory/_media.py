@@ -12,12 +12,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from .._assets.types import AssetKind
 from .._base.errors import StoreError
 from ..media import CHUNK_BYTES, MAX_MEDIA_BYTES, Intake, MediaSource, StoredAsset, asset_not_found
 
 
 class _Kept(NamedTuple):
-    asset: StoredAsset
+    modality: AssetKind
+    mime: str
+    size: int
     content: bytes | Path
     put_at: float
 
@@ -36,12 +39,13 @@ class InMemoryMediaStore:
         asset = intake.asset
         content = data if len(data) <= self._free_memory else await self._spill(data)
         self._remove(asset.asset_id)
-        self._kept[asset.asset_id] = _Kept(asset, content, time.time())
+        self._kept[asset.asset_id] = _Kept(asset.modality, asset.mime, asset.size, content, time.time())
         self._free_memory -= len(content) if isinstance(content, bytes) else 0
-        return asset.model_copy()
+        return asset
 
     async def stat(self, asset_id: str) -> StoredAsset:
-        return self._find(asset_id).asset.model_copy()
+        kept = self._find(asset_id)
+        return StoredAsset(asset_id=asset_id, modality=kept.modality, mime=kept.mime, size=kept.size)
 
     async def read(self, asset_id: str) -> bytes:
         while isinstance(content := self._find(asset_id).content, Path):
@@ -99,8 +103,8 @@ class InMemoryMediaStore:
         match self._kept.pop(asset_id, None):
             case _Kept(content=Path() as file):
                 file.unlink(missing_ok=True)
-            case _Kept(asset=asset):
-                self._free_memory += asset.size
+            case _Kept(size=size):
+                self._free_memory += size
 
     @cached_property
     def _folder(self) -> str:

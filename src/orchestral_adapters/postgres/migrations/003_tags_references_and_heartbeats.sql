@@ -118,9 +118,9 @@ BEGIN
             WHERE admission ?| ARRAY['holder', 'previous'] AND id = w->'row'->>'root_id' ON CONFLICT DO NOTHING;
         RETURN admission;
     WHEN 'references' THEN
-        INSERT INTO refs SELECT pair->>0, (SELECT root_id FROM jobs WHERE id = pair->>1)
-            FROM jsonb_array_elements(w->'pairs') AS pair WHERE EXISTS (SELECT FROM jobs WHERE id = pair->>1)
-            ON CONFLICT DO NOTHING;
+        -- The limit keeps the planner from joining with the whole table.
+        INSERT INTO refs SELECT pair->>0, root_id FROM jsonb_array_elements(w->'pairs') AS pair,
+            LATERAL (SELECT root_id FROM jobs WHERE id = pair->>1 LIMIT 1) AS job ON CONFLICT DO NOTHING;
     WHEN 'entry' THEN
         INSERT INTO entries VALUES (w->>'job_id', w->>'call', w->>'data_json')
             ON CONFLICT (job_id, call) DO UPDATE SET data_json = excluded.data_json;
