@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-from collections import Counter
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -89,7 +88,7 @@ class DeletingTests:
 
     @pytest.mark.parametrize("seed", range(int(os.environ.get("ORCHESTRAL_TEST_SEEDS", 3))))
     async def test_random_clean_ups_lose_no_media_and_no_line_of_the_ledger(self, open_runtime, seed):
-        painter, dice, ids, removed = Painter(seed), random.Random(seed), [], Counter()
+        painter, dice, ids = Painter(seed), random.Random(seed), []
         painter.fault_rate = 0.15
 
         async def use(runtime):
@@ -118,8 +117,7 @@ class DeletingTests:
         async def clean(runtime, users):
             while not users.done():
                 await asyncio.sleep(dice.random() * 0.03)
-                result = await (runtime.prune(0) if dice.random() < 0.8 else runtime.delete_session("eve"))
-                removed.update(jobs=result.jobs, media=result.media + result.media_deferred)
+                await (runtime.prune(0) if dice.random() < 0.8 else runtime.delete_session("eve"))
 
         async with open_runtime(painter) as one, open_runtime(painter) as other:
             users = asyncio.gather(use(one), use(one), use(other))
@@ -129,10 +127,12 @@ class DeletingTests:
             calls = await one.store.calls()
             billed, unsettled = sum(call.status == "billed" for call in calls), len(await one.uncertain_calls())
             assert billed + unsettled == len(painter.bill)
-            assert min(removed["jobs"], removed["media"]) > 0
             for row in await one.store.rows(RowFilter(roots_only=True)):
                 if resumed := (await one.poll_job(row.id)).resumed_from:
                     assert await one.store.get(resumed)
+            for session in SESSIONS:
+                await one.delete_session(session)
+            assert (await one.store.rows(RowFilter()), len(await one.store.calls())) == ([], len(calls))
 
     async def test_a_resume_that_races_a_prune_is_refused_or_pays_only_for_what_is_missing(self, open_runtime):
         painter = Painter(0)
