@@ -73,7 +73,7 @@ from ._jobs.job import (
     JobStatus,
     ResolveHints,
 )
-from ._jobs.policy import AgentLimits, Policy, Rate
+from ._jobs.policy import AgentLimits, Policy, Rate, UsagePrice
 from ._jobs.spend import LedgerEntry, Spend
 from ._jobs.state import JobTransition, next_job_state
 from ._jobs.store import JobFilter, JobStore
@@ -96,6 +96,7 @@ from ._models.explanation import (
     SelectionRule,
     format_routing_explanation,
 )
+from ._models.recovery import LookUp, Resend, Search
 from ._models.router import CapabilityRouter, ResolveContext, Satisfiability
 from ._patterns.alternatives import (
     Alternative,
@@ -260,6 +261,7 @@ __all__ = [
     "JobTransition",
     "LedgerEntry",
     "Lift",
+    "LookUp",
     "ManifestError",
     "ManifestResult",
     "MediaSource",
@@ -297,6 +299,7 @@ __all__ = [
     "RegistryScope",
     "Reject",
     "Rejected",
+    "Resend",
     "Resolution",
     "ResolutionError",
     "ResolveContext",
@@ -310,6 +313,7 @@ __all__ = [
     "RoutingOutcome",
     "Satisfiability",
     "Schema",
+    "Search",
     "SelectionRule",
     "ShortCircuit",
     "Signal",
@@ -331,6 +335,7 @@ __all__ = [
     "TranscriptMessage",
     "TranscriptStore",
     "Turn",
+    "UsagePrice",
     "Usd",
     "Used",
     "Verdict",

@@ -24,6 +24,7 @@ from ._models.capability import MODALITIES
 from ._models.context import SAVED, CallListener
 from ._models.decorator import keep_paid
 from ._models.http_status import REASONS, Reason, classify_post_status
+from ._models.recovery import first_job_of_call, request_id_in, token_of_call
 from ._patterns.execution import merged_options
 from ._patterns.fingerprint import code_differs, describe_bytecode
 from ._patterns.listing import FIRST_PARTY_NAMESPACES

@@ -91,6 +91,7 @@ class PlannedStep:
     idempotency_key: str | None = None
     bind: Callable[[Mapping[str, Any], Sequence[ResolvedAssetRef] | None], PlannedStep] | None = None
     """The step, given the outputs of the earlier steps by id and the job's assets. An output may be `PENDING`."""
+    model: str | None = None
 
 
 class PlannedSteps(list[PlannedStep]):

@@ -37,7 +37,7 @@ from ._base.requests import (
     validate_request,
 )
 from ._base.resubmits import continuing, find_unfinished, has_fresh_take
-from ._base.routing import check_alternative, first_model, first_route, redirected
+from ._base.routing import check_alternative, check_model, first_model, first_route, inherited_model, redirected
 from ._replay.handles import fill_slots, resolve_step_assets
 
 
@@ -95,6 +95,10 @@ class _Quoter:
             else await read_facts(self._config, work.request, await final_key(self._config, work.request, key))
         )
         action, source = decide(facts, self.asker), facts.holder or facts.call
+        if action is Action.SEARCH:  # which a quote does not do, so it shows what follows if nothing is found
+            action = decide(replace(facts, recovery=None), self.asker)
+        if action is Action.RESEND:
+            return self._reuse(work, None, "it would be sent again under its token, which is billed only once")
         if action is Action.REUSE and source is not None:
             return self._reuse(work, source.output_json)
         if action is Action.ATTACH:
@@ -149,6 +153,11 @@ class _Quoter:
 
     async def _meta(self, work: _QuotedJob) -> Any:
         request, pattern, steps = work.request, work.request.pattern, None
+        try:
+            check_model(self._config, request)
+        except OrchestralError as error:
+            self._add(work, "unservable", reason=error.message)
+            return PENDING
         is_partial = isinstance(request.input, PartialInput)
         if isinstance(pattern, MetaPattern) and pattern.planned_steps is not None:
             try:
@@ -171,7 +180,10 @@ class _Quoter:
                 ids = list(dict.fromkeys(pattern.planned_dispatches(request.input)))
         for id in ids:
             try:
-                model = await first_model(self._config, JobSpec(pattern_id=id, session_id=self._root.session_id))
+                pin = inherited_model(self._config, request.spec, id)
+                model = await first_model(
+                    self._config, JobSpec(pattern_id=id, session_id=self._root.session_id, model=pin)
+                )
                 models.append(f"{id} on {model.id}" if model else id)
             except OrchestralError:
                 models.append(f"{id} (which nothing serves)")
@@ -190,7 +202,7 @@ class _Quoter:
                 raise InputError(f"{step.pattern_id} would run itself. Write a loop.", code="CIRCULAR_META_STEP")
             if step.bind is not None:
                 step = step.bind(outputs, (parent.request.spec.assets or ()) if parent.assets_known else None)
-            request, key = await self._request_of(step, name)
+            request, key = await self._request_of(step, name, parent.request.spec)
             return await self.job(_QuotedJob(request, name, above, step.assets is not None, parent.alternative), key)
         except OrchestralError as error:
             if error.code in ("STEP_LIMIT_EXCEEDED", "STORE_UNAVAILABLE"):
@@ -199,7 +211,7 @@ class _Quoter:
             self.lines.append(QuoteLine(pattern_id=step.pattern_id, step_id=name, status="unservable", reason=reason))
             return PENDING
 
-    async def _request_of(self, step: PlannedStep, name: str) -> tuple[ValidatedRequest, str | None]:
+    async def _request_of(self, step: PlannedStep, name: str, outer: JobSpec) -> tuple[ValidatedRequest, str | None]:
         """A step's request and key, as `ctx.step` makes them. There is no key while its content is pending."""
         config, root = self._config, self._root
         spec = JobSpec(
@@ -208,6 +220,7 @@ class _Quoter:
             assets=list(step.assets or ()) or None,
             session_id=root.session_id,
             asset_context_id=root.asset_context_id,
+            model=step.model or inherited_model(config, outer, step.pattern_id),
         )
         if is_pending(step.input):
             pattern = find_pattern(config, step.pattern_id)
@@ -220,7 +233,7 @@ class _Quoter:
             request.spec = spec.model_copy(update={"assets": with_handles})
         if step.idempotency_key is not None or root.fresh or step.assets is None or is_pending(step.input):
             return request, step.idempotency_key and session_key(step.idempotency_key, root.session_id)
-        content = step_content(step.pattern_id, step.input, spec.assets, None)
+        content = step_content(step.pattern_id, step.input, spec.assets, None, spec.model)
         return request, key_of_step(request, content, named_path(name), has_handles=with_handles is not None)
 
     def stop(self, work: _QuotedJob, cause: str) -> None:

@@ -70,6 +70,7 @@ class RunOptions(TypedDict, total=False):
     assets: SlotAssets | None
     session_id: str | None
     provider_options: Mapping[str, Any] | None
+    model: str | None
     idempotency_key: str | None
     budget: float | None
     fresh: bool | None

@@ -93,10 +93,18 @@ class PostgresJobStore(RecordStore):
         return list(map(Entry._make, await self._database.execute("SELECT * FROM entries WHERE job_id = %s", job_id)))
 
     async def calls(
-        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+        self,
+        *,
+        id: str | None = None,
+        account: str | None = None,
+        key: str | None = None,
+        unsettled: bool = False,
+        request_id: str | None = None,
     ) -> list[Call]:
         status = "status IN ('open', 'uncertain')" if unsettled else "true"
-        condition, values = _all_of(("id = %s", id), ("account = %s", account), ("key = %s", key), (status,))
+        condition, values = _all_of(
+            ("id = %s", id), ("account = %s", account), ("key = %s", key), ("request_id = %s", request_id), (status,)
+        )
         query = f"SELECT {CALL_COLUMNS} FROM calls WHERE {condition} ORDER BY n"
         return list(map(Call._make, await self._database.execute(query, *values)))
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 
 from pydantic import ConfigDict, Field, computed_field, field_validator
 
@@ -43,6 +43,8 @@ class JobSpec(WireModel):
     assets: Maybe[list[ResolvedAssetRef]] = None
     session_id: Maybe[str] = None
     provider_options: Maybe[dict[str, Any]] = None
+    model: Maybe[Annotated[str, Field(min_length=1)]] = None
+    """`provider:model_id`, with no fallback. On a meta it pins the steps that it can serve; on an agent, the turns."""
     idempotency_key: Maybe[str] = None
     """Replaces the derived key. Within its session it names one request, whatever the input."""
     budget: Maybe[Usd] = None
@@ -69,6 +71,7 @@ class JobSpec(WireModel):
             assets: SlotAssets | None = None,
             session_id: str | None = None,
             provider_options: Mapping[str, Any] | None = None,
+            model: str | None = None,
             idempotency_key: str | None = None,
             budget: float | None = None,
             fresh: bool | None = None,

@@ -13,6 +13,22 @@ Price: TypeAlias = float | Callable[[Any], MaybeAwaitable[float | None]]
 """USD for each item that a call orders (its `n`), or a function of the pattern's input model."""
 
 
+@dataclass(frozen=True)
+class UsagePrice:
+    """A price by tokens. `cost(input, usage)` gets the output's `usage`, with `inputTokens` and `outputTokens`.
+
+    `estimate` is reserved before the call, and quoted. A reply that states no usage leaves its cost unknown.
+    """
+
+    cost: Callable[[Any, Mapping[str, Any]], MaybeAwaitable[float | None]]
+    estimate: Price | None = None
+
+    def __post_init__(self) -> None:
+        _require(callable(self.cost), "UsagePrice.cost", "a function of the input and the usage")
+        is_price = self.estimate is None or callable(self.estimate) or is_amount(self.estimate)
+        _require(is_price, "UsagePrice.estimate", "a number of USD or a function")
+
+
 class Rate(NamedTuple):
     """At most `calls` calls start in any `seconds` seconds."""
 
@@ -48,7 +64,7 @@ class Policy:
 
     budget: float | None = None
     """USD for one job, with its steps and its resumes."""
-    prices: Mapping[str, Price] = field(default_factory=dict)
+    prices: Mapping[str, Price | UsagePrice] = field(default_factory=dict)
     concurrency: Mapping[str, int] = field(default_factory=dict)
     rate_limits: Mapping[str, Rate] = field(default_factory=dict)
     call_deadline: float | None = 1800.0
@@ -77,7 +93,8 @@ class Policy:
             _require(not isinstance(getattr(self, name), str), name, "a list of strings, not one string")
         _require(self.budget is None or is_amount(self.budget), "budget", "a number of USD, 0 or more")
         for name, price in self.prices.items():
-            _require(callable(price) or is_amount(price), f"prices[{name!r}]", "a number of USD or a function")
+            is_price = isinstance(price, UsagePrice) or callable(price) or is_amount(price)
+            _require(is_price, f"prices[{name!r}]", "a number of USD or a function")
         for name, limit in self.concurrency.items():
             _require(isinstance(limit, int) and limit >= 1, f"concurrency[{name!r}]", "a whole number, 1 or more")
         for name, rate in self.rate_limits.items():
@@ -89,12 +106,26 @@ class Policy:
 
     async def price_of(self, model: str, input: Any, provider_options: Mapping[str, Any] | None = None) -> float | None:
         """The price of one call to `provider:model_id`, or `None` if it is unknown."""
-        price = self.prices.get(model, self.prices.get(model.partition(":")[0]))
+        price = self._price_for(model)
+        price = price.estimate if isinstance(price, UsagePrice) else price
         if not callable(price):
             return price and price * _items_ordered(input, provider_options)
-        amount = await resolved(price(input))
-        _require(amount is None or is_amount(amount), f"the result of prices[{model!r}]", "a number of USD or None")
-        return amount
+        return _checked(model, await resolved(price(input)))
+
+    async def cost_of(self, model: str, input: Any, usage: Any, reserved: float | None) -> float | None:
+        """The cost of a call whose reply states none: what was `reserved`, unless the model is priced by usage."""
+        price = self._price_for(model)
+        if not isinstance(price, UsagePrice):
+            return reserved
+        return _checked(model, await resolved(price.cost(input, usage))) if usage else None
+
+    def _price_for(self, model: str) -> Price | UsagePrice | None:
+        return self.prices.get(model, self.prices.get(model.partition(":")[0]))
+
+
+def _checked(model: str, amount: float | None) -> float | None:
+    _require(amount is None or is_amount(amount), f"the result of prices[{model!r}]", "a number of USD or None")
+    return amount
 
 
 def _items_ordered(input: Any, defaults: Mapping[str, Any] | None) -> int:

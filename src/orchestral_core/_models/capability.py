@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._base.callbacks import is_async
-from .._base.errors import RoutingError
+from .._base.errors import InputError, RoutingError
 from .context import Artifact, DispatchContext
+from .recovery import Recovery
 
 Modality: TypeAlias = Literal["text", "image", "audio", "video", "embedding"]
 Tier: TypeAlias = Literal["fast", "balanced", "premium"]
@@ -78,6 +79,8 @@ class ModelCapability:
     """Frees the adapter's clients when the runtime closes. The model must still work if it is called again."""
     preview: Callable[[Any, DispatchContext], Awaitable[Mapping[str, Any]]] | None = None
     """Returns the request that `call` would send, or raises why it would send none. It costs nothing."""
+    recovery: Recovery | None = None
+    """How a call whose reply was lost is recovered: `Resend`, `LookUp` or `Search`."""
     blocking: bool = False
     """Whether a call goes on after it is cancelled, as one on a thread does. Set for you if `call` is sync."""
     source: CapabilitySource = "user"
@@ -93,6 +96,8 @@ class ModelCapability:
     """`provider:model_id`."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.recovery, Recovery | None):
+            raise InputError("a model's recovery is Resend(seconds), LookUp(find) or Search(find).")
         object.__setattr__(self, "id", f"{self.provider}:{self.model_id}")
         object.__setattr__(self, "blocking", self.blocking or not is_async(self.call))
 

@@ -1,5 +1,6 @@
 """What an adapter is given beside its input."""
 
+import os
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -9,6 +10,7 @@ from .._base.errors import StoreError
 from .._base.schema import Maybe, WireModel
 from .._jobs.policy import Policy
 from ..media import MediaStore
+from .recovery import token_of_call
 
 
 class Artifact(WireModel):
@@ -40,6 +42,7 @@ class CallListener(Protocol):
     def may_be_dropped(self) -> None: ...
     def waits_out(self, error: StoreError) -> bool: ...
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]: ...
+    def save_order(self, order: Mapping[str, Any]) -> Awaitable[None]: ...
 
 
 class _Saved:
@@ -73,7 +76,20 @@ class DispatchContext:
     """Under `@model`, set it to the USD that the provider says it charged. It wins over the policy's price."""
     may_repeat: bool = False
     """With a `checkpoint`: whether somebody asked for this attempt, so that a request in doubt may be sent again."""
+    call_id: str = ""
+    """The call's id in the ledger."""
+    order: Mapping[str, Any] | None = None
+    """While a lost call is recovered: what it gave to `save_order`."""
+    sent_at: float | None = None
+    """While a lost call is searched for: the Unix time just before it was sent."""
     listener: CallListener | None = None
+
+    @property
+    def call_token(self) -> str:
+        """A UUID to send as an idempotency key or a job id. It is the same after a crash and on a retry of a request
+        that was not accepted, and new for a deliberate repeat."""
+        self.call_id = self.call_id or os.urandom(16).hex()
+        return token_of_call(self.call_id)
 
     def assets_in(self, slot: str) -> list[ResolvedAssetRef]:
         """The assets in one slot, in order."""
@@ -93,6 +109,10 @@ class DispatchContext:
         """Show streamed text to those who follow the job right now. It is not stored."""
         if self.listener is not None:
             self.listener.delta(text)
+
+    def save_order(self, order: Mapping[str, Any]) -> Awaitable[None]:
+        """Record, just before ordering, what a recovery needs and cannot work out again, such as upload links."""
+        return SAVED if self.listener is None else self.listener.save_order(order)
 
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
         """Record the provider's job id, before the first poll. From a sync adapter, call it without `await`."""

@@ -4,8 +4,10 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from .._assets.search import listed_assets
 from .._assets.truncation import is_truncated
 from .._base.callbacks import call_off_loop, is_async, resolved, uninterrupted
 from .._base.errors import InputError, OutputError, ProviderError, StoreError
@@ -38,6 +40,8 @@ def model(
             modalities = MODALITIES.get(ctx.pattern_id or capabilities[0])
             try:
                 reply = await resolved(await call_off_loop(function, input, ctx, is_limited=False))
+                if isinstance(reply, DispatchResult | dict):
+                    await uninterrupted(_check_listed(id, reply if isinstance(reply, dict) else reply.output, ctx))
                 if isinstance(reply, DispatchResult):
                     return reply
                 content = await _content(id, reply, modalities.output if modalities else None, ctx)
@@ -87,10 +91,20 @@ async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: Di
     except InputError as error:
         raise OutputError(f"what {id} returned cannot be stored. {error}") from error
     for item, asset in zip(items, stored, strict=True):
-        if await is_truncated(ctx.media, asset, item if isinstance(item, bytes) else None):
-            message = f"the {asset.mime} that {id} returned ends early. Resume the job to pay for another."
-            raise OutputError(message, code="PROVIDER_RESULT_CUT", details={"assetId": asset.asset_id})
+        await _check_whole(id, asset, ctx, item if isinstance(item, bytes) else None)
     return stored
+
+
+async def _check_listed(id: str, output: Any, ctx: DispatchContext) -> None:
+    for listed in listed_assets(output):
+        with suppress(InputError, StoreError):  # it may be kept elsewhere, and a paid result needs no check to pass
+            await _check_whole(id, await ctx.media.stat(listed["assetId"]), ctx)
+
+
+async def _check_whole(id: str, asset: StoredAsset, ctx: DispatchContext, data: bytes | None = None) -> None:
+    if await is_truncated(ctx.media, asset, data):
+        message = f"the {asset.mime} that {id} returned ends early. Resume the job to pay for another."
+        raise OutputError(message, code="PROVIDER_RESULT_CUT", details={"assetId": asset.asset_id})
 
 
 async def keep_paid(media: MediaStore, source: MediaSource, listener: CallListener | None = None) -> StoredAsset:

@@ -39,6 +39,8 @@ class StepOptions(TypedDict, total=False):
     idempotency_key: str | None
     assets: SlotAssets | None
     provider_options: Mapping[str, Any] | None
+    model: str | None
+    """The model to use, as `provider:model_id`. See `JobSpec.model`."""
     retry: RetryLike | None
     timeout: float | None
     """Seconds to wait, retries included, before `STEP_TIMED_OUT`. A call in flight still finishes and is recorded."""

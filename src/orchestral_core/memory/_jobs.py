@@ -99,7 +99,13 @@ class InMemoryJobStore(RecordStore):
         return [Entry(job_id, call, data) for call, data in self._tables.entries.get(job_id, {}).items()]
 
     async def calls(
-        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+        self,
+        *,
+        id: str | None = None,
+        account: str | None = None,
+        key: str | None = None,
+        unsettled: bool = False,
+        request_id: str | None = None,
     ) -> list[Call]:
         tables = self._tables
         ids: Iterable[str] = tables.calls
@@ -114,6 +120,7 @@ class InMemoryJobStore(RecordStore):
             for call in map(tables.calls.__getitem__, ids)
             if account in (None, call.account)
             and key in (None, call.key)
+            and request_id in (None, call.request_id)
             and (not unsettled or call.status in ("open", "uncertain"))
         ]
 

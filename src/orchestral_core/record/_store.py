@@ -92,7 +92,13 @@ class RecordStore(ABC):
 
     @abstractmethod
     async def calls(
-        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+        self,
+        *,
+        id: str | None = None,
+        account: str | None = None,
+        key: str | None = None,
+        unsettled: bool = False,
+        request_id: str | None = None,
     ) -> list[Call]:
         """Calls that match every argument given, in the order first stored. `unsettled` is open or uncertain."""
 

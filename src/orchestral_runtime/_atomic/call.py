@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from orchestral_core import (
@@ -11,6 +12,7 @@ from orchestral_core import (
     ModelCapability,
     OutputError,
     ProviderError,
+    Resend,
     RetryPolicy,
 )
 from orchestral_core._internal import backoff, dump_json, is_amount, load_json, now_ms, without_seals
@@ -26,9 +28,10 @@ from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 from .._state.tracing import call_traced, without_cause
 from .._state.tree import AwaitedCall
-from .classification import FailureClass, classify_failure
+from .classification import CallDeadlineExceeded, FailureClass, classify_failure
 from .invocation import invoke, pass_on_cancel
 from .listener import AdapterListener
+from .recovery import find_lost_call, may_be_resent, note_request, read_lost_call
 
 MAX_ADAPTER_THREADS = 64
 
@@ -45,13 +48,19 @@ class ModelCall:
 
     The price is reserved and the intent is on disk before the adapter is entered, and a reply is recorded before
     anything else can see it. With a checkpoint, a failure only makes it fetch again, and never order again.
+    Without one, a call that ends in doubt is recovered in the way that its model declares, if any.
     """
 
     call: Call
     ctx: DispatchContext
 
-    def __init__(self, job: RunningJob, request: ValidatedRequest, model: ModelCapability, why: str) -> None:
+    def __init__(
+        self, job: RunningJob, request: ValidatedRequest, model: ModelCapability, why: str, token: str | None
+    ) -> None:
+        """`token` is that of an earlier try which was not accepted."""
         self.job = job
+        self.is_resent = False
+        self._token = token
         self.model = model
         self._config = job.tree.config
         self._request = request
@@ -75,6 +84,7 @@ class ModelCall:
         self.ctx.may_repeat = may_repeat
         try:
             await (self._declare() if attach_to is None else self._reopen(attach_to))
+            self.ctx.call_id = self.call.id
             return await (self._obtain_reply() if tracer is None else self._obtain_reply_traced(tracer))
         finally:
             listener.close()
@@ -158,7 +168,7 @@ class ModelCall:
         self._list_price, price = price, tree.price_corrections.apply(model.id, price)
         row, cost = job.row, None if model.billed else 0.0
         self.call = Call(
-            id=f"{row.id}.{tree.lease.token}.{job.calls_made}",
+            id=f"{row.id}.{tree.lease.token}.{job.calls_made}{f'~{self._token}' if self._token else ''}",
             account=tree.account,
             root_id=tree.id,
             job_id=row.id,
@@ -173,6 +183,8 @@ class ModelCall:
         )
         if job.budgets:
             reserve(job.budgets, self.call)
+        if model.recovery is not None:
+            note_request(job, self.call, model, self._request)
         allowed = await tree.recorder.intent(self.call, is_payment=model.billed)
         if not model.billed:
             tree.droppable.add(job.scope)
@@ -187,33 +199,69 @@ class ModelCall:
     async def _reopen(self, call: Call) -> None:
         job, tree = self.job, self.job.tree
         job.scope.check()
-        self.ctx.checkpoint = load_json(self._config.redactor.unseal(call.checkpoint_json or "{}"))
-        self.ctx.request_id = call.request_id
-        tree.droppable.add(job.scope)
+        if call.checkpoint_json is None:
+            await self._prepare_to_resend(call)
+        else:
+            self._attach(call)
         self.call = call._replace(root_id=tree.id, job_id=job.row.id, status="open", ended_at=None, failure_json=None)
         if not await tree.recorder.intent(self.call, is_payment=False):
             raise Stopped(StopReason.CANCELLED)
         if call.account != tree.account:
             job.record_reuse(job.row.id, call.pattern_id, job.path.name, call.model)
 
+    def _attach(self, call: Call) -> None:
+        self.ctx.checkpoint = load_json(self._config.redactor.unseal(call.checkpoint_json or "{}"))
+        self.ctx.request_id = call.request_id
+        self.job.tree.droppable.add(self.job.scope)
+
+    async def _prepare_to_resend(self, call: Call) -> None:
+        lost = await self.job.tree.recorder.read(partial(read_lost_call, self._config, call))
+        self.ctx.order, self.is_resent = lost.order if lost else None, True
+        self.job.tree.awaited_calls[self.job.scope] = AwaitedCall(self.model.id, is_fake=self.model.fake)
+
+    async def _recover(self, error: Exception, attempts: int) -> bool:
+        """Whether a call in doubt can go on: with the remote job that was found, or under its token."""
+        job, recovery = self.job, self.model.recovery
+        if recovery is None or isinstance(error, CallDeadlineExceeded):
+            return False  # the deadline is the end of waiting; the next job to meet the call recovers it
+        await job.tree.recorder.flush()
+        if not isinstance(recovery, Resend):
+            if (found := await find_lost_call(job.tree, job.scope, self.call)) is not None:
+                self.call = found
+                self._attach(found)
+                job.tree.recorder.checkpoint(found)
+            return found is not None
+        if (delay := retry_delay(self._config.policy.retry, attempts, error)) is None:
+            return False
+        await job.scope.sleep(delay, StopReason.DETACHED)
+        await self._prepare_to_resend(self.call)
+        return may_be_resent(self.model, self.call)
+
     async def _wait_to_attach_again(self, error: Exception, attempts: int) -> None:
-        """Return if there is a checkpoint to go back to. Otherwise the call is over, and this raises."""
+        """Return if there is a checkpoint or a token to go back to. Otherwise the call is over, and this raises."""
         scope, policy, call = self.job.scope, self._config.policy, self.call
         price = call.price if self._reply_cost is None else self._reply_cost
         failure_class = classify_failure(
-            error, policy, price=price, billed=self.model.billed, has_checkpoint=bool(call.checkpoint_json)
+            error,
+            policy,
+            price=price,
+            billed=self.model.billed,
+            has_checkpoint=bool(call.checkpoint_json),
+            is_resent=self.is_resent,
         )
         if scope.reason >= StopReason.ABORTED:
             provider_has_spoken = isinstance(error, ProviderError | OutputError)
             self._leave(scope.reason, self._failed(error, failure_class) if provider_has_spoken else None)
             raise Stopped(scope.reason) from None
         delay = retry_delay(policy.retry, attempts, error) if failure_class.retry == "attach" else None
-        if delay is None:
-            raise self._failed(error, failure_class) from None
+        is_lost = failure_class.status == "uncertain" and not call.checkpoint_json
         try:
-            await scope.sleep(delay, StopReason.DETACHED)
+            if delay is not None:
+                await scope.sleep(delay, StopReason.DETACHED)
+            elif not (is_lost and await self._recover(error, attempts)):
+                raise self._failed(error, failure_class) from None
         except Stopped as stopped:
-            if stopped.reason is StopReason.CANCELLED:
+            if stopped.reason is StopReason.CANCELLED and call.checkpoint_json:
                 await pass_on_cancel(self.model, self._request.input, self.ctx)
             self._leave(stopped.reason)
             raise
@@ -244,9 +292,19 @@ class ModelCall:
         cost = reported if is_amount(reported) else self.call.price
         self._reply_cost = cost
         output = await accept_output(self._config, self._request.pattern, reply, self.ctx.listener)
+        if self._config.policy.prices and self.model.billed and not is_amount(reported):
+            cost = await self._cost_by_usage(output.json)
         self.call = self._settled("billed", cost, output_json=output.json)
         self.job.receipt = {"model": self.model.id, "cost": cost, "why": self._why}
         return output
+
+    async def _cost_by_usage(self, output_json: str) -> float | None:
+        usage = load_json(output_json).get("usage") if output_json[0] == "{" and '"usage"' in output_json else None
+        try:
+            return await self._config.policy.cost_of(self.model.id, self._request.input, usage, self.call.price)
+        except Exception as error:  # the reply is paid for, and must be kept
+            self._config.log.warn(f"the price of {self.model.id} raised, so the cost of a call is unknown", error)
+            return None
 
     def _settled(
         self, status: CallStatus, cost: float | None, output_json: str | None = None, checkpoint_json: str | None = None

@@ -75,7 +75,13 @@ class FailureClass(NamedTuple):
 
 
 def classify_failure(
-    error: BaseException, policy: Policy, *, price: float | None, billed: bool, has_checkpoint: bool
+    error: BaseException,
+    policy: Policy,
+    *,
+    price: float | None,
+    billed: bool,
+    has_checkpoint: bool,
+    is_resent: bool = False,
 ) -> FailureClass:
     kind = error.kind if isinstance(error, ProviderError) else None
     carried = getattr(error, "cost", None)
@@ -85,10 +91,18 @@ def classify_failure(
         return FailureClass("billed", price if cost is None else cost, "no", may_fall_back=False)
     if kind == "failed":
         return FailureClass("failed", unknown, "no", may_fall_back=True)
+    if is_resent and not has_checkpoint and kind != "refused":
+        # Turning the copy away says nothing about the original.
+        return FailureClass(
+            "uncertain", cost, "yes" if policy.uncertain_calls == "repeat" else "no", may_fall_back=False
+        )
     if kind in ("invalid_input", "refused"):
         # With a checkpoint the provider took the job on, and may charge for it.
         return FailureClass(
-            "failed", unknown if has_checkpoint else cost or 0.0, "no", may_fall_back=kind in policy.fallback_on
+            "failed",
+            unknown if has_checkpoint or is_resent else cost or 0.0,
+            "no",
+            may_fall_back=kind in policy.fallback_on,
         )
     is_overdue = isinstance(error, CallDeadlineExceeded)
     if has_checkpoint:

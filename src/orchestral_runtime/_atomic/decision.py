@@ -7,12 +7,15 @@ When in doubt, do not pay. A billed call leaves only if:
 - somebody asked for it again: by `redo` or `fresh`, by `resume_job` after an uncertain call, by a submit made after a
   cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit is no such request.
 
+A call in doubt is first recovered, if its adapter declares a way. Sending it again under its token is no second order.
+
 `decide` is pure, and both running and quoting call it. Whether one failed call may be followed by another within the
 same job is decided in `classification`.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Literal
 
 from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Call, Row
@@ -27,12 +30,16 @@ class Action(Enum):
     """A live process is still working on it."""
     ATTACH = auto()
     """The provider has the job, so its result is only fetched."""
+    RESEND = auto()
+    """It may have been billed, and the provider bills its token only once. Send it again as the same call."""
+    SEARCH = auto()
+    """It may have been billed. Ask the provider for its job, and decide again with what that gives."""
     UNCERTAIN = auto()
     """It may have been billed, and nobody has asked for it again. Fail with `CALL_OUTCOME_UNKNOWN`."""
     FAIL = auto()
     """This very job had met a final error when it was interrupted."""
     CALL = auto()
-    """Call a model. This is the only action that spends money."""
+    """Call a model. This is the only action that places a new order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +72,8 @@ class Facts:
     """The process that made the call is alive, and still waits for the reply."""
     is_usable: bool = True
     """False for work of a fake that this runtime lacks or of outdated code, and for an output that no longer fits."""
+    recovery: Literal["resend", "search"] | None = None
+    """The way that is still open to recover the call, if it is in doubt."""
 
 
 def decide(facts: Facts, asker: Asker) -> Action:
@@ -89,6 +98,8 @@ def decide(facts: Facts, asker: Asker) -> Action:
     is_in_doubt = call.status in ("open", "uncertain")
     if is_own and not is_in_doubt and next_move(call) == "stop":
         return Action.FAIL
+    if is_in_doubt and facts.recovery is not None:
+        return Action.RESEND if facts.recovery == "resend" else Action.SEARCH
     if is_in_doubt or (is_own and call.status == "billed"):  # the second was settled before its job was recovered
         return Action.CALL if may_repeat(call, row, asker) else Action.UNCERTAIN
     return Action.CALL  # the earlier try definitely gave no usable result

@@ -1,6 +1,10 @@
 """Reading from the store the facts that `decide` needs."""
 
-from orchestral_core import CallOutcomeUnknown, OutputError, Pattern
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Literal
+
+from orchestral_core import CallOutcomeUnknown, OutputError, Pattern, Resend
 from orchestral_core.record import LIVE, Call, Row, RowFilter
 
 from .._base.config import Config
@@ -10,6 +14,7 @@ from .._base.requests import ValidatedRequest, check_holder
 from .._base.validation import ValidatedJson, check_output
 from .._state.tree import JobTree
 from .decision import Action, Asker, Facts, decide
+from .recovery import may_be_resent, read_lost_call
 
 
 def asker_of(tree: JobTree, job_id: str, *, was_told_of_doubt: bool = False) -> Asker:
@@ -52,7 +57,18 @@ async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], j
     fakes = provenance_of(row) or fakes_named_in(pattern.id, call.output_json)
     is_foreign_fake = f"fake:{call.model}" in fakes and await is_outdated(config, fakes, None, ONLY_FAKES)
     is_unfit = call.output_json is not None and stored_output(config, pattern, call) is None
-    return Facts(call=call, row=row, is_usable=not is_foreign_fake and not is_unfit)
+    return Facts(
+        call=call, row=row, is_usable=not is_foreign_fake and not is_unfit, recovery=await _recovery_of(config, call)
+    )
+
+
+async def _recovery_of(config: Config, call: Call) -> Literal["resend", "search"] | None:
+    is_lost = call.status in ("open", "uncertain") and call.checkpoint_json is None
+    if not is_lost or (lost := await read_lost_call(config, call)) is None:
+        return None
+    if isinstance(lost.model.recovery, Resend):
+        return "resend" if may_be_resent(lost.model, call) else None
+    return "search"
 
 
 def stored_output(config: Config, pattern: Pattern, call: Call) -> ValidatedJson | None:
@@ -62,8 +78,13 @@ def stored_output(config: Config, pattern: Pattern, call: Call) -> ValidatedJson
         return None
 
 
-async def standing_failure(config: Config, failed: Row, asker: Asker) -> Failure | None:
-    """The failure of a job that stopped on an uncertain call, if that call would stop an identical submit too."""
+async def standing_failure(
+    config: Config, failed: Row, asker: Asker, find: Callable[[Call], Awaitable[bool]] | None = None
+) -> Failure | None:
+    """The failure of a job that stopped on an uncertain call, if that call would stop an identical submit too.
+
+    `find` searches for the call, and returns whether it now has a checkpoint.
+    """
     failure = Failure.from_json(failed.error_json) if failed.error_json else None
     if failure is None or failure.error.code != CallOutcomeUnknown.code or asker.repeats_uncertain_calls:
         return None
@@ -72,5 +93,9 @@ async def standing_failure(config: Config, failed: Row, asker: Asker) -> Failure
     for call in await config.store.calls(id=call_id):
         if pattern := config.registry.get(call.pattern_id):
             facts = await read_call_facts(config, pattern, await config.store.calls(key=call.key), None)
+            if decide(facts, asker) is Action.SEARCH:
+                facts = replace(facts, recovery=None)
+                if decide(facts, asker) is Action.UNCERTAIN and find and facts.call and await find(facts.call):
+                    return None
             return failure if decide(facts, asker) is Action.UNCERTAIN else None
     return None

@@ -5,18 +5,18 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import Artifact, ProviderError, StoreError
-from orchestral_core._internal import SAVED, dump_json, repaired
+from orchestral_core._internal import SAVED, dump_json, repaired, request_id_in
 
 from .._base.cancellation import StopReason, StopScope
 from .._base.inline_media import decode_data_url, is_data_url
+from .recovery import note_order
 
 if TYPE_CHECKING:
     from .call import ModelCall
-
-_REQUEST_ID_KEYS = ("request_id", "requestId", "id")
 
 
 class AdapterListener:
@@ -54,12 +54,21 @@ class AdapterListener:
         except ValueError as error:
             # The provider has the job by now, so this must not look like a failure that another model could mend.
             raise ProviderError(f"the checkpoint is not JSON ({error})", kind="uncertain") from error
+        return self._save(partial(self._note, checkpoint, text))
+
+    def save_order(self, order: Mapping[str, Any]) -> Awaitable[None]:
+        call = self._call
+        if call.model.recovery is None or call.is_resent or call.call.checkpoint_json:
+            return SAVED  # nothing would read it
+        return self._save(partial(note_order, self._job, call.call, order))
+
+    def _save(self, record: Callable[[], None]) -> Awaitable[None]:
         if threading.get_ident() == self._thread:
-            self._note(checkpoint, text)
+            record()
             return _Flush(self)
 
         async def from_thread() -> None:
-            self._note(checkpoint, text)
+            record()
             await self.flush()
 
         asyncio.run_coroutine_threadsafe(from_thread(), self._loop).result()
@@ -68,7 +77,7 @@ class AdapterListener:
     def _note(self, checkpoint: Mapping[str, Any], text: str) -> None:
         call, tree = self._call, self._job.tree
         if call.ctx.request_id is None:
-            call.ctx.request_id = next((str(checkpoint[key]) for key in _REQUEST_ID_KEYS if key in checkpoint), None)
+            call.ctx.request_id = request_id_in(checkpoint)
         call.call = call.call._replace(checkpoint_json=text, request_id=call.request_id())
         tree.recorder.checkpoint(call.call)
         self.may_be_dropped()

@@ -11,7 +11,7 @@ from orchestral_core import (
     RoutingError,
     assert_supported_model_spec_version,
 )
-from orchestral_core._internal import now_ms, resolved
+from orchestral_core._internal import now_ms, resolved, token_of_call
 from orchestral_core.record import Call
 
 from .._base.cancellation import Stopped, StopReason
@@ -19,12 +19,13 @@ from .._base.config import Attempt
 from .._base.failures import Failure
 from .._base.provenance import provenance_of
 from .._base.requests import ValidatedRequest
-from .._base.routing import first_choice, select
+from .._base.routing import first_choice, model_named, select
 from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 from .call import CallFailed, ModelCall, outcome_unknown, retry_delay
 from .decision import Action, Facts, decide, may_repeat, next_move, was_asked_again
 from .facts import asker_of, read_call_facts, stored_output
+from .recovery import find_lost_call
 
 
 class ModelsExhausted(Exception):
@@ -55,6 +56,8 @@ class AtomicRunner:
         self._routing = routing
         self._given_up: list[str] = []
         self._attempts = 0
+        self._unaccepted: Call | None = None
+        """The last try, if the next one to the same model is to carry its token."""
         self._last_error: Exception | None = None
 
     async def run(self) -> ValidatedJson:
@@ -84,6 +87,11 @@ class AtomicRunner:
             await job.scope.sleep(0.05)  # its job is cancelled, but the call may yet bring a result
         if (call := facts.call) is None:
             return None
+        if action is Action.SEARCH:
+            call = await find_lost_call(tree, job.scope, call) or call
+            action = decide(facts := replace(facts, call=call, recovery=None), asker)
+        if action is Action.RESEND:
+            return await self._attempt(self._model_of(call), "sent again under its token", call)
         if action is Action.REUSE:
             job.receipt = {"model": call.model, "cost": call.cost, "why": "already paid for"}
             if call.account != tree.account:
@@ -116,26 +124,27 @@ class AtomicRunner:
     def _recount(self, own: list[Call]) -> None:
         """Restore the attempts that this job had used before it was interrupted."""
         for call in own:
+            self._unaccepted = None
             if (move := next_move(call)) in ("retry", "next"):
                 self._last_error = Failure.from_json(call.failure_json or "").to_exception()
                 self._attempts = self._attempts + 1 if move == "retry" else 0
+                self._unaccepted = call if move == "retry" and _was_not_accepted(call, self._last_error) else None
                 if move == "next" and call.model is not None:
                     self._given_up.append(call.model)
 
     def _close_abandoned(self, call: Call, *, is_given_up: bool) -> None:
         """End the ledger's line for a call whose process died. Unless it is given up, it becomes this job's."""
         is_free = call.cost == 0
+        self._unaccepted = call if is_free else None
         call = call._replace(status="failed" if is_free else "uncertain", ended_at=now_ms())
         if not (is_free or is_given_up):
             call = call._replace(root_id=self._job.tree.id, job_id=self._job.row.id)
         self._recorder.call_ended(call, billed=not is_free)
 
     def _model_of(self, call: Call) -> ModelCapability:
-        offer = self._config.router.check_satisfiable(self._pattern.id, (), ResolveContext(pinned_model=call.model))
-        self._config.redactor.learn(offer.candidates)
-        for model in offer.candidates:
-            if model.id == call.model:
-                return model
+        if (model := model_named(self._config, self._pattern.id, call.model)) is not None:
+            self._config.redactor.learn([model])
+            return model
         raise RoutingError(
             f"{call.model} holds a paid job for this step, but is not among the models. Add it back and resume;"
             " or redo the step, which pays again.",
@@ -160,8 +169,10 @@ class AtomicRunner:
         self._job.is_unbilled = not model.billed
         if model.fake:
             self._job.note_provenance({f"fake:{model.id}": self._pattern.id})
+        earlier, self._unaccepted = self._unaccepted, None
+        token = token_of_call(earlier.id) if earlier is not None and earlier.model == model.id else None
         try:
-            return await ModelCall(self._job, self._request, model, why).make(attach_to, may_repeat=may_repeat)
+            return await ModelCall(self._job, self._request, model, why, token).make(attach_to, may_repeat=may_repeat)
         except CallFailed as caught:
             failed = caught
         record_failure = partial(self._recorder.call_failed, failed.call, failed.failure)
@@ -171,6 +182,7 @@ class AtomicRunner:
             record_failure("retry")  # the remote job went with the cancel, as it should
         elif (delay := await self._retry_delay(failed, model)) is not None:
             record_failure("retry")
+            self._unaccepted = failed.call if _was_not_accepted(failed.call, failed.raised) else None
             await self._job.scope.sleep(delay)
         elif failed.failure_class.may_fall_back:
             record_failure("next")
@@ -197,3 +209,8 @@ class AtomicRunner:
             self._config.log.warn("is_transient raised, which counts as not transient", error)
             return None
         return host.policy.delay_after(self._attempts) if verdict is True else None
+
+
+def _was_not_accepted(retried: Call, error: Exception) -> bool:
+    """As against a call in doubt that the policy repeats, or a remote job that ended with a cancel."""
+    return retried.status == "failed" and getattr(error, "kind", None) != "failed"

@@ -1,12 +1,14 @@
 """Choosing the key that a job is stored under, where that depends on what the store already holds."""
 
+from dataclasses import replace
+
 from orchestral_core import Pattern
 from orchestral_core._internal import session_key
 from orchestral_core.record import RowFilter
 
 from .config import Config
 from .keys import KEY_LENGTH, digest, with_version
-from .requests import ValidatedRequest
+from .requests import ValidatedRequest, key_of
 from .routing import pin_of
 
 
@@ -17,9 +19,14 @@ async def final_key(config: Config, request: ValidatedRequest, key: str, old_key
         return await _explicit_key(config, spec.idempotency_key, spec.session_id, key)
     if old_key is not None and not await _is_used(config, key, request) and await _is_used(config, old_key, request):
         key = old_key
-    if request.pattern.kind != "atomic" or (pin := await pin_of(config, request)) is None:
+    if request.pattern.kind != "atomic" or (pin := spec.model or await pin_of(config, request)) is None:
         return key
-    pinned = _with_pin(key, pin, request.pattern)
+    if spec.model is None:
+        pinned = _with_pin(key, pin, request.pattern)
+    elif key == key_of(request):
+        pinned, key = key, key_of(replace(request, spec=spec.model_copy(update={"model": None})))
+    else:
+        return key  # a step's has the model in it, and an equal step without one may be in the same job
     calls = await config.store.calls(key=key)
     # What the same model made without a pin serves the pin too.
     is_served = bool(calls) and calls[-1].model == pin and not await _is_used(config, pinned, request)

@@ -81,15 +81,17 @@ def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
         ("providerOptions", spec.provider_options),
         ("excludeModel", spec.resolve_hints and spec.resolve_hints.exclude_model),
         ("resumeFromRunId", spec.resume_from_run_id),
+        ("model", spec.model),
     ):
         if value:
             text += f',"{name}":{canonical(value)}'
     return digest(text + "}")
 
 
-def step_content(pattern_id: str, input: Any, assets: Any, provider_options: Any) -> str:
+def step_content(pattern_id: str, input: Any, assets: Any, provider_options: Any, model: str | None) -> str:
     """A hash of what a step asks for."""
-    return digest(canonical([pattern_id, as_written(input), assets or None, provider_options or None]))
+    content = [pattern_id, as_written(input), assets or None, provider_options or None]
+    return digest(canonical(content if model is None else [*content, model]))
 
 
 def named_path(effective_id: str) -> str:

@@ -19,7 +19,7 @@ from orchestral_core import (
     to_json,
 )
 from orchestral_core._internal import load_json, resolved
-from orchestral_core.routing import NoModelForCapabilityError
+from orchestral_core.routing import ModelExcludedError, NoModelForCapabilityError
 
 from .config import Config
 from .requests import ValidatedRequest, find_pattern, validate_request
@@ -28,7 +28,12 @@ _NO_OPTIONS = ResolveContext.model_construct()
 
 
 async def resolve_context(config: Config, request: ValidatedRequest) -> ResolveContext:
-    """The host's routing options for a request. Without a provider of them, the spec's own hints count."""
+    """The host's routing options for a request, or else the spec's own hints. The spec's `model` is the pin."""
+    routing = await _host_context(config, request)
+    return routing if request.spec.model is None else routing.model_copy(update={"pinned_model": request.spec.model})
+
+
+async def _host_context(config: Config, request: ValidatedRequest) -> ResolveContext:
     if request.routing is not None:
         return request.routing
     if config.resolve_ctx_provider is not None:
@@ -43,6 +48,31 @@ async def pin_of(config: Config, request: ValidatedRequest) -> str | None:
         with suppress(Exception):
             request.routing = await resolve_context(config, request)
     return request.routing.pinned_model if request.routing else None
+
+
+def model_named(config: Config, capability: str, id: str | None) -> ModelCapability | None:
+    offer = config.router.check_satisfiable(capability, (), ResolveContext(pinned_model=id))
+    return next((model for model in offer.candidates if model.id == id), None)
+
+
+def inherited_model(config: Config, outer: JobSpec, pattern_id: str) -> str | None:
+    """The model of a meta, for a step of it that names none: if the model serves that step, or the step is a meta."""
+    if outer.model is None or (pattern := config.registry.get(pattern_id)) is None:
+        return None
+    is_served = pattern.kind == "atomic" and model_named(config, pattern_id, outer.model) is not None
+    return outer.model if is_served or pattern.kind == "meta" else None
+
+
+def check_model(config: Config, request: ValidatedRequest) -> None:
+    """Refuse the `model` of a meta or an agent if it could serve no step. The router refuses that of an atomic."""
+    if (id := request.spec.model) is None:
+        return
+    atomics = [each.id for each in config.registry.values() if each.kind == "atomic"]
+    capabilities = ["chat"] if request.pattern.kind == "agent" else atomics
+    if not any(model_named(config, capability, id) for capability in capabilities):
+        offers = (config.router.check_satisfiable(each, (), _NO_OPTIONS).candidates for each in capabilities)
+        known = list(dict.fromkeys(model.id for offer in offers for model in offer))
+        raise ModelExcludedError(id, capability=request.pattern.id, candidates=known)
 
 
 def select(config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext) -> tuple[ModelCapability, str]:
@@ -101,7 +131,8 @@ def choose_alternative(
     error: Exception | None = None,
 ) -> Alternative:
     """The alternative to take once no model is left. Without one, raises the last model's `error` or says why."""
-    applicable = alternatives_for(config, pattern, ctx, request) if config.takes_alternatives or not error else []
+    is_open = request.spec.model is None and (config.takes_alternatives or not error)
+    applicable = alternatives_for(config, pattern, ctx, request) if is_open else []
     if applicable and config.takes_alternatives:
         return applicable[0]
     raise error or unservable(config, pattern, ctx, applicable)

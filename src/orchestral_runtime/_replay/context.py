@@ -9,7 +9,7 @@ from orchestral_core import AskUser, AssetNeed, ExecutionContext, JobSpec, Orche
 
 from .._base.budget import check_priced
 from .._base.requests import validate_request
-from .._base.routing import first_model
+from .._base.routing import first_model, inherited_model
 from .._state.scheduler import COMPOSING
 from .computes import Computes
 from .handles import resolve_references
@@ -96,7 +96,8 @@ class MetaContext:
         )
 
     def _spec(self, pattern_id: str, input: Any = None) -> JobSpec:
-        return JobSpec(pattern_id=pattern_id, input=input or {}, session_id=self.session_id)
+        model = inherited_model(self._config, self._replayer.request.spec, pattern_id)
+        return JobSpec(pattern_id=pattern_id, input=input or {}, session_id=self.session_id, model=model)
 
 
 def fork_execution_context(parent: ExecutionContext, **overrides: Any) -> ExecutionContext:

@@ -23,6 +23,7 @@ from orchestral_core._internal import load_json, merged_options, now_ms, row_to_
 from .._base.input_limits import check_limits
 from .._base.keys import derive_idempotency_key, digest, join_path, named_path, step_content
 from .._base.records import StepRecord
+from .._base.routing import inherited_model
 from .._base.validation import input_text
 from .._state.job import StepPath
 from .child import take_step
@@ -74,6 +75,8 @@ class Steps:
         replayer = self._replayer
         try:
             spec = JobSpec.model_validate(spec)
+            if (model := self._first_of(spec.pattern_id).model) and spec.model is None:
+                spec = spec.model_copy(update={"model": model})
             self._check_not_circular(spec.pattern_id)
             text = self._input_text(spec.input, spec.provider_options)
             key = derive_idempotency_key(spec) if spec.idempotency_key is None else spec.idempotency_key
@@ -82,7 +85,6 @@ class Steps:
             record.name = record.name or join_path(
                 replayer.job.path.name, f"{spec.pattern_id}#{content[:8]}.{occurrence}"
             )
-            self._first_of(spec.pattern_id)
             note_kind(replayer, record, spec.pattern_id)
             return self._job_of(record, StepRequest(spec, text, StepPath(record.name), "", key))
         except Exception as error:
@@ -147,7 +149,9 @@ class Steps:
             refs = to_asset_refs(assets or ()) or None
             own = {"assets": refs, "provider_options": options.get("provider_options"), "idempotency_key": explicit_key}
             spec = JobSpec.model_validate(spec.__dict__ | own)
-        content = step_content(pattern_id, input, spec.assets, spec.provider_options)
+        if (model := options.get("model")) is not None:
+            spec = JobSpec.model_validate(spec.__dict__ | {"model": model})
+        content = step_content(pattern_id, input, spec.assets, spec.provider_options, spec.model)
         known_by = (
             content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")
         )
@@ -179,7 +183,12 @@ class Steps:
         own = self._replayer.request.spec
         if pattern := self._replayer.config.registry.get(pattern_id):
             self._replayer.job.note_provenance({f"version:{pattern_id}": pattern.version})
-        spec = JobSpec(pattern_id=pattern_id, session_id=own.session_id, asset_context_id=own.asset_context_id)
+        spec = JobSpec(
+            pattern_id=pattern_id,
+            session_id=own.session_id,
+            asset_context_id=own.asset_context_id,
+            model=inherited_model(self._replayer.config, own, pattern_id),
+        )
         return self._specs.setdefault(pattern_id, spec)
 
     def _check_unique(self, step_id: str, *, is_given: bool) -> None:

@@ -159,9 +159,9 @@ class Recorder:
         text = self._config.redactor.json(to_json(fields, by_alias=True).decode())
         self._buffer.add(Emit(job_id, type, now_ms(), text))
 
-    def note(self, job_id: str, name: str, value: Any) -> None:
+    def note(self, job_id: str, name: str, value: Any, *, is_payment: bool = False) -> None:
         """A decision that the job must repeat if it is continued."""
-        self._buffer.add(Entry(job_id, name, self._config.redactor.seal(dump_json(value))))
+        self._buffer.add(Entry(job_id, name, self._config.redactor.seal(dump_json(value))), sync=is_payment)
 
     async def job_ended(
         self,

@@ -186,7 +186,12 @@ class JobTree:
 
     def lost(self, error: BaseException) -> None:
         self.buffer.close()
-        self.stop(StopReason.ABORTED)
+        self.stopping, self.monitor.on_idle = StopReason.ABORTED, None
+        for scope in self.tasks.values():
+            # A billed reply that is on its way can be had nowhere else, and `LateResults` will keep it.
+            call = None if scope in self.droppable else self.awaited_calls.get(scope)
+            is_awaited = call is not None and not call.is_fake and isinstance(error, OwnershipLost)
+            scope.stop(StopReason.DETACHED if is_awaited else StopReason.ABORTED)
         if isinstance(error, Exception) and not isinstance(error, OwnershipLost):
             self.config.log.error(f"job {self.id} was dropped and is left for recovery", error)
             self.fault = error

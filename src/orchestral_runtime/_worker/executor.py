@@ -24,7 +24,7 @@ from .._base.config import Config
 from .._base.failures import Failure
 from .._base.outputs import accept_output
 from .._base.requests import ValidatedRequest, check_permissions, validate_request
-from .._base.routing import check_alternative, choose_alternative, redirected, resolve_context
+from .._base.routing import check_alternative, check_model, choose_alternative, redirected, resolve_context
 from .._base.validation import ValidatedJson
 from .._replay.context import run_compose
 from .._replay.handles import check_own_slots
@@ -110,6 +110,7 @@ class JobExecutor:
             await check_permissions(self._config, request, job.audience_id)
         if isinstance(pattern, AtomicPattern):
             return await self._run_atomic(request, pattern, visited, redirects)
+        check_model(self._config, request)
         if pattern.asset_needs and not redirects and not job.entries and job.source is None:
             await self._tree.recorder.read(lambda: check_own_slots(self._config, request))
         if not isinstance(pattern, MetaPattern):
@@ -138,7 +139,7 @@ class JobExecutor:
                 if alternative.id == taken:
                     return await self._run_alternative(request, alternative, visited, redirects, is_new=False)
         routing = await resolve_context(config, request)
-        if config.resolve_ctx_provider is not None:
+        if config.resolve_ctx_provider is not None and request.spec.model is None:
             job.note_provenance({f"pin:{pattern.id}": routing.pinned_model})
         try:
             return await AtomicRunner(job, request, pattern, routing).run()

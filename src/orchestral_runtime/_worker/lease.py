@@ -10,6 +10,7 @@ from orchestral_core import CallOutcomeUnknown
 from orchestral_core.record import LIVE, Admission, RowFilter
 
 from .._atomic.facts import asker_of, standing_failure
+from .._atomic.recovery import settle_if_found
 from .._base.budget import PriceCorrections, open_budget, tightest
 from .._base.cancellation import StopReason, StopScope
 from .._base.failures import Failure
@@ -60,7 +61,8 @@ async def _load_past(job: RunningJob) -> None:
     is_submit = is_new and resume.resumes is None
     if is_submit and (failed := await read(partial(find_unfinished, config, request, job.row.key, job.row.id))):
         tree.resume = continuing(config, failed)
-        job.standing_failure = await read(partial(standing_failure, config, failed, asker_of(tree, tree.id)))
+        asker, find = asker_of(tree, tree.id), partial(settle_if_found, job)
+        job.standing_failure = await read(partial(standing_failure, config, failed, asker, find))
     tree.resume = tree.resume._replace(version=request.pattern.version)
     if tree.resume != resume:
         job.row = tree.row = tree.recorder.respecified(job.row, spec_text(config, request.spec, tree.resume))

@@ -97,7 +97,7 @@ class Worker:
         self.check_open()
         await fill_slots(self.config, request)
         key = key_of(request)
-        if needs_lookup(self.config):
+        if request.spec.model is not None or needs_lookup(self.config):
             await self.config.old_keys.check(self.store)
             key = await final_key(self.config, request, key)
         retires: Sequence[Row] | Literal["all"] = ()

@@ -98,7 +98,9 @@ class BuiltinLoop:
         record, _ = state.replayer.identify("step", self._hash, state.name(step_id))
         # The job's own key is in the turn's, so only a resume or a resubmit of this very request finds it.
         key = digest(f"{state.replayer.job.row.key} {self._hash}")
-        spec = JobSpec(pattern_id=CHAT_PATTERN_ID, session_id=state.ctx.session_id)
+        spec = JobSpec(
+            pattern_id=CHAT_PATTERN_ID, session_id=state.ctx.session_id, model=state.replayer.request.spec.model
+        )
         request = StepRequest(spec, "{}", StepPath(record.name), step_id, key, pattern=chat_pattern_for(state.agent))
         try:
             result = await take_step(state.replayer, record, request, partial(self._complete, request, check_last_text))

@@ -104,15 +104,22 @@ def _narrowest_index(where: RowFilter, leased: bool) -> str:
 
 
 def select_calls(
-    connection: sqlite3.Connection, id: str | None, account: str | None, key: str | None, unsettled: bool
+    connection: sqlite3.Connection,
+    id: str | None,
+    account: str | None,
+    key: str | None,
+    unsettled: bool,
+    request_id: str | None,
 ) -> list[Call]:
     wanted = {name: value for name, value in (("id", id), ("key", key), ("account", account)) if value is not None}
     terms = [f"{name} = :{name}" for name in wanted]
     if unsettled:
         terms.append("(status = 'open' OR status = 'uncertain')")
+    if request_id is not None:  # asked only to recover a lost call, which does not earn an index
+        terms.append("request_id = :request_id")
     index = f"INDEXED BY calls_by_{next(iter(wanted))}" if wanted else ""
     sql = f"SELECT {CALL_COLUMNS} FROM calls {index} WHERE {' AND '.join(terms) or 1} ORDER BY n"
-    return list(map(Call._make, connection.execute(sql, wanted)))
+    return list(map(Call._make, connection.execute(sql, wanted | {"request_id": request_id})))
 
 
 def select_joins(connection: sqlite3.Connection, job_ids: Collection[str]) -> list[Join]:

@@ -70,9 +70,17 @@ class SqliteJobStore(RecordStore):
         return list(map(Entry._make, await self._database.select("SELECT * FROM entries WHERE job_id = ?", job_id)))
 
     async def calls(
-        self, *, id: str | None = None, account: str | None = None, key: str | None = None, unsettled: bool = False
+        self,
+        *,
+        id: str | None = None,
+        account: str | None = None,
+        key: str | None = None,
+        unsettled: bool = False,
+        request_id: str | None = None,
     ) -> list[Call]:
-        return await self._database.read(lambda reader: queries.select_calls(reader, id, account, key, unsettled))
+        return await self._database.read(
+            lambda reader: queries.select_calls(reader, id, account, key, unsettled, request_id)
+        )
 
     async def questions(self, root_id: str) -> list[Question]:
         sql = f"SELECT {', '.join(Question._fields)} FROM questions WHERE root_id = ? ORDER BY n"

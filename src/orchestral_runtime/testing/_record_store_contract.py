@@ -136,6 +136,9 @@ class RecordStoreContract(JobStoreContract):
         expect(await store.calls(account="a"), [billed, y])
         expect(await store.calls(key="key", account="b"), [x])
         expect(await store.calls(unsettled=True), [y, x])
+        await store.commit([named := x._replace(request_id="remote")])
+        expect(await store.calls(request_id="remote"), [named])
+        await store.commit([x])
 
     async def test_entries_and_joins_are_replaced_by_key(self, store: RecordStore) -> None:
         entries = [Entry("a", AWKWARD_TEXT, "2"), Entry("a", "other", "3")]
