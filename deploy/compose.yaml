@@ -33,7 +33,7 @@ services:
       bucket: { condition: service_completed_successfully }
     deploy: { replicas: 3 }
     restart: unless-stopped
-    stop_grace_period: 90s # longer than the runtime's drain_timeout
+    stop_grace_period: 31m # a worker exits once its paid calls end, at the latest at Policy.call_deadline
 
   postgres:
     image: postgres:18

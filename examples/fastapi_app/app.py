@@ -41,7 +41,6 @@ async def current_user(given: Annotated[HTTPAuthorizationCredentials, Depends(HT
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     async with runtime:
-        await runtime.recover()
         yield
 
 

@@ -117,7 +117,8 @@ def _response(trace: CallTrace, output: Mapping[str, Any]) -> dict[str, Any]:
         "gen_ai.usage.input_tokens": _number(tokens.get("inputTokens")),
         "gen_ai.usage.output_tokens": _number(tokens.get("outputTokens")),
         "orchestral.call.status": trace.status,
-        "orchestral.call.cost_usd": trace.cost,
+        # A later span may attach to an unsettled call, and would count its cost again.
+        "orchestral.call.cost_usd": None if trace.status in ("open", "uncertain") else trace.cost,
     }
 
 

@@ -1,20 +1,116 @@
-"""SIGINT and SIGTERM, for the hosts that run until they are stopped."""
+"""What SIGINT and SIGTERM mean to a runtime, for every host."""
 
 import asyncio
+import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from orchestral_runtime import InlineRuntime
+
+T = TypeVar("T")
+
+# One Ctrl-C can arrive twice: from the terminal, and from a parent that passes it on. uvicorn's supervisor looks for
+# signals twice a second.
+_RELAY_SECONDS = 0.1
+_SUPERVISOR_RELAY_SECONDS = 1.0
 
 
-@contextmanager
-def on_stop_signal(
-    callback: Callable[[int], object], numbers: Sequence[int] = (signal.SIGINT, signal.SIGTERM)
-) -> Iterator[None]:
-    """Within the block, call `callback` on the running loop with the number of each such signal."""
-    loop = asyncio.get_running_loop()
-    with ExitStack() as handlers:
-        for number in numbers:
-            with suppress(NotImplementedError):  # Windows has no such handlers
-                loop.add_signal_handler(number, callback, number)
-                handlers.callback(loop.remove_signal_handler, number)
-        yield
+class StopSignals:
+    """The first signal calls `on_stop` on the loop, and the second cuts off the calls that the runtime waits for.
+
+    Handlers are installed only on the main thread, call those that the application had installed, and are restored.
+    In a process of our own, a third signal ends it, even if the loop is blocked. With `in_server` the process is the
+    server's to end, so a signal for which it has no handler is left alone.
+    """
+
+    def __init__(self, runtime: "InlineRuntime", on_stop: Callable[[], object], *, in_server: bool = False) -> None:
+        self.received: list[int] = []
+        self._runtime = runtime
+        self._on_stop = on_stop
+        self._in_server = in_server
+        self._last = -math.inf
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """These blocks may overlap, and end in any order."""
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                self._loop = asyncio.get_running_loop()
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    current = signal.getsignal(number)  # None if it was installed from C, and could not be restored
+                    handler = current if isinstance(current, _ChainedHandler) else _ChainedHandler(current)
+                    if current is not None and (handler.calls_previous or not self._in_server):
+                        stack.enter_context(handler.installed(number, self._receive))
+            yield
+
+    def _receive(self, number: int) -> None:
+        now = time.monotonic()
+        if now - self._last < (_SUPERVISOR_RELAY_SECONDS if self._in_server else _RELAY_SECONDS):
+            return
+        self._last = now
+        self.received.append(number)
+        if len(self.received) > 2 and not self._in_server:
+            exit_by_signal(number)
+        self._loop.call_soon_threadsafe(self._on_stop if len(self.received) == 1 else self._cut_off)
+
+    def _cut_off(self) -> None:
+        """Cancelling any `aclose` ends the wait of all."""
+        self._loop.call_soon(self._loop.create_task(self._runtime.aclose()).cancel)
+
+
+async def run_until_stopped(
+    runtime: "InlineRuntime", work: Callable[[], Coroutine[Any, Any, T]], *, take_over: bool = False
+) -> T:
+    """Open the runtime, run `work` and close the runtime. The first signal cancels `work`.
+
+    A command that soon exits must not begin the jobs of others, so they are taken over only with `take_over`.
+    """
+    runtime.take_over &= take_over
+    working: asyncio.Task[T] | None = None
+    signals = StopSignals(runtime, lambda: working and working.cancel())
+    with signals.listening():
+        async with runtime:
+            if signals.received:
+                raise asyncio.CancelledError
+            return await (working := asyncio.create_task(work()))
+
+
+def exit_by_signal(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+class _ChainedHandler:
+    """One signal's handler, for as long as it has listeners."""
+
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous
+        self._listeners: list[Callable[[int], None]] = []
+        # Python's and asyncio.run's own handlers would interrupt the very task that is to stop in good order.
+        is_asyncio_run = isinstance(getattr(getattr(previous, "func", None), "__self__", None), asyncio.Runner)
+        self.calls_previous = callable(previous) and previous is not signal.default_int_handler and not is_asyncio_run
+        self.__self__ = getattr(previous, "__self__", None)  # by which sse-starlette finds uvicorn's server
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        for listener in set(self._listeners):
+            listener(number)
+        if self.calls_previous:
+            self._previous(number, frame)
+
+    @contextmanager
+    def installed(self, number: int, listener: Callable[[int], None]) -> Iterator[None]:
+        self._listeners.append(listener)
+        signal.signal(number, self)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+            is_current = signal.getsignal(number) is self  # or the application has replaced it since
+            if is_current and not self._listeners:
+                signal.signal(number, self._previous)

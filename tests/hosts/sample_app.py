@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestral_adapters.fake import fake_model
-from orchestral_core import ExecutionContext, Policy, ProviderError, meta, parallel, silent_diagnostics_logger
+from orchestral_core import ExecutionContext, Policy, ProviderError, meta, model, parallel, silent_diagnostics_logger
 from orchestral_patterns import atomic_patterns, text_generation, text_to_image
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
@@ -53,6 +53,13 @@ async def interview(input: Brief, ctx: ExecutionContext) -> Any:
 async def approvals(input: Brief, ctx: ExecutionContext) -> Any:
     """Ask two questions that take the same answer."""
     return {"slogan": await ctx.ask_user.confirm("Use this slogan?"), "film": await ctx.ask_user.confirm("Film it?")}
+
+
+@meta("meta_gated")
+async def gated(input: Brief, ctx: ExecutionContext) -> Any:
+    """Ask, and then write in a nested meta."""
+    await ctx.ask_user.confirm("Write it?")
+    return await ctx.step(story, input)
 
 
 @meta("meta_custom")
@@ -102,7 +109,7 @@ def runtime(**options):
         "store": SqliteJobStore("state/jobs.db"),
         "media": DirectoryMediaStore("state/media"),
         "models": [fake_model(name, id=f"acme:{name}", reply=_provider, cost=PRICE) for name in capabilities],
-        "patterns": [*atomic_patterns(), logo, interview, approvals, custom, story, linked],
+        "patterns": [*atomic_patterns(), logo, interview, approvals, gated, custom, story, linked],
         "policy": Policy(prices={"acme": PRICE}),
         "ask_user": "park",
         "drain_timeout": 0.1,
@@ -114,6 +121,32 @@ def runtime(**options):
 def chatty():
     print("loading")
     return runtime(on_job_created=lambda id, spec: print("created"))
+
+
+@model("acme:direct", "text-generation")
+async def _direct(input, ctx):
+    """It has no checkpoint, and replies once the file `go` exists."""
+    with Path("bill").open("a") as file:
+        print(input.prompt, file=file)
+    while not Path("go").exists():
+        await asyncio.sleep(0.01)
+    return f"Of {input.prompt}"
+
+
+def with_direct_calls(**options):
+    """With the default wait for calls in flight."""
+    patterns = [*atomic_patterns(), story]
+    return InlineRuntime(store=SqliteJobStore("state/jobs.db"), models=[_direct], patterns=patterns, **options)
+
+
+async def leave_unfinished():
+    """A job with no owner, which would finish at once if a runtime took it over."""
+    async with runtime() as stopped:
+        job = await stopped.start_job({"pattern_id": "meta_story", "input": {"topic": "slow"}, "session_id": "mcp"})
+        while "slow" not in bill():
+            await asyncio.sleep(0.01)
+    Path("go").touch()
+    return job
 
 
 def forgetful():

@@ -70,7 +70,7 @@ class Narration:
         patterns = create_text_to_speech_pattern(), create_narrated_slides_meta(ops), create_narrated_scene_meta(ops)
         async with (
             aclosing(SqliteJobStore(self.state / "jobs.db")) as store,
-            InlineRuntime(store=store, media=media, models=[speech], patterns=patterns) as runtime,
+            InlineRuntime(store=store, media=media, models=[speech], patterns=patterns, take_over=False) as runtime,
         ):
             try:
                 video = await self._make(runtime, input, fresh=False)

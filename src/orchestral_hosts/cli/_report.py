@@ -19,6 +19,11 @@ def note(label: str, text: str) -> None:
     print(f"{label}: {line}", file=sys.stderr)
 
 
+def show_logs() -> None:
+    """For a command that serves: its warnings, such as which calls a stop is waiting for, go to standard error."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+
 @contextmanager
 def errors_as_one_line() -> Iterator[None]:
     """Turn any error into one line and a non-zero exit. With `ORCHESTRAL_DEBUG` set, show logs and the traceback."""

@@ -6,9 +6,8 @@ import asyncio
 import json
 import os
 import shlex
-import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from enum import IntEnum
@@ -21,7 +20,7 @@ import typer
 from orchestral_core import InputError, to_json
 from orchestral_core._internal import to_job_error
 
-from .._signals import on_stop_signal
+from .._signals import run_until_stopped
 from ._loading import load_app
 from ._options import App, Fake, Json, State
 from ._text import plain, say
@@ -96,13 +95,14 @@ class CommandRunner(AppOptions):
 
     def execute(
         self,
-        command: Callable[[InlineRuntime], Awaitable[CommandResult]],
+        command: Callable[[InlineRuntime], Coroutine[Any, Any, CommandResult]],
         make: Callable[[], InlineRuntime] | None = None,
     ) -> None:
         """Run a command, print its result and exit. Whatever the app prints goes to standard error."""
         try:
             with redirect_stdout(sys.stderr):
-                result = asyncio.run(_on((make or self.runtime)(), command))
+                runtime = (make or self.runtime)()
+                result = asyncio.run(run_until_stopped(runtime, lambda: command(runtime)))
         except asyncio.CancelledError:
             raise typer.Exit(Exit.INTERRUPTED) from None
         except Exception as raised:
@@ -118,9 +118,3 @@ class CommandRunner(AppOptions):
         elif result.text:
             print(plain(result.text))
         raise typer.Exit(result.exit)
-
-
-async def _on(runtime: InlineRuntime, command: Callable[[InlineRuntime], Awaitable[CommandResult]]) -> CommandResult:
-    with on_stop_signal(lambda _: working.cancel(), [signal.SIGTERM]):  # asyncio.run handles SIGINT
-        async with runtime:
-            return await (working := asyncio.ensure_future(command(runtime)))

@@ -7,7 +7,7 @@ from typing import Annotated
 import platformdirs
 from typer import Option
 
-from ._report import note
+from ._report import note, show_logs
 from ._runner import AppOptions
 
 
@@ -19,7 +19,9 @@ def serve(
     """Serve the jobs page on this machine."""
     from .. import web
 
-    asyncio.run(web.serve(options.runtime(), host, port, on_ready=lambda url: note("serving", url)))
+    runtime = options.runtime()
+    show_logs()
+    asyncio.run(web.serve(runtime, host, port, on_ready=lambda url: note("serving", url)))
 
 
 def mcp(
@@ -57,4 +59,5 @@ def mcp(
         model_answers=model_answers,
         wait=wait,
     )
+    show_logs()
     asyncio.run(serving)

@@ -1,23 +1,18 @@
 """`orchestral worker`: run the jobs of a Temporal queue."""
 
-from __future__ import annotations
-
 import asyncio
-import logging
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated
 
 import typer
 
 from orchestral_core import InputError
 
-from .._signals import on_stop_signal
+from .._signals import run_until_stopped
 from ._loading import load_app
-from ._report import note
+from ._report import note, show_logs
 from ._runner import APP_VARIABLE
-
-if TYPE_CHECKING:
-    from orchestral_runtime import InlineRuntime
 
 
 def worker(
@@ -42,17 +37,10 @@ def worker(
             " a media= that the fleet shares.",
             code="WORKER_OPTIONS_INVALID",
         )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    asyncio.run(_work(runtime, jobs, sweep_interval))
+    from ..temporal import run_worker
 
-
-async def _work(runtime: InlineRuntime, jobs: int, sweep_interval: float) -> None:
-    from orchestral_hosts.temporal import run_worker
-
-    def on_ready() -> None:
-        note("ready", f"running up to {jobs} jobs at once.")
-
-    with on_stop_signal(lambda _: working.cancel()), suppress(asyncio.CancelledError):
-        async with runtime:
-            serving = run_worker(runtime, jobs=jobs, sweep_interval=sweep_interval, on_ready=on_ready)
-            await (working := asyncio.create_task(serving))
+    on_ready = partial(note, "ready", f"running up to {jobs} jobs at once.")
+    work = partial(run_worker, runtime, jobs=jobs, sweep_interval=sweep_interval, on_ready=on_ready)
+    show_logs()
+    with suppress(asyncio.CancelledError):
+        asyncio.run(run_until_stopped(runtime, work, take_over=True))

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import signal
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, redirect_stdout
@@ -16,7 +15,7 @@ from mcp.server import Server, ServerRequestContext
 from orchestral_core import InputError, OrchestralError
 from orchestral_runtime import InlineRuntime
 
-from .._signals import on_stop_signal
+from .._signals import StopSignals, exit_by_signal
 from ._calls import ToolCallHandler
 from ._media import MediaExchange
 from ._session import McpSession
@@ -94,22 +93,22 @@ def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> S
 async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> None:
     """Serve until the client leaves, or until SIGINT or SIGTERM ends the process. It opens and closes the runtime.
 
-    Unfinished jobs are kept, and go on when the client asks for them again.
+    It turns `runtime.take_over` off: unfinished jobs are kept, and continue only when the client asks for them again.
     """
     server, diversion = create_server(runtime, **options), ExitStack()
-    signalled: asyncio.Queue[int] = asyncio.Queue()
+    stopping: asyncio.Future[None] = asyncio.Future()
+    signals = StopSignals(runtime, lambda: stopping.set_result(None))
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):
             diversion.enter_context(redirect_stdout(sys.stderr))  # what the app prints would reach the client
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    serving, stopping = asyncio.create_task(serve()), asyncio.create_task(signalled.get())
-    with diversion, on_stop_signal(signalled.put_nowait):
-        diversion.callback(stopping.cancel)
+    runtime.take_over = False
+    with diversion, signals.listening():
         async with runtime:
+            serving = asyncio.create_task(serve())
             await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
     if not serving.done():  # its thread is reading standard input, and cannot be cancelled
-        signal.signal(stopping.result(), signal.SIG_DFL)
-        signal.raise_signal(stopping.result())
+        exit_by_signal(signals.received[0])
     await serving

@@ -14,6 +14,8 @@ from starlette.types import Receive, Scope, Send
 
 from orchestral_core import JobEvent, OrchestralError
 
+from ._shutdown import GracefulShutdown
+
 _PING_SECONDS = 15
 
 
@@ -22,8 +24,11 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, events: AbstractAsyncContextManager[AsyncIterator[JobEvent]]) -> None:
+    def __init__(
+        self, events: AbstractAsyncContextManager[AsyncIterator[JobEvent]], shutdown: GracefulShutdown
+    ) -> None:
         self._events = events
+        self._shutdown = shutdown
         self.status_code, self.background = 200, None
         self.init_headers({"X-Accel-Buffering": "no"})
 
@@ -56,7 +61,8 @@ class EventStream(Response):
                 tasks.start_soon(keep_proxies_from_hanging_up)
                 tasks.start_soon(stop_when_the_client_leaves)
                 if scope["method"] != "HEAD":
-                    await write_events()
+                    with self._shutdown.stream(tasks.cancel_scope.cancel):
+                        await write_events()
                 tasks.cancel_scope.cancel()
             await write("", more=False)
         except* OSError:

@@ -39,6 +39,7 @@ from ._origins import read_origins
 from ._ownership import AssetOwnership
 from ._route import Route
 from ._session_guard import SessionGuard
+from ._shutdown import GracefulShutdown
 from ._uploads import UPLOAD_BODY, upload_of
 
 MAX_UPLOAD_BYTES = 100 * 2**20
@@ -75,6 +76,7 @@ def create_router(
         raise InputError(message, code="ROUTER_OPTIONS_INVALID")
     exposed = None if patterns is None else frozenset(patterns)
     ownership, projections = AssetOwnership(runtime), LruCache(Projection, _PROJECTIONS_KEPT)
+    shutdown = GracefulShutdown(runtime)
 
     class ConfiguredRoute(Route):
         body_limit = max_json_bytes
@@ -90,7 +92,12 @@ def create_router(
 
     OwnJob = Annotated[Job, Depends(own_job)]
     refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": _REFUSAL["description"]}}
-    router = APIRouter(route_class=ConfiguredRoute, dependencies=[Depends(session_guard)], responses=refusals)
+    router = APIRouter(
+        route_class=ConfiguredRoute,
+        dependencies=[Depends(session_guard)],
+        responses=refusals,
+        lifespan=shutdown.lifespan,
+    )
 
     @router.post("/jobs")
     async def start_job(request: JobRequest, guard: Guard) -> Job:
@@ -136,7 +143,7 @@ def create_router(
             if pulse is None or pulse.last_seq <= seq:
                 # Nothing else stops an EventSource from connecting again.
                 return Response(status_code=204, media_type=EventStream.media_type)
-        return EventStream(follow(runtime, job.id, seq))
+        return EventStream(follow(runtime, job.id, seq), shutdown)
 
     @router.post("/jobs/{job_id}/answers")
     async def answer_question(request: AnswerRequest, job: OwnJob, guard: Guard) -> Job:

@@ -38,10 +38,6 @@ async def serve(
                 if self.started and on_ready is not None:
                     on_ready(url)
 
-            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-                await runtime.aclose()  # this ends the event streams, which uvicorn would wait for
-                await super().shutdown(sockets)
-
         app = create_app(
             runtime, hosts=[*LOOPBACK_NAMES, address], patterns=patterns, max_upload_bytes=max_upload_bytes
         )

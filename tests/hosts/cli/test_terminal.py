@@ -112,6 +112,23 @@ def test_an_interrupted_job_is_resumed_as_it_says_and_paid_once(orchestral, numb
     assert bill() == ["opening", "slow"]
 
 
+@pytest.mark.parametrize(("signals", "paid"), [(1, ["opening", "fox"]), (2, ["opening"])])
+def test_one_signal_waits_for_a_paid_call_and_a_second_cuts_it_off(orchestral, signals, paid):
+    app = "--app", "tests.hosts.sample_app:with_direct_calls"
+    with started("run", "story", *app, stderr=subprocess.PIPE, text=True) as process:
+        while not bill():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        resume = shlex.split(next(line for line in process.stderr if "orchestral resume" in line))[1:]
+        time.sleep(0.3)
+        assert process.poll() is None
+        process.terminate() if signals == 2 else Path("go").touch()
+        assert (process.wait(), bill()) == (130, ["opening"])
+    Path("go").touch()
+    assert ("CALL_OUTCOME_UNKNOWN" in orchestral(*resume).err, bill()) == (signals == 2, paid)
+
+
 def test_serve_says_where_the_page_is():
     with started("serve", "--port", "0", stderr=subprocess.PIPE, text=True) as process:
         url = process.stderr.readline().split()[-1]

@@ -102,6 +102,16 @@ async def test_a_client_of_an_old_protocol_gets_no_resource_link():
     assert [block["type"] for block in reply["result"]["content"]] == ["text", "text", "image"]
 
 
+async def test_the_server_takes_over_a_job_only_when_it_is_asked_for():
+    job = await sample_app.leave_unfinished()
+    server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "-o", "out"], env=ENVIRONMENT)
+    with Path("log").open("w") as log:
+        async with Client(stdio_client(server, log)) as client, sample_app.runtime(take_over=False) as reader:
+            await run(client, "text-generation", prompt="other")
+            assert (await reader.poll_job(job.id)).status == "running"
+            assert (await call(client, "get_job", job_id=job.id))["output"] == {"text": "Of slow"}
+
+
 async def test_sigterm_ends_the_server_while_its_input_is_open():
     pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(*COMMAND, "-o", "out", env=ENVIRONMENT, **pipes)
@@ -276,6 +286,23 @@ async def test_media_that_cannot_be_saved_is_still_a_result():
     async with connected() as client:
         done = await run(client, "text-to-image", prompt="fox")
     assert done["output"]["assets"] and "no file could be saved" in done["note"]
+
+
+@pytest.mark.parametrize(
+    ("allow", "paid"), [(["meta_story"], []), (["meta_story", "text-generation"], ["opening", "fox"])]
+)
+async def test_the_allow_list_holds_for_steps_that_a_meta_did_not_declare(allow, paid):
+    async with connected(allow=allow) as client:
+        result = await run(client, "meta_story")
+    assert ("output" in result, bill()) == (bool(paid), paid)
+
+
+async def test_the_allow_list_holds_after_a_question_and_a_restart():
+    async with connected(allow=["meta_gated"]) as client:
+        paused = await run(client, "meta_gated")
+    async with connected(Person({"confirmed": True}), allow=["meta_gated"]) as client:
+        result = await call(client, "get_job", job_id=paused["job_id"])
+    assert "text-generation" in json.dumps(result) and bill() == []
 
 
 async def test_a_mistake_is_a_result_that_the_model_can_read():
