@@ -1,0 +1,371 @@
+"""Two processes on one store, a provider, and the things that people and accidents do to them."""
+
+import asyncio
+import functools
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from orchestral_core import JobSpec, OrchestralError, OwnershipLost, Policy, silent_diagnostics_logger
+from orchestral_core.memory import InMemoryJobStore
+from orchestral_core.record import Admit, Lease, RecordStore, Release
+from orchestral_patterns import create_text_generation_pattern
+from orchestral_runtime import InlineRuntime
+from tests.runtime.promise import programs
+from tests.runtime.promise.clock import SimulatedLoop
+from tests.runtime.promise.oracle import Oracle, Request
+from tests.runtime.promise.provider import Provider
+
+_TEXT = create_text_generation_pattern()
+_STOPS = {"PROVIDER_REFUSED", "PROVIDER_FAILED", "OUTPUT_REJECTED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN"}
+_REFUSALS = {"JOB_STILL_RUNNING", "JOB_ALREADY_TERMINAL", "REDO_STEP_UNKNOWN", "ASK_CLOSED"}
+
+
+@RecordStore.register
+class Process:
+    """A runtime, and the store as that runtime sees it. Once it is dead, nothing that it does reaches anybody."""
+
+    def __init__(self, world, program):
+        self.program, self.is_dead, self.writes_left = program, False, math.inf
+        self._world, self._store, self._written = world, world.store, []
+        self.runtime = InlineRuntime(
+            store=self,
+            models=world.provider.models(self),
+            patterns=[_TEXT, *programs.patterns_of(program)],
+            policy=Policy(prices={"acme": 1}),
+            ask_user="park",
+            logger=silent_diagnostics_logger,
+        )
+
+    def commit(self, writes, lease=None, sync=True):
+        if self.writes_left <= 0:
+            self.die()
+        if self.is_dead:
+            raise OwnershipLost("this process is dead.")
+        self.writes_left -= 1
+        self._written.append(writes)
+        for write in writes:
+            if isinstance(write, Admit) and write.row.parent_id is None:
+                self._world.admitting(write.row.id, self)
+        return self._store.commit(writes, lease, sync)
+
+    async def claim(self, root_id, token=None):
+        if lease := None if self.is_dead else await self._store.claim(root_id, token):
+            self._world.owners[root_id] = self
+        return lease
+
+    def die(self):
+        if not self.is_dead:
+            self.is_dead, written = True, repr(self._written)
+            for payment in self._world.provider.bill.values():
+                is_kept = payment.state == "failed" or (payment.state == "delivered" and f'"{payment.take}"' in written)
+                if payment.process is self and not is_kept:
+                    payment.state = "lost"
+            self._world.in_background(self._world.restart(self))
+
+    async def aclose(self):
+        """The store outlives the process."""
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+
+def operation(method):
+    """Runs it on the world's loop, and then fails if the promise has been broken."""
+
+    @functools.wraps(method)
+    def run(self, *arguments, **options):
+        async def checked():
+            await asyncio.sleep(0.002)  # no two operations share a millisecond
+            try:
+                await method(self, *arguments, **options)
+            except OrchestralError as error:
+                if not isinstance(error, OwnershipLost) and error.code not in _REFUSALS:
+                    raise
+            await self._observe()
+
+        given = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in options.items())]
+        self.script.append(f"world.{method.__name__}({', '.join(given)})")
+        try:
+            self._loop.run_until_complete(checked())
+            assert not self.oracle.violations, "\n".join(self.oracle.violations)
+        except Exception as error:
+            self.has_failed = True
+            error.add_note("\n".join(["To repeat it:", *self.script]))
+            raise
+
+    return run
+
+
+class World:
+    """Jobs and questions are named by a number, which counts back from the newest and wraps around."""
+
+    def __init__(self, program):
+        self.script, self.has_failed = [f"world = World({program})"], False
+        self.store, self.oracle = InMemoryJobStore(), Oracle()
+        self.provider = Provider(self.oracle.paid, self.oracle.cut_off)
+        self.jobs, self.owners = {}, {}
+        self.oracle.programs.append(program)
+        self._loop, self._background = SimulatedLoop(), []
+        self._asking, self._questions, self._fresh_keys, self._answered = None, {}, set(), set()
+        self._candidates = {}
+        programs.shown.clear()
+        self.processes = [self._loop.run_until_complete(self._start(program)) for _ in range(2)]
+
+    @property
+    def ended(self):
+        return [job for job in self.jobs.values() if job.outcome in ("ok", "error")]
+
+    @property
+    def unfinished(self):
+        return [job for job in self.jobs.values() if job.outcome in (None, "paused")]
+
+    @property
+    def waiting(self):
+        return [(job, question) for job in self.unfinished for question in job.waiting]
+
+    # People
+
+    @operation
+    async def submit(self, process, rows="ab", session="ada", key=None, budget=None, fresh=False):
+        await self._submit(process, rows, session, key and f"{key}-{rows}", budget, fresh)
+
+    @operation
+    async def resubmit(self, process, job, budget="same", fresh=False):
+        request = self.oracle.jobs[_pick(self.jobs, job)]
+        if budget == "same":
+            budget = None if request.budget == math.inf else request.budget
+        await self._submit(process, request.rows, request.session, request.key, budget, fresh)
+
+    async def _submit(self, number, rows, session, key, budget, fresh):
+        process, oracle = self.processes[number], self.oracle
+        request = Request(session, rows, key, process.program.version, budget or math.inf)
+        same = [job for job in self.jobs.values() if _is_same(oracle.jobs[job.id], request)]
+        oracle.submitted(session)
+        grant = None
+        if fresh and (session, key) not in self._fresh_keys:
+            grant = oracle.grant(session)
+            request.stale = set() if key and same else set(self.provider.bill)
+        elif same and all(job.status == "error" for job in same):
+            request.account = oracle.jobs[same[-1].id].account
+        elif any(job.status in ("done", "cancelled") for job in same):
+            oracle.grant(session, [programs.Node("slip", "slip")])  # the request is over, and this is a new one
+        spec = JobSpec(
+            pattern_id=programs.ROOT,
+            input={"rows": rows},
+            session_id=session,
+            idempotency_key=key,
+            budget=budget,
+            fresh=fresh,
+        )
+        job = await self._ask(process.runtime.start_job(spec), request, grant)
+        if fresh and key:
+            self._fresh_keys.add((session, key))
+        oracle.require(job.session_id == session, f"{session} was given a job of {job.session_id}")
+        if job.status == "done" and key is None:
+            oracle.check_output(job.id, job.output, self.provider.bill, [process.program])
+
+    @operation
+    async def resume(self, process, job, budget=None, redo=None):
+        """`redo` is the number of a statement."""
+        await self._resume(self.processes[process], _pick(self.jobs.values(), job), budget, redo)
+
+    async def _resume(self, process, job, budget, redo=None):
+        oracle, earlier = self.oracle, self.oracle.jobs[job.id]
+        chain = [each for each in oracle.jobs.values() if each.account is earlier.account]
+        budget_then = budget or max(each.budget for each in chain)
+        answers = set().union(*(each.answers for each in oracle.jobs.values() if each.session == earlier.session))
+        request = replace(earlier, budget=budget_then, answers=answers, is_done=False, stale=set())
+        request.version, grant, paths = process.program.version, None, []
+        if job.outcome in ("ok", "error"):
+            oracle.resumed(earlier.session)
+        if any(each.error and each.error.code == "REPLAY_DIVERGED" for each in self.jobs.values()):
+            oracle.grant(earlier.session, [programs.Node("slip", "slip")])
+        if redo is not None:
+            named = {path: node for path, node in process.program.nodes().items() if node.kind != "parallel"}
+            path = _pick(named, redo)
+            node, paths = named[path], [f"{path}-0" if named[path].kind == "rows" else path]
+            grant = oracle.grant(
+                earlier.session, [each for _, each in programs.walk([node])], math.inf if node.blocks else 1
+            )
+            request.stale = {(job.output or {}).get(node.label)}
+        return await self._ask(process.runtime.start_resume(job.id, redo=paths, budget=budget), request, grant)
+
+    async def _ask(self, starting, request, grant):
+        """The job that this starts, if any, is known by `request` from its first write on."""
+        self._asking = request, grant
+        try:
+            job = await starting
+        finally:
+            self._asking = None
+            await self._observe()
+            if grant and grant.job not in self.jobs:  # it was refused, or it found an earlier job
+                self.oracle.grants.remove(grant)
+        found = self.oracle.jobs[job.id]
+        found.budget = max(found.budget, request.budget)
+        return job
+
+    def admitting(self, job_id, process):
+        request, grant = self._asking
+        request.paid_before = frozenset(self.provider.bill.values())
+        self.oracle.jobs[job_id], self.owners[job_id] = request, process
+        self._candidates[job_id] = {each.program for each in self.processes}
+        if grant:
+            grant.job = job_id
+
+    @operation
+    async def answer(self, process, question):
+        if self.waiting:
+            await self._answer(self.processes[process], *_pick(self.waiting, question))
+
+    async def _answer(self, process, job, question):
+        word, seen = f"answer{len(self.oracle.shown)}", self._questions[question.id]
+        self.oracle.shown[word] = seen
+        self.oracle.jobs[job.id].answers.add(word)
+        await process.runtime.answer(question.id, {"values": {"word": word}})
+        asked = job.id, question.payload["title"], repr(seen)
+        is_needless = asked in self._answered and len(self.oracle.programs) == 1
+        self.oracle.require(not is_needless, f"{question.payload['title']} was asked again, and nothing had changed")
+        self._answered.add(asked)
+
+    @operation
+    async def cancel(self, process, job):
+        if self.unfinished:
+            job = _pick(self.unfinished, job)
+            self.oracle.cancelled(job.session_id)
+            await self.processes[process].runtime.cancel_job(job.id)
+
+    @operation
+    async def prune(self, process, older_than=0):
+        await self.processes[process].runtime.prune(older_than)
+
+    @operation
+    async def deploy(self, process, edit=None, place=0):
+        """Start a process on the newest code, after an edit if one is given, and stop the old one in good order."""
+        program = self.oracle.programs[-1]
+        if edit is not None:
+            program = programs.edited(program, edit, place, len(self.oracle.programs))
+            self.oracle.programs.append(program)
+        for session in ("ada", "bob") * (edit == "version"):
+            self.oracle.grant(session, [node for node in program.nodes().values() if node.kind == "draw"] or None, 0)
+        await self._replace(self.processes[process], program)
+
+    async def _replace(self, old, program):
+        old.writes_left = math.inf
+        self.in_background(old.runtime.aclose())
+        self.processes[self.processes.index(old)] = await self._start(program)
+
+    # Accidents
+
+    @operation
+    async def crash(self, process, after_writes=0):
+        """Kill a process now, or when it has made that many more commits. A new one takes its place."""
+        if after_writes:
+            self.processes[process].writes_left = after_writes - 1
+        else:
+            self.processes[process].die()
+            await asyncio.sleep(0.001)
+
+    async def restart(self, dead):
+        owned = [id for id, owner in self.owners.items() if owner is dead]
+        for id, pulse in (await self.store.pulses(owned)).items():
+            if pulse.owned:  # what the operating system does for a dead process
+                await self.store.commit([Release(id)], Lease(id, pulse.token))
+        self.processes[self.processes.index(dead)] = await self._start(dead.program)
+        with suppress(TimeoutError, OwnershipLost):
+            await asyncio.wait_for(dead.runtime.aclose(), 0.001)
+
+    @operation
+    async def fault(self, kind, after_calls=0):
+        self.provider.faults += [None] * after_calls + [kind]
+
+    # Time
+
+    @operation
+    async def wait(self, seconds=None):
+        """By default, until every job has ended or is parked."""
+        await (self._settle() if seconds is None else asyncio.sleep(seconds))
+
+    async def _settle(self):
+        newest = max(process.program.version for process in self.processes)
+        for _ in range(200):
+            await asyncio.sleep(0.45)
+            await self._observe()
+            if all(job.outcome or self.oracle.jobs[job.id].version > newest for job in self.jobs.values()):
+                return
+        self.oracle.violations.append(f"nobody finishes {[job.id for job in self.jobs.values() if not job.outcome]}")
+
+    @operation
+    async def finish(self):
+        """Once nothing goes wrong any more, a person can bring the newest job to its end."""
+        self.provider.faults.clear()
+        for process in list(self.processes):
+            process.writes_left = math.inf
+            if process.program != self.oracle.programs[-1]:
+                await self._replace(process, self.oracle.programs[-1])
+        await self._settle()
+        if not self.jobs or "slip" in self.oracle.programs[0].nodes():
+            return
+        id = _pick(self.jobs, 0)
+        for _ in range(30):
+            if (job := self.jobs[id]).status == "done":
+                return
+            if job.waiting:
+                await self._answer(self.processes[0], job, job.waiting[0])
+            else:
+                id = (await self._resume(self.processes[0], job, 1000)).id
+            await self._settle()
+        self.oracle.violations.append(f"the job cannot be finished: {job.error}")
+
+    def close(self):
+        async def stop():
+            for process in self.processes:
+                self.in_background(process.runtime.aclose())
+            await asyncio.gather(*self._background)
+            for task in (left := asyncio.all_tasks() - {asyncio.current_task()}):
+                task.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
+
+        try:
+            self._loop.run_until_complete(stop())
+        finally:
+            self._loop.close()
+
+    def in_background(self, work):
+        self._background.append(self._loop.create_task(work))
+
+    async def _start(self, program):
+        process = Process(self, program)
+        for candidates in self._candidates.values():
+            candidates.add(program)
+        await process.runtime.__aenter__()
+        return process
+
+    async def _observe(self):
+        """Read the jobs as a person would, and check those that have ended since the last look."""
+        oracle, reader = self.oracle, self.processes[0].runtime
+        before, self.jobs = self.jobs, {}
+        for id in await self.store.pulses(oracle.jobs):
+            is_over = id in before and before[id].outcome in ("ok", "error")
+            self.jobs[id] = job = before[id] if is_over else await reader.poll_job(id)
+            for question in job.waiting:
+                self._questions.setdefault(question.id, programs.shown[id, question.payload["title"]])
+            if job.status == "done" and not is_over:
+                oracle.jobs[id].is_done = True
+                able = [program for program in self._candidates[id] if program.version >= oracle.jobs[id].version]
+                oracle.check_output(id, job.output, self.provider.bill, able)
+            elif job.status == "error" and not is_over:
+                has_cause = job.error.code == "REPLAY_DIVERGED" and "slip" in oracle.programs[0].nodes()
+                oracle.require(has_cause or job.error.code in _STOPS, f"a job stopped needlessly: {job.error.message}")
+        for id in before.keys() - self.jobs.keys():
+            oracle.pruned(id)
+            self._fresh_keys.discard((oracle.jobs[id].session, oracle.jobs[id].key))
+
+
+def _pick(items, number):
+    return list(items)[-1 - number % len(items)]
+
+
+def _is_same(one, other):
+    is_same_code = one.key is not None or one.version == other.version
+    return (one.session, one.rows, one.key) == (other.session, other.rows, other.key) and is_same_code
