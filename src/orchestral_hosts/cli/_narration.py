@@ -75,7 +75,7 @@ class Narration:
             try:
                 video = await self._make(runtime, input, fresh=False)
             except OrchestralError as error:
-                if error.code != "ASSET_NOT_FOUND":
+                if error.code not in ("ASSET_NOT_FOUND", "ASSET_DAMAGED"):
                     raise
                 video = await self._make(runtime, input, fresh=True)  # something has cleaned the cache folder
             if self.keep is not None:
