@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
@@ -47,16 +48,19 @@ class ForegroundJob:
             message = f"this runtime has no {job.pattern_id}. If the job was run from a plan file, add --plan FILE."
             raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
 
-    async def follow(self, job: Job) -> CommandResult:
-        say(f"Job {job.id}: {job.pattern_id}" + (", on fakes that bill nothing" if self._runner.fake else ""))
-        progress = ProgressDisplay(self._runtime, job, self.began)
+    async def follow(self, starting: Awaitable[Job]) -> CommandResult:
+        """`starting` sets the job going. It is never interrupted, as the job may be spending before it returns."""
+        started = asyncio.ensure_future(starting)
         try:
+            job = await asyncio.shield(started)
+            say(f"Job {job.id}: {job.pattern_id}" + (", on fakes that bill nothing" if self._runner.fake else ""))
+            progress = ProgressDisplay(self._runtime, job, self.began)
             job = await progress.wait()
             while job.outcome == "paused" and self.has_terminal and await self._ask_all(job):
                 job = await progress.wait()
             return await self._report(job)
         except asyncio.CancelledError:
-            job = await self._runtime.poll_job(job.id)
+            job = await self._runtime.poll_job((await started).id)
             say(f"\nInterrupted. {self._after_interrupt(job)}")
             return CommandResult(await summary(self._runtime, job), exit=Exit.INTERRUPTED)
 

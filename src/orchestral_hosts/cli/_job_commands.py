@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from orchestral_core import AskRequest, InputError, Job
+from orchestral_core import AskRequest, InputError, Job, JobSpec
 
 from ._options import OUTPUT, Budget, JobArguments, JobId, Output, Plan
 from ._report import note
@@ -28,10 +28,14 @@ def run(runner: CommandRunner, arguments: JobArguments, output: Output = OUTPUT)
     async def command(runtime: InlineRuntime) -> CommandResult:
         plan = Path(arguments.target) if is_plan_file(arguments.target) else None
         foreground = ForegroundJob(runner, runtime, output, plan)
-        job = await runtime.start_job(await job_spec(runtime, arguments))
-        if job.status == "done" and job.created_at < foreground.began:
-            note("note", "an identical job was done before, so nothing is paid now. --fresh makes a new take.")
-        return await foreground.follow(job)
+
+        async def start(spec: JobSpec) -> Job:
+            job = await runtime.start_job(spec)
+            if job.status == "done" and job.created_at < foreground.began:
+                note("note", "an identical job was done before, so nothing is paid now. --fresh makes a new take.")
+            return job
+
+        return await foreground.follow(start(await job_spec(runtime, arguments)))
 
     runner.execute(command)
 
@@ -50,7 +54,7 @@ def resume(
     async def command(runtime: InlineRuntime) -> CommandResult:
         foreground = ForegroundJob(runner, runtime, output, plan)
         foreground.require_pattern(await runtime.poll_job(job_id))
-        return await foreground.follow(await runtime.start_resume(job_id, redo=redo or (), budget=budget))
+        return await foreground.follow(runtime.start_resume(job_id, redo=redo or (), budget=budget))
 
     runner.execute(command)
 
@@ -73,10 +77,14 @@ def answer(
         foreground = ForegroundJob(runner, runtime, output, plan)
         job = await runtime.poll_job(id.partition(":ask:")[0])
         foreground.require_pattern(job)
-        if words:
-            question = await _question_named(runtime, job, id)
-            await runtime.answer(question.id, read_answer(question, words))
-        return await foreground.follow(job)
+
+        async def give_answer() -> Job:
+            if words:
+                question = await _question_named(runtime, job, id)
+                await runtime.answer(question.id, read_answer(question, words))
+            return job
+
+        return await foreground.follow(give_answer())
 
     runner.execute(command)
 

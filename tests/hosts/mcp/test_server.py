@@ -302,7 +302,7 @@ async def test_the_allow_list_holds_after_a_question_and_a_restart():
         paused = await run(client, "meta_gated")
     async with connected(Person({"confirmed": True}), allow=["meta_gated"]) as client:
         result = await call(client, "get_job", job_id=paused["job_id"])
-    assert "text-generation" in json.dumps(result) and bill() == []
+    assert (result["code"], bill()) == ("SUBAGENT_TOOL_OUT_OF_SCOPE", [])
 
 
 async def test_a_mistake_is_a_result_that_the_model_can_read():
