@@ -47,6 +47,8 @@ class StopSignals:
                     handler = current if isinstance(current, _ChainedHandler) else _ChainedHandler(current)
                     if current is not None and (handler.calls_previous or not self._in_server):
                         stack.enter_context(handler.installed(number, self._receive))
+                    if self._in_server and not self.received and getattr(handler.__self__, "should_exit", False):
+                        self._receive(number)  # uvicorn got it while nothing listened here
             yield
 
     def _receive(self, number: int) -> None:

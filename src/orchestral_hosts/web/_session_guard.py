@@ -96,7 +96,7 @@ class SessionGuard:
         return resolution.assets
 
     async def _check_slots(self, pattern: Pattern, assets: list[ResolvedAssetRef]) -> None:
-        """A picture in the wrong slot would be ignored or fail only after the first paid call."""
+        """Unlike the runtime, this goes by an asset's stored bytes, and refuses a meta before it has a job."""
         needs = {need.slot: need for need in pattern.asset_needs}
         if not needs and pattern.kind != "atomic":
             return  # metas and agents may take assets without declaring slots
@@ -110,7 +110,9 @@ class SessionGuard:
                 raise InputError(message, code="CARDINALITY_VIOLATION", details={"slot": slot})
         for ref in set(assets):
             for modality in (await self._stored_modality(ref), ref.modality):
-                if modality != (wanted := needs[ref.slot].modality):
+                wanted = needs[ref.slot].modality
+                # A recording is often saved in a container for video.
+                if wanted not in (modality, "other") and (wanted, modality) != ("audio", "video"):
                     message = f"the slot {ref.slot!r} takes {wanted}, but this asset is {modality}. Give another."
                     raise InputError(message, code="MODALITY_MISMATCH", details={"slot": ref.slot})
 

@@ -23,7 +23,7 @@ def test_jobs_are_listed_shown_cancelled_and_pruned(orchestral):
     assert len(list(Path("drafts").iterdir())) == 2
     assert [step["path"] for step in orchestral("show", done, "--json").json["view"]["steps"]] == ["opening", "ending"]
 
-    assert orchestral("prune", "--older-than", "1d", "--json").json == {"jobs": 0, "media": 0}
+    assert orchestral("prune", "--older-than", "1d", "--json").json == {"jobs": 0, "media": 0, "mediaDeferred": 0}
     assert "not an age" in orchestral("prune", "--older-than", "30").err
     assert orchestral("cancel", paused, "--reason", "no need", "--json").json["status"] == "cancelled"
     assert "no need" in orchestral("show", paused).out

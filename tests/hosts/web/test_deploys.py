@@ -82,7 +82,7 @@ async def test_one_signal_ends_the_streams_and_a_second_cuts_the_call_off(app):
         async with client.stream("GET", f"/jobs/{id}/events") as events:
             await until(bill)
             server.send_signal(signal.SIGINT)
-            await events.aread()
+            await asyncio.wait_for(events.aread(), 60)
         await asyncio.sleep(1.2)
         assert server.returncode is None
         server.terminate()
