@@ -88,7 +88,7 @@ class Cluster(AsyncExitStack):
             "queue": uuid.uuid4().hex,
             "provider": self.provider.url,
             "heartbeat_timeout": NEVER,
-            "drain_timeout": 60.0,
+            "drain_timeout": None,
             "concurrency": {},
         }
 

@@ -94,7 +94,7 @@ async def test_an_outage_of_temporal_loses_no_call_in_flight(cluster, temporal):
         return any(attempt.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for attempt in attempts)
 
     await until(has_new_attempt, every=0.25)
-    await asyncio.sleep(1)  # time enough to take the job by force
+    await asyncio.sleep(9)  # time enough to take the job by force, were no paid call in flight
     provider.hold()
     assert [(await client.wait_job(each.id)).status for each in (job, submitted_meanwhile)] == ["done", "done"]
     assert provider.bill == paid_once("fox") | paid_once("owl")

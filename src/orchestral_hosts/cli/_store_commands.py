@@ -94,7 +94,9 @@ def prune(
         if age is None:
             raise InputError(f"{older_than!r} is not an age. Give a number and s, m, h, d or w, such as 30d.")
         removed = await runtime.prune(float(age[1]) * _SECONDS[age[2]])
-        later = f" Left for a later prune, as they may be in use: {removed.media_deferred}." * bool(removed.media_deferred)
+        later = f" Left for a later prune, as they may be in use: {removed.media_deferred}." * bool(
+            removed.media_deferred
+        )
         return CommandResult(removed, f"Jobs deleted: {removed.jobs}. Media files deleted: {removed.media}.{later}")
 
     runner.execute(command)
