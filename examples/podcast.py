@@ -18,7 +18,7 @@ from orchestral_core.timeline import MusicTrack, Timeline, VoiceTrack
 from orchestral_patterns import atomic_patterns, text_to_speech
 from orchestral_patterns.recipes import read_markdown
 from orchestral_patterns.recipes.narrated_slides import Paragraph, Scene
-from orchestral_runtime import DirectoryMediaStore, InlineRuntime
+from orchestral_runtime import InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
 
 
@@ -35,23 +35,21 @@ def script_for(scenes: list[Scene]) -> list[tuple[str, str]]:
 
 
 async def main(options: argparse.Namespace) -> None:
-    media = DirectoryMediaStore(options.out / "media")
-    music = [MusicTrack(source=(await media.put(options.music)).asset_id)] if options.music else []
-    turns = script_for(await read_markdown(options.article, media))
-    takes = {}
-    for speaker, voice in (("host", options.host), ("guest", options.guest)):
-        store = SqliteJobStore(options.out / f"{Path(voice).name}.db")
-        async with InlineRuntime(
-            store=store, media=media, models=[piper_model(voice)], patterns=atomic_patterns()
-        ) as runtime:
-            for text in (text for who, text in turns if who == speaker):
-                takes[speaker, text] = (await runtime.run(text_to_speech, {"text": text})).assets[0].asset_id
+    options.out.mkdir(parents=True, exist_ok=True)
+    voices = {"host": piper_model(options.host), "guest": piper_model(options.guest)}
+    store = SqliteJobStore(options.out / "jobs.db")
+    async with InlineRuntime(store=store, models=list(voices.values()), patterns=atomic_patterns()) as runtime:
+        music = [MusicTrack(source=(await runtime.media.put(options.music)).asset_id)] if options.music else []
+        pause, turns = 3 if music else 0.4, []
+        for speaker, text in script_for(await read_markdown(options.article, runtime.media)):
+            print(f"{speaker}: {text[:70]}")
+            spoken = await runtime.run(text_to_speech, {"text": text}, model=voices[speaker].id)
+            turns.append(VoiceTrack(source=spoken.assets[0].asset_id, gap=0.4 if turns else pause))
 
-    pause = 3 if music else 0.4
-    voices = [VoiceTrack(source=takes[turn], gap=0.4 if place else pause) for place, turn in enumerate(turns)]
-    episode = await FfmpegOps(media).render(Timeline(voices=voices, music=music, tail=pause))
-    (options.out / "podcast.mp3").write_bytes(await media.read(episode.asset_id))
-    print(*(f"{speaker}: {text[:70]}" for speaker, text in turns), options.out / "podcast.mp3", sep="\n")
+        episode = await FfmpegOps(runtime.media).render(Timeline(voices=turns, music=music, tail=pause))
+        path = options.out / "podcast.mp3"
+        path.write_bytes(await runtime.media.read(episode.asset_id))
+        print(path)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ._canvas import Canvas, FilterGraph, fit_video
 from ._limits import Limits
 from ._probe import MediaFile, open_clip
 from ._stills import contained, is_blank
-from ._workspace import Workspace
+from ._workspace import Workspace, wrong_result
 
 with needs_extra("ffmpeg"):
     import av
@@ -56,6 +56,8 @@ def _judge(thumbnails: Path, canvas: Canvas, seconds: Fraction) -> list[Fault]:
     data, (width, height) = thumbnails.read_bytes(), canvas.size
     length = width * height * 3 // 2  # the luma, then the colour
     frames = [data[at : at + length] for at in range(0, len(data) - length + 1, length)]
+    if not frames:
+        raise wrong_result("has no frame")
     if sum(max(frame[: width * height]) <= _BLACK for frame in frames) >= _MOSTLY * len(frames):
         return ["black"]
     # Each frame is compared with the first of its run, so that slow movement adds up.

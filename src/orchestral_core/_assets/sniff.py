@@ -45,6 +45,7 @@ _SIGNATURES: list[tuple[bytes, MediaType]] = [
     (rb"PK\x03\x04", MediaType("archive", "application/zip", "zip")),
     (rb"\x1f\x8b\x08", MediaType("archive", "application/gzip", "gz")),
     (rb"(\xef\xbb\xbf)?\s*+(" + _XML_PROLOG + rb"\s*+)*+<svg\b", MediaType("image", "image/svg+xml", "svg")),
+    (rb"(\xef\xbb\xbf)?\s*+\[Script Info\]", MediaType("document", "text/x-ssa", "ass")),
     (rb"(\xef\xbb\xbf)?WEBVTT", MediaType("document", "text/vtt", "vtt")),
     (rb"(\xef\xbb\xbf)?\s*+\d++\s++\d++:\d\d:\d\d[,.]\d+ *-->", MediaType("document", "application/x-subrip", "srt")),
 ]

@@ -7,7 +7,7 @@ from orchestral_core import JobSpec, NewAsset
 from orchestral_patterns import atomic_patterns, create_plan_meta
 from orchestral_patterns.recipes import RENDER_TIMELINE_PATTERN_ID, create_render_timeline_meta
 from orchestral_runtime import InlineRuntime
-from tests.adapters.ffmpeg.media_files import Decoded, near, video
+from tests.adapters.ffmpeg.media_files import Decoded, audio, near, tone, video
 from tests.patterns.recipes.harness import OPS
 
 RED, BLUE = video(0.2, colour="red"), video(0.2, colour="blue")
@@ -40,6 +40,22 @@ async def test_it_edits_what_is_in_its_slots_at_no_cost(runtime, by_handle):
     film = await result_of(job)
     assert near(film.at(0), (0, 0, 255)) and near(film.at(0.3), (255, 0, 0))
     assert (job.output["cost"], job.output["seconds"], job.output["assets"][0]["label"]) == (0, 0.4, "final-video")
+
+
+async def test_it_takes_an_ass_file_and_music_at_its_own_level(runtime):
+    script = b"[Script Info]\n[Events]\nDialogue: 0,0:00:00.00,0:00:00.20,,,0,0,0,,{\\i1}Tea\n"
+    files = {"videos": video(sound=tone(1, 1000)), "sounds": audio(0.5), "subtitles": script}
+    timeline = {
+        "clips": [{"source": "videos[0]"}],
+        "music": [{"source": "sounds[0]", "duck": False, "loop": False, "volume": 0.5}],
+        "captions": {"source": "subtitles[0]", "mode": "soft"},
+        "loudness": None,
+    }
+    assets = {slot: await OPS.media.put(data) for slot, data in files.items()}
+    spec = JobSpec(pattern_id=RENDER_TIMELINE_PATTERN_ID, input={"timeline": timeline}, assets=assets)
+    film = await result_of(await runtime.submit_job(spec))
+    assert film.cues == [(0, 0.2, "Tea")]
+    assert (film.level(0.1, 0.4), film.level(0.6, 0.9)) == pytest.approx((0.15, 0), abs=0.01)
 
 
 async def test_a_plan_edits_what_its_steps_made(runtime):

@@ -107,7 +107,8 @@ class Editor:
             overlays.append(
                 Overlay.model_validate({"source": self.logo, "position": place, "size": size, "at": seconds})
             )
-        titles = [Title(text=card.text, color=card.color, size=0.1, at=seconds)] if card.text else []
+        line = min(0.1, 0.68 / math.sqrt(len(card.text) or 1))  # long text must not reach the logo
+        titles = [Title(text=card.text, color=card.color, size=line, at=seconds)] if card.text else []
         return Timeline(clips=[*clips, ending], overlays=overlays, titles=titles, width=width, height=height)
 
     async def _render(self, timeline: Timeline, cues: list[TranscriptSegment], subtitles: str | None) -> str:
