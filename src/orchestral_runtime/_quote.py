@@ -38,16 +38,18 @@ from ._base.requests import (
 )
 from ._base.resubmits import continuing, find_unfinished, has_fresh_take
 from ._base.routing import check_alternative, check_model, first_model, first_route, inherited_model, redirected
-from ._replay.handles import fill_slots, resolve_step_assets
+from ._replay.handles import check_slots, fill_slots, resolve_step_assets
 
 
 async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     """Raises for a request that is invalid in itself. A step that would fail is a line of the quote."""
     request = validate_request(config, read_job_spec(spec))
+    if request.pattern.kind == "atomic":
+        check_slots(request.pattern, request.spec.assets, is_complete=False)
     with suppress(InputError):  # a price may be asked for before the media is there
         await fill_slots(config, request)
-    quoter = _Quoter(config, request.spec)
     work, key = _QuotedJob(request), await _root_key(config, request)
+    quoter = _Quoter(config, request.spec.model_copy(update={"fresh": key is None}))
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = continuing(config, failed)
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)

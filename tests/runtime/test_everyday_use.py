@@ -16,6 +16,7 @@ import uvloop
 from pydantic import BaseModel
 
 from orchestral_core import ExecutionContext, Policy, ProviderError, ResolveContext, meta, parallel
+from orchestral_core.memory import InMemoryJobStore
 from orchestral_runtime._replay import divergence
 from orchestral_runtime.testing import ScriptedAnswers
 from tests.runtime.helpers import Line, Provider, make_runtime, recipe, request, said, say
@@ -419,3 +420,41 @@ async def test_a_secret_reaches_the_model_through_steps_and_answers_and_is_never
     assert await runtime.run(echo, {"text": secret}) == "[redacted]!1 [redacted]!1"
     assert provider.calls == [secret, f"{secret}!1 {secret}"]
     assert not [text async for text in runtime.store.texts() if secret in text]
+
+
+async def test_a_secret_reaches_a_check_and_a_submitted_jobs_reader():
+    secret, checked = "hunter2-hunter2", []
+
+    @recipe()
+    async def echo(ctx, text):
+        job = await ctx.submit_job(request(say, text))
+        await said(ctx, job.output["text"], check=lambda output: checked.append(output.text))
+
+    await make_runtime(Provider(), echo, policy=Policy(secrets=[secret])).run(echo, {"text": secret})
+    assert checked == [f"{secret}!1!1"]
+
+
+async def test_an_approval_of_a_fakes_draft_does_not_pass_to_a_real_one(open_store):
+    @recipe()
+    async def approved(ctx, text):
+        await said(ctx, text)
+        await ctx.ask_user.confirm("Publish?")
+
+    async def real_draft(ctx):
+        return {"text": "another draft"}
+
+    async with make_runtime(Provider("stand:in", fake=True), approved, store=open_store(), ask_user="park") as runtime:
+        job = await runtime.submit_job(request(approved))
+    real = Provider(script={"x": [real_draft]})
+    async with make_runtime(real, approved, store=open_store(), ask_user="park") as runtime:
+        await runtime.answer(job.waiting[0].id, YES)
+        assert (await runtime.wait_job(job.id)).waiting[0].id != job.waiting[0].id
+
+
+async def test_a_fresh_submit_takes_nothing_from_a_failed_job_of_another_version():
+    provider, store = Provider(), InMemoryJobStore()
+    for version, options in ((1, {"budget": 1}), (2, {"fresh": True})):
+        pattern = replace(seeded_scenes, version=version)
+        async with make_runtime(provider, pattern, store=store, policy=A_DOLLAR) as runtime:
+            await runtime.submit_job(request(pattern, "2", **options))
+    assert len(set(provider.calls)) == 3

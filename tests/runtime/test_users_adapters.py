@@ -1,5 +1,7 @@
 """Adapters written in the obvious way, with no error handling, and the checks that come before any of them."""
 
+import asyncio
+import base64
 import io
 
 import httpx
@@ -97,6 +99,50 @@ async def test_other_errors_never_count_as_free_without_a_reason(error, expected
         raise error
 
     assert await outcome_of(call) == expected
+
+
+async def time_out_after_a_refusal():
+    try:
+        await over_httpx("POST", 429)
+    except httpx.HTTPStatusError:
+        await asyncio.wait_for(asyncio.Event().wait(), 0.01)
+
+
+async def fail_twice_at_once():
+    refusal = (await asyncio.gather(over_httpx("POST", 429), return_exceptions=True))[0]
+    raise ExceptionGroup("two orders", [refusal, httpx.ReadTimeout("slow")])
+
+
+async def wrap_a_misread_reply():
+    raise RuntimeError("unexpected reply") from KeyError("data")
+
+
+@pytest.mark.parametrize("fail", [time_out_after_a_refusal, fail_twice_at_once, wrap_a_misread_reply])
+async def test_a_doubt_anywhere_in_an_error_stops_the_job(fail):
+    async def call(input, ctx):
+        await fail()
+
+    assert await outcome_of(call) == (UNKNOWN, 0, None)
+
+
+async def drawn(wrap):
+    async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
+        picture = (await runtime.run(text_to_image, {"prompt": "a fox"})).assets[0]
+        png = await runtime.media.read(picture.asset_id)
+    painter = model("acme:d", "text-to-image")(lambda input, ctx: wrap(png))
+    spec = JobSpec(pattern_id="text-to-image", input={"prompt": "a fox"})
+    return await InlineRuntime(models=[painter], patterns=atomic_patterns()).submit_job(spec), picture, png
+
+
+@pytest.mark.parametrize("wrap", [bytearray, io.BytesIO, lambda png: [png, None]])
+async def test_paid_media_is_stored_whatever_holds_its_bytes(wrap):
+    job, picture, _ = await drawn(wrap)
+    assert [asset["assetId"] for asset in job.output["assets"]] == [picture.asset_id]
+
+
+async def test_media_left_in_base64_is_in_the_error():
+    job, _, png = await drawn(lambda png: base64.b64encode(png).decode())
+    assert [base64.b64decode(text) for text in job.error.details["rawOutput"]] == [png]
 
 
 @pytest.mark.parametrize(

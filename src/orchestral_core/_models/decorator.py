@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from io import BytesIO
 from typing import Any
 
 from .._assets.search import listed_assets
@@ -67,7 +68,7 @@ async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchCo
     if isinstance(reply, dict):
         return reply if wanted is None or ctx.pattern_id == "chat" else {"modality": wanted, **reply}
     kept = {"rawOutput": reply}  # it was paid for, so the error holds it
-    items = list(reply) if isinstance(reply, list | tuple) else [reply]
+    items = [_plain(item) for item in (reply if isinstance(reply, list | tuple) else [reply]) if item is not None]
     if items and wanted in (None, "text") and all(isinstance(item, str) for item in items):
         return {"modality": "text", "text": "".join(items)}
     if wanted == "text":
@@ -85,11 +86,18 @@ async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchCo
     return {"modality": assets[0]["modality"], "assets": assets}
 
 
+def _plain(item: Any) -> Any:
+    if isinstance(item, BytesIO):
+        return item.getvalue()
+    return bytes(item) if isinstance(item, bytearray | memoryview) else item
+
+
 async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: DispatchContext) -> list[StoredAsset]:
     try:
         stored = [it if isinstance(it, StoredAsset) else await keep_paid(ctx.media, it, ctx.listener) for it in items]
     except InputError as error:
-        raise OutputError(f"what {id} returned cannot be stored. {error}") from error
+        message = f"what {id} returned cannot be stored. {str(error)[:400]} If it is base64, decode it."
+        raise OutputError(message, details={"rawOutput": [it for it in items if isinstance(it, str)]}) from error
     for item, asset in zip(items, stored, strict=True):
         await _check_whole(id, asset, ctx, item if isinstance(item, bytes) else None)
     return stored

@@ -140,10 +140,12 @@ def _foreign_reason(error: BaseException) -> Reason | None:
     """What an error of an HTTP client, of a vendor's SDK or of Python itself says about the order."""
     if isinstance(error, BaseExceptionGroup):
         reasons = [_foreign_reason(each) for each in error.exceptions]
-        return "uncertain" if "uncertain" in reasons else reasons[0]
+        return "uncertain" if "uncertain" in reasons or _may_have_been_billed(error) else reasons[0]
     if isinstance(error, _DATA_ERRORS) and not isinstance(error, OrchestralError):
         return "uncertain"  # most likely a paid reply was misread
     for link in _chain(error):
+        if type(link) is TimeoutError:
+            return None  # what lies below it is an earlier try, made before the one that timed out
         method, status, package = _method_of(link), _status_of(link), type(link).__module__.partition(".")[0]
         if method not in (None, "POST"):
             return "uncertain"  # most likely a poll or a download failed after the order
@@ -151,6 +153,8 @@ def _foreign_reason(error: BaseException) -> Reason | None:
             reason = classify_post_status(status)
             may_be_a_poll = method is None and _SDKS[package] and reason in ("busy", "unknown_model")
             return "uncertain" if may_be_a_poll else reason
+        if type(link) in (RuntimeError, Exception) and isinstance(link.__cause__, _DATA_ERRORS):
+            return "uncertain"
     return None
 
 
@@ -197,6 +201,8 @@ def _may_have_been_billed(error: BaseException) -> bool:
         names = _names_of(link)
         if names & _CUT_OFF or names & _NEVER_SENT:
             return bool(names & _CUT_OFF)
+        if type(link) is TimeoutError:
+            return True
         in_doubt = in_doubt or any(name in _EITHER or "Timeout" in name for name in names)
     return in_doubt
 

@@ -58,6 +58,8 @@ class StepRecord:
     """The earlier job that its child resumes, or the earlier question that this one replaces."""
     older_origins: list[str] | None = None
     """Where to look next, if `origin` ended before its `compose` began."""
+    replaces: str | None = None
+    """The job of the meta that had this step id and another input. Its draws are kept."""
     redo: list[str] | None = None
     reached: int = -1
     """When this job came to an inherited call, on the scale of `order`, which stays the earlier job's for replay."""
@@ -120,7 +122,7 @@ class StepRecord:
         """Drop the result, so that the call is made again. With `resumes`, a meta continues from its earlier job."""
         origins = [id for id in (self.child, self.origin, *(self.older_origins or ())) if id] if resumes else []
         self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
-        self.previous = self.summary or self.previous
+        self.previous, self.replaces = self.summary or self.previous, None
         self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
         self.handled = self.asked = self.is_rejected = self.is_change = False
         self.attempts = self.duration_ms = 0

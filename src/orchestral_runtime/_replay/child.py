@@ -250,6 +250,8 @@ class ChildJob:
             job.source = ReplaySource(
                 (record.origin, *(record.older_origins or ())), "resume", tuple(record.redo or ())
             )
+        elif record.replaces:
+            job.source = ReplaySource((record.replaces,), "replace")
         job.basis, job.follows_a_change = record.basis or "", replayer.has_changed or replayer.job.follows_a_change
         if self._step.step_id and not self._step.pattern:
             job.occurrences = replayer.occurrences

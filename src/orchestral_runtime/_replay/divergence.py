@@ -38,6 +38,13 @@ class Expectations:
         self.unclaimed.pop(record.call, None)
         self._drop(record)
 
+    def note_deploy(self) -> None:
+        """The runtime is not the one that made the record, so the job's own record can lapse too."""
+        for record in self._first_time("deploy"):
+            record.inherited = record.inherited or "deploy"
+            self._save(record)
+        self._applied = {"deploy"}
+
     def note_change(self, changed: StepRecord, *, is_unrecorded: bool) -> None:
         """`compose` has received a result that the record did not have."""
         for record in self._first_time("any"):

@@ -2,23 +2,28 @@
 
 import ast
 import builtins
+import dataclasses
 import dis
 import inspect
 import linecache
 import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
-from itertools import pairwise
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from enum import Enum, EnumType
+from functools import cached_property, lru_cache, partial
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
 
 from orchestral_core._internal import describe_bytecode
 
-from .._base.keys import canonical, digest
+from .._base.keys import digest
 
 _SOURCES = frozenset({"random", "_random", "secrets", "uuid", "time", "datetime", "_datetime"})
-_PURE_MODULES = frozenset({"math", "string", "zoneinfo", "itertools", "operator"})
+_ALLOWED_MODULES = _SOURCES | {"math", "string", "zoneinfo", "itertools", "operator"}
+_VALUE_MODULES = frozenset({"datetime", "zoneinfo", "uuid", "decimal", "fractions"})
 _IMPURE_BUILTINS = frozenset({"open", "input", "print", "eval", "exec", "__import__", "globals", "next", "setattr"})
 _MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "clear", "add", "update", "setdefault"})
 
@@ -26,74 +31,145 @@ _MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "clear", "
 def draw_fingerprint(function: Callable[[], Any], *, keep: bool) -> str | None:
     """A hash of a draw's code and of the values that it captures; `None` for any other compute."""
     survey = _Survey(keep)
-    is_pure = survey.visit(function)
-    return digest("\n".join(survey.parts))[:16] if keep or (is_pure and survey.has_source) else None
+    survey.visit(function)
+    if not keep and not (survey.is_pure and survey.has_source):
+        return None  # before the data is read, which may be large
+    try:
+        data = [survey.describe(value) for value in survey.data]
+    except RecursionError:
+        data, survey.is_pure = [], False
+    return digest("\n".join([*survey.code, *data]))[:16] if keep or survey.is_pure else None
 
 
 class _Survey:
-    """Follows the names that a function refers to. Each method returns whether all that it met is allowed in a draw."""
+    """Follows the names that a function refers to, and sorts what it finds into code and data.
+
+    `is_pure` turns false at the first thing that a draw may not use. The survey of a kept function goes on even so,
+    and leaves out what has no stable description, such as a client.
+    """
 
     def __init__(self, keep: bool) -> None:
-        self.parts: list[str] = []
-        self.has_source = False
+        self.code: list[str] = []
+        self.data: list[object] = []
+        self.has_source, self.is_pure = False, True
         self._keep = keep
         self._seen: set[FunctionType] = set()
+        self._names_used: set[str] = set()
 
-    def visit(self, value: object) -> bool:
+    def visit(self, value: object) -> None:
+        if not (self.is_pure or self._keep):
+            return
         owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
+        name = getattr(value, "__name__", "") if callable(value) else ""
         if isinstance(value, partial):
-            return self._all([value.func, *value.args, *value.keywords.values()])
-        if isinstance(value, random.Random) or isinstance(owner, random.Random):  # whose state is ignored
-            return self._module("random", getattr(value, "__name__", ""))
-        if isinstance(value, ModuleType):
-            return self._module(value.__name__, "")
-        if callable(value):
-            module = getattr(owner if isinstance(owner, type) else value, "__module__", None) or ""
-            if module in _SOURCES or module in _PURE_MODULES:
-                return self._module(module, getattr(value, "__name__", ""))
-            if isinstance(value, FunctionType):
-                return self._function(value)
-            if owner is not None and self._keep and not isinstance(owner, ModuleType):
-                return self._all([getattr(value, "__func__", None), owner])
-            return module == "builtins" and getattr(value, "__name__", "") not in _IMPURE_BUILTINS
-        if type(value).__module__ in ("datetime", "zoneinfo", "uuid") or isinstance(value, range | bytes):
-            self.parts.append(repr(value))
-            return True
-        with suppress(Exception):
-            self.parts.append(canonical(sorted(value, key=canonical) if isinstance(value, set | frozenset) else value))
-            return True
-        return False
+            for each in (value.func, *value.args, *value.keywords.values()):
+                self.visit(each)
+        elif isinstance(value, random.Random) or isinstance(owner, random.Random):  # whose state is ignored
+            self._module("random", name)
+        elif isinstance(value, ModuleType):
+            self._module(value.__name__, "")
+        elif not callable(value) or isinstance(value, EnumType):
+            self.data.append(value)
+        elif (module := getattr(owner if isinstance(owner, type) else value, "__module__", "")) in _ALLOWED_MODULES:
+            self._module(module, name)
+        elif isinstance(value, FunctionType):
+            self._function(value)
+        elif owner is not None and self._keep and not isinstance(owner, ModuleType):
+            self._names_used.add(name)
+            self.visit(getattr(value, "__func__", None))
+            self.visit(owner)
+        else:
+            self.is_pure &= module == "builtins" and name not in _IMPURE_BUILTINS
 
-    def _all(self, values: list[object]) -> bool:
-        # A kept function's fingerprint needs every part, allowed or not.
-        return all([self.visit(each) for each in values] if self._keep else map(self.visit, values))
-
-    def _module(self, name: str, member: str) -> bool:
+    def _module(self, name: str, member: str) -> None:
         self.has_source |= name in _SOURCES
-        self.parts.append(member)
-        return name in _SOURCES or name in _PURE_MODULES
+        self.is_pure &= name in _ALLOWED_MODULES
+        self.code.append(member)
 
-    def _function(self, function: FunctionType) -> bool:
+    def _function(self, function: FunctionType) -> None:
         if function in self._seen:
-            return True
-        names, imports, is_mutating = _references(function.__code__)
-        if is_mutating and not self._keep:
-            return False
-        is_helper = bool(self._seen)
+            return
+        code, is_helper = function.__code__, bool(self._seen)
+        uses = _references(code)
         self._seen.add(function)
-        values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        for cell in function.__closure__ or ():
+        self._names_used |= uses.names
+        self.is_pure &= not uses.changed
+        variables = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the variable has no value yet
-                values.append(cell.cell_contents)
-        values += [function.__globals__.get(name, getattr(builtins, name, None)) for name in names]
-        if is_mutating:  # what it changes, such as a log or a counter, differs on every run
-            values = [each for each in values if not isinstance(each, list | dict | set | int)]
-        if self._keep and is_helper:  # a library's internals are not the user's code
-            values = []
-        if not (self._all(values) and all(self._module(name, "") for name in imports)) and not self._keep:
-            return False
-        self.parts.append(_source_of(function.__code__, function.__code__.co_filename))
-        return True
+                variables[name] = cell.cell_contents
+        if not (self._keep and is_helper):  # a library's internals are not the user's code
+            variables |= {name: function.__globals__.get(name, getattr(builtins, name, None)) for name in uses.globals}
+        for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.visit(value)
+        for name, value in variables.items():
+            if name not in uses.changed:  # a log, a cache or a counter differs on every run
+                for part in self._parts_read(value, uses.attributes.get(name, [""])):
+                    self.visit(part)
+        for name in uses.imports:
+            self._module(name, "")
+        if self.is_pure or self._keep:
+            self.code.append(_source_of(code, code.co_filename))
+
+    def _parts_read(self, value: object, attributes: list[str]) -> list[object]:
+        """`settings.size` and `sys.maxsize` are judged by their values, whatever else their owners hold."""
+        if isinstance(value, ModuleType) and (self._keep or value.__name__ in _ALLOWED_MODULES):
+            return [value]
+        fields = {} if callable(value) else getattr(value, "__dict__", {})
+        return [fields[name] for name in attributes] if fields.keys() >= set(attributes) else [value]
+
+    def describe(self, value: Any) -> str:
+        """Text that is equal for equal data, in any process."""
+        if value is None or type(value) in (str, int, float, bool, bytes, range):
+            return repr(value)
+        has_behaviour = not self._names_used.isdisjoint(_methods_of(value.__class__))
+        self.is_pure &= not has_behaviour and not isinstance(value, Path)  # either can reach the outside world
+        if isinstance(value, Enum):
+            return f"{value.name}={self.describe(value.value)}"
+        if isinstance(value, PurePath | str | int | float) or type(value).__module__ in _VALUE_MODULES:
+            return repr(str(value))
+        if isinstance(value, list | tuple | set | frozenset | EnumType):
+            items = [self.describe(each) for each in value]
+            is_unordered = isinstance(value, set | frozenset) or "shuffle" in self._names_used
+            return f"[{','.join(sorted(items) if is_unordered else items)}]"
+        if (fields := _fields_of(value)) is None:
+            self.is_pure = False
+            return "?"
+        if has_behaviour and not isinstance(value, BaseModel):  # a service, whose methods may change its state
+            fields = {name: each for name, each in fields.items() if not isinstance(each, list | dict | set | int)}
+        return f"{{{','.join(sorted(f'{self.describe(k)}:{self.describe(v)}' for k, v in fields.items()))}}}"
+
+
+def _fields_of(value: object) -> dict[Any, Any] | None:
+    if isinstance(value, dict | BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return vars(value) if isinstance(value, SimpleNamespace) else None
+
+
+@lru_cache(maxsize=1024)
+def _methods_of(kind: type) -> frozenset[str]:
+    """The methods and properties that a user's class adds to its fields."""
+    libraries = {"builtins", "collections", "enum", "pydantic", *_VALUE_MODULES}
+    return frozenset(
+        name
+        for base in kind.__mro__
+        if base.__module__.partition(".")[0] not in libraries
+        for name, member in vars(base).items()
+        if isinstance(member, FunctionType | property | cached_property | classmethod | staticmethod)
+    )
+
+
+class _References(NamedTuple):
+    globals: list[str]
+    imports: list[str]
+    names: frozenset[str]
+    """Every global and attribute that the code mentions."""
+    attributes: dict[str, list[str]]
+    """For each outer variable, the attributes read from it; an empty one where it is used whole."""
+    changed: frozenset[str]
+    """The outer variables that the code assigns to, or whose contents it changes."""
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -104,23 +180,40 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @lru_cache(maxsize=1024)
-def _references(code: CodeType) -> tuple[list[str], list[str], bool]:
-    """The globals that code reads, the modules that it imports, and whether it may change something outside itself."""
+def _references(code: CodeType) -> _References:
     steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
-    names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-    imports = sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"})
-    assigns = any(
-        step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
-        for step in steps
+    attributes: dict[str, list[str]] = {}
+    changed = set()
+    for index, step in enumerate(steps):
+        if not (
+            step.opname.endswith("_GLOBAL") or (step.opname.endswith("_DEREF") and step.argval in code.co_freevars)
+        ):
+            continue
+        end = index + 1
+        while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            end += 1
+        path = [each.argval for each in steps[index + 1 : end]] or [""]
+        attributes.setdefault(step.argval, []).append(path[0])
+        following = [each.opname for each in steps[end : end + 3]]
+        if step.opname.startswith("STORE") or path[-1] in _MUTATORS or _assigns_into(following):
+            changed.add(step.argval)
+    return _References(
+        sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}),
+        sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}),
+        frozenset(name for each in _nested(code) for name in each.co_names),
+        attributes,
+        frozenset(changed),
     )
-    calls_mutator = any(
-        owner.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
-        and owner.argval not in code.co_cellvars
-        and step.argval in _MUTATORS
-        for owner, step in pairwise(steps)
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def _assigns_into(following: list[str]) -> bool:
+    """Whether the instructions after the load of `x` are those of `x.a = v`, `x.a += v`, `x[k] = v` or `x[k] += v`."""
+    return (
+        following[:1] == ["STORE_ATTR"]
+        or following[:2] == ["COPY", "LOAD_ATTR"]
+        or following[1:2] == ["STORE_SUBSCR"]
+        or following[1:] == ["COPY", "COPY"]
     )
-    return names, imports, assigns or calls_mutator
 
 
 @lru_cache(maxsize=1024)

@@ -35,6 +35,7 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
     is_new_code = code_differs(recorded.get("code"), context["code"]) or any(
         recorded.get(name, context[name]) != context[name] for name in ("version", "input")
     )
+    is_new_code |= source is not None and source.how == "replace"
     has_new_basis = recorded.get("basis", job.basis) != job.basis
     if source is not None and source.how == "resume":
         records = {record.call: record for record in _for_resume(records.values(), source.redo)}

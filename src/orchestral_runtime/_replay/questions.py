@@ -62,6 +62,8 @@ class Questions:
 
 
 class _OpenQuestion:
+    """One question, from being recorded until it is answered, expires or is withdrawn."""
+
     def __init__(self, pending: PendingStep, ask: Ask, number: int) -> None:
         self._pending = pending
         self._ask = ask

@@ -82,7 +82,7 @@ class Replayer:
         self._raised: list[tuple[Exception, StepRecord]] = []
         self._received: list[str] = []
         self._basis = int(job.basis or "0", 16)
-        self._expected = Expectations((), self.save)
+        self.expected = Expectations((), self.save)
         self._had_record = False
         self._by_name: dict[str, StepRecord] | None = None
         self._held_back = self._activity = self._next_order = 0
@@ -128,12 +128,12 @@ class Replayer:
         self.records, self.has_changed = await load_history(job, self.request)
         self.is_replay = any(record.inherited in ("", "deploy") for record in self.records.values())
         self._next_order = 1 + max((max(each.order or 0, each.reached) for each in self.records.values()), default=-1)
-        self._expected = Expectations(self.records.values(), self.save)
+        self.expected = Expectations(self.records.values(), self.save)
         self._had_record = bool(self.records)
         if isinstance(pattern, MetaPattern):
             job.note_provenance({f"code:{pattern.id}": pattern._code})
         else:
-            self._expected.paid.clear()  # a language model decides an agent's steps, and its turns are recorded
+            self.expected.paid.clear()  # a language model decides an agent's steps, and its turns are recorded
         await reserve_occurrences(job, self.records.values(), self.occurrences)
 
     def _close(self, composing: asyncio.Future[Any] | None) -> None:
@@ -170,7 +170,7 @@ class Replayer:
 
     def _report_strays(self) -> None:
         """Name what this job had recorded and did not ask for again: the code changed, or is not deterministic."""
-        for record in self._expected.unclaimed.values():
+        for record in self.expected.unclaimed.values():
             if record.inherited in ("", "deploy"):
                 self.job.emit_to_audience("job:replay-diverged", path=record.name)
 
@@ -208,7 +208,7 @@ class Replayer:
         call = f"{stem}.{occurrence}"
         if (record := self.records.get(call)) is None:
             return StepRecord(call, kind, name), occurrence
-        self._expected.claim(record)
+        self.expected.claim(record)
         if record.inherited:
             record.reached, self._next_order = self._next_order, self._next_order + 1
         return record, occurrence
@@ -249,7 +249,7 @@ class Replayer:
         self._activity += 1
         if record.is_change:
             self.has_changed |= record.kind != "compute" and record.previous is not None
-            self._expected.note_change(record, is_unrecorded=is_unrecorded)
+            self.expected.note_change(record, is_unrecorded=is_unrecorded)
         if record.value is not None:
             self._received.append(record.value)
             return result
@@ -275,7 +275,7 @@ class Replayer:
 
         If it does not, the whole job stops with `REPLAY_DIVERGED`. Time counts only while nothing else is running.
         """
-        expected, record = self._expected, pending.record
+        expected, record = self.expected, pending.record
         self._held_back += 1
         try:
             while expected.paid:
@@ -289,7 +289,7 @@ class Replayer:
         self._report_replaced(record)
 
     async def _diverge(self, record: StepRecord, input_json: str) -> NoReturn:
-        missing = min(self._expected.paid.values(), key=lambda each: (each.name != record.name, each.position))
+        missing = min(self.expected.paid.values(), key=lambda each: (each.name != record.name, each.position))
         rows = await self.tree.recorder.read(lambda: self.config.store.rows(RowFilter(key=missing.key, limit=1)))
         if self.tree.divergence is not None and not self.tree.divergence.done():
             error = divergence_error(
@@ -302,11 +302,13 @@ class Replayer:
         """Say at once that a step is paid for in place of a recorded one of the same name."""
         if self._by_name is None:
             self._by_name = {
-                each.name: each for each in self._expected.unclaimed.values() if each.value and each.is_step
+                each.name: each for each in self.expected.unclaimed.values() if each.value and each.is_step
             }
         replaced = self._by_name.pop(record.name, None)
-        if replaced is not None and replaced.call in self._expected.unclaimed:
-            del self._expected.unclaimed[replaced.call]
+        if replaced is not None and replaced.call in self.expected.unclaimed:
+            del self.expected.unclaimed[replaced.call]
+            if record.is_meta and replaced.is_meta and "#" not in record.name.rpartition("/")[2]:
+                record.replaces = replaced.child  # without a step id, the old one could still be asked for
             message = "it follows from a redo, a retried failure or new code"
             self.job.emit_to_audience("job:replay-diverged", path=record.name, message=message)
 

@@ -48,6 +48,8 @@ async def review(replayer: Replayer, record: StepRecord, request: StepRequest) -
     if record.value is None:
         return
     if not await _still_holds(replayer, record, request):
+        if not record.inherited:  # a fake made it, before a restart
+            replayer.expected.note_deploy()
         record.reset(resumes=record.is_meta and record.inherited != "resubmit")
     elif record.inherited in ("resume", "resubmit"):
         if request.check is not None:  # or it would take missing bytes for a bad result, which is paid for again
@@ -79,7 +81,8 @@ async def rejection(replayer: Replayer, record: StepRecord, request: StepRequest
     assert request.check is not None
     cause = None
     try:
-        value = load_json(text) if request.returns is None else validate_text(request.returns, text)
+        whole = replayer.config.redactor.unseal(text)
+        value = load_json(whole) if request.returns is None else validate_text(request.returns, whole)
         if await resolved(request.check(value)) is not False:
             return None
     except Exception as error:

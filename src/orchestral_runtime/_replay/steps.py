@@ -107,7 +107,9 @@ class Steps:
                     "updated_at": now,
                 }
             )
-        return row_to_job(row)
+        return row_to_job(
+            row._replace(output_json=row.output_json and replayer.config.redactor.unseal(row.output_json))
+        )
 
     def _begin(
         self, target: Any, input: Any, returns: Any, options: StepOptions, *, with_meta: bool

@@ -40,7 +40,7 @@ class ReplaySource(NamedTuple):
     """The earlier jobs whose record a meta starts from: the first of them that began."""
 
     job_ids: tuple[str, ...]
-    how: Literal["resume", "resubmit"]
+    how: Literal["resume", "resubmit", "replace"]
     redo: tuple[str, ...] = ()
 
 

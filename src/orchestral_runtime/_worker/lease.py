@@ -58,8 +58,8 @@ async def _load_past(job: RunningJob) -> None:
     tree, request, resume = job.tree, job.request, job.tree.resume
     config, store, read = tree.config, tree.config.store, tree.recorder.read
     is_new = job.row.status == "queued"
-    is_submit = is_new and resume.resumes is None
-    if is_submit and (failed := await read(partial(find_unfinished, config, request, job.row.key, job.row.id))):
+    may_continue = is_new and resume.resumes is None and not (job.fresh and request.spec.idempotency_key is None)
+    if may_continue and (failed := await read(partial(find_unfinished, config, request, job.row.key, job.row.id))):
         tree.resume = continuing(config, failed)
         asker, find = asker_of(tree, tree.id), partial(settle_if_found, job)
         job.standing_failure = await read(partial(standing_failure, config, failed, asker, find))

@@ -73,6 +73,8 @@ class AgentToolCall:
 
 
 class ToolDispatcher:
+    """Serves the tool calls of an agent: each is checked, then run as a recorded step, and given its result."""
+
     def __init__(self, state: AgentState) -> None:
         self._state = state
         self._occurrences: Counter[str] = Counter()

@@ -91,6 +91,8 @@ def names_unknown_handle(input: Any, index: AssetIndex) -> bool:
 
 
 class Catalog:
+    """The patterns that an agent or a toolbox may use, offered as tools or found by search."""
+
     def __init__(self, config: Config, scope: ToolScope, audience: Audience, *, any_name: bool = False) -> None:
         """Unless `any_name`, a pattern whose id providers refuse as a tool's name is only dispatched."""
         self._config = config

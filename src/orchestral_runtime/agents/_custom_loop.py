@@ -7,6 +7,7 @@ from typing import Any
 from orchestral_core import AGENT_FINISH_TOOL_NAME, CallOutcomeUnknown, ChatMessage, ChatToolCall, to_json
 from orchestral_core._internal import call_off_loop, dump_json, resolved, storable
 
+from .._atomic.classification import classify_failure
 from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from .._base.cancellation import StopReason
 from .._base.keys import canonical, digest
@@ -95,6 +96,11 @@ class CustomLoop:
                 with pending.scope.at(StopReason.ABORTED):
                     replayer.tree.owner.call_deadlines.start(pending.scope, replayer.tree.loop)
                     value = await call_off_loop(call_model)
+            except Exception as error:
+                failure = classify_failure(error, replayer.config.policy, price=None, billed=True, has_checkpoint=False)
+                if failure.status == "uncertain":
+                    self._refuse_to_repeat(f"one of its turns may have been billed ({error!r})")
+                raise
             finally:
                 del replayer.tree.awaited_calls[pending.scope]
                 replayer.tree.owner.call_deadlines.due.pop(pending.scope, None)

@@ -70,6 +70,8 @@ def check_nested_meta(job: RunningJob, request: ValidatedRequest) -> None:
 
 
 class _AgentRunner:
+    """One run of an agent: it checks the request, sets up the tools, and runs the built-in loop or the host's."""
+
     def __init__(self, replayer: Replayer, agent: AgentPattern[Any, Any]) -> None:
         self._replayer = replayer
         self._agent = agent

@@ -39,6 +39,8 @@ _REASONS = ("exposure", "satisfiability", "hostOnly", "modality")
 
 @dataclass(frozen=True)
 class _Search:
+    """The built-in `PatternSearch`, over the patterns that are registered at the time of each query."""
+
     registry: PatternRegistry
     router: CapabilityRouter | None
     k: int

@@ -22,6 +22,8 @@ class Finish(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class AgentState:
+    """What an agent's loop and its tool calls share during one run."""
+
     agent: AgentPattern[Any, Any]
     replayer: Replayer
     ctx: ExecutionContext

@@ -86,6 +86,8 @@ async def check_crashes(
 
 @dataclass
 class _TrialRunner:
+    """Runs the job once for each crash point, and recovers it in a second runtime."""
+
     store: RecordStore
     spec: JobSpec | Mapping[str, Any]
     ask_user: Callable[[AskRequest], Any]

@@ -281,6 +281,22 @@ async def test_a_hosts_loop_that_was_cut_off_goes_on_only_when_it_is_resumed(rec
     assert (len(loop.bill), harness.paid) == (turns, ["text-to-image", "image-to-image"])
 
 
+async def test_a_hosts_turn_that_timed_out_is_not_paid_for_again_by_a_resubmit():
+    turns = []
+
+    class TimingOut:
+        async def run(self, run):
+            await run.record_turn(self.take_turn)
+
+        async def take_turn(self):
+            turns.append("paid")
+            raise TimeoutError
+
+    runtime = Harness(agent_run_impl=TimingOut()).runtime
+    codes = {(await runtime.submit_job(task())).error.code for _ in range(3)}
+    assert (codes, turns) == ({"CALL_OUTCOME_UNKNOWN"}, ["paid"])
+
+
 async def test_the_default_limit_on_cost_bounds_models_that_have_no_price():
     painter, script = fake_model("text-to-image"), [[draw(str(n)) for n in range(50)], finish()]
     runtime = InlineRuntime(
