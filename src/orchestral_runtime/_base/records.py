@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
-from pydantic_core import SchemaSerializer
+from pydantic_core import to_json
 
 from orchestral_core._internal import load_json
 from orchestral_core.record import Entry
@@ -24,7 +21,6 @@ RECORD_PREFIX = "#"
 """Starts the `call` of every record, as against a job's other entries."""
 
 
-@dataclass(slots=True)
 class StepRecord:
     """One `ctx` call of a meta (a step, a submitted job, a compute or a question), and its result once it has one.
 
@@ -83,6 +79,12 @@ class StepRecord:
     occurrences: list[str] | None = None
     """For a finished meta: the occurrences that the steps inside it took."""
 
+    def __init__(self, call: str, kind: Literal["step", "job", "compute", "ask"], name: str, **fields: Any) -> None:
+        """Defaults stay on the class, so that a record holds and writes only what was set."""
+        self.call, self.kind, self.name = call, kind, name
+        if fields:
+            vars(self).update(fields)
+
     @property
     def position(self) -> float:
         """Where its result stands among this job's, old and new."""
@@ -128,12 +130,7 @@ class StepRecord:
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:
-        return _serializer().to_json(self, exclude_defaults=True).decode()
-
-
-@cache
-def _serializer() -> SchemaSerializer:
-    return TypeAdapter(StepRecord).serializer
+        return to_json(vars(self)).decode()
 
 
 _FIELDS_OF_0_1_0 = (

@@ -211,7 +211,7 @@ class ChildJob:
         joins = request.pattern.kind == "atomic"
         admission = await tree.recorder.child_admitted(row, record, request.family_of(row.key), joins=joins)
         if admission.holder is None and not admission.refused:
-            emit_step_event(replayer, record, self._step, "job:step-started")
+            emit_step_event(replayer, record, self._step, "job:step-started", {})
             return row, admission
         del tree.jobs[row.id]
         self._job = None
@@ -292,7 +292,7 @@ class ChildJob:
         self._pending.succeed(output.json, parsed=output.parsed)
 
     def _fail(self, failure: Failure) -> None:
-        emit_step_event(self._replayer, self._record, self._step, "job:step-failed", error=failure.error)
+        emit_step_event(self._replayer, self._record, self._step, "job:step-failed", {"error": failure.error})
         self._pending.fail(failure)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from orchestral_core import (
@@ -17,6 +18,8 @@ from orchestral_core._internal import index_from_records, load_json, resolution_
 
 from .._base.config import Config
 from .._base.requests import ValidatedRequest
+
+_IS_REQUIRED = attrgetter("required")
 
 
 def resolve_assets(input: Mapping[str, Any], asset_needs: Sequence[AssetNeed], events: Iterable[Any]) -> Any:
@@ -42,10 +45,11 @@ async def resolve_references(
 
 def may_use_handles(config: Config, request: ValidatedRequest) -> bool:
     """A quick test that spares most jobs `resolve_step_assets`."""
-    for need in request.pattern.asset_needs:
-        if need.required:
-            return True
-    return '"references"' in request.input_json or config.asset_bridge is not None
+    return _needs_media(request.pattern) or '"references"' in request.input_json or config.asset_bridge is not None
+
+
+def _needs_media(pattern: Pattern) -> bool:
+    return any(map(_IS_REQUIRED, pattern.asset_needs))
 
 
 async def resolve_step_assets(config: Config, request: ValidatedRequest) -> list[ResolvedAssetRef] | None:
@@ -68,8 +72,8 @@ async def fill_slots(config: Config, request: ValidatedRequest) -> None:
 
     A slot that has assets is taken as resolved by the host. Only a step or a tool call means "the latest" by none.
     """
-    if request.pattern.kind == "atomic" and request.pattern.asset_needs:
-        spec = request.spec
+    spec = request.spec
+    if request.pattern.kind == "atomic" and (spec.assets or may_use_handles(config, request)):
         check_slots(request.pattern, spec.assets, is_complete=False)
         if refs := await _resolve_open_slots(config, request, takes_latest=False):
             request.spec = spec.model_copy(update={"assets": [*refs, *(spec.assets or ())]})
@@ -97,9 +101,10 @@ async def _resolve_open_slots(
 
 def check_slots(pattern: Pattern, assets: Sequence[ResolvedAssetRef] | None, *, is_complete: bool) -> None:
     """Refuse media that a pattern cannot take. One that declares no slots accepts any."""
-    needs = {need.slot: need for need in pattern.asset_needs} if assets or is_complete else {}
-    counts = Counter(ref.slot for ref in assets or ()) if needs else Counter()
-    for ref in assets or () if needs else ():
+    if not pattern.asset_needs or not (assets or (is_complete and _needs_media(pattern))):
+        return
+    needs, counts = {need.slot: need for need in pattern.asset_needs}, Counter(ref.slot for ref in assets or ())
+    for ref in assets or ():
         if (need := needs.get(ref.slot)) is None:
             message = f"{pattern.id} has no slot {ref.slot!r:.200}. Its slots are {', '.join(needs)}."
             raise InputError(message, code="UNKNOWN_SLOT", details={"slot": ref.slot, "declaredSlots": list(needs)})

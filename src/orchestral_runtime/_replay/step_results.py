@@ -116,13 +116,21 @@ def report(
     )
     if assets := assets_of(output):
         fields["assets"] = assets
-    emit_step_event(replayer, record, request, "job:step", **fields)
+    emit_step_event(replayer, record, request, "job:step", fields)
     is_in_ledger = record.inherited == "resume" or (record.inherited and replayer.tree.resume.account is not None)
     if reused and not is_in_ledger:
         replayer.job.record_reuse(record.child or "", request.spec.pattern_id, record.name, model)
 
 
-def emit_step_event(replayer: Replayer, record: StepRecord, request: StepRequest, type: str, **fields: Any) -> None:
+def emit_step_event(
+    replayer: Replayer, record: StepRecord, request: StepRequest, type: str, fields: dict[str, Any]
+) -> None:
     if request.step_id:
-        ids = {"stepId": request.step_id, "patternId": request.spec.pattern_id, "childJobId": record.child}
-        replayer.job.emit_to_audience(type, path=record.name, **ids, **fields)
+        event = {
+            "path": record.name,
+            "stepId": request.step_id,
+            "patternId": request.spec.pattern_id,
+            "childJobId": record.child,
+            **fields,
+        }
+        replayer.tree.recorder.event(replayer.job.audience_id, type, event)
