@@ -46,12 +46,18 @@ class MarketplaceModel:
     ) -> dict[str, Any]:
         return await self._fields.order(input, call, await self._schema.get(call), upload, can_inline)
 
-    def serve(self, api: Provider, model_id: str, function: Callable[[Any, Call], Awaitable[Any]]) -> ModelCapability:
+    def serve(
+        self,
+        api: Provider,
+        model_id: str,
+        function: Callable[[Any, Call], Awaitable[Any]],
+        search: Callable[[Any, Call], Awaitable[Any]] | None = None,
+    ) -> ModelCapability:
         async def preview(input: BaseModel, call: Call) -> dict[str, Any]:
             return await self._fields.preview(input, call, await self._schema.get(call))
 
         slots = [need.slot for need in self._pattern.asset_needs]
-        return api.model(model_id, self._pattern.id, slots=slots, preview=preview)(function)
+        return api.model(model_id, self._pattern.id, slots=slots, preview=preview, search=search)(function)
 
 
 def _pattern_of(capability: Capability, usual: Mapping[str, Any]) -> AtomicPattern[Any, Any]:

@@ -1,7 +1,6 @@
 """ComfyUI's queue, its files and its errors."""
 
 import hashlib
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -26,7 +25,7 @@ async def run(call: Call, build_graph: Callable[[], Awaitable[Any]], poll_interv
     async def submit() -> RemoteJob:
         graph = await build_graph()
         await call.request("GET", "prompt")  # a server that is down leaves no checkpoint, so another model can serve
-        return await _submit(call, call.checkpoint["id"] if call.checkpoint else str(uuid.uuid4()), graph)
+        return await _submit(call, call.checkpoint["id"] if call.checkpoint else call.ctx.call_token, graph)
 
     async def poll(job: RemoteJob) -> Mapping[str, Any] | None:
         state = await _state(call, job["id"])

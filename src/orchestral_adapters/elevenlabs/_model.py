@@ -11,7 +11,7 @@ from .._providers.catalog import Handler, as_path, look_up
 from .._providers.keys import Vendor
 from ..http import Fault, Options, Provider, Reason
 from ._sound import compose
-from ._speech import speak
+from ._speech import find_speech, speak
 from ._transcription import transcribe
 
 BASE_URL = "https://api.elevenlabs.io/v1"
@@ -60,7 +60,8 @@ def elevenlabs_model(
         request_id_header="request-id",
         **options,
     )
-    return api.model(model_id, capability, slots=handler.slots)(handler.serve)
+    search = find_speech if handler.serve is speak else None  # the history holds nothing else
+    return api.model(model_id, capability, slots=handler.slots, search=search)(handler.serve)
 
 
 def _read_fault(response: httpx.Response) -> Fault:

@@ -46,7 +46,7 @@ def fal_model(
     media in the result. `capability` may be an `AtomicPattern` of your own.
 
     `api_key` defaults to `FAL_KEY`. Uploads go through `storage_url`. If `base_url` names another server,
-    uploads and the look-ups of the schema and the price go there too.
+    uploads and the look-ups of the schema, the price and a lost call go there too.
     """
     base_url = (base_url or BASE_URL).rstrip("/")
     own_urls = (STORAGE_URL, _SITE_URL, _API_URL) if base_url == BASE_URL else (base_url,) * 3
@@ -81,7 +81,7 @@ def fal_model(
         result = await run_queued(call, submit, poll, cancel, poll_interval=poll_interval)
         return await model.results.output(input, call, await _queue.without_flagged(input, call, result))
 
-    return model.serve(api, model_id, serve)
+    return model.serve(api, model_id, serve, partial(_queue.search, api_url))
 
 
 def _key_from_halves() -> str | None:

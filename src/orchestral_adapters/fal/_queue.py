@@ -1,12 +1,14 @@
 """fal's queue, its storage and its errors."""
 
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
+from .._providers.history import Window, fingerprint, iso_time, matches_on_all_pages
 from ..http import Call, Fault, InputFile, Reason, RemoteJob, json_of
 from ._pricing import UnitPrice
 
@@ -17,6 +19,7 @@ _FROM_THE_JOB = ("x-fal-request-id", "x-fal-request-timeout-type")
 _ROUTES = {"status_url": "/status", "response_url": "", "cancel_url": "/cancel"}
 _MAX_SINGLE_UPLOAD_BYTES = 90 * 2**20
 _PART_BYTES = 10 * 2**20
+_LONGEST_JOB_SECONDS = 6 * 3600
 # Whoever has an upload's link can read it, so it lasts no longer than a job can need it.
 _UPLOAD_EXPIRY = {"X-Fal-Object-Lifecycle": '{"expiration_duration_seconds": 86400}'}
 
@@ -40,8 +43,27 @@ async def _put_in_parts(call: Call, url: str, file: InputFile) -> None:
 
 
 async def submit(call: Call, body: Mapping[str, Any]) -> RemoteJob:
+    await call.ctx.save_order(fingerprint(body))
     reply = (await call.order(call.model_id, json=body)).json()
     return {"id": reply["request_id"], **{name: reply[name] for name in _ROUTES if name in reply}}
+
+
+async def search(api_url: str, input: object, call: Call) -> list[Mapping[str, Any]] | None:
+    """The endpoint's requests that equal the lost order. fal may list one only once it has ended."""
+    if call.ctx.order is None:
+        return None
+    window = Window.of(call)
+    query = {"endpoint_id": call.model_id, "start": iso_time(window.start), "expand": "payloads", "limit": "100"}
+    if (end := window.end + _LONGEST_JOB_SECONDS) < time.time():  # the range may be of the times of ending
+        query["end"] = iso_time(end)
+
+    async def read_page(cursor: str | None) -> tuple[list[Mapping[str, Any]], str | None]:
+        params = query | ({"cursor": cursor} if cursor else {})
+        page = (await call.request("GET", f"{api_url}/v1/models/requests/by-endpoint", params=params)).json()
+        equal = [item for item in page["items"] if fingerprint(item.get("json_input")) == call.ctx.order]
+        return [{"id": item["request_id"]} for item in equal if window.holds(item["sent_at"])], page.get("next_cursor")
+
+    return await matches_on_all_pages(call, read_page)
 
 
 async def poll(call: Call, price: UnitPrice, job: RemoteJob) -> Any:

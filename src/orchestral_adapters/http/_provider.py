@@ -11,12 +11,14 @@ import httpx
 from orchestral_core import (
     DispatchContext,
     InputError,
+    LookUp,
     ModelCapability,
     OrchestralError,
     OutputError,
     OwnershipLost,
     ProviderError,
     RetryPolicy,
+    Search,
     Tier,
     model,
 )
@@ -50,6 +52,8 @@ class Options(TypedDict, total=False):
     tags: Sequence[str]
     tier: Tier
     billed: bool
+    recover: bool
+    """`False` leaves a call whose reply was lost uncertain, where the adapter would recover it."""
 
 
 def api_key_from(given: str | None, *variables: str, required: bool = True) -> str:
@@ -123,12 +127,15 @@ class Provider:
         *,
         slots: Collection[str] = (),
         preview: _Function | None = None,
+        look_up: _Function | None = None,
+        search: _Function | None = None,
         **fields: Any,
     ) -> Callable[[_Function], ModelCapability]:
         """Like `orchestral_core.model`, for an async function of `(input, call)`.
 
         Media in a slot that is not among `slots` makes the model step aside, rather than be paid to ignore it.
         Once a paid request is accepted, no exception leaves the function in a form that would have it paid again.
+        `look_up` and `search` are the function of a `LookUp` or a `Search`, and take `(input, call)` too.
         """
         fields |= {name: value for name, value in self._options.items() if name in ("tags", "tier", "billed")}
         resolver = self._options.get("resolver", system_resolver)
@@ -150,6 +157,11 @@ class Provider:
                         raise
                     problem = f"{await call.keep_reply()}The reply could not be used ({type(error).__name__}: {error})"
                     raise call.error("uncertain", problem) from error
+
+        if find := look_up or search:
+            fields["recovery"] = (LookUp if look_up else Search)(partial(run, find))
+        if not self._options.get("recover", True):
+            fields["recovery"] = None
 
         def decorate(function: _Function) -> ModelCapability:
             hooks = {"secrets": self.secrets, "aclose": self._pool.aclose, "preview": preview and partial(run, preview)}

@@ -57,6 +57,7 @@ def replicate_model(
 
         async def submit() -> RemoteJob:
             body = await model.order(input, call, partial(_predictions.upload, call))
+            await _predictions.save_order(call, body)
             # No `Prefer: wait`, which would hold back the id for as long as the job runs.
             prediction = (await call.order(route, json={**version, "input": body})).json()
             if prediction.get("status") == "succeeded" and prediction.get("output"):
@@ -69,4 +70,4 @@ def replicate_model(
         result = await run_queued(call, submit, poll, partial(_predictions.cancel, call), poll_interval=poll_interval)
         return await model.results.output(input, call, result)
 
-    return model.serve(api, model_id, serve)
+    return model.serve(api, model_id, serve, _predictions.search)

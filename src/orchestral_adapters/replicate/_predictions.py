@@ -1,6 +1,7 @@
 """Replicate's predictions, its files and its errors."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -8,12 +9,14 @@ import httpx
 
 from orchestral_core import InputError
 
+from .._providers.history import Window, fingerprint, iso_time, matches_on_all_pages
 from ..http import Call, Fault, InputFile, Reason, RemoteJob, json_of
 
 _MODEL_ID = re.compile(r"(?P<deployed>deployments/)?(?P<name>\w[\w.-]*/\w[\w.-]*)(:(?P<version>\w+))?", re.ASCII)
 _REFUSAL = re.compile(r"\bNSFW\b|\bE005\b|flagged as sensitive|content (policy|moderation)", re.IGNORECASE)
 _NO_SUCH_VERSION = re.compile(r"invalid version|version does not exist", re.IGNORECASE)
 _DELETED = "the prediction succeeded, but its output is gone, as Replicate keeps it for one hour"
+_INLINE_FILE = re.compile(r"data:[\w.+-]+/")
 _RESETS_IN = re.compile(r"in ~?(\d+) ?s")
 
 
@@ -39,6 +42,59 @@ async def fetch_schema(call: Call) -> Any:
 
 async def upload(call: Call, file: InputFile) -> str:
     return str((await call.request("POST", "files", files={"content": file})).json()["urls"]["get"])
+
+
+async def save_order(call: Call, input: Mapping[str, Any]) -> None:
+    """Replicate does not keep inline files. An order that has no words beside them could be anybody's."""
+    kept = _as_listed(input)
+    if not _has_inline_file(input) or any(value for name, value in kept.items() if re.search("prompt|text", name)):
+        await call.ctx.save_order(fingerprint(kept))
+
+
+async def search(input: object, call: Call) -> list[Mapping[str, Any]] | None:
+    """The model's predictions that equal the lost order. Their inputs are kept for an hour."""
+    if call.ctx.order is None:
+        return None
+    window = Window.of(call)
+    query = {"created_after": iso_time(window.start), "created_before": iso_time(window.end)}
+
+    def is_match(prediction: Mapping[str, Any]) -> bool:
+        return (
+            _is_of_model(prediction, call.model_id)
+            and prediction.get("source") != "web"
+            and not prediction.get("data_removed")
+            and fingerprint(_as_listed(prediction.get("input"))) == call.ctx.order
+            and window.holds(prediction["created_at"])
+        )
+
+    async def read_page(url: str | None) -> tuple[list[Mapping[str, Any]], str | None]:
+        page = (await (call.request("GET", url) if url else call.request("GET", "predictions", params=query))).json()
+        return [{"id": prediction["id"]} for prediction in filter(is_match, page["results"])], page.get("next")
+
+    return await matches_on_all_pages(call, read_page)
+
+
+def _is_of_model(prediction: Mapping[str, Any], model_id: str) -> bool:
+    name, _, version = model_id.lower().partition(":")
+    if version:
+        return prediction.get("version") == version
+    deployment = prediction.get("deployment")
+    return name == (f"deployments/{deployment}" if deployment else str(prediction.get("model"))).lower()
+
+
+def _has_inline_file(value: Any) -> bool:
+    if isinstance(value, Mapping | list):
+        return any(map(_has_inline_file, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str) and bool(_INLINE_FILE.match(value))
+
+
+def _as_listed(value: Any) -> Any:
+    """An input without its inline files, whether those are whole, cut short, null or missing."""
+    if isinstance(value, Mapping):
+        return {name: kept for name, item in value.items() if (kept := _as_listed(item)) not in (None, [])}
+    if isinstance(value, list):
+        return [kept for kept in map(_as_listed, value) if kept is not None]
+    return None if _has_inline_file(value) else value
 
 
 async def poll(call: Call, job: RemoteJob) -> Any:

@@ -31,6 +31,10 @@ Files = Annotated[
 ]
 Budget = Annotated[float | None, Option(min=0, metavar="USD", help="The most that the job and its resumes may cost.")]
 Fresh = Annotated[bool, Option("--fresh", help="Pay for a new take, even if an identical job exists.")]
+Model = Annotated[
+    str | None,
+    Option(metavar="PROVIDER:ID", help="The model to use. In a meta or a plan, for each step that it serves."),
+]
 Session = Annotated[str | None, Option(metavar="ID", help="The session. Sessions share no work.")]
 Output = Annotated[
     Path, Option("--output", "-o", metavar="DIR|FILE", help="A folder for the media, or a file for the first asset.")
@@ -51,6 +55,7 @@ class JobArguments:
     budget: Budget = None
     fresh: Fresh = False
     session: Session = None
+    model: Model = None
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

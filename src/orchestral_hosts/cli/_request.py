@@ -57,6 +57,7 @@ async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
         pattern_id=pattern.id,
         input=input,
         assets=await _store(runtime, pattern, files, input) or None,
+        model=arguments.model,
         budget=arguments.budget,
         fresh=arguments.fresh or None,
         session_id=arguments.session,

@@ -129,7 +129,10 @@ def declaration_problems(file: PlanFile) -> Iterator[PlanProblem]:
 
 def plan_file_json_schema() -> dict[str, Any]:
     """The JSON Schema of a plan file, for editors. It gives the shape; `check_plan` knows the other rules."""
-    return to_json_schema(PlanFile)
+    schema = to_json_schema(PlanFile)
+    model = {"type": "string", "description": "The model to use, as provider:model_id. It has no fallback."}
+    schema["$defs"]["PlanStep"]["properties"]["model"] = model
+    return schema
 
 
 def placeholder_problems(file: PlanFile, graph: Graph) -> Iterator[PlanProblem]:

@@ -112,7 +112,7 @@ class _Preflight:
     def _step(self, node: StepNode, level: int, options: PlanOptions, outermost: bool) -> PreflightStep:
         pattern = self.registry.get(node.step.pattern)
         if isinstance(pattern, AtomicPattern):
-            routing = self._route(pattern, node.step.input)
+            routing = self._route(pattern, node.step.input, node.step.model)
         else:
             assert isinstance(pattern, MetaPattern)  # a valid plan names no agent
             routing = PlanRouting(kind="opaque", planned_dispatches=_dispatches(pattern, node.step.input))
@@ -126,9 +126,10 @@ class _Preflight:
                 routing.nested = self.report(pattern.plan, own, False)
         return PreflightStep(id=node.id, pattern=pattern.id, kind=pattern.kind, level=level, routing=routing)
 
-    def _route(self, pattern: AtomicPattern[Any, Any], input: dict[str, Any]) -> PlanRouting:
-        spec = JobSpec(pattern_id=pattern.id, input=input, session_id=self.session_id)
+    def _route(self, pattern: AtomicPattern[Any, Any], input: dict[str, Any], pin: str | None) -> PlanRouting:
+        spec = JobSpec(pattern_id=pattern.id, input=input, session_id=self.session_id, model=pin)
         ctx = ResolveContext.model_validate((self.resolve_ctx and self.resolve_ctx(spec)) or {})
+        ctx = ctx if pin is None else ctx.model_copy(update={"pinned_model": pin})
         tags = pattern.primary.model_tags
         explain = getattr(self.router, "explain", None)
         explanation: RoutingExplanation | None = explain(pattern.id, tags, ctx) if explain else None
@@ -140,7 +141,8 @@ class _Preflight:
                 return PlanRouting(kind="selected", model=model.id, by=by, explanation=explanation)
         reason = satisfiable.reason or "all-excluded"
         routing = PlanRouting(kind="unsatisfiable", reason=reason, explanation=explanation)
-        if found := pick_alternative(self.registry, self.router, pattern, ctx, tags, read_requires_semantics(input)):
+        semantics = read_requires_semantics(input)
+        if pin is None and (found := pick_alternative(self.registry, self.router, pattern, ctx, tags, semantics)):
             # An excluded pin fails the job outright, and so does a target that is not registered.
             fires = self.takes_alternatives and not satisfiable.ok and found.via.pattern_id in self.registry
             routing.alternative = PlanAlternative(**dict(to_available_alternative(found)), would_fire=fires)

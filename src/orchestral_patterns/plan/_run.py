@@ -278,7 +278,12 @@ class Interpreter:
         if self.key_for is not None and assets is not None and not is_pending(input):
             key = self.key_for(node.step, input, assets)
         return PlannedStep(
-            step_id=node.id, pattern_id=node.step.pattern, input=input, assets=assets, idempotency_key=key
+            step_id=node.id,
+            pattern_id=node.step.pattern,
+            input=input,
+            assets=assets,
+            idempotency_key=key,
+            model=node.step.model,
         )
 
     async def _refuse_the_knowable(self, graph: Graph, sources: _Sources, ctx: ExecutionContext) -> None:
@@ -333,6 +338,7 @@ class Interpreter:
             identity="id",
             assets=step.assets or None,
             idempotency_key=step.idempotency_key,
+            model=step.model,
             retry=to_json(node.step.retry),
         )
 

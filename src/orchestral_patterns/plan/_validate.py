@@ -268,6 +268,8 @@ class _StepRules:
         if audience is not None and not dict(resolve_exposure(pattern.exposure)).get(to_snake(audience)):
             message = f"{id} is not exposed to {audience}."
             yield problem("PATTERN_NOT_EXPOSED", at, message, "Choose another pattern.", audience=audience)
+        if audience is not None and self.node.step.model is not None:
+            yield problem("PATTERN_NOT_EXPOSED", (*at[:-1], "model"), "Only the host may name a model.", "Remove it.")
         if allow is not None and id not in allow:
             allowed = suggest("", allow, "allowed patterns")
             yield problem("PATTERN_NOT_ALLOWED", at, f"{id} is not allowed here.", allowed, allowlist=list(allow))

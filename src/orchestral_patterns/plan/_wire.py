@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
 from orchestral_core import Asset, MetaEnvelope, Omittable, Usd, WireModel, to_json
@@ -45,6 +46,7 @@ def keyed_by(pattern: str) -> Any:
 StepId = Annotated[str, *written_as(ID, "a letter, then up to 63 letters, digits, _ or -")]
 FieldName = Annotated[str, AfterValidator(_matching(FIELD, "a letter or _, then up to 63 letters, digits or _"))]
 SlotName = Annotated[str, AfterValidator(_matching(SLOT, "a letter, then up to 63 letters, digits or _"))]
+_ModelId = Annotated[str, *written_as(r"[^:\s]{1,64}:.{1,256}", "provider:model_id, such as fal:fal-ai/flux/dev")]
 _Label = Annotated[str, *written_as(LABEL, "1 to 64 letters, digits, _ or -")]
 _Value = Annotated[str, *written_as(VALUE.pattern, "a reference such as $step.text")]
 _Produced = Annotated[str, *written_as(PRODUCER.pattern, "$step.assets[0] or $step.assets[label=name]")]
@@ -92,6 +94,8 @@ class PlanStep(Closed):
     assets: Omittable[Annotated[dict[SlotName, _Binding], keyed_by(SLOT)]] = None
     """The media for each of the pattern's slots, such as $still.assets[0]."""
     retry: Omittable[Annotated[NoRetry | FixedRetry | ExponentialRetry, Field(discriminator="kind")]] = None
+    # A language model that writes a plan is not shown this, and may not use it.
+    model: SkipJsonSchema[Omittable[_ModelId]] = None
 
 
 class PlanExport(Closed):

@@ -1,5 +1,7 @@
 """The providers that answer a paid request with its result. Each lists its own wording of the usual faults."""
 
+import time
+
 from tests.adapters.mocks.media import FILES, MP4, PCM, PNG, WAV, b64
 from tests.adapters.mocks.server import KEY, MockServer, Reply, route
 
@@ -195,7 +197,27 @@ class ElevenLabsMock(MockServer):
         }
         audio = PCM if request.query.get("output_format", "").startswith(("pcm", "ulaw")) else WAV
         body = {"audio_base64": b64(audio), "alignment": alignment, "normalized_alignment": None}
-        return Reply(body, headers={"request-id": "req-1"})
+        number = len(self.seen("order"))
+        item = {"history_item_id": f"item-{number}", "request_id": f"req-{number}", "date_unix": int(time.time())}
+        item |= {"voice_id": request.path.split("/")[3], "model_id": request.json.get("model_id"), "text": text}
+        item |= {"alignments": {"alignment": alignment, "normalized_alignment": alignment}, "state": "created"}
+        item |= {"character_count_change_from": 0, "character_count_change_to": len(text), "content_type": "audio/wav"}
+        self.accepted.append(item | {"settings": request.json.get("voice_settings")})
+        return Reply(body, headers={"request-id": item["request_id"]})
+
+    @route("GET", "/v1/history", "list")
+    def history(self, request):
+        query = request.query
+        items = [it for it in self.accepted if it["voice_id"] == query["voice_id"]]
+        ids = [None, *(it["history_item_id"] for it in reversed(items))]
+        items, more = self.page(items, ids.index(query.get("start_after_history_item_id")))
+        last = items[-1]["history_item_id"] if items else None
+        return Reply({"history": items, "last_history_item_id": last, "has_more": bool(more)})
+
+    @route("GET", "/v1/history/([^/]+)(/audio)?", "history")
+    def history_item(self, request, id, is_audio):
+        (item,) = [it for it in self.accepted if it["history_item_id"] == id]
+        return Reply(WAV if is_audio else item)
 
     @route("POST", "/v1/(?:music|sound-generation)", "order")
     def sound(self, request):

@@ -1,6 +1,8 @@
 """The providers that queue work. A job runs for as long as `running` is true, and then gives `output`."""
 
 import json
+from datetime import UTC, datetime
+from urllib.parse import urlencode
 
 from tests.adapters.mocks.blocking import FileServer
 from tests.adapters.mocks.server import KEY, Reply, route
@@ -27,6 +29,14 @@ class QueueMock(FileServer):
         return f"job-{len(self.seen('order'))}"
 
 
+def now():
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def is_since(time, start):
+    return datetime.fromisoformat(time) >= datetime.fromisoformat(start)
+
+
 def fal_outcome(status, detail):
     return Reply({"detail": detail}, status, {"x-fal-request-id": "job-1"})
 
@@ -51,7 +61,20 @@ class FalMock(QueueMock):
     def submit(self, request, app):
         url = f"{self.origin}/{app}/requests/{self.new_id()}"
         urls = {"response_url": url, "status_url": f"{url}/status", "cancel_url": f"{url}/cancel"}
+        listed = {"endpoint_id": request.path[1:], "sent_at": now(), "json_input": request.json}
+        self.accepted.append({"request_id": self.new_id(), **listed})
         return Reply({"request_id": self.new_id(), "status": "IN_QUEUE", "queue_position": 0, **urls})
+
+    @route("GET", "/v1/models/requests/by-endpoint", "list")
+    def listing(self, request):
+        query = request.query
+        ended = [] if self.running else self.accepted
+        items = [
+            it for it in ended if it["endpoint_id"] == query["endpoint_id"] and is_since(it["sent_at"], query["start"])
+        ]
+        items, cursor = self.page(items, query.get("cursor"))
+        items = [it if query.get("expand") == "payloads" else it | {"json_input": None} for it in items]
+        return Reply({"items": items, "next_cursor": cursor, "has_more": bool(cursor)})
 
     @route("GET", r"/[^/]+/[^/]+/requests/([^/]+)/status", "poll")
     def status(self, request, id):
@@ -118,7 +141,22 @@ class ReplicateMock(QueueMock):
 
     @route("POST", r"/v1/(?:(?:models|deployments)/[^/]+/[^/]+/)?predictions", "order")
     def submit(self, request):
+        kind, _, name = request.path.removeprefix("/v1/").removesuffix("/predictions").partition("/")
+        listed = {"models": {"model": name}, "deployments": {"deployment": name}}.get(kind, {})
+        kept = {key: value for key, value in request.json["input"].items() if "data:" not in json.dumps(value)}
+        listed |= {"version": request.json.get("version", "hidden"), "input": kept, "created_at": now()}
+        self.accepted.append(prediction("starting", self.new_id(), **listed).body)
         return prediction("starting", self.new_id(), 201)
+
+    @route("GET", "/v1/predictions", "list")
+    def listing(self, request):
+        query = request.query
+        items = [
+            it for it in self.accepted if is_since(it["created_at"], query.get("created_after", "2000-01-01T00:00Z"))
+        ]
+        items, cursor = self.page(items, query.get("cursor"))
+        following = cursor and f"{self.url}/predictions?{urlencode(query | {'cursor': cursor})}"
+        return Reply({"results": items, "next": following, "previous": None})
 
     @route("GET", r"/v1/predictions/([^/]+)", "poll")
     def status(self, request, id):

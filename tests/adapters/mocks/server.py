@@ -65,6 +65,12 @@ class Hold(threading.Event):
     """Keeps a request waiting until it is set, and then serves it as usual."""
 
 
+class LoseReply(NamedTuple):
+    """Serves a request as usual, calls `then`, and hangs up without the reply."""
+
+    then: Any = lambda: None
+
+
 def route(method, pattern, stage, *, public=False):
     def mark(handler):
         handler.route = method, re.compile(pattern), stage, public
@@ -80,6 +86,9 @@ class MockServer:
 
     def __init__(self, tls=None):
         self.requests = []
+        self.accepted = []
+        """The orders that were taken on, as the provider lists them."""
+        self.page_size = 100
         self.open_connections = set()
         self._scripts = defaultdict(deque)
         self._standing = {}
@@ -119,13 +128,18 @@ class MockServer:
         self.next(stage, self._holds[-1])
         return self._holds[-1]
 
+    def page(self, items, start):
+        """One page of a list, newest first, and where the next starts."""
+        end = int(start or 0) + self.page_size
+        return items[::-1][end - self.page_size : end], str(end) if end < len(items) else None
+
     def seen(self, stage):
         return [request for request in self.requests if request.stage == stage]
 
     @property
     def sent(self):
-        """Every request but those that only read a model's schema."""
-        return [request for request in self.requests if request.stage != "schema"]
+        """Every request but those that only read a model's schema or search for a lost call."""
+        return [request for request in self.requests if request.stage not in ("schema", "list")]
 
     def answer(self, request):
         for handler in self._routes:
@@ -141,6 +155,10 @@ class MockServer:
         scripted = self._scripts[stage].popleft() if self._scripts[stage] else self._standing.get(stage)
         if isinstance(scripted, Hold):
             scripted.wait()
+        if isinstance(scripted, LoseReply):
+            handler(request, *match.groups())
+            scripted.then()
+            return HANG_UP
         return scripted if isinstance(scripted, Reply) else handler(request, *match.groups())
 
 

@@ -193,7 +193,7 @@ async def test_a_media_store_that_fails_once_causes_no_second_order(vendor, mock
 
     async with runtime_of(vendor.model(mock.url), second[0], media=Flaky()) as runtime:
         job = await runtime.submit_job(vendor.spec)
-    can_be_saved = isinstance(error, StoreError) or bool(mock.seen("download"))
+    can_be_saved = isinstance(error, StoreError) or bool(mock.seen("download") or mock.seen("history"))
     assert (job.error and job.error.code) == (None if can_be_saved else "CALL_OUTCOME_UNKNOWN")
     assert (calls, len(mock.seen("order"))) == ([], 1)
 

@@ -16,7 +16,7 @@ from orchestral_patterns.atomics import TextToImageInput
 from tests.adapters.mocks.blocking import candidate, completion, gemini_error, inline, openai_error
 from tests.adapters.mocks.media import JPEG, PCM, PNG, WAV, b64, picture
 from tests.adapters.mocks.queues import problem
-from tests.adapters.mocks.server import KEY, Reply
+from tests.adapters.mocks.server import KEY, LoseReply, Reply
 from tests.adapters.providers.vendors import run_one, runtime_of, second_model
 
 GO = {"prompt": "go"}
@@ -293,3 +293,12 @@ print(threading.active_count())
 """
     script = "import sys; before = set(sys.modules)" + script
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["[]", "1"]
+
+
+@pytest.mark.parametrize("name", ["replicate"])
+@pytest.mark.parametrize("model_id", ["acme/draw:v2", "deployments/acme/live"])
+async def test_a_lost_prediction_is_told_from_those_of_other_versions(vendor, mock, model_id):
+    await run_one(vendor.model(mock.url, model_id="acme/draw:v1"), vendor.spec.input)
+    mock.next("order", LoseReply())
+    assert (await run_one(vendor.model(mock.url, model_id=model_id), vendor.spec.input))[0].status == "done"
+    assert "job-2" in mock.seen("poll")[-1].path

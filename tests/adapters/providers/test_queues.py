@@ -8,12 +8,12 @@ import pytest
 from pydantic import BaseModel
 
 from orchestral_core import Asset, ExecutionContext, JobSpec, meta, parallel
-from orchestral_patterns.atomics import text_to_image
+from orchestral_patterns.atomics import text_to_image, utility_patterns
 from orchestral_runtime import DirectoryMediaStore
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.adapters.mocks.blocking import FileServer
 from tests.adapters.mocks.media import LARGE_PNG, PNG
-from tests.adapters.mocks.server import HANG_UP, Reply
+from tests.adapters.mocks.server import HANG_UP, LoseReply, Reply
 from tests.adapters.providers.vendors import QUEUES, ledger, made, run_one, runtime_of, second_model, until
 
 pytestmark = pytest.mark.parametrize("name", QUEUES)
@@ -244,3 +244,21 @@ async def test_drafts_outlive_their_links_and_a_refused_one_spares_the_rest(mock
         job = await runtime.wait_job(job.id)
     assert (job.output["assets"][0]["assetId"], job.output["skipped"]) == (options[1], ["PROVIDER_REFUSED"])
     assert counts(mock, "order", "download") == [3, 2]
+
+
+@pytest.mark.parametrize("picture", [PNG, LARGE_PNG], ids=["inline", "uploaded"])
+async def test_a_lost_edit_is_found_with_its_picture(vendor, mock, picture):
+    mock.next("order", LoseReply())
+    job, _ = await run_one(vendor.model(mock.url, "image-to-image"), {"prompt": "bluer"}, source=[picture])
+    assert (job.status, counts(mock, "order")) == ("done", [1])
+
+
+async def test_a_lost_order_never_takes_the_result_for_a_strangers_picture(vendor, mock):
+    model = vendor.model(mock.url, "remove-background")
+    for picture, status in ((PNG + b"theirs", "done"), (PNG, "error")):
+        async with runtime_of(model, patterns=utility_patterns()) as runtime:  # each with a store of its own
+            assets = {"source": [await runtime.media.put(picture)]}
+            job = await runtime.submit_job(JobSpec(pattern_id="remove-background", assets=assets))
+        assert job.status == status
+        mock.next("order", HANG_UP)
+    assert job.error.code == "CALL_OUTCOME_UNKNOWN"
