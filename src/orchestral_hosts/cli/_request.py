@@ -1,8 +1,10 @@
 """From a command's words to a `JobSpec`. All that can be wrong with them is refused here, before any payment."""
 
 import difflib
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +54,7 @@ def register_plan(registry: PatternRegistry, path: Path) -> Pattern:
 
 async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
     pattern = find_pattern(runtime.registry, arguments.target)
+    arguments = _with_model_word(arguments, pattern)
     input, files = read_input(arguments, pattern, runtime.policy.max_input_bytes)
     return JobSpec(
         pattern_id=pattern.id,
@@ -62,6 +65,15 @@ async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
         fresh=arguments.fresh or None,
         session_id=arguments.session,
     )
+
+
+def _with_model_word(arguments: JobArguments, pattern: Pattern) -> JobArguments:
+    """`model=provider:id` means `--model`, unless the pattern has such a field. As input it would be paid and ignored."""
+    named = [word for word in arguments.words or () if re.match(r"model=[\w.-]+:", word)]
+    if not named or arguments.model or Fields(to_json_schema(input_schema(pattern))).find("model"):
+        return arguments
+    words = [word for word in arguments.words or () if word not in named]
+    return replace(arguments, words=words, model=named[-1].removeprefix("model="))
 
 
 def read_input(arguments: JobArguments, pattern: Pattern, max_bytes: int) -> tuple[Any, list[tuple[str, str]]]:

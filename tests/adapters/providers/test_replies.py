@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from orchestral_adapters.openai import openai_model
-from orchestral_core import JobSpec, meta, model
+from orchestral_core import DispatchResult, JobSpec, meta, model
 from orchestral_patterns.moves import Production
 from tests.adapters.mocks.blocking import NAMED, candidate, completion, inline, message, openai_error, response
 from tests.adapters.mocks.media import JPEG, PCM, PNG, WAV, b64, noise, recording
@@ -261,3 +261,13 @@ async def test_a_meta_asks_again_for_json_that_the_adapter_rejects(vendor, mock)
     async with runtime_of(vendor.model(mock.url, "text-generation"), patterns=[namer]) as runtime:
         assert (await runtime.run(namer, {"name": "a fox"})).name == "A fox."
     assert "name must be of type string" in mock.requests[1].json["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda output: DispatchResult(output)], ids=["dict", "result"])
+async def test_media_that_an_adapter_stored_itself_is_checked_too(wrap):
+    @model("acme:draw", "text-to-image")
+    async def draw(input, ctx):
+        asset = await ctx.media.put(PNG[:-14])
+        return wrap({"assets": [{"assetId": asset.asset_id, "modality": "image"}]})
+
+    assert (await run_one(draw, {"prompt": "a fox"}))[0].error.code == "PROVIDER_RESULT_CUT"

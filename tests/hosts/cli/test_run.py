@@ -197,3 +197,10 @@ def test_an_app_with_an_engine_leaves_the_work_to_it(orchestral):
     assert paused.code == 3
     assert orchestral("answer", paused.json["id"], "1", *app).code == 0
     assert "workers of this app do not know" in orchestral("run", EXAMPLE, "place=Oslo", *app).err
+
+
+@pytest.mark.parametrize("words", [["--model", "acme:typo"], ["model=acme:typo"]])
+def test_a_model_that_is_named_is_never_replaced(orchestral, words):
+    result = orchestral("run", "text-to-image", "prompt=a fox", *words)
+    assert (result.code, bill()) == (1, []) and "MODEL_EXCLUDED" in result.err
+    assert orchestral("quote", "text-to-image", "prompt=a fox", *words).code == 1

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from orchestral_adapters.fake import fake_models
+from orchestral_adapters.fake import fake_model, fake_models
 from orchestral_core import BudgetExceeded, InputError, JobSpec, NewAsset, Policy, WireModel, meta
 from orchestral_patterns import atomic_patterns
-from orchestral_patterns.plan import PlanOutput, compile_plan, create_plan_meta, load_plan, plan_to_meta, run_plan
+from orchestral_patterns.plan import PlanOutput, compile_plan, create_plan_meta, load_plan, plan_to_meta, preflight_plan, run_plan, validate_plan
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.testing import check_crashes
 from tests.conformance.fixtures import Empty, MockModel
@@ -278,3 +278,19 @@ async def test_a_model_cannot_spell_out_a_media_id_for_a_later_step():
     job = await runtime.submit_job(JobSpec(pattern_id="meta_plan", input=CHAIN))
 
     assert (job.error.code, len(models.calls)) == ("PLAN_REF_INTO_ASSETS", 1)
+
+
+async def test_a_step_names_its_model_and_the_job_names_that_of_the_others():
+    first, second, third = models = [fake_model("text-generation", model_id=name) for name in "abc"]
+    named = plan(write("a") | {"model": second.id}, write("b", "$a.text"), b="$b.text")
+    async with InlineRuntime(models=models, patterns=atomic_patterns()) as runtime:
+        runtime.registry.register(plan_to_meta(named, id="meta_named", lookup=runtime.registry.get))
+        spec = JobSpec(pattern_id="meta_named", model=third.id)
+        assert [line.model for line in (await runtime.quote(spec)).lines] == [second.id, third.id]
+        assert (await runtime.submit_job(spec)).status == "done"
+        other = await runtime.quote(JobSpec(pattern_id="meta_named"))
+        assert [(line.status == "reused", line.model) for line in other.lines] == [(True, second.id), (False, first.id)]
+        report = preflight_plan(named, registry=runtime.registry, router=runtime.router)
+        assert [step.routing.model for step in report.steps] == [second.id, first.id]
+        (problem,) = validate_plan(named, runtime.registry.get, audience="agent-loop")
+    assert ([len(model.calls) for model in models], problem.path) == ([0, 1, 1], ["steps", 0, "model"])

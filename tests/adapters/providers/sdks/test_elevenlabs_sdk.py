@@ -6,7 +6,7 @@ from elevenlabs.client import ElevenLabs
 from elevenlabs.core.api_error import ApiError
 
 from tests.adapters.mocks.media import WAV
-from tests.adapters.mocks.server import KEY
+from tests.adapters.mocks.server import KEY, LoseReply
 from tests.adapters.providers.sdks.compare import FAULTS, assert_same
 from tests.adapters.providers.vendors import run_one
 
@@ -73,3 +73,14 @@ def test_errors(mock, speak):
         with pytest.raises(ApiError) as caught:
             speak(text="Hello")
         assert (caught.value.status_code, caught.value.body) == (reply.status, reply.body)
+
+
+async def test_history(vendor, mock, sdk):
+    mock.next("order", LoseReply())
+    _, sounds = await run_one(vendor.model(mock.url), {"text": "Fox"})
+    (ours,) = mock.seen("list")
+    dates = {name: int(ours.query[name]) for name in ("date_after_unix", "date_before_unix")}
+    (item,) = sdk.history.list(voice_id="ada", source="TTS", **dates).history
+    assert mock.seen("list")[1].query == ours.query
+    assert sdk.history.get(item.history_item_id).alignments.alignment.characters == list("Fox")
+    assert sounds == [b"".join(sdk.history.get_audio(item.history_item_id))]

@@ -6,7 +6,7 @@ import replicate
 from replicate.exceptions import ModelError, ReplicateError
 
 from tests.adapters.mocks.media import LARGE_PNG, PNG
-from tests.adapters.mocks.server import KEY
+from tests.adapters.mocks.server import KEY, LoseReply
 from tests.adapters.providers.sdks.compare import FAULTS, assert_same, attach_and_cancel
 from tests.adapters.providers.vendors import run_one
 
@@ -65,3 +65,13 @@ def test_errors(mock, sdk):
     mock.next("poll", mock.refused)
     with pytest.raises(ModelError, match="E005"):
         sdk.run("acme/draw", {}, wait=False)
+
+
+async def test_list(vendor, mock, sdk):
+    mock.page_size = 1
+    mock.next("order", LoseReply(), LoseReply())
+    for prompt in ("a hen", "a fox"):
+        assert (await run_one(vendor.model(mock.url), {"prompt": prompt}))[1] == [PNG]
+    first = sdk.predictions.list()
+    pages = [first, sdk.predictions.list(first.next)]
+    assert [(it.model, it.input["prompt"]) for page in pages for it in page.results] == [("acme/draw", "a fox"), ("acme/draw", "a hen")]
