@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestral_adapters.fake import fake_chat
 from orchestral_core import (
     ModelCapability,
     Policy,
@@ -11,6 +12,7 @@ from orchestral_core import (
     UsagePrice,
     define_atomic_pattern,
 )
+from tests.runtime.agents.helpers import agent, finish
 from tests.runtime.helpers import Line, Provider, Said, make_runtime, recipe, request, said, say
 
 shout = define_atomic_pattern(
@@ -122,3 +124,12 @@ async def test_a_price_can_follow_the_tokens_that_were_used(reply, cost):
     assert (await runtime.quote(request())).total == 0.5
     job = await runtime.submit_job(request())
     assert (job.status, (await runtime.spend(job.id)).total) == ("done", pytest.approx(cost))
+
+
+async def test_the_model_of_an_agent_takes_its_turns():
+    first, second = (fake_chat([finish()], id=f"fake:{name}") for name in "ab")
+    runtime = make_runtime(first, second, agent(allow=[]))
+    spec = {"pattern_id": agent().id, "input": {"description": "A task", "prompt": "Go"}}
+    assert (await runtime.submit_job(spec | {"model": "fake:c"})).error.code == "MODEL_EXCLUDED"
+    assert (await runtime.submit_job(spec | {"model": second.id})).status == "done"
+    assert (len(first.calls), len(second.calls)) == (0, 1)

@@ -68,7 +68,7 @@ async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
 
 
 def _with_model_word(arguments: JobArguments, pattern: Pattern) -> JobArguments:
-    """`model=provider:id` means `--model`, unless the pattern has such a field. As input it would be paid and ignored."""
+    """`model=provider:id` means `--model`, unless the pattern has such a field. As input it would be ignored."""
     named = [word for word in arguments.words or () if re.match(r"model=[\w.-]+:", word)]
     if not named or arguments.model or Fields(to_json_schema(input_schema(pattern))).find("model"):
         return arguments

@@ -6,7 +6,16 @@ import pytest
 from orchestral_adapters.fake import fake_model, fake_models
 from orchestral_core import BudgetExceeded, InputError, JobSpec, NewAsset, Policy, WireModel, meta
 from orchestral_patterns import atomic_patterns
-from orchestral_patterns.plan import PlanOutput, compile_plan, create_plan_meta, load_plan, plan_to_meta, preflight_plan, run_plan, validate_plan
+from orchestral_patterns.plan import (
+    PlanOutput,
+    compile_plan,
+    create_plan_meta,
+    load_plan,
+    plan_to_meta,
+    preflight_plan,
+    run_plan,
+    validate_plan,
+)
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.testing import check_crashes
 from tests.conformance.fixtures import Empty, MockModel
@@ -281,7 +290,7 @@ async def test_a_model_cannot_spell_out_a_media_id_for_a_later_step():
 
 
 async def test_a_step_names_its_model_and_the_job_names_that_of_the_others():
-    first, second, third = models = [fake_model("text-generation", model_id=name) for name in "abc"]
+    first, second, third = models = [fake_model("text-generation", id=f"fake:{name}") for name in "abc"]
     named = plan(write("a") | {"model": second.id}, write("b", "$a.text"), b="$b.text")
     async with InlineRuntime(models=models, patterns=atomic_patterns()) as runtime:
         runtime.registry.register(plan_to_meta(named, id="meta_named", lookup=runtime.registry.get))

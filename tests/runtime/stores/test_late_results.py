@@ -34,3 +34,26 @@ async def test_a_reply_that_arrived_during_an_outage_is_not_paid_for_again(tmp_p
             await until(is_recorded)
             assert (await other.resume_job(job.id)).output["text"] == "x!1"
     assert provider.bill == {"x": 1}
+
+
+async def test_a_call_that_is_in_flight_when_the_job_is_lost_is_left_to_finish(tmp_path):
+    reply = asyncio.Event()
+
+    async def learn_of_the_loss(ctx):
+        await reply.wait()
+        ctx.progress(0.5)  # a write, which the store refuses
+        await asyncio.sleep(0.2)
+
+    provider, path = Provider(script={"x": [learn_of_the_loss]}), tmp_path / "jobs.db"
+    async with make_runtime(provider, store=SqliteJobStore(path)) as evicted:
+        job = await evicted.start_job(request())
+        await until(lambda: provider.in_flight)
+        async with make_runtime(provider, store=SqliteJobStore(path)) as other:
+            assert (await other.drive(job.id, token=9)).error.code == "CALL_OUTCOME_UNKNOWN"
+            reply.set()
+
+            async def is_recorded():
+                return await statuses(other, job) == ["billed"]
+
+            await until(is_recorded)
+            assert (await other.resume_job(job.id)).output["text"] == "x!1"

@@ -74,4 +74,7 @@ async def test_list(vendor, mock, sdk):
         assert (await run_one(vendor.model(mock.url), {"prompt": prompt}))[1] == [PNG]
     first = sdk.predictions.list()
     pages = [first, sdk.predictions.list(first.next)]
-    assert [(it.model, it.input["prompt"]) for page in pages for it in page.results] == [("acme/draw", "a fox"), ("acme/draw", "a hen")]
+    assert [(it.model, it.input["prompt"]) for page in pages for it in page.results] == [
+        ("acme/draw", "a fox"),
+        ("acme/draw", "a hen"),
+    ]
