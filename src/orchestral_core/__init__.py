@@ -54,6 +54,7 @@ from ._base.errors import (
     ProviderErrorKind,
     RegistryError,
     RoutingError,
+    SpendLimitExceeded,
     StoreError,
     needs_extra,
 )
@@ -73,8 +74,8 @@ from ._jobs.job import (
     JobStatus,
     ResolveHints,
 )
-from ._jobs.policy import AgentLimits, Policy, Rate, UsagePrice
-from ._jobs.spend import LedgerEntry, Spend
+from ._jobs.policy import AgentLimits, Policy, Rate, SpendLimit, UsagePrice
+from ._jobs.spend import LedgerEntry, Spend, SpendRow
 from ._jobs.state import JobTransition, next_job_state
 from ._jobs.store import JobFilter, JobStore
 from ._models.capability import (
@@ -320,6 +321,9 @@ __all__ = [
     "SkippedPattern",
     "SlotAssets",
     "Spend",
+    "SpendLimit",
+    "SpendLimitExceeded",
+    "SpendRow",
     "StepAsset",
     "StepMeta",
     "StepOptions",

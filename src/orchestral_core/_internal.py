@@ -20,6 +20,7 @@ from ._base.text import WORD_JOINER, clusters, escape_subrip
 from ._jobs.failure import RECORDED_ERROR, first_error, storable, to_job_error
 from ._jobs.job import check_status, now_ms
 from ._jobs.policy import is_amount
+from ._jobs.spend import metadata_key
 from ._models.capability import MODALITIES
 from ._models.context import SAVED, CallListener
 from ._models.decorator import keep_paid

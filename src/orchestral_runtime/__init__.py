@@ -2,6 +2,7 @@
 
 from ._base.config import AssetBridge, Attempt, Engine, TransientRetry
 from ._base.keys import IdempotencyNotSerialisableError, derive_idempotency_key
+from ._blocking import BlockingRuntime
 from ._client.retention import JobPage, Removed
 from ._directory_media import DirectoryMediaStore
 from ._replay.context import fork_execution_context
@@ -11,6 +12,7 @@ from ._runtime import InlineRuntime
 __all__ = [
     "AssetBridge",
     "Attempt",
+    "BlockingRuntime",
     "DirectoryMediaStore",
     "Engine",
     "IdempotencyNotSerialisableError",

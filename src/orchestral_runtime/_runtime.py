@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
@@ -31,6 +31,7 @@ from orchestral_core import (
     Policy,
     SlotAssets,
     Spend,
+    SpendRow,
     TranscriptStore,
     console_diagnostics_logger,
     validate,
@@ -47,6 +48,7 @@ from ._base.redaction import Log, Redactor
 from ._base.requests import read_job_spec, read_spec, validate_request
 from ._base.rows_only import as_record_store
 from ._client import answers, cancel, ledger, queries, resume, retention
+from ._client import latest as latest_job
 from ._client.media_cleanup import MediaCleaner
 from ._client.retention import JobPage, Removed
 from ._default_media import default_media
@@ -73,6 +75,7 @@ class RunOptions(TypedDict, total=False):
     model: str | None
     idempotency_key: str | None
     budget: float | None
+    metadata: Mapping[str, str] | None
     fresh: bool | None
 
 
@@ -226,6 +229,12 @@ class InlineRuntime:
         if self.engine is not None:
             await self.engine.aclose()
 
+    def _replace_worker(self) -> object:
+        """In a fork, which must not run the parent's jobs. Returns the live state that was inherited."""
+        inherited = self._worker, self._cleaner
+        self._worker, self._cleaner = Worker(self._config, self.engine), MediaCleaner(self._config)
+        return inherited
+
     @overload
     async def run(
         self, pattern: BasePattern[InputT, OutputT], input: InputT | Mapping[str, Any], **options: Unpack[RunOptions]
@@ -293,13 +302,17 @@ class InlineRuntime:
         if await self.get_agent_envelope(job_id) is not None:
             await self._worker.recorder.note_removed(job_id, AGENT_ENVELOPE)
 
-    async def wait_job(self, job_id: str) -> Job:
-        """The row once the job has ended or is parked. A caller that stops waiting stops nothing."""
-        return await queries.wait(self._worker, job_id)
+    async def wait_job(self, job_id: str, *, latest: bool = False) -> Job:
+        """The row once the job has ended or is parked. A caller that stops waiting stops nothing.
 
-    async def poll_job(self, job_id: str) -> Job:
-        """The row as it is now."""
-        return await queries.describe(self._worker, await queries.find_row(self._worker, job_id))
+        With `latest`, it waits for the newest job of the same request: the last resume or resubmit.
+        """
+        return await (latest_job.wait if latest else queries.wait)(self._worker, job_id)
+
+    async def poll_job(self, job_id: str, *, latest: bool = False) -> Job:
+        """The row as it is now; with `latest`, that of the newest job of the same request."""
+        row = await (latest_job.find_row if latest else queries.find_row)(self._worker, job_id)
+        return await queries.describe(self._worker, row)
 
     async def cancel_job(self, job_id: str, reason: str | None = None) -> None:
         """End a job and its steps, from any process. It does not wait for the work to stop."""
@@ -329,9 +342,12 @@ class InlineRuntime:
         names = [redo] if isinstance(redo, str) else list(redo or ())
         return await queries.describe(self._worker, await resume.resume(self._worker, row, names, budget))
 
-    def events(self, job_id: str, after: int = 0) -> AsyncIterator[JobEvent]:
-        """A job's events after that `seq`, from the store and then live, ending with the job."""
-        return queries.events(self._worker, job_id, after)
+    def events(self, job_id: str, after: int = 0, *, latest: bool = False) -> AsyncIterator[JobEvent]:
+        """A job's events after that `seq`, from the store and then live, ending with the job.
+
+        With `latest`, they are those of the newest job of the same request. `after` counts only in `job_id` itself.
+        """
+        return (latest_job.events if latest else queries.events)(self._worker, job_id, after)
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
         """Hear a job's events in this runtime, from now on. Returns a function that unsubscribes."""
@@ -361,6 +377,21 @@ class InlineRuntime:
         """The ledger of a job, with its steps and its resumes."""
         return await ledger.spend(self._worker, job_id)
 
+    async def spend_report(
+        self,
+        group_by: Sequence[str] = (),
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        session_id: str | None = None,
+    ) -> list[SpendRow]:
+        """The ledger of all jobs, pruned ones included, summed by group and sorted by it.
+
+        `group_by` takes `session`, `model`, `pattern`, `day`, `month` and `metadata.KEY`. A call counts if it started
+        at or after `since` and before `until`. Each is a date in UTC, or a datetime with a time zone.
+        """
+        return await ledger.report(self._worker, group_by, since, until, session_id)
+
     async def uncertain_calls(self) -> list[LedgerEntry]:
         """The calls that may have been billed and gave no result."""
         return await ledger.uncertain_calls(self._worker)
@@ -386,12 +417,16 @@ class InlineRuntime:
         session_id: str | None = None,
         status: Collection[JobStatus] = (),
         pattern_id: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        latest: bool = False,
         limit: int = 50,
         cursor: str | None = None,
     ) -> JobPage:
-        """A page of root jobs, newest first."""
+        """A page of root jobs, newest first, that match every filter. `latest` keeps one job of each request."""
         statuses: Any = [status] if isinstance(status, str) else status
-        return await retention.list_jobs(self._worker, session_id, statuses, pattern_id, limit, cursor)
+        return await retention.list_jobs(
+            self._worker, session_id, statuses, pattern_id, limit, cursor, metadata, latest=latest
+        )
 
     async def delete_session(self, session_id: str) -> Removed:
         """Cancel and delete a session's jobs and handles, with the media that nothing else names."""

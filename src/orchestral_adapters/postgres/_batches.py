@@ -14,16 +14,19 @@ from orchestral_core.record import (
     Admit,
     Call,
     Emit,
+    Enqueue,
     Entry,
     Intent,
     Join,
     Lease,
     Move,
+    Overspend,
     Poke,
     Progress,
     Release,
     Replace,
     Reply,
+    Reschedule,
     Retire,
     Row,
     Settle,
@@ -33,16 +36,18 @@ from orchestral_core.record import (
 
 from ._escaping import escape
 
-# The columns of each table, in the order of the fields of `Row`, `Call` and `Question`.
+# The columns of each table, in the order of the fields of `Row`, `Call`, `Question` and `Delivery`.
 JOB_COLUMNS = (
     "id, root_id, parent_id, pattern_id, key, status, input_json, spec_json, session_id, kind, created_at, updated_at, "
     "output_json, error_json, notes_json, retired"
 )
 CALL_COLUMNS = (
     "id, account, root_id, job_id, key, pattern_id, step, model, status, started_at, price, cost, ended_at, "
-    "request_id, checkpoint_json, output_json, failure_json"
+    "request_id, checkpoint_json, output_json, failure_json, session_id, metadata_json"
 )
 QUESTION_COLUMNS = "id, root_id, state, data_json, answer_json, rejection_json"
+DELIVERY_COLUMNS = "id, body_json, created_at, due_at, attempts"
+_DELIVERY = DELIVERY_COLUMNS.split(", ")
 _JOB, _CALL, _QUESTION = (columns.split(", ") for columns in (JOB_COLUMNS, CALL_COLUMNS, QUESTION_COLUMNS))
 
 
@@ -91,6 +96,8 @@ def encode_batch(writes: Sequence[Change], lease: Lease | None) -> bytes:
                 job_ids.update(write.root_ids)
             case Retire():
                 names.add(write.key)
+            case Reschedule():
+                names.add(write.old.id)
             case AcquireSlots():
                 names.update(write.concurrency, write.rates)
     encoded = list(map(_encode, writes))
@@ -121,8 +128,13 @@ def _encode(write: Change) -> dict[str, Any]:
             return {"tag": "entry", "job_id": job_id, "call": call_name, "data_json": data_json}
         case Call():
             return {"tag": "call", "call": _by_column(_CALL, write)}
-        case Intent(call):
-            return {"tag": "intent", "call": _by_column(_CALL, call)}
+        case Intent(call, caps):
+            limits = [{"per": per or "", "period": period or "", "amount": amount} for per, period, amount in caps]
+            return {"tag": "intent", "call": _by_column(_CALL, call), "caps": limits}
+        case Enqueue(delivery, job_id, status):
+            return {"tag": "enqueue", "delivery": _by_column(_DELIVERY, delivery), "job_id": job_id, "status": status}
+        case Reschedule(old, due_at, attempts):
+            return {"tag": "reschedule", "old": _by_column(_DELIVERY, old), "due_at": due_at, "attempts": attempts}
         case Settle():
             return {"tag": "settle", "old": _by_column(_CALL, write.old), "new": _by_column(_CALL, write.new)}
         case Replace():
@@ -155,6 +167,8 @@ def decode_result(write: Change, result: Any) -> Any:
     if isinstance(write, Admit):
         holder, previous = (_row(result.get(name)) for name in ("holder", "previous"))
         return Admission(holder, previous, "refused" in result)
+    if isinstance(write, Intent) and isinstance(result, list):
+        return Overspend(*result)
     return Lease(*result) if isinstance(write, Claim) and result else result
 
 

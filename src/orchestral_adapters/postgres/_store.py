@@ -8,6 +8,8 @@ from orchestral_core._internal import now_ms
 from orchestral_core.record import (
     LIVE,
     Call,
+    CallTotals,
+    Delivery,
     Entry,
     Join,
     Lease,
@@ -18,10 +20,11 @@ from orchestral_core.record import (
     RowFilter,
     StoredEvent,
     Write,
+    metadata_targets,
 )
 
 from ._assets import PostgresAssetStore
-from ._batches import CALL_COLUMNS, JOB_COLUMNS, QUESTION_COLUMNS, Claim, Erase
+from ._batches import CALL_COLUMNS, DELIVERY_COLUMNS, JOB_COLUMNS, QUESTION_COLUMNS, Claim, Erase
 from ._database import PostgresDatabase
 from ._limiter import PostgresLimiter
 from ._scan import all_texts
@@ -79,6 +82,7 @@ class PostgresJobStore(RecordStore):
             ("status = ANY (%s)", None if where.statuses is None else list(where.statuses)),
             ("pattern_id = %s", where.pattern_id),
             ("session_id = %s", where.session_id),
+            *(("id IN (SELECT root_id FROM refs WHERE target = %s)", it) for it in metadata_targets(where.metadata)),
             ("created_at >= %s", where.created_since),
             ("updated_at < %s", where.updated_before),
             (f"created_at {later}= %s AND (created_at {later} %s OR id > %s)", after_time, after_time, after_id),
@@ -107,6 +111,26 @@ class PostgresJobStore(RecordStore):
         )
         query = f"SELECT {CALL_COLUMNS} FROM calls WHERE {condition} ORDER BY n"
         return list(map(Call._make, await self._database.execute(query, *values)))
+
+    async def call_totals(
+        self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
+    ) -> list[CallTotals]:
+        span = ("started_at >= %s AND started_at < %s AND status != 'reused'", since, until)
+        condition, values = _all_of(span, ("session_id = %s", session_id))
+        places = ", ".join(str(place) for place in range(5, 5 + len(group_by)))
+        query = f"""SELECT count(*), coalesce(sum(cost), 0), count(*) - count(cost),
+            coalesce(sum(price) FILTER (WHERE cost IS NULL), 0) {", group_of(calls, %s)" * len(group_by)}
+            FROM calls WHERE {condition} GROUP BY {places or "()"}"""
+        found = await self._database.execute(query, *group_by, *values)
+        return [CallTotals(tuple(sums[4:]), *sums[:4]) for sums in found if sums[0]]
+
+    async def latest_calls(self, since: int, limit: int) -> list[Call]:
+        query = f"SELECT {CALL_COLUMNS} FROM calls WHERE started_at >= %s ORDER BY started_at DESC LIMIT %s"
+        return list(map(Call._make, await self._database.execute(query, since, limit)))
+
+    async def deliveries(self, due_by: int, limit: int) -> list[Delivery]:
+        query = f"SELECT {DELIVERY_COLUMNS} FROM deliveries WHERE due_at <= %s ORDER BY due_at LIMIT %s"
+        return list(map(Delivery._make, await self._database.execute(query, due_by, limit)))
 
     async def questions(self, root_id: str) -> list[Question]:
         query = f"SELECT {QUESTION_COLUMNS} FROM questions WHERE root_id = %s ORDER BY n"

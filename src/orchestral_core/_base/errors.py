@@ -10,6 +10,7 @@ OrchestralError                 .code, .details, and a message that starts with 
 ├── ProviderError               raised by adapters; its kind decides retry, fallback and the ledger
 ├── OutputError                 a reply that was paid for but cannot be used
 ├── BudgetExceeded
+│   └── SpendLimitExceeded
 ├── CallOutcomeUnknown
 ├── JobFailed, JobPaused        raised by `run`
 ├── StoreError                  a store cannot be read or written right now
@@ -119,6 +120,12 @@ class BudgetExceeded(OrchestralError, tag="budget"):
     """The next call would pass the job's budget, so it was not made."""
 
     code = "BUDGET_EXCEEDED"
+
+
+class SpendLimitExceeded(BudgetExceeded, tag="spend-limit"):
+    """The next call would pass a `SpendLimit`, so it was not made."""
+
+    code = "SPEND_LIMIT_EXCEEDED"
 
 
 class CallOutcomeUnknown(OrchestralError, tag="outcome-unknown"):

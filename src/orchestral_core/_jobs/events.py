@@ -24,6 +24,8 @@ class JobEvent(WireModel):
     | `completed` | `model`, `cost` and `why`, if it made a call |
     | `progress`, `artifact` | `fraction` and `message`; `artifact` |
     | `model-fallback` | `capability`, `failed_model`, `hop`, `attempts`, `error` |
+    | `model-skipped` | `capability`, `model`, and a `message` that says why |
+    | `outage-wait` | `capability`, `message` |
     | `alternative-selected` | `alternative_id`, `description`, `target_pattern_id`, `preserves`, `losses` |
     | `step-started` | `path`, `step_id`, `pattern_id`, `child_job_id` |
     | `step-progress` | `path`, `fraction`, `message` |

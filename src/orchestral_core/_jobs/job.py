@@ -1,19 +1,22 @@
 """Jobs: the request, the row, and what became of it."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 
-from pydantic import ConfigDict, Field, computed_field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, computed_field, field_validator
 
 from .._assets.types import ResolvedAssetRef, SlotAssets, Usd, to_asset_refs
 from .._base.errors import OrchestralError
 from .._base.schema import Maybe, WireModel
+from .spend import METADATA_KEY
 
 JobStatus: TypeAlias = Literal["queued", "running", "done", "error", "cancelled", "stale"]
 JobKind: TypeAlias = Literal["pattern", "agent"]
 
 JOB_TERMINAL_STATUSES: tuple[JobStatus, ...] = ("done", "error", "cancelled", "stale")
+MAX_METADATA_KEYS, MAX_METADATA_VALUE = 16, 512
 
 
 def now_ms() -> int:
@@ -25,6 +28,17 @@ def check_status(status: object) -> None:
     if status not in get_args(JobStatus):
         message = f"{status!r} is not a job status. Use one of {', '.join(get_args(JobStatus))}."
         raise OrchestralError(message, code="JOB_STORE_INVALID_STATUS")
+
+
+def _checked_metadata(metadata: dict[str, str]) -> dict[str, str]:
+    if len(metadata) > MAX_METADATA_KEYS:
+        raise ValueError(f"metadata holds at most {MAX_METADATA_KEYS} keys")
+    for key, value in metadata.items():
+        if not re.fullmatch(METADATA_KEY, key):
+            raise ValueError(f"the key {key[:80]!r} must be 1 to 64 ASCII letters, digits or any of _.:-")
+        if not 1 <= len(value) <= MAX_METADATA_VALUE or re.search("[\x00-\x1f\ud800-\udfff]", value):
+            raise ValueError(f"the value of {key} must be one line of 1 to {MAX_METADATA_VALUE} characters")
+    return metadata
 
 
 class ResolveHints(WireModel):
@@ -49,6 +63,10 @@ class JobSpec(WireModel):
     """Replaces the derived key. Within its session it names one request, whatever the input."""
     budget: Maybe[Usd] = None
     """USD for the job, its steps and its resumes. The policy's budget still holds."""
+    daily_budget: Maybe[Usd] = None
+    """A further spend limit that this job obeys: USD for its whole session in a UTC day."""
+    metadata: Maybe[Annotated[dict[str, str], AfterValidator(_checked_metadata)]] = None
+    """The host's labels, for lists, reports and spend limits. Steps inherit them. They are no part of the key."""
     fresh: Maybe[bool] = None
     """Make a new take, of the job and of every step in it, even if an identical job exists."""
     allow: Maybe[list[str]] = None
@@ -74,6 +92,8 @@ class JobSpec(WireModel):
             model: str | None = None,
             idempotency_key: str | None = None,
             budget: float | None = None,
+            daily_budget: float | None = None,
+            metadata: Mapping[str, str] | None = None,
             fresh: bool | None = None,
             allow: Sequence[str] | None = None,
             asset_context_id: str | None = None,
@@ -146,6 +166,7 @@ class Job(WireModel):
     created_at: int
     updated_at: int
     session_id: Maybe[str] = None
+    metadata: Maybe[dict[str, str]] = None
     job_kind: JobKind = "pattern"
     parent_id: Maybe[str] = None
     """The job whose step this is."""

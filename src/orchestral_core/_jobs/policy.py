@@ -1,13 +1,14 @@
 """The host's rules for spending, pace and safety."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard
 
 from .._base.callbacks import MaybeAwaitable, resolved
 from .._base.errors import InputError
 from .._base.retry import RetryPolicy
+from .spend import Period, metadata_key
 
 Price: TypeAlias = float | Callable[[Any], MaybeAwaitable[float | None]]
 """USD for each item that a call orders (its `n`), or a function of the pattern's input model."""
@@ -34,6 +35,26 @@ class Rate(NamedTuple):
 
     calls: int
     seconds: float = 60.0
+
+
+@dataclass(frozen=True)
+class SpendLimit:
+    """The most that a group of jobs may spend together, in every process that shares the store."""
+
+    amount: float | Callable[[Any], MaybeAwaitable[float]]
+    """USD, or a function of the group that is asked before each billed call. `math.inf` is no limit."""
+    _: KW_ONLY
+    per: str | None = None
+    """`"session"`, `"metadata.KEY"`, or `None` for all jobs together. Jobs that lack the value are the group `None`."""
+    period: Period | None = None
+    """A UTC `"day"` or `"month"`, or `None` for a limit that never renews."""
+
+    def __post_init__(self) -> None:
+        is_valid = callable(self.amount) or is_amount(self.amount) or self.amount == math.inf
+        _require(is_valid, "SpendLimit.amount", "a number of USD, 0 or more, or a function")
+        is_group = self.per in (None, "session") or metadata_key(self.per) is not None
+        _require(is_group, "SpendLimit.per", '"session", "metadata.KEY" or None')
+        _require(self.period in (None, "day", "month"), "SpendLimit.period", '"day", "month" or None')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +86,16 @@ class Policy:
     budget: float | None = None
     """USD for one job, with its steps and its resumes."""
     prices: Mapping[str, Price | UsagePrice] = field(default_factory=dict)
+    spend_limits: Sequence[SpendLimit] = ()
+    """Limits across jobs. A call must fit all of them."""
     concurrency: Mapping[str, int] = field(default_factory=dict)
     rate_limits: Mapping[str, Rate] = field(default_factory=dict)
     call_deadline: float | None = 1800.0
     """Seconds that one model call may take."""
     retry: RetryPolicy = field(default_factory=lambda: RetryPolicy.exponential(5, 500, 30_000))
     """For calls that a provider did not accept, and for attaching again to a checkpoint. Waits are jittered."""
+    outage_wait: float | None = None
+    """Seconds that a step waits when all of its models are down. By default it does not wait."""
     uncertain_calls: Literal["fail", "repeat"] = "fail"
     """Whether a call that may have been billed is ordered again without asking."""
     fallback_on: Collection[Literal["refused", "invalid_input"]] = ()
@@ -92,6 +117,11 @@ class Policy:
         for name in ("secrets", "allowed_domains", "fallback_on"):
             _require(not isinstance(getattr(self, name), str), name, "a list of strings, not one string")
         _require(self.budget is None or is_amount(self.budget), "budget", "a number of USD, 0 or more")
+        are_limits = isinstance(self.spend_limits, Sequence) and all(
+            isinstance(limit, SpendLimit) for limit in self.spend_limits
+        )
+        _require(are_limits, "spend_limits", "a list of SpendLimit")
+        _require(self.outage_wait is None or is_amount(self.outage_wait), "outage_wait", "seconds, 0 or more, or None")
         for name, price in self.prices.items():
             is_price = isinstance(price, UsagePrice) or callable(price) or is_amount(price)
             _require(is_price, f"prices[{name!r}]", "a number of USD or a function")

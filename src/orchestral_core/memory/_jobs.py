@@ -1,6 +1,7 @@
 """The job store in memory."""
 
 import asyncio
+import heapq
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from ..media import MEDIA_ID, MediaStore
 from ..record import (
     Admit,
     Call,
+    CallTotals,
+    Delivery,
     Entry,
     Join,
     Lease,
@@ -21,6 +24,8 @@ from ..record import (
     RowFilter,
     StoredEvent,
     Write,
+    group_of,
+    metadata_targets,
     ownership_lost,
     references,
 )
@@ -80,7 +85,10 @@ class InMemoryJobStore(RecordStore):
 
     async def rows(self, where: RowFilter) -> list[Row]:
         stored = self._tables.rows
-        return where.in_order(row for id in self._candidates(where) if (row := stored.get(id)) and _matches(row, where))
+        ids = self._candidates(where)
+        for target in metadata_targets(where.metadata):
+            ids = filter(self._tables.roots_by_target.get(target, set()).__contains__, ids)
+        return where.in_order(row for id in ids if (row := stored.get(id)) and _matches(row, where))
 
     def _candidates(self, where: RowFilter) -> Iterable[str]:
         if where.key is not None:
@@ -123,6 +131,28 @@ class InMemoryJobStore(RecordStore):
             and request_id in (None, call.request_id)
             and (not unsettled or call.status in ("open", "uncertain"))
         ]
+
+    async def call_totals(
+        self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
+    ) -> list[CallTotals]:
+        groups: dict[tuple[str | None, ...], list[Call]] = {}
+        for call in self._tables.calls.values():
+            if since <= call.started_at < until and call.status != "reused" and session_id in (None, call.session_id):
+                groups.setdefault(tuple(group_of(call, name) for name in group_by), []).append(call)
+        totals = []
+        for group, calls in groups.items():
+            reserves = [call.price or 0.0 for call in calls if call.cost is None]
+            known = sum(call.cost or 0.0 for call in calls)
+            totals.append(CallTotals(group, len(calls), known, len(reserves), sum(reserves)))
+        return totals
+
+    async def latest_calls(self, since: int, limit: int) -> list[Call]:
+        recent = (call for call in self._tables.calls.values() if call.started_at >= since)
+        return heapq.nlargest(limit, recent, key=lambda call: call.started_at)
+
+    async def deliveries(self, due_by: int, limit: int) -> list[Delivery]:
+        due = (each for each in self._tables.deliveries.values() if each.due_at <= due_by)
+        return heapq.nsmallest(limit, due, key=lambda each: each.due_at)
 
     async def questions(self, root_id: str) -> list[Question]:
         return list(self._tables.questions.get(root_id, {}).values())

@@ -11,22 +11,29 @@ from ..record import (
     Admission,
     Admit,
     Call,
+    Cap,
+    Delivery,
     Emit,
+    Enqueue,
     Entry,
     Intent,
     Join,
     Move,
+    Overspend,
     Poke,
     Progress,
     Question,
     Release,
     Replace,
     Reply,
+    Reschedule,
     Retire,
     Row,
     Settle,
     Write,
+    charge_of,
     duplicate_id,
+    group_of,
 )
 
 _ADDED = Admission()
@@ -68,6 +75,8 @@ class MemoryTables:
         self._readers_by_root: dict[str, set[str]] = {}
         self.questions: dict[str, dict[str, Question]] = {}
         self.joins: dict[str, set[Join]] = {}
+        self.deliveries: dict[str, Delivery] = {}
+        self._totals: dict[tuple[str | None, str | None], dict[tuple[str | None, str | None], float]] = {}
         self.writers: dict[type, Callable[[Any], Any]] = {
             Admit: self._admit,
             Move: self._move,
@@ -83,6 +92,8 @@ class MemoryTables:
             Entry: self._put_entry,
             Call: self._put_call,
             Join: self._put_join,
+            Enqueue: self._enqueue,
+            Reschedule: self._reschedule,
         }
 
     def tree(self, root_id: str) -> list[str]:
@@ -228,10 +239,26 @@ class MemoryTables:
         for id in self.ids_by_key.get(write.key, ()):
             self.rows[id] = self.rows[id]._replace(retired=True)
 
-    def _intend(self, write: Intent) -> bool:
-        if live := self._is_live(write.call.job_id):
-            self._put_call(write.call)
-        return live
+    def _intend(self, write: Intent) -> bool | Overspend:
+        call, caps = write
+        if not self._is_live(call.job_id):
+            return False
+        for place, cap in enumerate(caps):
+            if (used := self._used(cap, call)) + charge_of(call) > cap.amount:
+                return Overspend(place, used)
+        self._put_call(call)
+        return True
+
+    def _used(self, cap: Cap, call: Call) -> float:
+        if (scope := (cap.per, cap.period)) not in self._totals:
+            self._totals[scope] = {}
+            for each in self.calls.values():
+                self._charge(scope, each, charge_of(each))
+        return self._totals[scope].get((group_of(call, cap.per), group_of(call, cap.period)), 0.0)
+
+    def _charge(self, scope: tuple[str | None, str | None], call: Call, amount: float) -> None:
+        totals, group = self._totals[scope], (group_of(call, scope[0]), group_of(call, scope[1]))
+        totals[group] = totals.get(group, 0.0) + amount
 
     def _settle(self, write: Settle) -> bool:
         if unchanged := self.calls.get(write.old.id) == write.old:
@@ -239,6 +266,9 @@ class MemoryTables:
         return unchanged
 
     def _put_call(self, call: Call) -> None:
+        for scope in self._totals:
+            before = self.calls.get(call.id)
+            self._charge(scope, call, charge_of(call) - (charge_of(before) if before else 0.0))
         if call.id not in self.calls:
             self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), call.id)
             self.call_ids_by_account.setdefault(call.account, []).append(call.id)
@@ -246,6 +276,21 @@ class MemoryTables:
             _discard(self._call_ids_by_root, earlier, call.id)
         self._call_ids_by_root.setdefault(call.root_id, set()).add(call.id)
         self.calls[call.id] = call
+
+    def _enqueue(self, write: Enqueue) -> None:
+        if (row := self.rows.get(write.job_id)) and row.status == write.status:
+            self.deliveries.setdefault(write.delivery.id, write.delivery)
+
+    def _reschedule(self, write: Reschedule) -> bool:
+        old, due_at, attempts = write
+        stored = self.deliveries.get(old.id)
+        if stored is None or (stored.due_at, stored.attempts) != (old.due_at, old.attempts):
+            return False
+        if due_at is None:
+            del self.deliveries[old.id]
+        else:
+            self.deliveries[old.id] = stored._replace(due_at=due_at, attempts=attempts)
+        return True
 
     def _put_join(self, join: Join) -> None:
         for id in join:

@@ -1,9 +1,11 @@
 """What a write refers to, for the index that lets a store delete a job without reading all the others."""
 
-from collections.abc import Callable, Iterable
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
+from .._base.json import load_json
 from ..media import MEDIA_ID
 from ._tables import Call, Entry
 from ._writes import Admit, Emit, Intent, Move, Replace, Reply, Settle
@@ -23,8 +25,14 @@ _JOB_AND_TEXTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
 }
 
 
+def metadata_targets(metadata: Mapping[str, str] | None) -> list[str]:
+    """The targets that a root job with this metadata names, by which `RowFilter.metadata` finds it."""
+    pairs = (f"{key}={value}".encode() for key, value in (metadata or {}).items())
+    return [f"metadata-{hashlib.sha256(pair).hexdigest()[:32]}" for pair in pairs]
+
+
 def references(writes: Iterable[object]) -> set[tuple[str, str]]:
-    """Pairs of a target and the job that names it. A target is a media id, or the job that an `Admit` continues.
+    """Pairs of a target and the job that names it: a media id, the job that it continues, or `metadata_targets`.
 
     After a batch, a store keeps each pair whose job exists, under that job's root, until the tree is erased.
     """
@@ -35,6 +43,10 @@ def references(writes: Iterable[object]) -> set[tuple[str, str]]:
             for text in fields:
                 if text and "sha256-" in text:
                     found.update((asset_id, fields[0]) for asset_id in MEDIA_ID.findall(text))
-            if type(write) is Admit and write.continues:
-                found.add((write.continues, write.row.id))
+            if type(write) is Admit:
+                row = write.row
+                if write.continues:
+                    found.add((write.continues, row.id))
+                if row.notes_json and row.parent_id is None and '"metadata"' in row.notes_json:
+                    found.update((each, row.id) for each in metadata_targets(load_json(row.notes_json).get("metadata")))
     return found

@@ -13,7 +13,7 @@ SEAL = "[sealed "
 _SEALED = re.compile(rf"{re.escape(SEAL)}[0-9a-f]{{16}}\]")
 _SESSION_MARK = "\x1f"
 _SESSION_SUFFIX = re.compile(f"{_SESSION_MARK}[0-9a-f]{{32}}$")
-_NOTES = {"resumed_from", "alternatives", "cancel_reason"}
+_NOTES = {"resumed_from", "alternatives", "cancel_reason", "metadata"}
 
 
 def without_seals(text: str) -> str:

@@ -17,8 +17,9 @@ from .._jobs.policy import Rate
 from .._jobs.state import ENTRY_EVENTS, next_job_state
 from .._jobs.store import JobCallback, JobFilter
 from ..media import MediaStore
+from ._ledger import CallTotals
 from ._rows import job_to_row, row_before_its_end, row_to_job
-from ._tables import Call, Entry, Join, Lease, Pulse, Question, Row, StoredEvent
+from ._tables import Call, Delivery, Entry, Join, Lease, Pulse, Question, Row, StoredEvent
 from ._writes import Admission, Admit, Move, Replace, Write
 
 LIVE: tuple[JobStatus, ...] = ("queued", "running")
@@ -38,6 +39,8 @@ class RowFilter:
     statuses: Collection[JobStatus] | None = None
     pattern_id: str | None = None
     session_id: str | None = None
+    metadata: Mapping[str, str] | None = None
+    """Root rows that were admitted with all of these pairs. See `metadata_targets`."""
     created_since: int | None = None
     updated_before: int | None = None
     after: tuple[int, str] | None = None
@@ -101,6 +104,20 @@ class RecordStore(ABC):
         request_id: str | None = None,
     ) -> list[Call]:
         """Calls that match every argument given, in the order first stored. `unsettled` is open or uncertain."""
+
+    @abstractmethod
+    async def call_totals(
+        self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
+    ) -> list[CallTotals]:
+        """The calls with `since <= started_at < until`, less `reused` ones, summed by `group_of`, in any order."""
+
+    @abstractmethod
+    async def latest_calls(self, since: int, limit: int) -> list[Call]:
+        """The last calls that started at or after `since`, newest first."""
+
+    @abstractmethod
+    async def deliveries(self, due_by: int, limit: int) -> list[Delivery]:
+        """The deliveries that are due by then, earliest first."""
 
     @abstractmethod
     async def questions(self, root_id: str) -> list[Question]:

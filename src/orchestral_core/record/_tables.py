@@ -1,4 +1,4 @@
-"""What the record holds. Fields that end in `_json` are JSON text, which a store keeps without reading."""
+"""What the record holds. Fields that end in `_json` are JSON text, which a store keeps as it is."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -62,6 +62,10 @@ class Call(NamedTuple):
     output_json: str | None = None
     """A paid output that no finished row holds yet."""
     failure_json: str | None = None
+    session_id: str | None = None
+    """The session that pays. Like `metadata_json` and `started_at`, it never changes."""
+    metadata_json: str | None = None
+    """An object of strings. A store reads it, to group calls."""
 
 
 QuestionState: TypeAlias = Literal["open", "proposed", "answered", "withdrawn"]
@@ -118,3 +122,13 @@ class Join(NamedTuple):
 
     job_id: str
     waiter_id: str
+
+
+class Delivery(NamedTuple):
+    """A webhook that its receiver has not yet accepted. It outlives its job."""
+
+    id: str
+    body_json: str
+    created_at: int
+    due_at: int
+    attempts: int = 0

@@ -7,7 +7,8 @@ An `Entry`, `Call` or `Join` in a batch is stored as it is, replacing one with t
 from typing import NamedTuple, TypeAlias
 
 from .._jobs.job import JobStatus
-from ._tables import Call, Entry, Join, Question, QuestionState, Row
+from ._ledger import Cap
+from ._tables import Call, Delivery, Entry, Join, Question, QuestionState, Row
 
 
 class Admit(NamedTuple):
@@ -97,9 +98,13 @@ class Retire(NamedTuple):
 
 
 class Intent(NamedTuple):
-    """Store a call that is about to leave, unless its job has ended. The result says whether it may leave."""
+    """Store a call that is about to leave, unless its job has ended. The result says whether it may leave.
+
+    If its charge would take a total above one of `caps`, it is not stored, and the result is an `Overspend`.
+    """
 
     call: Call
+    caps: tuple[Cap, ...] = ()
 
 
 class Settle(NamedTuple):
@@ -144,6 +149,26 @@ class Release(NamedTuple):
     wake_at: int | None = None
 
 
+class Enqueue(NamedTuple):
+    """Store a delivery if the job has that status, unless one with its id is stored."""
+
+    delivery: Delivery
+    job_id: str
+    status: JobStatus
+
+
+class Reschedule(NamedTuple):
+    """Give a delivery a new `due_at` and count of attempts or, with no `due_at`, delete it.
+
+    Nothing happens unless its `due_at` and `attempts` are still those of `old`. The result says whether they were.
+    """
+
+    old: Delivery
+    due_at: int | None
+    attempts: int = 0
+
+
 Write: TypeAlias = (
     Admit | Move | Emit | Replace | Retire | Intent | Settle | Reply | Poke | Progress | Release | Entry | Call | Join
-)
+    | Enqueue | Reschedule
+)  # fmt: skip

@@ -1,11 +1,12 @@
 """Reading the ledger, and settling calls whose outcome is unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime, time
 from typing import Any
 
-from orchestral_core import DispatchResult, InputError, LedgerEntry, OrchestralError, Spend, sum_costs
-from orchestral_core._internal import dump_json, is_amount, load_json, now_ms
-from orchestral_core.record import Call, RowFilter
+from orchestral_core import DispatchResult, InputError, LedgerEntry, OrchestralError, Spend, SpendRow, sum_costs
+from orchestral_core._internal import dump_json, is_amount, load_json, metadata_key, now_ms
+from orchestral_core.record import DIMENSIONS, Call, RowFilter
 
 from .._base.outputs import accept_output
 from .._base.requests import find_pattern, read_spec
@@ -47,6 +48,38 @@ def _descends(job_id: str | None, ancestor: str, parents: Mapping[str, str | Non
     while job_id is not None and job_id != ancestor:
         job_id = parents.get(job_id)
     return job_id is not None
+
+
+async def report(
+    worker: Worker, group_by: Sequence[str], since: date | None, until: date | None, session_id: str | None
+) -> list[SpendRow]:
+    names = list(dict.fromkeys([group_by] if isinstance(group_by, str) else group_by))
+    for name in names:
+        if name not in DIMENSIONS and metadata_key(name) is None:
+            raise InputError(f"cannot group by {str(name)[:80]!r}. Use {', '.join(DIMENSIONS)} or metadata.KEY.")
+    span = (0 if since is None else _epoch_ms(since), 2**62 if until is None else _epoch_ms(until))
+    if span[0] > span[1]:
+        raise InputError("since is later than until. Swap them.")
+    totals = await worker.store.call_totals(names, *span, session_id)
+    return [
+        SpendRow(
+            group=dict(zip(names, group, strict=True)),
+            calls=calls,
+            total=None if unknown_calls else round(known, 9),
+            known=round(known, 9),
+            unknown_calls=unknown_calls,
+            reserved=round(reserved, 9),
+        )
+        for group, calls, known, unknown_calls, reserved in sorted(totals, key=lambda it: [v or "" for v in it.group])
+    ]
+
+
+def _epoch_ms(moment: object) -> int:
+    if type(moment) is date:
+        moment = datetime.combine(moment, time(), UTC)
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise InputError("since and until take a date, which is read as UTC, or a datetime that has a time zone.")
+    return round(moment.timestamp() * 1000)
 
 
 async def _doubtful(worker: Worker, id: str | None = None) -> list[Call]:

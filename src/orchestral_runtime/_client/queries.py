@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -118,7 +118,7 @@ async def _wait_for_news(watch: Watch, pulse: Pulse | None) -> None:
         raise watch.fault
 
 
-async def events(worker: Worker, job_id: str, after: int) -> AsyncIterator[JobEvent]:
+async def events(worker: Worker, job_id: str, after: int) -> AsyncGenerator[JobEvent, None]:
     """Stored events are read a page at a time, so a slow reader holds up nothing and uses bounded memory."""
     store, after = worker.store, max(after, 0)
     with worker.notifier.watch(job_id, follows_events=True) as watch:

@@ -4,15 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from orchestral_core import InputError, Job, JobStatus, OrchestralError, WireModel
 from orchestral_core._internal import check_status
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
-from .._base.requests import read_spec
+from .._base.requests import read_job_spec, read_spec
 from .._worker.worker import Worker
 from .cancel import cancel
+from .latest import LatestJobs
 from .ledger import uncertain_calls
 from .media_cleanup import MediaCleaner
 from .queries import describe
@@ -46,6 +48,9 @@ async def list_jobs(
     pattern_id: str | None,
     limit: int,
     cursor: str | None,
+    metadata: Mapping[str, str] | None,
+    *,
+    latest: bool,
 ) -> JobPage:
     if not 1 <= limit <= MAX_PAGE:
         raise InputError(f"a page holds 1 to {MAX_PAGE} jobs.")
@@ -60,14 +65,25 @@ async def list_jobs(
         session_id=session_id,
         statuses=statuses or None,
         pattern_id=pattern_id,
+        metadata=read_job_spec({"pattern_id": "", "metadata": metadata}).metadata,
         after=after,
         limit=limit + 1,
     )
-    rows = await worker.store.rows(where)
+    rows = await (_latest_rows(worker, where, limit + 1) if latest else worker.store.rows(where))
     last = rows[limit - 1] if len(rows) > limit else None
     return JobPage(
         jobs=[await describe(worker, row) for row in rows[:limit]], next_cursor=last and f"{last.created_at}_{last.id}"
     )
+
+
+async def _latest_rows(worker: Worker, where: RowFilter, count: int) -> list[Row]:
+    """At least `count` matching rows, if there are as many, that no later job continues."""
+    kept: list[Row] = []
+    latest = LatestJobs(worker.config)
+    while len(kept) < count and (rows := await worker.store.rows(where)):
+        kept += [row for row in rows if (await latest.of(row)).id == row.id]
+        where = replace(where, after=(rows[-1].created_at, rows[-1].id))
+    return kept
 
 
 async def delete_session(worker: Worker, cleaner: MediaCleaner, session_id: str) -> Removed:

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from orchestral_core.record import LIVE, Call, Join, Pulse, Row, RowFilter
+from orchestral_core.record import LIVE, Call, Join, Pulse, Row, RowFilter, metadata_targets
 
 from ._owners import OwnerLocks
 
@@ -76,6 +76,8 @@ def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[obje
     if where.family is not None:
         require("key BETWEEN ? AND ?", where.family, where.family + LAST_CHARACTER)
     require(f"id IN ({TREE}) AND root_id = ?", where.root_id, where.root_id)
+    for target in metadata_targets(where.metadata):
+        require("id IN (SELECT root_id FROM refs WHERE target = ?)", target)
     require("key = ?", where.key)
     require("parent_id = ?", where.parent_id)
     require("pattern_id = ?", where.pattern_id)
@@ -98,7 +100,7 @@ def _narrowest_index(where: RowFilter, leased: bool) -> str:
         return "jobs_by_parent"
     if where.session_id is not None:
         return "jobs_by_session"
-    if leased:
+    if leased or where.metadata:
         return "jobs_by_id"
     return "jobs_by_parent" if where.roots_only else "jobs_by_age"
 

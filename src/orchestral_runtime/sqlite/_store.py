@@ -8,6 +8,8 @@ from typing import Any
 from orchestral_core import InputError, JobEvent
 from orchestral_core.record import (
     Call,
+    CallTotals,
+    Delivery,
     Entry,
     Join,
     Lease,
@@ -24,6 +26,7 @@ from .._directory_media import DirectoryMediaStore
 from . import _queries as queries
 from ._assets import SqliteAssetStore
 from ._database import SqliteDatabase
+from ._ledger import select_totals
 from ._transcripts import SqliteTranscriptStore
 
 
@@ -81,6 +84,19 @@ class SqliteJobStore(RecordStore):
         return await self._database.read(
             lambda reader: queries.select_calls(reader, id, account, key, unsettled, request_id)
         )
+
+    async def call_totals(
+        self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
+    ) -> list[CallTotals]:
+        return await self._database.read(lambda reader: select_totals(reader, group_by, since, until, session_id))
+
+    async def latest_calls(self, since: int, limit: int) -> list[Call]:
+        sql = f"SELECT {queries.CALL_COLUMNS} FROM calls WHERE started_at >= ? ORDER BY started_at DESC LIMIT ?"
+        return list(map(Call._make, await self._database.select(sql, since, limit)))
+
+    async def deliveries(self, due_by: int, limit: int) -> list[Delivery]:
+        sql = "SELECT * FROM deliveries WHERE due_at <= ? ORDER BY due_at LIMIT ?"
+        return list(map(Delivery._make, await self._database.select(sql, due_by, limit)))
 
     async def questions(self, root_id: str) -> list[Question]:
         sql = f"SELECT {', '.join(Question._fields)} FROM questions WHERE root_id = ? ORDER BY n"

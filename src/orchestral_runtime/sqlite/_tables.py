@@ -14,17 +14,20 @@ from orchestral_core.record import (
     Admit,
     Call,
     Emit,
+    Enqueue,
     Entry,
     Intent,
     Join,
     Lease,
     Move,
+    Overspend,
     Poke,
     Progress,
     Question,
     Release,
     Replace,
     Reply,
+    Reschedule,
     Retire,
     Row,
     Settle,
@@ -34,6 +37,7 @@ from orchestral_core.record import (
     references,
 )
 
+from ._ledger import SpendTotals
 from ._owners import OwnerLocks
 from ._queries import CALL_COLUMNS, IS_NAMED, LAST_CHARACTER, ROW_COLUMNS, TREE, marks, to_row
 
@@ -79,6 +83,7 @@ class SqliteTables:
         """This transaction has certainly changed a page."""
         self._execute = self.cursor.execute
         self._owners = owners
+        self._totals = SpendTotals(self.cursor)
         self._data_version = None
         self._live: dict[str, _LiveJob] = {}
         self._tokens: dict[str, int] = {}
@@ -177,6 +182,7 @@ class SqliteTables:
     def _forget(self) -> None:
         self._live.clear()
         self._tokens.clear()
+        self._totals.forget()
 
     def _live_job(self, id: str) -> _LiveJob | None:
         job = self._live.get(id)
@@ -277,13 +283,16 @@ class SqliteTables:
     def _retire(self, write: Retire) -> None:
         self._execute("UPDATE jobs SET retired = 1 WHERE key = ? AND NOT retired", write)
 
-    def _intend(self, write: Intent) -> bool:
+    def _intend(self, write: Intent) -> bool | Overspend:
         if self._live_job(write.call.job_id) is None:
             return False
+        if write.caps and (overspend := self._totals.overspend(write.call, write.caps)):
+            return overspend
+        self._totals.charge(write.call)
         if self._execute(_ADD_CALL, write.call).rowcount:
             self.grew = True
         else:
-            self._put_call(write.call)
+            self._store_call(write.call)
         return True
 
     def _settle(self, write: Settle) -> bool:
@@ -294,8 +303,24 @@ class SqliteTables:
         return True
 
     def _put_call(self, call: Call) -> None:
+        self._totals.charge(call)
+        self._store_call(call)
+
+    def _store_call(self, call: Call) -> None:
         if not self._execute(_PUT_CALL, call).rowcount:
             self._execute(f"UPDATE calls SET ({CALL_COLUMNS}) = ({_CALL_MARKS}) WHERE id = ?", (*call, call.id))
+
+    def _enqueue(self, write: Enqueue) -> None:
+        sql = "INSERT OR IGNORE INTO deliveries SELECT ?, ?, ?, ?, ? FROM jobs WHERE id = ? AND status = ?"
+        self._execute(sql, (*write.delivery, write.job_id, write.status))
+
+    def _reschedule(self, write: Reschedule) -> bool:
+        old, due_at, attempts = write
+        unchanged, values = "(id, due_at, attempts) = (?, ?, ?)", (old.id, old.due_at, old.attempts)
+        if due_at is None:
+            return bool(self._execute(f"DELETE FROM deliveries WHERE {unchanged}", values).rowcount)
+        sql = f"UPDATE deliveries SET due_at = ?, attempts = ? WHERE {unchanged}"
+        return bool(self._execute(sql, (due_at, attempts, *values)).rowcount)
 
     def _put_entry(self, entry: Entry) -> None:
         self._entries.append(entry)
@@ -357,4 +382,6 @@ _WRITERS: dict[type, Callable[[SqliteTables, Any], Any]] = {
     Entry: SqliteTables._put_entry,
     Call: SqliteTables._put_call,
     Join: SqliteTables._put_join,
+    Enqueue: SqliteTables._enqueue,
+    Reschedule: SqliteTables._reschedule,
 }

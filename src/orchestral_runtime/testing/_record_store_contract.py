@@ -8,12 +8,17 @@ from orchestral_core.record import (
     Admission,
     Admit,
     Call,
+    CallTotals,
+    Cap,
+    Delivery,
     Emit,
+    Enqueue,
     Entry,
     Intent,
     Join,
     Lease,
     Move,
+    Overspend,
     Poke,
     Progress,
     Pulse,
@@ -22,6 +27,7 @@ from orchestral_core.record import (
     Release,
     Replace,
     Reply,
+    Reschedule,
     Retire,
     Row,
     RowFilter,
@@ -337,6 +343,62 @@ class RecordStoreContract(JobStoreContract):
         await transcripts.clear("run")
         expect(await transcripts.read_all("run"), [])
         expect(await transcripts.read("other", "a_"), [message(1, "kept")])
+
+    async def test_caps_count_earlier_calls_and_every_later_write(self, store: RecordStore) -> None:
+        def intent(id: str, *caps: Cap, **fields: Any) -> Intent:
+            return Intent(call(id, "a", **{"price": 1.0, "session_id": "ada", **fields}), caps)
+
+        daily, by_team = Cap("session", "day", 2.5), Cap("metadata.a.team", None, 1.0)
+        await store.commit([Admit(root("a")), intent("before")])
+        expect(await store.commit([intent("1", daily), intent("2", daily)]), [True, Overspend(0, 2.0)])
+        others = [intent("3", daily, session_id=None), intent("4", daily, started_at=86_400_000)]
+        expect(await store.commit(others), [True, True])
+        await store.commit([intent("1", status="billed", cost=0.25).call, intent("with no cap", price=0.5)])
+        expect(await store.commit([intent("5", Cap(None, "month", 9), daily)]), [Overspend(1, 1.75)])
+        red = '{"a.team":"red"}'
+        teams = [intent("6", by_team), intent("7", by_team, metadata_json=red), intent("8", by_team, metadata_json=red)]
+        expect(await store.commit(teams), [Overspend(0, 3.75), True, Overspend(0, 1.0)])
+        expect(await store.calls(id="8"), [])
+        await store.erase(["a"])
+        await store.commit([Admit(root("a"))])
+        expect(await store.commit([intent("9", daily)]), [Overspend(0, 2.75)])
+
+    async def test_calls_are_summed_by_group_over_a_span(self, store: RecordStore) -> None:
+        day, labels = 86_400_000, {"session_id": "ada", "metadata_json": '{"team":"é\\""}'}
+        calls = [
+            call("1", "a", cost=0.5, price=4.0, **labels),
+            call("2", "a", price=2.0, started_at=day - 1, **labels),
+            call("3", "a", cost=1.0, started_at=31 * day),
+            call("4", "a", cost=0.0, started_at=2, status="reused"),
+        ]
+        await store.commit(calls)
+        found = await store.call_totals(["session", "metadata.team", "day", "month", "model", "pattern"], 0, 32 * day)
+        first = CallTotals(("ada", 'é"', "1970-01-01", "1970-01", "acme:draw", "p"), 2, 0.5, 1, 2.0)
+        expect(set(found), {first, CallTotals((None, None, "1970-02-01", "1970-02", "acme:draw", "p"), 1, 1.0, 0, 0.0)})
+        expect(await store.call_totals([], 2, 31 * day), [CallTotals((), 1, 0.0, 1, 2.0)])
+        expect(await store.call_totals([], 0, 32 * day, "nobody"), [])
+        expect(await store.latest_calls(2, 2), [calls[2], calls[1]])
+
+    async def test_roots_are_found_by_metadata(self, store: RecordStore) -> None:
+        both, one = (
+            root("a", notes_json='{"metadata":{"x":"1","y":"2"}}'),
+            root("b", notes_json='{"metadata":{"x":"1"}}'),
+        )
+        await store.commit([Admit(both), Admit(one), Admit(root("c"))])
+        expect(await store.rows(RowFilter(roots_only=True, metadata={"x": "1"})), [both, one])
+        expect(await store.rows(RowFilter(roots_only=True, metadata={"x": "1", "y": "2"})), [both])
+        expect(await store.rows(RowFilter(roots_only=True, metadata={"x": "2"})), [])
+
+    async def test_a_delivery_follows_its_job_and_is_claimed_once(self, store: RecordStore) -> None:
+        done, late = Delivery("done", "{}", 1, 5), Delivery("cancelled", "{}", 1, 1)
+        await store.commit([Admit(root("a")), Move("a", "done", 2), Enqueue(done, "a", "done")])
+        await store.commit([Move("a", "cancelled", 3), Enqueue(late, "a", "cancelled"), Enqueue(done, "a", "done")])
+        await store.erase(["a"])
+        expect((await store.deliveries(4, 10), await store.deliveries(5, 10)), ([], [done]))
+        expect(await store.commit([Reschedule(done, 9, 1), Reschedule(done, None)]), [True, False])
+        expect(await store.deliveries(9, 10), [claimed := done._replace(due_at=9, attempts=1)])
+        expect(await store.commit([Reschedule(claimed, None)]), [True])
+        expect(await store.deliveries(9, 10), [])
 
     async def test_a_closed_store_opens_again(self, store: RecordStore) -> None:
         await store.commit([Admit(root("a"))])

@@ -99,6 +99,113 @@ BEGIN
     END IF;
 END $$;
 
+ALTER TABLE calls ADD session_id plain, ADD metadata_json text;
+UPDATE calls SET session_id = jobs.session_id FROM jobs WHERE jobs.id = calls.root_id AND jobs.session_id IS NOT NULL;
+CREATE INDEX calls_by_start ON calls (started_at);
+
+-- The ways of grouping calls that some spend limit has used, and the running totals of each. '' stands for none.
+CREATE TABLE spend_scopes (per plain, period plain, PRIMARY KEY (per, period));
+CREATE TABLE spend_totals (
+    per plain,
+    period plain,
+    member plain,
+    date plain,
+    used double precision NOT NULL,
+    PRIMARY KEY (per, period, member, date)
+);
+
+CREATE FUNCTION group_of(c calls, dimension text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE dimension
+        WHEN '' THEN NULL
+        WHEN 'session' THEN c.session_id::text
+        WHEN 'model' THEN c.model
+        WHEN 'pattern' THEN c.pattern_id
+        WHEN 'day' THEN to_char((date '1970-01-01' + (c.started_at / 86400000)::integer)::timestamp, 'YYYY-MM-DD')
+        WHEN 'month' THEN to_char((date '1970-01-01' + (c.started_at / 86400000)::integer)::timestamp, 'YYYY-MM')
+        ELSE c.metadata_json::jsonb->>substr(dimension, length('metadata.') + 1)
+    END
+$$;
+
+-- One lock guards all totals, because a transaction meets them in no fixed order. It is taken after keys and trees.
+CREATE FUNCTION lock_totals() RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtext(current_schema()), -3);
+$$;
+
+CREATE FUNCTION charge() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    change double precision := coalesce(NEW.cost, NEW.price, 0) - coalesce(OLD.cost, OLD.price, 0);
+BEGIN
+    IF change != 0 AND EXISTS (SELECT FROM spend_scopes) THEN
+        PERFORM lock_totals();
+        INSERT INTO spend_totals AS total
+        SELECT per, period, coalesce(group_of(NEW, per), ''), coalesce(group_of(NEW, period), ''), change
+            FROM spend_scopes
+        ON CONFLICT (per, period, member, date) DO UPDATE SET used = total.used + change;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER charge AFTER INSERT OR UPDATE OF cost, price ON calls FOR EACH ROW EXECUTE FUNCTION charge();
+
+CREATE FUNCTION add_scope(new_per text, new_period text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM spend_scopes WHERE per = new_per AND period = new_period) THEN RETURN; END IF;
+    -- Each call is then either committed, and summed here, or written by a transaction that sees the scope.
+    LOCK TABLE calls IN SHARE ROW EXCLUSIVE MODE;
+    INSERT INTO spend_scopes VALUES (new_per, new_period) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN RETURN; END IF;
+    INSERT INTO spend_totals
+    SELECT new_per, new_period, coalesce(group_of(calls, new_per), ''), coalesce(group_of(calls, new_period), ''),
+        sum(coalesce(cost, price, 0)) FROM calls GROUP BY 3, 4;
+END $$;
+
+CREATE FUNCTION intend(w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    c calls;
+    cap jsonb;
+    place integer := 0;
+    so_far double precision;
+BEGIN
+    IF NOT is_unfinished(w->'call'->>'job_id') THEN RETURN 'false'; END IF;
+    IF w->'caps' != '[]' THEN
+        c := jsonb_populate_record(NULL::calls, w->'call');
+        PERFORM add_scope(it->>'per', it->>'period') FROM jsonb_array_elements(w->'caps') AS it;
+        PERFORM lock_totals();
+        FOR cap IN SELECT jsonb_array_elements(w->'caps') LOOP
+            SELECT coalesce(sum(used), 0) INTO so_far FROM spend_totals
+                WHERE per = cap->>'per' AND period = cap->>'period'
+                AND member = coalesce(group_of(c, cap->>'per'), '') AND date = coalesce(group_of(c, cap->>'period'), '');
+            IF so_far + coalesce(c.cost, c.price, 0) > (cap->'amount')::double precision THEN
+                RETURN jsonb_build_array(place, so_far);
+            END IF;
+            place := place + 1;
+        END LOOP;
+    END IF;
+    PERFORM put_call(w->'call');
+    RETURN 'true';
+END $$;
+
+CREATE TABLE deliveries (
+    id plain PRIMARY KEY,
+    body_json text NOT NULL,
+    created_at bigint NOT NULL,
+    due_at bigint NOT NULL,
+    attempts integer NOT NULL
+);
+CREATE INDEX deliveries_by_due ON deliveries (due_at);
+
+CREATE FUNCTION reschedule(w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    seen deliveries := jsonb_populate_record(NULL::deliveries, w->'old');
+BEGIN
+    IF w->>'due_at' IS NULL THEN
+        DELETE FROM deliveries WHERE (id, due_at, attempts) = (seen.id, seen.due_at, seen.attempts);
+    ELSE
+        UPDATE deliveries SET due_at = (w->>'due_at')::bigint, attempts = (w->>'attempts')::integer
+            WHERE (id, due_at, attempts) = (seen.id, seen.due_at, seen.attempts);
+    END IF;
+    RETURN to_jsonb(FOUND);
+END $$;
+
 -- A write is a JSON object with a `tag`. Tags and field names belong to the schema, and `_batches.py` spells them out,
 -- so that Python's classes and fields can be renamed.
 CREATE OR REPLACE FUNCTION apply_write(me bigint, w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -125,10 +232,11 @@ BEGIN
         INSERT INTO entries VALUES (w->>'job_id', w->>'call', w->>'data_json')
             ON CONFLICT (job_id, call) DO UPDATE SET data_json = excluded.data_json;
     WHEN 'call' THEN PERFORM put_call(w->'call');
-    WHEN 'intent' THEN
-        IF NOT is_unfinished(w->'call'->>'job_id') THEN RETURN 'false'; END IF;
-        PERFORM put_call(w->'call');
-        RETURN 'true';
+    WHEN 'intent' THEN RETURN intend(w);
+    WHEN 'enqueue' THEN
+        INSERT INTO deliveries SELECT (jsonb_populate_record(NULL::deliveries, w->'delivery')).*
+            FROM jobs WHERE id = w->>'job_id' AND status = w->>'status' ON CONFLICT DO NOTHING;
+    WHEN 'reschedule' THEN RETURN reschedule(w);
     WHEN 'settle' THEN RETURN settle(w);
     WHEN 'replace' THEN RETURN replace_job(w);
     WHEN 'reply' THEN RETURN reply(w);
