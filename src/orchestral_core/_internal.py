@@ -22,6 +22,7 @@ from ._jobs.job import check_status, now_ms
 from ._jobs.policy import is_amount
 from ._jobs.spend import metadata_key
 from ._models.capability import MODALITIES
+from ._models.circuit_breaker import CircuitBreaker
 from ._models.context import SAVED, CallListener
 from ._models.decorator import keep_paid
 from ._models.http_status import REASONS, Reason, classify_post_status

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from ._base.errors import RoutingError
 from ._models.capability import ModelCapability
+from ._models.circuit_breaker import CircuitBreaker
 from ._models.explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
 from ._models.router import ResolveContext, Satisfiability, UnsatisfiableReason
 
@@ -161,6 +162,7 @@ class DefaultCapabilityRouter:
     def __init__(self, get_models: GetModels, get_capability_order: GetCapabilityOrder | None = None) -> None:
         self._get_models = get_models
         self._get_capability_order = get_capability_order
+        self._breaker = CircuitBreaker()  # the runtime keeps it up to date, and `explain` shows it
 
     def check_satisfiable(
         self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None
@@ -180,7 +182,14 @@ class DefaultCapabilityRouter:
         return self.select(capability, required_tags, ctx)[0]
 
     def explain(self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None) -> RoutingExplanation:
-        """What `resolve` would do, and what became of every model. `format_routing_explanation` prints it."""
+        """What `resolve` would do, and what became of every model. `format_routing_explanation` prints it.
+
+        If a runtime with this router has found a model to be down, the outcome is the model that takes its place.
+        """
+        wishes = ResolveContext.model_validate(ctx or {})
+        return self._breaker.explain(lambda each: self._explain(capability, required_tags, each), wishes)
+
+    def _explain(self, capability: str, required_tags: Sequence[str], ctx: ResolveContext) -> RoutingExplanation:
         screening = _Screening(self, capability, required_tags, ctx)
         ranking = None if screening.ranking is None else list(screening.ranking)
         return RoutingExplanation(

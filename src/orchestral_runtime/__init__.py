@@ -2,6 +2,7 @@
 
 from ._base.config import AssetBridge, Attempt, Engine, TransientRetry
 from ._base.keys import IdempotencyNotSerialisableError, derive_idempotency_key
+from ._base.webhooks import Webhook
 from ._blocking import BlockingRuntime
 from ._client.retention import JobPage, Removed
 from ._directory_media import DirectoryMediaStore
@@ -20,6 +21,7 @@ __all__ = [
     "JobPage",
     "Removed",
     "TransientRetry",
+    "Webhook",
     "derive_idempotency_key",
     "fork_execution_context",
     "resolve_assets",

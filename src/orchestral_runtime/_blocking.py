@@ -95,6 +95,7 @@ class BlockingRuntime:
     abandon_orphaned_jobs = _blocking(InlineRuntime.abandon_orphaned_jobs)
     drive = _blocking(InlineRuntime.drive)
     quote = _blocking(InlineRuntime.quote)
+    explain = _blocking(InlineRuntime.explain)
     spend = _blocking(InlineRuntime.spend)
     spend_report = _blocking(InlineRuntime.spend_report)
     uncertain_calls = _blocking(InlineRuntime.uncertain_calls)

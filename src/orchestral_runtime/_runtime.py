@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
@@ -12,6 +13,7 @@ from typing_extensions import TypedDict
 from orchestral_core import (
     AgentEnvelope,
     AssetStore,
+    AtomicPattern,
     BasePattern,
     CapabilityRouter,
     DiagnosticsLogger,
@@ -29,6 +31,8 @@ from orchestral_core import (
     PatternFn,
     PatternRegistry,
     Policy,
+    ResolveContext,
+    RoutingExplanation,
     SlotAssets,
     Spend,
     SpendRow,
@@ -43,10 +47,12 @@ from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 
 from ._base.config import AskHandler, AssetBridge, Config, Engine, OldKeys, ResolveCtxProvider, TransientRetry
+from ._base.outages import breaker_of_ledger
 from ._base.records import AGENT_ENVELOPE
 from ._base.redaction import Log, Redactor
-from ._base.requests import read_job_spec, read_spec, validate_request
+from ._base.requests import find_pattern, read_job_spec, read_spec, validate_request
 from ._base.rows_only import as_record_store
+from ._base.webhooks import Webhook
 from ._client import answers, cancel, ledger, queries, resume, retention
 from ._client import latest as latest_job
 from ._client.media_cleanup import MediaCleaner
@@ -63,6 +69,7 @@ InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
 
 
+_LIMITED_BY = {"BUDGET_EXCEEDED": ("budget",), "SPEND_LIMIT_EXCEEDED": ("metadata", "daily_budget")}
 _runtimes: WeakSet[InlineRuntime] = WeakSet()
 
 
@@ -116,6 +123,7 @@ class InlineRuntime:
         transcript_store: TranscriptStore | None = None,
         engine: Engine | None = None,
         tracer: Tracer | None = None,
+        webhook: Webhook | None = None,
         drain_timeout: float | None = None,
         take_over: bool = True,
         logger: DiagnosticsLogger = console_diagnostics_logger,
@@ -130,6 +138,7 @@ class InlineRuntime:
         _require(store is None or hasattr(store, "insert_if_absent"), "store is a store, such as SqliteJobStore(path)")
         _require(media is None or hasattr(media, "put"), "media is a media store, such as DirectoryMediaStore(path)")
         _require(policy is None or isinstance(policy, Policy), "policy is a Policy, such as Policy(budget=5.00)")
+        _require(webhook is None or isinstance(webhook, Webhook), "webhook is a Webhook(url, secret)")
         store = InMemoryJobStore() if store is None else store
         if ask_user == "park" and not isinstance(store, RecordStore):
             message = "a store that keeps only rows cannot hold a parked job. Use SqliteJobStore, or pass a handler."
@@ -137,7 +146,7 @@ class InlineRuntime:
         catalog, record, policy = list(models or ()), as_record_store(store), policy or Policy()
         is_model = all(isinstance(model, ModelCapability) for model in catalog)
         _require(is_model, 'each of models is a ModelCapability, as @model("acme:draw-1", "text-to-image") makes one')
-        redactor = Redactor(policy.secrets)
+        redactor = Redactor([*policy.secrets, *([webhook.secret] if webhook else [])])
         redactor.learn(catalog)
         self._drain_timeout = drain_timeout
         self.take_over = take_over
@@ -152,6 +161,7 @@ class InlineRuntime:
             ask_user=ask_user,
             asset_bridge=asset_bridge,
             tracer=tracer,
+            webhook=webhook,
             middleware=tuple(middleware),
             on_job_created=on_job_created,
             resolve_ctx_provider=resolve_ctx_provider,
@@ -212,6 +222,7 @@ class InlineRuntime:
 
     async def __aenter__(self) -> Self:
         self._worker.is_closed = False
+        self._worker.send_webhooks()
         if self.take_over:
             self._worker.keep_taking_over()
         return self
@@ -273,9 +284,10 @@ class InlineRuntime:
         spec = read_job_spec(spec)
         row = await self._start(spec)
         job = await queries.wait(self._worker, row.id)
-        is_over_budget = job.error is not None and job.error.code == "BUDGET_EXCEEDED"
-        if is_over_budget and read_spec(self._config, row)[0].budget != spec.budget:
-            return await self.submit_job(spec)  # it had joined a job with another budget, which is not its own
+        if job.error is not None and (fields := _LIMITED_BY.get(job.error.code)):
+            joined = read_spec(self._config, row)[0]
+            if any(getattr(joined, name) != getattr(spec, name) for name in fields):
+                return await self.submit_job(spec)  # it had joined a job with another limit, which is not its own
         return job
 
     async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
@@ -372,6 +384,16 @@ class InlineRuntime:
         from ._quote import quote  # like agents, it is imported only by those who use it
 
         return await quote(self._config, spec)
+
+    async def explain(self, pattern_id: str) -> RoutingExplanation:
+        """The router's `explain` for an atomic pattern, with the outages that any process's recent calls show."""
+        pattern, explain = find_pattern(self._config, pattern_id), getattr(self.router, "explain", None)
+        if not isinstance(pattern, AtomicPattern):
+            raise InputError(f"{pattern_id} calls no model itself. Explain one of its steps.")
+        if explain is None:
+            raise InputError("this runtime's router has no explain method. Try quote.", code="ROUTER_UNEXPLAINED")
+        breaker = await breaker_of_ledger(self.store)
+        return breaker.explain(partial(explain, pattern.id, pattern.primary.model_tags), ResolveContext())
 
     async def spend(self, job_id: str) -> Spend:
         """The ledger of a job, with its steps and its resumes."""

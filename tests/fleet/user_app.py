@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from orchestral_adapters.postgres import PostgresJobStore
 from orchestral_adapters.s3 import S3MediaStore
-from orchestral_core import Asset, ExecutionContext, Policy, meta, model, parallel
+from orchestral_core import Asset, ExecutionContext, Policy, SpendLimit, meta, model, parallel
 from orchestral_hosts.temporal import TemporalEngine
 from orchestral_patterns import atomic_patterns, text_to_image
 from orchestral_runtime import InlineRuntime
@@ -110,10 +110,11 @@ def patterns():
 
 
 def build(settings):
+    limits = [SpendLimit(settings["credits"].get, per="session", period="month")] if "credits" in settings else []
     return connect(
         settings,
         models=[painter(settings["provider"])],
         patterns=patterns(),
-        policy=Policy(prices={"acme": PRICE}, concurrency=settings["concurrency"]),
+        policy=Policy(prices={"acme": PRICE}, concurrency=settings["concurrency"], spend_limits=limits),
         drain_timeout=settings["drain_timeout"],
     )

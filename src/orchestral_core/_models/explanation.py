@@ -23,6 +23,8 @@ class RoutingCandidate(WireModel):
     tier: Maybe[Tier] = None
     kept: bool
     dropped_by: Maybe[DropReason] = None
+    outage: Maybe[str] = None
+    """Why jobs skip it for now, if another model can serve them."""
 
 
 class RoutingOutcome(WireModel):
@@ -71,7 +73,8 @@ def format_routing_explanation(explanation: RoutingExplanation) -> str:
     for candidate in explanation.candidates:
         name = f"{candidate.model}{_labelled(tier=candidate.tier, tags=candidate.tags)}"
         if candidate.kept:
-            lines.append(f"  {positions[candidate.model]}. {name}")
+            outage = f" outage: {candidate.outage}" if candidate.outage else ""
+            lines.append(f"  {positions[candidate.model]}. {name}{outage}")
         else:
             lines.append(f"  -  {name} dropped: {candidate.dropped_by}")
     return "\n".join(lines)

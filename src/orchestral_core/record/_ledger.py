@@ -1,7 +1,7 @@
 """Grouping the ledger's calls, for spend limits and reports."""
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._base.json import load_json
 from .._jobs.spend import Period
@@ -53,9 +53,7 @@ def group_of(call: Call, dimension: str | None) -> str | None:
         return None
     if dimension in _DATE_FORMATS:
         return time.strftime(_DATE_FORMATS[dimension], time.gmtime(call.started_at // 1000))
-    value: str | None
     if dimension in _FIELDS:
-        value = getattr(call, _FIELDS[dimension])
-    else:
-        value = load_json(call.metadata_json or "{}").get(dimension.removeprefix("metadata."))
-    return value
+        return cast(str | None, getattr(call, _FIELDS[dimension]))
+    metadata: dict[str, str] = load_json(call.metadata_json or "{}")
+    return metadata.get(dimension.removeprefix("metadata."))

@@ -11,11 +11,12 @@ from ._job_commands import answer, cancel, resume, run
 from ._narrate import narrate
 from ._options import App, Fake, Json, State, with_option_groups
 from ._server_commands import mcp, serve
-from ._store_commands import jobs, prune, show
+from ._store_commands import jobs, prune, show, spend
 from ._worker import worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run, answer, resume, cancel, jobs, show, prune, patterns, explain, quote, narrate, serve, mcp, worker):
+_COMMANDS = run, answer, resume, cancel, jobs, show, spend, prune, patterns, explain, quote, narrate, serve, mcp, worker
+for command in _COMMANDS:
     app.command()(with_option_groups(command))
 app.add_typer(_plan.app, name="plan")
 

@@ -66,11 +66,8 @@ def pattern_page(pattern: Pattern) -> str:
     return f"{pattern.id} ({pattern.kind})\n{_description(pattern)}\n\n{listed}"
 
 
-def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[RoutingExplanation]:
+async def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[RoutingExplanation]:
     """One for each atomic pattern that this one declares, at any depth."""
-    explain = getattr(runtime.router, "explain", None)
-    if explain is None:
-        raise InputError("this app's router has no explain method. Try `orchestral quote`.", code="ROUTER_UNEXPLAINED")
     reached = {pattern.id: pattern}
     for each in (pending := [pattern]):
         for id in _declared_steps(each, input if each is pattern else {}):
@@ -83,7 +80,7 @@ def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[R
     if not atomics:
         message = f"{pattern.id} does not declare its steps for this input. Give its input, or name one of its steps."
         raise InputError(message, code="STEPS_UNDECLARED")
-    return [explain(each.id, each.primary.model_tags, ResolveContext()) for each in atomics]
+    return [await runtime.explain(each.id) for each in atomics]
 
 
 async def previews(

@@ -48,7 +48,7 @@ def explain(runner: CommandRunner, target: Target, words: Pairs = None, input: I
     async def command(runtime: InlineRuntime) -> CommandResult:
         pattern = find_pattern(runtime.registry, target)
         given, files = read_input(JobArguments(target, words, input), pattern, runtime.policy.max_input_bytes)
-        found = explanations(runtime, pattern, given)
+        found = await explanations(runtime, pattern, given)
         orders = await previews(runtime, pattern, given, files)
         is_served = all(each.satisfiable for each in found) and not (orders and all("error" in it for it in orders))
         data = [each.model_dump(mode="json", by_alias=True) | {"orders": orders} if orders else each for each in found]

@@ -36,6 +36,7 @@ Model = Annotated[
     Option(metavar="PROVIDER:ID", help="The model to use. In a meta or a plan, for each step that it serves."),
 ]
 Session = Annotated[str | None, Option(metavar="ID", help="The session. Sessions share no work.")]
+Metadata = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A pair of the job's metadata.")]
 Output = Annotated[
     Path, Option("--output", "-o", metavar="DIR|FILE", help="A folder for the media, or a file for the first asset.")
 ]
@@ -56,6 +57,12 @@ class JobArguments:
     fresh: Fresh = False
     session: Session = None
     model: Model = None
+    metadata: Metadata = None
+
+
+def read_metadata(pairs: list[str] | None) -> dict[str, str] | None:
+    """The runtime refuses a pair that has no value."""
+    return {key: value for key, _, value in (pair.partition("=") for pair in pairs)} if pairs else None
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

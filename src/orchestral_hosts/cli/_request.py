@@ -21,7 +21,7 @@ from orchestral_core import (
 from orchestral_runtime import InlineRuntime
 
 from ._fields import Fields, parse_json, split_pair
-from ._options import JobArguments
+from ._options import JobArguments, read_metadata
 
 _PLAN_SUFFIXES = (".json", ".yaml", ".yml")
 
@@ -64,6 +64,7 @@ async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
         budget=arguments.budget,
         fresh=arguments.fresh or None,
         session_id=arguments.session,
+        metadata=read_metadata(arguments.metadata),
     )
 
 

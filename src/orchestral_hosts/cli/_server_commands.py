@@ -28,7 +28,7 @@ def mcp(
     options: AppOptions,
     budget: Annotated[float, Option(min=0, metavar="USD", help="The most that one job may cost.")] = 2.0,
     daily_budget: Annotated[
-        float, Option(min=0, metavar="USD", help="The most that the session may spend in any 24 hours.")
+        float, Option(min=0, metavar="USD", help="The most that the session may spend in a UTC day.")
     ] = 10.0,
     files: Annotated[
         list[Path] | None, Option(metavar="DIR", help="A folder whose images, sound and video the model may use.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,7 @@ from typer import Option
 
 from orchestral_core import InputError
 
-from ._options import JobId, Session
+from ._options import JobId, Metadata, Session, read_metadata
 from ._runner import CommandResult, CommandRunner
 from ._text import say
 
@@ -28,6 +29,8 @@ def jobs(
     ] = None,
     pattern: Annotated[str | None, Option(metavar="ID", help="Only the jobs of this pattern.")] = None,
     session: Session = None,
+    metadata: Metadata = None,
+    latest: Annotated[bool, Option("--latest", help="Only the newest job of each request.")] = False,
     limit: Annotated[int, Option(metavar="N", help="How many to list.")] = 20,
     cursor: Annotated[str | None, Option(metavar="TEXT", help="Where the last page ended.")] = None,
 ) -> None:
@@ -37,7 +40,13 @@ def jobs(
     async def command(runtime: InlineRuntime) -> CommandResult:
         statuses: Any = status or ()  # the runtime refuses an unknown one
         page = await runtime.list_jobs(
-            session_id=session, status=statuses, pattern_id=pattern, limit=limit, cursor=cursor
+            session_id=session,
+            status=statuses,
+            pattern_id=pattern,
+            metadata=read_metadata(metadata),
+            latest=latest,
+            limit=limit,
+            cursor=cursor,
         )
         more = f"\nFor older ones, add --cursor {page.next_cursor}" if page.next_cursor else ""
         return CommandResult(page, job_list(page.jobs) + more if page.jobs else "There are no jobs.")
@@ -81,6 +90,37 @@ def show(
         return CommandResult(data | {"view": view, "files": files}, "\n\n".join(filter(None, parts)))
 
     runner.execute(command)
+
+
+def spend(
+    runner: CommandRunner,
+    by: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Group by session, model, pattern, day, month or metadata.KEY.")
+    ] = None,
+    since: Annotated[str | None, Option(metavar="DATE", help="The first day or moment, such as 2027-01-01.")] = None,
+    until: Annotated[str | None, Option(metavar="DATE", help="The first day or moment that is left out.")] = None,
+    session: Session = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+) -> None:
+    """Sum what was spent, by group. Dates are UTC."""
+    from ._spend_report import report_csv, report_table
+
+    async def command(runtime: InlineRuntime) -> CommandResult:
+        names = list(dict.fromkeys(name.strip() for each in by or () for name in each.split(",")))
+        rows = await runtime.spend_report(names, since=_moment(since), until=_moment(until), session_id=session)
+        return CommandResult(rows, (report_csv if as_csv else report_table)(names, rows))
+
+    runner.execute(command)
+
+
+def _moment(text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a date. Write it as 2027-01-31 or 2027-01-31T12:00+01:00.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def prune(

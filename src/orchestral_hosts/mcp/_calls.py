@@ -66,7 +66,7 @@ class ToolCallHandler:
             return job
         if tool == ADD_FILE and self._media.folders:
             return await self._media.add_file(_parsed(FileInput, arguments).path)
-        return await session.start(tool, arguments)
+        return await session.toolbox.start(tool, arguments)
 
     async def _follow(self, job: Job, left_open: str | None = None) -> types.CallToolResult | types.InputRequiredResult:
         """`left_open` says why a form gave no answer. The user is then not asked again in this call."""

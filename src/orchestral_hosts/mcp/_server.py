@@ -32,7 +32,7 @@ class ServerOptions(TypedDict, total=False):
     budget: Required[float]
     """USD for one job."""
     daily_budget: Required[float]
-    """USD for all of the session's jobs in any 24 hours."""
+    """USD for all of the session's jobs in a UTC day."""
     files: Iterable[str | os.PathLike[str]]
     """The folders whose images, sound and video the model may use. By default none."""
     output: str | os.PathLike[str] | None
@@ -57,8 +57,7 @@ def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> S
         raise InputError(
             f"there is no pattern {unknown[0]!r} to allow. Use its full id.", code="PATTERN_NOT_REGISTERED"
         )
-    ceiling = math.inf if runtime.policy.budget is None else runtime.policy.budget
-    budget, model_answers = min(budget, daily_budget, ceiling), options.get("model_answers") is True
+    model_answers = options.get("model_answers") is True
     session = McpSession(runtime, options["session_id"], budget, daily_budget, allow, model_answers)
     media = MediaExchange(runtime.media, session.toolbox, options.get("files", ()), options.get("output"))
 

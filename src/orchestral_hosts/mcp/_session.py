@@ -14,7 +14,6 @@ from orchestral_runtime.agents import Toolbox
 from .._files import media_in
 from .._sessions import session_job
 from ..history import events_so_far, follow
-from ._daily_budget import DailyBudget
 from ._questions import McpQuestion, questions_of
 
 _LEAST_WAIT_SECONDS = 0.5  # enough to take over a job whose process has gone
@@ -26,6 +25,7 @@ _HINTS = {
     ),
     "CALL_OUTCOME_UNKNOWN": "The call may have been billed. A reworded call would pay again, so ask the user first.",
     "BUDGET_EXCEEDED": "Tell the user. Only they can raise the budget, or price a model, in the server's settings.",
+    "SPEND_LIMIT_EXCEEDED": "Tell the user. No paid call can be made until the limit renews, or they raise it.",
     "CANCELLED": "The job was cancelled. Start it again only if the user asks.",
 }
 
@@ -64,19 +64,8 @@ class McpSession:
     ) -> None:
         self._runtime = runtime
         self._id = id
-        self._budget = budget
-        self._allow = allow
         self.model_answers = model_answers
-        self._daily_budget = DailyBudget(runtime, id, budget, daily_budget)
-        self.toolbox = self._toolbox_with(0)
-
-    def _toolbox_with(self, budget: float) -> Toolbox:
-        return Toolbox(self._runtime, session_id=self._id, allow=self._allow, budget=budget)
-
-    async def start(self, tool: str, input: Any) -> Job | dict[str, Any]:
-        """With nothing left to spend, a job that is paid for already is still given."""
-        async with self._daily_budget.starting_a_job() as left:
-            return await self._toolbox_with(min(self._budget, left)).start(tool, input)
+        self.toolbox = Toolbox(runtime, session_id=id, allow=allow, budget=budget, daily_budget=daily_budget)
 
     async def job(self, job_id: str) -> Job:
         job = await session_job(self._runtime, self._id, job_id)
@@ -136,9 +125,6 @@ class McpSession:
         code = result.get("inner_code", result["code"])
         result = result | facts | {"code": code, "hint": _HINTS.get(code, result.get("hint"))}
         result.pop("inner_code", None)
-        if code == "BUDGET_EXCEEDED":
-            balance = await self._daily_budget.balance()
-            result |= {"left_today_usd": balance.left, "unfinished_jobs_that_hold_budget": balance.holders}
         questions = questions_of(job) if job.outcome == "paused" else []
         if questions:
             result["questions"] = [question.for_model() for question in questions]

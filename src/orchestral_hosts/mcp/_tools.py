@@ -36,7 +36,7 @@ class FileInput(BaseModel):
 def list_tools(catalog: Sequence[ToolDescriptor], folders: Sequence[Path], model_answers: bool) -> list[types.Tool]:
     own: list[tuple[str, str, type[BaseModel]]] = [
         (GET_JOB, "Wait a while for a job, and get its result, its questions or its progress.", JobInput),
-        (CANCEL_JOB, "Stop a job, and free the budget that it holds. Its finished steps are kept.", JobInput),
+        (CANCEL_JOB, "Stop a job. Its finished steps are kept.", JobInput),
     ]
     if model_answers:
         description = (

@@ -111,10 +111,16 @@ def create_router(
         pattern_id: Annotated[str | None, Query(alias="patternId")] = None,
         limit: Annotated[int, Query(ge=1, le=200)] = 50,
         cursor: str | None = None,
+        latest: bool = False,
     ) -> JobPage:
-        """A page of the caller's jobs, newest first."""
+        """A page of the caller's jobs, newest first. `latest` keeps only the newest job of each request."""
         return await runtime.list_jobs(
-            session_id=guard.session, status=status or (), pattern_id=pattern_id, limit=limit, cursor=cursor
+            session_id=guard.session,
+            status=status or (),
+            pattern_id=pattern_id,
+            latest=latest,
+            limit=limit,
+            cursor=cursor,
         )
 
     @router.get("/jobs/{job_id}")

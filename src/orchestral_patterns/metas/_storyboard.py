@@ -59,7 +59,7 @@ _DRAW = (
 _NAME = re.compile(r"<([^<>]+)>")
 
 # A second call cannot mend these, or would pay again for a call that may have been billed.
-_NO_SECOND_TRY = frozenset({"BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN", "CANCELLED"})
+_NO_SECOND_TRY = frozenset({"BUDGET_EXCEEDED", "SPEND_LIMIT_EXCEEDED", "CALL_OUTCOME_UNKNOWN", "CANCELLED"})
 
 _Cast: TypeAlias = Mapping[str, Sequence[str]]
 

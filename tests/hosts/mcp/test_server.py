@@ -5,6 +5,7 @@ import base64
 import json
 import signal
 import sys
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -215,9 +216,9 @@ async def test_the_daily_budget_holds_across_parallel_calls_and_restarts(monkeyp
 
     async with connected(**limits) as client:
         refused = await run(client, "text-generation", prompt="one more")
-        assert (refused["code"], refused["left_today_usd"]) == ("BUDGET_EXCEEDED", 0)
+        assert refused["code"] == "SPEND_LIMIT_EXCEEDED" and "renews on" in refused["message"]
         assert "output" in await run(client, "text-generation", prompt=bill()[0])
-        monkeypatch.setattr("orchestral_hosts.mcp._daily_budget._DAY_MS", 0)
+        monkeypatch.setattr("orchestral_runtime._atomic.call.now_ms", lambda: int(time.time() + 86_400) * 1000)
         assert "output" in await run(client, "text-generation", prompt="one more")
     assert len(bill()) == 4
 
@@ -229,20 +230,11 @@ async def test_the_daily_budget_holds_across_servers():
     assert len(bill()) == 1
 
 
-async def test_an_unfinished_job_holds_its_budget_until_it_is_cancelled():
-    async with connected(budget=1, daily_budget=1) as client:
-        paused = await run(client, "meta_logo")
-        refused = await run(client, "text-generation", prompt="a")
-        assert refused["unfinished_jobs_that_hold_budget"] == [paused["job_id"]]
-        assert (await call(client, "cancel_job", job_id=paused["job_id"]))["status"] == "cancelled"
-        assert "output" in await run(client, "text-generation", prompt="a")
-
-
-async def test_an_uncertain_call_counts_in_full_and_is_not_offered_as_a_retry():
-    async with connected(budget=1, daily_budget=1) as client:
+async def test_an_uncertain_call_keeps_its_reserve_and_is_not_offered_as_a_retry():
+    async with connected(budget=1, daily_budget=0.25) as client:
         lost = await run(client, "text-generation", prompt="lost")
         assert lost["code"] == "CALL_OUTCOME_UNKNOWN" and "ask the user first" in lost["hint"]
-        assert (await run(client, "text-generation", prompt="a"))["code"] == "BUDGET_EXCEEDED"
+        assert (await run(client, "text-generation", prompt="a"))["code"] == "SPEND_LIMIT_EXCEEDED"
 
 
 async def test_another_sessions_jobs_questions_and_media_do_not_exist():

@@ -19,7 +19,7 @@ async function loadJobs() {
     const loaded = [];
     let cursor = "";
     for (let n = 0; n < pages && cursor !== null; n++) {
-      const page = await get(`jobs?${new URLSearchParams({ limit: PAGE, cursor })}`);
+      const page = await get(`jobs?${new URLSearchParams({ limit: PAGE, cursor, latest: true })}`);
       loaded.push(...page.jobs);
       cursor = page.nextCursor;
     }

@@ -1,0 +1,66 @@
+"""Spend limits: which of them hold for a call, and what to say when one stops it. The store does the counting."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from orchestral_core import InputError, SpendLimit, SpendLimitExceeded
+from orchestral_core._internal import call_off_loop, is_amount
+from orchestral_core.record import Call, Cap, Overspend, group_of
+
+_ROUNDING = 1e-9
+
+
+async def caps_for(limits: Sequence[SpendLimit], call: Call) -> tuple[Cap, ...]:
+    """The limits with their amounts for this call's groups. A call that has no price fits no limit."""
+    caps = []
+    for limit in limits:
+        amount = limit.amount
+        if callable(amount):
+            amount = await call_off_loop(amount, group_of(call, limit.per))  # it may well read the host's database
+        if amount == math.inf:
+            continue
+        if not is_amount(amount):
+            message = f"the function of a SpendLimit returned {type(amount).__name__} for {_group(limit.per, call)}."
+            raise InputError(f"{message} Return a float of USD, 0 or more, or math.inf.", code="POLICY_INVALID")
+        if call.price is None:
+            message = f"{call.model} has no price, so a spend limit cannot hold. Give it one in Policy(prices=...)."
+            raise SpendLimitExceeded(message, details={"model": call.model, "reason": "no-price"})
+        caps.append(Cap(limit.per, limit.period, amount + max(amount, 1) * _ROUNDING))
+    return tuple(caps)
+
+
+def limit_exceeded(caps: Sequence[Cap], overspend: Overspend, call: Call) -> SpendLimitExceeded:
+    per, period, amount = caps[overspend.cap]
+    amount, used = round(amount - max(amount, 1) * _ROUNDING, 8) + 0.0, round(overspend.used, 8)
+    renews = None if period is None else _next_period(call.started_at, period)
+    when = (
+        "It never renews: raise it"
+        if renews is None
+        else f"It renews on {renews:%Y-%m-%d} at 00:00 UTC: wait or raise it"
+    )
+    return SpendLimitExceeded(
+        f"{call.model} costs ${call.price:g}, and ${used:g} of the ${amount:g} limit{f' a {period}' if period else ''}"
+        f" for {_group(per, call)} is spent or reserved. {when}, then resume the job."
+        " Finished steps are not paid for again.",
+        details={
+            "model": call.model,
+            "price": call.price,
+            "used": used,
+            "limit": amount,
+            "per": per,
+            "group": group_of(call, per),
+            "period": period,
+            "renewsAt": renews and round(renews.timestamp() * 1000),
+        },
+    )
+
+
+def _group(per: str | None, call: Call) -> str:
+    value = group_of(call, per)
+    return "all jobs" if per is None else f"jobs with no {per}" if value is None else f"{per} {value!r}"
+
+
+def _next_period(at: int, period: str) -> datetime:
+    day = datetime.fromtimestamp(at // 1000, UTC).replace(hour=0, minute=0, second=0)
+    return day + timedelta(days=1) if period == "day" else (day.replace(day=1) + timedelta(days=31)).replace(day=1)
