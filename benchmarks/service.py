@@ -59,9 +59,7 @@ async def ledger(folder, url=None):
                 await store.commit([line(n, lines) for n in range(start, min(start + 5000, lines))], sync=False)
             first, *rest = [await timed(runtime.submit_job(spec(n))) for n in range(301)]
             wall, cpu = (statistics.median(times) * 1000 for times in zip(*rest, strict=True))
-            print(
-                f"{lines:,} lines: first job {first[0]:.2f} s ({first[1]:.2f} CPU), then {wall:.2f} ms ({cpu:.2f} CPU)"
-            )
+            print(f"{lines:,} lines: first {first[0]:.2f} s ({first[1]:.2f} CPU), then {wall:.2f} ms ({cpu:.2f} CPU)")
             for names in (["session"], ["session", "model"], ["day"], ["metadata.campaign"]):
                 wall, cpu = await timed(runtime.spend_report(names, since=MONTH))
                 print(f"  report by {', '.join(names)}: {wall:.2f} s ({cpu:.2f} CPU)", flush=True)

@@ -11,7 +11,7 @@ SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 
 class Receiver(ThreadingHTTPServer):
-    """Replies with `status`, or with `None` hangs. `accepted` has the payloads by id, and `tries` every request's id."""
+    """Replies with `status`, or with `None` hangs. `accepted` has payloads by id, and `tries` every request's id."""
 
     request_queue_size = 128
 

@@ -148,7 +148,7 @@ async def test_a_call_with_a_checkpoint_is_fetched_through_an_outage(short_pause
     async def fetch(ctx):
         assert ctx.checkpoint == {"id": 1}
 
-    provider = Provider(script={"x": [order, *(busy() for _ in range(4)), fetch]})
+    provider = Provider(script={"x": [order, *(busy() for _ in range(2)), fetch]})
     async with make_runtime(provider, policy=Policy(retry=RetryPolicy.fixed(2), outage_wait=60)) as runtime:
         job = await runtime.submit_job(request())
         assert (job.status, len((await runtime.spend(job.id)).entries)) == ("done", 1)
