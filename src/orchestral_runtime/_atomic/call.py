@@ -1,6 +1,8 @@
 """One model call: reserve, record the intent, call, and record what came of it."""
 
 import asyncio
+import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -16,19 +18,20 @@ from orchestral_core import (
     RetryPolicy,
 )
 from orchestral_core._internal import backoff, dump_json, is_amount, load_json, now_ms, without_seals
-from orchestral_core.record import Call, CallStatus
+from orchestral_core.record import Call, CallStatus, Cap, Overspend
 from orchestral_core.tracing import Tracer
 
 from .._base.budget import reserve, settle_reserve
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.failures import Failure
 from .._base.outputs import accept_output
-from .._base.requests import ValidatedRequest
+from .._base.requests import ValidatedRequest, metadata_of
+from .._base.spend_limits import caps_for, limit_exceeded
 from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 from .._state.tracing import call_traced, without_cause
 from .._state.tree import AwaitedCall
-from .classification import CallDeadlineExceeded, FailureClass, classify_failure
+from .classification import CallDeadlineExceeded, FailureClass, classify_failure, is_outage
 from .invocation import invoke, pass_on_cancel
 from .listener import AdapterListener
 from .recovery import find_lost_call, may_be_resent, note_request, read_lost_call
@@ -41,6 +44,10 @@ class CallFailed(Exception):
 
     def __init__(self, call: Call, raised: Exception, failure: Failure, failure_class: FailureClass) -> None:
         self.call, self.raised, self.failure, self.failure_class = call, raised, failure, failure_class
+
+
+class CallWithdrawn(Exception):
+    """The model went down while the call waited for its slot, so the call was not made."""
 
 
 class ModelCall:
@@ -68,10 +75,13 @@ class ModelCall:
         self._list_price: float | None = None
         self._reply_cost: float | None = None
         self._why = why
+        self._outage_began: float | None = None
         if model.aclose is not None:
             job.tree.owner.used_models.add(model)
 
-    async def make(self, attach_to: Call | None, *, may_repeat: bool = False) -> ValidatedJson:
+    async def make(
+        self, attach_to: Call | None, is_skipped: Callable[[], bool], *, may_repeat: bool = False
+    ) -> ValidatedJson:
         """Raises `CallFailed` if the call was made and failed, and any other error if it was not made."""
         job, policy, tracer = self.job, self._config.policy, self._config.tracer
         slot = (
@@ -83,6 +93,8 @@ class ModelCall:
         self.ctx = job.dispatch_context(self._request.spec, listener)
         self.ctx.may_repeat = may_repeat
         try:
+            if slot is not None and is_skipped():
+                raise CallWithdrawn
             await (self._declare() if attach_to is None else self._reopen(attach_to))
             self.ctx.call_id = self.call.id
             return await (self._obtain_reply() if tracer is None else self._obtain_reply_traced(tracer))
@@ -135,16 +147,16 @@ class ModelCall:
         rates = {name: policy.rate_limits[name] for name in names if name in policy.rate_limits and not attach_to}
         try:
             with self.job.scope.at(StopReason.HALTED):
-                limiter = self.job.tree.owner.limiter
+                limiter, session = self.job.tree.owner.limiter, self.job.tree.row.session_id
                 if concurrency or rates:
                     await self.job.tree.recorder.read(
-                        lambda: slot.enter_async_context(limiter.hold(concurrency, rates))
+                        lambda: slot.enter_async_context(limiter.hold(concurrency, rates, session))
                     )
                 if (
                     self.model.blocking
                 ):  # so that a call which still waits for its thread has no intent, and can be stopped
                     threads = {"threads": max([MAX_ADAPTER_THREADS, *policy.concurrency.values()])}
-                    await slot.enter_async_context(self.job.tree.owner.threads.hold(threads, {}))
+                    await slot.enter_async_context(self.job.tree.owner.threads.hold(threads, {}, session))
         except BaseException:
             await slot.aclose()
             raise
@@ -180,12 +192,22 @@ class ModelCall:
             started_at=now_ms(),
             price=price,
             cost=cost,
+            session_id=tree.row.session_id,
+            metadata_json=dump_json(metadata) if (metadata := metadata_of(row)) else None,
         )
+        caps: tuple[Cap, ...] = ()
+        if job.spend_limits and price != 0:
+            with job.scope.at(StopReason.HALTED):
+                caps = await caps_for(job.spend_limits, self.call)
+            job.scope.check()
         if job.budgets:
             reserve(job.budgets, self.call)
         if model.recovery is not None:
             note_request(job, self.call, model, self._request)
-        allowed = await tree.recorder.intent(self.call, is_payment=model.billed)
+        allowed = await tree.recorder.intent(self.call, caps, is_payment=model.billed)
+        if isinstance(allowed, Overspend):
+            self._settled("failed", 0.0)  # which frees the budget's reserve
+            raise limit_exceeded(caps, allowed, self.call)
         if not model.billed:
             tree.droppable.add(job.scope)
         else:
@@ -253,7 +275,7 @@ class ModelCall:
             provider_has_spoken = isinstance(error, ProviderError | OutputError)
             self._leave(scope.reason, self._failed(error, failure_class) if provider_has_spoken else None)
             raise Stopped(scope.reason) from None
-        delay = retry_delay(policy.retry, attempts, error) if failure_class.retry == "attach" else None
+        delay = self._attach_delay(error, attempts) if failure_class.retry == "attach" else None
         is_lost = failure_class.status == "uncertain" and not call.checkpoint_json
         try:
             if delay is not None:
@@ -265,6 +287,16 @@ class ModelCall:
                 await pass_on_cancel(self.model, self._request.input, self.ctx)
             self._leave(stopped.reason)
             raise
+
+    def _attach_delay(self, error: Exception, attempts: int) -> float | None:
+        """Once the retries are used up, `outage_wait` allows more."""
+        policy, now = self._config.policy, time.monotonic()
+        delay = retry_delay(policy.retry, attempts, error)
+        if delay is not None or not policy.outage_wait or not is_outage(error):
+            return delay
+        self._outage_began = self._outage_began or now
+        left = self._outage_began + policy.outage_wait - now
+        return min(max(now - self._outage_began, 0.25), 30.0, left) if left > 0 else None
 
     async def _record_late(self, working: asyncio.Future[Any], scope: StopScope, slot: AsyncExitStack | None) -> None:
         recorder, store = self.job.tree.recorder, self._config.store
@@ -319,7 +351,7 @@ class ModelCall:
             checkpoint_json=checkpoint_json,
             output_json=output_json,
         )
-        if self.job.budgets and call.account == self.job.tree.account:
+        if (self.job.budgets or self.job.spend_limits) and call.account == self.job.tree.account:
             settle_reserve(self.job.budgets, call, ended)
             self.job.tree.price_corrections.note(call.model, self._list_price or call.price, cost)
         return ended

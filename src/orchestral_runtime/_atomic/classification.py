@@ -136,6 +136,18 @@ def classify_failure(
     )
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether the provider turned the request away as busy, or was never reached."""
+    if isinstance(error, ProviderError):
+        return error.kind == "transient"
+    for link in _chain(error):
+        if (status := _status_of(link)) is not None:
+            return classify_post_status(status) == "busy"
+        if _names_of(link) & _NEVER_SENT:
+            return True
+    return False
+
+
 def _foreign_reason(error: BaseException) -> Reason | None:
     """What an error of an HTTP client, of a vendor's SDK or of Python itself says about the order."""
     if isinstance(error, BaseExceptionGroup):

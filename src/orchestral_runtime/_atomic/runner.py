@@ -1,5 +1,6 @@
 """Running an atomic pattern: act on the decision to pay, then try each model in turn."""
 
+import random
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,21 +12,26 @@ from orchestral_core import (
     RoutingError,
     assert_supported_model_spec_version,
 )
-from orchestral_core._internal import now_ms, resolved, token_of_call
+from orchestral_core._internal import is_amount, now_ms, resolved, token_of_call
 from orchestral_core.record import Call
 
 from .._base.cancellation import Stopped, StopReason
 from .._base.config import Attempt
 from .._base.failures import Failure
+from .._base.outages import observe
 from .._base.provenance import provenance_of
 from .._base.requests import ValidatedRequest
 from .._base.routing import first_choice, model_named, select
 from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
-from .call import CallFailed, ModelCall, outcome_unknown, retry_delay
+from .._state.recorder import NextMove
+from .call import CallFailed, CallWithdrawn, ModelCall, outcome_unknown, retry_delay
+from .classification import is_outage
 from .decision import Action, Facts, decide, may_repeat, next_move, was_asked_again
 from .facts import asker_of, read_call_facts, stored_output
 from .recovery import find_lost_call
+
+_OUTAGE_POLL_SECONDS = 1.0
 
 
 class ModelsExhausted(Exception):
@@ -43,6 +49,9 @@ class AtomicRunner:
     recovered job continues where it was and gains no further attempts. `decide` is skipped only for a key that the
     store had never seen. When no model is left it raises `ModelsExhausted`, on which the executor may run the pattern's
     alternative, if the host has enabled those; that pattern's calls come through here again.
+
+    A model whose circuit breaker is open is skipped if there is a next one. Under `outage_wait` the last is skipped
+    too, and the models that are down are walked again until the wait is over. Those had cost nothing.
     """
 
     def __init__(
@@ -55,6 +64,13 @@ class AtomicRunner:
         self._pattern = pattern
         self._routing = routing
         self._given_up: list[str] = []
+        self._depth = self._config.fallback_depth if routing.fallback_depth is None else routing.fallback_depth
+        self._breaker = job.tree.owner.breaker
+        self._down: list[str] = []
+        """Those of the models given up that were skipped, or that refused for an outage."""
+        self._may_wait = bool(self._config.policy.outage_wait)
+        self._wait_ends_at: int | None = None
+        self._waits = 0
         self._attempts = 0
         self._unaccepted: Call | None = None
         """The last try, if the next one to the same model is to carry its token."""
@@ -64,13 +80,15 @@ class AtomicRunner:
         config = self._config
         if self._job.has_history and (output := await self._continue_earlier_work()) is not None:
             return output
-        depth = config.fallback_depth if self._routing.fallback_depth is None else self._routing.fallback_depth
         try:
-            while len(self._given_up) <= depth and (choice := self._next_model()):
-                assert_supported_model_spec_version(choice[0])
-                if choice[0].secrets:
-                    config.redactor.learn([choice[0]])
-                if (output := await self._attempt(*choice)) is not None:
+            while choice := self._next_model(self._given_up) or await self._model_after_outage():
+                model, why = choice
+                assert_supported_model_spec_version(model)
+                if model.secrets:
+                    config.redactor.learn([model])
+                if self._is_skipped(model):
+                    self._skip(model)
+                elif (output := await self._attempt(model, why)) is not None:
                     return output
         except Stopped as stopped:
             if stopped.reason is not StopReason.HALTED or self._last_error is None:
@@ -125,10 +143,10 @@ class AtomicRunner:
         """Restore the attempts that this job had used before it was interrupted."""
         for call in own:
             self._unaccepted = None
-            if (move := next_move(call)) in ("retry", "next"):
+            if (move := next_move(call)) in ("retry", "next", "wait"):
                 self._last_error = Failure.from_json(call.failure_json or "").to_exception()
                 self._attempts = self._attempts + 1 if move == "retry" else 0
-                self._unaccepted = call if move == "retry" and _was_not_accepted(call, self._last_error) else None
+                self._unaccepted = call if move != "next" and _was_not_accepted(call, self._last_error) else None
                 if move == "next" and call.model is not None:
                     self._given_up.append(call.model)
 
@@ -152,15 +170,54 @@ class AtomicRunner:
             details={"model": call.model, "callId": call.id},
         )
 
-    def _next_model(self) -> tuple[ModelCapability, str] | None:
-        if not self._given_up:
+    def _next_model(self, given_up: list[str]) -> tuple[ModelCapability, str] | None:
+        if len(given_up) > self._depth:
+            return None
+        if not given_up:
             return first_choice(self._config, self._pattern, self._routing)
-        excluded = [*(self._routing.exclude_model or ()), *self._given_up]
+        excluded = [*(self._routing.exclude_model or ()), *given_up]
         try:
             model, _ = select(self._config, self._pattern, self._routing.model_copy(update={"exclude_model": excluded}))
         except Exception:
             return None  # the provider's error says more than the router's
-        return model, f"fallback after {self._given_up[-1]}"
+        return model, f"fallback after {given_up[-1]}"
+
+    def _is_skipped(self, model: ModelCapability) -> bool:
+        if not self._breaker.is_open(model.id):
+            return False
+        return self._may_wait or self._next_model([*self._given_up, model.id]) is not None
+
+    def _skip(self, model: ModelCapability) -> None:
+        if not self._waits:
+            message = f"{model.id} is skipped: {self._breaker.outage(model.id)}."
+            self._job.emit("job:model-skipped", capability=self._pattern.id, model=model.id, message=message)
+        self._given_up.append(model.id)
+        self._down.append(model.id)
+        self._attempts = 0
+
+    async def _model_after_outage(self) -> tuple[ModelCapability, str] | None:
+        """Wait until a model that is down may be tried again, or until it is time for the last try."""
+        if not (self._may_wait and self._down):
+            return None
+        job, seconds = self._job, self._config.policy.outage_wait or 0
+        if self._wait_ends_at is None:
+            self._wait_ends_at = job.recall("outage") or now_ms() + round(seconds * 1000)
+            job.remember("outage", self._wait_ends_at)
+            message = f"waiting up to {seconds:g} s for {' or '.join(self._down)} to recover."
+            job.emit("job:outage-wait", capability=self._pattern.id, message=message)
+            job.report_progress(0, message)  # which hosts show, also for a step
+        # An open breaker paces the calls of all jobs. Without one, this job backs off by itself.
+        turns = 1 if all(map(self._breaker.is_open, self._down)) else min(2 ** min(self._waits, 5), 30)
+        asked = getattr(self._last_error, "retry_after", None)
+        pause = max(turns * _OUTAGE_POLL_SECONDS, 2 * asked if is_amount(asked) else 0)
+        while (left := (self._wait_ends_at - now_ms()) / 1000) > 0:
+            await job.scope.sleep(min(pause * random.uniform(0.5, 1), left))
+            if not all(map(self._breaker.is_open, self._down)):
+                break
+            pause = _OUTAGE_POLL_SECONDS
+        self._may_wait, self._waits = now_ms() < self._wait_ends_at, self._waits + 1
+        self._given_up, self._down = [id for id in self._given_up if id not in self._down], []
+        return self._next_model(self._given_up)
 
     async def _attempt(
         self, model: ModelCapability, why: str, attach_to: Call | None = None, *, may_repeat: bool = False
@@ -171,11 +228,26 @@ class AtomicRunner:
             self._job.note_provenance({f"fake:{model.id}": self._pattern.id})
         earlier, self._unaccepted = self._unaccepted, None
         token = token_of_call(earlier.id) if earlier is not None and earlier.model == model.id else None
+        is_probe = attach_to is None and self._breaker.begin_probe(model.id)
         try:
-            return await ModelCall(self._job, self._request, model, why, token).make(attach_to, may_repeat=may_repeat)
+            output = await ModelCall(self._job, self._request, model, why, token).make(
+                attach_to, lambda: attach_to is None and not is_probe and self._is_skipped(model), may_repeat=may_repeat
+            )
+        except CallWithdrawn:
+            self._unaccepted = earlier
+            return None
         except CallFailed as caught:
             failed = caught
-        record_failure = partial(self._recorder.call_failed, failed.call, failed.failure)
+        else:
+            self._breaker.succeeded(model.id)
+            return output
+        finally:
+            if is_probe:
+                self._breaker.end_probe(model.id)
+
+        def record_failure(then: NextMove) -> None:
+            observe(self._breaker, self._recorder.call_failed(failed.call, failed.failure, then))
+
         self._attempts += 1
         self._last_error = failed.failure.to_exception()
         if attach_to is not None and failed.failure_class.status == "failed" and next_move(attach_to) == "cancelled":
@@ -185,7 +257,11 @@ class AtomicRunner:
             self._unaccepted = failed.call if _was_not_accepted(failed.call, failed.raised) else None
             await self._job.scope.sleep(delay)
         elif failed.failure_class.may_fall_back:
-            record_failure("next")
+            is_down = self._may_wait and failed.call.cost == 0 and is_outage(failed.raised)
+            record_failure("wait" if is_down else "next")
+            if is_down:
+                self._down.append(model.id)
+                self._unaccepted = failed.call
             fields = {"capability": self._pattern.id, "failedModel": model.id, "hop": len(self._given_up)}
             self._job.emit("job:model-fallback", **fields, attempts=self._attempts, error=failed.failure.error)
             self._given_up.append(model.id)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestral_core import BudgetExceeded
-from orchestral_core.record import Call
+from orchestral_core.record import Call, charge_of
 
 from .keys import is_within
 
@@ -22,11 +22,6 @@ class Budget:
     """If not, a model with no price is called for as long as the costs that are known stay within the limit."""
     unpriced_calls: int = 0
     """Billed calls whose cost is still unknown and that have no price. An agent's turns have limits of their own."""
-
-
-def charge_of(call: Call) -> float:
-    """What a call counts for: its cost, or its price for as long as the cost is unknown."""
-    return (call.price or 0.0) if call.cost is None else call.cost
 
 
 def open_budget(limit: float, ledger: Iterable[Call], step: str) -> Budget:

@@ -26,6 +26,7 @@ from orchestral_core.record import RecordStore, RowFilter
 from orchestral_core.tracing import Tracer
 
 from .redaction import Log, Redactor
+from .webhooks import Webhook
 
 if TYPE_CHECKING:
     from .agent_protocols import AgentRunImpl, PatternSearch
@@ -103,6 +104,7 @@ class Config:
     ask_user: AskHandler | Literal["park"] | None
     asset_bridge: AssetBridge | None
     tracer: Tracer | None
+    webhook: Webhook | None
     middleware: Sequence[object]
     on_job_created: Callable[[str, JobSpec], object] | None
     resolve_ctx_provider: ResolveCtxProvider | None

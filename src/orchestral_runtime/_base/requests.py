@@ -65,6 +65,7 @@ class ValidatedRequest:
             kind=self.spec.job_kind or "pattern",
             created_at=now,
             updated_at=now,
+            notes_json=redactor.json(dump_json({"metadata": self.spec.metadata})) if self.spec.metadata else None,
         )
 
     def family_of(self, key: str) -> str | None:
@@ -97,6 +98,10 @@ def read_job_spec(spec: JobSpec | Mapping[str, Any]) -> JobSpec:
     except ValueError as error:
         issues = issues_of(error)
         raise InputError(f"the job spec is invalid ({describe_issues(issues)}).", details={"issues": issues}) from None
+
+
+def metadata_of(row: Row) -> dict[str, str] | None:
+    return load_json(row.notes_json).get("metadata") if row.notes_json else None
 
 
 def find_pattern(config: Config, pattern_id: str) -> Pattern:

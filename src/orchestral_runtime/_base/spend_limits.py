@@ -4,11 +4,16 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from orchestral_core import InputError, SpendLimit, SpendLimitExceeded
+from orchestral_core import InputError, JobSpec, SpendLimit, SpendLimitExceeded
 from orchestral_core._internal import call_off_loop, is_amount
 from orchestral_core.record import Call, Cap, Overspend, group_of
 
 _ROUNDING = 1e-9
+
+
+def with_daily_budget(limits: Sequence[SpendLimit], spec: JobSpec) -> Sequence[SpendLimit]:
+    own = spec.daily_budget
+    return limits if own is None else (*limits, SpendLimit(own, per="session", period="day"))
 
 
 async def caps_for(limits: Sequence[SpendLimit], call: Call) -> tuple[Cap, ...]:

@@ -16,14 +16,23 @@ from .._base.key_lookup import final_key, needs_lookup
 from .._base.keys import with_version
 from .._base.provenance import is_row_outdated, provenance_of
 from .._base.records import StepRecord
-from .._base.requests import ValidatedRequest, check_holder, check_permissions, key_of_step, validate_request
+from .._base.requests import (
+    ValidatedRequest,
+    check_holder,
+    check_permissions,
+    key_of_step,
+    metadata_of,
+    validate_request,
+)
+from .._base.spend_limits import with_daily_budget
 from .._base.validation import ValidatedJson
 from .._state.job import Outcome, ReplaySource, RunningJob
 from .handles import check_slots, fill_slots, may_use_handles, resolve_step_assets
 from .replayer import PendingStep, Replayer, Result
 from .step_results import StepRequest, emit_step_event, rejection, report, review
 
-NEVER_RETRIED = frozenset({"CANCELLED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED"})
+_OUT_OF_MONEY = ("BUDGET_EXCEEDED", "SPEND_LIMIT_EXCEEDED")
+NEVER_RETRIED = frozenset({"CANCELLED", *_OUT_OF_MONEY, "CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED"})
 INDEPENDENT = '{"independent":true}'
 """The `spec_json` of a child that a cancel of its parent does not reach."""
 
@@ -41,6 +50,8 @@ class ChildJob:
         self._pending = pending
         self._replayer = pending.replayer
         self._record = pending.record
+        if inherited := metadata_of(pending.replayer.job.row):  # they win, so that no step leaves a spend limit's group
+            step = step._replace(spec=step.spec.model_copy(update={"metadata": (step.spec.metadata or {}) | inherited}))
         self._step = step
         self._job: RunningJob | None = None
         self._reused = self._expired = False
@@ -236,6 +247,7 @@ class ChildJob:
             budgets=parent.budgets
             if limit is None
             else (*parent.budgets, open_budget(limit, tree.ledger, record.name)),
+            spend_limits=with_daily_budget(parent.spend_limits, request.spec),
             fresh=parent.fresh or bool(request.spec.fresh),
             allow=request.spec.allow if (allow := self._allowed()) is None else allow,
             was_told_of_doubt=record.previous == CallOutcomeUnknown.code,
@@ -332,5 +344,5 @@ def _is_ours_to_take(row: Row) -> bool:
     """Whether another job's end is this step's too. Its cancel, halt or spent budget says nothing about this one."""
     if row.status == "error":
         failure = Failure.from_json(row.error_json or "")
-        return failure.error.code != "BUDGET_EXCEEDED" and not failure.is_cut_short
+        return failure.error.code not in _OUT_OF_MONEY and not failure.is_cut_short
     return row.status == "done"

@@ -127,7 +127,9 @@ class _OpenQuestion:
         checked_by = "kind" if ask.standard else "nobody" if ask.answer_schema is None else "meta"
         data = tree.config.redactor.json(dump_json({**request.model_dump(mode="json"), "checkedBy": checked_by}))
         question = Question(self._id, tree.id, "open", data)
-        await self._write(tree.recorder.question_opened(question, stored, request_of(question), replayer.job.path.name))
+        await self._write(
+            tree.recorder.question_opened(tree.row, question, stored, request_of(question), replayer.job.path.name)
+        )
 
     async def _close(self, answer_json: str | None) -> None:
         await self._write(self._tree.recorder.question_closed(self._question, answer_json))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from orchestral_core import DispatchContext, JobSpec, JobStatus
+from orchestral_core import DispatchContext, JobSpec, JobStatus, SpendLimit
 from orchestral_core._internal import load_json, verify_media
 from orchestral_core.record import Entry, Row
 
@@ -73,6 +73,7 @@ class RunningJob:
     ancestors: tuple[str, ...] = ()
     """The pattern ids of the jobs above."""
     budgets: tuple[Budget, ...] = ()
+    spend_limits: Sequence[SpendLimit] = ()
     fresh: bool = False
     allow: Sequence[str] | None = None
     """The only patterns that its steps may run."""

@@ -8,15 +8,20 @@ from pydantic_core import to_json
 from orchestral_core import AskRequest, JobStatus
 from orchestral_core._internal import dump_json, load_json, now_ms, without_seals
 from orchestral_core.record import (
+    LIVE,
     Admission,
     Admit,
     Call,
+    Cap,
+    Delivery,
     Emit,
+    Enqueue,
     Entry,
     Intent,
     Join,
     Lease,
     Move,
+    Overspend,
     Poke,
     Progress,
     Question,
@@ -24,6 +29,7 @@ from orchestral_core.record import (
     Release,
     Replace,
     Reply,
+    Reschedule,
     Retire,
     Row,
     Settle,
@@ -34,14 +40,16 @@ from .._base.config import Config
 from .._base.failures import Failure
 from .._base.keys import new_id
 from .._base.records import StepRecord
+from .._base.webhooks import end_notice, question_notice
 from .notifier import Notifier
 from .scheduler import IdleMonitor
 from .write_buffer import WriteBuffer
 
 T = TypeVar("T")
 
-NextMove: TypeAlias = Literal["retry", "next", "stop", "cancelled"]
-"""What followed a failed call: the same model again, the next model, the job's failure, or its cancellation."""
+NextMove: TypeAlias = Literal["retry", "next", "wait", "stop", "cancelled"]
+"""What followed a failed call: the same model again, the next model, the next and this one again after its outage, the
+job's failure, or its cancellation."""
 
 
 class Recorder:
@@ -74,9 +82,10 @@ class Recorder:
 
     # Calls
 
-    async def intent(self, call: Call, *, is_payment: bool) -> bool:
-        """A call is about to leave. Returns whether it may, which it may not if its job has ended."""
-        return bool((await self._buffer.commit(Intent(call), sync=is_payment))[0])
+    async def intent(self, call: Call, caps: tuple[Cap, ...] = (), *, is_payment: bool) -> bool | Overspend:
+        """A call is about to leave. It may only if this is `True`: not if its job has ended, nor past a cap."""
+        verdict: bool | Overspend = (await self._buffer.commit(Intent(call, caps), sync=is_payment))[0]
+        return verdict
 
     def checkpoint(self, call: Call) -> None:
         self._buffer.add(call, sync=True)
@@ -87,9 +96,10 @@ class Recorder:
         if call.output_json is not None:
             self._progressed()
 
-    def call_failed(self, call: Call, failure: Failure | None, then: NextMove) -> None:
+    def call_failed(self, call: Call, failure: Failure | None, then: NextMove) -> Call:
         text = dump_json({"then": then}) if failure is None else failure.to_json(then=then)
-        self._buffer.add(call._replace(failure_json=text), sync=True)
+        self._buffer.add(failed := call._replace(failure_json=text), sync=True)
+        return failed
 
     def late_result(self, uncertain: Call, billed: Call) -> None:
         self._buffer.add(Settle(uncertain, billed), sync=True)
@@ -125,8 +135,10 @@ class Recorder:
         self._buffer.add(*map(Retire, keys), *map(_retiring, rows))
 
     async def question_opened(
-        self, question: Question, before: Question | None, shown: AskRequest, path: str
+        self, root: Row, question: Question, before: Question | None, shown: AskRequest, path: str
     ) -> Question | None:
+        if self._config.webhook is not None:
+            self._buffer.add(question_notice(root, shown))
         event = Emit(self._root_id, "job:question", now_ms(), dump_json({"question": shown, "path": path}))
         return await self._change_question(Reply(question, before.state if before else None, event))
 
@@ -181,7 +193,7 @@ class Recorder:
             to_json(receipt).decode() if receipt else None,
         )
         move = Move(row.id, status, now_ms(), output_json, error_json, _with_notes(row, notes), receipt_json)
-        writes: list[Write] = [move]
+        writes: list[Write] = [move, *_end_notices(self._config, row, move)]
         if retires:
             writes.append(Retire(row.key))
         if releases:
@@ -211,6 +223,7 @@ class ClientRecorder:
     """Writes the facts that any process may record, with no job of its own. Each is one commit."""
 
     def __init__(self, config: Config, notifier: Notifier) -> None:
+        self._config = config
         self._store = config.store
         self._notifier = notifier
 
@@ -233,14 +246,17 @@ class ClientRecorder:
     async def refusal(self, row: Row, failure: Failure) -> Row:
         """A failed job that holds no key."""
         row, move = row._replace(retired=True), Move(row.id, "error", now_ms(), error_json=dump_json(failure.error))
-        await self._store.commit([Admit(row, reuse=False, join=False), move])
+        await self._store.commit([Admit(row, reuse=False, join=False), move, *_end_notices(self._config, row, move)])
         return move.applied_to(row)
 
     async def jobs_ended(
         self, rows: Sequence[Row], status: JobStatus, notes: dict[str, str] | None = None, lease: Lease | None = None
     ) -> None:
         """End jobs from outside. Their owners are told, unless this is done under a `lease`, which is then released."""
-        writes: list[Write] = [Move(row.id, status, now_ms(), notes_json=_with_notes(row, notes)) for row in rows]
+        writes: list[Write] = []
+        for row in rows:
+            move = Move(row.id, status, now_ms(), notes_json=_with_notes(row, notes))
+            writes += [move, *_end_notices(self._config, row, move)]
         writes += [Release(lease.job_id)] if lease else [Poke(root_id) for root_id in {row.root_id for row in rows}]
         self._notifier.written(writes, await self._store.commit(writes, lease), {row.id: row for row in rows}.get)
 
@@ -260,6 +276,21 @@ class ClientRecorder:
 
     async def released(self, lease: Lease) -> None:
         await self._store.commit([Release(lease.job_id)], lease, False)
+
+    async def deliveries_claimed(self, due: Sequence[Delivery], until: int) -> list[Delivery]:
+        """Those that no other sender took first. The sync keeps a power cut from undoing what a receiver was told."""
+        results = await self._store.commit([Reschedule(each, until, each.attempts + 1) for each in due])
+        claimed = (each for each, is_ours in zip(due, results, strict=True) if is_ours)
+        return [each._replace(due_at=until, attempts=each.attempts + 1) for each in claimed]
+
+    async def delivery_ended(self, claimed: Delivery, retry_at: int | None) -> None:
+        await self._store.commit([Reschedule(claimed, retry_at, claimed.attempts)], None, False)
+
+
+def _end_notices(config: Config, row: Row, move: Move) -> tuple[Enqueue, ...]:
+    if config.webhook is None or row.parent_id is not None or row.status not in LIVE:
+        return ()
+    return (end_notice(move.applied_to(row)),)
 
 
 def _retiring(row: Row) -> Replace:

@@ -8,13 +8,12 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from orchestral_core import JobEvent, ModelCapability, OwnershipLost, StoreError
-from orchestral_core._internal import load_json, row_to_job
+from orchestral_core._internal import CircuitBreaker, load_json, row_to_job
 from orchestral_core.record import (
     ENTRY_EVENTS,
     LIVE,
     Admission,
     Call,
-    CallLimiter,
     Lease,
     Pulse,
     Question,
@@ -27,6 +26,7 @@ from .._base.budget import PriceCorrections
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.config import Config
 from .._base.failures import Failure
+from .._base.fair_limiter import FairLimiter
 from .._base.requests import ResumeInfo
 from .call_deadlines import CallDeadlines
 from .notifier import Notifier
@@ -44,8 +44,9 @@ class TreeOwner(Protocol):
     config: Config
     notifier: Notifier
     scheduler: Scheduler
-    limiter: CallLimiter
-    threads: CallLimiter
+    limiter: FairLimiter
+    threads: FairLimiter
+    breaker: CircuitBreaker
     call_deadlines: CallDeadlines
     used_models: set[ModelCapability]
 

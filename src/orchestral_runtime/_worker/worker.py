@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, RegistryError, StoreError
-from orchestral_core._internal import dump_json, job_not_found, now_ms, verify_media
-from orchestral_core.record import LIVE, Admission, CallLimiter, Lease, Row, RowFilter
+from orchestral_core._internal import CircuitBreaker, dump_json, job_not_found, load_json, now_ms, verify_media
+from orchestral_core.record import LIVE, Admission, Lease, Row, RowFilter
+from orchestral_core.routing import DefaultCapabilityRouter
 
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.config import Config, Engine
 from .._base.failures import Failure
+from .._base.fair_limiter import FairLimiter
 from .._base.key_lookup import final_key, needs_lookup
 from .._base.keys import is_older
 from .._base.limiter import LocalLimiter
@@ -38,6 +40,9 @@ from .executor import JobExecutor, announce
 from .late_results import LateResults
 from .lease import GRACE_SECONDS, let_go, run_root, wait_and_release
 
+if TYPE_CHECKING:
+    from .webhook_sender import WebhookSender
+
 T = TypeVar("T")
 
 SWEEP_MS = 2000
@@ -58,8 +63,11 @@ class Worker:
         self.notifier = Notifier(config, self.trees)
         self.recorder = ClientRecorder(config, self.notifier)
         self.scheduler = Scheduler()
-        self.limiter: CallLimiter = config.store.limiter or LocalLimiter()
-        self.threads: CallLimiter = LocalLimiter()
+        self.limiter = FairLimiter(config.store.limiter or LocalLimiter())
+        self.threads = FairLimiter(LocalLimiter())
+        self.breaker = (
+            config.router._breaker if isinstance(config.router, DefaultCapabilityRouter) else CircuitBreaker()
+        )
         self.call_deadlines = CallDeadlines(config.policy.call_deadline)
         self.used_models: set[ModelCapability] = set()
         self.is_closed = False
@@ -68,11 +76,20 @@ class Worker:
         self._sweeper = DeadlineTimer(self._sweep)
         self._reported: set[str] = set()
         self._recoveries = 0
+        self._webhooks: WebhookSender | None = None
 
     def check_open(self) -> None:
         if self.is_closed:
             message = "this runtime is closed. Its unfinished jobs are kept: call recover on a runtime that is open."
             raise OrchestralError(message, code="RUNTIME_CLOSED")
+
+    def send_webhooks(self) -> None:
+        """Look for deliveries now, and from now on until the worker is closed."""
+        if self.config.webhook is not None and not self.is_closed:
+            from .webhook_sender import WebhookSender  # httpx is slow to import
+
+            self._webhooks = self._webhooks or WebhookSender(self.config, self.config.webhook, self.recorder)
+            self._webhooks.wake()
 
     def can_run(self, pattern_id: str) -> bool:
         return self.engine is not None or self.config.registry.has(pattern_id)
@@ -115,7 +132,9 @@ class Worker:
         self.check_open()
         row = request.row(self.config.redactor, key, spec_json=spec_text(self.config, request.spec, resume))
         if resume.resumes is not None:
-            row = row._replace(notes_json=dump_json({"resumedFrom": resume.resumes}))
+            row = row._replace(
+                notes_json=dump_json(load_json(row.notes_json or "{}") | {"resumedFrom": resume.resumes})
+            )
 
         def admitted(results: list[Any]) -> Row | None:
             admission: Admission = results[-1]
@@ -159,6 +178,7 @@ class Worker:
 
     async def wake(self, root_id: str) -> None:
         """See that an unfinished job is worked on: by its owner, by the engine's choice of worker, or else here."""
+        self.send_webhooks()
         if root_id in self.trees:
             await asyncio.shield(self.trees[root_id].refresh_soon())
         await (self.claim(root_id) if self.engine is None else self.engine.wake(root_id))
@@ -275,6 +295,8 @@ class Worker:
         while trees := [tree for tree in self.trees.values() if not tree.buffer.is_closed]:
             await let_go(trees, timeout)
         await self._late_results.aclose()
+        if self._webhooks is not None:
+            await self._webhooks.aclose()
         await self._sweeper.aclose()  # or its next read would open the store again
         await self.notifier.aclose(GRACE_SECONDS if timeout is None else timeout)
         while self.used_models:
@@ -297,6 +319,8 @@ class Worker:
         tree.task = tree.loop.create_task(self._hold_lease(tree, run_root(tree, scope, request, admission)))
         tree.add_task(tree.task, scope)
         self.notifier.keep_polling()
+        if self._webhooks is None:
+            self.send_webhooks()
         self.notifier.wake(row.id)
         return tree
 
@@ -315,6 +339,8 @@ class Worker:
             if self.trees.get(tree.id) is tree:
                 del self.trees[tree.id]
             self.notifier.wake(tree.id, tree.fault)
+            if tree.stopping is not StopReason.ABORTED:  # else the loop may be ending
+                self.send_webhooks()
         if tree.parked:
             self.watch_deadline(tree.parked.wake_at)
             if is_parked is False and self.engine is None:  # an answer came just as it was parking

@@ -37,7 +37,7 @@ from ._handles import refusal
 from ._host_tools import run_tool, show_outcome
 from ._state import AgentState, Finish
 
-# A model cannot mend these. After the last two, its next try could spend past a limit or pay twice.
+# A model cannot mend these. After the last three, its next try could spend past a limit or pay twice.
 ENDS_THE_RUN = frozenset(
     [
         "CANCELLED",
@@ -46,6 +46,7 @@ ENDS_THE_RUN = frozenset(
         "AGENT_RUN_IMPL_NOT_INJECTED",
         "STEP_LIMIT_EXCEEDED",
         "BUDGET_EXCEEDED",
+        "SPEND_LIMIT_EXCEEDED",
         "CALL_OUTCOME_UNKNOWN",
     ]
 )

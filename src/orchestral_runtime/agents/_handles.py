@@ -24,7 +24,7 @@ from .._base.records import read_records
 Read = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 _URL = re.compile(r"\b(?:https?|s3|gs|file)://[^\s\"'<>]+", re.IGNORECASE)
-_FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "BUDGET_EXCEEDED", "CANCELLED")
+_FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "BUDGET_EXCEEDED", "SPEND_LIMIT_EXCEEDED", "CANCELLED")
 _LEAVE_IT = "Do not try it again. Tell the person, who decides whether the job goes on."
 _CHANGE_IT = "Change the input: the same one will fail again."
 _TRY_AGAIN = "Try once more, which does not pay for finished steps again. Then find another way, or report it."

@@ -30,8 +30,9 @@ from ._runtime_protocol import JobClient
 class Toolbox:
     """A runtime's patterns as tools for one session. Results are JSON with handles, and hold no asset id or URL.
 
-    `allow` lists the patterns that may run, the steps of metas included. `budget` is USD for each call.
-    Handles are kept in the runtime's store, so another toolbox for the same session goes on with them.
+    `allow` lists the patterns that may run, the steps of metas included. `budget` is USD for each call, and
+    `daily_budget` for the session in a UTC day. Handles are kept in the runtime's store, so another toolbox for the
+    same session goes on with them.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Toolbox:
         audience: Audience = "chat-turn",
         allow: Sequence[str] | None = None,
         budget: float | None = None,
+        daily_budget: float | None = None,
     ) -> None:
         if not session_id or isinstance(allow, str):
             raise InputError("a Toolbox needs a session_id, and allow is a list of pattern ids.")
@@ -51,7 +53,8 @@ class Toolbox:
         self._audience = audience
         self._allow = None if allow is None else list(allow)
         self._scope = ToolScope(allow)
-        self._budget = JobSpec(pattern_id="", budget=budget).budget
+        checked = JobSpec(pattern_id="", budget=budget, daily_budget=daily_budget)
+        self._rules = {"budget": checked.budget, "daily_budget": checked.daily_budget, "allow": self._allow}
         self._handles = HandleTable(runtime._config.store, session_id)
 
     @property
@@ -85,7 +88,7 @@ class Toolbox:
             ):
                 if load_json(last.error_json or "{}").get("code") == "CALL_OUTCOME_UNKNOWN":
                     return row_to_job(last)
-            return await self._runtime.start_job(spec.model_copy(update={"budget": self._budget, "allow": self._allow}))
+            return await self._runtime.start_job(spec.model_copy(update=self._rules))
         except InputError as error:
             return await self._handles.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
 
