@@ -5,7 +5,6 @@ python benchmarks/service.py outage
 """
 
 import asyncio
-import statistics
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ from datetime import UTC, datetime
 from orchestral_adapters.postgres import PostgresJobStore
 from orchestral_core import JobSpec, Policy, ProviderError, SpendLimit, model
 from orchestral_core.memory import InMemoryMediaStore
-from orchestral_core.record import Call
+from orchestral_core.record import Admit, Call, Cap, Intent, Row
 from orchestral_patterns import atomic_patterns
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
@@ -54,12 +53,18 @@ async def ledger(folder, url=None):
         name = f"ledger_{uuid.uuid4().hex}"
         store = PostgresJobStore(url, schema=name, timeout=60) if url else SqliteJobStore(f"{folder}/{name}.db")
         policy = Policy(prices={"acme": 0.01}, spend_limits=limits)
-        async with InlineRuntime(store=store, policy=policy, **options) as runtime:
+        async with InlineRuntime(store=store, policy=policy, take_over=False, **options) as runtime:
             for start in range(0, lines, 5000):
                 await store.commit([line(n, lines) for n in range(start, min(start + 5000, lines))], sync=False)
-            first, *rest = [await timed(runtime.submit_job(spec(n))) for n in range(301)]
-            wall, cpu = (statistics.median(times) * 1000 for times in zip(*rest, strict=True))
-            print(f"{lines:,} lines: first {first[0]:.2f} s ({first[1]:.2f} CPU), then {wall:.2f} ms ({cpu:.2f} CPU)")
+            first = await timed(runtime.submit_job(spec(0)))
+            print(f"{lines:,} lines: the first job, which adds up the ledger, {first[0]:.2f} s ({first[1]:.2f} CPU)")
+            await store.commit(
+                [Admit(Row("job", "job", None, "p", "job", "running", "{}", None, None, "pattern", 1, 1))]
+            )
+            caps = (Cap("session", "month", 1e6), Cap("metadata.campaign", None, 0))  # both are read, and it is refused
+            checks = [Intent(line(n, 1000)._replace(id="new", job_id="job"), caps) for n in range(1000)]
+            wall, cpu = min([await timed(store.commit(checks, sync=False)) for _ in range(5)])
+            print(f"  checking two limits: {wall * 1000:.0f} us ({cpu * 1000:.0f} CPU)")
             for names in (["session"], ["session", "model"], ["day"], ["metadata.campaign"]):
                 wall, cpu = await timed(runtime.spend_report(names, since=MONTH))
                 print(f"  report by {', '.join(names)}: {wall:.2f} s ({cpu:.2f} CPU)", flush=True)

@@ -99,6 +99,12 @@ async def test_everything_reads_as_the_release_read_it(database, store, media):
         assert known_to(release[section], today[section]) == release[section]
 
 
+async def test_earlier_calls_are_reported_under_their_sessions(runtime):
+    spend = await runtime.spend((await last_job(runtime, "chain-done")).id)
+    (row,) = await runtime.spend_report(session_id="chain-done")
+    assert (row.calls, row.total) == (len(spend.entries), pytest.approx(spend.total))
+
+
 def test_a_plan_compiles_to_the_same_text(tmp_path):
     (tmp_path / "plan.yaml").write_text(app.PLAN)
     registry = InlineRuntime(patterns=app.atomic_patterns()).registry

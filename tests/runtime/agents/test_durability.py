@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestral_adapters.fake import HANG, fake_chat, fake_model, fake_models, tool_call
-from orchestral_core import AgentLimits, Policy, ProviderError, tool
+from orchestral_core import AgentLimits, Policy, ProviderError, SpendLimit, tool
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_patterns import atomic_patterns
 from orchestral_runtime import InlineRuntime
@@ -83,6 +83,17 @@ async def test_a_resume_repeats_no_turn_no_host_tool_and_no_failure_that_the_mod
     job = await harness.runtime.resume_job(job.id, budget=1)
     assert len(job.output["assets"]) == 2
     assert (len(harness.chat.calls), len(harness.paid), runs) == (4, 3, [1])
+
+
+async def test_a_spend_limit_ends_the_run_unseen_by_the_model_and_a_resume_pays_for_the_rest():
+    credits, script = {"red": 0.15}, [draw("a"), draw("b"), finish("image_1", "image_2")]
+    limit = SpendLimit(credits.get, per="metadata.team")
+    harness = Harness(script, policy=Policy(prices={"fake:chat": 0.01, "fake": 0.1}, spend_limits=[limit]))
+    job = await harness.run(metadata={"team": "red"})
+    assert (job.error.code, len(harness.chat.calls), len(harness.paid)) == ("SPEND_LIMIT_EXCEEDED", 2, 1)
+    credits["red"] = 1
+    assert (await harness.runtime.resume_job(job.id)).status == "done"
+    assert (len(harness.chat.calls), len(harness.paid)) == (3, 2)
 
 
 async def test_a_run_that_hit_a_limit_is_resumed_or_resubmitted_for_only_the_rest():

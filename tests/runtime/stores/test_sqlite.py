@@ -195,6 +195,8 @@ async def test_no_statement_walks_a_whole_table(store, monkeypatch):
         connection.set_trace_callback(statements.add)
         return connection
 
+    await store.row("none")  # migrations do walk tables
+    await store.aclose()
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", traced)
         await assert_same_as_memory([store], seed=9, steps=60)
