@@ -69,7 +69,7 @@ InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
 
 
-_LIMITED_BY = {"BUDGET_EXCEEDED": ("budget",), "SPEND_LIMIT_EXCEEDED": ("metadata", "daily_budget")}
+_LIMITED_BY = {"BUDGET_EXCEEDED": ("budget",), "SPEND_LIMIT_EXCEEDED": ("metadata", "daily_budget", "metadata_budgets")}
 _runtimes: WeakSet[InlineRuntime] = WeakSet()
 
 

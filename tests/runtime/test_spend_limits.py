@@ -84,6 +84,16 @@ async def test_a_new_limit_counts_earlier_calls_and_those_of_runtimes_without_it
         assert codes([await runtime.submit_job(request(text=text)) for runtime, text in turns]) == [*[None] * 3, STOP]
 
 
+async def test_a_job_can_carry_a_limit_of_its_own():
+    async with make_runtime(Provider(), policy=limited()) as runtime:
+
+        async def submit(text, team, usd):
+            return await runtime.submit_job(request(text=text, metadata={"team": team}, metadata_budgets={"team": usd}))
+
+        jobs = [await submit("a", "red", 0.1), await submit("b", "red", 0.1), await submit("c", "blue", 0.1)]
+        assert codes([*jobs, await submit("b", "red", 0.2)]) == [None, STOP, None, None]
+
+
 async def test_the_amount_may_be_a_function_of_the_group():
     plans, provider = {"ada": 0.1, "bob": math.inf, None: 0}, Provider()
     async with make_runtime(provider, policy=limited(SpendLimit(plans.get, per="session"))) as runtime:

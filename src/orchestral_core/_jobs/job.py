@@ -67,6 +67,8 @@ class JobSpec(WireModel):
     """A further spend limit that this job obeys: USD for its whole session in a UTC day."""
     metadata: Maybe[Annotated[dict[str, str], AfterValidator(_checked_metadata)]] = None
     """The host's labels, for lists, reports and spend limits. Steps inherit them. They are no part of the key."""
+    metadata_budgets: Maybe[dict[Annotated[str, Field(pattern=f"^{METADATA_KEY}$")], Usd]] = None
+    """Further spend limits that this job obeys: by metadata key, USD for all jobs that share its value of that key."""
     fresh: Maybe[bool] = None
     """Make a new take, of the job and of every step in it, even if an identical job exists."""
     allow: Maybe[list[str]] = None
@@ -94,6 +96,7 @@ class JobSpec(WireModel):
             budget: float | None = None,
             daily_budget: float | None = None,
             metadata: Mapping[str, str] | None = None,
+            metadata_budgets: Mapping[str, float] | None = None,
             fresh: bool | None = None,
             allow: Sequence[str] | None = None,
             asset_context_id: str | None = None,

@@ -11,9 +11,13 @@ from orchestral_core.record import Call, Cap, Overspend, group_of
 _ROUNDING = 1e-9
 
 
-def with_daily_budget(limits: Sequence[SpendLimit], spec: JobSpec) -> Sequence[SpendLimit]:
-    own = spec.daily_budget
-    return limits if own is None else (*limits, SpendLimit(own, per="session", period="day"))
+def with_own_limits(limits: Sequence[SpendLimit], spec: JobSpec) -> Sequence[SpendLimit]:
+    """With the limits that a spec carries, which hold in whichever process runs it."""
+    if spec.daily_budget is not None:
+        limits = (*limits, SpendLimit(spec.daily_budget, per="session", period="day"))
+    if spec.metadata_budgets:
+        limits = (*limits, *(SpendLimit(usd, per=f"metadata.{key}") for key, usd in spec.metadata_budgets.items()))
+    return limits
 
 
 async def caps_for(limits: Sequence[SpendLimit], call: Call) -> tuple[Cap, ...]:

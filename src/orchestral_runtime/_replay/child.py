@@ -24,7 +24,7 @@ from .._base.requests import (
     metadata_of,
     validate_request,
 )
-from .._base.spend_limits import with_daily_budget
+from .._base.spend_limits import with_own_limits
 from .._base.validation import ValidatedJson
 from .._state.job import Outcome, ReplaySource, RunningJob
 from .handles import check_slots, fill_slots, may_use_handles, resolve_step_assets
@@ -247,7 +247,7 @@ class ChildJob:
             budgets=parent.budgets
             if limit is None
             else (*parent.budgets, open_budget(limit, tree.ledger, record.name)),
-            spend_limits=with_daily_budget(parent.spend_limits, request.spec),
+            spend_limits=with_own_limits(parent.spend_limits, request.spec),
             fresh=parent.fresh or bool(request.spec.fresh),
             allow=request.spec.allow if (allow := self._allowed()) is None else allow,
             was_told_of_doubt=record.previous == CallOutcomeUnknown.code,

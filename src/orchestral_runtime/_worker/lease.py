@@ -16,7 +16,7 @@ from .._base.cancellation import StopReason, StopScope
 from .._base.failures import Failure
 from .._base.requests import ValidatedRequest, read_spec, spec_text, validate_request
 from .._base.resubmits import continuing, find_unfinished
-from .._base.spend_limits import with_daily_budget
+from .._base.spend_limits import with_own_limits
 from .._replay.redo import keys_to_redo
 from .._state.job import RunningJob, StepPath
 from .._state.tree import JobTree
@@ -47,7 +47,7 @@ async def run_root(
         await _load_past(job)
     limit = tightest(config.policy.budget, request.spec.budget)
     job.budgets = () if limit is None else (open_budget(limit, tree.ledger, ""),)
-    job.spend_limits = with_daily_budget(config.policy.spend_limits, request.spec)
+    job.spend_limits = with_own_limits(config.policy.spend_limits, request.spec)
     tree.jobs[tree.id] = job
     if has_past:
         tree.refresh_soon()  # for a cancel that came while the job was being loaded
