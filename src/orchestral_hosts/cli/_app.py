@@ -7,9 +7,10 @@ import typer
 
 from . import _plan
 from ._catalog_commands import explain, patterns, quote
+from ._init import init
 from ._job_commands import answer, cancel, resume, run
 from ._narrate import narrate
-from ._options import App, Fake, Json, State, with_option_groups
+from ._options import App, ConfigPath, Fake, Json, Overrides, State, with_option_groups
 from ._server_commands import mcp, serve
 from ._store_commands import jobs, prune, show, spend
 from ._worker import worker
@@ -18,6 +19,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _COMMANDS = run, answer, resume, cancel, jobs, show, spend, prune, patterns, explain, quote, narrate, serve, mcp, worker
 for command in _COMMANDS:
     app.command()(with_option_groups(command))
+app.command()(init)
 app.add_typer(_plan.app, name="plan")
 
 
@@ -33,6 +35,8 @@ def _orchestral(
     host: App = None,
     fake: Fake = False,
     state: State = None,
+    config: ConfigPath = None,
+    overrides: Overrides = None,
     as_json: Json = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
@@ -40,9 +44,8 @@ def _orchestral(
 ) -> None:
     """Run media-generation jobs that are never lost and never paid for twice."""
     # These options mean the same before the command as after it.
-    given = {
-        name: value for name, value in {"app": host, "fake": fake, "state": state, "as_json": as_json}.items() if value
-    }
+    shared = {"app": host, "fake": fake, "state": state, "config": config, "overrides": overrides, "as_json": as_json}
+    given = {name: value for name, value in shared.items() if value}
     context.default_map = {
         context.invoked_subcommand or "": given | dict.fromkeys(("check", "compile", "graph"), given)
     }

@@ -29,15 +29,17 @@ def patterns(
         pattern = find_pattern(runtime.registry, target)
         return CommandResult(pattern_data(pattern), pattern_page(pattern))
 
-    runner.execute(command, None if runner.named_app else _catalog_alone)
+    runner.execute(command, None if runner.named_app or runner.config_file else _catalog_alone)
 
 
 def _catalog_alone() -> InlineRuntime:
     from orchestral_runtime import InlineRuntime
 
-    from ._fakes import with_catalog
+    from .._shipped import register_shipped
 
-    return with_catalog(InlineRuntime())
+    runtime = InlineRuntime()
+    register_shipped(runtime)
+    return runtime
 
 
 def explain(runner: CommandRunner, target: Target, words: Pairs = None, input: Input = None) -> None:
@@ -67,4 +69,4 @@ def quote(runner: CommandRunner, arguments: JobArguments) -> None:
         price = await runtime.quote(await job_spec(runtime, arguments))
         return CommandResult(price, quote_page(price), Exit.DONE if price.runnable else Exit.FAILED)
 
-    runner.execute(command)
+    runner.with_budget(arguments.budget).execute(command)

@@ -25,6 +25,8 @@ def run(runner: CommandRunner, arguments: JobArguments, output: Output = OUTPUT)
     from ._foreground import ForegroundJob
     from ._request import is_plan_file, job_spec
 
+    runner = runner.with_budget(arguments.budget)
+
     async def command(runtime: InlineRuntime) -> CommandResult:
         plan = Path(arguments.target) if is_plan_file(arguments.target) else None
         foreground = ForegroundJob(runner, runtime, output, plan)
@@ -50,6 +52,8 @@ def resume(
 ) -> None:
     """Go on with a job, paying only for what is missing."""
     from ._foreground import ForegroundJob
+
+    runner = runner.with_budget(budget)
 
     async def command(runtime: InlineRuntime) -> CommandResult:
         foreground = ForegroundJob(runner, runtime, output, plan)

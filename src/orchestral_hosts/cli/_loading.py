@@ -1,4 +1,4 @@
-"""`--app module:attribute`: the user's own runtime."""
+"""The user's own runtime, from `--app module:attribute` or from `orchestral.toml`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,30 @@ import inspect
 import os
 import pkgutil
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from orchestral_core import InputError
 
 if TYPE_CHECKING:
     from orchestral_runtime import InlineRuntime
+
+
+def load_config(file: Path, words: Iterable[str] = (), state: Path | None = None, **options: Any) -> InlineRuntime:
+    """The file's runtime, with each `--set KEY=VALUE` and `--state` applied."""
+    from ..config import load_runtime
+    from ..config._reading import read_value
+
+    overrides = {}
+    for word in words:
+        key, is_pair, value = word.partition("=")
+        if not (key and is_pair):
+            raise InputError("give --set as KEY=VALUE, such as limits.budget=2.", code="CONFIG_INVALID")
+        overrides[key] = read_value(value)
+    if state is not None:
+        overrides["stores.folder"] = str(state.expanduser().absolute())
+    return load_runtime(file, overrides, **options)
 
 
 def load_app(spec: str) -> InlineRuntime:

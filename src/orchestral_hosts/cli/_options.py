@@ -14,7 +14,13 @@ App = Annotated[
     Option("--app", metavar="MODULE:ATTRIBUTE", help="Your runtime, or a function for it. Default: $ORCHESTRAL_APP."),
 ]
 Fake = Annotated[bool, Option("--fake", help="Use the catalog on fake models, which need no key and cost nothing.")]
-State = Annotated[Path | None, Option("--state", metavar="DIR", help="Where --fake keeps its jobs.")]
+State = Annotated[Path | None, Option("--state", metavar="DIR", help="Where jobs are kept, unless --app says.")]
+ConfigPath = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="Default: $ORCHESTRAL_CONFIG, or ./orchestral.toml.")
+]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of that file, as in limits.budget=2.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value, and never ask a question.")]
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -12,8 +11,9 @@ import typer
 
 from orchestral_core import InputError, PatternRegistry, to_json
 
-from ._loading import load_attribute
-from ._runner import APP_VARIABLE
+from ._loading import load_attribute, load_config
+from ._options import ConfigPath
+from ._runner import AppOptions
 
 if TYPE_CHECKING:
     from orchestral_patterns.plan import CompiledPlan, PlanCheck
@@ -31,10 +31,11 @@ _App = Annotated[
 def check(
     file: _File,
     app: _App = None,
+    config: ConfigPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Show every problem of a plan. Exits with 1 if any is an error."""
-    result = _check(file, app)
+    result = _check(file, AppOptions(app, config=config))
     version = result.compiled.version if result.compiled else None
     if as_json:
         print(json.dumps(to_json({"ok": result.ok, "version": version, "diagnostics": result.diagnostics})))
@@ -45,15 +46,15 @@ def check(
 
 
 @app.command("compile")
-def compile_(file: _File, app: _App = None) -> None:
+def compile_(file: _File, app: _App = None, config: ConfigPath = None) -> None:
     """Print a plan as stable JSON, whose SHA-256 is its version."""
-    _write(_compiled(file, app).text)
+    _write(_compiled(file, AppOptions(app, config=config)).text)
 
 
 @app.command()
-def graph(file: _File, app: _App = None) -> None:
+def graph(file: _File, app: _App = None, config: ConfigPath = None) -> None:
     """Print a plan as a Mermaid flowchart."""
-    _write(_compiled(file, app).to_mermaid())
+    _write(_compiled(file, AppOptions(app, config=config)).to_mermaid())
 
 
 @app.command()
@@ -64,15 +65,19 @@ def schema() -> None:
     _write(json.dumps(plan_file_json_schema(), indent=2) + "\n")
 
 
-def _check(file: str, host: str | None) -> PlanCheck:
+def _check(file: str, options: AppOptions) -> PlanCheck:
+    from orchestral_core.memory import InMemoryJobStore
     from orchestral_patterns.plan import check_plan_file
 
-    host = host or os.environ.get(APP_VARIABLE)
-    return check_plan_file(file, _registry_of(host) if host else _catalog())
+    if config := options.config_file:  # a check needs its patterns, but none of its keys or servers
+        with redirect_stdout(sys.stderr):
+            runtime = load_config(config, models=[], store=InMemoryJobStore(), media=None, engine=None)
+        return check_plan_file(file, runtime.registry)
+    return check_plan_file(file, _registry_of(options.named_app) if options.named_app else _catalog())
 
 
-def _compiled(file: str, host: str | None) -> CompiledPlan:
-    result = _check(file, host)
+def _compiled(file: str, options: AppOptions) -> CompiledPlan:
+    result = _check(file, options)
     if result.diagnostics:
         print(result.render(), file=sys.stderr)
     if result.compiled is None:

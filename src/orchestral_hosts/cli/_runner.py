@@ -9,10 +9,10 @@ import shlex
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import platformdirs
 import typer
@@ -20,9 +20,10 @@ import typer
 from orchestral_core import InputError, to_json
 from orchestral_core._internal import to_job_error
 
+from .._config_file import FILE_NAME, find_file
 from .._signals import run_until_stopped
-from ._loading import load_app
-from ._options import App, Fake, Json, State
+from ._loading import load_app, load_config
+from ._options import App, ConfigPath, Fake, Json, Overrides, State
 from ._text import plain, say
 
 if TYPE_CHECKING:
@@ -56,33 +57,56 @@ class AppOptions:
     app: App = None
     fake: Fake = False
     state: State = None
+    config: ConfigPath = None
+    overrides: Overrides = None
 
     @property
     def named_app(self) -> str | None:
-        return self.app or (None if self.fake else os.environ.get(APP_VARIABLE))
+        return self.app or (None if self.fake or self.config else os.environ.get(APP_VARIABLE))
+
+    @property
+    def config_file(self) -> Path | None:
+        """The `orchestral.toml` that gives the runtime, if one does."""
+        return None if self.fake or self.named_app else find_file(self.config)
 
     @property
     def fake_folder(self) -> Path:
         """A folder of its own: a job is known by its input, so a real run would be given a fake's result."""
         return (self.state or platformdirs.user_state_path("orchestral")).expanduser() / "fake"
 
+    def with_budget(self, budget: float | None) -> Self:
+        """A job can only tighten its runtime's budget, so `--budget` has to override the file's too."""
+        if budget is None or self.config_file is None:
+            return self
+        return replace(self, overrides=[*(self.overrides or ()), f"limits.budget={budget}"])
+
     def runtime(self) -> InlineRuntime:
         if self.fake and self.app:
             raise InputError("give --app or --fake, not both.", code="APP_INVALID")
-        if self.fake:
+        if file := self.config_file:
+            with redirect_stdout(sys.stderr):
+                return load_config(file, self.overrides or (), self.state)
+        if not (self.fake or self.named_app):
+            message = "run `orchestral init` here, or name your runtime with --app module:attribute, or try --fake."
+            raise InputError(f"this folder has no {FILE_NAME}: {message}", code="APP_REQUIRED")
+        if self.config or self.overrides:
+            raise InputError("--config and --set go with neither an app nor --fake.", code="APP_INVALID")
+        if not self.named_app:
             from ._fakes import fake_runtime
 
             return fake_runtime(self.fake_folder)
-        if not self.named_app:
-            raise InputError("name your runtime with --app module:attribute, or try --fake.", code="APP_REQUIRED")
         if self.state is not None:
-            raise InputError("--state goes with --fake. Your app names its own stores.", code="APP_INVALID")
+            message = f"--state goes with --fake or {FILE_NAME}. Your app names its own stores."
+            raise InputError(message, code="APP_INVALID")
         with redirect_stdout(sys.stderr):
             return load_app(self.named_app)
 
     def command(self, *words: str) -> str:
         """A command for the same runtime, to paste into a shell."""
-        where = ["--fake"] if self.fake else ["--app", self.named_app]
+        where = ["--fake"] if self.fake else ["--app", self.named_app] if self.named_app else []
+        if file := self.config_file:
+            where += ["--config", str(file)] if self.config or file != Path(FILE_NAME) else []
+            where += [word for override in self.overrides or () for word in ("--set", override)]
         state = ["--state", self.state] if self.state else []
         return shlex.join(map(str, ["orchestral", *words, *where, *state]))
 

@@ -10,18 +10,12 @@ import typer
 from orchestral_core import InputError
 
 from .._signals import run_until_stopped
-from ._loading import load_app
 from ._report import note, show_logs
-from ._runner import APP_VARIABLE
+from ._runner import AppOptions
 
 
 def worker(
-    app: Annotated[
-        str,
-        typer.Option(
-            "--app", metavar="MODULE:ATTRIBUTE", envvar=APP_VARIABLE, help="Your runtime, built with a TemporalEngine."
-        ),
-    ],
+    options: AppOptions,
     jobs: Annotated[int, typer.Option(min=1, help="Root jobs to run at once. Parked jobs do not count.")] = 100,
     sweep_interval: Annotated[
         float, typer.Option(metavar="SECONDS", help="How often to look for jobs that Temporal never heard of.")
@@ -30,11 +24,11 @@ def worker(
     """Run jobs for a fleet. SIGTERM or Ctrl-C hands them over to the other workers."""
     from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 
-    runtime = load_app(app)
+    runtime = options.runtime()
     if isinstance(runtime.store, InMemoryJobStore) or isinstance(runtime.media, InMemoryMediaStore):
         raise InputError(
-            f"{app} keeps its jobs or its media in memory, where no other process can find them. Give it a store= and"
-            " a media= that the fleet shares.",
+            f"{options.named_app} keeps its jobs or its media in memory, where no other process can find them. Give it"
+            " a store= and a media= that the fleet shares.",
             code="WORKER_OPTIONS_INVALID",
         )
     from ..temporal import run_worker

@@ -1,0 +1,101 @@
+"""From settings to a runtime."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import JobStore, MediaStore
+from orchestral_core.packages import list_packages, load_package
+from orchestral_patterns.atomics import utility_patterns
+from orchestral_runtime import DirectoryMediaStore, InlineRuntime
+
+from .._config_file import FILE_NAME, find_file
+from .._shipped import register_shipped
+from ._models import build_models
+from ._policy import build_policy
+from ._reading import ConfigFile
+from ._settings import nearest
+
+_POSTGRES_VARIABLE = "ORCHESTRAL_POSTGRES_URL"
+
+
+def load_runtime(
+    path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None, **options: Any
+) -> InlineRuntime:
+    """The runtime of the file at `path`, or else `$ORCHESTRAL_CONFIG`, or else `orchestral.toml` in this folder.
+
+    The environment overrides the file, and `overrides`, such as `{"limits.budget": 2}`, override both. `options` are
+    arguments of `InlineRuntime`, and each replaces what the file would give. Questions park by default.
+    """
+    config = ConfigFile(find_file(path) or Path(FILE_NAME), overrides or {})
+    if "router" not in options:
+        options["models"] = list(options["models"]) if "models" in options else build_models(config)
+    if "policy" not in options:
+        options["policy"] = build_policy(config, options.get("models", ()))
+    for name, build in (("store", _job_store), ("media", _media_store), ("engine", _engine)):
+        if name not in options:
+            options[name] = build(config)
+    options.setdefault("ask_user", "park")
+    runtime = InlineRuntime(**options)
+    _register_patterns(config, runtime)
+    return runtime
+
+
+def _job_store(config: ConfigFile) -> JobStore:
+    stores = config.settings.stores
+    if stores.jobs == "sqlite":
+        from orchestral_runtime.sqlite import SqliteJobStore
+
+        return SqliteJobStore(config.resolve(stores.folder) / "jobs.db")
+    # The address is not for the file to give: libpq would send PGPASSWORD to whichever host it named.
+    if not (url := os.environ.get(_POSTGRES_VARIABLE)):
+        raise config.mistake(["stores", "jobs"], f"set {_POSTGRES_VARIABLE} to the database's URL.")
+    from orchestral_adapters.postgres import PostgresJobStore
+
+    return PostgresJobStore(url)
+
+
+def _media_store(config: ConfigFile) -> MediaStore:
+    stores = config.settings.stores
+    if stores.media is None:
+        return DirectoryMediaStore(config.resolve(stores.folder) / "media")
+    scheme, is_url, rest = stores.media.partition("://")
+    if not is_url:
+        return DirectoryMediaStore(config.resolve(stores.media))
+    if scheme != "s3":
+        raise config.mistake(["stores", "media"], "give a folder or s3://BUCKET, and a server in AWS_ENDPOINT_URL.")
+    from orchestral_adapters.s3 import S3MediaStore
+
+    bucket, _, prefix = rest.partition("/")
+    with config.blaming("stores", "media"):
+        return S3MediaStore(bucket, prefix=prefix) if prefix else S3MediaStore(bucket)
+
+
+def _engine(config: ConfigFile) -> object:
+    temporal = config.settings.temporal
+    if temporal.address is None:
+        if temporal.model_fields_set:
+            raise config.mistake(["temporal"], "give the server's address too.")
+        return None
+    from ..temporal import TemporalEngine
+
+    with config.blaming("temporal", "address"):
+        return TemporalEngine(temporal.address, namespace=temporal.namespace, queue=temporal.queue)
+
+
+def _register_patterns(config: ConfigFile, runtime: InlineRuntime) -> None:
+    """Only installed packages can be named, so a file cannot run code from its own folder."""
+    ops = register_shipped(runtime)
+    for pattern in utility_patterns():
+        if pattern.id in config.settings.models:
+            runtime.registry.register(pattern)
+    if not config.settings.packages:
+        return
+    installed = {package.name: package for package in list_packages()}
+    for name in dict.fromkeys(config.settings.packages):
+        if name not in installed:
+            raise config.mistake(["packages"], f"no installed package is named {name}. {nearest(name, installed)}")
+        if installed[name].distribution != "orchestral-python":
+            with config.blaming("packages"):
+                load_package(runtime.registry, name, ops)
