@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from orchestral_core import ModelCapability, Policy, Rate, UsagePrice, to_json
+from orchestral_core import ModelCapability, Policy, Rate, SpendLimit, UsagePrice, to_json
 from orchestral_core._internal import is_amount
 
 from ._models import PROVIDERS
@@ -18,10 +18,15 @@ def build_policy(config: ConfigFile, models: Iterable[ModelCapability]) -> Polic
     _check_names(config, ("prices",), prices, ids)
     _check_names(config, ("limits", "concurrency"), limits.concurrency, ids)
     _check_names(config, ("limits", "calls_per_minute"), limits.calls_per_minute, ids)
+    spend_limits = []
+    for index, limit in enumerate(limits.spend):
+        with config.blaming("limits", "spend", index):
+            spend_limits.append(SpendLimit(**limit.model_dump()))
     return Policy(
+        spend_limits=spend_limits,
         prices={name: _price(price) for name, price in prices.items()},
         rate_limits={name: Rate(calls) for name, calls in limits.calls_per_minute.items()},
-        **limits.model_dump(exclude_none=True, exclude={"calls_per_minute"}),
+        **limits.model_dump(exclude_none=True, exclude={"spend", "calls_per_minute"}),
     )
 
 

@@ -105,13 +105,23 @@ class PriceSettings(SettingsTable):
         return self
 
 
+class SpendSettings(SettingsTable):
+    """The arguments of a `SpendLimit`."""
+
+    amount: Amount
+    per: str | None = None
+    period: Literal["day", "month"] | None = None
+
+
 class LimitSettings(SettingsTable):
     """Fields of `Policy`, whose defaults hold for those that are left out."""
 
     budget: Amount | None = None
+    spend: Annotated[list[SpendSettings], AS_LIST] = []
     concurrency: dict[str, Count] = {}
     calls_per_minute: dict[str, Count] = {}
     call_deadline: Seconds | None = None
+    outage_wait: Amount | None = None
     allowed_domains: Annotated[list[Text], AS_LIST] | None = None
 
 

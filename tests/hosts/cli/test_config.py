@@ -95,6 +95,12 @@ def test_the_environment_overrides_the_file_and_options_override_both(orchestral
     assert orchestral(*DRAW, "--fresh", "--set", "prices.fake=4", "--budget", "4").code == 0
 
 
+def test_a_spend_limit_holds_across_commands(orchestral):
+    write(f"{FAKE}[[limits.spend]]\namount = 3")
+    assert orchestral(*DRAW, "--budget", "9").code == 0
+    assert "SPEND_LIMIT_EXCEEDED" in orchestral(*DRAW, "--budget", "9", "--fresh").err
+
+
 def test_a_file_elsewhere_keeps_its_jobs_beside_it_and_the_hint_finds_them(orchestral, monkeypatch):
     write(f"\ufeff{FAKE}", "studio/o.toml")
     stopped = orchestral(*DRAW, "--config", "studio/o.toml")
@@ -133,6 +139,7 @@ def test_a_plan_is_checked_against_the_files_patterns_without_its_keys(orchestra
         ('prices.fal = "$1"', "prices.fal in orchestral.toml: it should be a valid number"),
         ("prices.fal = { per_second = 1, estimate = 1 }", "give one of"),
         ("limits.budget = nan", "limits.budget in orchestral.toml"),
+        ('limits.spend = [{ amount = 1, per = "user" }]', "limits.spend[0] in orchestral.toml"),
         ("limits = 5", "it should be a table"),
         ('stores.jobs = "postgres"', "ORCHESTRAL_POSTGRES_URL"),
         ('stores.jobs = "postgresql://me:hunter2@db/x"', "'sqlite' or 'postgres'"),
