@@ -180,9 +180,9 @@ class ExecutionContext(Protocol):
     def progress(self, fraction: float, message: str | None = None) -> None:
         """Report how far the job is, from 0 to 1."""
 
-    def require(self, *pattern_ids: str, ask_user: bool = False) -> Awaitable[None]:
+    def require(self, *pattern_ids: str, ask_user: bool = False, model: str | None = None) -> Awaitable[None]:
         """Raise now, before any payment, what a step of these patterns or a question would raise for want of a
-        model or a handler. Call it before the first step."""
+        model or a handler. `model` is the one that those steps will name. Call it before the first step."""
 
     def can_run(self, pattern_id: str) -> Awaitable[bool]:
         """Whether `require` would pass for this pattern. A deploy can change it, so call it inside `compute`."""

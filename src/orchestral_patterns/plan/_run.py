@@ -295,7 +295,9 @@ class Interpreter:
                 handles = sources.bind(node, pattern)[0].get("references")
                 if isinstance(handles, dict) and not is_pending(handles) and len(graph.nodes) > 1:
                     await _check_handles(node, pattern, handles, ctx)
-                if self.require_models and (more := list(reached(node.step.pattern, self.get_pattern, required))):
+                if node.step.model is not None:
+                    await ctx.require(pattern.id, model=node.step.model)
+                elif self.require_models and (more := list(reached(node.step.pattern, self.get_pattern, required))):
                     await ctx.require(*more)
 
     async def _run_steps(self, graph: Graph, sources: _Sources, outputs: dict[str, Any], ctx: ExecutionContext) -> None:

@@ -8,8 +8,8 @@ from typing import Any, cast
 from orchestral_core import AskUser, AssetNeed, ExecutionContext, JobSpec, OrchestralError, ResolvedAssetRef
 
 from .._base.budget import check_priced
-from .._base.requests import validate_request
-from .._base.routing import first_model, inherited_model
+from .._base.requests import ValidatedRequest, find_pattern, validate_request
+from .._base.routing import check_model, first_model, inherited_model
 from .._state.scheduler import COMPOSING
 from .computes import Computes
 from .handles import resolve_references
@@ -54,19 +54,22 @@ class MetaContext:
                 job.remember(_PROGRESS_COUNT, self._progress_calls)
                 job.report_progress(fraction, message)
 
-    async def require(self, *pattern_ids: str, ask_user: bool = False) -> None:
+    async def require(self, *pattern_ids: str, ask_user: bool = False, model: str | None = None) -> None:
         if self._replayer.is_replay:
             return  # it passed before the first step, and what has been paid for since needs no model
         policy = self._config.policy
         for pattern_id in pattern_ids:
-            model = await first_model(self._config, self._spec(pattern_id))
+            spec = self._spec(pattern_id).model_copy(update={"model": model} if model else {})
+            chosen = await first_model(self._config, spec)
+            if chosen is None:
+                check_model(self._config, ValidatedRequest(find_pattern(self._config, pattern_id), spec, None, "{}"))
             if (
                 any(budget.needs_prices for budget in self._replayer.job.budgets)
-                and model
-                and model.billed
-                and not {model.id, model.provider} & policy.prices.keys()
+                and chosen
+                and chosen.billed
+                and not {chosen.id, chosen.provider} & policy.prices.keys()
             ):
-                check_priced(model.id, None)
+                check_priced(chosen.id, None)
         if ask_user:
             check_can_ask(self._config)
 

@@ -303,3 +303,12 @@ async def test_a_step_names_its_model_and_the_job_names_that_of_the_others():
         assert [step.routing.model for step in report.steps] == [second.id, first.id]
         (problem,) = validate_plan(named, runtime.registry.get, audience="agent-loop")
     assert ([len(model.calls) for model in models], problem.path) == ([0, 1, 1], ["steps", 0, "model"])
+
+
+async def test_an_unknown_model_of_a_late_step_is_refused_before_the_first_is_paid():
+    writer = fake_model("text-generation")
+    named = plan(write("a"), write("b", "$a.text") | {"model": "fake:typo"}, b="$b.text")
+    async with InlineRuntime(models=[writer], patterns=atomic_patterns()) as runtime:
+        runtime.registry.register(plan_to_meta(named, id="meta_named", lookup=runtime.registry.get))
+        job = await runtime.submit_job(JobSpec(pattern_id="meta_named"))
+    assert (job.error.code, job.error.details["planStepId"], writer.calls) == ("MODEL_EXCLUDED", "b", [])
