@@ -1,0 +1,8 @@
+"""One job for each row of a sheet, with the results in a folder. Only XLSX files need an extra, `xlsx`."""
+
+from ._batch import Batch, BatchProgress, run_batch
+from ._faults import SheetError
+from ._planning import BatchPlan
+from ._state import BatchRow, BatchSettings
+
+__all__ = ["Batch", "BatchPlan", "BatchProgress", "BatchRow", "BatchSettings", "SheetError", "run_batch"]

@@ -1,0 +1,383 @@
+"""Running the rows of a batch, and keeping its folder up to date."""
+
+import asyncio
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from orchestral_core import BasePattern, InputError, Job, OrchestralError, RegistryError, StoreError
+from orchestral_core._internal import is_amount
+from orchestral_runtime import InlineRuntime
+
+from .._files import unwritable
+from ._faults import message_of, suggestion
+from ._folder import RESULTS, check_folder, distinct_columns, save_output, set_aside, stem_for, write_results
+from ._planning import UNCERTAIN, BatchPlan, Planner, blank, latest_job, read_records, spec_of, with_history
+from ._sheets import fold, read_sheet
+from ._slots import SlotFiles
+from ._state import STATE_FILE, BatchRow, BatchSettings, BatchState, Decision, RowRecord, open_state
+from ._templates import RowTemplate, columns_in
+
+Templates = Mapping[str, str] | Sequence[tuple[str, str]]
+StrPath = str | os.PathLike[str]
+
+OVER_BUDGET = "SPEND_LIMIT_EXCEEDED"
+MAX_NOTE = 10_000
+
+
+@dataclass(frozen=True)
+class BatchProgress:
+    """How far a run is, after `row` has ended or stopped at a question."""
+
+    row: BatchRow
+    finished: int
+    total: int
+    """The rows of this run."""
+    spent: float
+    """USD by this run's rows, of the costs that are known."""
+    seconds_left: float
+
+
+class Batch:
+    """The batch whose results are in `folder`. `prepare` checks and prices a sheet, and `run` pays for it.
+
+    The object holds nothing open, and several processes may use one folder. `session_id` is that of a new batch's jobs.
+    """
+
+    def __init__(self, runtime: InlineRuntime, folder: StrPath, *, session_id: str | None = None) -> None:
+        self.runtime = runtime
+        self.folder = Path(folder).expanduser()
+        self.results_path = self.folder / RESULTS
+        self._session_id = session_id
+
+    @staticmethod
+    def exists(folder: StrPath) -> bool:
+        """Whether a batch has been run into this folder."""
+        if not (path := Path(folder).expanduser()).joinpath(STATE_FILE).is_file():
+            return False
+        with open_state(path) as state:
+            return state.settings() is not None
+
+    def settings(self) -> BatchSettings:
+        with open_state(self.folder) as state:
+            return self._settings_in(state)
+
+    def rows(self) -> list[BatchRow]:
+        """The rows of the sheet as it was last run, in its order."""
+        with open_state(self.folder) as state:
+            return [record.row for record in state.current()]
+
+    async def spent(self) -> float:
+        """USD that count against the budget: all runs and takes, with the price of each call of unknown cost."""
+        with open_state(self.folder) as state:
+            settings = state.settings()
+        if settings is None:
+            return 0.0
+        report = await self.runtime.spend_report(["metadata.batch"], session_id=settings.session_id)
+        return round(sum(row.known + row.reserved for row in report if row.group["metadata.batch"] == settings.id), 9)
+
+    async def prepare(
+        self,
+        pattern: str | BasePattern[Any, Any],
+        sheet: StrPath,
+        templates: Templates = (),
+        *,
+        key: str | None = None,
+        budget: float | None = None,
+        redo: Collection[str] = (),
+        model: str | None = None,
+        worksheet: str | None = None,
+        root: StrPath | None = None,
+    ) -> BatchPlan:
+        """Check and price every row that is not finished. Raises `SheetError` with all faults. Nothing is paid.
+
+        Without a `budget`, the last one holds. `redo` names rows to make again, by key. With `root`, no path in the
+        sheet may lead out of that folder: set it for a sheet that somebody else wrote.
+        """
+        path, found = Path(sheet).expanduser(), self._pattern(pattern)
+        pairs = list(templates.items() if isinstance(templates, Mapping) else templates)
+        check_folder(self.folder, path)
+        if path.is_dir():
+            key, pairs = key or "name", _with_file_slot(found, pairs)
+        if key is None or not fold(key):
+            raise InputError("name the column that tells the rows apart, such as an id or a SKU, with --key.")
+        table = await asyncio.to_thread(read_sheet, path, [key, *columns_in(pairs)], worksheet)
+        template = RowTemplate(found, pairs, table.columns)
+        with open_state(self.folder) as state:
+            old, stored, sources = state.settings(), state.all(), state.sources()
+        old = old or BatchSettings(secrets.token_hex(8), "", [], "", None, self._session_id)
+        columns = distinct_columns(table.columns)
+        column = columns[[*map(fold, table.columns)].index(fold(key))]
+        settings = replace(_with_budget(old, budget), pattern_id=found.id, columns=columns, key=column)
+        base = path if path.is_dir() else path.parent
+        slots = SlotFiles(self.runtime.media, base, None if root is None else Path(root), self.folder, sources)
+        records, faults = await read_records(table, key, found, template, slots, model)
+        planner = Planner(self.runtime, self.folder, settings, _keys(redo))
+        return await planner.plan(with_history(records, stored), faults, slots, await self.spent())
+
+    async def prepare_remake(self, keys: Collection[str], *, budget: float | None = None) -> BatchPlan:
+        """Price a new take of each of these rows. One that failed is continued, and its uncertain call is repeated."""
+        with open_state(self.folder) as state:
+            settings = _with_budget(self._settings_in(state), budget)
+            records = [self._find(state, key) for key in dict.fromkeys(_keys(keys))]
+        return await Planner(self.runtime, self.folder, settings, _keys(keys)).plan(records, (), None, await self.spent())
+
+    async def run(
+        self, plan: BatchPlan, *, concurrency: int = 8, on_progress: Callable[[BatchProgress], object] | None = None
+    ) -> list[BatchRow]:
+        """Run a plan's rows, `concurrency` at a time, until each has ended or asks a question. Gives all rows.
+
+        A row that fails is returned, not raised. Cancelling this starts no more rows, and stops no job.
+        """
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise InputError("concurrency is a whole number of rows, 1 or more.")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise unwritable(self.folder, error) from error
+        with open_state(self.folder, create=True) as state:
+            with state.transaction():
+                settings = self._adopt(state, plan)
+            if plan.pending:
+                self._write_results(state)  # a folder that cannot be written is found out before paying
+            try:
+                await _BatchRun(self, state, settings).run(plan, concurrency, on_progress)
+            finally:
+                rows = self._write_results(state)
+        return rows
+
+    async def refresh(self, *, wait: bool = False) -> list[BatchRow]:
+        """Bring unfinished rows up to date with their jobs, as after an answer, and save their files. It starts none.
+
+        With `wait`, each job that is at work is first waited for.
+        """
+        with open_state(self.folder) as state:
+            run, has_changed = _BatchRun(self, state, self._settings_in(state)), False
+            records = state.current()
+            for record in records:
+                if record.row.status != "done" and (job := await latest_job(self.runtime, record.row)):
+                    job = await self.runtime.wait_job(job.id, latest=True) if wait else job
+                    if job.outcome != "error" or (record.row.status, record.row.job_id) != ("error", job.id):
+                        has_changed |= await run.note_job(record, job) != record.row
+            return self._write_results(state) if has_changed else [record.row for record in records]
+
+    def decide(self, key: str, decision: Decision | None, note: str = "") -> BatchRow:
+        """Approve or reject a finished row, or take that back with `None`. A new take starts undecided."""
+        if decision not in (None, *get_args(Decision)) or not isinstance(note, str) or len(note) > MAX_NOTE:
+            raise InputError(f'a decision is "approved", "rejected" or None, with a note of {MAX_NOTE:,} characters.')
+        with open_state(self.folder) as state:
+            with state.transaction():
+                record = self._find(state, key)
+                if record.row.status != "done":
+                    raise InputError(f"the row {key[:80]!r} has no result to judge yet.", code="BATCH_ROW_UNFINISHED")
+                row = replace(record.row, decision=decision, note=note)
+                state.put([replace(record, row=row)])
+            self._write_results(state)
+        return row
+
+    def _adopt(self, state: BatchState, plan: BatchPlan) -> BatchSettings:
+        """Make a plan's rows the current ones. What was stored since it was prepared is kept."""
+        old, stored = state.settings(), state.all()
+        settings = plan._settings if old is None else replace(plan._settings, id=old.id, session_id=old.session_id)
+        is_remake = plan._sources is None
+        if is_remake and old is not None:
+            settings = replace(old, budget=plan.budget)
+        stems = {record.row.key: record.stem for record in stored.values()}
+        taken = set(map(fold, stems.values()))
+        wanted: dict[str, RowRecord] = {}
+        for record in plan._records:
+            key = record.row.key
+            known = stored.get((key, record.digest))
+            if is_remake and (known is None or not known.row.number):
+                raise InputError(f"the row {key[:80]!r} has changed. Price it again.", code="BATCH_ROW_UNKNOWN")
+            is_rehearsal = known is not None and known.fakes and not record.fakes and key in plan._prices
+            if known is not None and (record.row.take > known.row.take or is_rehearsal):
+                set_aside(self.folder, known.row.files)
+            elif known is not None:
+                record = replace(known, row=replace(known.row, number=record.row.number, cells=record.row.cells))
+            wanted[key] = record if record.stem else replace(record, stem=stems.get(key) or stem_for(key, taken))
+        changed = [record for key, record in wanted.items() if record != stored.get((key, record.digest))]
+        for (key, digest), record in () if is_remake else stored.items():
+            row = record.row
+            if key in wanted and wanted[key].digest != digest and (row.files or row.number):
+                set_aside(self.folder, row.files)
+                status = "waiting" if row.files else row.status
+                changed.append(replace(record, row=replace(row, number=0, files=[], status=status)))
+            elif key not in wanted and row.number:
+                changed.append(replace(record, row=replace(row, number=0)))
+        state.put(changed)
+        state.put_settings(settings)
+        if plan._sources is not None:
+            state.put_sources(plan._sources)
+        return settings
+
+    def _write_results(self, state: BatchState) -> list[BatchRow]:
+        with state.transaction(is_synced=False):  # so that an older table cannot replace a newer one
+            rows = [record.row for record in state.current()]
+            write_results(self.folder, self._settings_in(state).columns, rows)
+        return rows
+
+    def _pattern(self, pattern: str | BasePattern[Any, Any]) -> Any:
+        id = pattern if isinstance(pattern, str) else pattern.id
+        if (found := self.runtime.registry.get(id)) is None:
+            remedy = suggestion(id, [known.id for known in self.runtime.registry])
+            raise RegistryError(f"there is no pattern {id[:200]!r}. {remedy}", code="PATTERN_NOT_REGISTERED")
+        return found
+
+    def _settings_in(self, state: BatchState) -> BatchSettings:
+        if (settings := state.settings()) is None:
+            raise InputError(f"{self.folder} holds no batch. Run one into it first.", code="BATCH_NOT_FOUND")
+        return settings
+
+    def _find(self, state: BatchState, key: str) -> RowRecord:
+        if (record := state.find(key)) is None:
+            raise InputError(f"there is no row with the key {key[:80]!r}.", code="BATCH_ROW_UNKNOWN")
+        return record
+
+
+class _BatchRun:
+    """Takes rows to their jobs, and jobs back to their rows.
+
+    A kill at any point loses nothing: a row whose job was not noted submits the same request again, and so joins it.
+    """
+
+    def __init__(self, batch: Batch, state: BatchState, settings: BatchSettings) -> None:
+        self._runtime, self._folder, self._state, self._settings = batch.runtime, batch.folder, state, settings
+
+    async def run(self, plan: BatchPlan, concurrency: int, on_progress: Callable[[BatchProgress], object] | None) -> None:
+        pending = (record for record in plan._records if record.row.key in plan._prices)
+        began, finished, spent = time.monotonic(), 0, 0.0
+
+        async def work(records: Iterator[RowRecord]) -> None:
+            nonlocal finished, spent
+            for planned in records:
+                if (record := self._still_current(planned)) is None:
+                    continue
+                row = await self._run_row(record, is_redone=record.row.key in plan._redo)
+                finished, spent = finished + 1, spent + max((row.cost or 0.0) - (record.row.cost or 0.0), 0.0)
+                left = (time.monotonic() - began) / finished * (len(plan.pending) - finished)
+                if on_progress is not None:
+                    on_progress(BatchProgress(row, finished, len(plan.pending), round(spent, 9), left))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(concurrency, len(plan.pending))):
+                    group.create_task(work(pending))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+    async def _run_row(self, record: RowRecord, *, is_redone: bool) -> BatchRow:
+        runtime, spec = self._runtime, spec_of(self._settings, record)
+        try:
+            job = await latest_job(runtime, record.row)
+            if job is not None and job.outcome in (None, "paused"):
+                job = await runtime.wait_job(job.id, latest=True)
+                is_redone = is_redone and record.row.status == "error"  # nobody can have asked to repeat a new doubt
+            was_in_doubt = job is not None and _code_of(job) == UNCERTAIN
+            # A submit after a cancel would repeat a call that the cancel cut off.
+            if job is None or (job.outcome == "error" and (is_redone or job.status != "cancelled")):
+                job = await self._follow(record, await runtime.start_job(spec))
+                if _code_of(job) == OVER_BUDGET and job.metadata != spec.metadata:  # it had joined another's job
+                    job = await self._follow(record, await runtime.start_job(spec))
+            if is_redone and was_in_doubt and _code_of(job) == UNCERTAIN:  # resumed from there, it has today's budget
+                job = await self._follow(record, await runtime.start_resume(job.id))
+        except StoreError:
+            raise
+        except InputError as error:
+            return self._update(record, status="error", error=message_of(error), error_code=error.code, files=[])
+        return await self.note_job(record, job)
+
+    async def _follow(self, record: RowRecord, job: Job) -> Job:
+        self._update(record, status="waiting", job_id=job.id, error=None, error_code=None, files=[], questions=[])
+        return await self._runtime.wait_job(job.id)
+
+    async def note_job(self, record: RowRecord, job: Job) -> BatchRow:
+        """Store what a row's job has come to, and save its files."""
+        own = spec_of(self._settings, record).metadata
+        cost = (await self._runtime.spend(job.id)).total if job.metadata == own else 0.0
+        seen: dict[str, Any] = {"job_id": job.id, "cost": cost, "questions": job.waiting, "files": []}
+        if job.outcome in (None, "paused"):
+            return self._update(record, status="waiting", error=None, error_code=None, **seen)
+        if job.outcome == "error":
+            return self._update(record, status="error", error=self._reason(job), error_code=_code_of(job), **seen)
+        if self._still_current(record) is None:
+            return record.row
+        try:
+            seen["files"] = await save_output(self._runtime.media, job.output, self._folder, record.stem)
+        except OrchestralError as error:
+            if error.code not in ("ASSET_NOT_FOUND", "ASSET_DAMAGED"):
+                raise  # the next row could not be saved either
+            return self._update(record, status="error", error=message_of(error), error_code=error.code, **seen)
+        return self._update(record, await self._fakes_of(job), status="done", error=None, error_code=None, **seen)
+
+    def _reason(self, job: Job) -> str:
+        if job.error is None:
+            return f"its job is {job.status}. To make it all the same, redo the row."
+        details, cause = job.error.details or {}, message_of(job.error)
+        if job.error.code == UNCERTAIN:
+            return f"a call may have been billed, and gave no result. To pay for it again, redo the row. ({cause})"
+        if job.error.code == OVER_BUDGET and details.get("per") == "metadata.batch":
+            return f"the batch's budget of ${details['limit']:g} is used up. Run it again with a larger one."
+        return cause
+
+    async def _fakes_of(self, job: Job) -> dict[str, str]:
+        row = await self._runtime.store.row(job.id)
+        made_with = json.loads(row.notes_json).get("madeWith") or {} if row and row.notes_json else {}
+        return {name.removeprefix("fake:"): value for name, value in made_with.items() if name.startswith("fake:")}
+
+    def _still_current(self, record: RowRecord) -> RowRecord | None:
+        """The record as it is stored now, unless another run has replaced it."""
+        found = self._state.find(record.row.key)
+        return found if found and (found.digest, found.row.take) == (record.digest, record.row.take) else None
+
+    def _update(self, record: RowRecord, fakes: dict[str, str] | None = None, **changes: Any) -> BatchRow:
+        with self._state.transaction(is_synced=False):
+            if (found := self._still_current(record)) is None:
+                return record.row
+            if found.row.job_id not in (None, changes.get("job_id", found.row.job_id)):
+                found = blank(found, found.row.take)  # a decision is about one result
+            row = replace(found.row, **changes)
+            self._state.put([replace(found, row=row, fakes=found.fakes if fakes is None else fakes)])
+        return row
+
+
+async def run_batch(
+    runtime: InlineRuntime,
+    pattern: str | BasePattern[Any, Any],
+    sheet: StrPath,
+    templates: Templates = (),
+    *,
+    output: StrPath,
+    key: str | None = None,
+    budget: float | None = None,
+    redo: Collection[str] = (),
+) -> list[BatchRow]:
+    """`orchestral batch --yes` as one call: `Batch.prepare`, then `Batch.run`."""
+    batch = Batch(runtime, output)
+    return await batch.run(await batch.prepare(pattern, sheet, templates, key=key, budget=budget, redo=redo))
+
+
+def _code_of(job: Job) -> str | None:
+    return job.error.code if job.error else None
+
+
+def _keys(keys: Collection[str]) -> list[str]:
+    return [keys] if isinstance(keys, str) else list(keys)
+
+
+def _with_budget(settings: BatchSettings, budget: float | None) -> BatchSettings:
+    if budget is not None and not is_amount(budget):
+        raise InputError("the budget is a number of USD, 0 or more.")
+    return settings if budget is None else replace(settings, budget=budget)
+
+
+def _with_file_slot(pattern: Any, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A folder's files go in the pattern's first slot, unless a template says where."""
+    needs = sorted(pattern.asset_needs, key=lambda need: not need.required)
+    is_placed = "file" in map(fold, columns_in(pairs))
+    return pairs if is_placed or not needs else [*pairs, (needs[0].slot, "{file}")]

@@ -1,0 +1,131 @@
+"""What a person finds in a batch's folder: `files/`, `replaced/` and `results.csv`."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import InputError, MediaStore
+
+from .._files import extension_of, media_in, save_asset, unwritable
+from ._sheets import fold
+from ._state import STATE_FILE, BatchRow
+
+RESULTS, FILES, REPLACED = "results.csv", "files", "replaced"
+
+_OUR_COLUMNS = ("status", "cost", "error", "files", "decision", "note")
+_STEM_BYTES = 100
+_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\w", re.IGNORECASE)
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+_NUMBER = re.compile(r" *[+-](\d[\d.,]*([eE][+-]?\d+)?%?)? *")
+
+
+def check_folder(folder: Path, source: Path) -> None:
+    """Refuse a folder in which a batch would overwrite what it did not make."""
+    is_new = not (folder / STATE_FILE).exists()
+    if is_own_path(folder, source):
+        message = f"{source} is a part of the batch's own results. Copy it elsewhere, or choose another folder."
+    elif folder.exists() and not folder.is_dir():
+        message = f"{folder} is a file. Give a folder for the results."
+    elif is_new and (taken := [name for name in (RESULTS, FILES) if (folder / name).exists()]):
+        message = f"{folder / taken[0]} exists, and belongs to no batch. Move it, or choose another folder."
+    else:
+        return
+    raise InputError(message, code="OUTPUT_UNWRITABLE")
+
+
+def is_own_path(folder: Path, path: Path) -> bool:
+    return any(path.resolve().is_relative_to(folder.resolve() / name) for name in (RESULTS, FILES))
+
+
+def stem_for(key: str, taken: set[str]) -> str:
+    """The key itself where every file system takes it, and otherwise what it can keep, with a digest of the whole.
+
+    It has no dot, so the numbers of one row's files cannot clash with another's name. `taken` holds folded stems.
+    """
+    stem = re.sub(r"[^\w -]+", "-", key).encode()[:_STEM_BYTES].decode(errors="ignore").strip("- ")
+    if stem != key or _DEVICE.fullmatch(stem) or fold(stem) in taken:
+        stem = f"{stem or 'row'}~{hashlib.sha256(key.encode()).hexdigest()[:10]}"
+    taken.add(fold(stem))
+    return stem
+
+
+async def save_output(media: MediaStore, output: Any, folder: Path, stem: str) -> list[str]:
+    """The media as `KEY.png`, `KEY.2.png` and so on. An output that has none is saved as text or JSON."""
+    names = []
+    with _writing(folder / FILES):
+        (folder / FILES).mkdir(exist_ok=True)
+    for number, asset_id in enumerate(media_in(output), 1):
+        names.append(f"{FILES}/{stem}{f'.{number}' if number > 1 else ''}.{await extension_of(media, asset_id)}")
+        await save_asset(media, asset_id, folder / names[-1])
+    if not names:
+        text = output.get("text") if isinstance(output, dict) else output
+        names.append(f"{FILES}/{stem}.{'txt' if isinstance(text, str) else 'json'}")
+        _replace(folder / names[0], (text if isinstance(text, str) else json.dumps(output, indent=2)) + "\n")
+    return names
+
+
+def set_aside(folder: Path, files: Iterable[str]) -> None:
+    """Move the files of an earlier take to `replaced/`, since they may be the only copy of paid work."""
+    for path in (folder / name for name in files):
+        with _writing(folder / REPLACED):
+            if path.exists():
+                (folder / REPLACED).mkdir(exist_ok=True)
+                with path.open("rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()[:10]
+                path.replace(folder / REPLACED / f"{path.stem}.{digest}{path.suffix}")
+
+
+def write_results(folder: Path, columns: Sequence[str], rows: Iterable[BatchRow]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*map(_as_text, columns), *_OUR_COLUMNS])
+    for row in rows:
+        cost = "" if row.cost is None else f"{row.cost:.9f}".rstrip("0").rstrip(".")
+        ours = row.status, cost, row.error or "", "; ".join(row.files), row.decision or "", row.note
+        writer.writerow(map(_as_text, [*(row.cells.get(name, "") for name in columns), *ours]))
+    _replace(folder / RESULTS, "\ufeff" + text.getvalue())  # without the mark, Excel does not read UTF-8
+
+
+def distinct_columns(columns: Sequence[str]) -> list[str]:
+    """A column that is named like an earlier one, or like one that results.csv adds, gets a number."""
+    taken, names = set(_OUR_COLUMNS), []
+    for column in columns:
+        name, number = column, 1
+        while fold(name) in taken:
+            name = f"{column} ({(number := number + 1)})".strip()
+        taken.add(fold(name))
+        names.append(name)
+    return names
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_name(f".orchestral-{secrets.token_hex(6)}.part")
+    with _writing(path):
+        try:
+            with draft.open("xb") as file:
+                file.write(text.encode(errors="replace"))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(path, error) from error

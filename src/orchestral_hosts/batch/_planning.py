@@ -1,0 +1,190 @@
+"""Working out what a run would do and cost. Nothing here pays, or writes to the batch's folder."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from orchestral_core import InputError, Job, JobSpec, OrchestralError, Pattern, ResolveContext, StoreError, sum_costs
+from orchestral_core.quote import QuoteLine
+from orchestral_runtime import InlineRuntime
+
+from ._faults import Fault, message_of, sheet_error
+from ._folder import FILES, distinct_columns
+from ._sheets import Sheet, fold
+from ._slots import SlotFiles
+from ._state import BatchRow, BatchSettings, RowRecord
+from ._templates import RowTemplate, cell_text
+
+UNCERTAIN = "CALL_OUTCOME_UNKNOWN"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchPlan:
+    """What `Batch.run` would do, and its price in USD."""
+
+    rows: int
+    pending: list[str]
+    """The keys of the rows that would be started or continued."""
+    total: float | None
+    """For those rows, if each call succeeds on its first model. `None` if any price is unknown."""
+    known: float
+    """The sum of the prices that are known."""
+    spent: float
+    """By earlier runs."""
+    budget: float | None
+    _settings: BatchSettings = field(repr=False)
+    _records: list[RowRecord] = field(repr=False)
+    _prices: dict[str, float | None] = field(repr=False)
+    _redo: frozenset[str] = field(repr=False)
+    _sources: dict[str, list[str]] | None = field(repr=False)
+    """`None` for a remake, which read no sheet."""
+
+
+def spec_of(settings: BatchSettings, record: RowRecord) -> JobSpec:
+    """The first take is known by its content, as any job is. A later one has a key, so that it is made only once."""
+    row = hashlib.sha256(f"{record.row.key}\0{record.digest}".encode()).hexdigest()[:16]
+    is_remake = record.row.take > 1
+    spec = {
+        "sessionId": settings.session_id,
+        "metadata": {"batch": settings.id, "batch.row": row},
+        "metadataBudgets": None if settings.budget is None else {"batch": settings.budget},
+        "fresh": is_remake or None,
+        "idempotencyKey": f"batch:{settings.id}:{row}:{record.row.take}" if is_remake else None,
+    }
+    return JobSpec.model_validate(record.request | {name: value for name, value in spec.items() if value is not None})
+
+
+async def latest_job(runtime: InlineRuntime, row: BatchRow) -> Job | None:
+    """`None` if the row has no job, or the store has it no longer."""
+    if row.job_id is None or await runtime.store.row(row.job_id) is None:
+        return None
+    return await runtime.poll_job(row.job_id, latest=True)
+
+
+def blank(record: RowRecord, take: int) -> RowRecord:
+    """The record as if its row had never been run."""
+    row = record.row
+    return replace(record, row=BatchRow(key=row.key, number=row.number, cells=row.cells, take=take), fakes={})
+
+
+async def read_records(
+    sheet: Sheet, key: str, pattern: Pattern, template: RowTemplate, slots: SlotFiles, model: str | None
+) -> tuple[list[RowRecord], list[Fault]]:
+    """A blank record for each row that makes a request, and a fault for each that does not."""
+    columns, at = distinct_columns(sheet.columns), [*map(fold, sheet.columns)].index(fold(key))
+    records, faults = [], list(sheet.faults)
+    first: dict[str, int] = {}
+    for number, cells in sheet.rows:
+        try:
+            if not (name := cell_text(cells[at], key)):
+                faults.append((number, f"the key in {key} is empty. Give each row one of its own."))
+            elif first.setdefault(name, number) != number:
+                faults.append((number, f"its key {name[:80]!r} is that of row {first[name]}. Give each row its own."))
+            input, paths = template.fill(cells)
+            request = {"patternId": pattern.id, "input": input}
+            optional: dict[str, Any] = {"assets": await slots.assets(pattern, paths), "model": model}
+            request |= {field: value for field, value in optional.items() if value}
+        except InputError as error:
+            faults.append((number, message_of(error)))
+            continue
+        row = BatchRow(key=name, number=number, cells=dict(zip(columns, map(str, cells), strict=True)))
+        digest = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
+        records.append(RowRecord(row, digest, request))
+    return records, faults
+
+
+def with_history(records: Iterable[RowRecord], stored: dict[tuple[str, str], RowRecord]) -> list[RowRecord]:
+    """Each record with what is stored of its row. One whose key was renamed is given the old row's job."""
+    records = list(records)
+    keys = {record.row.key for record in records}
+    left = {old.digest: old for old in stored.values() if old.row.key not in keys and old.row.status == "done"}
+    merged = []
+    for record in records:
+        if old := stored.get((record.row.key, record.digest)):
+            record = replace(old, row=replace(old.row, number=record.row.number, cells=record.row.cells))
+        elif old := left.get(record.digest):
+            record = replace(record, row=replace(record.row, job_id=old.row.job_id), fakes=old.fakes)
+        merged.append(record)
+    return merged
+
+
+class Planner:
+    """Finds the rows that are not finished, and has the runtime check and price each."""
+
+    def __init__(self, runtime: InlineRuntime, folder: Path, settings: BatchSettings, redo: Collection[str]) -> None:
+        self._runtime, self._folder, self._settings, self._redo = runtime, folder, settings, frozenset(redo)
+        self._offered: dict[tuple[str, str], bool] = {}
+
+    async def plan(
+        self, records: Sequence[RowRecord], faults: Sequence[Fault], slots: SlotFiles | None, spent: float
+    ) -> BatchPlan:
+        faults, records = list(faults), [self._renewed(record) for record in records]
+        if not faults and (unknown := self._redo - {record.row.key for record in records}):
+            raise InputError(f"there is no row with the key {min(unknown)[:80]!r} to redo.", code="BATCH_ROW_UNKNOWN")
+        listed = os.listdir(self._folder / FILES) if (self._folder / FILES).is_dir() else []
+        saved = {f"{FILES}/{name}" for name in listed}
+        prices: dict[str, float | None] = {}
+        priced: set[str] = set()
+        for record in records:
+            row = record.row
+            if row.status == "done" and saved.issuperset(row.files):
+                continue
+            try:
+                if slots is not None:
+                    await slots.ensure_stored(record.request.get("assets", ()))
+                is_twin = row.take == 1 and record.digest in priced
+                prices[row.key] = 0.0 if is_twin else await self._price(record)
+                priced.add(record.digest if row.take == 1 else "")
+            except StoreError:
+                raise
+            except OrchestralError as error:
+                faults.append((row.number, message_of(error)))
+        if faults:
+            raise sheet_error(faults)
+        return BatchPlan(
+            rows=len(records),
+            pending=list(prices),
+            total=sum_costs(prices.values()),
+            known=sum_costs(price or 0.0 for price in prices.values()) or 0.0,
+            spent=spent,
+            budget=self._settings.budget,
+            _settings=self._settings,
+            _records=records,
+            _prices=prices,
+            _redo=self._redo,
+            _sources=slots and slots.seen,
+        )
+
+    def _renewed(self, record: RowRecord) -> RowRecord:
+        if not all(map(self._is_offered, record.fakes.items())):  # a rehearsal's result is no result of a real run
+            return blank(record, record.row.take)
+        is_remade = record.row.key in self._redo and record.row.status == "done"
+        return blank(record, record.row.take + 1) if is_remade else record
+
+    def _is_offered(self, fake: tuple[str, str]) -> bool:
+        if fake not in self._offered:
+            found = self._runtime.router.check_satisfiable(fake[1], (), ResolveContext(pinned_model=fake[0]))
+            self._offered[fake] = any(model.id == fake[0] for model in found.candidates)
+        return self._offered[fake]
+
+    async def _price(self, record: RowRecord) -> float | None:
+        job, is_redone = await latest_job(self._runtime, record.row), record.row.key in self._redo
+        if job is not None and (job.outcome == "ok" or (job.status == "cancelled" and not is_redone)):
+            return 0.0
+        # With a budget, the quote refuses a model that has no price.
+        spec = spec_of(self._settings, record).model_copy(update={"budget": self._settings.budget})
+        quote = await self._runtime.quote(spec)
+        if is_redone and any(map(_is_uncertain, quote.lines)):  # at most a whole new take
+            quote = await self._runtime.quote(spec.model_copy(update={"fresh": True, "idempotency_key": None}))
+        for line in quote.lines:
+            if line.status == "unservable" and not _is_uncertain(line):
+                raise InputError((line.reason or "").partition(": ")[2])
+        return sum_costs(line.cost for line in quote.lines if not _is_uncertain(line))
+
+
+def _is_uncertain(line: QuoteLine) -> bool:
+    return line.status == "unservable" and (line.reason or "").startswith(UNCERTAIN)

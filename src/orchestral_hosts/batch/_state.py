@@ -1,0 +1,157 @@
+"""What a batch remembers, in an SQLite file in its folder: its settings, and each row's request and job.
+
+A record belongs to a key and a request, and is kept when its row is edited or deleted. So a row that comes back costs
+nothing. The runtime's store stays the authority on jobs and money.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestral_core import AskRequest, StoreError, to_json
+
+Decision = Literal["approved", "rejected"]
+
+STATE_FILE = ".batch.db"
+_VERSION = 1
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS settings (one INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS records (
+    key TEXT, digest TEXT, number INTEGER, cells TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (key, digest)
+);
+CREATE TABLE IF NOT EXISTS sources (signature TEXT PRIMARY KEY, asset TEXT NOT NULL);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """What a batch was last run with."""
+
+    id: str
+    """Its jobs have this as their metadata `batch`."""
+    pattern_id: str
+    columns: list[str]
+    key: str
+    """The column that names the rows."""
+    budget: float | None
+    """USD over all runs."""
+    session_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchRow:
+    """A row of the sheet, and what has become of it."""
+
+    key: str
+    number: int
+    """Its place in the sheet, as a spreadsheet shows it."""
+    cells: dict[str, str]
+    status: Literal["done", "error", "waiting"] = "waiting"
+    """A row waits until it is started, while it runs, and for an answer."""
+    job_id: str | None = None
+    cost: float | None = 0.0
+    """USD for its current take, or `None` if that is unknown. A result that was reused costs 0."""
+    error: str | None = None
+    error_code: str | None = None
+    files: list[str] = field(default_factory=list)
+    """Relative to the batch's folder."""
+    questions: list[AskRequest] = field(default_factory=list)
+    take: int = 1
+    decision: Decision | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class RowRecord:
+    row: BatchRow
+    digest: str
+    request: dict[str, Any]
+    """The fields of its `JobSpec` that say what to make."""
+    stem: str = ""
+    """What its files are called."""
+    fakes: dict[str, str] = field(default_factory=dict)
+    """The fake models that made its result, each with its capability."""
+
+
+class BatchState:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    @contextmanager
+    def transaction(self, *, is_synced: bool = True) -> Iterator[None]:
+        """What the runtime's store can tell again need not be synced."""
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if is_synced else 'NORMAL'}")
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def settings(self) -> BatchSettings | None:
+        found = self._db.execute("SELECT json FROM settings").fetchone()
+        return BatchSettings(**json.loads(found[0])) if found else None
+
+    def put_settings(self, settings: BatchSettings) -> None:
+        self._db.execute("REPLACE INTO settings VALUES (1, ?)", [json.dumps(vars(settings))])
+
+    def current(self) -> list[RowRecord]:
+        """Those of the sheet as it was last run, in its order."""
+        return self._select("WHERE number IS NOT NULL ORDER BY number")
+
+    def find(self, key: str) -> RowRecord | None:
+        return next(iter(self._select("WHERE key = ? AND number IS NOT NULL", key)), None)
+
+    def all(self) -> dict[tuple[str, str], RowRecord]:
+        return {(record.row.key, record.digest): record for record in self._select("")}
+
+    def _select(self, where: str, *values: str) -> list[RowRecord]:
+        records = []
+        for key, digest, number, cells, text in self._db.execute(f"SELECT * FROM records {where}", values):
+            row, request, stem, fakes = json.loads(text)
+            row["questions"] = [AskRequest.model_validate(question) for question in row["questions"]]
+            known = BatchRow(key=key, number=number or 0, cells=json.loads(cells), **row)
+            records.append(RowRecord(known, digest, request, stem, fakes))
+        return records
+
+    def put(self, records: Iterable[RowRecord]) -> None:
+        """A record with the number 0 is not in the sheet."""
+        self._db.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", map(_values_of, records))
+
+    def sources(self) -> dict[str, list[str]]:
+        """The id and the type of each file that was read for a slot, by its path, size and times."""
+        return {signature: json.loads(asset) for signature, asset in self._db.execute("SELECT * FROM sources")}
+
+    def put_sources(self, sources: dict[str, list[str]]) -> None:
+        self._db.execute("DELETE FROM sources")
+        self._db.executemany("INSERT INTO sources VALUES (?, ?)", ((k, json.dumps(v)) for k, v in sources.items()))
+
+
+def _values_of(record: RowRecord) -> tuple[Any, ...]:
+    row = vars(record.row) | {"questions": [to_json(question) for question in record.row.questions]}
+    key, number, cells = row.pop("key"), row.pop("number"), row.pop("cells")
+    text = json.dumps([row, record.request, record.stem, record.fakes])
+    return key, record.digest, number or None, json.dumps(cells), text
+
+
+@contextmanager
+def open_state(folder: Path, *, create: bool = False) -> Iterator[BatchState]:
+    """A folder that has no batch reads as an empty one, and is left as it is."""
+    path = folder / STATE_FILE
+    try:
+        target = path if create or path.exists() else ":memory:"
+        with closing(sqlite3.connect(target, timeout=30, isolation_level=None)) as connection:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > _VERSION:
+                raise StoreError(f"{path} was written by a newer Orchestral. Upgrade.", code="STORE_TOO_NEW")
+            if version < _VERSION:
+                connection.executescript(_SCHEMA)
+            yield BatchState(connection)
+    except sqlite3.Error as error:
+        message = f"{path} cannot be used: {error}. Check the disk and the permissions, or use another folder."
+        raise StoreError(message, code="STORE_UNAVAILABLE", details={"path": str(path)}) from error

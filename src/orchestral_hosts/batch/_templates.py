@@ -1,0 +1,114 @@
+"""From a row's cells to a job's input, by `FIELD=TEMPLATE`."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from orchestral_core import InputError, Pattern, input_schema, to_json_schema
+
+from ..cli._fields import Fields
+from ._faults import suggestion
+from ._sheets import BrokenCell, fold
+
+_PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"]+)\}')
+_PLACEHOLDER_IN_JSON = re.compile(r'("(?:[^"\\]|\\.)*")|\{([^{}"]+)\}')
+_WORDS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+
+
+def columns_in(pairs: Sequence[tuple[str, str]]) -> list[str]:
+    return [found[1] for _, template in pairs for found in _PLACEHOLDER.finditer(template) if found[1]]
+
+
+def cell_text(cell: str, column: str) -> str:
+    """A cell as a job gets it, so that the way in which a file was saved makes no row a changed one."""
+    if isinstance(cell, BrokenCell):
+        raise InputError(f"the cell in {column} is {cell}. Correct it in a spreadsheet program, and save the file.")
+    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", cell).strip())
+
+
+class RowTemplate:
+    """Fills a pattern's fields and slots from cells. With no templates, columns fill those of the same name."""
+
+    def __init__(self, pattern: Pattern, pairs: Sequence[tuple[str, str]], columns: Sequence[str]) -> None:
+        self._fields = Fields(to_json_schema(input_schema(pattern)))
+        self._slots = Fields({"properties": {need.slot: {} for need in pattern.asset_needs}})
+        self._index = {fold(name): at for at, name in enumerate(columns)}
+        self._pairs = list(pairs) or self._by_name(columns)
+        known = [name for name in (*self._fields.properties, *self._slots.properties) if name != "references"]
+        if not self._pairs:
+            message = f"no column is named like a field of {pattern.id}. Give templates, such as 'prompt={{Name}}'."
+            raise InputError(f"{message} Its fields and slots are: {', '.join(known)}.")
+        for name, _ in self._pairs:
+            top = name.split(".")[0]
+            is_known = self._slots.find(name) or (self._fields.find(top) and top != "references")
+            if not is_known and self._fields.properties and not name.endswith(":"):
+                raise InputError(f"{pattern.id} has no field or slot {name[:80]!r}. {suggestion(name, known)}")
+        self._types = {name: self._types_of(name) for name, _ in self._pairs}
+
+    def _by_name(self, columns: Sequence[str]) -> list[tuple[str, str]]:
+        def bare(name: str) -> str:
+            return re.sub(r"[ _-]", "", fold(name))
+
+        names = {bare(name): name for name in (*self._fields.properties, *self._slots.properties)}
+        names.pop("references", None)
+        pairs = [(names[bare(column)], f"{{{column}}}") for column in columns if bare(column) in names]
+        if len(dict(pairs)) < len(pairs):
+            raise InputError("two columns are named like the same field. Rename one, or give templates.")
+        return pairs
+
+    def _types_of(self, name: str) -> set[str]:
+        fields = self._fields
+        for part in name.split("."):
+            fields = fields.field(fields.find(part) or part)
+        return fields.types - {"null"}
+
+    def fill(self, cells: Sequence[str]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+        """The input, and the paths by slot. A template whose cells are all empty leaves its field unset."""
+        input: dict[str, Any] = {}
+        words, paths = [], []
+        for name, template in self._pairs:
+            values = {each: cell_text(cells[self._index[fold(each)]], each) for each in columns_in([(name, template)])}
+            if values and not any(values.values()):
+                if not _PLACEHOLDER.fullmatch(template):
+                    raise InputError(f"{name} would be made from empty cells. Fill in {' or '.join(values)}.")
+            elif name.endswith(":"):
+                words.append((name, _fill_json(template, values)))
+            elif (slot := self._slots.find(name)) and not self._fields.find(name):
+                paths.append((slot, _fill_text(template, values)))
+            else:
+                words.append((name, self._spelt(name, _fill_text(template, values), is_cell=bool(values))))
+        self._fields.apply(input, words)
+        return input, paths
+
+    def _spelt(self, name: str, text: str, *, is_cell: bool) -> str:
+        """A spreadsheet's spelling of a truth value or a number, as JSON spells it."""
+        types = self._types[name]
+        if types == {"boolean"}:
+            return _WORDS.get(text.lower(), text)
+        if types == {"integer"} and is_cell and _GROUPED.fullmatch(text):
+            raise InputError(f"{name} is {text}, which may mean thousands. Write it without a separator.")
+        if types and types <= {"integer", "number"}:
+            return re.sub(r"^\+?0*(?=\d)", "", re.sub(r"^\.", "0.", text))
+        return text
+
+
+def _fill_text(template: str, values: dict[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda found: values[found[1]] if found[1] else found[0][0], template)
+
+
+def _fill_json(template: str, values: dict[str, str]) -> str:
+    """Inside a JSON string a cell stays text, whatever quotes it holds. Elsewhere it must be one JSON value."""
+
+    def fill(found: re.Match[str]) -> str:
+        if found[1]:
+            escaped = {name: json.dumps(value)[1:-1] for name, value in values.items()}
+            return _fill_text(found[1], escaped)
+        try:
+            return json.dumps(json.loads(values[found[2]]))
+        except (ValueError, RecursionError):
+            raise InputError(f'the cell in {found[2]} is not JSON. For text, write "{{{found[2]}}}".') from None
+
+    return _PLACEHOLDER_IN_JSON.sub(fill, template)

@@ -1,0 +1,138 @@
+"""A batch in the foreground: its price, its progress, its questions, and what to do next."""
+
+import asyncio
+import shlex
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from orchestral_core import AskRequest, to_json
+from orchestral_core._internal import to_job_error
+from orchestral_core.memory import InMemoryJobStore
+
+from ..batch import Batch, BatchPlan, BatchProgress, BatchRow, SheetError
+from ._foreground import ask_until_taken
+from ._progress import ShowProgress, progress_bar
+from ._questions import ask, describe, discard_typed_ahead, shape_of
+from ._report import note
+from ._results import Destination
+from ._runner import CommandResult, CommandRunner, Exit
+from ._text import one_line, say, total, usd
+
+_LISTED = 10
+_LOG_SECONDS = 10.0
+_START = AskRequest(id="start", kind="confirm", payload={"title": "Start?", "body": ""})
+
+
+def report_faults(error: SheetError) -> CommandResult:
+    for line in error.message.removeprefix(f"{error.code}: ").split("\n"):
+        note("error", line)
+    say(f"Nothing was started. [{error.code}]")
+    return CommandResult({"error": to_json(to_job_error(error))}, exit=Exit.FAILED)
+
+
+class ForegroundBatch:
+    def __init__(self, runner: CommandRunner, batch: Batch) -> None:
+        self._runner, self._batch = runner, batch
+        self._has_terminal = not runner.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+
+    async def run(self, plan: BatchPlan, concurrency: int, *, is_confirmed: bool) -> CommandResult:
+        self._show_price(plan)
+        price = {name: getattr(plan, name) for name in ("rows", "pending", "total", "known", "spent", "budget")}
+        if plan.pending and not is_confirmed and not await self._confirm():
+            say("Nothing was started." + ("" if self._has_terminal else " To start, add --yes."))
+            return CommandResult({"plan": price}, exit=Exit.FAILED)
+        try:
+            with progress_bar() as show:
+                rows = await self._batch.run(plan, concurrency=concurrency, on_progress=_reporter(show))
+            while self._has_terminal and any(row.questions for row in rows):
+                has_answered_all = await self._ask_all(rows)
+                rows = await self._batch.refresh(wait=True)
+                if not has_answered_all:
+                    break
+        except asyncio.CancelledError:
+            say("\nInterrupted. Paid calls in flight are awaited and kept. Run the same command to go on.")
+            return CommandResult({"plan": price}, exit=Exit.INTERRUPTED)
+        return await self._report(rows, price)
+
+    def _show_price(self, plan: BatchPlan) -> None:
+        fakes = ", on fakes that bill nothing" if self._runner.fake else ""
+        say(f"{_count(plan.rows)}: {plan.rows - len(plan.pending):,} finished, {len(plan.pending):,} to run{fakes}.")
+        if not plan.pending:
+            return
+        budget = "There is no budget." if plan.budget is None else f"Budget: {usd(plan.budget)}."
+        say(f"Price: {total(plan.total, plan.known)}. Spent so far: {usd(plan.spent)}. {budget}")
+        if plan.budget is not None and (needed := round(plan.spent + plan.known, 6)) > plan.budget:
+            note("warning", f"the budget does not cover every row. That takes --budget {usd(needed)[1:]}.")
+        if isinstance(self._batch.runtime.store, InMemoryJobStore):
+            note("warning", "this app keeps jobs in memory, so the budget counts this run only. Use SqliteJobStore.")
+
+    async def _confirm(self) -> bool:
+        if not self._has_terminal:
+            return False
+        discard_typed_ahead()
+        say("Start?")
+        while True:
+            try:
+                return bool((await ask(_START))["confirmed"])
+            except EOFError:
+                return False
+            except ValueError:
+                continue
+
+    async def _ask_all(self, rows: Sequence[BatchRow]) -> bool:
+        """False if the person leaves a question for later."""
+        runtime, offered = self._batch.runtime, Destination(self._batch.folder / "questions")
+        try:
+            for row, question in {each.id: (row, each) for row in rows for each in row.questions}.values():
+                files = await offered.save_all(runtime.media, question.payload)
+                discard_typed_ahead()
+                say(f"\n{one_line(row.key, 80)}: {describe(question, files)}")
+                await ask_until_taken(runtime, question)
+        except EOFError:
+            say("")
+            return False
+        return True
+
+    async def _report(self, rows: Sequence[BatchRow], price: dict[str, Any]) -> CommandResult:
+        counts, spent = Counter(row.status for row in rows), await self._batch.spent()
+        failed = [row for row in rows if row.status == "error"]
+        for row in failed[:_LISTED]:
+            note(f"row {row.number}", f"{one_line(row.key, 80)}: {row.error}")
+        if len(failed) > _LISTED:
+            say(f"The other {len(failed) - _LISTED:,} errors are in {self._batch.results_path}.")
+        if uncertain := [row.key for row in failed if row.error_code == "CALL_OUTCOME_UNKNOWN"]:
+            flags = " ".join(shlex.quote(f"--redo={key}") for key in uncertain)
+            say(f"To pay for the uncertain calls again, run the same command with:\n  {flags}")
+        for row, question in [(row, question) for row in rows for question in row.questions][:_LISTED]:
+            command = self._runner.command("answer", question.id, shape_of(question))
+            say(f"\n{one_line(row.key, 80)}: {describe(question, {})}\n  {command}")
+        if counts["waiting"]:
+            say("Answer, then run the same command again. On a terminal, it asks the questions itself.")
+        say(f"{counts['done']:,} done, {len(failed):,} failed, {counts['waiting']:,} waiting. Spent: {usd(spent)}.")
+        data = {"plan": price, "spent": spent, "rows": [vars(row) for row in rows] if self._runner.as_json else []}
+        exit = Exit.FAILED if failed else Exit.PAUSED if counts["waiting"] else Exit.DONE
+        return CommandResult(data, str(self._batch.results_path), exit)
+
+
+def _reporter(show: ShowProgress) -> Callable[[BatchProgress], None]:
+    """A bar on a terminal, and otherwise a line now and then."""
+    logged = time.monotonic()
+
+    def report(progress: BatchProgress) -> None:
+        nonlocal logged
+        left = timedelta(seconds=round(progress.seconds_left))
+        text = f"{progress.finished:,} of {_count(progress.total)}, {usd(progress.spent)}, {left} left"
+        show(progress.finished / progress.total, text)
+        if not sys.stderr.isatty() and time.monotonic() - logged >= _LOG_SECONDS:
+            logged = time.monotonic()
+            say(text)
+
+    return report
+
+
+def _count(rows: int) -> str:
+    return f"{rows:,} row{'' if rows == 1 else 's'}"
