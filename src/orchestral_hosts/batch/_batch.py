@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from orchestral_core import BasePattern, InputError, Job, OrchestralError, RegistryError, StoreError
+from orchestral_core import BasePattern, InputError, Job, OrchestralError, RegistryError
 from orchestral_core._internal import is_amount
 from orchestral_runtime import InlineRuntime
 
@@ -27,6 +27,7 @@ Templates = Mapping[str, str] | Sequence[tuple[str, str]]
 StrPath = str | os.PathLike[str]
 
 OVER_BUDGET = "SPEND_LIMIT_EXCEEDED"
+_STOPS_FOR_A_PERSON = (UNCERTAIN, "REPLAY_DIVERGED")
 MAX_NOTE = 10_000
 
 
@@ -125,7 +126,9 @@ class Batch:
         with open_state(self.folder) as state:
             settings = _with_budget(self._settings_in(state), budget)
             records = [self._find(state, key) for key in dict.fromkeys(_keys(keys))]
-        return await Planner(self.runtime, self.folder, settings, _keys(keys)).plan(records, (), None, await self.spent())
+        return await Planner(self.runtime, self.folder, settings, _keys(keys)).plan(
+            records, (), None, await self.spent()
+        )
 
     async def run(
         self, plan: BatchPlan, *, concurrency: int = 8, on_progress: Callable[[BatchProgress], object] | None = None
@@ -249,7 +252,9 @@ class _BatchRun:
     def __init__(self, batch: Batch, state: BatchState, settings: BatchSettings) -> None:
         self._runtime, self._folder, self._state, self._settings = batch.runtime, batch.folder, state, settings
 
-    async def run(self, plan: BatchPlan, concurrency: int, on_progress: Callable[[BatchProgress], object] | None) -> None:
+    async def run(
+        self, plan: BatchPlan, concurrency: int, on_progress: Callable[[BatchProgress], object] | None
+    ) -> None:
         pending = (record for record in plan._records if record.row.key in plan._prices)
         began, finished, spent = time.monotonic(), 0, 0.0
 
@@ -272,25 +277,30 @@ class _BatchRun:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
 
     async def _run_row(self, record: RowRecord, *, is_redone: bool) -> BatchRow:
-        runtime, spec = self._runtime, spec_of(self._settings, record)
         try:
-            job = await latest_job(runtime, record.row)
+            job = await latest_job(self._runtime, record.row)
             if job is not None and job.outcome in (None, "paused"):
-                job = await runtime.wait_job(job.id, latest=True)
-                is_redone = is_redone and record.row.status == "error"  # nobody can have asked to repeat a new doubt
-            was_in_doubt = job is not None and _code_of(job) == UNCERTAIN
+                job = await self._runtime.wait_job(job.id, latest=True)
             # A submit after a cancel would repeat a call that the cancel cut off.
             if job is None or (job.outcome == "error" and (is_redone or job.status != "cancelled")):
-                job = await self._follow(record, await runtime.start_job(spec))
-                if _code_of(job) == OVER_BUDGET and job.metadata != spec.metadata:  # it had joined another's job
-                    job = await self._follow(record, await runtime.start_job(spec))
-            if is_redone and was_in_doubt and _code_of(job) == UNCERTAIN:  # resumed from there, it has today's budget
-                job = await self._follow(record, await runtime.start_resume(job.id))
-        except StoreError:
-            raise
+                paid = None if job is None else await self._calls_of(job)
+                job = await self._submit(record)
+                # Only a stop that was there before this submit can be the one that a redo asks to get past.
+                if is_redone and _code_of(job) in _STOPS_FOR_A_PERSON and await self._calls_of(job) == paid:
+                    job = await self._follow(record, await self._runtime.start_resume(job.id))
         except InputError as error:
             return self._update(record, status="error", error=message_of(error), error_code=error.code, files=[])
         return await self.note_job(record, job)
+
+    async def _submit(self, record: RowRecord) -> Job:
+        spec = spec_of(self._settings, record)
+        job = await self._follow(record, await self._runtime.start_job(spec))
+        if _code_of(job) == OVER_BUDGET and job.metadata != spec.metadata:  # it had joined a job of another budget
+            return await self._runtime.submit_job(spec)
+        return job
+
+    async def _calls_of(self, job: Job) -> set[str]:
+        return {entry.id for entry in (await self._runtime.spend(job.id)).entries if entry.status != "reused"}
 
     async def _follow(self, record: RowRecord, job: Job) -> Job:
         self._update(record, status="waiting", job_id=job.id, error=None, error_code=None, files=[], questions=[])

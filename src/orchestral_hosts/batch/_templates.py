@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestral_core import InputError, Pattern, input_schema, to_json_schema
 
-from ..cli._fields import Fields
+from .._fields import Fields
 from ._faults import suggestion
 from ._sheets import BrokenCell, fold
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from . import _plan
+from ._batch import batch
 from ._catalog_commands import explain, patterns, quote
 from ._init import init
 from ._job_commands import answer, cancel, resume, run

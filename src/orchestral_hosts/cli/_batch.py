@@ -23,7 +23,9 @@ def batch(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The batch's folder, for its results.")],
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[FIELD=TEMPLATE]...", help="Fields and slots, filled from cells: 'prompt={Name} on a table'."),
+        Argument(
+            metavar="[FIELD=TEMPLATE]...", help="Fields and slots, filled from cells: 'prompt={Name} on a table'."
+        ),
     ] = None,
     key: Annotated[str | None, Option(metavar="COLUMN", help="The column that names each row and its files.")] = None,
     budget: Annotated[
@@ -41,9 +43,9 @@ def batch(
 
     Every row is checked and priced first. A second run pays only for rows that are new, changed or unfinished.
     """
+    from .._fields import split_pair
     from ..batch import Batch, SheetError
     from ._batch_run import ForegroundBatch, report_faults
-    from ._fields import split_pair
     from ._request import find_pattern
 
     async def command(runtime: InlineRuntime) -> CommandResult:

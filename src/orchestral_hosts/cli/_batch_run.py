@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from orchestral_core import AskRequest, to_json
 from orchestral_core._internal import to_job_error
 from orchestral_core.memory import InMemoryJobStore
@@ -113,7 +115,8 @@ class ForegroundBatch:
         if counts["waiting"]:
             say("Answer, then run the same command again. On a terminal, it asks the questions itself.")
         say(f"{counts['done']:,} done, {len(failed):,} failed, {counts['waiting']:,} waiting. Spent: {usd(spent)}.")
-        data = {"plan": price, "spent": spent, "rows": [vars(row) for row in rows] if self._runner.as_json else []}
+        listed = [{to_camel(name): value for name, value in vars(row).items()} for row in rows if self._runner.as_json]
+        data = {"plan": price, "spent": spent, "rows": listed}
         exit = Exit.FAILED if failed else Exit.PAUSED if counts["waiting"] else Exit.DONE
         return CommandResult(data, str(self._batch.results_path), exit)
 

@@ -27,7 +27,7 @@ from orchestral_core.memory import InMemoryMediaStore
 from orchestral_core.quote import Quote
 from orchestral_runtime import InlineRuntime
 
-from ._fields import Fields
+from .._fields import Fields
 from ._text import one_line, table, total, usd
 
 

@@ -71,22 +71,11 @@ class ForegroundJob:
                 files = await self._offered(question)
                 discard_typed_ahead()
                 say(f"\n{describe(question, files)}")
-                await self._ask(question)
+                await ask_until_taken(self._runtime, question)
         except EOFError:
             say("")
             return False
         return True
-
-    async def _ask(self, question: AskRequest) -> None:
-        while True:
-            try:
-                return await self._runtime.answer(question.id, await ask(question))
-            except OrchestralError as error:
-                if error.code not in (*_CLOSED, "ASK_ANSWER_INVALID", "INPUT_VALIDATION_FAILED"):
-                    raise
-                note("not taken", error.message.partition(": ")[2])
-                if error.code in _CLOSED:
-                    return None
 
     async def _offered(self, question: AskRequest) -> dict[str, str]:
         return await self._destination.save_all(self._runtime.media, question.payload)
@@ -126,6 +115,18 @@ class ForegroundJob:
         if isinstance(self._runtime.store, InMemoryJobStore):
             return "This app keeps jobs in memory, so the job ends with this command. Give it a SqliteJobStore."
         return f"{lead}\n  {self._runner.command(*words, *self._flags)}"
+
+
+async def ask_until_taken(runtime: InlineRuntime, question: AskRequest) -> None:
+    while True:
+        try:
+            return await runtime.answer(question.id, await ask(question))
+        except OrchestralError as error:
+            if error.code not in (*_CLOSED, "ASK_ANSWER_INVALID", "INPUT_VALIDATION_FAILED"):
+                raise
+            note("not taken", error.message.partition(": ")[2])
+            if error.code in _CLOSED:
+                return None
 
 
 def _add_plan(runtime: InlineRuntime, path: Path) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from orchestral_core import AskRequest, InputError
 
+from .._fields import parse_json, split_pair
 from .._questions import standard_kind
-from ._fields import parse_json, split_pair
 from ._text import local_time, one_line, say
 
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}

@@ -20,7 +20,7 @@ from orchestral_core import (
 )
 from orchestral_runtime import InlineRuntime
 
-from ._fields import Fields, parse_json, split_pair
+from .._fields import Fields, parse_json, split_pair
 from ._options import JobArguments, read_metadata
 
 _PLAN_SUFFIXES = (".json", ".yaml", ".yml")

@@ -1,0 +1,253 @@
+"""What a batch pays for, judged by the calls that its models get."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from orchestral_adapters.fake import HANG, fake_model
+from orchestral_core import InputError, ProviderError
+from orchestral_hosts.batch import Batch, SheetError
+
+ANIMALS = [("001", "a fox"), ("002", "an owl"), ("003", "a hare")]
+
+
+def statuses(rows):
+    return [row.status for row in rows]
+
+
+async def test_a_plan_has_the_price_and_changes_nothing(shop):
+    shop.write([*ANIMALS, ("004", "a fox")])
+    plan = await shop.prepare(budget=5)
+
+    assert (plan.rows, len(plan.pending), plan.total, plan.spent, plan.budget) == (4, 4, 0.75, 0, 5)
+    assert not shop.out.exists() and not shop.prompts and not Batch.exists(shop.out)
+
+    progress = []
+    rows = await shop.batch.run(plan, on_progress=progress.append)
+    assert sum(row.cost for row in rows) == await shop.batch.spent() == progress[-1].spent == 0.75
+    assert [each.finished for each in progress] == [1, 2, 3, 4] and progress[-1].seconds_left == 0
+    assert list(shop.results()[1].values()) == ["002", "an owl", "done", "0.25", "", "files/002.png", "", ""]
+    assert (shop.out / "files/002.png").read_bytes().startswith(b"\x89PNG")
+
+
+async def test_only_new_and_changed_rows_are_paid_for(shop):
+    shop.write(ANIMALS)
+    await shop.run()
+    owl = (shop.out / "files/002.png").read_bytes()
+
+    shop.write([("004", "a wolf"), ("002", "a barn owl"), ("001", "a fox")])
+    assert (await shop.prepare()).pending == ["004", "002"]
+    await shop.run()
+    assert sorted(shop.prompts[3:]) == ["a barn owl", "a wolf"]
+    assert [row["SKU"] for row in shop.results()] == ["004", "002", "001"]
+    assert [path.read_bytes() for path in (shop.out / "replaced").iterdir()] == [owl]
+
+    shop.write(ANIMALS)
+    (shop.out / "files/001.png").unlink()
+    assert statuses(await shop.run()) == ["done"] * 3 and len(shop.prompts) == 5
+    assert (shop.out / "files/002.png").read_bytes() == owl and (shop.out / "files/001.png").exists()
+
+
+async def test_finished_rows_outlive_a_prune_and_a_move(shop):
+    shop.write(ANIMALS)
+    await shop.run()
+    await asyncio.sleep(0.01)
+    await shop.runtime.prune(0)
+    shop.batch = Batch(shop.runtime, shutil.move(shop.out, shop.folder / "moved"))
+
+    plan = await shop.prepare()
+    assert (plan.pending, plan.spent) == ([], 0.75)
+
+
+async def test_the_budget_is_the_total_of_all_runs(shop):
+    shop.write(ANIMALS)
+    assert statuses(await shop.run(budget=0.5)).count("done") == 2
+    (stopped,) = [row for row in await shop.run() if row.status == "error"]
+    assert "budget of $0.5 is used up" in stopped.error and len(shop.prompts) == 2
+
+    assert statuses(await shop.run(budget=0.75)) == ["done"] * 3
+    (remade, *_) = await shop.run(redo=["001"])
+    assert remade.error_code == "SPEND_LIMIT_EXCEEDED" and len(shop.prompts) == 3
+    assert statuses(await shop.run(budget=1)) == ["done"] * 3 and len(shop.prompts) == 4
+
+
+async def test_a_failed_row_stops_no_other_and_is_tried_again(shop):
+    await shop.open(script=[ProviderError("no foxes", kind="refused")])
+    shop.write(ANIMALS)
+    assert statuses(await shop.run(concurrency=1)) == ["error", "done", "done"]
+    assert "no foxes" in shop.results()[0]["error"]
+    assert statuses(await shop.run()) == ["done"] * 3 and shop.prompts[3:] == ["a fox"]
+
+
+async def test_an_uncertain_call_is_repeated_only_on_request_and_within_the_budget(shop):
+    await shop.open(script=[TimeoutError(), TimeoutError()])
+    shop.write(ANIMALS[:1])
+    for _ in range(2):
+        (row,) = await shop.run(budget=5)
+        assert (row.error_code, row.cost, len(shop.prompts)) == ("CALL_OUTCOME_UNKNOWN", None, 1)
+
+    assert (await shop.prepare()).total == 0 and (await shop.prepare(redo=["001"])).total == 0.25
+    (row,) = await shop.run(redo=["001"])
+    assert (row.error_code, len(shop.prompts)) == ("CALL_OUTCOME_UNKNOWN", 2)
+    (row,) = await shop.run(redo=["001"], budget=0.5)
+    assert (row.error_code, len(shop.prompts)) == ("SPEND_LIMIT_EXCEEDED", 2)
+    (row,) = await shop.run(redo=["001"], budget=0.75)
+    assert (row.status, len(shop.prompts)) == ("done", 3)
+
+
+async def test_a_cancelled_row_stays_cancelled(shop):
+    await shop.open(script=[HANG])
+    shop.write(ANIMALS[:1])
+    running = asyncio.create_task(shop.run())
+    while not shop.prompts or not shop.batch.rows()[0].job_id:
+        await asyncio.sleep(0.01)
+    await shop.runtime.cancel_job(shop.batch.rows()[0].job_id)
+
+    assert statuses(await running) == statuses(await shop.run()) == ["error"] and len(shop.prompts) == 1
+    assert statuses(await shop.run(redo="001")) == ["done"]
+
+
+async def test_a_row_asks_its_questions_once(shop):
+    shop.write(ANIMALS[:2])
+    fox, owl = await shop.run("meta_gated")
+    assert statuses([fox, owl]) == ["waiting"] * 2 and fox.cost == 0.25
+
+    await shop.runtime.answer(fox.questions[0].id, {"confirmed": True})
+    assert statuses(await shop.batch.refresh(wait=True)) == ["done", "waiting"]
+    assert (await shop.run("meta_gated"))[1].questions == owl.questions
+
+    await shop.runtime.answer(owl.questions[0].id, {"confirmed": True})
+    assert statuses(await shop.run("meta_gated")) == ["done"] * 2
+    shop.write([("renamed", "a fox"), ANIMALS[1]])
+    assert statuses(await shop.run("meta_gated")) == ["done"] * 2 and len(shop.prompts) == 4
+
+
+async def test_the_budget_holds_for_a_row_that_goes_on_elsewhere(shop):
+    shop.write(ANIMALS[:1])
+    (row,) = await shop.run("meta_gated", budget=0.25)
+    await shop.open()
+    await shop.runtime.answer(row.questions[0].id, {"confirmed": True})
+
+    assert (await shop.batch.refresh(wait=True))[0].error_code == "SPEND_LIMIT_EXCEEDED" and not shop.prompts
+    (row,) = await shop.run("meta_gated", budget=0.5)
+    await shop.runtime.answer(row.questions[0].id, {"confirmed": True})
+    (row,) = await shop.batch.refresh(wait=True)
+    assert (row.status, row.cost, shop.prompts) == ("done", 0.5, ["a fox"])
+
+
+async def test_a_remake_is_one_new_take_and_clears_the_decision(shop):
+    shop.write(ANIMALS)
+    await shop.run()
+    first = (shop.out / "files/001.png").read_bytes()
+    shop.batch.decide("001", "rejected", "=too dark")
+    shop.batch.decide("002", "approved")
+    await shop.run()
+    assert [(row["decision"], row["note"]) for row in shop.results()[:2]] == [
+        ("rejected", "'=too dark"),
+        ("approved", ""),
+    ]
+
+    plan = await shop.batch.prepare_remake(["001"])
+    assert (plan.pending, plan.total) == (["001"], 0.25)
+    await asyncio.gather(shop.batch.run(plan), shop.batch.run(plan))
+    await shop.batch.run(plan)
+    rows = await shop.run()
+    assert [(row.take, row.decision) for row in rows] == [(2, None), (1, "approved"), (1, None)]
+    assert len(shop.prompts) == 4 and (shop.out / "files/001.png").read_bytes() != first
+
+
+async def test_two_first_runs_share_one_budget(shop):
+    shop.write(ANIMALS)
+    plans = [await shop.prepare(budget=0.5) for _ in range(2)]
+    await asyncio.gather(*map(shop.batch.run, plans))
+    assert len(shop.prompts) == 2
+
+
+async def test_a_rehearsal_on_fakes_is_not_taken_for_the_real_run(shop):
+    shop.write(ANIMALS)
+    await shop.run()
+    await shop.open([fake_model("text-to-image", id="acme:draw")], state="real")
+    assert statuses(await shop.run()) == ["done"] * 3 and len(shop.prompts) == 3
+
+
+async def test_any_key_gives_a_file_of_its_own_and_stays_text(shop):
+    keys = ["a", "A", "../up", "a/b", "a\\b", "CON", ".", "x" * 300, "x" * 301, "茶", "=1+1", "-5", "a.2", "a\nb", "-x"]
+    shop.write([(key, "a fox") for key in keys])
+    rows = await shop.run()
+
+    names = [name for row in rows for name in row.files]
+    assert len({name.lower() for name in names}) == len(keys)
+    assert sorted(names) == sorted(f"files/{path.name}" for path in (shop.out / "files").iterdir())
+    assert [row["SKU"] for row in shop.results()] == [f"'{key}" if key in ("=1+1", "-x") else key for key in keys]
+
+
+async def test_text_and_several_assets_are_saved(shop):
+    shop.write([("a", "a fox", "2", "old")], ("SKU", "Prompt", "N", "Status"))
+    (row,) = await shop.run(templates={})
+    assert row.files == ["files/a.png", "files/a.2.png"]
+    assert (shop.results()[0]["Status (2)"], shop.results()[0]["status"]) == ("old", "done")
+    assert (await shop.run("text-generation", {"prompt": "{prompt}"}))[0].files == ["files/a.txt"]
+
+
+async def test_slots_take_paths_from_the_sheet_or_a_folder(shop):
+    shop.write(ANIMALS[:2])
+    await shop.run()
+    photos = shutil.copytree(shop.out / "files", shop.folder / "photos")
+    (photos / ".DS_Store").touch()
+    shop.batch = Batch(shop.runtime, shop.folder / "edits")
+    edit = {"pattern": "image-to-image", "templates": {"prompt": "at night"}, "sheet": "photos", "key": None}
+    assert [row.key for row in await shop.run(**edit)] == ["001", "002"]
+
+    shop.write([("001", "photos/001.png"), ("002", "photos\\002.png")])
+    templates = {"prompt": "at night", "source": "{Name}"}
+    assert (await shop.prepare("image-to-image", templates)).pending == []
+    with pytest.raises(SheetError, match="outside the folder"):
+        await shop.prepare("image-to-image", templates, root=shop.folder / "uploads")
+    shutil.copy(photos / "001.png", photos / "002.png")
+    assert (await shop.prepare(**edit)).pending == ["002"]
+
+
+async def test_every_fault_is_listed_before_anything_is_paid(shop):
+    (shop.folder / "notes.txt").write_text("no picture")
+    shop.write([("a", "x.png"), ("", "notes.txt"), ("a", ""), ("d", "x.png", "extra")])
+    with pytest.raises(SheetError) as raised:
+        await shop.prepare("image-to-image", {"prompt": "at night", "source": "{Name}"})
+
+    causes = ["no file x.png", "is empty", "takes image", "that of row 2", "needs a file", "more cells"]
+    assert [number for number, _ in raised.value.faults] == [2, 3, 3, 4, 4, 5]
+    assert all(cause in message for cause, (_, message) in zip(causes, raised.value.faults, strict=True))
+
+
+async def test_what_the_runtime_would_refuse_is_a_fault(shop):
+    shop.write([("a", "1"), ("b", "many"), ("c", "1.000"), ("d", "02")])
+    with pytest.raises(SheetError) as raised:
+        await shop.prepare(templates={"prompt": "a fox", "n": "{Name}"})
+    assert [number for number, _ in raised.value.faults] == [3, 4]
+
+    await shop.open([fake_model("text-to-image", id="other:draw")])
+    with pytest.raises(SheetError, match=r"rows 2-5: other:draw has no price"):
+        await shop.prepare(budget=1)
+    with pytest.raises(InputError, match="Did you mean 'prompt'"):
+        await shop.prepare(templates={"promt": "{Name}"})
+
+
+async def test_a_cell_stays_text_in_a_json_template(shop):
+    shop.write([("a", 'a "fox", {SKU}')])
+    await shop.run(templates={"prompt": "{{a}} {Name}", "providerOptions:": '{"style": {"of": "{Name}"}}'})
+    (call,) = shop.models["text-to-image"].calls
+    assert call.input["prompt"] == '{a} a "fox", {SKU}'
+    assert call.input["providerOptions"] == {"style": {"of": 'a "fox", {SKU}'}}
+
+
+async def test_files_that_the_batch_did_not_make_are_not_overwritten(shop):
+    shop.write(ANIMALS)
+    shop.out.mkdir()
+    (shop.out / "results.csv").write_text("mine")
+    with pytest.raises(InputError, match="belongs to no batch"):
+        await shop.prepare()
+
+    (shop.out / "results.csv").unlink()
+    await shop.run()
+    with pytest.raises(InputError, match="own results"):
+        await shop.prepare(sheet="out/results.csv")

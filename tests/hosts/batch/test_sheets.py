@@ -1,0 +1,83 @@
+"""Sheets as people save them give the same rows, or a message that names the cause."""
+
+import pytest
+from openpyxl import Workbook
+
+from orchestral_hosts.batch import SheetError
+
+SAME = {
+    "plain.csv": 'SKU,Name\n001,"a fox, red"\n002,thé\n',
+    "excel.CSV": "\ufeffsep=;\r\nsku;NAME \r\n001;a fox, red\r\n;\r\n\r\n002;thé\r\n",
+    "tabs.tsv": "Name\tSKU\t\t\na fox, red\t001\t\t\nthe\u0301\t002",
+    "title.csv": 'Spring range; final\n\n,,\nSKU, Name\r001, "a fox, red"\r002, thé \r',
+    "bars.txt": "SKU|Name\n001|a fox, red\n002|thé\n",
+    "rows.jsonl": '\ufeff{"SKU": "001", "Name": "a fox, red"}\r\n\r\n{"name": "thé", "sku": "002", "tags": [1]}',
+}
+REFUSED = [
+    ("a.csv", b"SKU,Name\n1,th\xe9\n", "line 2 of a.csv is not UTF-8"),
+    ("a.csv", "SKU,Name\n1,x\n".encode("utf-16-le"), "UTF-16"),
+    ("a.csv", b"", "empty"),
+    ("a.csv", b"SKU,Name\n", "no rows"),
+    ("a.csv", b"SKU;Nmae\n1;x\n", "no column 'Name' in the header. Did you mean 'Nmae'"),
+    ("a.csv", b"SKU,Name,name\n1,x,y\n", "more than one column"),
+    ("a.csv", b'SKU,Name\n1,x\n2,"a fox\n3,an owl\n', "row 3: the CSV is damaged"),
+    ("a.csv", b"SKU,Name\n1,a fox, red\n", "row 2: it has more cells"),
+    ("a.csv", b"SKU,Name\n1,x\nSKU,Name\n2,y\n", "row 3: it repeats the header"),
+    ("a.jsonl", b'{"SKU": 1, "Name": "x"}\n[1]\n{"SKU": 2, "Name": "\\ud800"}', "row 2: .*\nrow 3: "),
+    ("a.jsonl", b'{"SKU": 1, "Name": "x", "name": "y"}', "twice"),
+    ("a.xlsx", b"SKU,Name\n1,x\n", "no XLSX file"),
+    ("a.xls", b"", "Save it as"),
+]
+
+
+@pytest.mark.parametrize("name", SAME)
+async def test_a_sheet_gives_the_same_rows_however_it_was_saved(shop, name):
+    (shop.folder / name).write_bytes(SAME[name].encode())
+    rows = await shop.run(sheet=name, concurrency=1)
+    assert [row.key for row in rows] == ["001", "002"] and shop.prompts == ["a fox, red", "thé"]
+
+
+@pytest.mark.parametrize(("name", "content", "cause"), REFUSED)
+async def test_an_unclear_sheet_is_refused_with_its_cause(shop, name, content, cause):
+    (shop.folder / name).write_bytes(content)
+    with pytest.raises(SheetError, match=cause):
+        await shop.prepare(sheet=name)
+
+
+def workbook(path, **sheets):
+    """A cell is a value, or a value with its number format."""
+    book = Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for number, row in enumerate(rows, 1):
+            for column, cell in enumerate(row, 1):
+                value, format = cell if isinstance(cell, tuple) else (cell, "General")
+                sheet.cell(number, column, value).number_format = format
+    book.save(path)
+
+
+async def test_a_workbook_gives_its_cells_as_they_are_shown(shop):
+    shown = {
+        "002": (2, "000"),
+        "4006381333931": 4006381333931,
+        "0.3": 0.1 + 0.2,
+        "$1,234.50": (1234.5, '"$"#,##0.00_);[Red]("$"#,##0.00)'),
+        "9.90 €": (9.9, "0.00\\ [$€-407]"),
+        "15%": (0.15, "0%"),
+        "01234-0005": (12340005, "00000\\-0000"),
+        "2027-01-31": (46418, "dd/mm/yyyy"),
+        "TRUE": True,
+    }
+    rows = [["Spring range"], [], ["sku", "Name", "Sum"], *([cell, "x", "=1+1"] for cell in shown.values())]
+    workbook(shop.folder / "a.xlsx", Notes=[["Read me"]], Range=rows)
+    assert (await shop.prepare(sheet="a.xlsx")).pending == list(shown)
+
+
+async def test_a_workbook_is_refused_where_it_is_unclear(shop):
+    header = ["SKU", "Name"]
+    workbook(shop.folder / "a.xlsx", Spring=[header, [1, "=A2"], [], [2, "#N/A"]], Fall=[header, [1, "x"]])
+    with pytest.raises(SheetError, match="Spring, Fall"):
+        await shop.prepare(sheet="a.xlsx")
+    with pytest.raises(SheetError, match=r"row 2: .*never calculated.*\nrow 4: .*#N/A"):
+        await shop.prepare(sheet="a.xlsx", worksheet="Spring")
+    assert (await shop.prepare(sheet="a.xlsx", worksheet="Fall")).pending == ["1"]
