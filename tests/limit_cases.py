@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import httpx
 from fastapi import FastAPI
@@ -46,6 +47,7 @@ from orchestral_core import (
 )
 from orchestral_core.media import MAX_MEDIA_BYTES
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_hosts.batch import Batch, _sheets, _xlsx
 from orchestral_hosts.mcp import _media as mcp_media
 from orchestral_hosts.web import create_router
 from orchestral_patterns import Plan, atomic_patterns, check_plan, check_plan_file, plan, validate_plan
@@ -529,6 +531,38 @@ async def picture_size():
 async def picture_pixels():
     Path("fox.png").write_bytes(png_claiming(60_000))
     await read("![](fox.png)")
+
+
+# Batches
+
+
+async def prepare_batch(sheet):
+    with refused():
+        await Batch(runtime_with(), "out").prepare("text-to-image", sheet, key="prompt")
+
+
+@limit("Rows in a sheet", _sheets.MAX_ROWS)
+async def sheet_rows():
+    Path("rows.csv").write_text("prompt\n" + "a fox\n" * 2_000_000)
+    await prepare_batch("rows.csv")
+
+
+@limit("Columns in a sheet", _sheets.MAX_COLUMNS)
+async def sheet_columns():
+    Path("rows.csv").write_text("prompt" + ",a" * 100_000)
+    await prepare_batch("rows.csv")
+
+
+@limit("Size of a sheet", _sheets.MAX_SHEET_BYTES)
+async def sheet_size():
+    await prepare_batch(sparse("rows.csv", HUGE))
+
+
+@limit("Size of an XLSX file when unpacked", _xlsx._MAX_UNPACKED_BYTES)
+async def workbook_size():
+    with ZipFile("rows.xlsx", "w", ZIP_DEFLATED, compresslevel=1) as archive, archive.open("a.xml", "w") as part:
+        part.writelines([b" " * 2**20] * 257)
+    await prepare_batch("rows.xlsx")
 
 
 # Hosts

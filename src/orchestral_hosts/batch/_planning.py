@@ -156,7 +156,7 @@ class Planner:
             _records=records,
             _prices=prices,
             _redo=self._redo,
-            _sources=slots and slots.seen,
+            _sources=None if slots is None else slots.seen,
         )
 
     def _renewed(self, record: RowRecord) -> RowRecord:

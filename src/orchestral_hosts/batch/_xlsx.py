@@ -21,17 +21,20 @@ with needs_extra("xlsx"):
     from openpyxl.cell.read_only import EMPTY_CELL
     from openpyxl.utils.escape import unescape
 
-_MAX_UNPACKED_BYTES = 8 * MAX_SHEET_BYTES
+_MAX_UNPACKED_BYTES = 4 * MAX_SHEET_BYTES
 _LAST_ROW = 2**20
 _FORMAT_TOKEN = re.compile(r'"([^"]*)"|\\(.)|\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[_*].|(.)', re.DOTALL)
 
 
 class XlsxFile:
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        self._open = lambda **how: stack.enter_context(closing(load_workbook(path, read_only=True, **how)))
+        self._path, self._stack = path, stack
         self._values = self._open(data_only=True)
         self.names: list[str] = [sheet.title for sheet in self._values.worksheets]
         self.visible_names = [name for name in self.names if self._values[name].sheet_state == "visible"]
+
+    def _open(self, *, data_only: bool) -> Any:
+        return self._stack.enter_context(closing(load_workbook(self._path, read_only=True, data_only=data_only)))
 
     def rows(self, name: str) -> Iterator[list[str]]:
         """A formula gives the value that was saved with it. The formulas are read only if a cell has none."""
@@ -40,7 +43,7 @@ class XlsxFile:
             texts = [_text_of(cell) for cell in row]
             blank = [at for at, cell in enumerate(row) if cell is not EMPTY_CELL and _is_unset(cell)]
             if blank:
-                formulas = formulas or enumerate(_cells(self._open()[name]))
+                formulas = formulas or enumerate(_cells(self._open(data_only=False)[name]))
                 written = next(cells for at, cells in formulas if at == number)
                 for at in blank:
                     if written[at].data_type == "f":
@@ -95,7 +98,7 @@ def _number_as_shown(value: float, format: str) -> str:
     """With its format's zeros, decimals, percent sign and text. Other formats give the plain number."""
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
     tokens = [match.groups() for match in _FORMAT_TOKEN.finditer(format.split(";")[0])]
-    code = "".join(token[3] or "\0" for token in tokens)
+    code = "".join(token[3] or ("-" if "-" in token[:2] else "\0") for token in tokens)
     digits = re.fullmatch(r"([^0#?.,A-Za-z@/]*)([#,]*)([0-]*0)(?:\.(0+))?([^0#?.,A-Za-z@/]*)", code)
     if digits is None or abs(number) >= 10**15 or len(code) > 100:
         return f"{number:f}"

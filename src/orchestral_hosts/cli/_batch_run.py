@@ -89,10 +89,10 @@ class ForegroundBatch:
         """False if the person leaves a question for later."""
         runtime, offered = self._batch.runtime, Destination(self._batch.folder / "questions")
         try:
-            for row, question in {each.id: (row, each) for row in rows for each in row.questions}.values():
+            for key, question in _questions_of(rows):
                 files = await offered.save_all(runtime.media, question.payload)
                 discard_typed_ahead()
-                say(f"\n{one_line(row.key, 80)}: {describe(question, files)}")
+                say(f"\n{one_line(key, 80)}: {describe(question, files)}")
                 await ask_until_taken(runtime, question)
         except EOFError:
             say("")
@@ -109,9 +109,9 @@ class ForegroundBatch:
         if uncertain := [row.key for row in failed if row.error_code == "CALL_OUTCOME_UNKNOWN"]:
             flags = " ".join(shlex.quote(f"--redo={key}") for key in uncertain)
             say(f"To pay for the uncertain calls again, run the same command with:\n  {flags}")
-        for row, question in [(row, question) for row in rows for question in row.questions][:_LISTED]:
+        for key, question in _questions_of(rows)[:_LISTED]:
             command = self._runner.command("answer", question.id, shape_of(question))
-            say(f"\n{one_line(row.key, 80)}: {describe(question, {})}\n  {command}")
+            say(f"\n{one_line(key, 80)}: {describe(question, {})}\n  {command}")
         if counts["waiting"]:
             say("Answer, then run the same command again. On a terminal, it asks the questions itself.")
         say(f"{counts['done']:,} done, {len(failed):,} failed, {counts['waiting']:,} waiting. Spent: {usd(spent)}.")
@@ -119,6 +119,11 @@ class ForegroundBatch:
         data = {"plan": price, "spent": spent, "rows": listed}
         exit = Exit.FAILED if failed else Exit.PAUSED if counts["waiting"] else Exit.DONE
         return CommandResult(data, str(self._batch.results_path), exit)
+
+
+def _questions_of(rows: Sequence[BatchRow]) -> list[tuple[str, AskRequest]]:
+    """With their rows' keys. Equal rows share a job, and so its questions."""
+    return list({question.id: (row.key, question) for row in rows for question in row.questions}.values())
 
 
 def _reporter(show: ShowProgress) -> Callable[[BatchProgress], None]:

@@ -14,6 +14,7 @@ from orchestral_runtime.sqlite import SqliteJobStore
 
 class Brief(BaseModel):
     prompt: str
+    size: int = 1
 
 
 @meta("meta_gated")

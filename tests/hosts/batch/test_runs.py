@@ -183,7 +183,8 @@ async def test_any_key_gives_a_file_of_its_own_and_stays_text(shop):
 
 
 async def test_text_and_several_assets_are_saved(shop):
-    shop.write([("a", "a fox", "2", "old")], ("SKU", "Prompt", "N", "Status"))
+    await shop.open(script=[[b"\x89PNG\r\n\x1a\n" + bytes([number]) * 40 for number in (1, 2)]])
+    shop.write([("a", "a fox", "old")], ("SKU", "Prompt", "Status"))
     (row,) = await shop.run(templates={})
     assert row.files == ["files/a.png", "files/a.2.png"]
     assert (shop.results()[0]["Status (2)"], shop.results()[0]["status"]) == ("old", "done")
@@ -222,7 +223,7 @@ async def test_every_fault_is_listed_before_anything_is_paid(shop):
 async def test_what_the_runtime_would_refuse_is_a_fault(shop):
     shop.write([("a", "1"), ("b", "many"), ("c", "1.000"), ("d", "02")])
     with pytest.raises(SheetError) as raised:
-        await shop.prepare(templates={"prompt": "a fox", "n": "{Name}"})
+        await shop.prepare("meta_gated", {"prompt": "a fox", "size": "{Name}"})
     assert [number for number, _ in raised.value.faults] == [3, 4]
 
     await shop.open([fake_model("text-to-image", id="other:draw")])

@@ -1,0 +1,82 @@
+"""`orchestral batch`. What a batch pays for is tested in tests/hosts/batch."""
+
+import shlex
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import pytest
+
+from tests.hosts.cli.command import ORCHESTRAL, REPOSITORY, run
+from tests.hosts.cli.test_terminal import terminal
+from tests.hosts.sample_app import bill
+
+WORDS = ["rows.csv", "--key", "id", "-o", "out"]
+WRITE = ["batch", "text-generation", *WORDS, "prompt={Name}"]
+
+
+@pytest.fixture
+def sheet(orchestral):
+    Path("rows.csv").write_text("id,Name\n1,fox\n2,lost\n")
+
+
+def test_without_a_terminal_it_shows_the_price_and_needs_yes(orchestral, sheet):
+    result = orchestral(*WRITE, "--budget", "0.25")
+    assert result.code == 1 and not bill() and not Path("out").exists()
+    assert all(part in result.err for part in ("2 to run", "Price: $0.50", "--budget 0.50", "add --yes"))
+
+
+def test_it_says_how_to_repeat_an_uncertain_call(orchestral, sheet):
+    result = orchestral(*WRITE, "--yes")
+    assert (result.code, result.out) == (1, "out/results.csv\n")
+    assert "row 3: 2: a call may have been billed" in result.err and "\n  --redo=2\n" in result.err
+
+    rows = orchestral(*WRITE, "--yes", "--json").json["rows"]
+    assert [(row["key"], row["status"], row["jobId"] is None) for row in rows] == [
+        ("1", "done", False),
+        ("2", "error", False),
+    ]
+    assert sorted(bill()) == ["fox", "lost"]
+    orchestral(*WRITE, "--yes", "--redo=2")
+    assert bill()[2:] == ["lost"]
+
+
+def test_faults_are_listed_by_row(orchestral):
+    Path("rows.csv").write_text("id,Name\n1,fox\n1,owl\n,hare\n,wolf\n")
+    result = orchestral(*WRITE, "--yes")
+    assert result.code == 1 and not bill()
+    assert [line.split(": ")[1] for line in result.err.splitlines()[:2]] == ["row 3", "rows 4-5"]
+    assert len(orchestral(*WRITE, "--json").json["error"]["details"]["faults"]) == 3
+
+
+def test_a_terminal_is_asked_to_start_and_for_each_pick(orchestral, sheet):
+    words = ["batch", "logo", *WORDS, "topic={Name} logo"]
+    with terminal(*words) as screen:
+        screen.type("(yes|no): ", "y\n")
+        screen.type("(option): ", "2\n")
+        screen.type("(option): ", "\x04")
+        screen.expect("1 done, 0 failed, 1 waiting")
+        assert screen.process.wait() == 3
+
+    command = orchestral(*words, "--yes").err.rpartition("\n  orchestral ")[2].partition("\n")[0]
+    assert orchestral(*("1" if word == "OPTION" else word for word in shlex.split(command))).code == 0
+    assert orchestral(*words, "--yes").code == 0
+    assert sorted(path.name for path in Path("out/files").iterdir()) == ["1.png", "2.png"]
+
+
+@pytest.mark.services
+def test_the_manuals_commands_turn_a_sheet_into_speech(tmp_path):
+    script = (REPOSITORY / "docs/batches.md").read_text().split("```sh\n")[1].split("\n```")[0]
+    result = run("sh", "-ec", f"PATH={shlex.quote(str(ORCHESTRAL.parent))}:$PATH\n{script} --yes", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    for key in ("001", "002"):
+        with wave.open(str(tmp_path / f"voices/files/{key}.wav")) as sound:
+            assert sound.getnframes() > sound.getframerate() / 2 and any(sound.readframes(20_000))
+
+
+@pytest.mark.services
+def test_a_batch_that_is_killed_pays_for_each_row_once():
+    command = [sys.executable, REPOSITORY / "benchmarks/batch.py", "kills", "--rows", "200"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
