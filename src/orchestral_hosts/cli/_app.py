@@ -17,7 +17,24 @@ from ._store_commands import jobs, prune, show, spend
 from ._worker import worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-_COMMANDS = run, answer, resume, cancel, jobs, show, spend, prune, patterns, explain, quote, narrate, serve, mcp, worker
+_COMMANDS = (
+    run,
+    batch,
+    answer,
+    resume,
+    cancel,
+    jobs,
+    show,
+    spend,
+    prune,
+    patterns,
+    explain,
+    quote,
+    narrate,
+    serve,
+    mcp,
+    worker,
+)
 for command in _COMMANDS:
     app.command()(with_option_groups(command))
 app.command()(init)
