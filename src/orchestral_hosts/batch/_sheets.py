@@ -10,6 +10,7 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -144,13 +145,12 @@ def _read_csv(text: str, needed: Sequence[str]) -> Sheet:
         return csv.reader(io.StringIO(text, newline=""), delimiter=separator, **options)
 
     def head(separator: str) -> list[list[str]]:
-        return list(islice(records(separator, skipinitialspace=True), _HEADER_WITHIN))
+        rows: list[list[str]] = []
+        with suppress(csv.Error):  # under the wrong separator, a whole line may pass the limit on a cell's size
+            rows.extend(islice(records(separator, skipinitialspace=True), _HEADER_WITHIN))
+        return rows
 
-    # A quoted cell is limited to 128 KiB by a setting of the whole process, which is not ours to change.
-    try:
-        heads = {separator: head(separator) for separator in _SEPARATORS}
-    except csv.Error as error:
-        raise unreadable(f"the CSV is damaged ({error}). Check its quotes.") from None
+    heads = {separator: head(separator) for separator in _SEPARATORS}
     found = {separator: at for separator, rows in heads.items() if (at := _find_header(rows, needed)) is not None}
     if not found:
         raise _no_header([row for rows in heads.values() for row in rows], needed)
