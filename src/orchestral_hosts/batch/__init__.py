@@ -3,6 +3,16 @@
 from ._batch import Batch, BatchProgress, run_batch
 from ._faults import SheetError
 from ._planning import BatchPlan
+from ._sheets import sheet_columns
 from ._state import BatchRow, BatchSettings
 
-__all__ = ["Batch", "BatchPlan", "BatchProgress", "BatchRow", "BatchSettings", "SheetError", "run_batch"]
+__all__ = [
+    "Batch",
+    "BatchPlan",
+    "BatchProgress",
+    "BatchRow",
+    "BatchSettings",
+    "SheetError",
+    "run_batch",
+    "sheet_columns",
+]

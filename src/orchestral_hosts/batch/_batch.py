@@ -171,17 +171,21 @@ class Batch:
 
     def decide(self, key: str, decision: Decision | None, note: str = "") -> BatchRow:
         """Approve or reject a finished row, or take that back with `None`. A new take starts undecided."""
+        return self.decide_all([key], decision, note)[0]
+
+    def decide_all(self, keys: Collection[str], decision: Decision | None, note: str = "") -> list[BatchRow]:
+        """The same decision on each of these rows, or on none if one is not finished."""
         if decision not in (None, *get_args(Decision)) or not isinstance(note, str) or len(note) > MAX_NOTE:
             raise InputError(f'a decision is "approved", "rejected" or None, with a note of {MAX_NOTE:,} characters.')
         with open_state(self.folder) as state:
             with state.transaction():
-                record = self._find(state, key)
-                if record.row.status != "done":
+                records = [self._find(state, key) for key in _keys(keys)]
+                if key := next((record.row.key for record in records if record.row.status != "done"), None):
                     raise InputError(f"the row {key[:80]!r} has no result to judge yet.", code="BATCH_ROW_UNFINISHED")
-                row = replace(record.row, decision=decision, note=note)
-                state.put([replace(record, row=row)])
+                records = [replace(record, row=replace(record.row, decision=decision, note=note)) for record in records]
+                state.put(records)
             self._write_results(state)
-        return row
+        return [record.row for record in records]
 
     def _adopt(self, state: BatchState, plan: BatchPlan) -> BatchSettings:
         """Make a plan's rows the current ones. What was stored since it was prepared is kept."""

@@ -43,6 +43,11 @@ class BatchPlan:
     _sources: dict[str, list[str]] | None = field(repr=False)
     """`None` for a remake, which read no sheet."""
 
+    @property
+    def requests(self) -> list[dict[str, Any]]:
+        """Each row's `patternId`, `input` and `assets`, for a host that checks them before it runs the plan."""
+        return [record.request for record in self._records]
+
 
 def spec_of(settings: BatchSettings, record: RowRecord) -> JobSpec:
     """The first take is known by its content, as any job is. A later one has a key, so that it is made only once."""

@@ -70,16 +70,41 @@ def read_sheet(path: Path, needed: Sequence[str], worksheet: str | None = None) 
     return sheet
 
 
+def sheet_columns(path: str | Path) -> list[str]:
+    """The likely header, to suggest before any column is named: the first of the fullest rows near the top."""
+    path = Path(path)
+    _check_size(path)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        from ._xlsx import open_workbook
+
+        with open_workbook(path) as book:
+            rows = [row for name in book.visible_names for row in islice(book.rows(name), _HEADER_WITHIN)]
+    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        rows = max(_heads(_text_of(path)).values(), key=lambda head: sum(len(row) > 1 for row in head))
+    else:
+        return read_sheet(path, ()).columns
+    return max(([cell.strip() for cell in row if cell.strip()] for row in rows), key=len, default=[])[:MAX_COLUMNS]
+
+
 def _read(path: Path, needed: Sequence[str], worksheet: str | None) -> Sheet:
     if path.is_dir():
         return _read_folder(path)
-    if path.stat().st_size > MAX_SHEET_BYTES:
-        raise unreadable(f"{path.name} is over {MAX_SHEET_BYTES // 2**20} MiB. Split it.")
+    _check_size(path)
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
         return _read_workbook(path, needed, worksheet)
     if suffix not in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson"):
         raise unreadable(f"{path.name} is not named .csv, .tsv, .xlsx or .jsonl. Save it as one of those.")
+    text = _text_of(path)
+    return _read_json_lines(text) if suffix in (".jsonl", ".ndjson") else _read_csv(text, needed)
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_SHEET_BYTES:
+        raise unreadable(f"{path.name} is over {MAX_SHEET_BYTES // 2**20} MiB. Split it.")
+
+
+def _text_of(path: Path) -> str:
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -87,7 +112,7 @@ def _read(path: Path, needed: Sequence[str], worksheet: str | None) -> Sheet:
         raise unreadable(f'line {line} of {path.name} is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
     if "\0" in text:
         raise unreadable(f"{path.name} holds NUL bytes, so it is damaged or in UTF-16. Save it as UTF-8.")
-    return _read_json_lines(text) if suffix in (".jsonl", ".ndjson") else _read_csv(text, needed)
+    return text
 
 
 def _read_folder(folder: Path) -> Sheet:
@@ -140,24 +165,28 @@ def _json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _read_csv(text: str, needed: Sequence[str]) -> Sheet:
-    def records(separator: str, **options: Any) -> Iterator[list[str]]:
-        return csv.reader(io.StringIO(text, newline=""), delimiter=separator, **options)
+def _records(text: str, separator: str, **options: Any) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, **options)
 
-    def head(separator: str) -> list[list[str]]:
-        rows: list[list[str]] = []
+
+def _heads(text: str) -> dict[str, list[list[str]]]:
+    """The first rows, as each separator would split them."""
+    heads: dict[str, list[list[str]]] = {separator: [] for separator in _SEPARATORS}
+    for separator, rows in heads.items():
         with suppress(csv.Error):  # under the wrong separator, a whole line may pass the limit on a cell's size
-            rows.extend(islice(records(separator, skipinitialspace=True), _HEADER_WITHIN))
-        return rows
+            rows.extend(islice(_records(text, separator, skipinitialspace=True), _HEADER_WITHIN))
+    return heads
 
-    heads = {separator: head(separator) for separator in _SEPARATORS}
+
+def _read_csv(text: str, needed: Sequence[str]) -> Sheet:
+    heads = _heads(text)
     found = {separator: at for separator, rows in heads.items() if (at := _find_header(rows, needed)) is not None}
     if not found:
         raise _no_header([row for rows in heads.values() for row in rows], needed)
     separator = max(found, key=lambda each: len(heads[each][found[each]]))
-    header = next(islice(records(separator), found[separator], None), [])
+    header = next(islice(_records(text, separator), found[separator], None), [])
     is_padded = any(cell.startswith(" ") for cell in header[1:])
-    rows = _checked(records(separator, strict=True, skipinitialspace=is_padded))
+    rows = _checked(_records(text, separator, strict=True, skipinitialspace=is_padded))
     return _below_header(rows, found[separator], needed)
 
 

@@ -40,6 +40,8 @@ class SlotFiles:
                 await self._media.put(path)
 
     async def _store(self, name: str) -> list[str]:
+        if "\0" in name:
+            raise InputError("a path holds a NUL character. Type it again.")
         try:
             path = (self._base / name.replace("\\", "/")).resolve()
             if self._root is not None and not path.is_relative_to(self._root):

@@ -141,7 +141,9 @@ async def test_a_remake_is_one_new_take_and_clears_the_decision(shop):
     await shop.run()
     first = (shop.out / "files/001.png").read_bytes()
     shop.batch.decide("001", "rejected", "=too dark")
-    shop.batch.decide("002", "approved")
+    shop.batch.decide_all(["002"], "approved")
+    with pytest.raises(InputError, match="no row with the key '004'"):
+        shop.batch.decide_all(["003", "004"], "approved")
     await shop.run()
     assert [(row["decision"], row["note"]) for row in shop.results()[:2]] == [
         ("rejected", "'=too dark"),

@@ -3,7 +3,7 @@
 import pytest
 from openpyxl import Workbook
 
-from orchestral_hosts.batch import SheetError
+from orchestral_hosts.batch import SheetError, sheet_columns
 
 SAME = {
     "plain.csv": 'SKU,Name\n001,"a fox, red"\n002,thé\n',
@@ -35,6 +35,7 @@ async def test_a_sheet_gives_the_same_rows_however_it_was_saved(shop, name):
     (shop.folder / name).write_bytes(SAME[name].encode())
     rows = await shop.run(sheet=name, concurrency=1)
     assert [row.key for row in rows] == ["001", "002"] and shop.prompts == ["a fox, red", "thé"]
+    assert {"sku", "name"} <= {column.lower() for column in sheet_columns(shop.folder / name)}
 
 
 @pytest.mark.parametrize(("name", "content", "cause"), REFUSED)
