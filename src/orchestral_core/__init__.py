@@ -75,6 +75,7 @@ from ._jobs.job import (
     ResolveHints,
 )
 from ._jobs.policy import AgentLimits, Policy, Rate, SpendLimit, UsagePrice
+from ._jobs.runtime import AskUserHandler, Runtime
 from ._jobs.spend import LedgerEntry, Spend, SpendRow
 from ._jobs.state import JobTransition, next_job_state
 from ._jobs.store import JobFilter, JobStore
@@ -203,6 +204,7 @@ __all__ = [
     "AskUserFormAnswer",
     "AskUserFormField",
     "AskUserFormPayload",
+    "AskUserHandler",
     "AskUserOption",
     "Asset",
     "AssetAnnotation",
@@ -312,6 +314,7 @@ __all__ = [
     "RoutingError",
     "RoutingExplanation",
     "RoutingOutcome",
+    "Runtime",
     "Satisfiability",
     "Schema",
     "Search",

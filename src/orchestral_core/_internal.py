@@ -46,3 +46,4 @@ if TYPE_CHECKING:
     from .record._store import job_not_found
 else:
     __getattr__ = lazy_getattr(globals(), lambda name: not name.startswith("_"))
+from ._patterns.manifest import host_operation

@@ -1,36 +1,55 @@
 """Installed pattern packages. Listing them runs none of their code, and one is imported only when the host names it."""
 
+import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
-from typing import Literal
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
 
 from ._base.errors import ManifestError, MissingExtraError
-from ._patterns.manifest import ManifestResult
+from ._patterns.manifest import ManifestResult, OrchestralManifestPattern, manifest_entries
 from ._patterns.registry import PatternRegistry
 
-__all__ = ["PatternPackage", "list_packages", "load_package"]
+__all__ = ["PatternPackage", "list_packages", "load_package", "read_manifest"]
 
 _ENTRY_POINT_GROUP = "orchestral.patterns"
+_MANIFEST_FILE = "orchestral.json"
 
 
 @dataclass(frozen=True, order=True)
 class PatternPackage:
-    """An entry point that names a module with a `MANIFEST`, and the distribution that declares it."""
+    """An entry point that names a module with a manifest, and the distribution that declares it."""
 
     name: str
     module: str
     distribution: str
     version: str
+    patterns: tuple[OrchestralManifestPattern, ...] | None = field(default=None, compare=False)
+    """What its `orchestral.json` lists, or `None` if it has no valid one."""
 
 
 def list_packages() -> list[PatternPackage]:
     """The installed pattern packages, by name."""
     return sorted(
-        PatternPackage(entry.name, entry.value, entry.dist.name, entry.dist.version)
+        PatternPackage(entry.name, entry.value, entry.dist.name, entry.dist.version, _listed(entry.value))
         for entry in entry_points(group=_ENTRY_POINT_GROUP)
         if entry.dist is not None
     )
+
+
+def read_manifest(package: str) -> dict[str, Any]:
+    """The `orchestral.json` in the folder of a package such as `acme.patterns`. Nothing is imported."""
+    path = _manifest_path(package)
+    if path is None:
+        raise ManifestError(f"{package} has no {_MANIFEST_FILE}. Put one in the package's folder.")
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ManifestError(f"{path} cannot be read as JSON ({error}). Correct it.") from None
+    manifest_entries(manifest)
+    return manifest
 
 
 def load_package(
@@ -43,6 +62,7 @@ def load_package(
 ) -> ManifestResult:
     """Import the package of this name and register its patterns, as `PatternRegistry.add_from_manifest` does."""
     package = _find(name)
+    manifest = read_manifest(package.module) if _manifest_path(package.module) else None
     try:
         module = EntryPoint(package.name, package.module, _ENTRY_POINT_GROUP).load()
     except MissingExtraError:
@@ -50,9 +70,27 @@ def load_package(
     except Exception as error:
         message = f"{package.module} cannot be imported ({error!r}). Reinstall or update {package.distribution}."
         raise ManifestError(message, code="PACKAGE_IMPORT_FAILED") from error
-    if not hasattr(module, "MANIFEST"):
-        raise ManifestError(f"{package.module} has no MANIFEST. Point the entry point {name!r} at the module with one.")
-    return registry.add_from_manifest(module.MANIFEST, module, ops, only=only, missing_ops=missing_ops)
+    if manifest is None and not hasattr(module, "MANIFEST"):
+        remedy = f"Point the entry point {name!r} at the module with one."
+        raise ManifestError(f"{package.module} has neither {_MANIFEST_FILE} nor a MANIFEST. {remedy}")
+    return registry.add_from_manifest(manifest or module.MANIFEST, module, ops, only=only, missing_ops=missing_ops)
+
+
+def _manifest_path(package: str) -> Path | None:
+    top, *inner = package.split(".")
+    try:
+        spec = find_spec(top)  # given a dotted name, it would import the parents
+    except (ImportError, ValueError):
+        return None
+    folders = (spec and spec.submodule_search_locations) or ()
+    return next((path for folder in folders if (path := Path(folder, *inner, _MANIFEST_FILE)).is_file()), None)
+
+
+def _listed(package: str) -> tuple[OrchestralManifestPattern, ...] | None:
+    try:
+        return tuple(manifest_entries(read_manifest(package)))
+    except ManifestError:  # one broken package must not hide the others, and loading it gives the cause
+        return None
 
 
 def _find(name: str) -> PatternPackage:

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from orchestral_core import Job
+from orchestral_core import Job, Runtime
 from orchestral_core._internal import job_not_found
 from orchestral_core.media import MEDIA_ID
 from orchestral_runtime import InlineRuntime
@@ -13,7 +13,7 @@ from orchestral_runtime import InlineRuntime
 _MEDIA_ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE | re.ASCII)
 
 
-async def session_job(runtime: InlineRuntime, session_id: str, job_id: str) -> Job:
+async def session_job(runtime: Runtime, session_id: str, job_id: str) -> Job:
     """Another session's job is refused exactly as one that does not exist."""
     job = await runtime.poll_job(job_id)
     if job.session_id != session_id:

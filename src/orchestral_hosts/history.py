@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import cast
 
-from orchestral_core import JobEvent
+from orchestral_core import JobEvent, Runtime
 from orchestral_runtime import InlineRuntime
 
 __all__ = ["events_so_far", "follow"]
 
 
-def follow(runtime: InlineRuntime, job_id: str, after: int = 0) -> aclosing[AsyncGenerator[JobEvent, None]]:
+def follow(runtime: Runtime, job_id: str, after: int = 0) -> aclosing[AsyncGenerator[JobEvent, None]]:
     """`runtime.events` for a reader that may stop early: `async with follow(...) as events`."""
     return aclosing(cast("AsyncGenerator[JobEvent, None]", runtime.events(job_id, after)))
 

@@ -20,14 +20,12 @@ else:
         if name == "__all__":
             return sorted(name for part in _PARTS for name in import_module(f".{part}", __name__).__all__)
         # `from . import recipes` looks here before it imports, and so do tools that probe for special names.
-        if not name.startswith("_") and name not in (*_PARTS, "recipes"):
+        if not name.startswith("_") and name not in (*_PARTS, "recipes", "orchestrator"):
             for part in _PARTS:
                 module = import_module(f".{part}", __name__)
                 if name in module.__all__:
                     globals()[name] = getattr(module, name)
                     return globals()[name]
-            if name in module.FACTORIES:
-                return module.FACTORIES[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

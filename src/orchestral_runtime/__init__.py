@@ -1,6 +1,7 @@
 """The runtime. `sqlite` and `testing` are imported by their own names."""
 
-from ._base.config import AssetBridge, Attempt, Engine, TransientRetry
+from ._base.asset_bridge import AgentAssetBridge, AssetBridge
+from ._base.config import Attempt, CatalogOptions, Engine, TransientRetry
 from ._base.keys import IdempotencyNotSerialisableError, derive_idempotency_key
 from ._base.webhooks import Webhook
 from ._blocking import BlockingRuntime
@@ -11,9 +12,11 @@ from ._replay.handles import resolve_assets
 from ._runtime import InlineRuntime
 
 __all__ = [
+    "AgentAssetBridge",
     "AssetBridge",
     "Attempt",
     "BlockingRuntime",
+    "CatalogOptions",
     "DirectoryMediaStore",
     "Engine",
     "IdempotencyNotSerialisableError",

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from orchestral_core import (
     AgentEnvelope,
+    AskUserHandler,
     AssetStore,
     AtomicPattern,
     BasePattern,
@@ -46,7 +47,8 @@ from orchestral_core.record import RecordStore, Row
 from orchestral_core.routing import create_default_capability_router
 from orchestral_core.tracing import Tracer
 
-from ._base.config import AskHandler, AssetBridge, Config, Engine, OldKeys, ResolveCtxProvider, TransientRetry
+from ._base.asset_bridge import AgentAssetBridge, AssetBridge
+from ._base.config import CatalogOptions, Config, Engine, OldKeys, ResolveCtxProvider, TransientRetry
 from ._base.outages import breaker_of_ledger
 from ._base.records import AGENT_ENVELOPE
 from ._base.redaction import Log, Redactor
@@ -105,7 +107,7 @@ class InlineRuntime:
         store: JobStore | None = None,
         media: MediaStore | None = None,
         policy: Policy | None = None,
-        ask_user: AskHandler | Literal["park"] | None = None,
+        ask_user: AskUserHandler | Literal["park"] | None = None,
         registry: PatternRegistry | None = None,
         router: CapabilityRouter | None = None,
         alternatives: Literal["off", "auto"] = "off",
@@ -116,9 +118,10 @@ class InlineRuntime:
         middleware: Iterable[object] = (),
         resolve_ctx_provider: ResolveCtxProvider | None = None,
         on_job_created: Callable[[str, JobSpec], object] | None = None,
-        asset_bridge: AssetBridge | None = None,
+        asset_bridge: AssetBridge | AgentAssetBridge | None = None,
         agent_run_impl: AgentRunImpl | None = None,
         pattern_search: PatternSearch | bool = True,
+        catalog_options: CatalogOptions | None = None,
         max_agent_depth: int = 2,
         transcript_store: TranscriptStore | None = None,
         engine: Engine | None = None,
@@ -139,6 +142,11 @@ class InlineRuntime:
         _require(media is None or hasattr(media, "put"), "media is a media store, such as DirectoryMediaStore(path)")
         _require(policy is None or isinstance(policy, Policy), "policy is a Policy, such as Policy(budget=5.00)")
         _require(webhook is None or isinstance(webhook, Webhook), "webhook is a Webhook(url, secret)")
+        wordings = CatalogOptions.__annotations__
+        _require(set(catalog_options or ()) <= set(wordings), f"catalog_options takes {' and '.join(wordings)}")
+        if hasattr(asset_bridge, "record_output"):
+            absent = [name for name in dir(AgentAssetBridge) if name[0] != "_" and not hasattr(asset_bridge, name)]
+            _require(not absent, f"an asset_bridge with record_output also needs {', '.join(absent)}")
         store = InMemoryJobStore() if store is None else store
         if ask_user == "park" and not isinstance(store, RecordStore):
             message = "a store that keeps only rows cannot hold a parked job. Use SqliteJobStore, or pass a handler."
@@ -172,6 +180,7 @@ class InlineRuntime:
             checks_outputs=output_validation == "strict",
             agent_run_impl=agent_run_impl,
             pattern_search=pattern_search,
+            catalog_options=catalog_options or {},
             max_agent_depth=max_agent_depth,
             old_keys=OldKeys(are_present=None if record is store else True),  # a host's store does not say
             transcripts=record.transcripts if transcript_store is None else transcript_store,

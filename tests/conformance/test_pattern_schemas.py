@@ -10,7 +10,7 @@ ENTRIES = {entry["id"]: entry for entry in catalog.MANIFEST["patterns"]}
 
 def build(pattern_id):
     entry = ENTRIES[pattern_id]
-    return getattr(catalog, entry["export"])(dict.fromkeys(entry["requiredOps"], pytest.fail))
+    return getattr(catalog, entry["export"])(*[pytest.fail] * len(entry["requiredOps"]))
 
 
 def default_prompts(pattern_id):

@@ -45,10 +45,12 @@ def question_of(input: TextGenerationInput | ImageToTextInput) -> str:
     return f"{question}\n\nAnswer in at most {input.max_length} characters."
 
 
-def schema_of(input: TextGenerationInput | ImageToTextInput) -> Any:
+def schema_of(input: TextGenerationInput | ImageToTextInput, call: Call) -> Any:
     """The schema for a JSON reply, if there is one."""
     schema = input.json_schema if input.response_format == "json" else None
-    return without_dialect(schema) if isinstance(schema, dict) else None
+    if not isinstance(schema, dict | None):
+        raise call.error("invalid_input", 'jsonSchema must be an object, such as {"type": "object"}')
+    return None if schema is None else without_dialect(schema)
 
 
 def without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
@@ -77,6 +79,12 @@ def chat_output(call: Call, reply: Completion) -> dict[str, Any]:
         problem = f"the turn ({reply.finish}) holds no text and no tool call"
         raise call.no_result(problem, rawOutput=with_whole_characters(reply.text))
     return {"text": reply.answer, "toolCalls": reply.tool_calls, **reply.usage}
+
+
+def refusal_of(call: Call, reason: str, text: str) -> Exception:
+    """A reply that was refused or filtered is no result, but the text that came before that is kept."""
+    details = {"rawOutput": with_whole_characters(text)} if text else None
+    return call.error("refused", reason or "content_filter", details=details)
 
 
 def _cut_off(call: Call, reply: Completion) -> Exception:

@@ -14,7 +14,7 @@ _DEFAULT_TEMPERATURE = TextGenerationInput.model_fields["temperature"].default
 async def write(input: TextGenerationInput | ImageToTextInput, call: Call) -> dict[str, Any]:
     config: dict[str, Any] = {
         "responseMimeType": "application/json" if input.response_format == "json" else None,
-        "responseJsonSchema": schema_of(input) or None,
+        "responseJsonSchema": schema_of(input, call) or None,
     }
     if isinstance(input, TextGenerationInput):
         config |= {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._providers.streams import StreamedText, interrupted_error, json_events
-from .._providers.text import Completion
+from .._providers.text import Completion, refusal_of
 from ..http import Call
 from ._compatibility import text_of
 from ._faults import result_of
@@ -53,7 +53,7 @@ class _Accumulator:
 
     def completion(self) -> Completion:
         if self._refusal or self.finish == "content_filter":
-            raise self._call.error("refused", self._refusal or "content_filter")
+            raise refusal_of(self._call, self._refusal, "".join(self._texts))
         turn = {
             name: "".join(pieces) if name == "reasoning_content" else [item for piece in pieces for item in piece]
             for name, pieces in self._reasoning.items()

@@ -1,6 +1,7 @@
 """Images, by `/images/generations` and `/images/edits`."""
 
 import asyncio
+import re
 from typing import Any
 
 from orchestral_core import ResolvedAssetRef
@@ -16,6 +17,7 @@ from ._usage import read_usage
 
 _OPTIONS = ("n", "quality", "background", "outputFormat", "outputCompression", "moderation", "inputFidelity")
 _LONG_EDGE = 1536
+_SIZE = re.compile(r"auto|[1-9]\d*[x*][1-9]\d*|\d(\.\d)?[kK]", re.ASCII)  # compatible servers take 2K or 1024*1024
 _MAX_BYTES = 50_000_000
 
 
@@ -54,6 +56,8 @@ async def _order(input: TextToImageInput | ImageToImageInput, call: Call) -> Any
 
 def _size(input: TextToImageInput | ImageToImageInput, call: Call) -> Any:
     size, ratio = extra(input, "size"), extra(input, "aspectRatio")
+    if size is not None and not _SIZE.fullmatch(str(size)):
+        raise call.error("invalid_input", f"size cannot be {size!r:.80} (write it as 1024x1024, or auto)")
     if size is not None or ratio is None:
         return size
     edges = edges_of(input, call, "aspectRatio")

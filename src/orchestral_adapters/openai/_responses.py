@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from .._providers.fields import present
 from .._providers.streams import StreamedText, interrupted_error, json_events
-from .._providers.text import Completion
+from .._providers.text import Completion, refusal_of
 from ..http import Call, RemoteJob, run_queued
 from ._history import RESPONSES_ONLY, signed
 from ._usage import read_usage
@@ -113,7 +113,7 @@ def _completion(call: Call, response: dict[str, Any]) -> Completion:
     answers = [message for message in messages if functions or message.get("phase") != "commentary"]
     parts = [part for message in answers for part in message["content"]]
     if (refusal := "".join(part.get("refusal", "") for part in parts)) or reason == "content_filter":
-        raise call.error("refused", refusal or "content_filter")
+        raise refusal_of(call, refusal, "".join(part.get("text", "") for part in parts))
     # A reasoning item goes back only together with the ids of the items that followed it.
     reasoning = [present(item | {"status": None}) for item in reasoning if item.get("encrypted_content")]
     ids = {name: messages[0][name] for name in ("id", "phase") if messages[0].get(name)} if messages else {}

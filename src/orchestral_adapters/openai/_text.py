@@ -17,7 +17,7 @@ _MAX_PICTURE_BYTES = 20_000_000
 
 
 async def write(api: Api, input: TextGenerationInput | ImageToTextInput, call: Call) -> dict[str, Any]:
-    fields = {"messages": await _messages(input, call), "response_format": _response_format(input)}
+    fields = {"messages": await _messages(input, call), "response_format": _response_format(input, call)}
     if isinstance(input, TextGenerationInput):
         fields |= {
             "max_completion_tokens": input.max_output_tokens,
@@ -34,17 +34,17 @@ async def write(api: Api, input: TextGenerationInput | ImageToTextInput, call: C
 
 async def _messages(input: TextGenerationInput | ImageToTextInput, call: Call) -> list[dict[str, Any]]:
     instructions = [input.system] if input.system else []
-    if input.response_format == "json" and not schema_of(input):
+    if input.response_format == "json" and not schema_of(input, call):
         instructions.append("Reply with one JSON object.")  # JSON mode is refused unless a message has the word
     question = question_of(input)
     urls = [(await input_file(call, ref, _FORMATS, _MAX_PICTURE_BYTES)).data_url for ref in call.ctx.assets]
-    parts = [{"type": "text", "text": question}, *({"type": "image_url", "image_url": {"url": url}} for url in urls)]
+    parts = [*({"type": "image_url", "image_url": {"url": url}} for url in urls), {"type": "text", "text": question}]
     system = [{"role": "system", "content": "\n\n".join(instructions)}] if instructions else []
     return [*system, {"role": "user", "content": parts if urls else question}]
 
 
-def _response_format(input: TextGenerationInput | ImageToTextInput) -> Any:
-    if schema := schema_of(input):
+def _response_format(input: TextGenerationInput | ImageToTextInput, call: Call) -> Any:
+    if schema := schema_of(input, call):
         # Not `strict`, which refuses any schema that has an optional property.
         return {"type": "json_schema", "json_schema": {"name": "reply", "schema": without_large_bounds(schema)}}
     return {"type": "json_object"} if input.response_format == "json" else None

@@ -33,7 +33,7 @@ class OrchestralManifestPattern(WireModel):
 
 
 class OrchestralManifest(WireModel):
-    """The `MANIFEST` of a module that offers patterns."""
+    """What a package offers: its `orchestral.json`, or its module's `MANIFEST`."""
 
     patterns: list[OrchestralManifestPattern] = Field(min_length=1)
 
@@ -74,11 +74,11 @@ def build_patterns(
     """The manifest's patterns, and those set aside. No factory runs unless every entry's operations are settled."""
     if missing_ops not in ("throw", "skip"):
         raise InputError(f'missing_ops is "throw" or "skip", not {missing_ops!r}.')
-    entries = _entries(manifest, only)
+    entries = manifest_entries(manifest, only)
     skipped = [
         SkippedPattern(id=entry.id, missing_ops=missing)
         for entry in entries
-        if (missing := [op for op in entry.required_ops or () if not _offers(ops, op)])
+        if (missing := [op for op in entry.required_ops or () if host_operation(ops, op) is None])
     ]
     if skipped and missing_ops == "throw":
         needs = "; ".join(f"{entry.id} needs {', '.join(entry.missing_ops)}" for entry in skipped)
@@ -91,7 +91,7 @@ def build_patterns(
     return [_build(entry, module, ops) for entry in entries if entry.id not in set_aside], skipped
 
 
-def _entries(manifest: object, only: Collection[str] | None) -> list[OrchestralManifestPattern]:
+def manifest_entries(manifest: object, only: Collection[str] | None = None) -> list[OrchestralManifestPattern]:
     try:
         entries: list[OrchestralManifestPattern] = validate(OrchestralManifest, manifest).patterns
     except ValueError as error:
@@ -105,9 +105,9 @@ def _entries(manifest: object, only: Collection[str] | None) -> list[OrchestralM
     return [entry for entry in entries if entry.id in only]
 
 
-def _offers(ops: object, name: str) -> bool:
-    """A manifest is JSON, so it may say `concatVideos` for `concat_videos`."""
-    return callable(_member(ops, name)) or callable(_member(ops, to_snake(name)))
+def host_operation(ops: object, name: str) -> object:
+    """The operation, or `None`. A manifest is JSON, so it may say `concatVideos` for `concat_videos`."""
+    return next(filter(callable, (_member(ops, spelling) for spelling in (name, to_snake(name)))), None)
 
 
 def _member(holder: object, name: str) -> object:
@@ -122,7 +122,7 @@ def _build(entry: OrchestralManifestPattern, module: object, ops: object) -> Pat
     if not callable(factory):
         message = f"{entry.export} cannot be called. Export a function that returns the pattern {entry.id}."
         raise ManifestError(message, code="MANIFEST_EXPORT_NOT_A_FACTORY")
-    pattern = factory(ops) if _takes_ops(factory) else factory()
+    pattern = _call_factory(factory, ops, entry.required_ops or ())
     if not isinstance(pattern, AtomicPattern | MetaPattern | AgentPattern):
         made = type(pattern).__name__
     elif (pattern.id, pattern.kind) != (entry.id, entry.kind):
@@ -133,10 +133,15 @@ def _build(entry: OrchestralManifestPattern, module: object, ops: object) -> Pat
     raise ManifestError(message, code="MANIFEST_PATTERN_MISMATCH")
 
 
-def _takes_ops(factory: Callable[..., object]) -> bool:
-    """Python refuses a spare argument, so a factory that needs no operations is called with none."""
+def _call_factory(factory: Callable[..., object], ops: object, required_ops: Collection[str]) -> object:
+    """An optional parameter, such as `prompts`, keeps its default unless it is named `ops`."""
     try:
-        inspect.signature(factory).bind(None)
+        parameters = list(inspect.signature(factory).parameters.values())
     except (TypeError, ValueError):
-        return False
-    return True
+        return factory()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    operations = {to_snake(name): host_operation(ops, name) for name in required_ops}
+    wanted = [each for each in named if each.default is each.empty or each.name == "ops"]
+    by_position = [each for each in wanted if each.kind is each.POSITIONAL_ONLY]
+    by_name = {each.name: operations.get(each.name, ops) for each in wanted if each not in by_position}
+    return factory(*(operations.get(each.name, ops) for each in by_position), **by_name)

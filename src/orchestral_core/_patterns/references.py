@@ -19,8 +19,10 @@ class _References(WireModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def derive_references_schema(pattern_id: str, needs: Sequence[AssetNeed]) -> type[BaseModel]:
-    """An object with one optional key for each slot, and no others."""
+def derive_references_schema(pattern_id: str, needs: Sequence[AssetNeed]) -> type[BaseModel] | None:
+    """An object with one optional key for each slot, and no others; with no slots, `None`."""
+    if not needs:
+        return None
     needs = [AssetNeed.model_validate(need) for need in needs]
     slots = [need.slot for need in needs]
     fields: dict[str, Any] = {}

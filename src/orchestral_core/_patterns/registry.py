@@ -147,7 +147,8 @@ class PatternRegistry:
         """Register a package's patterns: all of them or, if it raises, none.
 
         `module` holds the factories that the manifest names, and `ops` the host's operations; each is an object or a
-        mapping. A factory that takes an argument is given `ops`.
+        mapping. A factory is given `ops` if it has a required parameter or one named `ops`. A required parameter that
+        is named after one of its `requiredOps` is given that operation alone.
         """
         patterns, skipped = build_patterns(manifest, module, ops, only, missing_ops)
         scope = self.scope()

@@ -61,7 +61,7 @@ def create_text_to_image_pattern(
         "illustration, art, artwork, concept art, logo, icon, avatar, mascot, sticker, poster, banner, flyer, cover, "
         "postcard, portrait, landscape, graphic, thumbnail or wallpaper; cartoon, watercolor, pixel art, "
         "photorealistic, 3D; meme, emoji, tattoo, greeting card, mockup or texture; show or imagine "
-        "what it would look like",
+        "what it would look like; IP-Adapter, InstantID",
         namespace="image-gen",
         slots=TextToImageReferences,
         canvas=True,

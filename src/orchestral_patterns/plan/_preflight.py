@@ -137,7 +137,8 @@ class _Preflight:
         if satisfiable.ok:
             with suppress(RoutingError):
                 model = self.router.resolve(pattern.id, tags, ctx)
-                by = explanation.outcome.by if explanation else "resolve"
+                is_first = [each.id for each in satisfiable.candidates[:1]] == [model.id]
+                by = explanation.outcome.by if explanation else "checkSatisfiable" if is_first else "resolve"
                 return PlanRouting(kind="selected", model=model.id, by=by, explanation=explanation)
         reason = satisfiable.reason or "all-excluded"
         routing = PlanRouting(kind="unsatisfiable", reason=reason, explanation=explanation)

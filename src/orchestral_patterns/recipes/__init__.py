@@ -1,5 +1,7 @@
 """Recipes: whole jobs that are written with public names only, to use or to copy."""
 
+from orchestral_core.packages import read_manifest
+
 from ._render_timeline import (
     RENDER_TIMELINE_PATTERN_ID,
     RenderTimelineInput,
@@ -25,40 +27,8 @@ from .product_video import (
     register_product_video,
 )
 
-MANIFEST = {
-    "patterns": [
-        {
-            "id": NARRATED_SLIDES_PATTERN_ID,
-            "kind": "meta",
-            "export": "create_narrated_slides_meta",
-            "requiredOps": ["probe", "findFaults", "concatVideos", "createSubtitleAsset", "addSubtitles"],
-        },
-        {
-            "id": NARRATED_SCENE_PATTERN_ID,
-            "kind": "meta",
-            "export": "create_narrated_scene_meta",
-            "requiredOps": ["probe", "concatAudio", "stillToVideo"],
-        },
-        {
-            "id": PRODUCT_VIDEO_PATTERN_ID,
-            "kind": "meta",
-            "export": "create_product_video_meta",
-            "requiredOps": ["probe", "findFaults", "concatAudio", "render", "createSubtitleAsset"],
-        },
-        {
-            "id": VOICE_OVER_PATTERN_ID,
-            "kind": "meta",
-            "export": "create_voice_over_meta",
-            "requiredOps": ["probe", "findFaults", "concatAudio"],
-        },
-        {
-            "id": RENDER_TIMELINE_PATTERN_ID,
-            "kind": "meta",
-            "export": "create_render_timeline_meta",
-            "requiredOps": ["probe", "render"],
-        },
-    ]
-}
+MANIFEST = read_manifest(__name__)
+"""The recipes, for `PatternRegistry.add_from_manifest`."""
 
 __all__ = [
     "MANIFEST",

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from orchestral_core import (
-    AskRequest,
-    AssetNeed,
+    AskUserHandler,
     CapabilityRouter,
     DispatchContext,
     JobSpec,
@@ -16,7 +15,6 @@ from orchestral_core import (
     PatternRegistry,
     Policy,
     ResolveContext,
-    ResolvedAssetRef,
     RetryPolicy,
     Signal,
     TranscriptStore,
@@ -25,6 +23,7 @@ from orchestral_core._internal import CallListener, MaybeAwaitable
 from orchestral_core.record import RecordStore, RowFilter
 from orchestral_core.tracing import Tracer
 
+from .asset_bridge import AssetBridge
 from .redaction import Log, Redactor
 from .webhooks import Webhook
 
@@ -55,12 +54,13 @@ class TransientRetry:
         return TransientRetry(is_transient=fields["is_transient"], policy=RetryPolicy.model_validate(fields["policy"]))
 
 
-class AssetBridge(Protocol):
-    """Resolves the handles in a step's `references`, for a host that keeps handles itself."""
+class CatalogOptions(TypedDict, total=False):
+    """A host's own wording for the tools `find_pattern` and `dispatch_pattern`."""
 
-    def resolve_for_dispatch(
-        self, context_id: str, input: Any, asset_needs: Sequence[AssetNeed], /
-    ) -> MaybeAwaitable[Sequence[ResolvedAssetRef]]: ...
+    query_syntax_hint: str
+    """Replaces `QUERY_SYNTAX_HINT`, for a search with other forms of query."""
+    slot_default_note: str
+    """Replaces the sentence on slots that are left out, for a bridge that fills them in another way."""
 
 
 class Engine(Protocol):
@@ -73,7 +73,6 @@ class Engine(Protocol):
         """Free connections. The engine opens again on its next use."""
 
 
-AskHandler = Callable[[AskRequest], Any]
 ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
 
 
@@ -101,7 +100,7 @@ class Config:
     policy: Policy
     redactor: Redactor
     log: Log
-    ask_user: AskHandler | Literal["park"] | None
+    ask_user: AskUserHandler | Literal["park"] | None
     asset_bridge: AssetBridge | None
     tracer: Tracer | None
     webhook: Webhook | None
@@ -115,6 +114,7 @@ class Config:
     checks_outputs: bool
     agent_run_impl: AgentRunImpl | None
     pattern_search: PatternSearch | bool
+    catalog_options: CatalogOptions
     max_agent_depth: int
     transcripts: TranscriptStore
     old_keys: OldKeys

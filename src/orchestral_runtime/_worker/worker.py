@@ -174,6 +174,8 @@ class Worker:
             pulse = (await self.store.pulses([holder.id])).get(holder.id)
             if pulse and not pulse.owned and not pulse.parked:
                 await self.wake(holder.root_id)
+        if request.spec.job_kind == "agent":  # its host learns from the hook which job to follow
+            await announce(self.config, request, holder)
         return holder
 
     async def wake(self, root_id: str) -> None:

@@ -15,17 +15,19 @@ from .._base.agent_protocols import (
 from ._conversation import Conversation
 from ._gates import cost_gate, keep_last_messages, permission_gate, token_gate
 from ._limits import DEFAULT_LIMITS
-from ._search import create_pattern_search, find_pattern
+from ._search import QUERY_SYNTAX_HINT, PatternSearchIndex, create_pattern_search, find_pattern
 from ._toolbox import Toolbox
 
 __all__ = [
     "DEFAULT_LIMITS",
+    "QUERY_SYNTAX_HINT",
     "AgentRun",
     "AgentRunImpl",
     "AgentRunResult",
     "AgentStep",
     "Conversation",
     "PatternSearch",
+    "PatternSearchIndex",
     "SearchRequest",
     "StepToolCall",
     "Toolbox",

@@ -123,7 +123,7 @@ async def _pattern(state: AgentState, call: Dispatch, index: AssetIndex, has_com
     is_alone = bool(is_safe and not is_safe(call.parsed))
     if has_company and (is_alone or state.catalog.looks_ahead(call, index)):
         return Decision(waits=True)
-    spec = state.catalog.spec_for(call, state.handles, index, state.ctx.session_id)
+    spec = await state.catalog.spec_for(call, state.handles, index, state.ctx.session_id)
     if isinstance(spec, Answer):
         return _answered(state, spec)
     price = await _price(state, spec) if state.agent.loop.gates else None

@@ -215,7 +215,7 @@ class ToolDispatcher:
             return await show_outcome(self._tools[call.name], call.outcome, handles, batch)
         if error is not None:
             return await handles.show_failure(spec.pattern_id, to_job_error(error), child or None)
-        return await handles.show(load_json(call.outcome), spec.assets or (), batch, child or None)
+        return await handles.show(load_json(call.outcome), spec.assets or (), batch, child or None, spec.pattern_id)
 
     def _tell_result(self, call: AgentToolCall, has_succeeded: bool) -> None:
         fields = {"callId": call.id, "tool": call.name, "output": to_json(call.result)}

@@ -16,7 +16,6 @@ from orchestral_core import (
     ResolveContext,
     build_always_load_descriptors,
     build_catalog_descriptors,
-    resolve_asset_references,
     resolve_dispatch_target,
     to_asset_uri,
     to_json,
@@ -30,7 +29,6 @@ from orchestral_core._internal import (
     dump_json,
     is_exposed,
     issues_of,
-    resolution_failure,
     resolved,
 )
 from orchestral_core.media import MEDIA_ID
@@ -40,7 +38,7 @@ from .._base.config import Config
 from .._base.keys import canonical, digest
 from ._guards import Declared, Rejection, ToolScope, reach_of
 from ._handles import HandleTable, refusal
-from ._search import QUERY_SYNTAX, create_pattern_search
+from ._search import QUERY_SYNTAX_HINT, create_pattern_search
 
 _MOST_LISTED = 60
 _MINTED_HANDLE = re.compile(r"\b(?:image|audio|video|document|data|archive|other)_\d+\b")
@@ -115,7 +113,9 @@ class Catalog:
         direct = build_always_load_descriptors(named, surface=surface)
         self._direct = [tool.name for tool in direct]
         self.descriptors = direct + build_catalog_descriptors(
-            include_find_pattern=self._search is not None, query_syntax_hint=QUERY_SYNTAX
+            include_find_pattern=self._search is not None,
+            query_syntax_hint=config.catalog_options.get("query_syntax_hint", QUERY_SYNTAX_HINT),
+            slot_default_note=config.catalog_options.get("slot_default_note"),
         )
         others = [pattern.id for pattern in offered if pattern.id not in self._direct]
         listing = f" The patterns include {', '.join(others)}." if 0 < len(others) <= _MOST_LISTED else ""
@@ -167,19 +167,20 @@ class Catalog:
         takes_latest = any(need.required and need.slot not in named for need in call.pattern.asset_needs)
         return takes_latest or names_unknown_handle(call.input, index)
 
-    def spec_for(
+    async def spec_for(
         self, call: Dispatch, handles: HandleTable, index: AssetIndex, session_id: str | None
     ) -> JobSpec | Answer:
         pattern = call.pattern
-        resolution = resolve_asset_references(call.input if pattern.asset_needs else {}, pattern.asset_needs, index)
-        if resolution.error is not None:
-            message, error = str(resolution_failure(resolution.error)), _without_batches(to_json(resolution.error))
-            hint = "Use only handles that a message or a result has shown."
-            return Answer(refusal("ASSET_RESOLUTION_FAILED", message, hint, pattern_id=pattern.id, error=error))
+        assets = await handles.resolve(call.input, pattern.asset_needs, index) if pattern.asset_needs else []
+        if isinstance(assets, dict):
+            hint, error = "Use only handles that a message or a result has shown.", _without_batches(assets["error"])
+            return Answer(
+                refusal("ASSET_RESOLUTION_FAILED", assets["message"], hint, pattern_id=pattern.id, error=error)
+            )
         return JobSpec(
             pattern_id=pattern.id,
             input=call.input,
-            assets=resolution.assets or None,
+            assets=assets or None,
             session_id=session_id,
             asset_context_id=handles.context_id,
             step_key=None if pattern.kind == "atomic" else self._meaning(call, index),

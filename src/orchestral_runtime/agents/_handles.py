@@ -8,14 +8,17 @@ from typing import Any, get_args
 from orchestral_core import (
     AssetIndex,
     AssetKind,
+    AssetNeed,
     AssetRecord,
     JobError,
     NewAsset,
     ResolvedAssetRef,
     project_tool_output_for_model,
+    resolve_asset_references,
     sanitize_tool_output,
+    to_json,
 )
-from orchestral_core._internal import assets_within, index_from_records, load_json
+from orchestral_core._internal import assets_within, index_from_records, load_json, resolution_failure
 from orchestral_core.media import MEDIA_ID
 from orchestral_core.record import RecordStore
 
@@ -62,16 +65,31 @@ class HandleTable:
         asset = NewAsset(asset_id=asset_id, modality=modality, origin=origin, batch_id=batch, label=label)
         return str((await self._read(partial(self._store.assets.record, self.context_id, asset))).handle)
 
-    async def show(self, output: Any, sources: Sequence[ResolvedAssetRef], batch: str, job_id: str | None) -> Any:
+    async def resolve(
+        self, input: Mapping[str, Any], needs: Sequence[AssetNeed], index: AssetIndex
+    ) -> list[ResolvedAssetRef] | dict[str, Any]:
+        """The assets for a call's slots, or else the `message` and the `error` that the model is told."""
+        resolution = resolve_asset_references(input, needs, index)
+        if resolution.error is not None:
+            return {"message": str(resolution_failure(resolution.error)), "error": to_json(resolution.error)}
+        return list(resolution.assets)
+
+    async def show(
+        self, output: Any, sources: Sequence[ResolvedAssetRef], batch: str, job_id: str | None, tool: str
+    ) -> Any:
         """Give an output's assets their handles, in place, and return what the model sees. `job_id` names a meta."""
         hidden = _names_in(output) | await self._names_below(job_id)
-        lineage = [{"handle": ref.handle, "role": ref.slot} for ref in sources if ref.handle]
+        output = await self._with_handles(output, sources, batch, tool)
         for asset in list(assets_within(output)):
             asset.pop("url", None)
-            if has_kind(asset):
-                handle = await self.enter(asset["assetId"], asset["modality"], "generated", batch, asset.get("label"))
-                asset |= {"handle": handle, "origin": "generated"} | ({"from": lineage} if lineage else {})
         return await self._mask(project_tool_output_for_model(output), hidden)
+
+    async def _with_handles(self, output: Any, sources: Sequence[ResolvedAssetRef], batch: str, tool: str) -> Any:
+        lineage = [{"handle": ref.handle, "role": ref.slot} for ref in sources if ref.handle]
+        for asset in list(filter(has_kind, assets_within(output))):
+            handle = await self.enter(asset["assetId"], asset["modality"], "generated", batch, asset.get("label"))
+            asset |= {"handle": handle, "origin": "generated"} | ({"from": lineage} if lineage else {})
+        return output
 
     async def show_failure(self, pattern_id: str, error: JobError, job_id: str | None) -> dict[str, Any]:
         """A failed call as a result. Work that it had paid for shows as a count, and as the handles there are."""

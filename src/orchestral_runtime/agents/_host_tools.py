@@ -63,7 +63,7 @@ async def show_outcome(tool: HostTool[..., Any], outcome: dict[str, Any], handle
         hint = "Correct the call, or find another way."
         result = await handles.mask_error(refusal("TOOL_FAILED", outcome["error"], hint, tool=tool.name))
         return result | {"message": _fitted(tool, result["message"])}
-    return _fitted(tool, await handles.show(outcome["value"], (), batch, None))
+    return _fitted(tool, await handles.show(outcome["value"], (), batch, None, tool.name))
 
 
 def _fitted(tool: HostTool[..., Any], value: Any) -> Any:

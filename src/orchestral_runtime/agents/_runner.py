@@ -36,10 +36,10 @@ from .._base.validation import ValidatedJson
 from .._replay.context import run_compose
 from .._replay.replayer import Replayer
 from .._state.job import RunningJob
+from ._bridged_handles import handles_of_run
 from ._catalog import Catalog
 from ._custom_loop import CustomLoop
 from ._guards import ToolScope, allowlist_of, reach_of
-from ._handles import HandleTable
 from ._limits import UsageMeter
 from ._loop import BuiltinLoop, chat_pattern_for
 from ._setup import RunSetup, set_up
@@ -134,7 +134,7 @@ class _AgentRunner:
             ctx=ctx,
             catalog=catalog,
             tools=tools,
-            handles=HandleTable(self._config.store, setup.run_id, replayer.tree.recorder.read),
+            handles=handles_of_run(replayer, setup.run_id),
             meter=self._meter,
             transcript=transcript,
             streams=self._impl is None,

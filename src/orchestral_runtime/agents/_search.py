@@ -30,11 +30,27 @@ from orchestral_core._internal import (
 from .._base.agent_protocols import SearchRequest
 from ._ranking import document_of, rank, words_of
 
-QUERY_SYNTAX = (
+QUERY_SYNTAX_HINT = (
     'Describe the task in words, with "+word" for a word that must occur. Or select: "select:id1,id2", '
     '"namespace:video-gen", or a prefix such as "meta_*".'
 )
+"""The forms of a query, for the description of a `find_pattern` tool."""
 _REASONS = ("exposure", "satisfiability", "hostOnly", "modality")
+
+
+class PatternSearchIndex:
+    """The ranking behind `find_pattern`, with none of its filters, over the patterns that a registry has now.
+
+    `skipped` has the ids of patterns that could not be indexed.
+    """
+
+    def __init__(self, registry: PatternRegistry) -> None:
+        self.skipped = frozenset(pattern.id for pattern in registry if not _can_be_indexed(pattern))
+        self._patterns = [pattern for pattern in registry if pattern.id not in self.skipped]
+
+    def search(self, query: str, k: int | None = None) -> list[Pattern]:
+        """The best `k` patterns for a query in words, or all that match it. Each `+word` must occur as it is."""
+        return rank(query, self._patterns)[:k]
 
 
 @dataclass(frozen=True)
@@ -48,11 +64,12 @@ class _Search:
 
     def __call__(self, request: SearchRequest) -> dict[str, Any]:
         wanted, query = request.input, request.input.query.strip()
-        skipped = {pattern.id for pattern in self.registry if not _can_be_indexed(pattern)}
+        index = PatternSearchIndex(self.registry)
+        skipped = set(index.skipped)
         selected = self._select(query)
         is_ranked = selected is None
         if selected is None:
-            selected = rank(query, [pattern for pattern in self.registry if pattern.id not in skipped])
+            selected = index.search(query)
         candidates = [
             pattern
             for pattern in selected
@@ -138,6 +155,9 @@ def _suggestion(query: str, request: SearchRequest, dropped: Mapping[str, int]) 
         return "No model serves the patterns that match. Look for another way, or report that it cannot be done."
     if dropped["modality"] or request.input.kind:
         return "Search again without kind and modality."
+    keyword, _, names = query.partition(":")
+    if keyword.lower() == "select" and names.strip():
+        return f'No pattern that you can run is named {names.strip()[:200]}. Search in words, or list all with "*".'
     return 'Try other words, or "*" for all that you can run.'
 
 

@@ -17,6 +17,7 @@ from orchestral_core._internal import Maybe, dump_json, load_json, resolved
 
 from .._base.keys import digest
 from .._replay.replayer import Replayer
+from ._bridged_handles import BridgedHandles, handles_of_run
 from ._handles import HandleTable
 from ._transcript import Transcript
 
@@ -41,14 +42,14 @@ async def set_up(
 ) -> RunSetup:
     if replayer.request.spec.resume_from_run_id:
         await transcript.join()
-    handles = HandleTable(replayer.config.store, transcript.run_id, replayer.tree.recorder.read)
+    handles = handles_of_run(replayer, transcript.run_id)
     return RunSetup(
         job_id=replayer.job.row.id,
         run_id=transcript.run_id,
         system=await _system_prompt(replayer, agent),
         setting=digest(dump_json([agent.version, list(tools), list(agent.loop.model_tags)])),
         history_end=transcript.end,
-        announcement=_announcement(await _enter_assets(replayer, ctx, agent, handles)),
+        announcement=await _enter_assets(replayer, ctx, agent, handles),
     )
 
 
@@ -62,11 +63,17 @@ async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> s
 
 async def _enter_assets(
     replayer: Replayer, ctx: ExecutionContext, agent: AgentPattern[Any, Any], handles: HandleTable
-) -> list[AssetRecord]:
-    """Record the session's assets, if they are inherited, and then the job's own as one batch."""
+) -> str | None:
+    """Record the session's assets, if they are inherited, and then the job's own as one batch. Announce them."""
     given, named = list(ctx.assets), load_json(replayer.request.input_json).get("references")
     if named and isinstance(named, dict) and not given:
         given = await ctx.resolve_references(named, agent.asset_needs or await _slots_for(replayer, named))
+    if isinstance(handles, BridgedHandles):
+        parent = ctx.session_id if agent.loop.inherit_parent_assets else None
+        announcement = handles.bridge.build_seed_announcement(
+            handles.context_id, session_id=ctx.session_id, passed_in=given, inherit_from_context_id=parent
+        )
+        return await resolved(announcement) or None
     inherited = []
     if agent.loop.inherit_parent_assets and ctx.session_id:
         inherited = await HandleTable(replayer.config.store, ctx.session_id, replayer.tree.recorder.read).records()
@@ -77,7 +84,7 @@ async def _enter_assets(
         label = ref.handle and f"called {ref.handle} in the task"
         await handles.enter(ref.asset_id, ref.modality, "upload", replayer.job.row.id, label)
     ids = {each.asset_id for each in inherited} | {each.asset_id for each in given}
-    return [record for record in await handles.records() if record.asset_id in ids] if ids else []
+    return _announcement([record for record in await handles.records() if record.asset_id in ids]) if ids else None
 
 
 async def _slots_for(replayer: Replayer, references: dict[str, Any]) -> list[AssetNeed]:

@@ -76,7 +76,7 @@ class Toolbox:
         spec = (
             call
             if isinstance(call, Answer)
-            else catalog.spec_for(call, self._handles, await self._handles.index(), self._session_id)
+            else await catalog.spec_for(call, self._handles, await self._handles.index(), self._session_id)
         )
         if isinstance(spec, Answer):
             result: dict[str, Any] = load_json(redactor.json(dump_json(spec.result)))
@@ -110,7 +110,7 @@ class Toolbox:
             return await self._handles.show_failure(job.pattern_id, error, job.id)
         row = await self._config.store.row(job.id)
         sources: Sequence[ResolvedAssetRef] = (read_spec(self._config, row)[0].assets if row else None) or ()
-        return await self._handles.show(to_json(job.output), sources, job.id, job.id)
+        return await self._handles.show(to_json(job.output), sources, job.id, job.id, job.pattern_id)
 
     async def add(self, asset: AssetLike, *, label: str | None = None) -> str:
         """Give the model an asset, such as an upload. Returns its handle."""

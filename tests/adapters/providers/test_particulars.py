@@ -207,6 +207,26 @@ async def test_what_counts_as_a_text_reply(vendor, mock, reply, format, expected
     assert (job.error.code if job.error else job.output["text"]) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "capability", "input"),
+    [
+        ("openai", "text-to-image", {"size": "huge"}),
+        ("openai", "text-generation", {"responseFormat": "json", "jsonSchema": "object"}),
+        ("gemini", "text-generation", {"responseFormat": "json", "jsonSchema": ["a"]}),
+    ],
+)
+async def test_a_malformed_size_or_schema_is_not_sent(vendor, mock, capability, input):
+    job, _ = await run_one(vendor.model(mock.url, capability), GO | input)
+    assert (job.error.code, mock.sent) == ("PROVIDER_INVALID_INPUT", [])
+
+
+@openai
+async def test_a_filtered_reply_keeps_its_text_in_the_error(vendor, mock):
+    mock.next("order", completion("Once", "content_filter"))
+    job, _ = await run_one(vendor.model(mock.url, "text-generation"), GO)
+    assert job.error.details["rawOutput"] == "Once"
+
+
 @openai
 async def test_json_mode_names_json_and_a_schema_loses_only_its_large_bounds(vendor, mock):
     model = vendor.model(mock.url, "text-generation")

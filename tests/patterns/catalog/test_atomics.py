@@ -23,9 +23,9 @@ def test_the_exported_names_are_the_patterns_own(pattern):
 def test_written_slots_equal_derived_ones(pattern):
     schema = to_json_schema(pattern.tool.inputs)
     written = next(iter(schema.get("$defs", {}).values()), {"properties": {}})
-    assert (
-        written["properties"] == to_json_schema(derive_references_schema(pattern.id, pattern.asset_needs))["properties"]
-    )
+    derived = derive_references_schema(pattern.id, pattern.asset_needs)
+    assert (derived is None) == (not pattern.asset_needs)
+    assert written["properties"] == (to_json_schema(derived)["properties"] if derived else {})
 
 
 def test_alternatives_replace_the_default():

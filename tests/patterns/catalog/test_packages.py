@@ -1,6 +1,9 @@
+import functools
 import importlib
+import json
 import runpy
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -12,7 +15,7 @@ from orchestral_adapters.fake import fake_models
 from orchestral_adapters.ffmpeg import FfmpegOps
 from orchestral_core import JobSpec, ManifestError, PatternRegistry, RegistryError
 from orchestral_core.memory import InMemoryAssetStore, InMemoryMediaStore
-from orchestral_core.packages import PatternPackage, list_packages, load_package
+from orchestral_core.packages import PatternPackage, list_packages, load_package, read_manifest
 from orchestral_runtime import InlineRuntime
 
 ROOT = Path(__file__).parents[3]
@@ -25,7 +28,7 @@ def site(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.syspath_prepend(folder)
     yield folder
-    for module in folder.glob("*.py"):
+    for module in folder.iterdir():
         sys.modules.pop(module.stem, None)
 
 
@@ -73,6 +76,69 @@ def test_a_package_that_cannot_load_says_why(site, packages, code, named):
     with pytest.raises(ManifestError, match=named) as refusal:
         load_package(PatternRegistry(), "acme")
     assert refusal.value.code == code
+
+
+def install_with_file(site, manifest):
+    """The package `acme.patterns`. Importing it, or its parent, raises."""
+    (site / "acme/patterns").mkdir(parents=True)
+    for folder in ("acme", "acme/patterns"):
+        (site / folder / "__init__.py").write_text("raise RuntimeError('imported')")
+    (site / "acme/patterns/orchestral.json").write_text(manifest, encoding="utf-8")
+    install(site, "acme_one", "acme", "")
+    (site / "acme_one-1.0.dist-info/entry_points.txt").write_text("[orchestral.patterns]\nacme = acme.patterns\n")
+    return {package.name: package for package in list_packages()}["acme"]
+
+
+def test_a_packages_patterns_are_listed_while_importing_it_would_raise(site):
+    entry = {"id": "meta_card", "kind": "meta", "export": "create", "requiredOps": ["stillToVideo"]}
+    (listed,) = install_with_file(site, "\ufeff" + json.dumps({"patterns": [entry]})).patterns
+    assert (listed.id, listed.required_ops) == ("meta_card", ["stillToVideo"])
+    with pytest.raises(ManifestError, match=r"PACKAGE_IMPORT_FAILED.*imported"):
+        load_package(PatternRegistry(), "acme")
+
+
+@pytest.mark.parametrize("manifest", ["", "[]", '{"patterns": []}'])
+def test_a_malformed_file_hides_no_other_package_and_is_refused_before_any_import(site, manifest):
+    assert install_with_file(site, manifest).patterns is None
+    with pytest.raises(ManifestError, match="MANIFEST_INVALID"):
+        load_package(PatternRegistry(), "acme")
+
+
+def test_each_of_our_packages_has_a_file_that_loads():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    registry, ops = PatternRegistry(), FfmpegOps(InMemoryMediaStore())
+    for name in project["entry-points"]["orchestral.patterns"].values():
+        registry.add_from_manifest(read_manifest(name), importlib.import_module(name), ops, missing_ops="skip")
+    assert all(id in registry for id in ("meta_script2video", "meta_product-video", "agent_orchestrator"))
+    assert not registry.get_entry("text-to-image").alternatives
+
+
+OPS = {"still_to_video": print}
+
+
+@pytest.mark.parametrize(
+    ("factory", "given"),
+    [
+        (lambda: None, None),
+        (lambda prompts=None: prompts, None),
+        (lambda host: host, OPS),
+        (lambda host, /, prompts=None: (host, prompts), (OPS, None)),
+        (lambda prompts=None, ops=None: (prompts, ops), (None, OPS)),
+        (lambda *, ops: ops, OPS),
+        (lambda still_to_video: still_to_video, print),
+    ],
+)
+def test_what_a_factory_is_given(factory, given):
+    got = []
+
+    @functools.wraps(factory)
+    def create(*arguments, **named):
+        got.append(factory(*arguments, **named))
+        return catalog.create_text_to_image_pattern()
+
+    entry = {"id": "text-to-image", "kind": "atomic", "export": "create", "requiredOps": ["stillToVideo"]}
+    PatternRegistry().add_from_manifest({"patterns": [entry]}, {"create": create}, OPS)
+    assert got == [given]
 
 
 def test_naming_one_package_imports_no_other(site):

@@ -57,7 +57,8 @@ def test_a_pin_that_is_no_candidate_is_unsatisfiable():
 def test_a_router_need_not_explain():
     full = MockModel({}).router
     router = SimpleNamespace(check_satisfiable=full.check_satisfiable, resolve=full.resolve)
-    assert preflight_plan(EDIT, registry=REGISTRY, router=router).steps[0].routing.model == "mock:m"
+    routing = preflight_plan(EDIT, registry=REGISTRY, router=router).steps[0].routing
+    assert (routing.model, routing.by) == ("mock:m", "checkSatisfiable")
 
 
 def test_the_report_as_text():

@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies
 from orchestral_adapters.fake import fake_models
 from orchestral_core import FindPatternInput, InputError
 from orchestral_core.routing import create_default_capability_router
-from orchestral_runtime.agents import SearchRequest, create_pattern_search, find_pattern
+from orchestral_runtime.agents import PatternSearchIndex, SearchRequest, create_pattern_search, find_pattern
 from tests.conformance.fixtures import fixture_registry
 
 REGISTRY = fixture_registry([{"id": "acme/sketch", "kind": "atomic"}])
@@ -74,3 +74,16 @@ def test_a_match_has_what_a_call_needs():
 @given(strategies.text(strategies.characters(codec="utf-8"), min_size=1))
 def test_any_text_is_a_query(query):
     assert set(ids(query)) <= {pattern.id for pattern in REGISTRY}
+
+
+def test_the_index_ranks_by_itself_and_knows_the_trades_words():
+    index = PatternSearchIndex(REGISTRY)
+    assert [[pattern.id for pattern in index.search(word, 1)] for word in ("IP-Adapter", "InstantID", "qqq")] == [
+        ["text-to-image"],
+        ["text-to-image"],
+        [],
+    ]
+
+
+def test_an_unknown_selection_is_named_in_the_advice():
+    assert "no-such" in find_pattern(REGISTRY, "select:no-such")["diagnostic"]["suggestion"]

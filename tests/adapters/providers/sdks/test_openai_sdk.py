@@ -37,8 +37,8 @@ async def test_text(vendor, mock, sdk):
 
 
 async def test_a_response(vendor, mock, sdk):
-    parts = [{"type": "input_text", "text": "Which?"}]
-    parts += [{"type": "input_image", "image_url": f"data:image/png;base64,{b64(PNG)}", "detail": "auto"}]
+    parts = [{"type": "input_image", "image_url": f"data:image/png;base64,{b64(PNG)}", "detail": "auto"}]
+    parts += [{"type": "input_text", "text": "Which?"}]
     reply = sdk.responses.create(
         model="draw-1",
         input=[{"role": "system", "content": "Be brief."}, {"role": "user", "content": parts}],
@@ -66,8 +66,8 @@ async def test_a_response_in_the_background(vendor, mock, sdk):
 
 async def test_vision(vendor, mock, sdk):
     urls = [f"data:image/png;base64,{b64(PNG)}", f"data:image/jpeg;base64,{b64(JPEG)}"]
-    parts = [{"type": "text", "text": "Which?\n\nAnswer in at most 40 characters."}]
-    parts += [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    parts += [{"type": "text", "text": "Which?\n\nAnswer in at most 40 characters."}]
     sdk.chat.completions.create(model="draw-1", messages=[{"role": "user", "content": parts}])
     model = vendor.model(mock.url, "image-to-text")
     job, _ = await run_one(model, {"prompt": "Which?", "maxLength": 40}, source=[PNG, JPEG])

@@ -23,18 +23,23 @@ from orchestral_core import (
     extend_inputs_with_references,
 )
 from orchestral_core._internal import DEFAULT_AGENT_FINISH_SPEC
+from orchestral_core.packages import read_manifest
 
-from ._catalog import FIRST_PARTY_PATTERN_IDS
-from .moves import prompts_version, resolve_prompts, style_tag
-from .plan import PLAN_PATTERN_ID
+from .._catalog import FIRST_PARTY_PATTERN_IDS
+from ..moves import prompts_version, resolve_prompts, style_tag
+from ..plan import PLAN_PATTERN_ID
 
 __all__ = [
+    "MANIFEST",
     "ORCHESTRATOR_AGENT_PATTERN_ID",
     "ORCHESTRATOR_DEFAULT_PROMPTS",
     "ORCHESTRATOR_TOOL_PATTERN_IDS",
     "OrchestratorInput",
     "create_orchestrator_agent",
 ]
+
+MANIFEST = read_manifest(__name__)
+"""The agent, for `PatternRegistry.add_from_manifest`."""
 
 ORCHESTRATOR_AGENT_PATTERN_ID = "agent_orchestrator"
 ORCHESTRATOR_TOOL_PATTERN_IDS = tuple(

@@ -17,12 +17,6 @@ from orchestral_patterns.moves import (
     tagged,
 )
 
-MANIFEST = {
-    "patterns": [
-        {"id": "meta_greeting-card", "kind": "meta", "export": "create_greeting_card", "requiredOps": ["stillToVideo"]}
-    ]
-}
-
 WRITER = """\
 You write greeting cards. For the OCCASION, give one warm sentence to be read aloud, and a prompt for a picture with no
 lettering. Reply with JSON alone: {"greeting": "...", "picture": "..."}"""
