@@ -16,7 +16,30 @@ from ._base.schema import Maybe, Schema, WireModel, validate
 from ._jobs.envelopes import sum_costs
 from ._jobs.job import AvailableAlternative
 
-__all__ = ["PENDING", "PartialInput", "PlannedStep", "PlannedSteps", "Quote", "QuoteLine", "is_pending"]
+__all__ = [
+    "PENDING",
+    "ExpectedCalls",
+    "PartialInput",
+    "PlannedStep",
+    "PlannedSteps",
+    "PriceRange",
+    "Quote",
+    "QuoteLine",
+    "is_pending",
+]
+
+
+class PriceRange(WireModel):
+    """An estimate in USD."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, parts: Iterable[tuple[float, float]]) -> PriceRange:
+        """The sum of ranges, each given as its two ends."""
+        ends = list(parts)
+        return cls(low=round(sum(low for low, _ in ends), 9), high=round(sum(high for _, high in ends), 9))
 
 
 class QuoteLine(WireModel):
@@ -37,6 +60,8 @@ class QuoteLine(WireModel):
     reason: Maybe[str] = None
     alternative: Maybe[AvailableAlternative] = None
     """The alternative that would be taken in place of the step's own pattern."""
+    estimate: Maybe[PriceRange] = None
+    """For an `unknown` meta: the price of its `expected_calls`."""
 
 
 class Quote(WireModel):
@@ -51,11 +76,23 @@ class Quote(WireModel):
     runnable: bool
     """False if a step is known to fail."""
     lines: list[QuoteLine]
+    estimate: Maybe[PriceRange] = None
+    """In place of `total`, if every line that has no cost has an estimate."""
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The least and the most, from `total` or else from `estimate`."""
+        if self.total is not None:
+            return self.total, self.total
+        return None if self.estimate is None else (self.estimate.low, self.estimate.high)
 
     @classmethod
     def of(cls, lines: Sequence[QuoteLine]) -> Quote:
         """The quote that these lines add up to."""
+        costs = [(line.cost, line.cost) for line in lines if line.cost is not None]
+        ranges = [(line.estimate.low, line.estimate.high) for line in lines if line.estimate]
         return cls(
+            estimate=PriceRange.of(costs + ranges) if ranges and len(costs + ranges) == len(lines) else None,
             total=sum_costs(line.cost for line in lines),
             known=sum_costs(line.cost or 0.0 for line in lines) or 0.0,
             models=list(dict.fromkeys(line.model for line in lines if line.model and line.status != "reused")),
@@ -92,6 +129,18 @@ class PlannedStep:
     bind: Callable[[Mapping[str, Any], Sequence[ResolvedAssetRef] | None], PlannedStep] | None = None
     """The step, given the outputs of the earlier steps by id and the job's assets. An output may be `PENDING`."""
     model: str | None = None
+
+
+@dataclass(frozen=True)
+class ExpectedCalls:
+    """Steps of one kind whose number or input a meta learns only as it runs. `input` is a typical one, as JSON."""
+
+    pattern_id: str
+    input: Any
+    least: int = 1
+    most: int = 1
+    is_optional: bool = False
+    """Whether the meta does without them if no model serves."""
 
 
 class PlannedSteps(list[PlannedStep]):

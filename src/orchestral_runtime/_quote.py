@@ -19,7 +19,16 @@ from orchestral_core import (
     to_available_alternative,
 )
 from orchestral_core._internal import dump_json, load_json, now_ms, session_key
-from orchestral_core.quote import PENDING, PartialInput, PlannedStep, PlannedSteps, Quote, QuoteLine, is_pending
+from orchestral_core.quote import (
+    PENDING,
+    PartialInput,
+    PlannedStep,
+    PlannedSteps,
+    PriceRange,
+    Quote,
+    QuoteLine,
+    is_pending,
+)
 from orchestral_core.record import RowFilter
 
 from ._atomic.decision import Action, Asker, Facts, decide
@@ -168,12 +177,35 @@ class _Quoter:
                 if isinstance(error, OrchestralError) or not is_partial:
                     raise
         if steps is None or (is_partial and request.input.needed_pending):
-            self._add(work, "unknown", reason=await self._why_unknown(request))
+            self._add(work, "unknown", reason=await self._why_unknown(request), estimate=await self._estimate(work))
             return PENDING
         outputs: dict[str, Any] = {}
         for step in steps:
             outputs[step.step_id] = await self._step(work, step, outputs)
         return steps.output(outputs) if isinstance(steps, PlannedSteps) else PENDING
+
+    async def _estimate(self, work: _QuotedJob) -> PriceRange | None:
+        """`None` if a call has no price. An optional call that nothing serves would not be made, so it is left out."""
+        pattern, input = work.request.pattern, work.request.input
+        if not isinstance(pattern, MetaPattern) or pattern.expected_calls is None:
+            return None
+        try:
+            expected = pattern.expected_calls(input)
+        except Exception:
+            if isinstance(input, PartialInput):
+                return None
+            raise
+        parts = []
+        for calls in (each for each in expected if each.most):
+            one = _Quoter(self._config, self._root)
+            step = PlannedStep(step_id=calls.pattern_id, pattern_id=calls.pattern_id, input=calls.input, assets=None)
+            await one._step(work, step, {})
+            priced = Quote.of(one.lines)
+            if priced.bounds is not None:
+                parts.append((priced.bounds[0] * calls.least, priced.bounds[1] * calls.most))
+            elif priced.runnable or not calls.is_optional:
+                return None
+        return PriceRange.of(parts)
 
     async def _why_unknown(self, request: ValidatedRequest) -> str:
         pattern, ids, models = request.pattern, [], []

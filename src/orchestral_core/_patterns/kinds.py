@@ -16,7 +16,7 @@ from .fingerprint import fingerprint_of
 
 if TYPE_CHECKING:
     from .._agents.definition import AgentFinish, AgentLoop
-    from ..quote import PlannedStep
+    from ..quote import ExpectedCalls, PlannedStep
     from .alternatives import Alternative
     from .execution import ExecutionContext
 
@@ -103,6 +103,8 @@ class MetaPattern(BasePattern[InputT, OutputT]):
     """Every pattern id that `compose` may run for this input."""
     planned_steps: Callable[[InputT], Sequence[PlannedStep] | None] | None = None
     """The exact steps for this input, where data decides them and not code. Quotes read it."""
+    expected_calls: Callable[[InputT], Sequence[ExpectedCalls]] | None = None
+    """Where code decides the steps: how many of each kind to expect. Quotes make an estimate of it."""
     check_call: Callable[[InputT, str], Sequence[Mapping[str, Any]]] | None = None
     """Issues beyond the schema that a tool call from this audience is refused for."""
     checks_slots_itself: bool = False

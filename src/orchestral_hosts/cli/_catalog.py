@@ -139,4 +139,7 @@ def quote_page(quote: Quote) -> str:
         (line.step_id or line.pattern_id, line.status, line.model or "", usd(line.cost), line.reason or "")
         for line in quote.lines
     ]
-    return f"{table([('STEP', 'STATE', 'MODEL', 'COST', ''), *rows])}\n\nTotal: {total(quote.total, quote.known)}"
+    price = total(quote.total, quote.known)
+    if quote.estimate is not None:
+        price = "about " + " to ".join(dict.fromkeys([usd(quote.estimate.low), usd(quote.estimate.high)]))
+    return f"{table([('STEP', 'STATE', 'MODEL', 'COST', ''), *rows])}\n\nTotal: {price}"

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from orchestral_core import AssetKind, ExecutionContext, MetaPattern, WireModel, parallel
 
+from .._expected import calls, plans
 from ..atomics import image_to_video, text_generation, text_to_audio, text_to_image
 from ..atomics._base import NonEmpty
 from ..moves import (
@@ -156,5 +157,11 @@ def create_product_ad_short_meta(
         "spot to advertise, promote, sell, showcase or launch a product, app, business or brand, for Instagram, "
         "YouTube or TV",
         steps=(text_generation, text_to_image, image_to_video, text_to_audio),
+        expected_calls=lambda input: [
+            plans(),
+            calls(text_to_image, input.variant_count),
+            calls(image_to_video),
+            calls(text_to_audio, int(input.with_music), mode="music", durationSeconds=10),
+        ],
         version=prompts_version(PRODUCT_AD_SHORT_DEFAULT_PROMPTS, say),
     )

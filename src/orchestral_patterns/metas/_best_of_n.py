@@ -18,7 +18,9 @@ from orchestral_core import (
     validate,
 )
 from orchestral_core._internal import describe_issues, issues_of
+from orchestral_core.quote import ExpectedCalls
 
+from .._expected import calls
 from ..atomics import (
     ImageToImageInput,
     ImageToImageReferences,
@@ -94,6 +96,11 @@ class _Judgement(BaseModel, title="_Verdict"):  # the title is part of the paid 
 
 def _steps(input: ImageBestOfNInput) -> tuple[PatternFn[Any, Any], PatternFn[Any, Any]]:
     return text_to_image if input.inner_pattern_id == "text-to-image" else image_to_image, image_to_text
+
+
+def _expected(input: ImageBestOfNInput) -> list[ExpectedCalls]:
+    candidates = ExpectedCalls(input.inner_pattern_id, input.inner_input, input.n, input.n)
+    return [candidates, calls(image_to_text, mode="judge")]
 
 
 async def _check_request(input: ImageBestOfNInput, ctx: ExecutionContext) -> None:
@@ -175,6 +182,7 @@ def create_image_best_of_n_meta(
         "attempts, then judge, compare, score or rank them and automatically choose, select or keep the winner, the "
         "top, strongest or nicest one; highest quality",
         steps=_steps,
+        expected_calls=_expected,
         version=prompts_version(IMAGE_BEST_OF_N_DEFAULT_PROMPTS, say),
     )
 

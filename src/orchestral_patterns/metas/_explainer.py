@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from orchestral_core import AskUserFormField, ExecutionContext, MetaPattern, WireModel, parallel
 
+from .._expected import calls, plans, speech
 from ..atomics import text_generation, text_to_image, text_to_speech
 from ..atomics._base import NonEmpty
 from ..moves import (
@@ -160,5 +161,6 @@ def create_explainer_short_meta(
         "or beginners: educational lesson, course, training, tutorial, how-to, walkthrough, overview, presentation, "
         "mini documentary or faceless slideshow with a voiceover, about a concept or subject",
         steps=steps,
+        expected_calls=lambda input: [plans(), calls(text_to_image, input.scene_count), speech(25, input.scene_count)],
         version=prompts_version(EXPLAINER_SHORT_DEFAULT_PROMPTS, say),
     )

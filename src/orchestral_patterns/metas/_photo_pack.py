@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from orchestral_core import ExecutionContext, MetaPattern, WireModel
 
+from .._expected import calls, plans
 from ..atomics import text_generation, text_to_image
 from ..atomics._base import NonEmpty
 from ..moves import (
@@ -95,5 +96,6 @@ def create_product_photo_pack_meta(
         "as Amazon, Etsy, eBay or Shopify: a bundle or gallery of studio packshots on white, lifestyle, close-up, "
         "detail and different angle shots of an item to sell",
         steps=(text_generation, text_to_image),
+        expected_calls=lambda input: [plans(), calls(text_to_image, 1, input.max_slots)],
         version=prompts_version(PRODUCT_PHOTO_PACK_DEFAULT_PROMPTS, say),
     )

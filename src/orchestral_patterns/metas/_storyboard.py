@@ -23,6 +23,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import to_job_error
 
+from .._expected import calls, plans
 from ..atomics import ImageToImageReferences, image_to_image, image_to_text, text_generation
 from ..atomics._base import NonEmpty
 from ..moves import (
@@ -251,5 +252,10 @@ def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPatt
         "panels for a story; sketch, plan, map out or visualize a scene shot by shot before filming, with the same "
         "consistent characters throughout",
         steps=(text_generation, image_to_image, image_best_of_n),
+        expected_calls=lambda input: [
+            plans(),
+            calls(image_to_image, input.best_of_n or 1, (input.best_of_n or 1) * input.max_shots),
+            *([calls(image_to_text, 1, input.max_shots, mode="judge")] if input.best_of_n else []),
+        ],
         version=prompts_version(STORYBOARD_DEFAULT_PROMPTS, say),
     )

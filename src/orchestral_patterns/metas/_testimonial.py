@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from orchestral_core import ExecutionContext, MetaPattern, Omittable, OrchestralError, WireModel, parallel
 
+from .._expected import calls, plans, speech
 from ..atomics import (
     AutomaticSpeechRecognitionOutput,
     automatic_speech_recognition,
@@ -94,6 +95,10 @@ class _Script(BaseModel):
     shots: Annotated[list[_CameraNote], Field(min_length=1)]
 
 
+def _shot_count(input: UgcTestimonialInput) -> int:
+    return input.shots or min(6, math.ceil(input.target_seconds / 5))
+
+
 def _srt_of(heard: AutomaticSpeechRecognitionOutput) -> str:
     return to_srt(part for segment in heard.segments or () for part in split_cue(segment, _LONGEST_CUE))
 
@@ -143,7 +148,7 @@ def create_ugc_testimonial_meta(
         needs = [automatic_speech_recognition] if input.subtitles else []
         work = await Production.begin(ctx, *always, *needs, asks=True)
 
-        count = input.shots or min(6, math.ceil(input.target_seconds / 5))
+        count = _shot_count(input)
         brief = tagged(product=input.product, persona=input.persona, seconds=input.target_seconds, shots=count)
         plan = await work.plan("plan", _Script, system=say["ugcScript"], prompt=brief)
 
@@ -177,5 +182,12 @@ def create_ugc_testimonial_meta(
         "influencer talking to camera, raving about, praising or vouching for what they love; review, recommendation, "
         "endorsement, unboxing, vlog or talking head for TikTok, Reels or social media",
         steps=(*always, automatic_speech_recognition),
+        expected_calls=lambda input: [
+            plans(),
+            speech(round(2.5 * input.target_seconds)),
+            calls(text_to_image),
+            calls(image_to_video, 1, _shot_count(input)),
+            calls(automatic_speech_recognition, int(input.subtitles)),
+        ],
         version=prompts_version(UGC_TESTIMONIAL_DEFAULT_PROMPTS, say),
     )

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestral_core import ExecutionContext, MetaPattern, Omittable, ResolvedAssetRef, WireModel, to_json
 
+from .._expected import calls
 from ..atomics import (
     IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID,
     ImageOutput,
@@ -102,6 +103,10 @@ def create_image_to_image_via_caption_pattern() -> MetaPattern[
         "the change. Faces and layout are not kept.",
         search_hint="fallback: recreate or reimagine something similar from its description, loosely",
         steps=(image_to_text, text_to_image),
+        expected_calls=lambda input: [
+            calls(image_to_text, mode="describe"),
+            calls(text_to_image, size=_SIZES[input.tier]),
+        ],
     )
     # Given afterwards, since `@meta` would replace the input's own `references` field with a derived one.
     return replace(pattern, asset_needs=ImageToImageViaCaptionReferences.asset_needs())

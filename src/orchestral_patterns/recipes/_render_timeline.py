@@ -67,6 +67,7 @@ def create_render_timeline_meta(ops: MediaOps) -> MetaPattern[RenderTimelineInpu
         namespace="meta-pipelines",
         search_hint="edit, join, trim, crop or assemble existing clips; add a logo, title, captions, voice or music",
         planned_dispatches=lambda _: [],
+        expected_calls=lambda _: [],
     )
     async def render_timeline(input: RenderTimelineInput, ctx: ExecutionContext) -> RenderTimelineOutput:
         """Edit existing clips, pictures and sounds into one video or sound file, at no cost."""

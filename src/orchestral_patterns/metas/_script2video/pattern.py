@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestral_core import ExecutionContext, MetaPattern, create_pattern_fn, parallel
+from orchestral_core.quote import ExpectedCalls
 
+from ..._expected import calls, plans
 from ...atomics import image_to_image, image_to_video, text_generation, text_to_image
 from ...moves import (
     ConcatVideos,
@@ -25,6 +27,8 @@ from .planning import Breakdown, Character, Script2VideoInput, Script2VideoOutpu
 from .prompts import SCRIPT2VIDEO_DEFAULT_PROMPTS
 
 SCRIPT2VIDEO_PATTERN_ID = "meta_script2video"
+_USUAL_CAST = 4
+"""The most characters that an estimate expects of a script that has not been read."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,19 @@ async def _clips(work: Production, shots: Sequence[ShotOrders], frames: Sequence
     return [clip.asset_id for clip in await parallel(takes)]
 
 
+def _expected(input: Script2VideoInput) -> list[ExpectedCalls]:
+    """Any frame but the first may be drawn anew or redrawn from another, so the upper end counts it as both."""
+    shots, reads_cast = input.max_shots, input.characters is None
+    visible = sum(character.is_visible for character in input.characters or ())
+    most = _USUAL_CAST if reads_cast else visible
+    return [
+        plans(reads_cast + 3, reads_cast + 2 + shots),
+        calls(text_to_image, visible + 1, most + 2 * shots),
+        calls(image_to_image, 2 * visible, 2 * most + 2 * (shots - 1)),
+        calls(image_to_video, 1, 2 * shots - 1 if input.transition_mode == "between-shots" else shots),
+    ]
+
+
 def create_script2video_meta(
     concat_videos: ConcatVideos, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[Script2VideoInput, Script2VideoOutput]:
@@ -167,6 +184,7 @@ def create_script2video_meta(
         "trailer, drama, skit or cinematic narrative, with actors and several or multiple shots, cuts or camera "
         "angles",
         steps=steps,
+        expected_calls=_expected,
         exposure_mode="always-load",
         version=prompts_version(SCRIPT2VIDEO_DEFAULT_PROMPTS, say),
     )

@@ -71,7 +71,13 @@ def create_narrated_scene_meta(ops: MediaOps) -> MetaPattern[NarratedSceneInput,
     """The step of `meta_narrated-slides` that draws and encodes one scene."""
     ops = checked_ops(NARRATED_SCENE_PATTERN_ID, ops, "probe", "concat_audio", "still_to_video")
 
-    @meta(NARRATED_SCENE_PATTERN_ID, version=_VERSION, exposure="no-tool", planned_dispatches=lambda _: [])
+    @meta(
+        NARRATED_SCENE_PATTERN_ID,
+        version=_VERSION,
+        exposure="no-tool",
+        planned_dispatches=lambda _: [],
+        expected_calls=lambda _: [],
+    )
     async def narrated_scene(input: NarratedSceneInput, ctx: ExecutionContext) -> NarratedSceneOutput:
         """Draw one scene of narrated slides, and lay its speech under it."""
         return await ctx.compute("encode", partial(_encode, input, ops, ctx.media), returns=NarratedSceneOutput)

@@ -27,6 +27,7 @@ from orchestral_core import (
     parallel,
     sum_costs,
 )
+from orchestral_core.quote import ExpectedCalls
 from orchestral_patterns.atomics import TextToSpeechOutput, text_to_speech
 from orchestral_patterns.moves import MediaOps, check_media, checked_ops, split_cue, split_evenly, to_srt
 
@@ -69,7 +70,13 @@ def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInpu
     steps = [text_to_speech.pattern_id, NARRATED_SCENE_PATTERN_ID]
 
     # Its input names stored media by id, which only the host may do.
-    @meta(NARRATED_SLIDES_PATTERN_ID, version=1, exposure="no-tool", planned_dispatches=lambda _: steps)
+    @meta(
+        NARRATED_SLIDES_PATTERN_ID,
+        version=1,
+        exposure="no-tool",
+        planned_dispatches=lambda _: steps,
+        expected_calls=_expected,
+    )
     async def narrated_slides(input: NarratedSlidesInput, ctx: ExecutionContext) -> NarratedSlidesOutput:
         """Turn headings, text and pictures into a video of slides that are read aloud, with subtitles."""
         scripts = _scripts_of(input)
@@ -99,6 +106,11 @@ def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInpu
         )
 
     return narrated_slides
+
+
+def _expected(input: NarratedSlidesInput) -> list[ExpectedCalls]:
+    texts = dict.fromkeys(sentence.spoken for script in _scripts_of(input) for sentence in script if sentence.spoken)
+    return [ExpectedCalls(text_to_speech.pattern_id, {"text": text}) for text in texts]
 
 
 def _scripts_of(input: NarratedSlidesInput) -> list[list[Sentence]]:

@@ -1,6 +1,7 @@
 """The recipe: check, write, draw and pick, film, speak, edit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,9 @@ from orchestral_core import (
     parallel,
     sum_costs,
 )
+from orchestral_core.quote import ExpectedCalls
 from orchestral_patterns import atomics
+from orchestral_patterns._expected import calls, plans, speech
 from orchestral_patterns.atomics import (
     image_to_image,
     image_to_text,
@@ -44,7 +47,7 @@ from ._orders import Orders
 from ._picking import DraftPicker
 from ._schemas import MadeAsset, ProductVideoInput, ProductVideoOutput
 from ._voice_over import VOICE_OVER_PATTERN_ID, VoiceOverInput, VoiceOverOutput, create_voice_over_meta
-from ._writing import PRODUCT_VIDEO_DEFAULT_PROMPTS, describe, direct, write_script
+from ._writing import PRODUCT_VIDEO_DEFAULT_PROMPTS, Direction, Scene, describe, direct, write_script
 
 PRODUCT_VIDEO_PATTERN_ID = "meta_product-video"
 
@@ -77,6 +80,7 @@ def create_product_video_meta(
         namespace="meta-pipelines",
         search_hint="an ad, commercial or promo from my own product picture, with voiceover, music and captions",
         planned_dispatches=lambda _: [VOICE_OVER_PATTERN_ID, *(step.pattern_id for step in _STEPS)],
+        expected_calls=_expected,
     )
     async def product_video(input: ProductVideoInput, ctx: ExecutionContext) -> ProductVideoOutput:
         """Make a narrated, subtitled video from a photo of a product. Asks which draft to film, with the price."""
@@ -104,6 +108,24 @@ def register_product_video(
         if pattern.id not in registry:
             registry.register(pattern)
     return recipe
+
+
+def _expected(input: ProductVideoInput) -> list[ExpectedCalls]:
+    """The clip and the music are optional, since the video is made without them where no model serves."""
+    direction = Direction(scenes=[Scene(setting="A setting.", motion="A motion.")], music="Music.")
+    orders = Orders(input, direction, PRODUCT_VIDEO_DEFAULT_PROMPTS)
+    words = round(2.2 * input.seconds)
+    voice = [speech(9, max(1, words // 14), words // 5)]
+    if input.narration is not None:
+        voice = VoiceOverInput(sentences=input.narration, speech_options=input.speech_options).expected_calls()
+    return [
+        calls(image_to_text, int(not input.brief.strip()), mode="describe"),
+        plans(1 if input.narration else 2),
+        calls(image_to_image, input.drafts, input.drafts * input.rounds, **orders.drafts(1)[1].input),
+        replace(calls(image_to_video, int(input.motion == "model"), **orders.video(1).input), is_optional=True),
+        replace(calls(text_to_audio, int(input.music), **orders.music().input), is_optional=True),
+        *voice,
+    ]
 
 
 async def _compose(

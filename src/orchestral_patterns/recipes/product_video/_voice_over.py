@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from orchestral_core import ExecutionContext, MetaPattern, Usd, WireModel, meta, parallel
+from orchestral_core.quote import ExpectedCalls
 from orchestral_patterns.atomics import TranscriptSegment, text_to_speech
 from orchestral_patterns.moves import MediaOps, Order, Production, checked_ops, shorten
 
@@ -32,6 +33,9 @@ class VoiceOverInput(WireModel):
             for number, sentence in enumerate(self.sentences, 1)
         ]
 
+    def expected_calls(self) -> list[ExpectedCalls]:
+        return [ExpectedCalls(order.step.pattern_id, order.input) for order in self.orders]
+
 
 class VoiceOverOutput(WireModel):
     assets: list[MadeAsset]
@@ -45,7 +49,12 @@ def create_voice_over_meta(ops: MediaOps) -> MetaPattern[VoiceOverInput, VoiceOv
     """The `voice` step of `meta_product-video`. Speaking sentence by sentence gives exact times with no transcriber."""
     ops = checked_ops(VOICE_OVER_PATTERN_ID, ops, "probe", "find_faults", "concat_audio")
 
-    @meta(VOICE_OVER_PATTERN_ID, exposure="no-tool", planned_dispatches=lambda _: [text_to_speech.pattern_id])
+    @meta(
+        VOICE_OVER_PATTERN_ID,
+        exposure="no-tool",
+        planned_dispatches=lambda _: [text_to_speech.pattern_id],
+        expected_calls=VoiceOverInput.expected_calls,
+    )
     async def voice_over(input: VoiceOverInput, ctx: ExecutionContext) -> VoiceOverOutput:
         """Speak sentences as one track, and time each of them."""
         work = Production(ctx)
