@@ -7,6 +7,7 @@ import inspect
 import itertools
 import json
 import os
+import secrets
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -100,7 +101,7 @@ def fake_model(
     script: Iterable[Any] = (),
     reply: Any = None,
     cost: float | None = None,
-    vary: bool = True,
+    vary: bool | Literal["always"] = True,
     list_length: int = 2,
     **options: Any,
 ) -> FakeModel:
@@ -111,6 +112,7 @@ def fake_model(
     for media; a whole `DispatchResult`; or a function of `(input, ctx)`, sync or async, that gives any of these.
 
     Equal calls get a new take each time, in the same order on every run, unless they give a `seed` or `vary` is false.
+    With `vary="always"` the takes differ between runs too.
     Lists in JSON get `list_length` items where their schema allows. `options` are further fields of `ModelCapability`.
     """
     if capability not in REPLIES:
@@ -128,7 +130,8 @@ def fake_model(
         fields = {**(ctx.provider_options or {}), **(call.input.get("providerOptions") or {}), **call.input}
         asked = json.dumps([name, capability, fields, [(a.slot, a.asset_id) for a in call.assets]], sort_keys=True)
         digest = hashlib.sha256(asked.encode()).hexdigest()[:16]
-        seed = ContentSeed(digest, takes[digest] if vary and fields.get("seed") is None else 0)
+        take = secrets.randbelow(10**9) if vary == "always" else takes[digest]
+        seed = ContentSeed(digest, take if vary and fields.get("seed") is None else 0)
         takes[digest] += 1
         return REPLIES[capability](FakeRequest(fields, await _source(ctx, capability), seed, list_length))
 

@@ -1,9 +1,10 @@
 """`--fake`: the whole catalog on fake models."""
 
+import re
 from pathlib import Path
 
 from orchestral_adapters.fake import fake_chat, fake_models, tool_call
-from orchestral_core import Policy
+from orchestral_core import ChatInput, ChatToolCall, DispatchContext, Policy
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
 
@@ -14,16 +15,20 @@ PRICE = 0.01
 
 
 def fake_runtime(folder: Path) -> InlineRuntime:
-    turns = [
-        tool_call("text-to-image", prompt="A first sketch."),
-        tool_call("complete_task", summary="A fake drew one picture.", deliverables=[{"handle": "image_1"}]),
-    ]
+    turns = [tool_call("text-to-image", prompt="A first sketch."), _deliver]
     runtime = InlineRuntime(
         store=SqliteJobStore(folder / "jobs.db"),
         media=DirectoryMediaStore(folder / "media"),
-        models=[*fake_models(cost=PRICE), fake_chat(turns, cost=PRICE)],
+        models=[*fake_models(cost=PRICE, vary="always"), fake_chat(turns, cost=PRICE)],
         policy=Policy(prices={"fake": PRICE}),
         ask_user="park",
     )
     register_shipped(runtime)
     return runtime
+
+
+def _deliver(input: ChatInput, _: DispatchContext) -> ChatToolCall:
+    """Hand in the picture that the last tool call made, whose handle depends on what the session holds already."""
+    handles = re.findall(r"\bimage_\d+", input.messages[-1].model_dump_json())
+    deliverables = [{"handle": handle} for handle in handles[:1]]
+    return tool_call("complete_task", summary="A fake drew one picture.", deliverables=deliverables)
