@@ -10,13 +10,15 @@ import pytest
 class Server:
     """The jobs page in a process of its own, which keeps its port and its state when it is started again."""
 
-    def __init__(self, folder):
-        self.folder, self.url = folder, "http://127.0.0.1:0/"
+    def __init__(self, folder, app):
+        self.folder, self.app, self.url = folder, app, "http://127.0.0.1:0/"
 
     async def start(self):
         command = [sys.executable, "-m", "tests.browser.server", str(self.folder), str(urlsplit(self.url).port)]
         root = Path(__file__).parents[2]
-        self._process = await asyncio.create_subprocess_exec(*command, cwd=root, stdout=asyncio.subprocess.PIPE)
+        self._process = await asyncio.create_subprocess_exec(
+            *command, *self.app, cwd=root, stdout=asyncio.subprocess.PIPE
+        )
         self.url = (await self._process.stdout.readline()).decode().strip()
         assert self.url, "the server did not start"
 
@@ -27,8 +29,14 @@ class Server:
 
 
 @pytest.fixture
-async def server(tmp_path):
-    server = Server(tmp_path)
+def app():
+    """The name of the server's runtime, and its arguments. With none, it is the default one."""
+    return []
+
+
+@pytest.fixture
+async def server(tmp_path, app):
+    server = Server(tmp_path, app)
     await server.start()
     yield server
     await server.kill()

@@ -1,14 +1,17 @@
-"""The jobs page on the fakes, with its state in a folder: python -m tests.browser.server FOLDER PORT"""
+"""The jobs page on the fakes, with its state in a folder: python -m tests.browser.server FOLDER PORT [APP...]"""
 
 import asyncio
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import httpx
 from pydantic import BaseModel
 
 from orchestral_adapters.fake import fake_chat, fake_models, tool_call
 from orchestral_adapters.ffmpeg import FfmpegOps
+from orchestral_adapters.replicate import replicate_model
 from orchestral_core import (
     AgentInput,
     AgentLoop,
@@ -20,11 +23,13 @@ from orchestral_core import (
     Tool,
     meta,
 )
+from orchestral_hosts.cli._fakes import fake_runtime
 from orchestral_hosts.web import serve
 from orchestral_patterns import atomic_patterns, text_generation
 from orchestral_patterns.recipes.product_video import register_product_video
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime.sqlite import SqliteJobStore
+from tests.adapters.mocks.server import KEY
 
 PRICES = {"fake": 0.01, "fake:image-to-image": 0.04, "fake:text-to-image": 0.04, "fake:image-to-video": 0.5}
 
@@ -82,6 +87,35 @@ def build(folder):
     return runtime
 
 
+def on_replicate(folder, url):
+    """The real adapter on a mock. It passes on no progress itself, so this reads that from the mock too."""
+    model = replicate_model("acme/draw", "text-to-image", api_key=KEY, base_url=f"{url}/v1", poll_interval=0.05)
+
+    async def report(ctx):
+        async with httpx.AsyncClient(trust_env=False) as client:
+            while True:
+                ctx.progress(*(await client.get(f"{url}/progress")).json())
+                await asyncio.sleep(0.1)
+
+    async def call(input, ctx):
+        reporting = asyncio.create_task(report(ctx))
+        try:
+            return await model.call(input, ctx)
+        finally:
+            reporting.cancel()
+
+    return InlineRuntime(
+        store=SqliteJobStore(folder / "jobs.db"),
+        media=DirectoryMediaStore(folder / "media"),
+        models=[replace(model, call=call)],
+        patterns=atomic_patterns(),
+        policy=Policy(prices={"replicate": 0.04}),
+    )
+
+
 if __name__ == "__main__":
-    runtime = build(Path(sys.argv[1]))
+    name, *arguments = sys.argv[3:] or ["default"]
+    runtime = {"default": build, "catalog": fake_runtime, "replicate": on_replicate}[name](
+        Path(sys.argv[1]), *arguments
+    )
     asyncio.run(serve(runtime, port=int(sys.argv[2]), on_ready=lambda url: print(url, flush=True)))

@@ -44,7 +44,7 @@ async def test_a_product_video_from_a_photo_across_a_restart(page, server):
     await button(page, "Start").click()
 
     drafts = page.get_by_role("region", name="Which draft should be filmed?").locator("button:has(img)")
-    await expect(drafts).to_have_count(3)
+    await expect(drafts).to_have_text(["Draft 1", "Draft 2", "Draft 3"])
     paid_before = await ledger_of(page, server)
     await server.kill()
     await expect(page.get_by_text("The server cannot be reached")).to_be_visible()
@@ -68,10 +68,15 @@ async def test_a_product_video_from_a_photo_across_a_restart(page, server):
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
     await button(page, "Redo voice").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("This would cost about $0.02")
     await button(page.get_by_role("dialog"), "Redo").click()
     await expect(page.get_by_text("Continues an earlier job")).to_be_visible()
     await expect(page.get_by_role("heading", name="Result")).to_be_visible()
     assert {step.partition("/")[0] for step in (await ledger_of(page, server))[len(paid) :]} == {"voice"}
+    await expect(page.get_by_text("This take $0.02 · All takes $0.68")).to_be_visible()
+    await expect(page.locator(".takes li")).to_have_text(
+        [re.compile(r"First take.*\$0\.66"), re.compile(r"Redid Voice.*\$0\.02")]
+    )
 
 
 async def test_each_kind_of_field_and_question_and_markup_stays_text(page):
@@ -117,13 +122,26 @@ async def test_by_keyboard_a_price_a_spent_budget_and_a_resume(page):
     await page.get_by_label("Budget in USD").fill("0.01")
     await page.keyboard.press("Enter")
     await expect(page.locator(".quote")).to_contain_text("$0.04")
-    for key in ("Tab", "Tab", "Tab", "Enter"):
+    await expect(page.locator(".quote")).to_contain_text("The budget of $0.01 is too low")
+    for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
         await page.keyboard.press(key)
     await expect(page.get_by_role("alert")).to_contain_text("BUDGET_EXCEEDED")
-    for key in ("Tab", "Enter", "1", "Enter"):
+    stopped = page.url
+    for key in ("Tab", "Enter"):
         await page.keyboard.press(key)
+    await expect(page.get_by_role("dialog")).to_contain_text(
+        "It was $0.01. With the $0.00 spent so far, it needs $0.04"
+    )
+    await page.keyboard.press("Enter")
     await expect(page.get_by_role("heading", name="Result")).to_be_visible()
     await expect(page.locator(".step")).to_contain_text(re.compile(r"\$0\.04.*fake:text-to-image · why: \w"))
+
+    finished = page.url
+    await page.goto(stopped)
+    await expect(page.get_by_role("alert")).to_contain_text("BUDGET_EXCEEDED")
+    await expect(button(page, "Resume")).to_have_count(0)
+    await page.get_by_role("link", name="Latest take").click()
+    await expect(page).to_have_url(finished)
 
 
 async def test_cancelling_withdraws_the_question(page):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from orchestral_core import Asset, AssetNeed, Job, ResolvedAssetRef, Spend, StoredAsset, WireModel
+from orchestral_core import Asset, AssetNeed, Job, JobStatus, ResolvedAssetRef, Spend, StoredAsset, WireModel
 
 from ..projection import JobView
 
@@ -51,6 +51,38 @@ class JobDetail(Job):
 
     projection: JobView
     spend: Spend
+    handles: dict[str, Asset]
+    """The media behind each handle in its input and its open questions."""
+
+
+class Take(WireModel):
+    """One job of a request: the first, a resume, a redo or a fresh take."""
+
+    id: str
+    status: JobStatus
+    created_at: int
+    resumed_from: str | None
+    redo: list[str]
+    budget: float | None
+    assets: list[ResolvedAssetRef]
+    """What its slots were given."""
+    total: float | None
+    """USD for this job's own calls, or `None` if a cost is unknown."""
+    known: float
+    declined: bool
+    """It ended because its last question was answered with No."""
+
+
+class ResumeQuote(WireModel):
+    """What a resume would add to the ledger, in USD."""
+
+    low: float
+    high: float | None
+    """`None` if a part of it has no price."""
+    spent: float
+    """What counts against the budget already."""
+    budget: float | None
+    """The job's own."""
 
 
 class UploadedAsset(StoredAsset):

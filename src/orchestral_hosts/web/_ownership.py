@@ -1,14 +1,15 @@
 """Which media belongs to a session."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestral_core import JOB_TERMINAL_STATUSES, AssetRecord, JobEvent, NewAsset, StoredAsset
-from orchestral_core._internal import json_objects
+from orchestral_core import JOB_TERMINAL_STATUSES, Asset, AssetRecord, Job, JobEvent, NewAsset, StoredAsset
+from orchestral_core._internal import dump_json, json_objects
 from orchestral_core.media import MEDIA_ID, asset_not_found
 from orchestral_runtime import InlineRuntime
 
@@ -17,6 +18,7 @@ from .._sessions import media_ids_in, session_jobs
 from ..history import events_so_far
 from ._lru import LruCache
 
+_HANDLE = re.compile(r'"([a-z]+_[0-9]+)"')
 _SESSIONS_KEPT = 4096
 _CLOCK_SKEW_MS = 300_000
 
@@ -96,6 +98,15 @@ class AssetOwnership:
             index.unfinished[job_id] = event.seq or 0
             if event.job.status in JOB_TERMINAL_STATUSES:
                 del index.unfinished[job_id]
+
+
+async def handles_in(runtime: InlineRuntime, job: Job) -> dict[str, Asset]:
+    """The session's media that the job's input or open questions name by handle."""
+    named = set(_HANDLE.findall(dump_json([job.input, [question.payload for question in job.waiting]])))
+    records = await runtime.assets.list_context(job.session_id) if named and job.session_id else []
+    return {
+        r.handle: Asset(asset_id=r.asset_id, modality=r.modality) for r in records if r.handle and r.handle in named
+    }
 
 
 def _reported(event: JobEvent) -> Iterator[str]:

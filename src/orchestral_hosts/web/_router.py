@@ -16,6 +16,7 @@ from orchestral_core import (
     input_schema,
     to_json_schema,
 )
+from orchestral_core._internal import is_truncated
 from orchestral_core.quote import Quote
 from orchestral_runtime import InlineRuntime, JobPage
 
@@ -29,17 +30,20 @@ from ._bodies import (
     JobRequest,
     PatternInfo,
     Problem,
+    ResumeQuote,
     ResumeRequest,
+    Take,
     UploadedAsset,
 )
 from ._downloads import download
 from ._event_stream import EventStream
 from ._lru import LruCache
 from ._origins import read_origins
-from ._ownership import AssetOwnership
+from ._ownership import AssetOwnership, handles_in
 from ._route import Route
 from ._session_guard import SessionGuard
 from ._shutdown import GracefulShutdown
+from ._takes import price_resume, takes_of
 from ._uploads import UPLOAD_BODY, upload_of
 
 MAX_UPLOAD_BYTES = 100 * 2**20
@@ -134,7 +138,7 @@ def create_router(
         row, spend = await runtime.poll_job(job.id), await runtime.spend(job.id)
         for entry in spend.entries:
             entry.checkpoint = None  # it leads into the host's account with the provider
-        return JobDetail(**dict(row), projection=view, spend=spend)
+        return JobDetail(**dict(row), projection=view, spend=spend, handles=await handles_in(runtime, row))
 
     @router.get("/jobs/{job_id}/events", status_code=200, response_class=EventStream, responses=_EVENT_RESPONSES)
     async def follow_job(
@@ -170,10 +174,22 @@ def create_router(
         request = request or ResumeRequest()
         return await runtime.start_resume(job.id, redo=request.redo, budget=request.budget)
 
+    @router.post("/jobs/{job_id}/resume/quote")
+    async def quote_resume(job: OwnJob, request: ResumeRequest | None = None) -> ResumeQuote:
+        """An estimate of what that resume would cost. No model is called."""
+        return await price_resume(runtime, job, request.redo if request else ())
+
+    @router.get("/jobs/{job_id}/takes")
+    async def list_takes(job: OwnJob) -> list[Take]:
+        """The jobs of the same request, oldest first, each with its own cost."""
+        return await takes_of(runtime, job)
+
     @router.post("/assets", openapi_extra={"requestBody": UPLOAD_BODY})
     async def upload_asset(request: Request, guard: Guard) -> UploadedAsset:
         """Store a file, sent as the body or as a form's only part. Its type is read from its bytes."""
         asset = await runtime.media.put(upload_of(request, max_upload_bytes))
+        if await is_truncated(runtime.media, asset):
+            raise InputError("the file is cut off. Save or download it again.", code="UPLOAD_INVALID")
         return UploadedAsset(**dict(asset), handle=(await ownership.add_upload(guard.session, asset)).handle)
 
     @router.head("/assets/{asset_id}", include_in_schema=False)

@@ -16,9 +16,11 @@ from orchestral_core import (
     input_schema,
     resolve_asset_references,
     resolve_exposure,
+    to_json,
     validate,
 )
 from orchestral_core._internal import index_from_records, resolution_failure
+from orchestral_patterns.plan import Plan, validate_plan
 from orchestral_runtime import InlineRuntime
 
 from ._bodies import JobRequest
@@ -70,8 +72,7 @@ class SessionGuard:
         # With the length, no session and key can spell those of another.
         scoped = None if key is None else f"session:{len(self.session)}:{self.session}:{key}"
         spec = JobSpec.model_validate({**dict(request), "session_id": self.session, "idempotency_key": scoped})
-        for step_pattern in _chosen_steps(pattern, request.input):
-            self.pattern(step_pattern)
+        self._check_steps(pattern, request.input)
         await self.ownership.require_all_named(self.session, request.input)
         given = spec.assets or []
         for asset_id in {ref.asset_id for ref in given}:
@@ -79,6 +80,16 @@ class SessionGuard:
         assets = [*await self._referenced(pattern, request.input, given), *given]
         await self._check_slots(pattern, assets)
         return spec.model_copy(update={"assets": assets or None})
+
+    def _check_steps(self, pattern: Pattern, input: object) -> None:
+        try:
+            for step_pattern in _chosen_steps(pattern, input):
+                self.pattern(step_pattern)
+        except RegistryError as error:
+            if pattern.origin == "plan":  # its other problems, as if only the offered patterns existed
+                problems = validate_plan(validate(Plan, input), {each.id: each for each in self.patterns()})
+                error.details["problems"] = to_json(problems)
+            raise
 
     async def _referenced(
         self, pattern: Pattern, input: object, given: list[ResolvedAssetRef]

@@ -44,6 +44,8 @@ async def test_every_route_keeps_two_sessions_apart(runtime, app, ada, bob):
         ("POST", "/jobs/{job_id}/answers", first_option(job)),
         ("POST", "/jobs/{job_id}/cancel", None),
         ("POST", "/jobs/{job_id}/resume", {"redo": ["draft-0"]}),
+        ("POST", "/jobs/{job_id}/resume/quote", None),
+        ("GET", "/jobs/{job_id}/takes", None),
     ]:
         absent = await as_bob(method, route, "absent", json=body)
         for id in (job.id, step):

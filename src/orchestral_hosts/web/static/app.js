@@ -1,9 +1,10 @@
 // The list of jobs, and which page the address names: #/new, #/new/PATTERN, #/jobs or #/jobs/ID.
 
-import { get } from "./api.js";
+import { get, patterns } from "./api.js";
 import { h, problem, sync } from "./dom.js";
 import { jobPage } from "./job.js";
 import { startPage } from "./start.js";
+import { takesOf, whatChanged } from "./takes.js";
 import { gist, moment, stateOf, titled } from "./words.js";
 
 const LIST_EVERY_MS = 3000;
@@ -23,18 +24,36 @@ async function loadJobs() {
       loaded.push(...page.jobs);
       cursor = page.nextCursor;
     }
+    await patterns(); // `gist` needs their schemas
     [jobs, older.hidden, notice.textContent] = [loaded, cursor === null, ""];
     drawJobs();
+    for (const job of loaded) await noteTakes(job);
   } catch (error) {
     notice.textContent = error.isOffline ? "The server cannot be reached. Trying again…" : error.message;
   }
 }
 
+// A row says which take it is, and whether it was declined. Neither changes once the job has ended.
+const takeNotes = new Map();
+
+async function noteTakes(job) {
+  if (takeNotes.has(job.id + job.status)) return;
+  takeNotes.set(job.id + job.status, {});
+  const takes = await takesOf(job);
+  const place = takes.findIndex((take) => take.id === job.id);
+  const note = place > 0 && ` · Take ${place + 1} · ${whatChanged(takes[place], place)}`;
+  takeNotes.set(job.id + job.status, { note, declined: takes[place].declined });
+  drawJobs();
+}
+
 function drawJobs() {
-  const rows = jobs.map((job) => [job.id, job.patternId, job.createdAt, gist(job.input), stateOf(job)]);
-  sync(list, rows, ([id, patternId, createdAt, summary, { kind, name }]) => {
+  const rows = jobs.map((job) => {
+    const { note, declined } = takeNotes.get(job.id + job.status) ?? {};
+    return [job.id, job.patternId, moment(job.createdAt) + (note || ""), gist(job.input), stateOf({ declined, ...job })];
+  });
+  sync(list, rows, ([id, patternId, facts, summary, { kind, name }]) => {
     const top = h("span.row", h("strong", titled(patternId)), h(`span.badge.${kind}`, name));
-    return h("li", h("a", { href: `#/jobs/${id}` }, top, h("span.line", summary), h("span.hint", moment(createdAt))));
+    return h("li", h("a", { href: `#/jobs/${id}` }, top, h("span.line", summary), h("span.hint", facts)));
   });
   for (const link of list.querySelectorAll("a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
   document.querySelector("#no-jobs").hidden = jobs.length > 0;

@@ -51,9 +51,10 @@ export function field(label, control, hint) {
   );
 }
 
-export function problem({ code, message }) {
-  const sentence = message.startsWith(`${code}: `) ? message.slice(code.length + 2) : message;
-  return h("p.problem", { role: "alert" }, code && h("code", code), sentence);
+export const sentence = ({ code, message }) => (message.startsWith(`${code}: `) ? message.slice(code.length + 2) : message);
+
+export function problem(error) {
+  return h("p.problem", { role: "alert" }, error.code && h("code", error.code), sentence(error));
 }
 
 // Run what a click asks for: one at a time, with any refusal shown in `outlet`.

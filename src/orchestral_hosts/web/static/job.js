@@ -1,24 +1,36 @@
 // One job, live. The server folds its events into a projection; an event only says that it is time to fetch it again.
 
-import { get, jobPath, post } from "./api.js";
-import { confirmFirst, field, h, problem, sync } from "./dom.js";
-import { downloadable, thumbnail } from "./media.js";
+import { get, jobPath, patterns, post } from "./api.js";
+import { confirmFirst, h, problem, sentence, sync } from "./dom.js";
+import { thumbnail } from "./media.js";
 import { questionCard } from "./questions.js";
+import { resultCard } from "./result.js";
+import { REFILLS_BLANKS } from "./shipped.js";
+import { reusedJobs } from "./start.js";
+import { anotherTake, resume, takeRow, takesOf } from "./takes.js";
 import { json, messageRow, progressBar, rowsOf, stepRow } from "./timeline.js";
-import { gist, hasEnded, moment, stateOf, titled, total } from "./words.js";
+import { gist, hasEnded, moment, stateOf, stepNames, titled, total } from "./words.js";
 
 const RETRY_MS = 1000;
+const SHOWN_IN_QUESTION = 12;
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 // `onChange` hears of each new state of the job, and `signal` ends the watching.
 export async function jobPage(id, onChange, signal) {
-  let job = await get(jobPath(id));
+  let job;
+  const load = async () => {
+    const loaded = await get(jobPath(id));
+    const takes = job?.status === loaded.status ? job.takes : await takesOf(loaded);
+    const take = takes.find((each) => each.id === id);
+    job = { ...loaded, takes, take, declined: take.declined };
+  };
+  const [offered] = await Promise.all([patterns(), load()]);
   const parts = layout(job);
   const streamed = new Map();
   let source, isFetching, isStale;
 
   function show() {
-    draw(parts, job, refresh);
+    draw(parts, job, refresh, offered);
     for (const path of streamed.keys()) showStream(path);
     onChange(job);
     listen();
@@ -64,7 +76,7 @@ export async function jobPage(id, onChange, signal) {
       const began = performance.now();
       isStale = false;
       try {
-        job = await get(jobPath(id));
+        await load();
         if (!signal.aborted) show();
         await pause(100 + performance.now() - began);
       } catch (error) {
@@ -93,16 +105,20 @@ function layout(job) {
     result: h("div"),
     steps: h("ol.steps"),
     messages: h("ol.messages"),
+    takes: h("ol.takes"),
     json: h("div.stack"),
   };
   const title = h("div.title", h("h1", titled(job.patternId)), parts.state, parts.actions);
   parts.page = h(
     "article.stack",
     h("header", title, gist(job.input) && h("p.gist", gist(job.input)), parts.facts),
+    reusedJobs.delete(job.id) && h("p.note", "You have asked for this before, so this is that job, and nothing more was paid."),
     parts.notes,
     parts.questions,
     parts.progress,
     parts.result,
+    given(job),
+    h("section.card.history", h("h2", "Takes"), parts.takes),
     h("section.card.conversation", h("h2", "Messages"), parts.messages),
     h("section.card.timeline", h("h2", "Steps"), parts.steps),
     parts.json,
@@ -110,36 +126,81 @@ function layout(job) {
   return parts;
 }
 
-function draw(parts, job, refresh) {
-  const { projection: view, output } = job;
-  const answer = (askId) => (answer) => post(`${jobPath(job.id)}/answers`, { askId, answer }).then(refresh);
-  const text = typeof output === "string" ? output : typeof output?.text === "string" && output.text;
+function given({ take, input, handles }) {
+  const named = Object.entries(handles).filter(([handle]) => JSON.stringify(input).includes(`"${handle}"`));
+  const assets = new Map([...named.map(([, asset]) => asset), ...take.assets].map((asset) => [asset.assetId, asset]));
+  const figure = (asset) => h("figure", thumbnail(asset), asset.slot && h("figcaption.hint", titled(asset.slot)));
+  const figures = h("div.thumbnails", [...assets.values()].map(figure));
+  return assets.size > 0 && h("section.card.stack", { ariaLabel: "Given" }, h("h2", "Given"), figures);
+}
+
+function draw(parts, job, refresh, offered) {
+  const { projection: view, output, takes } = job;
+  const answer = (askId) => async (answer) => {
+    parts.answered = askId;
+    await post(`${jobPath(job.id)}/answers`, { askId, answer }).then(refresh);
+  };
   const isWorking = !hasEnded(job) && !job.waiting.length;
   const lost = (name) => (Array.isArray(output?.[name]) ? output[name].map((note) => `${titled(name)} ${note}`) : []);
-  const notes = [job.error, ...view.notes, job.cancelReason, ...lost("skipped"), ...lost("degraded")].filter(Boolean);
+  const isNews = (note) => !job.error || !note.includes(sentence(job.error));
+  const notes = [...view.notes, job.cancelReason, ...lost("skipped"), ...lost("degraded")].filter(Boolean).filter(isNews);
+  const isContinued = takes.some((take) => take.resumedFrom === job.id);
+  const rows = rowsOf(job, hasEnded(job) && (job.status === "done" || !isContinued));
+  const name = stepNames([...rows.map((row) => row.stepId), ...view.assets.map((asset) => asset.label ?? "")]);
+  const made = rows.flatMap(({ assets, stepId }) => assets.map((asset) => ({ ...asset, label: stepId }))).slice(-SHOWN_IN_QUESTION);
+  const asking = { handles: job.handles, name, made, refillsBlanks: REFILLS_BLANKS.includes(job.patternId) };
+  const latest = takes.at(-1);
 
   sync(parts.state, [stateOf(job)], ({ kind, name }) => h(`span.badge.${kind}`, name));
-  sync(parts.facts, [total(job.spend)], (spent) => facts(job, spent));
-  sync(parts.actions, job.status === "done" ? [] : [hasEnded(job)], (ended) =>
-    ended ? h("button.primary", { onclick: () => resume(job) }, "Resume") : cancelButton(job, refresh),
+  sync(parts.facts, [spending(job)], (spent) => facts(job, spent));
+  sync(parts.actions, [[job.status, latest.id]], () =>
+    h(
+      "div.actions",
+      latest.id !== job.id && h("a.button", { href: `#/jobs/${latest.id}` }, "Latest take"),
+      !hasEnded(job) && cancelButton(job, refresh),
+      job.status === "done" && h("button", { onclick: () => anotherTake(job, job.take) }, "Another take"),
+      hasEnded(job) && job.status !== "done" && !isContinued && h("button.primary", { onclick: () => resume(job) }, "Resume"),
+    ),
   );
-  sync(parts.notes, notes, (each) => (each === job.error ? problem(each) : h("p.note", each)));
-  sync(parts.questions, job.waiting, (question) => questionCard(question, answer(question.id)));
+  sync(parts.notes, [job.error, ...notes].filter(Boolean), (each) => (each === job.error ? problem(each) : h("p.note", each)));
+  sync(parts.questions, job.waiting, (question) => questionCard(question, answer(question.id), asking));
   sync(parts.progress, isWorking ? [[view.fraction, view.message, view.previews.at(-1)]] : [], () => working(view));
-  sync(parts.result, view.assets.length || text ? [view.assets] : [], (assets) =>
-    h("section.card.stack", h("h2", "Result"), text && h("p.prose", text), h("div.gallery.results", assets.map(downloadable))),
-  );
-  sync(parts.steps, rowsOf(job, hasEnded(job)), (step) => stepRow(step, (path) => resume(job, path)));
-  sync(parts.messages, view.messages.map((message, place) => ({ ...message, place })), messageRow);
+  sync(parts.result, job.status === "done" ? [view.assets] : [], () => resultCard(job, job.declined, name, offered));
+  const listed = takes.length > 1 ? takes.map((take, place) => [take, place]) : [];
+  sync(parts.takes, listed, ([take, place]) => takeRow(take, place, take.id === job.id, name));
+  const named = rows.map((row) => ({ ...row, name: name(row.stepId) }));
+  sync(parts.steps, named, (step) => stepRow(step, name, (path) => resume(job, path, name)));
+  sync(parts.messages, view.messages.map((message, place) => ({ ...message, place })), (each) => messageRow(each, name));
   const values = [["Input", job.input], ["Output", output], ["Ledger", job.spend.entries]];
   sync(parts.json, values.filter(([, value]) => value !== null), ([name, value]) =>
     h("details", h("summary", name), json(value)),
   );
+  passFocusOn(parts, job);
 }
 
-function facts({ createdAt, resumedFrom }, spent) {
+// The card that was answered is gone, so focus moves to what follows it, unless the user has put it elsewhere.
+function passFocusOn(parts, job) {
+  if (!parts.answered || job.waiting.some(({ id }) => id === parts.answered)) return;
+  const next = parts.questions.firstChild ?? parts.result.firstChild ?? (hasEnded(job) && parts.notes);
+  const isFree = [document.body, parts.progress].includes(document.activeElement);
+  if (isFree) Object.assign(next || parts.progress, { tabIndex: -1 }).focus();
+  if (next || !isFree) parts.answered = null;
+}
+
+// This take's own cost, and that of all takes if there are others.
+function spending({ id, spend, takes }) {
+  const sum = (parts) => {
+    const known = parts.reduce((all, part) => all + part.known, 0);
+    return total({ known, total: parts.some((part) => part.total === null) ? null : known });
+  };
+  const own = spend.entries.filter((entry) => entry.rootJobId === id).map(({ cost }) => ({ total: cost, known: cost ?? 0 }));
+  return [sum(own), takes.length > 1 && sum([...own, ...takes.filter((take) => take.id !== id)])];
+}
+
+function facts({ createdAt, resumedFrom }, [own, all]) {
   const earlier = resumedFrom && [" · ", h("a", { href: `#/jobs/${resumedFrom}` }, "Continues an earlier job")];
-  return h("p.hint", `Started ${moment(createdAt)} · Spent `, h("strong", spent), earlier);
+  const spent = all ? ["This take ", h("strong", own), " · All takes ", h("strong", all)] : ["Spent ", h("strong", own)];
+  return h("p.hint", `Started ${moment(createdAt)} · `, spent, earlier);
 }
 
 function working(view) {
@@ -152,20 +213,4 @@ function cancelButton(job, refresh) {
   const action = () => post(`${jobPath(job.id)}/cancel`).then(refresh);
   const text = "Finished steps are kept, and you can resume it later.";
   return h("button", { onclick: () => confirmFirst({ title: "Cancel this job?", text, verb: "Cancel job", action }) }, "Cancel");
-}
-
-function resume(job, path) {
-  const budget = h("input", { type: "number", min: 0, step: "any" });
-  const isUncertain = job.spend.entries.some((entry) => entry.status === "uncertain");
-  const paid = path ? "This step is paid for again, with those that depend on it." : "Only missing steps are paid for.";
-  confirmFirst({
-    title: path ? `Redo ${path}?` : "Resume this job?",
-    text: paid + (isUncertain ? " A call that may already have been billed could be ordered again." : ""),
-    extra: field("New budget in USD", budget, `Optional. It counts what is spent so far: ${total(job.spend)}.`),
-    verb: path ? "Redo" : "Resume",
-    action: async () => {
-      const request = { redo: path ? [path] : [], budget: budget.value ? Number(budget.value) : undefined };
-      location.hash = `#/jobs/${(await post(`${jobPath(job.id)}/resume`, request)).id}`;
-    },
-  });
 }

@@ -25,8 +25,14 @@ export function thumbnail(asset) {
   return h("a", { href: assetPath(asset.assetId), target: "_blank" }, player(asset));
 }
 
-export function downloadable(asset) {
-  const name = titled(asset.label ?? asset.modality);
+export function downloadable(asset, name = titled(asset.label ?? asset.modality), more = null) {
   const link = h("a.button.small", { href: assetPath(asset.assetId), download: "", ariaLabel: `Download ${name}` }, "Download");
-  return h("figure", h("div.frame", thumbnail(asset)), h("figcaption", h("span", name), link));
+  return h("figure", h("div.frame", thumbnail(asset)), h("figcaption", h("span", name), link, more));
+}
+
+// The assets anywhere in a job's output.
+export function mediaIn(value) {
+  if (typeof value !== "object" || !value) return [];
+  const { assetId, modality, label } = value;
+  return assetId && modality ? [{ assetId, modality, label }] : Object.values(value).flatMap(mediaIn);
 }

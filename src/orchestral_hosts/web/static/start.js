@@ -1,51 +1,121 @@
-// The form that starts a job.
+// The form that starts a job. Each pattern's form is kept, with its files, for as long as the page is open.
 
-import { get, post, upload } from "./api.js";
-import { attempt, field, h } from "./dom.js";
-import { schemaField, schemaFields } from "./fields.js";
-import { canShow, player } from "./media.js";
-import { money, titled, total } from "./words.js";
+import { patterns, post } from "./api.js";
+import { attempt, field, h, problem } from "./dom.js";
+import { fieldGroup, schemaField, schemaFields, showProblems } from "./fields.js";
+import { bounds, isReused, quoteOf } from "./price.js";
+import { OWN_FIELDS } from "./shipped.js";
+import { mediaField } from "./slots.js";
+import { titled } from "./words.js";
 
-const KINDS = { meta: "Pipelines", agent: "Agents", atomic: "Single calls" };
+const KINDS = { atomic: "Single calls", meta: "Pipelines", agent: "Agents" };
+const QUOTE_AFTER_MS = 350;
+const forms = new Map();
+let lastChosen = "text-to-image";
 
-export async function startPage(patternId) {
-  const patterns = await get("patterns");
-  if (!patterns.length) return h("div.stack", h("h1", "New job"), h("p.quiet", "This server offers no pattern."));
+// The jobs that Start found, and did not make.
+export const reusedJobs = new Set();
+
+export async function startPage(patternId = lastChosen) {
+  const all = await patterns();
+  if (!all.length) return h("div.stack", h("h1", "New job"), h("p.quiet", "This server offers no pattern."));
   const groups = Object.entries(KINDS).map(([kind, label]) => {
-    const options = patterns.filter((p) => p.kind === kind).map((p) => h("option", { value: p.id }, titled(p.id)));
+    const options = all.filter((p) => p.kind === kind).map((p) => h("option", { value: p.id }, titled(p.id)));
     return options.length > 0 && h("optgroup", { label }, options);
   });
   const [select, body] = [h("select", groups), h("div")];
-  if (patterns.some((pattern) => pattern.id === patternId)) select.value = patternId;
-  select.onchange = () => {
-    body.replaceChildren(formFor(patterns.find((pattern) => pattern.id === select.value)));
+  if (all.some((pattern) => pattern.id === patternId)) select.value = patternId;
+  const show = () => {
+    const form = formOf(all.find((pattern) => pattern.id === (lastChosen = select.value)));
+    body.replaceChildren(form.element);
+    form.changed();
   };
-  select.onchange();
+  select.onchange = () => {
+    history.replaceState(null, "", `#/new/${select.value}`);
+    show();
+  };
+  show();
   return h("div.stack.narrow", h("h1", "New job"), h("section.card", field("Pattern", select), body));
 }
 
-function formFor(pattern) {
+// Open a pattern's form with an earlier result in one of its slots.
+export function startWith(pattern, slot, asset) {
+  formOf(pattern).slots.find(({ name }) => name === slot).set([asset]);
+  location.hash = `#/new/${pattern.id}`;
+}
+
+function formOf(pattern) {
+  if (!forms.has(pattern.id)) forms.set(pattern.id, newForm(pattern));
+  return forms.get(pattern.id);
+}
+
+function newForm(pattern) {
   const schema = pattern.inputSchema;
   const whole = !schema.properties && !schema.$ref && schemaField("input", { ...schema, description: "" }, true);
-  const inputs = whole ? [whole] : schemaFields(schema);
-  const slots = pattern.assetNeeds.map(slotField);
+  const inputs = whole ? [whole] : schemaFields(schema, OWN_FIELDS[pattern.id]);
+  const slots = pattern.assetNeeds.map(mediaField);
   const budget = h("input", { type: "number", min: 0, step: "any" });
   const fresh = h("input", { type: "checkbox" });
-  const outlet = h("div", { ariaLive: "polite" });
+  const [price, outlet] = [h("div", { ariaLive: "polite" }), h("div")];
+  let edits = 0;
+  let timer, shown;
 
-  const spec = async () => ({
+  const given = async ({ name, read }) => (await read()).map(({ assetId, modality }) => ({ slot: name, assetId, modality }));
+  const readSpec = async () => ({
     patternId: pattern.id,
-    input: whole ? whole.read() : Object.fromEntries(inputs.map(({ name, read }) => [name, read()])),
-    assets: (await Promise.all(slots.map(({ read }) => read()))).flat(),
+    assets: (await Promise.all(slots.map(given))).flat(),
+    input: await (whole ? whole.read() : fieldGroup(inputs)()),
     budget: budget.value ? Number(budget.value) : undefined,
     fresh: fresh.checked || undefined,
   });
+  const isValid = () => !element.querySelector(":invalid");
+
+  // A reply to an earlier state of the form is never shown.
+  async function priced(spec) {
+    const edit = edits;
+    const quote = await post("quote", spec);
+    if (edit !== edits) return null;
+    price.replaceChildren(quoteOf(quote, spec.budget));
+    return (shown = quote);
+  }
+
+  function changed() {
+    const edit = ++edits;
+    shown = null;
+    price.replaceChildren(h("p.quote.hint.unpriced", "The price is shown here once the form is filled in."));
+    clearTimeout(timer);
+    const quietly = async () => {
+      const spec = await readSpec();
+      if (edit === edits && element.isConnected && isValid()) await priced(spec);
+    };
+    timer = setTimeout(() => quietly().catch(() => {}), QUOTE_AFTER_MS); // a button says what is wrong
+  }
+
+  // The quote is also the check of the input, so that no job is made of a bad one.
+  async function submit(starts) {
+    const [spec, before] = [await readSpec(), shown];
+    clearTimeout(timer);
+    if (!element.reportValidity()) return;
+    const quote = await priced(spec);
+    if (!starts) return;
+    if (!quote) throw { message: "The form was changed meanwhile. Press Start again." };
+    // A job that stops on an uncertain call is started all the same: its page is where that is resolved.
+    if (quote.lines.some(({ status, reason }) => status === "unservable" && !reason?.startsWith("CALL_OUTCOME_UNKNOWN"))) return;
+    if (before && bounds(quote).low > bounds(before).low) throw { message: "The price has risen. Press Start to accept it." };
+    const { id } = await post("jobs", spec);
+    if (isReused(quote)) reusedJobs.add(id);
+    fresh.checked = false;
+    location.hash = `#/jobs/${id}`;
+  }
+
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(outlet, async () => {
-      if (event.submitter?.name === "quote") outlet.append(quoteOf(await post("quote", await spec())));
-      else location.hash = `#/jobs/${(await post("jobs", await spec())).id}`;
-    });
+    showProblems([...slots, ...inputs]);
+    attempt(outlet, () =>
+      submit(event.submitter?.name !== "quote").catch((error) => {
+        outlet.append(...showProblems([...slots, ...inputs], error).map(problem));
+      }),
+    );
   };
   // A schema's first field is its main one, even if it has a default.
   const isMain = (each) => each.required || each === inputs[0];
@@ -64,41 +134,7 @@ function formFor(pattern) {
   more.addEventListener("invalid", () => (more.open = true), true);
   // Enter in a field presses the first button, so the one that spends nothing comes first.
   const buttons = h("div.actions", h("button", { name: "quote" }, "Get a price"), h("button.primary", "Start"));
-  return h("form.stack", { onsubmit }, h("p.hint", pattern.description), elements(true), more, outlet, buttons);
-}
-
-// Files are uploaded as soon as they are chosen, and `read` waits for that.
-function slotField({ slot, modality, cardinality, required, description }) {
-  const accept = canShow(modality) ? `${modality}/*` : "";
-  const input = h("input", { type: "file", accept, required, multiple: cardinality === "array" });
-  const [previews, element] = [h("div.thumbnails"), field(titled(slot), input, description)];
-  let uploads;
-  const read = async () => {
-    const assets = await (uploads ??= Promise.all([...input.files].map(upload))).catch((error) => {
-      uploads = undefined;
-      throw error;
-    });
-    return assets.map(({ assetId, modality }) => ({ slot, assetId, modality }));
-  };
-  input.onchange = () => {
-    const outlet = h("div");
-    uploads = undefined;
-    previews.replaceChildren(outlet);
-    attempt(outlet, async () => outlet.replaceWith(...(await read()).map(player)));
-  };
-  element.append(previews);
-  return { required, element, read };
-}
-
-function quoteOf(quote) {
-  const lines = quote.lines.map(({ stepId, patternId, model, reason, cost }) =>
-    h(
-      "li",
-      h("span", stepId ?? titled(patternId), " ", h("span.quiet", [model, reason].filter(Boolean).join(": "))),
-      cost !== null && h("span.number", money(cost)),
-    ),
-  );
-  const price = quote.total === null && !quote.known ? "The price is not known ahead." : `This would cost ${total(quote)}.`;
-  const verdict = quote.runnable ? price : "This job would fail.";
-  return h("div.quote", h("strong", verdict), h("ul", lines));
+  const footer = h("div.footer.stack", outlet, price, buttons);
+  const element = h("form.stack", { onsubmit, oninput: changed }, h("p.hint", pattern.description), elements(true), more, footer);
+  return { element, slots, changed };
 }

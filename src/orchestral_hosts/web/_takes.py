@@ -1,0 +1,126 @@
+"""The jobs of one request, and the price of one more."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from orchestral_core import InputError, Job, JobSpec, LedgerEntry, OrchestralError, Spend, sum_costs
+from orchestral_core._internal import load_json
+from orchestral_core.quote import PriceRange
+from orchestral_core.record import Row, RowFilter
+from orchestral_runtime import InlineRuntime
+
+from ..history import events_so_far
+from ._bodies import ResumeQuote, Take
+
+_UNKNOWN = 0.0, math.inf
+
+
+async def takes_of(runtime: InlineRuntime, job: Job) -> list[Take]:
+    own = await _row_of(runtime, job)
+    rows = {row.id: row for row in await runtime.store.rows(RowFilter(key=own.key, roots_only=True))} or {own.id: own}
+    ledgers: dict[str, Spend] = {}
+    takes = []
+    for row in sorted(rows.values(), key=lambda row: row.created_at):
+        if row.session_id != job.session_id:
+            continue
+        stored = _stored_request(row)
+        account = stored.get("account") or row.id
+        if account not in ledgers:
+            ledgers[account] = await runtime.spend(row.id)
+        costs = [entry.cost for entry in ledgers[account].entries if entry.root_job_id == row.id]
+        take = Take(
+            id=row.id,
+            status=row.status,
+            created_at=row.created_at,
+            resumed_from=stored.get("resumes") or stored.get("resubmits"),
+            redo=stored.get("redo") or [],
+            budget=stored["spec"].get("budget"),
+            assets=stored["spec"].get("assets") or [],
+            total=sum_costs(costs),
+            known=sum_costs(cost or 0.0 for cost in costs) or 0.0,
+            declined=row.status == "done" and await _was_declined(runtime, row.id),
+        )
+        takes.append(take)
+    return takes
+
+
+async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) -> ResumeQuote:
+    """The steps in `redo` are paid for again, and any call that came after them may be.
+
+    What an unfinished job still lacks is the price of a whole take, less that of the steps that it has.
+    """
+    row, spend = await _row_of(runtime, job), await runtime.spend(job.id)
+    finished = {entry.step: entry for entry in spend.entries if entry.status == "reused"}
+    finished |= {entry.step: entry for entry in spend.entries if entry.status == "billed"}
+    prices = {step: await _price_again(runtime, entry) for step, entry in finished.items()}
+    parts = []
+    if redo:
+        places = await _places(runtime, job.id)
+        names = tuple(f"{name}/" for name in redo)
+        end = min((places[name][1] for name in redo if name in places), default=0)
+        for step, (low, high) in prices.items():
+            if f"{step}/".startswith(names):
+                parts.append((low, high))
+            elif step not in places or places[step][0] > end or job.resumed_from:  # a replay has an order of its own
+                parts.append((0.0, high))
+    if job.status != "done":
+        low, high = await _price_afresh(runtime, row)
+        paid = sum(least for least, _ in prices.values())
+        refused = (job.error.details or {}).get("price", 0) if job.error and job.error.code == "BUDGET_EXCEEDED" else 0
+        parts.append((max(low - paid, refused), max(high - paid, refused)))
+    price, budget = PriceRange.of(parts), _stored_request(row)["spec"].get("budget")
+    # A call whose cost is unknown counts against the budget at its price.
+    calls = await runtime.store.calls(account=_stored_request(row).get("account") or row.id)
+    spent = round(sum((call.price or 0.0) if call.cost is None else call.cost for call in calls), 9)
+    return ResumeQuote(low=price.low, high=price.high if price.high < math.inf else None, spent=spent, budget=budget)
+
+
+async def _price_again(runtime: InlineRuntime, entry: LedgerEntry) -> tuple[float, float]:
+    if entry.status == "billed" and entry.cost is not None:
+        return entry.cost, entry.cost
+    row = await runtime.store.row(entry.job_id)
+    return await _price_afresh(runtime, row) if row and row.pattern_id == entry.pattern_id else _UNKNOWN
+
+
+async def _price_afresh(runtime: InlineRuntime, row: Row) -> tuple[float, float]:
+    spec = {**_stored_request(row)["spec"], "input": load_json(row.input_json), "fresh": True, "idempotency_key": None}
+    try:
+        quote = await runtime.quote(JobSpec.model_validate(spec))
+    except OrchestralError:  # its pattern or its media may be gone
+        return _UNKNOWN
+    return quote.bounds or (quote.known, math.inf)
+
+
+async def _places(runtime: InlineRuntime, job_id: str) -> dict[str, tuple[int, int]]:
+    """The `seq` of each step's first and last event."""
+    places: dict[str, tuple[int, int]] = {}
+    async for event in events_so_far(runtime, job_id):
+        if event.path and event.seq:
+            places[event.path] = places.get(event.path, (event.seq,))[0], event.seq
+    return places
+
+
+async def _was_declined(runtime: InlineRuntime, job_id: str) -> bool:
+    questions = await runtime.store.questions(job_id)
+    refused = {each.id for each in questions if load_json(each.answer_json or "null") == {"confirmed": False}}
+    is_last = False
+    if refused:
+        async for event in events_so_far(runtime, job_id):
+            if event.type in ("job:question-closed", "job:step"):
+                is_last = event.ask_id in refused
+    return is_last
+
+
+async def _row_of(runtime: InlineRuntime, job: Job) -> Row:
+    if (row := await runtime.store.row(job.id)) is None:
+        raise InputError(f"job {job.id} has been deleted.", code="JOB_NOT_FOUND")
+    return row
+
+
+def _stored_request(row: Row) -> dict[str, Any]:
+    """A row's spec and its links to earlier jobs, as JSON. Secrets in it stay sealed."""
+    stored = load_json(row.spec_json) if row.spec_json else {"spec": {"pattern_id": row.pattern_id}}
+    if isinstance(stored, list):  # as release 0.1.0 wrote it
+        return dict(zip(("spec", "account", "resumes", "redo"), stored, strict=True))
+    return dict(stored)
