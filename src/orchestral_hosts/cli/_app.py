@@ -12,6 +12,7 @@ from ._init import init
 from ._job_commands import answer, cancel, resume, run
 from ._narrate import narrate
 from ._options import App, ConfigPath, Fake, Json, Overrides, State, with_option_groups
+from ._review import review
 from ._server_commands import mcp, serve
 from ._store_commands import jobs, prune, show, spend
 from ._worker import worker
@@ -20,6 +21,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _COMMANDS = (
     run,
     batch,
+    review,
     answer,
     resume,
     cancel,

@@ -15,13 +15,17 @@ def serve(
     options: AppOptions,
     host: Annotated[str, Option(metavar="ADDRESS", help="A loopback address.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", help="0 takes a free one.")] = 8000,
+    batches: Annotated[
+        Path | None, Option(metavar="DIR", help="Where batches that are started on the page go. Default: batches.")
+    ] = None,
 ) -> None:
     """Serve the jobs page on this machine."""
     from .. import web
 
     runtime = options.runtime()
     show_logs()
-    asyncio.run(web.serve(runtime, host, port, on_ready=lambda url: note("serving", url)))
+    folders = web.BatchFolders(batches or (options.fake_folder / "batches" if options.fake else "batches"))
+    asyncio.run(web.serve(runtime, host, port, batches=folders, on_ready=lambda url: note("serving", url)))
 
 
 def mcp(

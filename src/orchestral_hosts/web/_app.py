@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse
 
 from orchestral_runtime import InlineRuntime
 
+from ._batch_folders import BatchFolders
 from ._origins import SameOriginMiddleware
 from ._router import MAX_UPLOAD_BYTES, create_router
 
@@ -30,6 +31,7 @@ def create_app(
     hosts: Collection[str] = LOOPBACK_NAMES,
     patterns: Iterable[str] | None = None,
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
+    batches: BatchFolders | None = None,
 ) -> FastAPI:
     """The jobs page at `/`, with the routes of `create_router`. It opens, recovers and closes the runtime.
 
@@ -46,7 +48,14 @@ def create_app(
     # FastAPI's own documentation pages load scripts from another host.
     app = FastAPI(title="Orchestral", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(SameOriginMiddleware, hosts=hosts)
-    app.include_router(create_router(runtime, session=session, patterns=patterns, max_upload_bytes=max_upload_bytes))
+    router = create_router(
+        runtime,
+        session=session,
+        patterns=patterns,
+        max_upload_bytes=max_upload_bytes,
+        batches=batches or BatchFolders(),
+    )
+    app.include_router(router)
     files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
 
     @app.get("/static/{name}", include_in_schema=False)

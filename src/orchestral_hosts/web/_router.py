@@ -23,6 +23,9 @@ from orchestral_runtime import InlineRuntime, JobPage
 from .._sessions import session_job
 from ..history import events_so_far, follow
 from ..projection import Projection
+from ._batch_folders import BatchFolders
+from ._batch_review import BatchActivity
+from ._batch_router import batch_router
 from ._bodies import (
     AnswerRequest,
     CancelRequest,
@@ -68,19 +71,20 @@ def create_router(
     origins: Iterable[str] = (),
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
     max_json_bytes: int = 2**20,
+    batches: BatchFolders | None = None,
 ) -> APIRouter:
     """Routes for jobs, assets, patterns and quotes, to include in a FastAPI app that keeps `runtime` open.
 
     `session` is a FastAPI dependency that gives the caller's session id, such as their user id. `patterns` are the
     ids that callers may start; by default, those exposed to `chatTurn`. A browser may change something only from
-    the app's own origin, or from one of `origins`.
+    the app's own origin, or from one of `origins`. `batches` adds the routes that start and review batches.
     """
     if not callable(session) or isinstance(patterns, str) or min(max_upload_bytes, max_json_bytes) < 1:
         message = "create_router takes a function as session, a list of ids as patterns, and limits above 0."
         raise InputError(message, code="ROUTER_OPTIONS_INVALID")
     exposed = None if patterns is None else frozenset(patterns)
     ownership, projections = AssetOwnership(runtime), LruCache(Projection, _PROJECTIONS_KEPT)
-    shutdown = GracefulShutdown(runtime)
+    shutdown, batch_activity = GracefulShutdown(runtime), BatchActivity()
 
     class ConfiguredRoute(Route):
         body_limit = max_json_bytes
@@ -196,7 +200,8 @@ def create_router(
     @router.get("/assets/{asset_id}", response_class=Response, responses={200: _BYTES, 206: _BYTES})
     async def download_asset(asset_id: str, request: Request, guard: Guard) -> Response:
         """The bytes of an asset that the caller uploaded or one of their jobs made, or one range of them."""
-        await ownership.require(guard.session, asset_id)
+        if not batch_activity.offers(guard.session, asset_id):
+            await ownership.require(guard.session, asset_id)
         return download(request, runtime.media, await runtime.media.stat(asset_id))
 
     @router.get("/patterns")
@@ -209,6 +214,8 @@ def create_router(
         """What starting this job would cost. No model is called."""
         return await runtime.quote(await guard.spec(request))
 
+    if batches is not None:
+        router.include_router(batch_router(batches, batch_activity, session_guard, ConfiguredRoute, max_upload_bytes))
     return router
 
 

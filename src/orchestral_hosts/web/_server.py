@@ -10,6 +10,7 @@ from orchestral_core import InputError
 from orchestral_runtime import InlineRuntime
 
 from ._app import LOOPBACK_NAMES, create_app
+from ._batch_folders import BatchFolders
 from ._router import MAX_UPLOAD_BYTES
 
 _LAST_REQUESTS_SECONDS = 2
@@ -23,6 +24,7 @@ async def serve(
     on_ready: Callable[[str], object] | None = None,
     patterns: Iterable[str] | None = None,
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
+    batches: BatchFolders | None = None,
 ) -> None:
     """Serve `create_app(runtime)` on a loopback address until SIGINT or SIGTERM, which leave its jobs recoverable.
 
@@ -39,7 +41,11 @@ async def serve(
                     on_ready(url)
 
         app = create_app(
-            runtime, hosts=[*LOOPBACK_NAMES, address], patterns=patterns, max_upload_bytes=max_upload_bytes
+            runtime,
+            hosts=[*LOOPBACK_NAMES, address],
+            patterns=patterns,
+            max_upload_bytes=max_upload_bytes,
+            batches=batches,
         )
         config = uvicorn.Config(
             app, lifespan="on", ws="none", log_level="warning", timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS

@@ -72,14 +72,17 @@ class SessionGuard:
         # With the length, no session and key can spell those of another.
         scoped = None if key is None else f"session:{len(self.session)}:{self.session}:{key}"
         spec = JobSpec.model_validate({**dict(request), "session_id": self.session, "idempotency_key": scoped})
-        self._check_steps(pattern, request.input)
-        await self.ownership.require_all_named(self.session, request.input)
+        await self.check_input(pattern, request.input)
         given = spec.assets or []
         for asset_id in {ref.asset_id for ref in given}:
             await self.ownership.require(self.session, asset_id)
         assets = [*await self._referenced(pattern, request.input, given), *given]
         await self._check_slots(pattern, assets)
         return spec.model_copy(update={"assets": assets or None})
+
+    async def check_input(self, pattern: Pattern, input: object) -> None:
+        self._check_steps(pattern, input)
+        await self.ownership.require_all_named(self.session, input)
 
     def _check_steps(self, pattern: Pattern, input: object) -> None:
         try:

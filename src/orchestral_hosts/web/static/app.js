@@ -1,6 +1,7 @@
 // The list of jobs, and which page the address names: #/new, #/new/PATTERN, #/jobs or #/jobs/ID.
 
 import { get, patterns } from "./api.js";
+import { batchesPage } from "./batches.js";
 import { h, problem, sync } from "./dom.js";
 import { jobPage } from "./job.js";
 import { startPage } from "./start.js";
@@ -75,7 +76,8 @@ async function route(event) {
   document.body.classList.toggle("listing", section === "jobs" && !id);
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   loadJobs();
-  const page = await (section === "jobs" && id ? jobPage(id, noteChange, signal) : startPage(id)).catch(problem);
+  const other = () => (section === "batches" ? batchesPage(id, signal) : startPage(id));
+  const page = await (section === "jobs" && id ? jobPage(id, noteChange, signal) : other()).catch(problem);
   if (signal.aborted) return;
   main.replaceChildren(page);
   if (event) {
