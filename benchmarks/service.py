@@ -12,6 +12,8 @@ import uuid
 from collections import Counter
 from datetime import UTC, datetime
 
+import psycopg
+
 from orchestral_adapters.postgres import PostgresJobStore
 from orchestral_core import JobSpec, Policy, ProviderError, SpendLimit, model
 from orchestral_core.memory import InMemoryMediaStore
@@ -36,6 +38,19 @@ def line(n, lines):
     return call._replace(output_json=f'{{"text":"{"x" * 200}"}}', **labels)
 
 
+async def fill(store, lines, url, schema):
+    await store.calls(id="")  # which makes the tables
+    if url is None:
+        for start in range(0, lines, 1000):
+            await store.commit([line(n, lines) for n in range(start, start + 1000)], sync=False)
+        return
+    with psycopg.connect(url, options=f"-c search_path={schema}", autocommit=True) as connection:
+        with connection.cursor().copy(f"COPY calls (n, {', '.join(Call._fields)}) FROM STDIN") as copy:
+            for n in range(lines):
+                copy.write_row((n, *line(n, lines)))
+        connection.execute("VACUUM ANALYZE calls")
+
+
 async def timed(work):
     began, cpu = time.perf_counter(), time.process_time()
     await work
@@ -54,8 +69,7 @@ async def ledger(folder, url=None):
         store = PostgresJobStore(url, schema=name, timeout=60) if url else SqliteJobStore(f"{folder}/{name}.db")
         policy = Policy(prices={"acme": 0.01}, spend_limits=limits)
         async with InlineRuntime(store=store, policy=policy, take_over=False, **options) as runtime:
-            for start in range(0, lines, 5000):
-                await store.commit([line(n, lines) for n in range(start, min(start + 5000, lines))], sync=False)
+            await fill(store, lines, url, name)
             first = await timed(runtime.submit_job(spec(0)))
             print(f"{lines:,} lines: the first job, which adds up the ledger, {first[0]:.2f} s ({first[1]:.2f} CPU)")
             await store.commit(
@@ -63,7 +77,7 @@ async def ledger(folder, url=None):
             )
             caps = (Cap("session", "month", 1e6), Cap("metadata.campaign", None, 0))  # both are read, and it is refused
             checks = [Intent(line(n, 1000)._replace(id="new", job_id="job"), caps) for n in range(1000)]
-            wall, cpu = min([await timed(store.commit(checks, sync=False)) for _ in range(5)])
+            wall, cpu = min([await timed(store.commit(checks, sync=False)) for _ in range(20)])
             print(f"  checking two limits: {wall * 1000:.0f} us ({cpu * 1000:.0f} CPU)")
             for names in (["session"], ["session", "model"], ["day"], ["metadata.campaign"]):
                 wall, cpu = await timed(runtime.spend_report(names, since=MONTH))

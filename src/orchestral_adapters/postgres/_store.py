@@ -1,7 +1,7 @@
 """The job store in PostgreSQL."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 from orchestral_core import InputError, JobEvent, MediaStore
 from orchestral_core._internal import now_ms
@@ -30,6 +30,9 @@ from ._limiter import PostgresLimiter
 from ._scan import all_texts
 from ._settings import ConnectionSettings
 from ._transcripts import PostgresTranscriptStore
+
+_DAY = "(date '1970-01-01' + (started_at / 86400000)::integer)"
+_DATES: dict[str, tuple[str, ...]] = {"day": (_DAY,), "month": (f"date_trunc('month', {_DAY}::timestamp)",)}
 
 
 class PostgresJobStore(RecordStore):
@@ -117,12 +120,14 @@ class PostgresJobStore(RecordStore):
     ) -> list[CallTotals]:
         span = ("started_at >= %s AND started_at < %s AND status != 'reused'", since, until)
         condition, values = _all_of(span, ("session_id = %s", session_id))
-        places = ", ".join(str(place) for place in range(5, 5 + len(group_by)))
+        # Days are grouped as dates: writing out each call's date would take longer than all the rest.
+        groups = [_DATES.get(name, ("group_of(calls, %s)", name)) for name in group_by]
+        places = ", ".join(str(place) for place in range(5, 5 + len(groups)))
         query = f"""SELECT count(*), coalesce(sum(cost), 0), count(*) - count(cost),
-            coalesce(sum(price) FILTER (WHERE cost IS NULL), 0) {", group_of(calls, %s)" * len(group_by)}
+            coalesce(sum(price) FILTER (WHERE cost IS NULL), 0) {"".join(f", {group[0]}" for group in groups)}
             FROM calls WHERE {condition} GROUP BY {places or "()"}"""
-        found = await self._database.execute(query, *group_by, *values)
-        return [CallTotals(tuple(sums[4:]), *sums[:4]) for sums in found if sums[0]]
+        found = await self._database.execute(query, *(value for group in groups for value in group[1:]), *values)
+        return [CallTotals(tuple(map(_as_text, group_by, sums[4:])), *sums[:4]) for sums in found if sums[0]]
 
     async def latest_calls(self, since: int, limit: int) -> list[Call]:
         query = f"SELECT {CALL_COLUMNS} FROM calls WHERE started_at >= %s ORDER BY started_at DESC LIMIT %s"
@@ -207,6 +212,12 @@ class PostgresJobStore(RecordStore):
 
     async def aclose(self) -> None:
         await self._database.aclose()
+
+
+def _as_text(dimension: str, value: Any) -> str | None:
+    return (
+        format(value, "%Y-%m-%d" if dimension == "day" else "%Y-%m") if dimension in _DATES else cast(str | None, value)
+    )
 
 
 def _all_of(*terms: tuple[Any, ...]) -> tuple[str, list[object]]:

@@ -114,7 +114,7 @@ CREATE TABLE spend_totals (
     PRIMARY KEY (per, period, member, date)
 );
 
-CREATE FUNCTION group_of(c calls, dimension text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE FUNCTION group_of(c calls, dimension text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT CASE dimension
         WHEN '' THEN NULL
         WHEN 'session' THEN c.session_id::text
