@@ -45,6 +45,7 @@ from orchestral_core import (
     tool,
     when_always,
 )
+from orchestral_core._jobs.job import MAX_METADATA_KEYS, MAX_METADATA_VALUE
 from orchestral_core.media import MAX_MEDIA_BYTES
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_hosts.batch import Batch, _sheets, _xlsx
@@ -219,6 +220,18 @@ async def crash_loop():
         assert os.waitpid(child, 0)[1] == 0
     with refused():
         await run_meta(lambda ctx: asyncio.sleep(0), store=SqliteJobStore("jobs.db"))
+
+
+@limit("Keys of a job's metadata", MAX_METADATA_KEYS)
+async def metadata_keys():
+    with refused():
+        await InlineRuntime().start_job({"pattern_id": "p", "metadata": {str(n): "x" for n in range(100_000)}})
+
+
+@limit("Characters in a value of metadata", MAX_METADATA_VALUE)
+async def metadata_value():
+    with refused():
+        await InlineRuntime().start_job({"pattern_id": "p", "metadata": {"note": "x" * 10**7}})
 
 
 @limit("Jobs in a page of `list_jobs`", retention.MAX_PAGE)

@@ -347,21 +347,38 @@ class InlineRuntime:
         """
         await answers.answer(self._worker, ask_id, answer)
 
-    async def resume_job(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
+    async def resume_job(
+        self,
+        job_id: str,
+        *,
+        redo: Sequence[str] = (),
+        budget: float | None = None,
+        metadata_budgets: Mapping[str, float] | None = None,
+    ) -> Job:
         """`start_resume`, then `wait_job`. A job that is still at work is waited for before anything is redone."""
-        if redo or budget is not None:
+        if redo or budget is not None or metadata_budgets is not None:
             await self.wait_job(job_id)
-        return await self.wait_job((await self.start_resume(job_id, redo=redo, budget=budget)).id)
+        resumed = await self.start_resume(job_id, redo=redo, budget=budget, metadata_budgets=metadata_budgets)
+        return await self.wait_job(resumed.id)
 
-    async def start_resume(self, job_id: str, *, redo: Sequence[str] = (), budget: float | None = None) -> Job:
+    async def start_resume(
+        self,
+        job_id: str,
+        *,
+        redo: Sequence[str] = (),
+        budget: float | None = None,
+        metadata_budgets: Mapping[str, float] | None = None,
+    ) -> Job:
         """Go on with an ended job in a new row, paying only for what is missing.
 
         `redo` names steps to take again, such as `"outer/inner"`. `budget` is the new total for the job and all its
-        resumes. A job that has not ended is simply continued.
+        resumes, and `metadata_budgets` replaces the spec's. A job that has not ended is simply continued.
         """
         row = await queries.find_row(self._worker, job_id)
         names = [redo] if isinstance(redo, str) else list(redo or ())
-        return await queries.describe(self._worker, await resume.resume(self._worker, row, names, budget))
+        given = {"budget": budget, "metadata_budgets": metadata_budgets}
+        limits = {name: value for name, value in given.items() if value is not None}
+        return await queries.describe(self._worker, await resume.resume(self._worker, row, names, limits))
 
     def events(self, job_id: str, after: int = 0, *, latest: bool = False) -> AsyncIterator[JobEvent]:
         """A job's events after that `seq`, from the store and then live, ending with the job.

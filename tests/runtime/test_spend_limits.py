@@ -91,7 +91,8 @@ async def test_a_job_can_carry_a_limit_of_its_own():
             return await runtime.submit_job(request(text=text, metadata={"team": team}, metadata_budgets={"team": usd}))
 
         jobs = [await submit("a", "red", 0.1), await submit("b", "red", 0.1), await submit("c", "blue", 0.1)]
-        assert codes([*jobs, await submit("b", "red", 0.2)]) == [None, STOP, None, None]
+        assert codes([*jobs, await runtime.resume_job(jobs[1].id)]) == [None, STOP, None, STOP]
+        assert (await runtime.resume_job(jobs[1].id, metadata_budgets={"team": 0.2})).status == "done"
 
 
 async def test_the_amount_may_be_a_function_of_the_group():

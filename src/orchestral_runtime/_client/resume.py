@@ -1,6 +1,7 @@
 """Resuming a job that has ended, as a new row that inherits its record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from orchestral_core import InputError, JobSpec
 from orchestral_core._internal import kind_of_id, load_json, verify_media
@@ -15,7 +16,8 @@ from .._worker.worker import Worker
 _STOPS_FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED")
 
 
-async def resume(worker: Worker, row: Row, redo: Sequence[str], budget: float | None) -> Row:
+async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[str, Any]) -> Row:
+    """`limits` are the fields of the spec that are replaced."""
     config = worker.config
     if row.parent_id is not None:
         raise InputError(f"job {row.id} is a step. Resume its root, {row.root_id}.", code="RESUME_NEEDS_ROOT")
@@ -27,12 +29,12 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], budget: float | 
     if row.status == "done" and not redo:
         await verify_media(config.media, row.output_json)
         return row
-    if row.status in LIVE and not redo and (budget is None or budget == read_spec(config, row)[0].budget):
+    spec, earlier = read_spec(config, row)
+    if row.status in LIVE and not redo and all(getattr(spec, name) == value for name, value in limits.items()):
         await worker.wake(row.id)
         return row
-    spec, earlier = read_spec(config, row)
-    if budget is not None:
-        spec = JobSpec.model_validate({**dict(spec), "budget": budget})
+    if limits:
+        spec = JobSpec.model_validate({**dict(spec), **limits})
     request = validate_request(config, spec, row.input_json)
     key = row.key if spec.idempotency_key is not None else with_version(row.key, request.pattern)
     after = next((code for code in (_code_of(row), seen_code) if code in _STOPS_FOR_A_PERSON), None)
