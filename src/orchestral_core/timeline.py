@@ -3,7 +3,7 @@
 Times are in seconds. `start` and `end` are times in a source, and `at` and `until` are times in the result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import ConfigDict, Field
@@ -129,7 +129,7 @@ class Captions(_Strict):
     """Captions from one of `cues`, `words` and `source`. Their times are times in the result."""
 
     cues: Annotated[Omittable[list[TranscriptSegment]], Field(description="Timed sentences, as plain text.")] = None
-    words: Annotated[Omittable[list[TranscriptSegment]], Field(description="Timed words, as plain text.")] = None
+    words: Annotated[Omittable[Sequence[TranscriptSegment]], Field(description="Timed words, as plain text.")] = None
     source: Annotated[Omittable[_Source], Field(description="A SubRip, WebVTT or ASS file.")] = None
     mode: Annotated[Literal["hard", "soft"], Field(description="Drawn into the picture, or as a track.")] = "hard"
     style: CaptionStyle = "plain"
