@@ -566,6 +566,12 @@ async def sheet_columns():
     await prepare_batch("rows.csv")
 
 
+@limit("Cells in a sheet", _sheets.MAX_CELLS)
+async def sheet_cells():
+    Path("rows.csv").write_text("prompt" + ",a" * 999 + "\na fox" * 100_000)
+    await prepare_batch("rows.csv")
+
+
 @limit("Size of a sheet", _sheets.MAX_SHEET_BYTES)
 async def sheet_size():
     await prepare_batch(sparse("rows.csv", HUGE))

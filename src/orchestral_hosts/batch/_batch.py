@@ -17,7 +17,19 @@ from orchestral_runtime import InlineRuntime
 from .._files import unwritable
 from ._faults import message_of, suggestion
 from ._folder import RESULTS, check_folder, distinct_columns, save_output, set_aside, stem_for, write_results
-from ._planning import UNCERTAIN, BatchPlan, Planner, blank, latest_job, read_records, spec_of, with_history
+from ._planning import (
+    CANCELLED,
+    MEDIA_LOST,
+    UNCERTAIN,
+    BatchPlan,
+    Planner,
+    blank,
+    latest_job,
+    needs_redo,
+    read_records,
+    spec_of,
+    with_history,
+)
 from ._sheets import fold, read_sheet
 from ._slots import SlotFiles
 from ._state import STATE_FILE, BatchRow, BatchSettings, BatchState, Decision, RowRecord, open_state
@@ -285,8 +297,9 @@ class _BatchRun:
             job = await latest_job(self._runtime, record.row)
             if job is not None and job.outcome in (None, "paused"):
                 job = await self._runtime.wait_job(job.id, latest=True)
-            # A submit after a cancel would repeat a call that the cancel cut off.
-            if job is None or (job.outcome == "error" and (is_redone or job.status != "cancelled")):
+            if job is None and needs_redo(record.row, job) and not is_redone:
+                return record.row
+            if job is None or (job.outcome == "error" and (is_redone or not needs_redo(record.row, job))):
                 paid = None if job is None else await self._calls_of(job)
                 job = await self._submit(record)
                 # Only a stop that was there before this submit can be the one that a redo asks to get past.
@@ -324,7 +337,7 @@ class _BatchRun:
         try:
             seen["files"] = await save_output(self._runtime.media, job.output, self._folder, record.stem)
         except OrchestralError as error:
-            if error.code not in ("ASSET_NOT_FOUND", "ASSET_DAMAGED"):
+            if error.code not in MEDIA_LOST:
                 raise  # the next row could not be saved either
             return self._update(record, status="error", error=message_of(error), error_code=error.code, **seen)
         return self._update(record, await self._fakes_of(job), status="done", error=None, error_code=None, **seen)
@@ -377,7 +390,7 @@ async def run_batch(
 
 
 def _code_of(job: Job) -> str | None:
-    return job.error.code if job.error else None
+    return job.error.code if job.error else CANCELLED if job.status == "cancelled" else None
 
 
 def _keys(keys: Collection[str]) -> list[str]:

@@ -20,6 +20,8 @@ from ._state import BatchRow, BatchSettings, RowRecord
 from ._templates import RowTemplate, cell_text
 
 UNCERTAIN = "CALL_OUTCOME_UNKNOWN"
+CANCELLED = "CANCELLED"
+MEDIA_LOST = ("ASSET_NOT_FOUND", "ASSET_DAMAGED")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +70,11 @@ async def latest_job(runtime: InlineRuntime, row: BatchRow) -> Job | None:
     if row.job_id is None or await runtime.store.row(row.job_id) is None:
         return None
     return await runtime.poll_job(row.job_id, latest=True)
+
+
+def needs_redo(row: BatchRow, job: Job | None) -> bool:
+    """Whether a plain submit might repeat a billed call: after a cancel, or once the store has forgotten a doubt."""
+    return row.error_code in (UNCERTAIN, CANCELLED) if job is None else job.status == "cancelled"
 
 
 def blank(record: RowRecord, take: int) -> RowRecord:
@@ -167,7 +174,9 @@ class Planner:
     def _renewed(self, record: RowRecord) -> RowRecord:
         if not all(map(self._is_offered, record.fakes.items())):  # a rehearsal's result is no result of a real run
             return blank(record, record.row.take)
-        is_remade = record.row.key in self._redo and record.row.status == "done"
+        is_remade = record.row.key in self._redo and (
+            record.row.status == "done" or record.row.error_code in MEDIA_LOST
+        )
         return blank(record, record.row.take + 1) if is_remade else record
 
     def _is_offered(self, fake: tuple[str, str]) -> bool:
@@ -178,7 +187,7 @@ class Planner:
 
     async def _price(self, record: RowRecord) -> float | None:
         job, is_redone = await latest_job(self._runtime, record.row), record.row.key in self._redo
-        if job is not None and (job.outcome == "ok" or (job.status == "cancelled" and not is_redone)):
+        if (job is not None and job.outcome == "ok") or (needs_redo(record.row, job) and not is_redone):
             return 0.0
         # With a budget, the quote refuses a model that has no price.
         spec = spec_of(self._settings, record).model_copy(update={"budget": self._settings.budget})

@@ -21,6 +21,7 @@ from ._faults import Fault, suggestion, unreadable
 MAX_ROWS = 100_000
 MAX_SHEET_BYTES = 64 * 2**20
 MAX_COLUMNS = 1000
+MAX_CELLS = 2_000_000
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
@@ -41,6 +42,8 @@ class Sheet:
     def add(self, number: int, cells: Sequence[str]) -> None:
         if len(self.rows) + len(self.faults) >= MAX_ROWS:
             raise unreadable(f"the sheet has more than {MAX_ROWS:,} rows. Split it.")
+        if (len(self.rows) + 1) * len(self.columns) > MAX_CELLS:
+            raise unreadable(f"the sheet has more than {MAX_CELLS:,} cells. Split it, or delete columns.")
         self.rows.append(SheetRow(number, [*cells[: len(self.columns)], *[""] * (len(self.columns) - len(cells))]))
 
 

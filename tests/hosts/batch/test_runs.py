@@ -96,6 +96,27 @@ async def test_an_uncertain_call_is_repeated_only_on_request_and_within_the_budg
     assert (row.status, len(shop.prompts)) == ("done", 3)
 
 
+async def test_a_doubt_outlives_its_job(shop):
+    await shop.open(script=[TimeoutError()])
+    shop.write(ANIMALS[:1])
+    await shop.run()
+    await shop.open(state="another")
+    assert statuses(await shop.run()) == ["error"] and not shop.prompts
+    assert statuses(await shop.run(redo=["001"])) == ["done"]
+
+
+async def test_a_result_whose_bytes_are_gone_is_made_again_on_request(shop):
+    shop.write(ANIMALS[:1])
+    await shop.run()
+    picture = (shop.out / "files/001.png").read_bytes()
+    for path in list(shop.folder.rglob("*")):
+        if path.is_file() and path.stat().st_size == len(picture):
+            path.unlink()
+
+    assert (await shop.run())[0].error_code == "ASSET_NOT_FOUND" and len(shop.prompts) == 1
+    assert statuses(await shop.run(redo=["001"])) == ["done"] and len(shop.prompts) == 2
+
+
 async def test_a_cancelled_row_stays_cancelled(shop):
     await shop.open(script=[HANG])
     shop.write(ANIMALS[:1])
