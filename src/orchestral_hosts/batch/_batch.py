@@ -214,7 +214,7 @@ class Batch:
             known = stored.get((key, record.digest))
             if is_remake and (known is None or not known.row.number):
                 raise InputError(f"the row {key[:80]!r} has changed. Price it again.", code="BATCH_ROW_UNKNOWN")
-            is_rehearsal = known is not None and known.fakes and not record.fakes and key in plan._prices
+            is_rehearsal = known is not None and bool(known.fakes) and key in plan._rehearsed
             if known is not None and (record.row.take > known.row.take or is_rehearsal):
                 set_aside(self.folder, known.row.files)
             elif known is not None:
@@ -271,7 +271,8 @@ class _BatchRun:
     async def run(
         self, plan: BatchPlan, concurrency: int, on_progress: Callable[[BatchProgress], object] | None
     ) -> None:
-        pending = (record for record in plan._records if record.row.key in plan._prices)
+        keys = set(plan.pending)
+        pending = (record for record in plan._records if record.row.key in keys)
         began, finished, spent = time.monotonic(), 0, 0.0
 
         async def work(records: Iterator[RowRecord]) -> None:
@@ -279,7 +280,7 @@ class _BatchRun:
             for planned in records:
                 if (record := self._still_current(planned)) is None:
                     continue
-                row = await self._run_row(record, is_redone=record.row.key in plan._redo)
+                row = await self._run_row(record, plan._redone_jobs.get(record.row.key))
                 finished, spent = finished + 1, spent + max((row.cost or 0.0) - (record.row.cost or 0.0), 0.0)
                 left = (time.monotonic() - began) / finished * (len(plan.pending) - finished)
                 if on_progress is not None:
@@ -292,32 +293,37 @@ class _BatchRun:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
 
-    async def _run_row(self, record: RowRecord, *, is_redone: bool) -> BatchRow:
+    async def _run_row(self, record: RowRecord, redone_job: str | None) -> BatchRow:
         try:
             job = await latest_job(self._runtime, record.row)
             if job is not None and job.outcome in (None, "paused"):
                 job = await self._runtime.wait_job(job.id, latest=True)
+            is_redone = redone_job is not None and redone_job == (record.row.job_id if job is None else job.id)
             if job is None and needs_redo(record.row, job) and not is_redone:
                 return record.row
             if job is None or (job.outcome == "error" and (is_redone or not needs_redo(record.row, job))):
-                paid = None if job is None else await self._calls_of(job)
-                job = await self._submit(record)
-                # Only a stop that was there before this submit can be the one that a redo asks to get past.
-                if is_redone and _code_of(job) in _STOPS_FOR_A_PERSON and await self._calls_of(job) == paid:
-                    job = await self._follow(record, await self._runtime.start_resume(job.id))
+                job = await self._continue(record, job, is_redone=is_redone)
         except InputError as error:
             return self._update(record, status="error", error=message_of(error), error_code=error.code, files=[])
         return await self.note_job(record, job)
 
-    async def _submit(self, record: RowRecord) -> Job:
+    async def _continue(self, record: RowRecord, failed: Job | None, *, is_redone: bool) -> Job:
         spec = spec_of(self._settings, record)
+        is_ours = failed is not None and (failed.metadata or {}).get("batch") == self._settings.id
+        if failed is not None and is_ours and (is_redone or await self._resumes_unasked(failed)):
+            resumed = await self._runtime.start_resume(failed.id, metadata_budgets=spec.metadata_budgets)
+            return await self._follow(record, resumed)
         job = await self._follow(record, await self._runtime.start_job(spec))
         if _code_of(job) == OVER_BUDGET and job.metadata != spec.metadata:  # it had joined a job of another budget
             return await self._runtime.submit_job(spec)
         return job
 
-    async def _calls_of(self, job: Job) -> set[str]:
-        return {entry.id for entry in (await self._runtime.spend(job.id)).entries if entry.status != "reused"}
+    async def _resumes_unasked(self, failed: Job) -> bool:
+        """A resume keeps a job's answers, which a submit does not. But it would also repeat an uncertain call."""
+        has_answers = failed.resumed_from is not None or bool(await self._runtime.store.questions(failed.id))
+        if not has_answers or _code_of(failed) in _STOPS_FOR_A_PERSON:
+            return False
+        return all(entry.status != "uncertain" for entry in (await self._runtime.spend(failed.id)).entries)
 
     async def _follow(self, record: RowRecord, job: Job) -> Job:
         self._update(record, status="waiting", job_id=job.id, error=None, error_code=None, files=[], questions=[])

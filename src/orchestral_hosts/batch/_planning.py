@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from orchestral_core import InputError, Job, JobSpec, OrchestralError, Pattern, ResolveContext, StoreError, sum_costs
-from orchestral_core.quote import QuoteLine
+from orchestral_core import InputError, Job, JobSpec, OrchestralError, Pattern, ResolveContext, StoreError
+from orchestral_core.quote import PriceRange, Quote, QuoteLine
 from orchestral_runtime import InlineRuntime
 
 from ._faults import Fault, message_of, sheet_error
@@ -35,13 +35,17 @@ class BatchPlan:
     """For those rows, if each call succeeds on its first model. `None` if any price is unknown."""
     known: float
     """The sum of the prices that are known."""
+    estimate: PriceRange | None
+    """In place of `total`, for pipelines that say which calls to expect."""
     spent: float
     """By earlier runs."""
     budget: float | None
     _settings: BatchSettings = field(repr=False)
     _records: list[RowRecord] = field(repr=False)
-    _prices: dict[str, float | None] = field(repr=False)
-    _redo: frozenset[str] = field(repr=False)
+    _rehearsed: frozenset[str] = field(repr=False)
+    """The keys whose stored results were made by fakes that the runtime lacks."""
+    _redone_jobs: dict[str, str] = field(repr=False)
+    """By key. A redo answers only for the job that was priced, so a plan that is run twice repeats no call twice."""
     _sources: dict[str, list[str]] | None = field(repr=False)
     """`None` for a remake, which read no sheet."""
 
@@ -129,6 +133,8 @@ class Planner:
 
     def __init__(self, runtime: InlineRuntime, folder: Path, settings: BatchSettings, redo: Collection[str]) -> None:
         self._runtime, self._folder, self._settings, self._redo = runtime, folder, settings, frozenset(redo)
+        self._rehearsed: set[str] = set()
+        self._redone_jobs: dict[str, str] = {}
         self._offered: dict[tuple[str, str], bool] = {}
 
     async def plan(
@@ -139,7 +145,8 @@ class Planner:
             raise InputError(f"there is no row with the key {min(unknown)[:80]!r} to redo.", code="BATCH_ROW_UNKNOWN")
         listed = os.listdir(self._folder / FILES) if (self._folder / FILES).is_dir() else []
         saved = {f"{FILES}/{name}" for name in listed}
-        prices: dict[str, float | None] = {}
+        pending: list[str] = []
+        lines: list[QuoteLine] = []
         priced: set[str] = set()
         for record in records:
             row = record.row
@@ -148,31 +155,35 @@ class Planner:
             try:
                 if slots is not None:
                     await slots.ensure_stored(record.request.get("assets", ()))
-                is_twin = row.take == 1 and record.digest in priced
-                prices[row.key] = 0.0 if is_twin else await self._price(record)
+                if row.take > 1 or record.digest not in priced:  # equal rows share their first take
+                    lines += await self._price(record)
                 priced.add(record.digest if row.take == 1 else "")
+                pending.append(row.key)
             except StoreError:
                 raise
             except OrchestralError as error:
                 faults.append((row.number, message_of(error)))
         if faults:
             raise sheet_error(faults)
+        quote = Quote.of(lines)
         return BatchPlan(
             rows=len(records),
-            pending=list(prices),
-            total=sum_costs(prices.values()),
-            known=sum_costs(price or 0.0 for price in prices.values()) or 0.0,
+            pending=pending,
+            total=quote.total,
+            known=quote.known,
+            estimate=quote.estimate,
             spent=spent,
             budget=self._settings.budget,
             _settings=self._settings,
             _records=records,
-            _prices=prices,
-            _redo=self._redo,
+            _rehearsed=frozenset(self._rehearsed),
+            _redone_jobs=self._redone_jobs,
             _sources=None if slots is None else slots.seen,
         )
 
     def _renewed(self, record: RowRecord) -> RowRecord:
         if not all(map(self._is_offered, record.fakes.items())):  # a rehearsal's result is no result of a real run
+            self._rehearsed.add(record.row.key)
             return blank(record, record.row.take)
         is_remade = record.row.key in self._redo and (
             record.row.status == "done" or record.row.error_code in MEDIA_LOST
@@ -185,10 +196,12 @@ class Planner:
             self._offered[fake] = any(model.id == fake[0] for model in found.candidates)
         return self._offered[fake]
 
-    async def _price(self, record: RowRecord) -> float | None:
+    async def _price(self, record: RowRecord) -> list[QuoteLine]:
         job, is_redone = await latest_job(self._runtime, record.row), record.row.key in self._redo
+        if is_redone and record.row.job_id is not None:
+            self._redone_jobs[record.row.key] = record.row.job_id if job is None else job.id
         if (job is not None and job.outcome == "ok") or (needs_redo(record.row, job) and not is_redone):
-            return 0.0
+            return []
         # With a budget, the quote refuses a model that has no price.
         spec = spec_of(self._settings, record).model_copy(update={"budget": self._settings.budget})
         quote = await self._runtime.quote(spec)
@@ -197,7 +210,7 @@ class Planner:
         for line in quote.lines:
             if line.status == "unservable" and not _is_uncertain(line):
                 raise InputError((line.reason or "").partition(": ")[2])
-        return sum_costs(line.cost for line in quote.lines if not _is_uncertain(line))
+        return [line for line in quote.lines if not _is_uncertain(line)]
 
 
 def _is_uncertain(line: QuoteLine) -> bool:

@@ -150,7 +150,7 @@ def _read_json_lines(text: str) -> Sheet:
 
 def _cells_of_object(line: str, names: dict[str, str]) -> dict[str, str]:
     """By folded name, which it adds to `names`. A number keeps its spelling."""
-    spelt = json.loads(line, parse_int=str, parse_float=str, parse_constant=int, object_pairs_hook=tuple)
+    spelt = json.loads(line, parse_int=str, parse_float=str, parse_constant=_refuse, object_pairs_hook=tuple)
     if not isinstance(spelt, tuple):
         raise ValueError("it is another kind of value")
     cells: dict[str, str] = {}
@@ -162,6 +162,10 @@ def _cells_of_object(line: str, names: dict[str, str]) -> dict[str, str]:
         (name + text).encode()  # which refuses half of a surrogate pair
         names.setdefault(fold(name), name)
     return cells
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"JSON has no {constant}: write null")
 
 
 def _json_text(value: Any) -> str:
@@ -258,4 +262,11 @@ def _below_header(rows: Iterable[list[str]], at: int, needed: Sequence[str]) -> 
             sheet.faults.append((number, f"it repeats the header in row {at + 1}. Delete one of them."))
         else:
             sheet.add(number, cells)
+    if sheet.rows and _is_sum([sheet.rows[-1].cells[index] for index, _ in used]):
+        sheet.faults.append((sheet.rows.pop().number, "it looks like a row of totals. Delete it, or fill its cells."))
     return sheet
+
+
+def _is_sum(cells: Sequence[str]) -> bool:
+    names = {fold(cell).rstrip(":") for cell in cells}
+    return "" in names and not names.isdisjoint(("total", "totals", "grand total", "sum"))

@@ -43,7 +43,8 @@ class ForegroundBatch:
 
     async def run(self, plan: BatchPlan, concurrency: int, *, is_confirmed: bool) -> CommandResult:
         self._show_price(plan)
-        price = {name: getattr(plan, name) for name in ("rows", "pending", "total", "known", "spent", "budget")}
+        fields = "rows", "pending", "total", "known", "estimate", "spent", "budget"
+        price = {name: getattr(plan, name) for name in fields}
         if plan.pending and not is_confirmed and not await self._confirm():
             say("Nothing was started." + ("" if self._has_terminal else " To start, add --yes."))
             return CommandResult({"plan": price}, exit=Exit.FAILED)
@@ -66,9 +67,12 @@ class ForegroundBatch:
         if not plan.pending:
             return
         budget = "There is no budget." if plan.budget is None else f"Budget: {usd(plan.budget)}."
-        say(f"Price: {total(plan.total, plan.known)}. Spent so far: {usd(plan.spent)}. {budget}")
-        if plan.budget is not None and (needed := round(plan.spent + plan.known, 6)) > plan.budget:
-            note("warning", f"the budget does not cover every row. That takes --budget {usd(needed)[1:]}.")
+        price, most = total(plan.total, plan.known), plan.known
+        if plan.estimate is not None:
+            price = "about " + " to ".join(dict.fromkeys([usd(plan.estimate.low), usd(most := plan.estimate.high)]))
+        say(f"Price: {price}. Spent so far: {usd(plan.spent)}. {budget}")
+        if plan.budget is not None and (needed := round(plan.spent + most, 6)) > plan.budget:
+            note("warning", f"the budget may run out before the last row. For all, give --budget {usd(needed)[1:]}.")
         if isinstance(self._batch.runtime.store, InMemoryJobStore):
             note("warning", "this app keeps jobs in memory, so the budget counts this run only. Use SqliteJobStore.")
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from orchestral_adapters.fake import fake_models
 from orchestral_core import ExecutionContext, Policy, meta
+from orchestral_core.quote import ExpectedCalls
 from orchestral_hosts.batch import Batch
 from orchestral_patterns import atomic_patterns, text_to_image
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
@@ -17,7 +18,7 @@ class Brief(BaseModel):
     size: int = 1
 
 
-@meta("meta_gated")
+@meta("meta_gated", expected_calls=lambda input: [ExpectedCalls("text-to-image", {"prompt": input.prompt}, 1, 2)])
 async def gated(input: Brief, ctx: ExecutionContext) -> dict:
     """Draw a draft, ask, and draw the picture."""
     await text_to_image(ctx, {"prompt": f"a draft of {input.prompt}"})

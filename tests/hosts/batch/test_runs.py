@@ -88,8 +88,10 @@ async def test_an_uncertain_call_is_repeated_only_on_request_and_within_the_budg
         assert (row.error_code, row.cost, len(shop.prompts)) == ("CALL_OUTCOME_UNKNOWN", None, 1)
 
     assert (await shop.prepare()).total == 0 and (await shop.prepare(redo=["001"])).total == 0.25
-    (row,) = await shop.run(redo=["001"])
-    assert (row.error_code, len(shop.prompts)) == ("CALL_OUTCOME_UNKNOWN", 2)
+    plan = await shop.prepare(redo=["001"])
+    for _ in range(2):
+        (row,) = await shop.batch.run(plan)
+        assert (row.error_code, len(shop.prompts)) == ("CALL_OUTCOME_UNKNOWN", 2)
     (row,) = await shop.run(redo=["001"], budget=0.5)
     assert (row.error_code, len(shop.prompts)) == ("SPEND_LIMIT_EXCEEDED", 2)
     (row,) = await shop.run(redo=["001"], budget=0.75)
@@ -152,9 +154,23 @@ async def test_the_budget_holds_for_a_row_that_goes_on_elsewhere(shop):
 
     assert (await shop.batch.refresh(wait=True))[0].error_code == "SPEND_LIMIT_EXCEEDED" and not shop.prompts
     (row,) = await shop.run("meta_gated", budget=0.5)
-    await shop.runtime.answer(row.questions[0].id, {"confirmed": True})
-    (row,) = await shop.batch.refresh(wait=True)
     assert (row.status, row.cost, shop.prompts) == ("done", 0.5, ["a fox"])
+
+
+async def test_an_answered_row_repeats_an_uncertain_call_only_on_request(shop):
+    await shop.open(script=[None, TimeoutError()])
+    shop.write(ANIMALS[:1])
+    (row,) = await shop.run("meta_gated")
+    await shop.runtime.answer(row.questions[0].id, {"confirmed": True})
+    for _ in range(2):
+        assert (await shop.run("meta_gated"))[0].error_code == "CALL_OUTCOME_UNKNOWN" and len(shop.prompts) == 2
+    assert statuses(await shop.run("meta_gated", redo=["001"])) == ["done"] and shop.prompts[2:] == ["a fox"]
+
+
+async def test_a_pipeline_is_priced_by_its_estimate(shop):
+    shop.write(ANIMALS)
+    plan = await shop.prepare("meta_gated")
+    assert (plan.total, plan.estimate.low, plan.estimate.high) == (None, 0.75, 1.5)
 
 
 async def test_a_remake_is_one_new_take_and_clears_the_decision(shop):

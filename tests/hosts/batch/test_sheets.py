@@ -24,6 +24,8 @@ REFUSED = [
     ("a.csv", b"SKU,Name\n1,a fox, red\n", "row 2: it has more cells"),
     ("a.csv", b"SKU,Name\n1,x\nSKU,Name\n2,y\n", "row 3: it repeats the header"),
     ("a.jsonl", b'{"SKU": 1, "Name": "x"}\n[1]\n{"SKU": 2, "Name": "\\ud800"}', "row 2: .*\nrow 3: "),
+    ("a.csv", b"SKU,Name,Price\n1,x,4\nTotal,,4\n", "row 3: it looks like a row of totals"),
+    ("a.jsonl", b'{"SKU": 1, "Name": NaN}', "JSON has no NaN"),
     ("a.jsonl", b'{"SKU": 1, "Name": "x", "name": "y"}', "twice"),
     ("a.xlsx", b"SKU,Name\n1,x\n", "no XLSX file"),
     ("a.xls", b"", "Save it as"),

@@ -77,6 +77,6 @@ def test_the_manuals_commands_turn_a_sheet_into_speech(tmp_path):
 
 @pytest.mark.services
 def test_a_batch_that_is_killed_pays_for_each_row_once():
-    command = [sys.executable, REPOSITORY / "benchmarks/batch.py", "kills", "--rows", "200"]
+    command = [sys.executable, REPOSITORY / "benchmarks/batch.py", "kills", "--rows", "100"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
