@@ -1,8 +1,9 @@
 """One job for each row of a sheet, with the results in a folder. Only XLSX files need an extra, `xlsx`."""
 
-from ._batch import Batch, BatchProgress, run_batch
+from ._batch import Batch, run_batch
 from ._faults import SheetError
 from ._planning import BatchPlan
+from ._rows import BatchProgress
 from ._sheets import sheet_columns
 from ._state import BatchRow, BatchSettings
 
