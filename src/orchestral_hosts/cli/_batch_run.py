@@ -119,6 +119,7 @@ class ForegroundBatch:
         if counts["waiting"]:
             say("Answer, then run the same command again. On a terminal, it asks the questions itself.")
         say(f"{counts['done']:,} done, {len(failed):,} failed, {counts['waiting']:,} waiting. Spent: {usd(spent)}.")
+        say(f"Review:\n  {self._runner.command('review', str(self._batch.folder))}")
         listed = [{to_camel(name): value for name, value in vars(row).items()} for row in rows if self._runner.as_json]
         data = {"plan": price, "spent": spent, "rows": listed}
         exit = Exit.FAILED if failed else Exit.PAUSED if counts["waiting"] else Exit.DONE

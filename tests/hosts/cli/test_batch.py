@@ -30,6 +30,7 @@ def test_without_a_terminal_it_shows_the_price_and_needs_yes(orchestral, sheet):
 def test_it_says_how_to_repeat_an_uncertain_call(orchestral, sheet):
     result = orchestral(*WRITE, "--yes")
     assert (result.code, result.out) == (1, "out/results.csv\n")
+    assert result.hint[:2] == ["review", "out"]
     assert "row 3: 2: a call may have been billed" in result.err and "\n  --redo=2\n" in result.err
 
     rows = orchestral(*WRITE, "--yes", "--json").json["rows"]
@@ -59,7 +60,7 @@ def test_a_terminal_is_asked_to_start_and_for_each_pick(orchestral, sheet):
         screen.expect("1 done, 0 failed, 1 waiting")
         assert screen.process.wait() == 3
 
-    command = orchestral(*words, "--yes").err.rpartition("\n  orchestral ")[2].partition("\n")[0]
+    command = orchestral(*words, "--yes").err.partition("\n  orchestral ")[2].partition("\n")[0]
     assert orchestral(*("1" if word == "OPTION" else word for word in shlex.split(command))).code == 0
     assert orchestral(*words, "--yes").code == 0
     assert sorted(path.name for path in Path("out/files").iterdir()) == ["1.png", "2.png"]
