@@ -2,18 +2,20 @@
 
 usage: python -m benchmarks.grid [ROWS]
 Prints JSON, in seconds. Each opening is in a new browser context, with an empty cache, and ends when every picture on
-the screen has loaded. The first is also the server's first request. It needs the system's chromium.
+the screen has loaded. The first is also the server's first request. `cpu` is that of the server and the browser's
+processes together, which a busy machine changes less than the wall time. It needs Linux and the system's chromium.
 """
 
 import asyncio
 import json
+import os
 import shutil
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from playwright.async_api import async_playwright
+from playwright.async_api import CDPSession, async_playwright
 
 from orchestral_adapters.fake import fake_models
 from orchestral_hosts.batch import run_batch
@@ -34,22 +36,33 @@ def runtime(folder: Path = Path()) -> InlineRuntime:
     return InlineRuntime(store=store, media=media, models=fake_models(), patterns=atomic_patterns())
 
 
-async def measure(url: str, rows: int) -> dict[str, object]:
+async def cpu_seconds(browser: CDPSession, server_pid: int) -> dict[int, float]:
+    """By process, since those of a closed page leave the list."""
+    ticks = Path(f"/proc/{server_pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    processes = (await browser.send("SystemInfo.getProcessInfo"))["processInfo"]
+    return {each["id"]: each["cpuTime"] for each in processes} | {
+        server_pid: sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    }
+
+
+async def measure(url: str, rows: int, server_pid: int) -> dict[str, object]:
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
-        openings = []
+        session, openings, cpu = await browser.new_browser_cdp_session(), [], []
         for _ in range(OPENINGS):
             page = await browser.new_page(viewport={"width": 1920, "height": 1080}, bypass_csp=True)
-            began = time.monotonic()
+            before, began = await cpu_seconds(session, server_pid), time.monotonic()
             await page.goto(url)
             await page.wait_for_function(IS_SHOWN, arg=rows)
             openings.append(round(time.monotonic() - began, 2))
+            after = await cpu_seconds(session, server_pid)
+            cpu.append(round(sum(used - before.get(pid, 0) for pid, used in after.items()), 2))
             if len(openings) < OPENINGS:
                 await page.close()
         began = time.monotonic()
         await page.locator(".tile").first.press("a")
         await page.wait_for_function("() => document.querySelector('[data-state=approved]')")
-        return {"rows": rows, "open": openings, "approve": round(time.monotonic() - began, 2)}
+        return {"rows": rows, "open": openings, "cpu": cpu, "approve": round(time.monotonic() - began, 2)}
 
 
 async def main(rows: int) -> None:
@@ -64,7 +77,8 @@ async def main(rows: int) -> None:
         server = await asyncio.create_subprocess_exec(*command, cwd=folder, stderr=asyncio.subprocess.PIPE)
         assert server.stderr is not None
         try:
-            print(json.dumps(await measure((await server.stderr.readline()).decode().split()[-1], rows)))
+            url = (await server.stderr.readline()).decode().split()[-1]
+            print(json.dumps(await measure(url, rows, server.pid)))
         finally:
             server.terminate()
             await server.communicate()

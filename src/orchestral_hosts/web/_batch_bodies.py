@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from orchestral_core import AskRequest, WireModel
+from orchestral_core import AskRequest, Asset, WireModel
+from orchestral_core.quote import PriceRange
 
+from ..projection import Media
 from ._bodies import _Budget, _StrictBody
 
 
@@ -52,6 +54,7 @@ class BatchQuote(WireModel):
     rows: int
     total: float | None
     known: float
+    estimate: PriceRange | None
     spent: float
     budget: float | None
 
@@ -92,6 +95,14 @@ class GridRow(WireModel):
     questions: list[AskRequest]
     decision: str | None
     note: str
+
+
+class QuestionMedia(WireModel):
+    """What a question is about, besides the assets that it names."""
+
+    handles: dict[str, Asset]
+    made: list[Media]
+    """The job's latest media, each labelled with its step."""
 
 
 class BatchInfo(WireModel):

@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from orchestral_core import InputError, OrchestralError
+from orchestral_core import AskRequest, InputError, OrchestralError
 from orchestral_core._internal import to_job_error
 
 from .._files import media_in
 from .._sessions import media_ids_in
 from ..batch import Batch, BatchPlan, BatchRow
+from ..history import events_so_far
+from ..projection import Media, StepView, project
 from ._batch_bodies import (
     BatchDetail,
     BatchInfo,
@@ -20,6 +22,7 @@ from ._batch_bodies import (
     BatchWork,
     DecisionRequest,
     GridRow,
+    QuestionMedia,
     ResultFile,
     RunRequest,
     SeenRow,
@@ -27,11 +30,13 @@ from ._batch_bodies import (
 )
 from ._batch_folders import BatchLocation
 from ._lru import LruCache
+from ._ownership import handles_in
 from ._session_guard import SessionGuard
 
 _log = logging.getLogger("orchestral.web")
 
 _SESSIONS_KEPT = 256
+_SHOWN_IN_QUESTION = 6
 _ROUNDING = 1e-9
 _EXTENSIONS = {
     "image": ["png", "jpg", "webp", "gif", "avif", "bmp", "svg"],
@@ -62,6 +67,7 @@ class BatchActivity:
     def __init__(self) -> None:
         self.runs: dict[Path, _RunState] = {}
         self.offered = LruCache(dict[str, set[str]], _SESSIONS_KEPT)
+        """Asset ids by session, and then by the batch or the job that they were shown for."""
 
     def offers(self, session: str, asset_id: str) -> bool:
         return any(asset_id in assets for assets in self.offered[session].values())
@@ -115,18 +121,30 @@ class BatchReview:
         return [_shown(row) for row in self._batch.decide_all(keys, request.decision, request.note)]
 
     async def answer(self, ask_id: str, answer: object) -> None:
-        asked = (question for row in self._batch.rows() for question in row.questions)
-        if (question := next((each for each in asked if each.id == ask_id), None)) is None:
-            raise OrchestralError(f"the batch has no open question {ask_id[:200]!r}.", code="ASK_NOT_FOUND")
+        _, question = self._open_question(ask_id)
         await self._guard.ownership.require_all_named(
             self._guard.session, list(media_ids_in(answer) - media_in(question.payload).keys())
         )
         await self._guard.runtime.answer(ask_id, answer)
 
+    async def question_media(self, ask_id: str) -> QuestionMedia:
+        runtime, (job_id, _) = self._guard.runtime, self._open_question(ask_id)
+        view = project([event async for event in events_so_far(runtime, job_id)])
+        handles = await handles_in(runtime, await runtime.poll_job(job_id))
+        media = QuestionMedia(handles=handles, made=list(_made_by(view.steps))[-_SHOWN_IN_QUESTION:])
+        shown = {asset.asset_id for asset in media.made} | {asset.asset_id for asset in handles.values()}
+        self._activity.offered[self._guard.session][job_id] = shown
+        return media
+
     async def quote(self, work: BatchWork) -> BatchQuote:
         plan = await self._plan(work, None)
         return BatchQuote(
-            rows=len(plan.pending), total=plan.total, known=plan.known, spent=plan.spent, budget=plan.budget
+            rows=len(plan.pending),
+            total=plan.total,
+            known=plan.known,
+            estimate=plan.estimate,
+            spent=plan.spent,
+            budget=plan.budget,
         )
 
     async def start(self, request: RunRequest) -> None:
@@ -183,6 +201,14 @@ class BatchReview:
             await self._guard.check_input(pattern, request["input"])
         return plan
 
+    def _open_question(self, ask_id: str) -> tuple[str, AskRequest]:
+        """With its row's job."""
+        for row in self._batch.rows():
+            for question in row.questions:
+                if question.id == ask_id and row.job_id is not None:
+                    return row.job_id, question
+        raise OrchestralError(f"the batch has no open question {ask_id[:200]!r}.", code="ASK_NOT_FOUND")
+
     def _as_seen(self, seen: Iterable[SeenRow]) -> Sequence[BatchRow]:
         """So a request that is sent twice remakes a row once, and nobody approves a take that they have not seen."""
         self._pattern_id()
@@ -191,6 +217,14 @@ class BatchReview:
             if key not in rows or rows[key].job_id != job_id:
                 raise InputError(f"the row {key[:80]!r} has changed. Look at it again.", code="BATCH_CHANGED")
         return [rows[key] for key in wanted]
+
+
+def _made_by(steps: Iterable[StepView]) -> Iterator[Media]:
+    for step in steps:
+        if step.steps:
+            yield from _made_by(step.steps)
+        else:
+            yield from (asset.model_copy(update={"label": step.step_id}) for asset in step.assets)
 
 
 def _shown(row: BatchRow) -> GridRow:

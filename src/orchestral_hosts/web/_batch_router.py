@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from orchestral_core import InputError, sniff_media
@@ -22,6 +22,7 @@ from ._batch_bodies import (
     BatchWork,
     DecisionRequest,
     GridRow,
+    QuestionMedia,
     RunRequest,
     UploadedFile,
     UploadedSheet,
@@ -110,6 +111,11 @@ def batch_router(
         """Answer an open question of one of the rows."""
         await batch.answer(request.ask_id, request.answer)
         return await batch.detail()
+
+    @router.get("/{batch_id}/question")
+    async def get_question_media(ask_id: Annotated[str, Query(alias="askId")], batch: OwnBatch) -> QuestionMedia:
+        """The media to show with an open question."""
+        return await batch.question_media(ask_id)
 
     @router.get("/{batch_id}/files/{name}", response_class=Response)
     def download_result(name: str, batch: OwnBatch) -> Response:

@@ -121,6 +121,8 @@ async def test_a_reviewer_sees_and_answers_the_picks_of_a_batch_from_another_ses
     answer = {"askId": question["id"], "answer": {"chosen": chosen}}
     assert refusal(await bob.get(f"/assets/{chosen}")) == (404, "ASSET_NOT_FOUND")
     assert refusal(await bob.post(f"{await uploaded(bob)}/answers", json=answer)) == (404, "ASK_NOT_FOUND")
+    made = ok(await ada.get(f"{path}/question", params={"askId": question["id"]}))["made"]
+    assert [(asset["label"], asset["assetId"] == chosen) for asset in made] == [("draft-0", False), ("draft-1", True)]
     draft = (await ada.get(f"/assets/{chosen}")).content
 
     ok(await ada.post(f"{path}/answers", json=answer))
@@ -172,20 +174,21 @@ async def test_a_sheet_can_name_only_media_that_was_uploaded_with_it(ada, provid
     assert [row["status"] for row in await run(ada, path, EDIT)] == ["done"]
 
 
-@pytest.mark.parametrize("name", ["../x.csv", "/x.csv", "a\\b.csv", "..", "", "c:x.csv", "a\0.csv", "é" * 200])
-async def test_a_file_name_that_is_a_path_is_refused(ada, name):
+async def test_a_file_name_that_is_a_path_is_refused(ada):
     for target in ("/batches", f"{await uploaded(ada)}/media"):
-        assert refusal(await ada.post(target, params={"name": name}, content=SHEET)) == (400, "UPLOAD_INVALID")
+        for name in ("../x.csv", "/x.csv", "a\\b.csv", "..", "", "c:x.csv", "a\0.csv", "é" * 200):
+            assert refusal(await ada.post(target, params={"name": name}, content=SHEET)) == (400, "UPLOAD_INVALID")
 
 
-@pytest.mark.parametrize(
-    ("name", "body", "code"),
-    [("a.csv", "x" * 10_001, "MEDIA_TOO_LARGE"), ("a.pdf", SHEET, "SHEET_INVALID"), ("a.csv", "", "UPLOAD_INVALID")],
-    ids=["large", "no sheet", "empty"],
-)
-async def test_a_refused_sheet_leaves_no_file(ada, tmp_path, name, body, code):
-    response = await ada.post("/batches", params={"name": name}, content=body)
-    assert (response.json()["code"], str(tmp_path) in response.text) == (code, False)
+async def test_a_refused_sheet_leaves_no_file(ada, tmp_path):
+    cases = (
+        ("a.csv", "x" * 10_001, "MEDIA_TOO_LARGE"),
+        ("a.pdf", SHEET, "SHEET_INVALID"),
+        ("a.csv", "", "UPLOAD_INVALID"),
+    )
+    for name, body, code in cases:
+        response = await ada.post("/batches", params={"name": name}, content=body)
+        assert (response.json()["code"], str(tmp_path) in response.text) == (code, False)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
@@ -202,7 +205,7 @@ async def test_a_batch_is_closed_to_other_sessions_and_other_sites(runtime, app,
     await run(ada, paths[1], DRAW)
     operations = app.openapi()["paths"]
     routes = [(method, path) for path in operations if "{batch_id}" in path for method in operations[path]]
-    assert len(routes) == 9
+    assert len(routes) == 10
     for path in paths:
         for method, route in routes:
             url = route.replace("/batches/{batch_id}", path).replace("{name}", "001.png")

@@ -43,9 +43,10 @@ class Review {
     return reply;
   }
 
-  load() {
+  // `request` is any whose reply is the batch.
+  load(request = () => get(this.path)) {
     return this.#inTurn(async () => {
-      this.batch = await get(this.path);
+      this.batch = await request();
       const actions = { decide: this.decide.bind(this), answer: this.answer.bind(this) };
       const before = this.tiles;
       this.tiles = new Map(this.batch.rows.map((row) => [row.key, before.get(row.key) ?? new Tile(this.id, row, actions)]));
@@ -96,8 +97,12 @@ class Review {
       button.textContent = button.name === "all" ? `All ${size}` : `${STATES[button.name][1]} ${count[button.name]}`;
       button.ariaPressed = button.name === this.filter;
     }
+    const hadFocus = this.grid.contains(document.activeElement);
     for (const { element, row } of this.tiles.values()) element.hidden = !["all", stateOfRow(row)].includes(this.filter);
-    if (!this.current?.element.parentNode || this.current.element.hidden) this.#makeCurrent(this.#shown()[0]);
+    if (!this.current?.element.parentNode || this.current.element.hidden) {
+      this.#makeCurrent(this.#shown()[0]);
+      if (hadFocus) this.#focus(this.current);
+    }
 
     const offered = running ? ["open", "approved"] : ["open", "waiting", "failed", "rejected", "approved"];
     const actions = offered.filter((state) => count[state]).map((state) => [state, count[state]]);
@@ -105,7 +110,7 @@ class Review {
   }
 
   #action(state, n) {
-    const stop = () => attempt(this.outlet, () => post(`${this.path}/stop`).then(() => this.load()));
+    const stop = () => attempt(this.outlet, () => this.load(() => post(`${this.path}/stop`)));
     if (state === "running") return h("button", { onclick: stop }, "Start no more rows");
     if (state === "approved") return h("a.button.primary", { href: `${this.path}/archive`, download: "" }, `Download ${n} approved`);
     if (state === "open") return h("button", { onclick: () => this.#approveRest() }, `Approve the other ${n}`);
@@ -160,9 +165,8 @@ class Review {
   }
 
   async answer(tile, question, answer) {
-    await this.#inTurn(() => post(`${this.path}/answers`, { askId: question.id, answer }));
-    if (this.current === tile) this.#moveOn(tile);
-    await this.load();
+    this.#moveOn(tile);
+    await this.load(() => post(`${this.path}/answers`, { askId: question.id, answer }));
     this.poll();
   }
 

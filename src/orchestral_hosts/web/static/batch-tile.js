@@ -1,9 +1,10 @@
 // One row of a batch. Its element lasts as long as the row does, so focus and playing media survive an update.
 
+import { get } from "./api.js";
 import { batchPath } from "./batch-price.js";
 import { h, problem, sync } from "./dom.js";
 import { questionCard } from "./questions.js";
-import { money } from "./words.js";
+import { money, titled } from "./words.js";
 
 const TEXT_SHOWN = 2000;
 export const STATES = {
@@ -49,7 +50,7 @@ export class Tile {
 
   media() {
     const { files, error, questions, status } = this.row;
-    if (questions.length) return questionCard(questions[0], (answer) => this.actions.answer(this, questions[0], answer));
+    if (questions.length) return this.#question(questions[0]);
     if (error) return h("div.shown", Object.assign(problem({ message: error }), { role: null }));
     const nothing = h("p.quiet", status === "done" ? "Nothing was made." : "No result yet.");
     const shown = h("div.shown", files.length ? this.#file(files[0]) : nothing);
@@ -90,6 +91,16 @@ export class Tile {
     );
     document.body.append(dialog);
     dialog.showModal();
+  }
+
+  #question(question) {
+    const card = (media) => questionCard(question, (answer) => this.actions.answer(this, question, answer), media);
+    if (question.payload?.options?.every?.((option) => /^sha256-/.test(option?.value))) return card();
+    const place = h("div");
+    get(`${batchPath(this.batchId)}/question?${new URLSearchParams({ askId: question.id })}`)
+      .catch(() => ({}))
+      .then((media) => place.append(card({ ...media, name: titled })));
+    return place;
   }
 
   // A new take keeps its file's name, so the job's id tells the browser that the file has changed.
