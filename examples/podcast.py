@@ -24,7 +24,7 @@ from orchestral_runtime.sqlite import SqliteJobStore
 
 def script_for(scenes: list[Scene]) -> list[tuple[str, str]]:
     """Who says what. With a text model, a `Production.plan` step could write a real conversation here."""
-    turns = []
+    turns: list[tuple[str, str]] = []
     for scene in scenes:
         if scene.heading:
             turns.append(("host", f"{'Next' if turns else 'Welcome. Today'}: {scene.heading}."))
@@ -40,7 +40,8 @@ async def main(options: argparse.Namespace) -> None:
     store = SqliteJobStore(options.out / "jobs.db")
     async with InlineRuntime(store=store, models=list(voices.values()), patterns=atomic_patterns()) as runtime:
         music = [MusicTrack(source=(await runtime.media.put(options.music)).asset_id)] if options.music else []
-        pause, turns = 3 if music else 0.4, []
+        pause = 3 if music else 0.4
+        turns: list[VoiceTrack] = []
         for speaker, text in script_for(await read_markdown(options.article, runtime.media)):
             print(f"{speaker}: {text[:70]}")
             spoken = await runtime.run(text_to_speech, {"text": text}, model=voices[speaker].id)

@@ -157,3 +157,18 @@ async def test_two_matches_or_a_failing_search_leave_the_call_in_doubt():
     assert (await runtime_of(remote).submit_job(request())).error.code == "CALL_OUTCOME_UNKNOWN"
     broken = runtime_of(remote, declared=remote.declaring(Search(lambda input, ctx: 1 / 0)))
     assert (await broken.submit_job(request())).error.code == "CALL_OUTCOME_UNKNOWN"
+
+
+async def test_a_call_that_is_settled_during_the_search_is_not_paid_for_again():
+    unsettled = []
+
+    async def search(input, ctx):
+        if unsettled:
+            await runtime.settle(unsettled.pop().id, output={"text": "found by hand"})
+        return []
+
+    remote = Remote(Search(search), after=[LOST])
+    runtime = runtime_of(remote)
+    failed = await runtime.submit_job(request())
+    unsettled += await runtime.uncertain_calls()
+    assert ((await runtime.resume_job(failed.id)).output["text"], len(remote.jobs)) == ("found by hand", 1)

@@ -27,7 +27,7 @@ from .._state.job import RunningJob
 from .._state.recorder import NextMove
 from .call import CallFailed, CallWithdrawn, ModelCall, outcome_unknown, retry_delay
 from .classification import is_outage
-from .decision import Action, Facts, decide, may_repeat, next_move, was_asked_again
+from .decision import Action, Asker, Facts, decide, may_repeat, next_move, was_asked_again
 from .facts import asker_of, read_call_facts, stored_output
 from .recovery import find_lost_call
 
@@ -101,13 +101,9 @@ class AtomicRunner:
         """Carry out the decision. `None` means that a model is to be called."""
         job, tree = self._job, self._job.tree
         asker = asker_of(tree, job.row.id, was_told_of_doubt=job.was_told_of_doubt)
-        while (action := decide(facts := await self._read_facts(), asker)) is Action.WAIT:
-            await job.scope.sleep(0.05)  # its job is cancelled, but the call may yet bring a result
+        action, facts = await self._decide(asker)
         if (call := facts.call) is None:
             return None
-        if action is Action.SEARCH:
-            call = await find_lost_call(tree, job.scope, call) or call
-            action = decide(facts := replace(facts, call=call, recovery=None), asker)
         if action is Action.RESEND:
             return await self._attempt(self._model_of(call), "sent again under its token", call)
         if action is Action.REUSE:
@@ -129,6 +125,22 @@ class AtomicRunner:
         if action is Action.UNCERTAIN:
             raise outcome_unknown(call, "it was cut off before its result was recorded")
         return None
+
+    async def _decide(self, asker: Asker) -> tuple[Action, Facts]:
+        """Decide again after each wait or search, since the call may have been settled meanwhile."""
+        job, has_searched = self._job, False
+        while True:
+            facts = await self._read_facts()
+            action = decide(facts := replace(facts, recovery=None) if has_searched else facts, asker)
+            if action is Action.WAIT:
+                await job.scope.sleep(0.05)  # its job is cancelled, but the call may yet bring a result
+            elif action is not Action.SEARCH or facts.call is None:
+                return action, facts
+            elif found := await find_lost_call(job.tree, job.scope, facts.call):
+                facts = replace(facts, call=found, recovery=None)
+                return decide(facts, asker), facts
+            else:
+                has_searched = True
 
     async def _read_facts(self) -> Facts:
         job = self._job
