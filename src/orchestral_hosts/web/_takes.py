@@ -18,10 +18,10 @@ _UNKNOWN = 0.0, math.inf
 
 async def takes_of(runtime: InlineRuntime, job: Job) -> list[Take]:
     own = await _row_of(runtime, job)
-    rows = {row.id: row for row in await runtime.store.rows(RowFilter(key=own.key, roots_only=True))} or {own.id: own}
+    rows = await runtime.store.rows(RowFilter(key=own.key, roots_only=True)) or [own]
     ledgers: dict[str, Spend] = {}
     takes = []
-    for row in sorted(rows.values(), key=lambda row: row.created_at):
+    for row in sorted(rows, key=lambda row: row.created_at):
         if row.session_id != job.session_id:
             continue
         stored = _stored_request(row)
@@ -53,16 +53,17 @@ async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) ->
     row, spend = await _row_of(runtime, job), await runtime.spend(job.id)
     finished = {entry.step: entry for entry in spend.entries if entry.status == "reused"}
     finished |= {entry.step: entry for entry in spend.entries if entry.status == "billed"}
-    prices = {step: await _price_again(runtime, entry) for step, entry in finished.items()}
+    outer = {path for step in finished for path in _paths_to(step)[1:]}  # a reused meta, whose own calls are there too
+    prices = {step: await _price_again(runtime, entry) for step, entry in finished.items() if step not in outer}
     parts = []
     if redo:
         places = await _places(runtime, job.id)
-        names = tuple(f"{name}/" for name in redo)
         end = min((places[name][1] for name in redo if name in places), default=0)
         for step, (low, high) in prices.items():
-            if f"{step}/".startswith(names):
+            began = next((places[path][0] for path in _paths_to(step) if path in places), math.inf)
+            if any(path in redo for path in _paths_to(step)):
                 parts.append((low, high))
-            elif step not in places or places[step][0] > end or job.resumed_from:  # a replay has an order of its own
+            elif began > end:
                 parts.append((0.0, high))
     if job.status != "done":
         low, high = await _price_afresh(runtime, row)
@@ -74,6 +75,11 @@ async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) ->
     calls = await runtime.store.calls(account=_stored_request(row).get("account") or row.id)
     spent = round(sum((call.price or 0.0) if call.cost is None else call.cost for call in calls), 9)
     return ResumeQuote(low=price.low, high=price.high if price.high < math.inf else None, spent=spent, budget=budget)
+
+
+def _paths_to(step: str) -> list[str]:
+    """A step's path, then those of the steps around it."""
+    return [step.rsplit("/", up)[0] for up in range(step.count("/") + 1)]
 
 
 async def _price_again(runtime: InlineRuntime, entry: LedgerEntry) -> tuple[float, float]:

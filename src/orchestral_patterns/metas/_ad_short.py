@@ -159,7 +159,7 @@ def create_product_ad_short_meta(
         steps=(text_generation, text_to_image, image_to_video, text_to_audio),
         expected_calls=lambda input: [
             plans(),
-            calls(text_to_image, input.variant_count),
+            calls(text_to_image, 1, input.variant_count),
             calls(image_to_video),
             calls(text_to_audio, int(input.with_music), mode="music", durationSeconds=10),
         ],

@@ -161,6 +161,10 @@ def create_explainer_short_meta(
         "or beginners: educational lesson, course, training, tutorial, how-to, walkthrough, overview, presentation, "
         "mini documentary or faceless slideshow with a voiceover, about a concept or subject",
         steps=steps,
-        expected_calls=lambda input: [plans(), calls(text_to_image, input.scene_count), speech(25, input.scene_count)],
+        expected_calls=lambda input: [
+            plans(),
+            calls(text_to_image, 1, input.scene_count),
+            speech(25, 1, input.scene_count),
+        ],
         version=prompts_version(EXPLAINER_SHORT_DEFAULT_PROMPTS, say),
     )
