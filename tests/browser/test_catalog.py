@@ -134,6 +134,7 @@ async def test_a_picture_is_reused_taken_again_and_edited(page, server):
     await expect(page.get_by_text("This take $0.01 · All takes $0.02")).to_be_visible()
     second = await result(page).locator("img").get_attribute("src")
     assert second != first
+    await expect(page.get_by_role("navigation").get_by_role("listitem")).to_have_text([re.compile("a fox.*Take 2")])
 
     await page.get_by_text("Edit or use in").click()
     await button(page, "Image to image").click()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestral_core import InputError, Job, JobSpec, LedgerEntry, OrchestralError, Spend, sum_costs
-from orchestral_core._internal import load_json
+from orchestral_core._internal import listed_assets, load_json
 from orchestral_core.quote import PriceRange
 from orchestral_core.record import Row, RowFilter
 from orchestral_runtime import InlineRuntime
@@ -39,7 +39,7 @@ async def takes_of(runtime: InlineRuntime, job: Job) -> list[Take]:
             assets=stored["spec"].get("assets") or [],
             total=sum_costs(costs),
             known=sum_costs(cost or 0.0 for cost in costs) or 0.0,
-            declined=row.status == "done" and await _was_declined(runtime, row.id),
+            declined=row.status == "done" and await _was_declined(runtime, row),
         )
         takes.append(take)
     return takes
@@ -107,15 +107,18 @@ async def _places(runtime: InlineRuntime, job_id: str) -> dict[str, tuple[int, i
     return places
 
 
-async def _was_declined(runtime: InlineRuntime, job_id: str) -> bool:
-    questions = await runtime.store.questions(job_id)
+async def _was_declined(runtime: InlineRuntime, row: Row) -> bool:
+    """Whether a No was followed by no step and no new media. Otherwise it only turned down a part."""
+    questions = await runtime.store.questions(row.id)
     refused = {each.id for each in questions if load_json(each.answer_json or "null") == {"confirmed": False}}
-    is_last = False
-    if refused:
-        async for event in events_so_far(runtime, job_id):
-            if event.type in ("job:question-closed", "job:step"):
-                is_last = event.ask_id in refused
-    return is_last
+    if not refused:
+        return False
+    is_last, made = False, set[str]()
+    async for event in events_so_far(runtime, row.id):
+        if event.type in ("job:question-closed", "job:step"):
+            is_last = event.ask_id in refused
+            made.update(asset.asset_id for asset in event.assets or ())
+    return is_last and all(asset["assetId"] in made for asset in listed_assets(load_json(row.output_json or "null")))
 
 
 async def _row_of(runtime: InlineRuntime, job: Job) -> Row:

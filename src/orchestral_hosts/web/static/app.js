@@ -6,7 +6,7 @@ import { h, problem, sync } from "./dom.js";
 import { jobPage } from "./job.js";
 import { startPage } from "./start.js";
 import { takesOf, whatChanged } from "./takes.js";
-import { gist, moment, stateOf, titled } from "./words.js";
+import { gist, hasEnded, moment, stateOf, titled } from "./words.js";
 
 const LIST_EVERY_MS = 3000;
 const PAGE = 30;
@@ -39,7 +39,6 @@ const takeNotes = new Map();
 
 async function noteTakes(job) {
   if (takeNotes.has(job.id + job.status)) return;
-  takeNotes.set(job.id + job.status, {});
   const takes = await takesOf(job);
   const place = takes.findIndex((take) => take.id === job.id);
   const note = place > 0 && ` · Take ${place + 1} · ${whatChanged(takes[place], place)}`;
@@ -48,7 +47,9 @@ async function noteTakes(job) {
 }
 
 function drawJobs() {
-  const rows = jobs.map((job) => {
+  // The server leaves out jobs that were continued. Earlier takes go too, unless they are still at work.
+  const newest = new Map(jobs.toReversed().map((job) => [job.idempotencyKey, job]));
+  const rows = jobs.filter((job) => newest.get(job.idempotencyKey) === job || !hasEnded(job)).map((job) => {
     const { note, declined } = takeNotes.get(job.id + job.status) ?? {};
     return [job.id, job.patternId, moment(job.createdAt) + (note || ""), gist(job.input), stateOf({ declined, ...job })];
   });

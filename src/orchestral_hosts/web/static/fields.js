@@ -132,7 +132,7 @@ function controlFor(schema, label) {
     return typed(h("input", { type: "number", step, min: schema.minimum, max: schema.maximum }), Number);
   }
   if (schema.type === "string") {
-    const isShort = schema.title === "Name" || schema.maxLength <= 200 || schema.pattern || schema.format || (fallback && fallback.length < 40);
+    const isShort = label === "Name" || schema.maxLength <= 200 || schema.pattern || schema.format || (fallback && fallback.length < 40);
     return typed(isShort ? h("input") : h("textarea"), String);
   }
   if (schema.type === "array" && schema.items?.type === "string") {

@@ -9,7 +9,7 @@ import { REFILLS_BLANKS } from "./shipped.js";
 import { reusedJobs } from "./start.js";
 import { anotherTake, resume, takeRow, takesOf } from "./takes.js";
 import { json, messageRow, progressBar, rowsOf, stepRow } from "./timeline.js";
-import { gist, hasEnded, moment, stateOf, stepNames, titled, total } from "./words.js";
+import { gist, hasEnded, moment, stateOf, stepNames, titled, total, withStepNames } from "./words.js";
 
 const RETRY_MS = 1000;
 const SHOWN_IN_QUESTION = 12;
@@ -145,7 +145,7 @@ function draw(parts, job, refresh, offered) {
   const isNews = (note) => !job.error || !note.includes(sentence(job.error));
   const notes = [...view.notes, job.cancelReason, ...lost("skipped"), ...lost("degraded")].filter(Boolean).filter(isNews);
   const isContinued = takes.some((take) => take.resumedFrom === job.id);
-  const rows = rowsOf(job, hasEnded(job) && (job.status === "done" || !isContinued));
+  const rows = rowsOf(job, hasEnded(job) && (job.status === "done" || !isContinued), notes);
   const name = stepNames([...rows.map((row) => row.stepId), ...view.assets.map((asset) => asset.label ?? "")]);
   const made = rows.flatMap(({ assets, stepId }) => assets.map((asset) => ({ ...asset, label: stepId }))).slice(-SHOWN_IN_QUESTION);
   const asking = { handles: job.handles, name, made, refillsBlanks: REFILLS_BLANKS.includes(job.patternId) };
@@ -162,7 +162,7 @@ function draw(parts, job, refresh, offered) {
       hasEnded(job) && job.status !== "done" && !isContinued && h("button.primary", { onclick: () => resume(job) }, "Resume"),
     ),
   );
-  sync(parts.notes, [job.error, ...notes].filter(Boolean), (each) => (each === job.error ? problem(each) : h("p.note", each)));
+  sync(parts.notes, [job.error, ...notes].filter(Boolean), (each) => (each === job.error ? problem(each) : h("p.note", withStepNames(each, name))));
   sync(parts.questions, job.waiting, (question) => questionCard(question, answer(question.id), asking));
   sync(parts.progress, isWorking ? [[view.fraction, view.message, view.previews.at(-1)]] : [], () => working(view));
   sync(parts.result, job.status === "done" ? [view.assets] : [], () => resultCard(job, job.declined, name, offered));

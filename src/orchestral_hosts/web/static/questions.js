@@ -3,7 +3,7 @@
 import { attempt, field, h } from "./dom.js";
 import { schemaField, showProblems } from "./fields.js";
 import { canShow, player, thumbnail } from "./media.js";
-import { moment, titled } from "./words.js";
+import { moment, titled, withStepNames } from "./words.js";
 
 // `job` has the media behind `handles`, the `name` of a step, what is `made` so far, and whether it `refillsBlanks`.
 export function questionCard({ kind, payload, deadline }, send, job = {}) {
@@ -18,7 +18,7 @@ export function questionCard({ kind, payload, deadline }, send, job = {}) {
   return h(
     "section.card.question.stack",
     { ariaLabel: title, tabIndex: -1 },
-    h("div", h("h2", title), payload?.body && h("p.quiet.prose", String(payload.body))),
+    h("div", h("h2", title), payload?.body && h("p.quiet.prose", withStepNames(String(payload.body), job.name ?? titled))),
     !payload?.options?.some?.((option) => canShow(option?.tag)) && h("div.thumbnails", job.made?.map(captioned(job.name))),
     controls,
     deadline && h("p.hint", `Open until ${moment(deadline)}.`),

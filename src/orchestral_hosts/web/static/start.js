@@ -76,6 +76,8 @@ function newForm(pattern) {
     const quote = await post("quote", spec);
     if (edit !== edits) return null;
     price.replaceChildren(quoteOf(quote, spec.budget));
+    // The footer may have grown over the field that is being filled in.
+    if (document.activeElement.closest(".field")) document.activeElement.scrollIntoView({ block: "nearest" });
     return (shown = quote);
   }
 

@@ -14,8 +14,9 @@ function inOrder(steps) {
 }
 
 // Flat, so that a change deep in the tree redraws one row. A job that is a single call is its own one step.
-// An error is shown once: above the steps if it ended the job, and else at the innermost step that had it.
-export function rowsOf(job, canRedo) {
+// An error is shown once: above the steps if it ended the job or is in the `notes`, and else
+// at the innermost step that had it.
+export function rowsOf(job, canRedo, notes) {
   const rows = [];
   const add = ({ steps, ...step }, depth) => {
     rows.push({ ...step, assets: steps.length ? [] : step.assets, depth, canRedo });
@@ -23,10 +24,10 @@ export function rowsOf(job, canRedo) {
   };
   const { steps, model, why, cost, startedAt, endedAt } = job.projection;
   for (const step of inOrder(steps)) add(step, 0);
-  const told = job.error ? [sentence(job.error)] : [];
+  const told = job.error ? [sentence(job.error), ...notes] : [...notes];
   for (const row of rows.filter((row) => row.error).sort((a, b) => b.depth - a.depth)) {
     const text = sentence(row.error);
-    if (told.some((each) => each.includes(text) || text.includes(each)) || row.error.code === job.error?.code) row.error = null;
+    if (told.some((each) => each.includes(text) || text.includes(each))) row.error = null;
     else told.push(text);
   }
   if (why) rows.unshift({ stepId: job.patternId, status: "done", assets: [], model, why, cost, startedAt, endedAt });

@@ -48,6 +48,9 @@ export function stepNames(paths) {
   return (path) => path.split("/").map((id) => titled(name(id))).join(" / ");
 }
 
+// A pipeline's note on what it left out names the step by its id.
+export const withStepNames = (text, name) => text.replace(/^(Skipped|Degraded) ([\w/-]+):/gm, (_, verb, id) => `${verb} ${name(id)}:`);
+
 export function stateOf(job) {
   if (job.declined) return { kind: "cancelled", name: "Declined" };
   return job.waiting.length ? { kind: "waiting", name: "Needs you" } : { kind: job.status, name: STATES[job.status] };
