@@ -9,6 +9,7 @@ import asyncio
 import csv
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,8 @@ def runtime():
     async def provider(input, ctx):
         with open("bill", "a") as file:
             file.write(f"{input.prompt}\n")
+        if Path("kill-at").exists() and len(bill()) >= int(Path("kill-at").read_text()):
+            asyncio.get_running_loop().call_later(random.uniform(0, 0.01), os.kill, os.getpid(), signal.SIGKILL)
         await asyncio.sleep(0.005)
         return f"A slogan for {input.prompt}"
 
@@ -65,13 +68,10 @@ def write(rows):
 
 def kills(rows):
     affordable = len(rows) * 9 // 10
-    for calls in sorted(random.Random(1).sample(range(1, affordable * 3 // 4), KILLS)):
-        with start(f"--budget={affordable * PRICE}") as process:
-            least = max(calls, len(bill()) + 1)
-            while len(bill()) < least:
-                assert process.poll() is None, "it ended before the kill"
-                time.sleep(0.002)
-            process.kill()
+    for calls in sorted(random.Random(1).sample(range(1, affordable // 2), KILLS)):
+        Path("kill-at").write_text(str(calls))
+        assert start(f"--budget={affordable * PRICE}").wait() == -signal.SIGKILL
+    Path("kill-at").unlink()
     start().wait()
     assert affordable - KILLS * CONCURRENCY <= len(bill()) <= affordable, "the budget did not hold"
     print(f"After {KILLS} kills, a budget for {affordable} calls paid for {len(bill())}.")

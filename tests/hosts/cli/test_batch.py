@@ -1,6 +1,7 @@
 """`orchestral batch`. What a batch pays for is tested in tests/hosts/batch."""
 
 import shlex
+import signal
 import subprocess
 import sys
 import wave
@@ -64,6 +65,20 @@ def test_a_terminal_is_asked_to_start_and_for_each_pick(orchestral, sheet):
     assert orchestral(*("1" if word == "OPTION" else word for word in shlex.split(command))).code == 0
     assert orchestral(*words, "--yes").code == 0
     assert sorted(path.name for path in Path("out/files").iterdir()) == ["1.png", "2.png"]
+
+
+@pytest.mark.services
+def test_ctrl_c_loses_nothing(orchestral):
+    Path("rows.csv").write_text("id,Name\n1,slow\n2,fox\n")
+    with terminal(*WRITE, "--yes") as screen:
+        screen.expect("1 of 2 rows, $0.25")
+        screen.process.send_signal(signal.SIGINT)
+        screen.expect("Run the same command to go on")
+        assert screen.process.wait() == 130
+    assert "1,slow,waiting" in Path("out/results.csv").read_text()
+
+    Path("go").touch()
+    assert orchestral(*WRITE, "--yes").code == 0 and sorted(bill()) == ["fox", "slow"]
 
 
 @pytest.mark.services
