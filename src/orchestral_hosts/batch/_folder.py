@@ -14,6 +14,7 @@ from typing import Any
 
 from orchestral_core import InputError, MediaStore
 
+from .._cells import as_text
 from .._files import extension_of, media_in, save_asset, unwritable
 from ._sheets import fold
 from ._state import STATE_FILE, BatchRow
@@ -23,8 +24,6 @@ RESULTS, FILES, REPLACED = "results.csv", "files", "replaced"
 _OUR_COLUMNS = ("status", "cost", "error", "files", "decision", "note")
 _STEM_BYTES = 100
 _DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\w", re.IGNORECASE)
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
-_NUMBER = re.compile(r" *[+-](\d[\d.,]*([eE][+-]?\d+)?%?)? *")
 
 
 def check_folder(folder: Path, source: Path) -> None:
@@ -86,11 +85,11 @@ def set_aside(folder: Path, files: Iterable[str]) -> None:
 def write_results(folder: Path, columns: Sequence[str], rows: Iterable[BatchRow]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*map(_as_text, columns), *_OUR_COLUMNS])
+    writer.writerow([*map(as_text, columns), *_OUR_COLUMNS])
     for row in rows:
         cost = "" if row.cost is None else f"{row.cost:.9f}".rstrip("0").rstrip(".")
         ours = row.status, cost, row.error or "", "; ".join(row.files), row.decision or "", row.note
-        writer.writerow(map(_as_text, [*(row.cells.get(name, "") for name in columns), *ours]))
+        writer.writerow(map(as_text, [*(row.cells.get(name, "") for name in columns), *ours]))
     _replace(folder / RESULTS, "\ufeff" + text.getvalue())  # without the mark, Excel does not read UTF-8
 
 
@@ -104,10 +103,6 @@ def distinct_columns(columns: Sequence[str]) -> list[str]:
         taken.add(fold(name))
         names.append(name)
     return names
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def _replace(path: Path, text: str) -> None:

@@ -2,14 +2,12 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 
 from orchestral_core import SpendRow
 
+from .._cells import as_text
 from ._text import table, usd
-
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 
 def report_table(names: Sequence[str], rows: Sequence[SpendRow]) -> str:
@@ -33,14 +31,9 @@ def report_csv(names: Sequence[str], rows: Sequence[SpendRow]) -> str:
     writer = csv.writer(text)
     writer.writerow([*names, "calls", "total_usd", "known_usd", "unknown_calls", "reserved_usd"])
     for row in rows:
-        group = (_as_text(row.group[name] or "") for name in names)
+        group = (as_text(row.group[name] or "") for name in names)
         writer.writerow([*group, row.calls, _usd(row.total), _usd(row.known), row.unknown_calls, _usd(row.reserved)])
     return text.getvalue().removesuffix("\r\n")
-
-
-def _as_text(value: str) -> str:
-    """A spreadsheet would run a value that begins like a formula."""
-    return f"'{value}" if _FORMULA.match(value) else value
 
 
 def _usd(amount: float | None) -> str:
