@@ -42,9 +42,19 @@ class Request:
     """The answers that it may use: its own, and those of the jobs that it resumes."""
     paid_before: frozenset = frozenset()
     """The payments that had been made when it was started."""
+    may_pay: bool = True
+    """False for a plain resubmit after an uncertain call."""
+    resumes: tuple = ()
+    """The failed jobs that it continues with no redo. What was answered there is not asked again."""
     is_done: bool = False
     stale: set[str] = field(default_factory=set)
     """The takes that it was asked to replace."""
+    may_repeat: set = field(default_factory=set)
+    """The payments that it may make again if they are lost."""
+
+    @property
+    def name(self):
+        return self.session, self.rows, self.key
 
 
 class Oracle:
@@ -69,22 +79,24 @@ class Oracle:
 
     # What people ask for
 
-    def grant(self, session, nodes=None, times=math.inf):
+    def grant(self, session, nodes=None, times=math.inf, *, redraws=True):
         labels = nodes and {"twin" if node.kind == "twin" else node.label for node in nodes}
         self.grants.append(Grant(session, labels, times))
         for label in labels or [None]:
-            self._redraws[session, label] += 1
+            self._redraws[session, label] += redraws
         return self.grants[-1]
 
-    def resumed(self, session):
-        self._released |= {payment for payment in self._of(session) if payment.state == "lost"}
-        self.submitted(session)
+    def in_doubt(self, request, *, was_told):
+        """What a resume may repeat: the lost calls of its own request, and any of which that request was told."""
+        lost = {payment for payment in self._of(request.session) if payment.state == "lost"}
+        return {payment for payment in lost if was_told or self.jobs[payment.job].name == request.name}
 
     def cancelled(self, session):
         self._cancelled |= {payment for payment in self._of(session) if payment.state in ("in flight", "lost")}
 
-    def submitted(self, session):
-        self._released |= self._cancelled.intersection(self._of(session))
+    def cut_by_cancels(self):
+        """What any later submit or resume may repeat."""
+        return set(self._cancelled)
 
     def pruned(self, job):
         """A call whose outcome is unknown outlives its job."""
@@ -101,14 +113,21 @@ class Oracle:
 
     # What the provider does
 
-    def paid(self, payment):
-        request, label = self.jobs[payment.job], _label(payment)
+    def tried(self, payment):
+        """A repeat that was asked for writes off the lost call, even if the provider turns it away for free."""
+        request = self.jobs[payment.job]
         # A slip's prompt is never the same, so it is known by its request.
-        work = payment.session, (request.rows, request.key) if label == "slip" else payment.prompt
+        work = payment.session, request.name if _label(payment) == "slip" else payment.prompt
+        self._released |= request.may_repeat.intersection(self._payments[work])
+        return work
+
+    def paid(self, payment):
+        request, work = self.jobs[payment.job], self.tried(payment)
         self._check_repeat(payment, [each for each in self._payments[work] if self._still_counts(each)])
         self._payments[work].append(payment)
         request.account.append(payment)
         self.require(len(request.account) <= request.budget, f"{payment.take} passes a budget of {request.budget}")
+        self.require(request.may_pay, f"{payment.take} follows an uncertain call, and nobody has resumed the job")
         self._check_seeds(payment)
 
     def _still_counts(self, payment):
@@ -126,7 +145,7 @@ class Oracle:
         for grant in sorted(self.grants, key=lambda grant: grant.job != payment.job):
             is_open = grant.covers(payment.session, label) and not (grant.job and self.jobs[grant.job].is_done)
             # A take that happened to be the first also answers its job's grant, as far as later jobs are concerned.
-            made = sum(each in known and each.job == grant.job for each in earlier)
+            made = calls_in_one_job == 1 and sum(each in known and each.job == grant.job for each in earlier)
             uses = max(made, sum(self._granted.get(each) is grant for each in earlier))
             if is_open and uses < min(grant.times, calls_in_one_job):
                 self._granted[payment] = grant
@@ -139,7 +158,7 @@ class Oracle:
         request = self.jobs[payment.job]
         for label, seed in re.findall(r"(draw\d+)=(\d+)", payment.prompt):
             if all(seed not in seeds for seeds in self._seeds.values()):
-                seeds = self._seeds[request.session, request.rows, request.key, label]
+                seeds = self._seeds[request.name, label]
                 seeds.add(seed)
                 allowed = 1 + self._redraws[request.session, label] + self._redraws[request.session, None]
                 is_root = any(label in program.nodes() for program in self.programs)

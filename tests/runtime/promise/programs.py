@@ -55,7 +55,7 @@ def walk(block, prefix=""):
             yield from walk(inner, f"{prefix}{node.label}/" if node.kind == "meta" else prefix)
 
 
-_LEAVES = ["step", "draw", "step", "ask", "compute", "optional", "twin", "twin", "rows"]
+_LEAVES = ["step", "draw", "step", "ask", "compute", "optional", "twin", "ask", "twin", "rows"]
 
 
 @st.composite
@@ -86,15 +86,20 @@ def programs(draw):
 
 def edited(program, edit, place, serial):
     """A program after a developer's change. `serial` is new for each edit."""
-    if edit in ("comment", "version"):
-        return replace(program, comment=serial, version=program.version + (edit == "version"))
+    if edit == "comment":
+        return replace(program, comment=serial)
+    if edit == "version":
+        return replace(edited(program, "reword", place, serial), version=program.version + 1)
     kinds = ("step", "optional") if edit == "reword" else ("step", "optional", "twin", "ask")
     targets = [node for node in program.nodes().values() if node.kind in kinds]
-    target = targets[place % len(targets)]
+    nested = [node for path, node in program.nodes().items() if node.kind in kinds and "/" in path]
+    targets = (nested if place % 2 else None) or targets
+    target = targets[place // 2 % len(targets)]
     replacement = {
         "reword": [replace(target, wording=serial)],
         "insert": [Node("step", f"added{serial}"), target],
-        "delete": [target] * (target.label == "last"),
+        "add a twin": [Node("twin", f"twin_added{serial}"), target],
+        "delete": [target] * (target.label in ("last", *(node.uses for node in program.nodes().values()))),
     }[edit]
 
     def changed(block):

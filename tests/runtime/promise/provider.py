@@ -35,13 +35,13 @@ class Payment:
 
 
 class Provider:
-    """`on_payment` is told of each payment as it is made, and `on_cut` of each direct call that is cut off."""
+    """It tells the oracle of each request as it arrives, and of each that its caller cuts off."""
 
-    def __init__(self, on_payment, on_cut):
+    def __init__(self, oracle):
         self.bill = {}
         self.faults = deque()
         """What happens to each of the next new calls. `None` is success."""
-        self._on_payment, self._on_cut = on_payment, on_cut
+        self._oracle = oracle
 
     def models(self, process):
         """Two, so that a fallback is possible."""
@@ -60,11 +60,12 @@ class Provider:
             payment.process, payment.state = process, "in flight"
         else:
             fault = self.faults.popleft() if self.faults else None
+            payment = Payment(f"take{len(self.bill)}", prompt, ctx.session_id, ctx.root_job_id, process)
             if fault in ("refused", "busy"):
+                self._oracle.tried(payment)
                 await asyncio.sleep(0.05)
                 raise _ERRORS[fault]()
-            payment = Payment(f"take{len(self.bill)}", prompt, ctx.session_id, ctx.root_job_id, process)
-            self._on_payment(payment)
+            self._oracle.paid(payment)
             self.bill[payment.take] = payment
         try:
             if variety % 4 == 0 and fault is None and not ctx.checkpoint:
@@ -76,7 +77,7 @@ class Provider:
         except asyncio.CancelledError:
             if payment.process is process and not process.is_dead:
                 payment.state = "lost"
-                self._on_cut(payment)
+                self._oracle.cut_off(payment)
             raise
         payment.state = {None: "delivered", "junk": "failed", "failed": "failed"}.get(fault, "lost")
         if fault in _ERRORS:

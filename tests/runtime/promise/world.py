@@ -6,7 +6,15 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestral_core import JobSpec, OrchestralError, OwnershipLost, Policy, silent_diagnostics_logger
+from orchestral_core import (
+    JobSpec,
+    Middleware,
+    OrchestralError,
+    OwnershipLost,
+    Policy,
+    Reject,
+    silent_diagnostics_logger,
+)
 from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.record import Admit, Lease, RecordStore, Release
 from orchestral_patterns import create_text_generation_pattern
@@ -17,7 +25,7 @@ from tests.runtime.promise.oracle import Oracle, Request
 from tests.runtime.promise.provider import Provider
 
 _TEXT = create_text_generation_pattern()
-_STOPS = {"PROVIDER_REFUSED", "PROVIDER_FAILED", "OUTPUT_REJECTED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN"}
+_STOPS = {"QUOTA", "PROVIDER_REFUSED", "PROVIDER_FAILED", "OUTPUT_REJECTED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN"}
 _REFUSALS = {"JOB_STILL_RUNNING", "JOB_ALREADY_TERMINAL", "REDO_STEP_UNKNOWN", "ASK_CLOSED"}
 
 
@@ -34,6 +42,7 @@ class Process:
             patterns=[_TEXT, *programs.patterns_of(program)],
             policy=Policy(prices={"acme": 1}),
             ask_user="park",
+            middleware=[Middleware(before_dispatch=world.check_quota)],
             logger=silent_diagnostics_logger,
         )
 
@@ -103,12 +112,12 @@ class World:
     def __init__(self, program):
         self.script, self.has_failed = [f"world = World({program})"], False
         self.store, self.oracle = InMemoryJobStore(), Oracle()
-        self.provider = Provider(self.oracle.paid, self.oracle.cut_off)
+        self.provider = Provider(self.oracle)
         self.jobs, self.owners = {}, {}
         self.oracle.programs.append(program)
         self._loop, self._background = SimulatedLoop(), []
         self._asking, self._questions, self._fresh_keys, self._answered = None, {}, set(), set()
-        self._candidates = {}
+        self._candidates, self._resumes, self._is_over_quota = {}, {}, False
         programs.shown.clear()
         self.processes = [self._loop.run_until_complete(self._start(program)) for _ in range(2)]
 
@@ -141,13 +150,17 @@ class World:
         process, oracle = self.processes[number], self.oracle
         request = Request(session, rows, key, process.program.version, budget or math.inf)
         same = [job for job in self.jobs.values() if _is_same(oracle.jobs[job.id], request)]
-        oracle.submitted(session)
-        grant = None
+        request.may_repeat, grant = oracle.cut_by_cancels(), None
+        versions = {each.version for each in oracle.jobs.values() if each.name == request.name}
+        if key is None and versions - {request.version}:
+            oracle.grant(session, times=0)  # another version is another request, with new draws and no new takes
         if fresh and (session, key) not in self._fresh_keys:
-            grant = oracle.grant(session)
+            grant = oracle.grant(session, redraws=bool(versions))
             request.stale = set() if key and same else set(self.provider.bill)
         elif same and all(job.status == "error" for job in same):
             request.account = oracle.jobs[same[-1].id].account
+            if same[-1].error.code == "CALL_OUTCOME_UNKNOWN" and len(same) == len(oracle.jobs) and not fresh:
+                request.may_pay = False
         elif any(job.status in ("done", "cancelled") for job in same):
             oracle.grant(session, [programs.Node("slip", "slip")])  # the request is over, and this is a new one
         spec = JobSpec(
@@ -172,14 +185,19 @@ class World:
 
     async def _resume(self, process, job, budget, redo=None):
         oracle, earlier = self.oracle, self.oracle.jobs[job.id]
-        chain = [each for each in oracle.jobs.values() if each.account is earlier.account]
+        chain = [each for each in oracle.jobs.values() if each.name == earlier.name]
         budget_then = budget or max(each.budget for each in chain)
         answers = set().union(*(each.answers for each in oracle.jobs.values() if each.session == earlier.session))
-        request = replace(earlier, budget=budget_then, answers=answers, is_done=False, stale=set())
+        request = replace(earlier, budget=budget_then, answers=answers, is_done=False, stale=set(), may_pay=True)
         request.version, grant, paths = process.program.version, None, []
-        if job.outcome in ("ok", "error"):
-            oracle.resumed(earlier.session)
-        if any(each.error and each.error.code == "REPLAY_DIVERGED" for each in self.jobs.values()):
+        stops = {
+            each.error.code for each in self.jobs.values() if each.error and oracle.jobs[each.id].name == earlier.name
+        }
+        is_plain = redo is None and job.status == "error" and chain[-1] is earlier
+        request.resumes = (*earlier.resumes, job.id) if is_plain else ()
+        was_told = "CALL_OUTCOME_UNKNOWN" in stops
+        request.may_repeat = oracle.cut_by_cancels() | oracle.in_doubt(request, was_told=was_told)
+        if "REPLAY_DIVERGED" in stops:
             oracle.grant(earlier.session, [programs.Node("slip", "slip")])
         if redo is not None:
             named = {path: node for path, node in process.program.nodes().items() if node.kind != "parallel"}
@@ -189,7 +207,13 @@ class World:
                 earlier.session, [each for _, each in programs.walk([node])], math.inf if node.blocks else 1
             )
             request.stale = {(job.output or {}).get(node.label)}
-        return await self._ask(process.runtime.start_resume(job.id, redo=paths, budget=budget), request, grant)
+        first = self.jobs.get(self._resumes.get(job.id)) if redo is None else None
+        found = await self._ask(process.runtime.start_resume(job.id, redo=paths, budget=budget), request, grant)
+        if redo is None:
+            self._resumes[job.id] = found.id
+        is_second = first is not None and first.outcome != "error"
+        oracle.require(not (is_second and oracle.jobs[found.id] is request), "a second resume did not find the first")
+        return found
 
     async def _ask(self, starting, request, grant):
         """The job that this starts, if any, is known by `request` from its first write on."""
@@ -223,10 +247,11 @@ class World:
         self.oracle.shown[word] = seen
         self.oracle.jobs[job.id].answers.add(word)
         await process.runtime.answer(question.id, {"values": {"word": word}})
-        asked = job.id, question.payload["title"], repr(seen)
-        is_needless = asked in self._answered and len(self.oracle.programs) == 1
-        self.oracle.require(not is_needless, f"{question.payload['title']} was asked again, and nothing had changed")
-        self._answered.add(asked)
+        asked = question.payload["title"], repr(seen)
+        is_repeat = any((id, asked) in self._answered for id in (job.id, *self.oracle.jobs[job.id].resumes))
+        is_needless = is_repeat and len(self.oracle.programs) == 1
+        self.oracle.require(not is_needless, f"{asked[0]} was asked again, and nothing had changed")
+        self._answered.add((job.id, asked))
 
     @operation
     async def cancel(self, process, job):
@@ -246,8 +271,6 @@ class World:
         if edit is not None:
             program = programs.edited(program, edit, place, len(self.oracle.programs))
             self.oracle.programs.append(program)
-        for session in ("ada", "bob") * (edit == "version"):
-            self.oracle.grant(session, [node for node in program.nodes().values() if node.kind == "draw"] or None, 0)
         await self._replace(self.processes[process], program)
 
     async def _replace(self, old, program):
@@ -279,6 +302,17 @@ class World:
     async def fault(self, kind, after_calls=0):
         self.provider.faults += [None] * after_calls + [kind]
 
+    @operation
+    async def refuse_next_job(self):
+        """The host's middleware ends it before its `compose` begins."""
+        self._is_over_quota = True
+
+    def check_quota(self, spec):
+        if self._is_over_quota and spec.pattern_id == programs.ROOT:
+            self._is_over_quota = False
+            return Reject("QUOTA", "Over today's quota.")
+        return None
+
     # Time
 
     @operation
@@ -304,8 +338,8 @@ class World:
             if process.program != self.oracle.programs[-1]:
                 await self._replace(process, self.oracle.programs[-1])
         await self._settle()
-        if not self.jobs or "slip" in self.oracle.programs[0].nodes():
-            return
+        if not self.jobs or {"slip", "ask"} <= {node.kind for node in self.oracle.programs[0].nodes().values()}:
+            return  # such a job diverges after every answer
         id = _pick(self.jobs, 0)
         for _ in range(30):
             if (job := self.jobs[id]).status == "done":
@@ -368,4 +402,4 @@ def _pick(items, number):
 
 def _is_same(one, other):
     is_same_code = one.key is not None or one.version == other.version
-    return (one.session, one.rows, one.key) == (other.session, other.rows, other.key) and is_same_code
+    return one.name == other.name and is_same_code
