@@ -385,7 +385,7 @@ class World:
             for question in job.waiting:
                 self._questions.setdefault(question.id, programs.shown[id, question.payload["title"]])
             if job.status == "done" and not is_over:
-                oracle.jobs[id].is_done = True
+                oracle.jobs[id].is_done = "skipped" not in job.output.values()  # or a take is still owed
                 able = [program for program in self._candidates[id] if program.version >= oracle.jobs[id].version]
                 oracle.check_output(id, job.output, self.provider.bill, able)
             elif job.status == "error" and not is_over:
