@@ -121,7 +121,8 @@ class AtomicRunner:
         if action is Action.FAIL:
             raise Failure.from_json(call.failure_json or "").to_exception()
         if call.status == "open" and call.checkpoint_json is None and not facts.is_in_flight:
-            self._close_abandoned(call, is_given_up=was_asked_again(call, facts.row, asker))
+            is_replaced = facts.row is not None and facts.row.retired  # its own job must still find it in doubt
+            self._close_abandoned(call, is_given_up=is_replaced or was_asked_again(call, facts.row, asker))
         if action is Action.UNCERTAIN:
             raise outcome_unknown(call, "it was cut off before its result was recorded")
         return None

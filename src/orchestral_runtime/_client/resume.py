@@ -35,6 +35,8 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
         return row
     if limits:
         spec = JobSpec.model_validate({**dict(spec), **limits})
+    if row.status == "done":  # its new take is made, so a redo reuses what others have paid for since
+        spec = spec.model_copy(update={"fresh": None})
     request = validate_request(config, spec, row.input_json)
     key = row.key if spec.idempotency_key is not None else with_version(row.key, request.pattern)
     after = next((code for code in (_code_of(row), seen_code) if code in _STOPS_FOR_A_PERSON), None)

@@ -250,7 +250,7 @@ class ChildJob:
             spend_limits=with_own_limits(parent.spend_limits, request.spec),
             fresh=parent.fresh or bool(request.spec.fresh),
             allow=request.spec.allow if (allow := self._allowed()) is None else allow,
-            was_told_of_doubt=record.previous == CallOutcomeUnknown.code,
+            was_told_of_doubt=parent.source is not None and record.previous == CallOutcomeUnknown.code,
         )
         self._pass_down(self._job)
         return self._job

@@ -77,12 +77,14 @@ async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry
     for id in job.source.job_ids if job.source else ():
         if has_begun(entries := await read(partial(store.entries, id))):
             return job.source, entries
-    if job.has_history and not job.fresh:
+    own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # all that a fresh job may continue
+    if job.has_history and (own_tries is None or own_tries):
         family = job.request.family_of(row.key)
         same_key = await read(partial(store.rows, RowFilter(key=row.key)))
         other_versions = await read(partial(store.rows, RowFilter(family=family))) if family else []
         for other in (*newest_first(same_key), *(other for other in other_versions if other.key != row.key)):
             is_earlier = other.id != row.id and other.pattern_id == row.pattern_id
+            is_earlier &= own_tries is None or other.root_id in own_tries
             if is_earlier and has_begun(entries := await read(partial(store.entries, other.id))):
                 return ReplaySource((other.id,), "resubmit"), entries
     return None, []
