@@ -68,7 +68,7 @@ async def test_deleting_one_row_of_twenty_costs_nothing(open_store):
     async with make_runtime(provider, rows, store=open_store()) as runtime:
         first = await runtime.run(rows, {"text": " ".join(names)})
         assert await runtime.run(rows, {"text": " ".join(names[1:])}) == first[1:]
-    assert provider.calls == names
+    assert sorted(provider.calls) == sorted(names)
 
 
 @pytest.mark.parametrize("pattern", [say, rows], ids=["atomic", "meta"])

@@ -132,7 +132,7 @@ async def test_waiting_never_repeats_a_call_that_may_have_been_billed_or_cannot_
 
 async def test_a_waiting_job_continues_in_the_next_process(open_store, short_pauses):
     only, policy = Failing(status(503)), Policy(outage_wait=60)
-    async with make_runtime(only, store=open_store(), policy=policy) as runtime:
+    async with make_runtime(only, store=open_store(), policy=policy, drain_timeout=None) as runtime:
         job = await runtime.start_job(request())
         await until(lambda: only.failures > 1)
     only.error = None
