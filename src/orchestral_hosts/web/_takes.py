@@ -7,7 +7,7 @@ from typing import Any
 from orchestral_core import InputError, Job, JobSpec, LedgerEntry, OrchestralError, Spend, sum_costs
 from orchestral_core._internal import listed_assets, load_json
 from orchestral_core.quote import PriceRange
-from orchestral_core.record import Row, RowFilter
+from orchestral_core.record import Row, RowFilter, charge_of
 from orchestral_runtime import InlineRuntime
 
 from ..history import events_so_far
@@ -70,10 +70,9 @@ async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) ->
         paid = sum(least for least, _ in prices.values())
         refused = (job.error.details or {}).get("price", 0) if job.error and job.error.code == "BUDGET_EXCEEDED" else 0
         parts.append((max(low - paid, refused), max(high - paid, refused)))
-    price, budget = PriceRange.of(parts), _stored_request(row)["spec"].get("budget")
-    # A call whose cost is unknown counts against the budget at its price.
-    calls = await runtime.store.calls(account=_stored_request(row).get("account") or row.id)
-    spent = round(sum((call.price or 0.0) if call.cost is None else call.cost for call in calls), 9)
+    price, stored = PriceRange.of(parts), _stored_request(row)
+    calls = await runtime.store.calls(account=stored.get("account") or row.id)
+    spent, budget = round(sum(map(charge_of, calls)), 9), stored["spec"].get("budget")
     return ResumeQuote(low=price.low, high=price.high if price.high < math.inf else None, spent=spent, budget=budget)
 
 
