@@ -140,6 +140,19 @@ async def test_a_job_that_another_call_holds_is_not_adopted():
     assert (await runtime.submit_job(request(session_id="c"))).output["text"] == "job-1"
 
 
+async def test_the_job_of_an_equal_call_that_gave_no_request_id_is_not_adopted():
+    remote = Remote("search", before=[None, LOST])
+
+    async def unnamed(input, ctx):
+        reply = await remote.call(input, ctx)
+        ctx.request_id = None
+        return reply
+
+    runtime = runtime_of(remote, model("acme:one", say.id, recovery=Search(remote.search))(unnamed))
+    jobs = [await runtime.submit_job(request(session_id=name)) for name in "ab"]
+    assert [job.error and job.error.code for job in jobs] == [None, "CALL_OUTCOME_UNKNOWN"]
+
+
 async def test_nothing_is_adopted_while_an_equal_order_is_in_flight():
     remote = Remote("search", before=[None, LOST], after=[reply := asyncio.Event(), LOST])
     runtime = runtime_of(remote)

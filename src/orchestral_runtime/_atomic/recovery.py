@@ -32,6 +32,7 @@ _LIST_LAG_MS = 600_000
 """A provider's list may lack a job this young, so a search that finds nothing is repeated."""
 _RIVAL_MS = 3_600_000
 """An order sent this long before another cannot be among that one's matches."""
+_MOST_CALLS_COMPARED = 20_000
 
 
 @dataclass(frozen=True)
@@ -136,10 +137,15 @@ async def _only_ours(config: Config, lost: LostCall, matches: Sequence[Mapping[s
     """The matches that no other call holds, or none while an equal order has not named its own job.
 
     The order of the reads matters. Whoever placed a match had recorded its intent before the provider was asked, so it
-    is either still without a checkpoint at the first read, or holds its job by the second.
+    is either still unsettled at the first read, or has ended by the second, or holds its job by the third.
     """
     call, store = lost.call, config.store
-    for other in await store.calls(unsettled=True):
+    unsettled = await store.calls(unsettled=True)
+    recent = await store.latest_calls(lost.sent_at - _RIVAL_MS, _MOST_CALLS_COMPARED)
+    if len(recent) == _MOST_CALLS_COMPARED:
+        return []
+    unnamed = [other for other in recent if other.status == "billed" and other.request_id is None]
+    for other in (*unsettled, *unnamed):
         if other.id != call.id and other.model == call.model and other.checkpoint_json is None:
             rival = await read_lost_call(config, other)
             is_recent = (rival.sent_at if rival else other.started_at) > lost.sent_at - _RIVAL_MS
