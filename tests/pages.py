@@ -17,7 +17,7 @@ if started is not None:
 
 
 def code_of(page, *, with_no_run=False):
-    """A page's blocks as one script, each on the lines that it has in the page."""
+    """A page's blocks as one script, each on the lines that it has in the page. Only 0.1.0's pages have `no-run`."""
     text, script = page.read_text(encoding="utf-8"), ""
     for block in BLOCK.finditer(text):
         if with_no_run or not block[1]:

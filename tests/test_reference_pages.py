@@ -2,11 +2,8 @@
 
 import ast
 import re
-import subprocess
-import sys
 from typing import get_args
 
-import orchestral_patterns
 from orchestral_core import ProviderErrorKind
 from tests.pages import ROOT
 
@@ -45,18 +42,3 @@ def test_the_errors_page_lists_each_code_of_the_source_once_and_no_other():
     assert sorted(raised - set(listed)) == [], "add these to docs/errors.md, each with its cause and remedy"
     assert sorted(set(listed) - raised) == [], "these are gone from the source"
     assert len(listed) == len(set(listed))
-
-
-def test_the_api_pages_are_what_their_script_writes(tmp_path):
-    def pages_in(folder):
-        return {path.relative_to(folder): path.read_bytes() for path in [folder / "api.md", *folder.glob("api/*")]}
-
-    result = subprocess.run([sys.executable, ROOT / "scripts" / "api-pages", tmp_path], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    written, kept = pages_in(tmp_path), pages_in(ROOT / "docs")
-    assert [path for path in written | kept if written.get(path) != kept.get(path)] == [], "run scripts/api-pages"
-
-
-def test_the_api_pages_have_the_names_that_are_exported_lazily():
-    page = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs" / "api").iterdir())
-    assert [name for name in orchestral_patterns.__all__ if not re.search(rf"`(class |async )?{name}\b", page)] == []

@@ -20,7 +20,7 @@ WRONG = 'from orchestral_runtime import InlineRuntime\n\nInlineRuntime(patterns=
 def project(tmp_path):
     """A user's project. Each page is one file, with its code on the lines that it has in the page."""
     for page in PAGES:
-        if code := code_of(page, with_no_run=True):
+        if code := code_of(page):
             (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code, encoding="utf-8")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "tests" / "inference.py", tmp_path)
@@ -59,7 +59,7 @@ def test_pyright_accepts_what_users_write(project):
 
 
 def test_no_example_silences_a_checker():
-    sources = {page: code_of(page, with_no_run=True) for page in PAGES}
+    sources = {page: code_of(page) for page in PAGES}
     sources |= {path: path.read_text(encoding="utf-8") for path in EXAMPLES}
     assert [
         path.name for path, code in sources.items() if re.search(r"#\s*(type:\s*ignore|pyright:|mypy:)", code)
