@@ -193,7 +193,7 @@ class Planner:
     def _is_offered(self, fake: tuple[str, str]) -> bool:
         if fake not in self._offered:
             found = self._runtime.router.check_satisfiable(fake[1], (), ResolveContext(pinned_model=fake[0]))
-            self._offered[fake] = any(model.id == fake[0] for model in found.candidates)
+            self._offered[fake] = any(model.fake and model.id == fake[0] for model in found.candidates)
         return self._offered[fake]
 
     async def _price(self, record: RowRecord) -> list[QuoteLine]:
