@@ -109,8 +109,8 @@ async def test_a_model_may_return_its_call_without_awaiting_it():
         (lambda: InlineRuntime(media="media"), "DirectoryMediaStore"),
         (lambda: InlineRuntime(policy={"budget": 1}), r"Policy\(budget"),
         (lambda: asyncio.run(InlineRuntime().run(print, {})), "@meta"),
-        (lambda: meta(print), "give @meta an id"),
-        (lambda: model(print), "give @model a full id"),
+        (lambda: meta(print), "@meta needs an id"),
+        (lambda: model(print), "@model needs a full id"),
     ],
 )
 def test_a_mistake_in_the_wiring_is_refused_at_once(mistake, remedy):

@@ -1,4 +1,4 @@
-"""What the other packages of this distribution share. It is the only private module of core that they import."""
+"""Internals shared with the other packages of this distribution, which import no other private module of core."""
 
 from typing import TYPE_CHECKING
 

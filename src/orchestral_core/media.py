@@ -1,4 +1,4 @@
-"""The contract for keeping media bytes, and the parts that every media store shares."""
+"""The `MediaStore` protocol, and helpers for implementing it."""
 
 import asyncio
 import hashlib
@@ -29,10 +29,10 @@ __all__ = [
 ]
 
 MediaSource: TypeAlias = bytes | str | os.PathLike[str] | AsyncIterable[bytes]
-"""Bytes, the path of a file, or a stream of chunks."""
+"""What a media store accepts: bytes, the path of a file, or an async iterable of chunks."""
 
 MEDIA_ID = re.compile(r"sha256-[0-9a-f]{64}")
-"""The id of stored media: the digest of its bytes."""
+"""Matches the id of stored media, which contains the SHA-256 digest of its bytes."""
 
 MAX_MEDIA_BYTES = 4 * 2**30
 CHUNK_BYTES = 2**20
@@ -46,39 +46,50 @@ class StoredAsset(Asset):
 
 
 class MediaStore(Protocol):
-    """Content-addressed bytes, typed from the bytes themselves.
+    """Stores the bytes of assets. A runtime's store is available as `runtime.media` and `ctx.media`.
 
-    An unknown id raises `InputError` with `ASSET_NOT_FOUND`, too many bytes `MEDIA_TOO_LARGE`, and a failure of the
-    storage `StoreError`.
+    An asset's id is derived from its content, and its type is detected from its bytes.
+
+    ```python
+    async def copy_through(media: MediaStore) -> bytes:
+        asset = await media.put("photo.jpg")
+        return await media.read(asset.asset_id)
+    ```
+
+    The methods raise `InputError` with the code `ASSET_NOT_FOUND` for an unknown id, or `MEDIA_TOO_LARGE` for media
+    over the size limit. They raise `StoreError` if the underlying storage fails.
     """
 
     async def put(self, source: MediaSource) -> StoredAsset:
-        """Keep the bytes. They are safe by the time that this returns."""
+        """Store bytes, a file or a stream, and return the asset. The write is complete when this returns."""
 
     async def stat(self, asset_id: str) -> StoredAsset:
-        """The type and size of an asset."""
+        """Return an asset's type and size."""
 
     async def read(self, asset_id: str) -> bytes:
-        """All of an asset's bytes."""
+        """Return all of an asset's bytes."""
 
     def stream(self, asset_id: str, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
-        """The bytes from `start` up to, not including, `end`, in chunks."""
+        """Yield an asset's bytes in chunks, from offset `start` up to but not including `end`."""
 
     def local_path(self, asset_id: str) -> AbstractAsyncContextManager[Path]:
-        """A copy as a file, valid inside the block. Its name may have no extension."""
+        """Provide a copy of the asset as a local file, inside an `async with` block. The name may lack an extension."""
 
     async def check(self) -> None:
-        """Raise `StoreError` if `put` would fail. It runs before each billed call, so it must be quick."""
+        """Raise `StoreError` if `put` would fail. This runs before each billed call, so it must be fast."""
 
     def ids(self, *, put_before: float) -> AsyncIterator[str]:
-        """The assets that were last put before that time, in epoch seconds."""
+        """Yield the ids of the assets that were last stored before `put_before`, in epoch seconds."""
 
     async def delete(self, asset_id: str) -> None:
-        """Remove an asset, if it is there."""
+        """Delete an asset. An unknown id is ignored."""
 
 
 class Intake:
-    """For writing a media store: reads a source in chunks, under a size limit, and then names and types it."""
+    """A helper for implementing `MediaStore.put`, which reads a source and enforces a size limit.
+
+    Iterate over it with `async for` to get the chunks. Afterwards, `asset` has the id, type and size.
+    """
 
     def __init__(self, source: MediaSource, max_bytes: int = MAX_MEDIA_BYTES) -> None:
         self._source = source
@@ -100,7 +111,7 @@ class Intake:
 
     @property
     def asset(self) -> StoredAsset:
-        """The asset, once every chunk has been read."""
+        """The asset's id, type and size. Valid only after every chunk has been read."""
         return _described(f"sha256-{self._digest.hexdigest()}", self._head, self._size, self._tracks)
 
     async def _chunks(self) -> AsyncGenerator[bytes, None]:
@@ -116,7 +127,7 @@ class Intake:
                     while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
                         yield chunk
             except OSError as error:
-                message = f"cannot read {os.fspath(source)[:300]}: {error.strerror}. Give the path of a file."
+                message = f"cannot read {os.fspath(source)[:300]}: {error.strerror}. Pass the path of a readable file."
                 raise InputError(message, code="MEDIA_UNREADABLE") from error
         else:
             async for chunk in source:
@@ -131,9 +142,9 @@ class Intake:
 def describe_media(
     asset_id: str, head: bytes, size: int, read: Callable[[int, int], bytes] | None = None
 ) -> StoredAsset:
-    """For writing a media store: the asset whose bytes start with `head`.
+    """Describe the asset whose bytes start with `head`. A helper for implementing `MediaStore.stat`.
 
-    With `read(start, length)`, an MP4 file that holds sound alone is told from a video wherever its index is.
+    Pass `read(start, length)` so that an audio-only MP4 file is recognized even if its index is at the end.
     """
     tracks = TrackScanner()
     if head[4:8] == b"ftyp":
@@ -149,9 +160,9 @@ def _described(asset_id: str, head: bytes, size: int, tracks: TrackScanner) -> S
 
 
 def asset_not_found(asset_id: str) -> InputError:
-    """For writing a media store: the error for an unknown id."""
+    """Build the error that a media store raises for an unknown id."""
     message = (
-        f"the media store has no asset {asset_id[:128]!r}. Store the bytes with media.put, and use its id. If a job "
-        "made it, restore the media store, or make a new take with redo or fresh."
+        f"the media store has no asset {asset_id[:128]!r}. Store the bytes with media.put and use the returned id. If "
+        "a job produced the asset, restore the media store, or generate a new result with redo or fresh."
     )
     return InputError(message, code="ASSET_NOT_FOUND", details={"assetId": asset_id[:128]})

@@ -1,4 +1,7 @@
-"""Installed pattern packages. Listing them runs none of their code, and one is imported only when the host names it."""
+"""Finds and loads installed pattern packages.
+
+Listing packages runs none of their code. A package is imported only when you load it by name.
+"""
 
 import json
 from collections.abc import Collection
@@ -20,18 +23,18 @@ _MANIFEST_FILE = "orchestral.json"
 
 @dataclass(frozen=True, order=True)
 class PatternPackage:
-    """An entry point that names a module with a manifest, and the distribution that declares it."""
+    """An installed pattern package: its entry point's name and module, and the distribution that provides it."""
 
     name: str
     module: str
     distribution: str
     version: str
     patterns: tuple[OrchestralManifestPattern, ...] | None = field(default=None, compare=False)
-    """What its `orchestral.json` lists, or `None` if it has no valid one."""
+    """The patterns in its `orchestral.json`, or `None` if that file is missing or invalid."""
 
 
 def list_packages() -> list[PatternPackage]:
-    """The installed pattern packages, by name."""
+    """Return the installed pattern packages, sorted by name, without importing them."""
     return sorted(
         PatternPackage(entry.name, entry.value, entry.dist.name, entry.dist.version, _listed(entry.value))
         for entry in entry_points(group=_ENTRY_POINT_GROUP)
@@ -40,7 +43,11 @@ def list_packages() -> list[PatternPackage]:
 
 
 def read_manifest(package: str) -> dict[str, Any]:
-    """The `orchestral.json` in the folder of a package such as `acme.patterns`. Nothing is imported."""
+    """Read the `orchestral.json` of a package such as `acme.patterns`, without importing the package.
+
+    Raises:
+        ManifestError: If the file is missing or invalid.
+    """
     path = _manifest_path(package)
     if path is None:
         raise ManifestError(f"{package} has no {_MANIFEST_FILE}. Put one in the package's folder.")
@@ -60,7 +67,13 @@ def load_package(
     only: Collection[str] | None = None,
     missing_ops: Literal["throw", "skip"] = "throw",
 ) -> ManifestResult:
-    """Import the package of this name and register its patterns, as `PatternRegistry.add_from_manifest` does."""
+    """Import the pattern package with this entry point name, and register its patterns.
+
+    The other arguments are those of `PatternRegistry.add_from_manifest`.
+
+    Raises:
+        ManifestError: If the package is not installed, cannot be imported, or has no valid manifest.
+    """
     package = _find(name)
     manifest = read_manifest(package.module) if _manifest_path(package.module) else None
     try:
@@ -71,7 +84,7 @@ def load_package(
         message = f"{package.module} cannot be imported ({error!r}). Reinstall or update {package.distribution}."
         raise ManifestError(message, code="PACKAGE_IMPORT_FAILED") from error
     if manifest is None and not hasattr(module, "MANIFEST"):
-        remedy = f"Point the entry point {name!r} at the module with one."
+        remedy = f"Point the entry point {name!r} at a module that has one."
         raise ManifestError(f"{package.module} has neither {_MANIFEST_FILE} nor a MANIFEST. {remedy}")
     return registry.add_from_manifest(manifest or module.MANIFEST, module, ops, only=only, missing_ops=missing_ops)
 
@@ -79,7 +92,7 @@ def load_package(
 def _manifest_path(package: str) -> Path | None:
     top, *inner = package.split(".")
     try:
-        spec = find_spec(top)  # given a dotted name, it would import the parents
+        spec = find_spec(top)  # a dotted name would make find_spec import the parent packages
     except (ImportError, ValueError):
         return None
     folders = (spec and spec.submodule_search_locations) or ()
@@ -89,7 +102,7 @@ def _manifest_path(package: str) -> Path | None:
 def _listed(package: str) -> tuple[OrchestralManifestPattern, ...] | None:
     try:
         return tuple(manifest_entries(read_manifest(package)))
-    except ManifestError:  # one broken package must not hide the others, and loading it gives the cause
+    except ManifestError:  # one broken package must not hide the others; loading it reports the cause
         return None
 
 
@@ -101,7 +114,7 @@ def _find(name: str) -> PatternPackage:
         message = f"no pattern package is named {name!r}. Install it, or choose from those installed: {names}."
         raise ManifestError(message, code="PACKAGE_NOT_FOUND")
     if len(found) > 1:
-        # Taking the first would let any distribution answer for another's name.
+        # Picking the first would let any distribution hijack another's name.
         claimants = " and ".join(package.distribution for package in found)
         message = f"{claimants} each declare the pattern package {name!r}. Uninstall all but one."
         raise ManifestError(message, code="PACKAGE_NAME_CONFLICT")

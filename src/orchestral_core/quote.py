@@ -1,4 +1,4 @@
-"""What a job would cost, worked out without a call."""
+"""Quotes, which price a job without calling any model."""
 
 from __future__ import annotations
 
@@ -30,65 +30,70 @@ __all__ = [
 
 
 class PriceRange(WireModel):
-    """An estimate in USD."""
+    """An estimated range of costs, in USD."""
 
     low: float
     high: float
 
     @classmethod
     def of(cls, parts: Iterable[tuple[float, float]]) -> PriceRange:
-        """The sum of ranges, each given as its two ends."""
+        """Return the sum of several `(low, high)` ranges."""
         ends = list(parts)
         return cls(low=round(sum(low for low, _ in ends), 9), high=round(sum(high for _, high in ends), 9))
 
 
 class QuoteLine(WireModel):
-    """One call of a quote, or one piece of work that cannot be looked into.
+    """One line of a quote: a single call, or work whose calls cannot be predicted.
 
-    - `priced`: the call would be made, at `cost`.
-    - `reused`: it is paid for already, so `cost` is 0.
-    - `unknown`: it would run, and `reason` says why its cost is not known.
-    - `unservable`: it would fail, and `reason` says why.
+    The `status` is one of:
+
+    - `priced`: The call would be made, at `cost`.
+    - `reused`: The result is already paid for, so `cost` is 0.
+    - `unknown`: It would run, and `reason` explains why its cost is not known.
+    - `unservable`: It would fail, and `reason` explains why.
     """
 
     pattern_id: str
     status: Literal["priced", "reused", "unknown", "unservable"]
     cost: float | None = None
     step_id: Maybe[str] = None
-    """The effective id (`outer/inner`), absent for the job itself."""
+    """The step's full id, such as `outer/inner`. It is `None` for the job itself."""
     model: Maybe[str] = None
     reason: Maybe[str] = None
     alternative: Maybe[AvailableAlternative] = None
-    """The alternative that would be taken in place of the step's own pattern."""
+    """The alternative that would run instead of the step's own pattern."""
     estimate: Maybe[PriceRange] = None
-    """For an `unknown` meta: the price of its `expected_calls`."""
+    """For a meta whose cost is `unknown`, an estimate based on its `expected_calls`."""
 
 
 class Quote(WireModel):
-    """What submitting a job now would cost in USD, if each call succeeds on its first model."""
+    """What a job would cost in USD if it were submitted now, as returned by `runtime.quote`.
+
+    It assumes that every call succeeds on the first model that is tried.
+    """
 
     total: float | None
-    """`None` if any cost is unknown."""
+    """The total, or `None` if any cost is unknown."""
     known: float
     """The sum of the costs that are known."""
     models: list[str]
-    """The models known to be called, in the order of the lines."""
+    """The models that would be called, as far as they are known, in the order of the lines."""
     runnable: bool
-    """False if a step is known to fail."""
+    """`False` if any step is known to fail."""
     lines: list[QuoteLine]
     estimate: Maybe[PriceRange] = None
-    """In place of `total`, if every line that has no cost has an estimate."""
+    """An estimated range, if `total` is unknown but every line without a cost has an estimate."""
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        """The least and the most, from `total` or else from `estimate`."""
+        """The lowest and highest expected cost, from `total` or else from `estimate`. `None` if neither is known."""
         if self.total is not None:
             return self.total, self.total
         return None if self.estimate is None else (self.estimate.low, self.estimate.high)
 
     @classmethod
     def of(cls, lines: Sequence[QuoteLine]) -> Quote:
-        """The quote that these lines add up to."""
+        """Build a quote by adding up its lines."""
         costs = [(line.cost, line.cost) for line in lines if line.cost is not None]
         ranges = [(line.estimate.low, line.estimate.high) for line in lines if line.estimate]
         return cls(
@@ -106,11 +111,11 @@ class _Pending(Enum):
 
 
 PENDING: Final = _Pending.PENDING
-"""Stands for a value that a step has yet to produce."""
+"""A placeholder for a value that a step has not produced yet."""
 
 
 def is_pending(value: Any) -> bool:
-    """Whether `PENDING` is anywhere in a JSON value."""
+    """Return whether `PENDING` appears anywhere in a JSON value."""
     if isinstance(value, dict):
         return any(map(is_pending, value.values()))
     return any(map(is_pending, value)) if isinstance(value, list) else value is PENDING
@@ -118,33 +123,42 @@ def is_pending(value: Any) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedStep:
-    """A step that a meta is known to take, under `identity="id"`. `input` is JSON, and may hold `PENDING`."""
+    """A step that a meta is known to run with `identity="id"`. `input` is JSON, and may contain `PENDING`."""
 
     step_id: str
     pattern_id: str
     input: Any
     assets: Sequence[ResolvedAssetRef] | None = ()
-    """`None` while any of them is pending."""
+    """The step's assets, or `None` while any of them is pending."""
     idempotency_key: str | None = None
     bind: Callable[[Mapping[str, Any], Sequence[ResolvedAssetRef] | None], PlannedStep] | None = None
-    """The step, given the outputs of the earlier steps by id and the job's assets. An output may be `PENDING`."""
+    """Returns this step with its values filled in, from the earlier steps' outputs by id and the job's assets.
+
+    An output may be `PENDING`.
+    """
     model: str | None = None
 
 
 @dataclass(frozen=True)
 class ExpectedCalls:
-    """Steps of one kind whose number or input a meta learns only as it runs. `input` is a typical one, as JSON."""
+    """An estimate of a meta's steps of one kind, when their number or input is known only at run time.
+
+    `input` is a typical input as JSON, and `least` and `most` bound the number of calls.
+    """
 
     pattern_id: str
     input: Any
     least: int = 1
     most: int = 1
     is_optional: bool = False
-    """Whether the meta does without them if no model serves."""
+    """Whether the meta skips these steps if no model can serve them."""
 
 
 class PlannedSteps(list[PlannedStep]):
-    """Steps that also know the meta's output, given theirs by id. It lets a quote see past a nested meta."""
+    """A list of planned steps, with a function that builds the meta's output from their outputs by id.
+
+    With that function, a quote can also price the steps that depend on a nested meta.
+    """
 
     def __init__(self, steps: Iterable[PlannedStep], output: Callable[[Mapping[str, Any]], Any]) -> None:
         super().__init__(steps)
@@ -152,10 +166,10 @@ class PlannedSteps(list[PlannedStep]):
 
 
 class PartialInput:
-    """Stands in for a pattern's input model while some of its fields are pending.
+    """A stand-in for a pattern's input model while some of its fields are pending.
 
-    The others read as usual. Reading a pending one, or the model as a whole, raises `LookupError` and sets
-    `needed_pending`, so that a function that swallows the error is still found out.
+    Known fields can be read as usual. Reading a pending field, or using the model as a whole, raises `LookupError`. It
+    also sets `needed_pending`, so the access is detected even if a price function catches the error.
     """
 
     def __init__(self, schema: Schema, written: Mapping[str, Any]) -> None:
@@ -170,7 +184,7 @@ class PartialInput:
         }
         known = {key: value for key, value in written.items() if key not in self._pending}
         self._known: BaseModel | None = None
-        with suppress(Exception):  # the schema is no model, or a validator of its own needs what is pending
+        with suppress(Exception):  # the schema is not a model, or one of its validators needs a pending field
             self._known = validate(create_model(schema.__name__, __base__=schema, **absent), known)
 
     @property  # type: ignore[misc]
@@ -185,7 +199,7 @@ class PartialInput:
         return getattr(self._known_part(readable), name)
 
     def split(self) -> tuple[BaseModel, dict[str, Any]]:
-        """A model of the fields that are known, and the JSON of the others."""
+        """Return a model of the known fields, and the JSON of the pending ones."""
         return self._known_part(True), self._pending
 
     def _known_part(self, suffices: bool) -> BaseModel:

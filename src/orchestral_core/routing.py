@@ -1,4 +1,4 @@
-"""The default router, which filters the host's models, ranks what is left and selects one; and its errors."""
+"""The default router, which filters and ranks your models and selects one, and the errors that it raises."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -20,7 +20,7 @@ GetModels: TypeAlias = Callable[[str], Iterable[ModelCapability]]
 GetCapabilityOrder: TypeAlias = Callable[[str], Sequence[str] | None]
 Wishes: TypeAlias = ResolveContext | Mapping[str, Any] | None
 
-# The last filter first: the reason given is that of the furthest filter that any model reached.
+# In reverse filter order, so that the reported reason is the furthest filter that any model reached.
 _REASONS: dict[DropReason, UnsatisfiableReason] = {
     "tag-mismatch": "tag-mismatch",
     "excluded-model": "all-excluded",
@@ -30,14 +30,14 @@ _REASONS: dict[DropReason, UnsatisfiableReason] = {
 _REMEDIES: dict[UnsatisfiableReason, str] = {
     "no-model-in-catalog": "Add a model that declares it, and list that model in ranked_models if you pass a ranking.",
     "not-enabled": "Enable one of the models that declare it, in get_capability_order.",
-    "all-excluded": "Every model that declares it is excluded or has failed. Add another, or lift an exclusion.",
+    "all-excluded": "Every model that declares it is excluded or has failed. Add another, or remove an exclusion.",
     "tag-mismatch": "Add a model that has every one of the tags.",
     "tier-mismatch": "Add a model of that tier, or ask for another tier.",
 }
 
 
 class NoModelForCapabilityError(RoutingError, tag="no-model"):
-    """No model is left for a capability. `reason` names the last filter that any model reached."""
+    """Raised when no model can serve a capability. `reason` names the last filter that any model reached."""
 
     code = "NO_MODEL_FOR_CAPABILITY"
 
@@ -55,7 +55,7 @@ class NoModelForCapabilityError(RoutingError, tag="no-model"):
 
 
 class ModelExcludedError(RoutingError, tag="model-excluded"):
-    """The pinned model, `model_str`, is not among the candidates. No other is chosen in its place."""
+    """Raised when the pinned model, `model_str`, is not a candidate. The router never substitutes another."""
 
     code = "MODEL_EXCLUDED"
 
@@ -78,13 +78,13 @@ class ModelExcludedError(RoutingError, tag="model-excluded"):
         }
         why = "is excluded or has failed" if model_str in exclude_model else "is not a candidate"
         super().__init__(
-            f"the pinned model {model_str} {why} for {capability}. Drop the pin, or pin one of {list(candidates)}.",
+            f"the pinned model {model_str} {why} for {capability}. Remove the pin, or pin one of {list(candidates)}.",
             details={"diagnostic": self.diagnostic},
         )
 
 
 class _Screening:
-    """One pass of the filters over the catalog. Every answer of the router is read from one, so they all agree."""
+    """One pass of the filters over the catalog. All of the router's methods use it, so their answers agree."""
 
     def __init__(self, router: "DefaultCapabilityRouter", capability: str, tags: Sequence[str], wishes: Wishes) -> None:
         ctx = wishes if type(wishes) is ResolveContext else ResolveContext.model_validate(wishes or {})
@@ -157,34 +157,46 @@ class _Screening:
 
 
 class DefaultCapabilityRouter:
-    """Routes by capability, ranking, exclusions and tags. It asks the host afresh on every call."""
+    """Chooses a model by capability, ranking, exclusions and tags.
+
+    It calls `get_models` on every request, so the set of models can change while the runtime is open.
+    """
 
     def __init__(self, get_models: GetModels, get_capability_order: GetCapabilityOrder | None = None) -> None:
         self._get_models = get_models
         self._get_capability_order = get_capability_order
-        self._breaker = CircuitBreaker()  # the runtime keeps it up to date, and `explain` shows it
+        self._breaker = CircuitBreaker()  # the runtime updates it, and `explain` reports it
 
     def check_satisfiable(
         self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None
     ) -> Satisfiability:
-        """The candidates, in order. It does not look for the pin, so `resolve` may still refuse."""
+        """Return the candidates, best first. The pinned model is not checked, so `resolve` may still raise."""
         screening = _Screening(self, capability, required_tags, ctx)
         return Satisfiability(True, screening.kept) if screening.kept else Satisfiability(False, [], screening.reason())
 
     def select(
         self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None
     ) -> tuple[ModelCapability, SelectionRule]:
-        """The model that `resolve` gives, and the rule that chose it."""
+        """Return the model that `resolve` would return, and the rule that selected it."""
         return _Screening(self, capability, required_tags, ctx).select()
 
     def resolve(self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None) -> ModelCapability:
-        """The pinned model, else the first of the preferred provider, else the first of the tier, else the first."""
+        """Return the model to call.
+
+        This is the pinned model if there is one. Otherwise it is the first candidate from the preferred provider, or
+        else the first of the requested tier, or else the first of all.
+
+        Raises:
+            NoModelForCapabilityError: If there are no candidates.
+            ModelExcludedError: If the pinned model is not a candidate.
+        """
         return self.select(capability, required_tags, ctx)[0]
 
     def explain(self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None) -> RoutingExplanation:
-        """What `resolve` would do, and what became of every model. `format_routing_explanation` prints it.
+        """Explain what `resolve` would do, and why each model was kept or dropped.
 
-        If a runtime with this router has found a model to be down, the outcome is the model that takes its place.
+        Use `format_routing_explanation` to print the result. If a runtime that uses this router has found a model to be
+        down, the outcome is the model that would replace it.
         """
         wishes = ResolveContext.model_validate(ctx or {})
         return self._breaker.explain(lambda each: self._explain(capability, required_tags, each), wishes)
@@ -218,9 +230,11 @@ class DefaultCapabilityRouter:
 def create_default_capability_router(
     get_models: GetModels, get_capability_order: GetCapabilityOrder | None = None
 ) -> DefaultCapabilityRouter:
-    """A router over the models that `get_models(capability)` returns.
+    """Create a router that chooses among the models returned by `get_models`.
 
-    `get_capability_order(capability)` may return the full ids of the enabled models, best first. A request with a pin
-    or a ranking of its own does not consult it.
+    Args:
+        get_models: Takes a capability, and returns the models to consider.
+        get_capability_order: Takes a capability, and returns the full ids of the enabled models, best first, or `None`
+            to enable all. It is not called for a request that has its own pin or ranking.
     """
     return DefaultCapabilityRouter(get_models, get_capability_order)

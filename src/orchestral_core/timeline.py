@@ -1,6 +1,7 @@
-"""A whole edit as data. `FfmpegOps.render` and the pattern `meta_render-timeline` turn it into a file.
+"""Describes a video or audio edit as data.
 
-Times are in seconds. `start` and `end` are times in a source, and `at` and `until` are times in the result.
+`FfmpegOps.render` and the `meta_render-timeline` pattern turn a `Timeline` into a file. All times are in seconds.
+`start` and `end` are positions in a source, while `at` and `until` are positions in the result.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,10 +28,10 @@ __all__ = [
 ]
 
 AudioFormat: TypeAlias = Literal["mp3", "m4a", "opus", "flac", "wav"]
-"""The kinds of sound file that can be written."""
+"""The audio file formats that can be written."""
 
 CaptionStyle: TypeAlias = Literal["plain", "boxed", "highlight", "word"]
-"""Outlined text; text on a dark box; lines in which the spoken word is lit; or one large word at a time."""
+"""How captions look: outlined text, text on a dark box, lines with the spoken word highlighted, or one large word."""
 
 _Source = Annotated[str, Field(min_length=1, max_length=128, description="The media to use.")]
 _Time = Annotated[float, Field(ge=0, le=1e6)]
@@ -158,7 +159,7 @@ class Timeline(_Strict):
     audio_format: Annotated[AudioFormat, Field(description="The file type, if there are no clips.")] = "mp3"
 
     def map_sources(self, replace: Callable[[str, tuple[str | int, ...]], str]) -> Self:
-        """A copy in which each `source` is what `replace` returns for it and for the path of its field."""
+        """Return a copy with each `source` replaced by `replace(source, path)`, where `path` locates the field."""
 
         def mapped(part: Any, *path: str | int) -> Any:
             is_sourced = part is not None and part.source is not None
@@ -172,5 +173,5 @@ class Timeline(_Strict):
 
 
 def timeline_error(path: tuple[str | int, ...], problem: str, code: str = "TIMELINE_INVALID") -> InputError:
-    """The error for a field that cannot be rendered. Its path opens the message, and is in `details["path"]`."""
+    """Build the error for a field that cannot be rendered. Its path starts the message, and is in `details["path"]`."""
     return InputError(f"{'.'.join(map(str, path)) or 'timeline'}: {problem}", code=code, details={"path": list(path)})

@@ -1,4 +1,4 @@
-"""The contract of a tracer. It is given no exception, and no text that holds a secret."""
+"""The `Tracer` protocol. A tracer never receives exception objects or text that contains a secret."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,27 +12,27 @@ __all__ = ["CallTrace", "JobTrace", "Tracer"]
 
 @dataclass(kw_only=True, slots=True)
 class JobTrace:
-    """One stretch of work on a job or a step. The fields from `outcome` on are set as its block ends."""
+    """Describes one period of work on a job or a step. `outcome` and `error` are set just before the block exits."""
 
     job_id: str
     root_job_id: str
     pattern_id: str
     kind: PatternKind
     parent_kind: PatternKind | None
-    """Of the job whose step this is."""
+    """If this job is a step, the kind of the job that started it."""
     step: str
-    """The effective id, which is empty for a root."""
+    """The step's full id, such as `outer/inner`. It is empty for a top-level job."""
     session_id: str | None
     continued: bool
-    """Whether it was begun before, and then parked or interrupted."""
+    """Whether the job started earlier, and is continuing after it was parked or interrupted."""
     outcome: JobStatus | Literal["unfinished"] = "unfinished"
-    """`unfinished` means that it parked, or that this process let go of it."""
+    """The job's final status, or `unfinished` if it parked or this process released it."""
     error: JobError | None = None
 
 
 @dataclass(kw_only=True, slots=True)
 class CallTrace:
-    """One call to a model. The fields from `status` on are set as its block ends."""
+    """Describes one model call. `status` and the fields after it are set just before the block exits."""
 
     call_id: str
     job_id: str
@@ -43,9 +43,9 @@ class CallTrace:
     input_json: str
     session_id: str | None
     reattached: bool
-    """Whether it only polls a remote job that was ordered before."""
+    """Whether the call only polls a provider's job that was submitted earlier."""
     status: str = "open"
-    """As in the ledger; or still `open`, if it is left for the job's next owner."""
+    """The call's status in the ledger, or `open` if the call is left for the job's next owner to finish."""
     cost: float | None = None
     request_id: str | None = None
     output_json: str | None = None
@@ -53,13 +53,14 @@ class CallTrace:
 
 
 class Tracer(Protocol):
-    """Each block runs in the task that does the work, so context variables nest as steps do.
+    """Provides context managers that wrap each job and each model call, for example to create spans.
 
-    A result that is replayed or reused opens no block. An error from a tracer is logged, and fails no job.
+    Each block runs in the task that does the work, so context variables nest in the same way as steps. No block is
+    opened for a result that is replayed or reused. An exception from a tracer is logged, and never fails a job.
     """
 
     def job(self, trace: JobTrace, /) -> AbstractContextManager[object]:
-        """Around the work on a job or a step."""
+        """Return a context manager that wraps the work on a job or a step."""
 
     def call(self, trace: CallTrace, /) -> AbstractContextManager[object]:
-        """Around a call to a model."""
+        """Return a context manager that wraps one model call."""

@@ -87,7 +87,7 @@ def test_a_bound_counts_characters(type, most):
 
 
 def test_a_bound_on_another_type_is_refused_and_not_ignored():
-    with pytest.raises(TypeError, match="fits only str"):
+    with pytest.raises(TypeError, match="applies only to str"):
         create_model("Outputs", x=(Annotated[str | None, bounded_text(3)], ...))
 
 

@@ -1,1 +1,1 @@
-"""Assets, and the handles by which a language model knows them."""
+"""Assets, and the handles that a language model uses to refer to them."""

@@ -1,4 +1,4 @@
-"""The handles of one context, for looking assets up."""
+"""An index that looks up the assets of one context by handle."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from .types import AssetKind
 
 
 class AssetAnnotation(WireModel):
-    """An asset as a message or a tool result shows it. Without a `handle` it gets the next free one."""
+    """An asset as it appears in a message or a tool result. If `handle` is omitted, the next free one is assigned."""
 
     asset_id: str
     modality: AssetKind
@@ -22,7 +22,7 @@ class AssetAnnotation(WireModel):
 
 
 class AssetEvent(WireModel):
-    """The appearance of an asset in a conversation. Assets that were made together share a `batch_id`."""
+    """Records that an asset appeared in a conversation. Assets that were created together share a `batch_id`."""
 
     kind: Literal["asset"] = "asset"
     annotation: AssetAnnotation
@@ -31,7 +31,7 @@ class AssetEvent(WireModel):
 
 
 class AssetIndexEntry(WireModel):
-    """A handle, and the asset that it names."""
+    """A handle and the asset that it refers to."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -44,7 +44,10 @@ class AssetIndexEntry(WireModel):
 
 
 class AssetIndex:
-    """Entries, oldest first. One that repeats a handle replaces the earlier entry, and is the newer."""
+    """Looks up assets by handle or by modality.
+
+    Pass the entries oldest first. If a handle appears twice, the later entry replaces the earlier one.
+    """
 
     def __init__(self, entries: Iterable[AssetIndexEntry] = ()) -> None:
         self._by_handle: dict[str, AssetIndexEntry] = {}
@@ -59,19 +62,22 @@ class AssetIndex:
                 self._batches[entry.modality, entry.batch_id].append(entry)
 
     def all(self) -> list[AssetIndexEntry]:
-        """Every entry, oldest first."""
+        """Return every entry, oldest first."""
         return list(self._by_handle.values())
 
     def resolve(self, handle: str) -> AssetIndexEntry | None:
-        """The entry with exactly this handle."""
+        """Return the entry with exactly this handle, or `None` if there is none."""
         return self._by_handle.get(handle)
 
     def query(
         self, modality: AssetKind, mode: Literal["latestOfModality", "latestBatchOfModality"] = "latestOfModality"
     ) -> list[AssetIndexEntry]:
-        """The newest entry of a modality, alone or with the others of its batch."""
+        """Return the newest entry of a modality, or an empty list if there is none.
+
+        With `mode="latestBatchOfModality"`, return all the entries of that modality in the newest entry's batch.
+        """
         if mode not in ("latestOfModality", "latestBatchOfModality"):
-            raise InputError(f'mode is "latestOfModality" or "latestBatchOfModality", not {mode!r}.')
+            raise InputError(f'mode must be "latestOfModality" or "latestBatchOfModality", not {mode!r}.')
         latest = self._latest.get(modality)
         if latest is None:
             return []
@@ -81,7 +87,11 @@ class AssetIndex:
 
 
 def build_asset_index(events: Iterable[AssetEvent | Mapping[str, Any]]) -> AssetIndex:
-    """Give each event's asset a handle, in the order of `order_hint`. Raises `HANDLE_COLLISION`."""
+    """Build an index from asset events, assigning handles in the order of `order_hint`.
+
+    Raises:
+        InputError: With the code `HANDLE_COLLISION`, if two different assets claim the same handle.
+    """
     mint = Mint()
 
     def entry_for(event: AssetEvent) -> AssetIndexEntry:
@@ -94,7 +104,7 @@ def build_asset_index(events: Iterable[AssetEvent | Mapping[str, Any]]) -> Asset
 
 
 def index_from_records(records: Sequence[AssetRecord]) -> AssetIndex:
-    """The index of what `AssetStore.list_context` returned, with the store's own handles."""
+    """Build an index from the result of `AssetStore.list_context`, keeping the store's handles."""
     return AssetIndex(
         AssetIndexEntry(**dict(record), sequence=record.seq)
         for record in records

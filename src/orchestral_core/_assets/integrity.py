@@ -1,4 +1,4 @@
-"""Checking that stored media is still there, and is still the bytes that its id names."""
+"""Checks that stored media still exists and still matches the digest in its id."""
 
 import hashlib
 import re
@@ -11,10 +11,10 @@ _ASSET_FIELD = re.compile(rf'"assetId": ?"({MEDIA_ID.pattern})"')
 
 
 async def verify_media(media: MediaStore, json_text: str | None) -> None:
-    """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless each asset in the JSON is whole.
+    """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` if an asset named in the JSON is missing or damaged.
 
-    Only the library's own media stores have `verify`, and only ids of their form are checked, so a host that keeps its
-    bytes elsewhere is not affected.
+    Only the library's own media stores have a `verify` method, and only ids in their format are checked. An application
+    that keeps its bytes elsewhere is not affected.
     """
     if json_text and (ids := _ASSET_FIELD.findall(json_text)) and (verify := getattr(media, "verify", None)):
         for asset_id in dict.fromkeys(ids):
@@ -27,7 +27,7 @@ def check_digest(asset_id: str, chunks: Iterable[bytes]) -> None:
         digest.update(chunk)
     if asset_id != f"sha256-{digest.hexdigest()}":
         message = (
-            f"the stored bytes of {asset_id} are not those that were put. Put the original again with media.put, or "
-            "make a new take with redo or fresh."
+            f"the stored bytes of {asset_id} do not match its checksum. Store the original again with media.put, or "
+            "generate a new result with redo or fresh."
         )
         raise InputError(message, code="ASSET_DAMAGED", details={"assetId": asset_id})

@@ -1,4 +1,4 @@
-"""Whether an MP4 file holds sound alone, as an Android voice memo does. Its first bytes are those of a video."""
+"""Detects MP4 files that contain only audio, such as Android voice memos. Their first bytes look like a video's."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ _MAX_BOXES = 256
 
 
 class TrackScanner:
-    """Walks the boxes of a file to its tracks, which may come after all the data. It only ever moves forward."""
+    """Walks an MP4 file's boxes to find its tracks, which may come after the media data. It never seeks backward."""
 
     def __init__(self) -> None:
         self._at: int | None = 0
@@ -21,7 +21,7 @@ class TrackScanner:
         return b"soun" in self._handlers and b"vide" not in self._handlers and self._at == self._end
 
     def scan(self, read: Callable[[int, int], bytes]) -> None:
-        """Go as far as `read(start, length)` has bytes."""
+        """Continue scanning for as long as `read(start, length)` returns enough bytes."""
         while self._at is not None and self._at < self._end and b"vide" not in self._handlers:
             header = read(self._at, _HEADER_BYTES)
             kind, is_large = header[4:8], header[:4] == b"\0\0\0\1"
@@ -38,7 +38,7 @@ class TrackScanner:
             self._at += (16 if is_large else 8) if kind in (b"moov", b"trak", b"mdia") else length
 
     def feed(self, offset: int, chunk: bytes) -> None:
-        """Scan a file as it streams by. `offset` is where `chunk` starts."""
+        """Scan the next chunk of a streamed file. `offset` is the chunk's position in the file."""
         if self._at is not None and self._at < offset + len(chunk):
             window, start = self._tail + chunk, offset - len(self._tail)
             self.scan(lambda at, length: window[at - start : at - start + length])

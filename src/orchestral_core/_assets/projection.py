@@ -1,4 +1,4 @@
-"""What a language model is shown of assets: handles, and never ids."""
+"""Prepares assets for a language model, which sees their handles but never their ids."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
@@ -15,7 +15,7 @@ _ID_KEYS = ("assetId", "asset_id")
 
 
 class ProjectedAsset(WireModel):
-    """An asset as a language model knows it."""
+    """An asset as it is shown to a language model: with a handle and a URI, but no asset id."""
 
     handle: str
     uri: str
@@ -24,7 +24,7 @@ class ProjectedAsset(WireModel):
 
 
 def project_assets_for_model(entries: Iterable[AssetIndexEntry]) -> list[ProjectedAsset]:
-    """An index's entries without their ids."""
+    """Convert index entries to the form that is shown to a language model, without their asset ids."""
     return [
         ProjectedAsset(handle=entry.handle, uri=to_asset_uri(entry.handle), modality=entry.modality, label=entry.label)
         for entry in entries
@@ -32,9 +32,10 @@ def project_assets_for_model(entries: Iterable[AssetIndexEntry]) -> list[Project
 
 
 def project_tool_output_for_model(output: Any) -> Any:
-    """A copy of an output with no `assetId` at any depth, and with only the `assets` that have a handle.
+    """Return a copy of a tool's output that is safe to show to a language model.
 
-    An id that a pattern puts under another name is not recognised.
+    Every `assetId` is removed, at any depth, and the top-level `assets` list keeps only the assets that have a handle.
+    An id stored under any other key is not recognized, and stays in the output.
     """
     shown = _without_ids(output)
     if isinstance(shown, dict) and isinstance(shown.get("assets"), list):

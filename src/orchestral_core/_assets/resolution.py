@@ -1,4 +1,4 @@
-"""From the handles in an input's `references` to the assets in a pattern's slots."""
+"""Resolves the handles in an input's `references` to assets for a pattern's slots."""
 
 import re
 import reprlib
@@ -19,7 +19,10 @@ _BLANK = re.compile(r"[\s\ufeff]*")
 
 
 class ResolutionError(WireModel):
-    """Why references do not resolve. `meta` is JSON that lets a language model correct its call, with no asset id."""
+    """Describes why references could not be resolved.
+
+    `meta` holds JSON that helps a language model correct its call. It never contains an asset id.
+    """
 
     code: Literal[
         "UNKNOWN_SLOT", "REQUIRED_ASSET_MISSING", "HANDLE_NOT_FOUND", "MODALITY_MISMATCH", "CARDINALITY_VIOLATION"
@@ -31,7 +34,7 @@ class ResolutionError(WireModel):
 
 
 class Resolution(WireModel):
-    """The assets, in the order of the needs, or the first error."""
+    """The result of `resolve_asset_references`: the assets in slot order if `ok` is true, otherwise the first error."""
 
     ok: bool
     assets: list[ResolvedAssetRef] = Field(default_factory=list)
@@ -39,7 +42,7 @@ class Resolution(WireModel):
 
 
 class UnresolvedReferences(InputError, tag="unresolved-references"):
-    """A `ResolutionError`, kept on `error`, as an exception."""
+    """The exception form of a `ResolutionError`, which is available as `error`."""
 
     error: ResolutionError
 
@@ -47,7 +50,11 @@ class UnresolvedReferences(InputError, tag="unresolved-references"):
 def resolve_asset_references(
     input: object, needs: Iterable[AssetNeed | Mapping[str, Any]], index: AssetIndex
 ) -> Resolution:
-    """Fill each slot from `input["references"]`. A required slot that is left out takes the latest asset, or batch."""
+    """Resolve the handles in `input["references"]` to assets for the slots in `needs`.
+
+    A required slot that is omitted receives the latest asset of its modality, or the latest batch if it accepts
+    several. A bad reference is reported in the returned `Resolution`, not raised.
+    """
     slots = [AssetNeed.model_validate(need) for need in needs]
     references = _references(input, slots)
     declared = [need.slot for need in slots]
@@ -74,7 +81,7 @@ def _references(input: object, needs: Sequence[AssetNeed]) -> dict[Any, Any]:
     if not given:
         return {}
     if not isinstance(given, Mapping):
-        # Handles that name no slot are refused as an unknown one. Ignoring them would pay for the wrong source.
+        # Report handles without a slot name as an unknown slot. Ignoring them would pay to process the wrong source.
         return {reprlib.repr(given): None}
     declared = {need.slot for need in needs}
     respelled = {to_snake(slot): slot for slot in declared.difference(given)}
@@ -130,7 +137,7 @@ def _snapshots(index: AssetIndex, modality: AssetKind | None = None) -> list[dic
 
 
 def resolution_failure(error: ResolutionError) -> UnresolvedReferences:
-    """The `InputError` to raise for references that do not resolve. Its `details` are the error's JSON."""
+    """Build the `InputError` for references that could not be resolved, with the error's JSON as its `details`."""
     failure = UnresolvedReferences(_describe(error), code=error.code, details=to_json(error))
     failure.error = error
     return failure
@@ -144,7 +151,7 @@ def _describe(error: ResolutionError) -> str:
         case "UNKNOWN_SLOT":
             return f"{error.slot!r:.200} is not a slot. references maps the slots {meta['declaredSlots']} to handles."
         case "REQUIRED_ASSET_MISSING":
-            return f"the slot {error.slot!r} is required, and has no {error.modality}. {remedy}"
+            return f"the slot {error.slot!r} is required, but no {error.modality} was provided. {remedy}"
         case "HANDLE_NOT_FOUND":
             return f"no asset here has the handle {error.handle!r:.200}. {remedy}"
         case "MODALITY_MISMATCH":

@@ -1,4 +1,4 @@
-"""Keeping binary data out of a language model's context."""
+"""Keeps binary data out of a language model's context."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ StripReason = Literal["data-url", "binary-run", "control-chars", "bytes"]
 
 
 class Stripped(NamedTuple):
-    """Where a value was removed, as in `a.b[0]`, and why."""
+    """The path of a removed value, such as `a.b[0]`, and the reason it was removed."""
 
     path: str
     reason: StripReason
@@ -31,7 +31,17 @@ def sanitize_tool_output(
     base64_run_min: int = 1024,
     control_ratio: float = 0.02,
 ) -> Any:
-    """A copy with a marker in place of bytes, of data URLs, and of long strings that are not text."""
+    """Return a copy of a tool's output with binary data replaced by a short marker.
+
+    Bytes and data URLs are always replaced. Other strings are replaced only if they are long and do not look like text.
+
+    Args:
+        output: The value to copy. Pydantic models and dataclasses become dicts.
+        on_strip: Called with a `Stripped` for each value that is replaced.
+        max_inline_len: Strings up to this length are kept, unless they are data URLs.
+        base64_run_min: A longer string is replaced if it has this many base64 characters in a row.
+        control_ratio: A longer string is also replaced if control characters exceed this fraction of it.
+    """
 
     def reason_to_strip(value: object) -> StripReason | None:
         if not isinstance(value, str):

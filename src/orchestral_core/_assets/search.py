@@ -1,11 +1,11 @@
-"""Finding assets in JSON values."""
+"""Finds assets in JSON values."""
 
 from collections.abc import Iterator
 from typing import Any
 
 
 def json_objects(value: Any) -> Iterator[dict[str, Any]]:
-    """Every object in a JSON value, depth first. Within an object, what it lists as `assets` comes first."""
+    """Yield every object in a JSON value, depth first. Within an object, `assets` is visited first."""
     pending = [value]
     while pending:
         part = pending.pop()
@@ -17,12 +17,12 @@ def json_objects(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def assets_within(value: Any) -> Iterator[dict[str, Any]]:
-    """Every object with an `assetId`, at any depth. These are the objects themselves, not copies."""
+    """Yield every object that has an `assetId`, at any depth. The objects are not copied."""
     return (part for part in json_objects(value) if isinstance(part.get("assetId"), str))
 
 
 def listed_assets(output: Any) -> list[dict[str, Any]]:
-    """The entries of an output's own `assets` that have an id and a modality."""
+    """Return the entries of an output's top-level `assets` list that have an id and a modality."""
     listed = output.get("assets") if isinstance(output, dict) else None
     named = (asset for asset in listed if isinstance(asset, dict)) if isinstance(listed, list) else ()
     return [asset for asset in named if type(asset.get("assetId")) is type(asset.get("modality")) is str]

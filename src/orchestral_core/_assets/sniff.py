@@ -1,4 +1,4 @@
-"""The type of media, from its first bytes."""
+"""Detects the type of media from its first bytes."""
 
 import re
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 from .types import AssetKind
 
 SNIFF_BYTES = 4096
-"""How much of the start `sniff_media` needs."""
+"""The number of leading bytes that `sniff_media` examines."""
 
 
 class MediaType(NamedTuple):
-    """What some bytes are."""
+    """The modality, MIME type and file extension of a piece of media."""
 
     modality: AssetKind
     mime: str
@@ -53,6 +53,6 @@ _UNKNOWN = MediaType("other", "application/octet-stream", "bin")
 
 
 def sniff_media(head: bytes) -> MediaType:
-    """The type of the bytes that start with `head`. What is not recognised is of the modality `other`."""
+    """Detect a file's media type from its first bytes. Unrecognized data has the modality `other`."""
     head = head[:SNIFF_BYTES]
     return next((kind for signature, kind in _SIGNATURES if re.match(signature, head, re.DOTALL)), _UNKNOWN)

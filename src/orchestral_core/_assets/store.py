@@ -1,4 +1,4 @@
-"""A store of handles, the names by which a language model knows assets: its contract, and how they are given out."""
+"""The `AssetStore` protocol, and the rule for assigning the handles that a language model uses for assets."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -12,7 +12,7 @@ _MAX_SEQUENCE = 2**53 - 1
 
 
 class NewAsset(WireModel):
-    """An asset to enter in a context."""
+    """An asset to add to a context with `AssetStore.record`."""
 
     asset_id: str
     modality: AssetKind
@@ -25,7 +25,7 @@ class NewAsset(WireModel):
 
 
 class AssetRecord(WireModel):
-    """An asset in a context. One that is not referenceable has no handle."""
+    """An asset as it is stored in a context. It has a handle only if it is referenceable."""
 
     context_id: str
     asset_id: str
@@ -40,37 +40,46 @@ class AssetRecord(WireModel):
 
 
 class AssetStore(Protocol):
-    """Handles, counted for each context: a session, or an agent's run."""
+    """Stores asset handles, such as `image_1`.
+
+    Handles are numbered separately in each context. A context is a session or one run of an agent.
+    """
 
     async def record(self, context_id: str, asset: NewAsset | Mapping[str, Any]) -> AssetRecord:
-        """Enter an asset and mint its handle. Entering it again changes nothing, but may make it referenceable."""
+        """Add an asset to a context, assign its handle, and return its record.
+
+        Recording the same asset again changes nothing, except that it can make the asset referenceable.
+        """
 
     async def list_context(
         self, context_id: str, *, origins: Collection[str] | None = None, include_non_referenceable: bool = False
     ) -> list[AssetRecord]:
-        """A context's assets, oldest first."""
+        """Return a context's assets, oldest first."""
 
     async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
-        """One asset of a context, in a time that does not grow with the context."""
+        """Return one asset of a context, or `None`. The lookup must not slow down as the context grows."""
 
     async def clear(self, context_id: str) -> None:
-        """Forget a context."""
+        """Delete all of a context's records."""
 
 
 def mint_handle(modality: AssetKind, count: int) -> str:
-    """The handle of the asset that follows `count` others of its modality."""
+    """Return the handle for the next asset of a modality, given that `count` of them exist already.
+
+    For example, `mint_handle("image", 0)` returns `"image_1"`.
+    """
     return f"{modality}_{count + 1}"
 
 
 class Mint:
-    """The handles of one context, and the one rule by which they are given out."""
+    """Assigns and tracks the handles of one context."""
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
         self._holders: dict[str, str] = {}
 
     def bind(self, asset_id: str, modality: AssetKind, supplied: str | None) -> tuple[str, int]:
-        """Give an asset the supplied handle or the next free one, and return it with its sequence number."""
+        """Assign the supplied handle to an asset, or else the next free one. Return it with its sequence number."""
         count = self._counts.get(modality, 0)
         if supplied is None:
             while self._holders.get(handle := mint_handle(modality, count), asset_id) != asset_id:
@@ -82,7 +91,7 @@ class Mint:
             sequence = int(numbered[1]) if numbered and int(numbered[1]) <= _MAX_SEQUENCE else count + 1
         if (holder := self._holders.get(handle, asset_id)) != asset_id:
             raise InputError(
-                f"the handle {handle!r} names another asset. Leave the handle out to get a free one.",
+                f"the handle {handle!r} already belongs to another asset. Omit the handle to be assigned a free one.",
                 code="HANDLE_COLLISION",
                 details={"handle": handle, "modality": modality, "assetIds": [holder, asset_id]},
             )
@@ -90,13 +99,13 @@ class Mint:
         return handle, sequence
 
     def restore(self, asset_id: str, modality: AssetKind, handle: str, sequence: int) -> None:
-        """Take note of a handle that was given out earlier."""
+        """Register a handle that was assigned earlier."""
         self._holders[handle] = asset_id
         self._counts[modality] = max(self._counts.get(modality, 0), sequence)
 
 
 class AssetContext:
-    """For writing an asset store: one context's records, and what recording an asset makes of them."""
+    """A helper for `AssetStore` implementations that holds one context's records and assigns their handles."""
 
     def __init__(self, context_id: str, records: Iterable[AssetRecord] = ()) -> None:
         self._id = context_id
@@ -107,7 +116,7 @@ class AssetContext:
                 self._mint.restore(record.asset_id, record.modality, record.handle, record.seq)
 
     def record(self, asset: NewAsset, created_at: int) -> AssetRecord:
-        """The asset's record after it is entered. `created_at` is used only if it is new."""
+        """Add or update an asset and return its record. `created_at` is used only if the asset is new."""
         record = self.records.get(asset.asset_id) or AssetRecord(
             context_id=self._id,
             asset_id=asset.asset_id,
@@ -125,7 +134,7 @@ class AssetContext:
         return record.model_copy()
 
     def select(self, origins: Iterable[str] | None, include_non_referenceable: bool) -> list[AssetRecord]:
-        """Copies of the records that `list_context` asks for."""
+        """Return copies of the records that match the filters of `AssetStore.list_context`."""
         wanted = None if origins is None else set(origins)
         return [
             record.model_copy()

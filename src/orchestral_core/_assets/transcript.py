@@ -1,4 +1,4 @@
-"""Timed text: what a transcriber returns, and what subtitles and captions are made from."""
+"""Timed text, which transcribers return and which subtitles and captions are made from."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Whether a media file's data begins and then ends early, judged by its container and without decoding it."""
+"""Detects truncated media files from their container structure, without decoding them."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -13,11 +13,14 @@ _Read: TypeAlias = Callable[[int, int], Awaitable[bytes]]
 _HEAD_BYTES = 2**16
 _MAX_BOXES = 64
 _STREAMED_LENGTH = 10**9
-"""A WAV that was streamed states a length of 0, or one far above any real reply's."""
+"""A streamed WAV file declares a placeholder length: either 0, or at least this much."""
 
 
 async def is_truncated(media: MediaStore, asset: StoredAsset, data: bytes | None = None) -> bool:
-    """A bare signature, trailing bytes and a format that states no length all pass. `data` spares a read."""
+    """Return whether the asset's data ends early. Pass `data` if the bytes are in memory, to avoid reading them.
+
+    A bare signature, a file with trailing bytes, and a format that declares no length do not count as truncated.
+    """
 
     async def read(start: int, length: int) -> bytes:
         end = min(start + length, asset.size)
@@ -25,7 +28,7 @@ async def is_truncated(media: MediaStore, asset: StoredAsset, data: bytes | None
             return (data or b"")[start:end]
         return b"".join([chunk async for chunk in media.stream(asset.asset_id, start, end)])
 
-    with suppress(StoreError, InputError):  # a paid result is not given up because it could not be checked
+    with suppress(StoreError, InputError):  # never discard a paid result because the check itself failed
         if check := _CHECKS.get(asset.mime.partition("/")[2]):
             return await check(read, asset.size)
     return False
@@ -115,7 +118,7 @@ async def _ogg(read: _Read, size: int) -> bool:
 
 
 async def _mp3(read: _Read, size: int) -> bool:
-    """Only the Xing header of a file that was not streamed states its length."""
+    """An MP3 file declares its length only in a Xing header, which streamed files lack."""
     tag = await read(0, 10)
     start = 10 + sum(byte << 7 * shift for shift, byte in enumerate(tag[:5:-1])) if tag.startswith(b"ID3") else 0
     stated = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", await read(start, 64), re.DOTALL)

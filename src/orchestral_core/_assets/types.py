@@ -1,4 +1,4 @@
-"""Assets as patterns name them: what a step produces, needs and is given."""
+"""The types that describe the assets a pattern needs, receives and produces."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Protocol, TypeAlias
@@ -9,13 +9,16 @@ from pydantic_core import Url
 from .._base.schema import Maybe, Omittable, WireModel
 
 AssetKind: TypeAlias = Literal["image", "audio", "video", "document", "data", "archive", "other"]
+"""The broad type of an asset, also called its modality."""
 
 AssetId: TypeAlias = Annotated[str, Field(max_length=128)]
+"""A string field that holds an asset id."""
 Usd: TypeAlias = Annotated[float, Field(ge=0)]
+"""A non-negative amount of US dollars."""
 
 
 def _parses_as_url(url: str) -> str:
-    Url(url)  # only as a check: a signed URL must keep its exact spelling
+    Url(url)  # validate only, because a signed URL must keep its exact spelling
     return url
 
 
@@ -54,13 +57,13 @@ class VideoAsset(Asset):
 
 
 def produced_asset_shape(modality: Literal["image", "audio", "video"]) -> type[Asset]:
-    """The schema of a produced asset of one modality."""
+    """Return the model class for assets of one modality: `ImageAsset`, `AudioAsset` or `VideoAsset`."""
     shapes: dict[str, type[Asset]] = {"image": ImageAsset, "audio": AudioAsset, "video": VideoAsset}
     return shapes[modality]
 
 
 class AssetLike(Protocol):
-    """Anything that names an asset."""
+    """Any object with an `asset_id` and a `modality`."""
 
     @property
     def asset_id(self) -> str: ...
@@ -69,18 +72,25 @@ class AssetLike(Protocol):
 
 
 class AssetNeed(WireModel):
-    """A named slot through which a pattern takes media."""
+    """Declares a slot, which is a named input through which a pattern receives media.
+
+    ```python
+    source = AssetNeed(slot="source", modality="image", required=True)
+    ```
+    """
 
     slot: str
     modality: AssetKind
     cardinality: Literal["single", "array"] = "single"
+    """Whether the slot accepts one asset or several."""
     required: bool = False
     description: Maybe[str] = None
     max: Maybe[int] = None
+    """The maximum number of assets in an `array` slot."""
 
 
 class ResolvedAssetRef(WireModel):
-    """An asset in one of a pattern's slots."""
+    """An asset that has been assigned to one of a pattern's slots."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -91,11 +101,14 @@ class ResolvedAssetRef(WireModel):
 
 
 SlotAssets: TypeAlias = Sequence[ResolvedAssetRef | Mapping[str, Any]] | Mapping[str, AssetLike | Sequence[AssetLike]]
-"""Resolved refs, or the short form `{"source": asset}` or `{"reference": [a, b]}`."""
+"""Assets for a pattern's slots.
+
+Either a mapping such as `{"source": asset}` or `{"reference": [a, b]}`, or a sequence of `ResolvedAssetRef`.
+"""
 
 
 def to_asset_refs(assets: SlotAssets) -> list[ResolvedAssetRef]:
-    """Either form of `SlotAssets` as resolved refs."""
+    """Convert either form of `SlotAssets` to a list of `ResolvedAssetRef`."""
     if not isinstance(assets, Mapping):
         return [ResolvedAssetRef.model_validate(ref) for ref in assets]
     refs = []

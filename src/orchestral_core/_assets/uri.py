@@ -1,4 +1,4 @@
-"""Handles as URIs, such as `asset://image_1`, for links in a language model's text."""
+"""Converts handles to and from URIs such as `asset://image_1`, which a language model can use as links."""
 
 import re
 from urllib.parse import quote, unquote
@@ -9,25 +9,30 @@ _scheme = "asset://"
 
 
 def set_asset_uri_scheme(scheme: str) -> None:
-    """Replace `asset://` for the whole process."""
+    """Change the URI scheme for the whole process. The default is `asset://`."""
     global _scheme
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://", scheme):
-        raise InputError(f'{scheme!r} is not a URI scheme. Write it like "asset://".', code="ASSET_URI_SCHEME_INVALID")
+        raise InputError(
+            f'{scheme!r} is not a URI scheme. Use a form like "asset://".', code="ASSET_URI_SCHEME_INVALID"
+        )
     _scheme = scheme
 
 
 def to_asset_uri(handle: str) -> str:
-    """The URI of a handle."""
+    """Return the URI for a handle, such as `asset://image_1`."""
     return _scheme + quote(handle, safe="!*'()")
 
 
 def is_asset_uri(reference: str) -> bool:
-    """Whether a string starts with the scheme, in the same case."""
+    """Return whether a string starts with the asset URI scheme. The comparison is case-sensitive."""
     return reference.startswith(_scheme)
 
 
 def from_asset_uri(reference: str) -> str:
-    """The handle in a URI; any other string as it is. A URI with a broken escape is not decoded at all."""
+    """Return the handle in an asset URI. Any other string is returned unchanged.
+
+    If the URI has an invalid percent-escape, the handle is returned without decoding.
+    """
     if not is_asset_uri(reference):
         return reference
     encoded = reference.removeprefix(_scheme)

@@ -1,1 +1,1 @@
-"""What every other part of core uses: errors, JSON, schemas, callbacks and logging."""
+"""The foundations of core: errors, JSON, schemas, callbacks and logging."""

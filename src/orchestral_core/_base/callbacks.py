@@ -1,4 +1,4 @@
-"""Calling code that the host may have written either sync or async."""
+"""Helpers for calling user code that may be either sync or async."""
 
 import asyncio
 import inspect
@@ -16,21 +16,22 @@ _limiters: WeakKeyDictionary[asyncio.AbstractEventLoop, Any] = WeakKeyDictionary
 
 
 async def resolved(value: MaybeAwaitable[T]) -> T:
-    """The result of a quick callback, which ran on the loop."""
+    """Return a callback's result, awaiting it first if it is awaitable."""
     return cast(T, await value if inspect.isawaitable(value) else value)
 
 
 def is_async(function: object) -> bool:
-    """Whether calling `function` only makes a coroutine."""
+    """Return whether `function` is a coroutine function, looking through `partial` and callable objects."""
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 async def call_off_loop(function: Callable[..., Any], *args: Any, is_limited: bool = True) -> Any:
-    """Call a function that may block. A sync one runs on a thread that does not count against the host's own limit.
+    """Call a function that may block, without blocking the event loop.
 
-    A caller that bounds its calls itself passes `is_limited=False`, and gets a thread at once.
+    A sync function runs on a worker thread that does not count against the application's own thread limit. A caller
+    that limits its own concurrency passes `is_limited=False` to get a thread immediately.
     """
     if is_async(function):
         return await function(*args)
@@ -43,7 +44,7 @@ async def call_off_loop(function: Callable[..., Any], *args: Any, is_limited: bo
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finish `work` even if the caller is cancelled meanwhile: for keeping what has been paid for."""
+    """Run `work` to completion, ignoring any cancellation of the caller. Use it to save a result that was paid for."""
     task = asyncio.ensure_future(work)
     while not task.done():
         try:

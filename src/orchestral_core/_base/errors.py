@@ -1,13 +1,13 @@
-"""Every error that the library raises.
+"""The exceptions that the library raises.
 
 OrchestralError                 .code, .details, and a message that starts with the code
-├── InputError                  refused before a job existed or money was spent
+├── InputError                  invalid input, rejected before money is spent on it
 ├── RegistryError
 │   └── ManifestError
 ├── RoutingError
 │   ├── NoModelForCapabilityError, ModelExcludedError      (in `orchestral_core.routing`)
 │   └── ModelSpecVersionUnsupportedError
-├── ProviderError               raised by adapters; its kind decides retry, fallback and the ledger
+├── ProviderError               raised by adapters; its kind decides retries, fallback and billing
 ├── OutputError                 a reply that was paid for but cannot be used
 ├── BudgetExceeded
 │   └── SpendLimitExceeded
@@ -29,13 +29,25 @@ if TYPE_CHECKING:
 
 
 class OrchestralError(Exception):
-    """The root of the tree. Raise it with a `code` of your own to fail a job with that code."""
+    """The base class of the library's exceptions.
+
+    Raise it from your own pattern or adapter to fail the job with an error code that you choose:
+
+    ```python
+    error = OrchestralError("the brief has no product name.", code="BRIEF_INCOMPLETE")
+    assert str(error) == "BRIEF_INCOMPLETE: the brief has no product name."
+    ```
+
+    Attributes:
+        code: A stable identifier for the kind of failure. Match on this instead of on the message.
+        details: Further information about the failure, as a dict.
+    """
 
     code: str = "DISPATCH_EXECUTE_FAILED"
     _tag: ClassVar[str | None] = "error"
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
-        """`tag` names the class in stored failures, so that it can be moved or renamed. Never change one."""
+        """`tag` identifies the class in stored failures, so that it can be moved or renamed. Never change a tag."""
         cls._tag = tag
 
     def __init__(self, message: str = "", *, code: str | None = None, details: Mapping[str, Any] | None = None) -> None:
@@ -46,6 +58,7 @@ class OrchestralError(Exception):
 
     @property
     def message(self) -> str:
+        """The error message, which starts with the code."""
         return str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,38 +67,53 @@ class OrchestralError(Exception):
 
 
 class InputError(OrchestralError, ValueError, tag="input"):
-    """A value that the library refuses."""
+    """Raised when an argument or an input value is invalid. It is also a `ValueError`."""
 
     code = "INPUT_VALIDATION_FAILED"
 
 
 class RegistryError(OrchestralError, tag="registry"):
-    """A pattern that cannot be built, registered or found."""
+    """Raised when a pattern cannot be built, registered or found."""
 
 
 class ManifestError(RegistryError, tag="manifest"):
-    """A pattern package that cannot be loaded."""
+    """Raised when a pattern package or its manifest cannot be loaded."""
 
     code = "MANIFEST_INVALID"
 
 
 class RoutingError(OrchestralError, tag="routing"):
-    """No usable model for a request."""
+    """Raised when no usable model can be found for a request."""
 
 
 ProviderErrorKind = Literal["transient", "unusable", "failed", "invalid_input", "refused", "uncertain"]
 
 
 class ProviderError(OrchestralError, tag="provider"):
-    """How an adapter says what became of a call.
+    """Raised by an adapter when a provider call fails.
 
-    - `transient`: not accepted. It is retried, then the next model is tried.
-    - `unusable`: bad key, no credit or unknown model. The next model is tried.
-    - `failed`: the provider says that the job is over. The next model is tried.
-    - `invalid_input`, `refused`: final, unless `Policy.fallback_on` names the kind.
-    - `uncertain`: it may have been billed. Nothing is ordered again until somebody says so.
+    The `kind` tells the runtime whether it is safe to try again:
 
-    `retry_after` is in seconds, and `cost` is what the provider charged, in USD.
+    - `transient`: The request was not accepted. The runtime retries it, then tries the next model.
+    - `unusable`: The key is invalid, the account has no credit, or the model is unknown. The next model is tried.
+    - `failed`: The provider reports that the job ended without a result. The next model is tried.
+    - `invalid_input`, `refused`: The job fails, unless `Policy.fallback_on` includes the kind.
+    - `uncertain`: The call may have been billed. It is repeated only on request, for example by `resume_job`.
+
+    ```python
+    error = ProviderError("rate limit reached", kind="transient", http_status=429, retry_after=30)
+    assert error.code == "PROVIDER_TRANSIENT"
+    ```
+
+    Args:
+        message: What went wrong.
+        kind: One of the kinds above.
+        http_status: The status code of the provider's response.
+        retry_after: The number of seconds that the provider asked you to wait.
+        cost: What the provider charged for the failed call, in USD.
+        request_id: The provider's id for the request.
+        code: The error code. The default is `PROVIDER_` followed by the kind in upper case.
+        details: Further information to store with the error.
     """
 
     def __init__(
@@ -111,31 +139,35 @@ class ProviderError(OrchestralError, tag="provider"):
 
 
 class OutputError(OrchestralError, tag="output"):
-    """A reply that arrived but cannot be used. It counts as billed, and is never reused."""
+    """Raised when a model's reply cannot be used. The call counts as billed, and the reply is never reused."""
 
     code = "OUTPUT_SCHEMA_MISMATCH"
 
 
 class BudgetExceeded(OrchestralError, tag="budget"):
-    """The next call would pass the job's budget, so it was not made."""
+    """Raised instead of making a call that would exceed the job's budget."""
 
     code = "BUDGET_EXCEEDED"
 
 
 class SpendLimitExceeded(BudgetExceeded, tag="spend-limit"):
-    """The next call would pass a `SpendLimit`, so it was not made."""
+    """Raised instead of making a call that would exceed a `SpendLimit`."""
 
     code = "SPEND_LIMIT_EXCEEDED"
 
 
 class CallOutcomeUnknown(OrchestralError, tag="outcome-unknown"):
-    """A call may have been billed, and its result cannot be fetched."""
+    """Raised when a call may have been billed, but its result cannot be retrieved."""
 
     code = "CALL_OUTCOME_UNKNOWN"
 
 
 class JobFailed(OrchestralError, tag="job-failed"):
-    """The job ended without an output. `code` and `details` are those of `job.error`."""
+    """Raised by `run` when the job ends without an output.
+
+    The job is available as `job`. If it has an error, `code` and `details` are copied from `job.error`. Otherwise the
+    code is `CANCELLED` or `JOB_STALE`.
+    """
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -147,36 +179,41 @@ class JobFailed(OrchestralError, tag="job-failed"):
 
 
 class JobPaused(OrchestralError, tag="job-paused"):
-    """The job is parked on the questions in `job.waiting`."""
+    """Raised by `run` when the job is parked until someone answers its questions.
+
+    The job is available as `job`, and its open questions as `job.waiting`. Call `runtime.answer` to continue it.
+    """
 
     code = "JOB_PAUSED"
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        super().__init__(f"job {job.id} waits for an answer. Pass one to runtime.answer for each of job.waiting.")
+        super().__init__(
+            f"job {job.id} is waiting for an answer. Call runtime.answer for each question in job.waiting."
+        )
 
 
 class StoreError(OrchestralError, tag="store"):
-    """A store cannot be read or written. The write that raised it changed nothing."""
+    """Raised when a store cannot be read or written. A write that raises it has changed nothing."""
 
     code = "STORE_UNAVAILABLE"
 
 
 class OwnershipLost(OrchestralError, tag="ownership-lost"):
-    """A write from a process that no longer owns the job was refused."""
+    """Raised when a process tries to write to a job that it no longer owns."""
 
     code = "JOB_OWNERSHIP_LOST"
 
 
 class MissingExtraError(OrchestralError, ImportError, tag="missing-extra"):
-    """An optional dependency is not installed."""
+    """Raised when a feature needs an optional dependency that is not installed. It is also an `ImportError`."""
 
     code = "EXTRA_NOT_INSTALLED"
 
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap the imports of an optional dependency, so that a missing one names its extra."""
+    """Wrap the imports of an optional dependency, so that a missing one raises `MissingExtraError` for `extra`."""
     try:
         yield
     except MissingExtraError:

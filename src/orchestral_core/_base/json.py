@@ -1,4 +1,4 @@
-"""The one way that values become JSON text, and come back."""
+"""JSON serialization and parsing, shared by the whole library."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 
 def model_as_json(model: BaseModel, exclude: set[str] | None = None) -> Any:
-    """A model as JSON values, with its sets sorted: their order differs from one process to the next."""
+    """Dump a model to JSON values. Sets are sorted, because their order differs from one process to the next."""
     dumped = model.model_dump(mode="json", by_alias=True, round_trip=True, exclude=exclude)
     if not _holds_set(model):
         return dumped
@@ -47,7 +47,7 @@ def _plain(value: object) -> Any:
 
 
 def json_encoder(*, sort_keys: bool) -> json.JSONEncoder:
-    """An encoder of compact, strict JSON. A value that contains itself ends in `RecursionError`."""
+    """Return an encoder for compact, strict JSON. It raises `RecursionError` for a value that contains itself."""
     return json.JSONEncoder(
         ensure_ascii=False,
         check_circular=False,
@@ -62,7 +62,7 @@ _write = json_encoder(sort_keys=False).encode
 
 
 def dump_json(value: Any) -> str:
-    """Compact JSON for plain values and pydantic models. Raises `ValueError` for anything else."""
+    """Serialize plain values and pydantic models as compact JSON. Raises `ValueError` for anything else."""
     try:
         text = _write(value)
     except TypeError as error:
@@ -70,21 +70,27 @@ def dump_json(value: Any) -> str:
     except RecursionError:
         raise ValueError("the value contains itself, or is nested too deeply") from None
     if not text.isascii():
-        text.encode()  # half of a surrogate pair can be neither stored nor sent
+        text.encode()  # raises for a lone surrogate, which cannot be stored or sent
     return text
 
 
 load_json: Callable[[str], Any] = from_json
-"""The value of JSON text that `dump_json` wrote."""
+"""Parse JSON text that was written by `dump_json`."""
 
 
 def to_json(value: Any) -> Any:
-    """A copy of `value` made of dicts, lists and scalars, with models in camelCase."""
+    """Return a copy of `value` made only of dicts, lists and scalars.
+
+    Pydantic models are dumped by alias, so the fields of a `WireModel` are in camelCase.
+
+    Raises:
+        ValueError: If the value cannot be represented as JSON.
+    """
     return from_json(dump_json(value))
 
 
 def repaired(value: Any) -> Any:
-    """A value that JSON can hold: half of a surrogate pair becomes U+FFFD, and a number that is not finite `None`."""
+    """Return a copy that is valid as JSON: lone surrogates become U+FFFD, and NaN and infinities become `None`."""
     if isinstance(value, BaseModel):
         value = value.model_dump(by_alias=True, round_trip=True, warnings=False)
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Where pydantic's strict mode and JSON disagree: JSON has one type of number, and a boolean is not one."""
+"""Aligns pydantic's strict mode with JSON, which has a single number type and does not treat booleans as numbers."""
 
 from contextlib import suppress
 from enum import Enum
@@ -7,17 +7,17 @@ from typing import Any
 from pydantic_core import PydanticCustomError, core_schema
 
 _MAX_EXACT = 2**53
-# Parts of a core schema that hold the user's data, or that no JSON value is validated by.
+# Keys of a core schema that hold user data, or that play no part in validating JSON.
 _OPAQUE = {"default", "expected", "members", "metadata", "serialization", "config", "keys_schema"}
 
 
 def is_whole_float(value: object) -> bool:
-    """Whether `value` is a float that names one integer exactly, as 3.0 does."""
+    """Return whether `value` is a float that represents an integer exactly, such as 3.0."""
     return isinstance(value, float) and value.is_integer() and abs(value) <= _MAX_EXACT
 
 
 def whole_floats_as_ints(value: Any) -> Any:
-    """A copy of a JSON value with 3 for 3.0."""
+    """Return a copy of a JSON value in which whole floats, such as 3.0, are integers."""
     if isinstance(value, dict):
         return {key: whole_floats_as_ints(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -26,9 +26,9 @@ def whole_floats_as_ints(value: Any) -> Any:
 
 
 def with_exact_constants(node: Any) -> Any:
-    """A core schema whose literals and enums tell `1` from `true`, and `0` from `false`.
+    """Return a core schema whose literals and enums distinguish `1` from `true` and `0` from `false`.
 
-    If it has no such constant, which is usual, the result is `node` itself.
+    Most schemas have no such constants, and for those `node` itself is returned.
     """
     if isinstance(node, list | tuple):
         items = [with_exact_constants(item) for item in node]
@@ -38,7 +38,7 @@ def with_exact_constants(node: Any) -> Any:
     kind = node.get("type")
     if kind in ("literal", "enum"):
         return _guarded(node)
-    opaque = _OPAQUE if isinstance(kind, str) else ()  # otherwise it maps names of fields, which may be anything
+    opaque = _OPAQUE if isinstance(kind, str) else ()  # without a type, the keys are arbitrary field names
     parts = {key: part if key in opaque else with_exact_constants(part) for key, part in node.items()}
     return node if all(parts[key] is part for key, part in node.items()) else parts
 
@@ -52,7 +52,7 @@ def _guarded(node: dict[str, Any]) -> Any:
 
     def refuse_lookalike(value: Any) -> Any:
         if value not in (0, 1) or value not in constants or (value, isinstance(value, bool)) in ambiguous:
-            # What a function hands on is no longer JSON, and from Python a strict enum takes only its members.
+            # After a validator function, pydantic is in Python mode, where a strict enum accepts only its members.
             with suppress(ValueError):
                 return node["cls"](value) if node["type"] == "enum" else value
         raise PydanticCustomError("literal_error", "Input should be {expected}", {"expected": expected})

@@ -1,4 +1,4 @@
-"""Importing on first use the modules that most programs never need."""
+"""Defers the import of modules that most programs never need."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -21,7 +21,7 @@ _DEFERRED = (
 
 
 def lazy_getattr(namespace: dict[str, Any], is_exported: Callable[[str], bool]) -> Callable[[str], Any]:
-    """A module's `__getattr__`, which looks for its exported names in the deferred modules."""
+    """Return a module-level `__getattr__` that looks up exported names in the deferred modules."""
 
     def find(name: str) -> Any:
         for part in _DEFERRED if is_exported(name) else ():

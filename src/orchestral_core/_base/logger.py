@@ -1,11 +1,11 @@
-"""Where the library reports what can be neither an error nor an event."""
+"""Logging for problems that cannot be reported as an exception or a job event."""
 
 import logging
 from typing import Protocol
 
 
 class DiagnosticsLogger(Protocol):
-    """Gets warnings about patterns, and failures of the host's callbacks."""
+    """Receives warnings about patterns, and errors raised by your application's callbacks."""
 
     def warn(self, message: str, detail: object = None) -> None: ...
     def error(self, message: str, detail: object = None) -> None: ...
@@ -31,6 +31,7 @@ class _SilentLogger:
 
 
 console_diagnostics_logger: DiagnosticsLogger = _StandardLogger()
-"""The default: the `logging` module, under `orchestral`."""
+"""The default logger. It writes to the standard `logging` logger named `orchestral`."""
 
 silent_diagnostics_logger: DiagnosticsLogger = _SilentLogger()
+"""A logger that discards every message."""

@@ -1,4 +1,4 @@
-"""Finding the answer in what a language model wrote."""
+"""Extracts the answer from a language model's reply."""
 
 import json
 import re
@@ -10,12 +10,15 @@ _REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>", re
 
 
 def without_reasoning(reply: str) -> str:
-    """A reply less the `<think>` block that reasoning models open with, whose drafts are not the answer."""
+    """Remove the `<think>` block that reasoning models start with, so that their drafts are not taken as the answer."""
     return reply[reasoning.end() :].lstrip() if (reasoning := _REASONING.match(reply)) else reply
 
 
 def json_values(text: str) -> list[tuple[int, object]]:
-    """The outermost objects and lists in `text`, each with its length. A broken one is given as its error."""
+    """Return `(length, value)` for each outermost JSON object or list in `text`.
+
+    For malformed JSON, the value is the `JSONDecodeError`.
+    """
     decoder = json.JSONDecoder(strict=False)  # models often leave a line break unescaped
     found: list[tuple[int, object]] = []
     end = 0

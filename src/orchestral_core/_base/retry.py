@@ -1,4 +1,4 @@
-"""When to try again."""
+"""Retry policies and backoff."""
 
 import random
 from collections.abc import Mapping
@@ -9,11 +9,19 @@ from pydantic import ConfigDict, Field
 from .schema import Maybe, WireModel
 
 MAX_RETRY_AFTER = 120.0
-"""The longest wait, in seconds, that a provider can ask for and get."""
+"""The longest `Retry-After` delay that is honored, in seconds. A longer one ends the retries."""
 
 
 class RetryPolicy(WireModel):
-    """How often to try, and how long to wait between tries. `max_attempts` counts the first."""
+    """How many times to try an operation, and how long to wait between attempts.
+
+    `max_attempts` includes the first attempt, and delays are in milliseconds. The default policy never retries.
+
+    ```python
+    retry = RetryPolicy.exponential(max_attempts=4, base_ms=500)
+    assert [retry.delay_after(attempt) for attempt in (1, 2, 3, 4)] == [0.5, 1.0, 2.0, None]
+    ```
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -25,16 +33,16 @@ class RetryPolicy(WireModel):
 
     @classmethod
     def fixed(cls, max_attempts: int, delay_ms: float = 0) -> Self:
-        """The same wait each time."""
+        """Return a policy that waits `delay_ms` between attempts."""
         return cls(kind="fixed", max_attempts=max_attempts, delay_ms=delay_ms)
 
     @classmethod
     def exponential(cls, max_attempts: int, base_ms: float, max_ms: float | None = None) -> Self:
-        """A wait that doubles, up to `max_ms`."""
+        """Return a policy whose delay starts at `base_ms` and doubles after each attempt, up to `max_ms`."""
         return cls(kind="exponential", max_attempts=max_attempts, base_ms=base_ms, max_ms=max_ms)
 
     def delay_after(self, attempt: int) -> float | None:
-        """Seconds to wait after the 1-based `attempt` failed, or `None` if it was the last."""
+        """Return the seconds to wait after `attempt` (counted from 1) fails, or `None` if no attempts remain."""
         if self.kind == "none" or attempt >= self.max_attempts:
             return None
         if self.kind == "fixed":
@@ -47,7 +55,7 @@ RetryLike: TypeAlias = RetryPolicy | Mapping[str, Any]
 
 
 def backoff(policy: RetryPolicy, attempt: int, retry_after: float = 0.0) -> float | None:
-    """Seconds before the next attempt, jittered and no sooner than the provider asked; or `None` to give up."""
+    """Return the seconds to wait before the next attempt, with jitter and at least `retry_after`, or `None` to stop."""
     delay = policy.delay_after(attempt)
     if delay is None or retry_after > MAX_RETRY_AFTER:
         return None

@@ -1,4 +1,4 @@
-"""Schemas: the base model, strict validation as JSON, and JSON Schema."""
+"""The base model, strict JSON validation, and JSON Schema generation."""
 
 from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
@@ -19,7 +19,17 @@ Schema: TypeAlias = Any
 
 
 class WireModel(BaseModel):
-    """Data that crosses a boundary: snake_case in Python, camelCase in JSON, and either as input."""
+    """The pydantic base class for data that is stored or sent as JSON.
+
+    Field names are snake_case in Python and camelCase in JSON. Both spellings are accepted as input.
+
+    ```python
+    class Brief(WireModel):
+        brand_name: str
+
+    assert Brief(brand_name="Fox Tea").model_dump() == {"brandName": "Fox Tea"}
+    ```
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -30,8 +40,8 @@ class WireModel(BaseModel):
         defer_build=True,
     )
 
-    # Deferring keeps imports quick. But a `TypeAdapter` that finds it in the config defers too, and FastAPI's would
-    # then warn at the first request. So it holds only while a class is being made.
+    # `defer_build` keeps imports fast. But a `TypeAdapter` that finds it in the config also defers, which makes FastAPI
+    # warn on the first request. So it is set only while the class is being created.
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.model_config.setdefault("defer_build", True)
@@ -59,14 +69,17 @@ def _is_none(value: object) -> bool:
 
 
 Omittable: TypeAlias = Annotated[T | None, _NullOnlyInPython(), Field(exclude_if=_is_none)]
-"""A field that is `None` in Python exactly when it is absent in JSON, where `null` is refused."""
+"""An optional field that is omitted from JSON when it is `None`. An explicit `null` in JSON input is rejected.
+
+Declare one as `seed: Omittable[int] = None`.
+"""
 
 Maybe: TypeAlias = Annotated[T | None, Field(exclude_if=_is_none)]
-"""A field that is left out of JSON when it is `None`, and accepts `null` as input."""
+"""An optional field that is omitted from JSON when it is `None`. Unlike `Omittable`, it accepts `null` as input."""
 
 
 class Issue(TypedDict):
-    """One way in which a value misses its schema."""
+    """One validation error, with the path of the value that caused it."""
 
     path: list[str | int]
     message: str
@@ -80,12 +93,12 @@ class _Compiled:
         if exact is self.adapter.core_schema:
             self.validate_json = self.adapter.validator.validate_json
         else:
-            # Or pydantic would put each model's own validator in place of the changed one.
+            # Without `_use_prebuilt=False`, pydantic would use each model's own validator instead of this schema.
             self.validate_json = SchemaValidator(exact, _use_prebuilt=False).validate_json
 
 
 def _compiled(schema: Schema) -> _Compiled:
-    """Built once. It is kept on a model class, so that it goes when the class does."""
+    """Return the schema's cached validator. For a model it is stored on the class, so both are freed together."""
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         try:
             return _compiled_type(schema, repr(schema))
@@ -101,19 +114,19 @@ def _compiled(schema: Schema) -> _Compiled:
 
 @lru_cache(maxsize=256)
 def _compiled_type(schema: Schema, spelling: str) -> _Compiled:
-    """`spelling` keeps `int | str` apart from `str | int`, which are equal but are rendered differently."""
+    """`spelling` separates the cache entries of `int | str` and `str | int`, which are equal but render differently."""
     return _Compiled(schema)
 
 
 def adapter_for(schema: Schema) -> TypeAdapter[Any]:
-    """Pydantic's adapter for the schema, built once."""
+    """Return the cached `TypeAdapter` for a schema."""
     return _compiled(schema).adapter
 
 
 def validate_text(schema: Schema, text: str) -> Any:
     """Parse JSON text with no coercion between JSON types. Raises pydantic's `ValidationError`.
 
-    JSON has one type of number, so `3.0` is an integer.
+    JSON has a single number type, so `3.0` is accepted as an integer.
     """
     validate_json = _compiled(schema).validate_json
     try:
@@ -126,12 +139,18 @@ def validate_text(schema: Schema, text: str) -> Any:
 
 
 def validate(schema: Schema, value: Any) -> Any:
-    """Like `validate_text`, for a value. Raises `ValueError`, of which `ValidationError` is one kind."""
+    """Validate a value against a schema as strict JSON, and return the parsed result.
+
+    Types are not coerced, so `"3"` is not an integer. JSON has a single number type, so `3.0` is one.
+
+    Raises:
+        ValueError: If the value is not JSON. If it does not match the schema, this is pydantic's `ValidationError`.
+    """
     return validate_text(schema, dump_json(value))
 
 
 def issues_of(error: ValueError) -> list[Issue]:
-    """What `validate` found, without the offending values."""
+    """Convert an error from `validate` to a list of issues, leaving out the offending values."""
     if not isinstance(error, ValidationError):
         return [{"path": [], "message": str(error)}]
     found = error.errors(include_url=False, include_context=False, include_input=False)
@@ -139,13 +158,13 @@ def issues_of(error: ValueError) -> list[Issue]:
 
 
 def describe_issues(issues: list[Issue]) -> str:
-    """The first three issues, on one line."""
+    """Format the first three issues as one line."""
     shown = [f"{'.'.join(map(str, issue['path'])) or '(root)'}: {issue['message']}" for issue in issues[:3]]
     return "; ".join(shown) + (f"; and {len(issues) - 3} more" if len(issues) > 3 else "")
 
 
 class _LeanJsonSchema(GenerateJsonSchema):
-    """Fields in declaration order, without generated titles or the `null` default of an absent field."""
+    """Keeps fields in declaration order, and omits generated field titles and `null` defaults."""
 
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value
@@ -159,6 +178,6 @@ class _LeanJsonSchema(GenerateJsonSchema):
 
 
 def to_json_schema(schema: Schema) -> dict[str, Any]:
-    """The schema as JSON Schema draft 2020-12: what `validate` accepts, the same bytes every time."""
+    """Return the JSON Schema (draft 2020-12) of the values that `validate` accepts. The output is deterministic."""
     rendered = adapter_for(schema).json_schema(by_alias=True, schema_generator=_LeanJsonSchema)
     return {"$schema": GenerateJsonSchema.schema_dialect, **rendered}

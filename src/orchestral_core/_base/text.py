@@ -1,10 +1,10 @@
-"""Rules for subtitle text that the patterns and the ffmpeg adapter share. They need no extra."""
+"""Subtitle text handling shared by the patterns and the ffmpeg adapter. It needs no optional dependency."""
 
 import re
 import unicodedata
 
 WORD_JOINER = "\u2060"
-"""Invisible. Put inside what looks like markup, it makes readers take it for text."""
+"""An invisible character. Inserted into text that looks like markup, it stops players from treating it as a tag."""
 
 _TAG_START = re.compile(r"<(?=[/A-Za-z\d])|\{(?=[\\/A-Za-z])|\\(?=[Nnh])")
 _JOINS_PREVIOUS = re.compile(
@@ -22,14 +22,14 @@ _VIRAMA = 9
 
 
 def escape_subrip(text: str) -> str:
-    """Plain text for a SubRip file. The format has no escapes, so whatever could open a tag is broken up."""
+    """Escape plain text for a SubRip file. The format has no escape syntax, so tag openers get a word joiner."""
     return _TAG_START.sub(rf"\g<0>{WORD_JOINER}", text)
 
 
 def clusters(text: str) -> list[str]:
-    """The text in the smallest pieces between which a line may be broken.
+    """Split text into the smallest pieces between which a line may break.
 
-    A piece is one or more whole graphemes: it also keeps a Thai or Lao vowel with its consonant, and a conjunct whole.
+    Each piece is one or more whole graphemes. A Thai or Lao vowel stays with its consonant, and a conjunct stays whole.
     """
     starts = [0] if text else []
     for at in range(1, len(text)):
@@ -47,5 +47,5 @@ def clusters(text: str) -> list[str]:
 
 
 def _ends_flag(text: str, start: int, end: int) -> bool:
-    """Whether the cluster so far ends with both letters of a flag."""
+    """Return whether the current cluster already ends with both letters of a flag."""
     return end - start > 1 and bool(_FLAG_LETTER.match(text[end - 2]))

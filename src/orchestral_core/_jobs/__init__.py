@@ -1,1 +1,1 @@
-"""Jobs: requests, rows, events, costs and the policy that limits them."""
+"""Job specs, statuses, events and costs, and the policy that limits jobs."""

@@ -1,4 +1,4 @@
-"""What every output says about its cost, and how costs add up."""
+"""Base classes for outputs that report their cost, and a function that adds costs up."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from .._base.schema import WireModel
 
 
 class DispatchEnvelope(WireModel):
-    """The base of an atomic pattern's output. A `cost` of `None` is unknown, and 0 is free."""
+    """The base class for an atomic pattern's output. `cost` is in USD: `None` means unknown, and 0 means free."""
 
     cost: Usd | None
     latency_ms: Annotated[int, Field(ge=0)]
@@ -20,14 +20,17 @@ class DispatchEnvelope(WireModel):
 
 
 class MetaEnvelope(WireModel):
-    """The base of a catalog meta's output."""
+    """The base class for the outputs of the catalog's metas. `cost` is in USD, or `None` if it is unknown."""
 
     cost: Usd | None
     latency_ms: Annotated[float, Field(ge=0)]
 
 
 def sum_costs(costs: Iterable[float | None]) -> float | None:
-    """The total, or `None` if any cost is unknown. Leave out steps that did not run."""
+    """Return the sum of the costs, or `None` if any of them is unknown.
+
+    Leave out the steps that did not run. Passing `None` for them would make the total unknown.
+    """
     total = 0.0
     for cost in costs:  # not sum(), whose rounding changed in Python 3.12
         if cost is None:

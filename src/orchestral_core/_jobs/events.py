@@ -1,4 +1,4 @@
-"""What a job reports as it runs."""
+"""The events that a job emits while it runs."""
 
 from typing import Any
 
@@ -16,7 +16,9 @@ class StepAsset(WireModel):
 
 
 class JobEvent(WireModel):
-    """One event. Which fields are set depends on `type`; expect types that you do not know.
+    """Something that happened in a job, as delivered by `runtime.events` and `runtime.subscribe`.
+
+    The `type` determines which fields are set. Ignore types that you do not recognize, because more may be added.
 
     | `type`, after `job:` | Fields |
     |---|---|
@@ -46,7 +48,7 @@ class JobEvent(WireModel):
     type: str
     job: Job
     seq: Maybe[int] = None
-    """The event's place in its job's stream, from 1: what `events(after=...)` takes."""
+    """The event's position in its job's stream, starting at 1. Pass it to `events(after=...)` to continue from here."""
     at: Maybe[int] = None
     fraction: Maybe[float] = None
     message: Maybe[str] = None

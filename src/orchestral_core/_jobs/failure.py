@@ -1,4 +1,4 @@
-"""From an exception to the error on a row."""
+"""Converts exceptions to the `JobError` that is stored with a job."""
 
 from typing import Any
 
@@ -8,18 +8,18 @@ from .._base.json import repaired, to_json
 from .job import JobError
 
 RECORDED_ERROR = "__orchestral_error__"
-"""The attribute on which a step's exception carries its child's `JobError`, so that it passes up unchanged."""
+"""The attribute that holds the child job's `JobError` on a step's exception, so that the error propagates unchanged."""
 
 
 def first_error(error: BaseException) -> BaseException:
-    """The first error of a task group, or the error itself."""
+    """Return the first exception in an exception group, or `error` itself if it is not a group."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
 
 
 def to_job_error(error: BaseException, default_code: str = "DISPATCH_EXECUTE_FAILED") -> JobError:
-    """The `JobError` that a job fails with when `error` leaves it."""
+    """Return the `JobError` for a job that failed with this exception."""
     error = first_error(error)
     recorded = getattr(error, RECORDED_ERROR, None)
     if isinstance(recorded, JobError):
@@ -43,7 +43,7 @@ def to_job_error(error: BaseException, default_code: str = "DISPATCH_EXECUTE_FAI
 
 
 def storable(value: Any) -> Any:
-    """`value` as JSON, or the name of its type: reporting one failure must not cause another."""
+    """Return `value` as JSON, or else the name of its type, so that reporting one failure never causes another."""
     try:
         return to_json(to_jsonable_python(repaired(value), inf_nan_mode="strings", fallback=repr))
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Jobs: the request, the row, and what became of it."""
+"""The models for a job's request, its state and its error."""
 
 import re
 import time
@@ -13,14 +13,16 @@ from .._base.schema import Maybe, WireModel
 from .spend import METADATA_KEY
 
 JobStatus: TypeAlias = Literal["queued", "running", "done", "error", "cancelled", "stale"]
+"""The state of a job. `stale` means that its process died and the job was marked as abandoned."""
 JobKind: TypeAlias = Literal["pattern", "agent"]
 
 JOB_TERMINAL_STATUSES: tuple[JobStatus, ...] = ("done", "error", "cancelled", "stale")
+"""The statuses of a job that has ended. They never change again."""
 MAX_METADATA_KEYS, MAX_METADATA_VALUE = 16, 512
 
 
 def now_ms() -> int:
-    """The time as rows hold it: epoch milliseconds."""
+    """Return the current time in epoch milliseconds, the unit of stored timestamps."""
     return time.time_ns() // 1_000_000
 
 
@@ -32,7 +34,7 @@ def check_status(status: object) -> None:
 
 def _checked_metadata(metadata: dict[str, str]) -> dict[str, str]:
     if len(metadata) > MAX_METADATA_KEYS:
-        raise ValueError(f"metadata holds at most {MAX_METADATA_KEYS} keys")
+        raise ValueError(f"metadata can have at most {MAX_METADATA_KEYS} keys")
     for key, value in metadata.items():
         if not re.fullmatch(METADATA_KEY, key):
             raise ValueError(f"the key {key[:80]!r} must be 1 to 64 ASCII letters, digits or any of _.:-")
@@ -42,47 +44,64 @@ def _checked_metadata(metadata: dict[str, str]) -> dict[str, str]:
 
 
 class ResolveHints(WireModel):
-    """Wishes about the model, for the host's `resolve_ctx_provider`."""
+    """Hints about model selection, for the runtime's `resolve_ctx_provider` callback to read."""
 
     exclude_model: Maybe[list[str]] = None
 
 
 class JobSpec(WireModel):
-    """A request to run a pattern."""
+    """A request to run a pattern. Pass it to `runtime.submit_job` or `runtime.start_job`.
+
+    The runtime derives an idempotency key from the request. Submitting an identical spec returns the running or
+    finished job instead of paying for it again.
+
+    ```python
+    spec = JobSpec(pattern_id="text-to-image", input={"prompt": "a fox"}, session_id="customer-17", budget=0.50)
+    ```
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     pattern_id: str
+    """The id of a registered pattern."""
     input: Any = Field(default_factory=dict)
+    """The pattern's input, as JSON values or a pydantic model."""
     assets: Maybe[list[ResolvedAssetRef]] = None
+    """Media for the pattern's slots, such as `{"source": asset}`."""
     session_id: Maybe[str] = None
+    """The customer or conversation that the job belongs to. Results are reused only within a session."""
     provider_options: Maybe[dict[str, Any]] = None
+    """Default provider-specific options. Options in the input take precedence."""
     model: Maybe[Annotated[str, Field(min_length=1)]] = None
-    """`provider:model_id`, with no fallback. On a meta it pins the steps that it can serve; on an agent, the turns."""
+    """Pins the model, as `provider:model_id`, with no fallback to another.
+
+    On a meta, it applies to every step that the model can serve. On an agent, it applies to the agent's own turns.
+    """
     idempotency_key: Maybe[str] = None
-    """Replaces the derived key. Within its session it names one request, whatever the input."""
+    """Replaces the derived key. Within a session, all submits with this key are one request, whatever their input."""
     budget: Maybe[Usd] = None
-    """USD for the job, its steps and its resumes. The policy's budget still holds."""
+    """The most that the job may spend in USD, including its steps and resumes. `Policy.budget` still applies."""
     daily_budget: Maybe[Usd] = None
-    """A further spend limit that this job obeys: USD for its whole session in a UTC day."""
+    """An extra spend limit for this job: the most that its whole session may spend in one UTC day, in USD."""
     metadata: Maybe[Annotated[dict[str, str], AfterValidator(_checked_metadata)]] = None
-    """The host's labels, for lists, reports and spend limits. Steps inherit them. They are no part of the key."""
+    """Your own labels, for filtering, reports and spend limits. Steps inherit them. They are not part of the key."""
     metadata_budgets: Maybe[dict[Annotated[str, Field(pattern=f"^{METADATA_KEY}$")], Usd]] = None
-    """Further spend limits that this job obeys: by metadata key, USD for all jobs that share its value of that key."""
+    """Extra spend limits for this job, by metadata key: the most in USD for all jobs with its value of that key."""
     fresh: Maybe[bool] = None
-    """Make a new take, of the job and of every step in it, even if an identical job exists."""
+    """Run and pay for the job and all of its steps again, even if an identical job exists."""
     allow: Maybe[list[str]] = None
-    """The only patterns that the job's steps may run, at any depth. An agent among them keeps its own list."""
+    """The only patterns that the job's steps may run, at any depth. An agent in this list uses its own tool list."""
     asset_context_id: Maybe[str] = None
     resolve_hints: Maybe[ResolveHints] = None
     step_index: Maybe[int] = None
     step_key: Maybe[str] = None
     step_id_namespace: Maybe[str] = None
     resume_from_run_id: Maybe[str] = None
+    """The `run_id` of an earlier agent run whose conversation this job continues."""
     job_kind: Maybe[JobKind] = None
 
     if TYPE_CHECKING:
-        # The constructor takes more forms than the fields hold.
+        # The constructor accepts more types than the fields store.
         def __init__(
             self,
             *,
@@ -115,7 +134,7 @@ class JobSpec(WireModel):
 
 
 class JobError(WireModel):
-    """Why a job failed."""
+    """Describes why a job failed. Use `code` to tell failures apart, and show `message` to people."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
@@ -123,31 +142,33 @@ class JobError(WireModel):
     message: str
     details: Maybe[dict[str, Any]] = None
     produced_assets: Maybe[list[str]] = None
-    """Ids of the assets that the job had paid for."""
+    """The ids of the assets that the job paid for before it failed."""
     cause: Any = Field(default=None, exclude=True, repr=False)
-    """The exception, only in the process where it was raised."""
+    """The original exception. It is available only in the process that raised it."""
 
     def __eq__(self, other: object) -> bool:
-        # Without the cause, so that a failed job equals its row as the store gives it back.
+        # Ignore the cause, so that a failed job equals the copy that is read back from the store.
         if not isinstance(other, JobError):
             return NotImplemented
         return vars(self) | {"cause": None} == vars(other) | {"cause": None}
 
 
 class AskRequest(WireModel):
-    """A question for a person. `payload` is camelCase JSON."""
+    """A question that a job is asking a person. Reply with `runtime.answer(request.id, answer)`."""
 
     id: str
     kind: str
+    """`confirm`, `choice`, `form`, or the kind that was passed to `ctx.ask_user.custom`."""
     payload: Any
+    """The content of the question, such as its title and options, as camelCase JSON."""
     job_id: Maybe[str] = None
     session_id: Maybe[str] = None
     deadline: Maybe[int] = None
-    """When it stops waiting, in epoch milliseconds."""
+    """The time at which the question expires, in epoch milliseconds."""
 
 
 class AvailableAlternative(WireModel):
-    """An alternative as a host shows it: where it leads, and what is lost on the way."""
+    """A summary of an `Alternative` for display: the pattern that it runs instead, and what it keeps and loses."""
 
     id: str
     description: str
@@ -157,7 +178,10 @@ class AvailableAlternative(WireModel):
 
 
 class Job(WireModel):
-    """A job's row at one moment. `input` and `output` are camelCase JSON, and times are epoch milliseconds."""
+    """A snapshot of a job. It does not update, so call `runtime.poll_job` for the current state.
+
+    `input` and `output` are camelCase JSON, and timestamps are in epoch milliseconds.
+    """
 
     id: str
     pattern_id: str
@@ -172,14 +196,16 @@ class Job(WireModel):
     metadata: Maybe[dict[str, str]] = None
     job_kind: JobKind = "pattern"
     parent_id: Maybe[str] = None
-    """The job whose step this is."""
+    """If this job is a step, the id of the job that started it."""
     resumed_from: Maybe[str] = None
+    """The id of the job that this one resumes."""
     alternatives: Maybe[list[AvailableAlternative]] = None
-    """The alternatives taken in place of the pattern, so that a degraded result can be told from a full one."""
+    """The alternatives that ran instead of the requested pattern. If there are any, the result may be degraded."""
     cancel_reason: Maybe[str] = None
     waiting: list[AskRequest] = Field(default_factory=list)
-    """The open questions."""
+    """The questions that are waiting for an answer."""
     parked: bool = False
+    """Whether the job is unloaded until a question is answered. A parked job still has the status `running`."""
 
     @field_validator("status", mode="before")
     @classmethod
@@ -190,7 +216,10 @@ class Job(WireModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def outcome(self) -> Literal["ok", "paused", "error"] | None:
-        """`None` while the job works. A cancelled or stale job counts as `error`."""
+        """`ok` if the job is done, `paused` if it is parked, or `None` while it is still working.
+
+        A job that failed, was cancelled or is stale has the outcome `error`.
+        """
         if self.status in JOB_TERMINAL_STATUSES:
             return "ok" if self.status == "done" else "error"
         return "paused" if self.parked else None

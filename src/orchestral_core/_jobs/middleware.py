@@ -1,4 +1,4 @@
-"""Hooks around every job."""
+"""Hooks that run around every job."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,21 +10,24 @@ from .job import Job, JobError, JobSpec
 
 @dataclass(frozen=True)
 class Continue:
-    """Go on, with a new spec if one is given. The row's input and key stay the original ones."""
+    """Returned by `before_dispatch` to run the job, optionally with a different spec.
+
+    The stored job keeps its original input and idempotency key.
+    """
 
     spec: JobSpec | None = None
 
 
 @dataclass(frozen=True)
 class ShortCircuit:
-    """End the job with this output, without running it."""
+    """Returned by `before_dispatch` to complete the job with this output, without running it."""
 
     output: Any
 
 
 @dataclass(frozen=True)
 class Reject:
-    """Fail the job with this error, without running it."""
+    """Returned by `before_dispatch` to fail the job with this error, without running it."""
 
     code: str
     message: str
@@ -32,11 +35,22 @@ class Reject:
 
 @dataclass(frozen=True, kw_only=True)
 class Middleware:
-    """Up to three hooks, sync or async. Any object with methods of these names will do as well."""
+    """Hooks that run around every job, including each step of a meta.
+
+    Each hook is optional, and may be sync or async. Any object that has methods with these names also works.
+
+    ```python
+    def block_video(spec):
+        if spec.pattern_id == "text-to-video":
+            return Reject("VIDEO_DISABLED", "Video is not part of this plan.")
+
+    middleware = Middleware(before_dispatch=block_video)
+    ```
+    """
 
     before_dispatch: Callable[[JobSpec], MaybeAwaitable[Continue | ShortCircuit | Reject | None]] | None = None
-    """First to last, while the row is queued."""
+    """Called in list order while the job is still queued. Returning `None` lets the job run."""
     after_dispatch: Callable[[Job, Any], Any] | None = None
-    """Last to first. A returned value replaces the output."""
+    """Called in reverse list order with the job and its output. A returned value replaces the output."""
     on_error: Callable[[Job, JobError], object] | None = None
-    """First to last, before the row is marked failed. It is not called for a cancel."""
+    """Called in list order before the job is marked as failed. It is not called when a job is cancelled."""

@@ -1,4 +1,4 @@
-"""The host's rules for spending, pace and safety."""
+"""A runtime's rules for spending, rate limits and safety."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,18 +11,22 @@ from .._base.retry import RetryPolicy
 from .spend import Period, metadata_key
 
 Price: TypeAlias = float | Callable[[Any], MaybeAwaitable[float | None]]
-"""USD for each item that a call orders (its `n`), or a function of the pattern's input model."""
+"""The price in USD of each item that a call requests (its `n`), or a function from the input to the call's price."""
 
 
 @dataclass(frozen=True)
 class UsagePrice:
-    """A price by tokens. `cost(input, usage)` gets the output's `usage`, with `inputTokens` and `outputTokens`.
+    """A price that depends on token usage, for use in `Policy.prices`.
 
-    `estimate` is reserved before the call, and quoted. A reply that states no usage leaves its cost unknown.
+    ```python
+    price = UsagePrice(lambda input, usage: (usage["inputTokens"] + 4 * usage["outputTokens"]) / 1e6, estimate=0.01)
+    ```
     """
 
     cost: Callable[[Any, Mapping[str, Any]], MaybeAwaitable[float | None]]
+    """Returns the cost in USD from the input and the output's `usage`. If a reply has no usage, its cost is unknown."""
     estimate: Price | None = None
+    """The amount to reserve before the call, and to show in quotes."""
 
     def __post_init__(self) -> None:
         _require(callable(self.cost), "UsagePrice.cost", "a function of the input and the usage")
@@ -31,7 +35,7 @@ class UsagePrice:
 
 
 class Rate(NamedTuple):
-    """At most `calls` calls start in any `seconds` seconds."""
+    """A rate limit for `Policy.rate_limits`: at most `calls` calls may start in any window of `seconds` seconds."""
 
     calls: int
     seconds: float = 60.0
@@ -39,15 +43,29 @@ class Rate(NamedTuple):
 
 @dataclass(frozen=True)
 class SpendLimit:
-    """The most that a group of jobs may spend together, in every process that shares the store."""
+    """A cap on the combined spending of a group of jobs, enforced across all processes that share the store.
+
+    A call that would exceed the limit is not made, and its job fails with `SPEND_LIMIT_EXCEEDED`.
+
+    ```python
+    limits = [
+        SpendLimit(20.00, per="session", period="month"),  # each customer
+        SpendLimit(10.00, per="metadata.campaign"),  # each campaign, in total
+        SpendLimit(500.00, period="day"),  # all jobs together
+    ]
+    ```
+    """
 
     amount: float | Callable[[Any], MaybeAwaitable[float]]
-    """USD, or a function of the group that is asked before each billed call. `math.inf` is no limit."""
+    """The limit in USD, or `math.inf` for none. A function is called with the group before each billed call."""
     _: KW_ONLY
     per: str | None = None
-    """`"session"`, `"metadata.KEY"`, or `None` for all jobs together. Jobs that lack the value are the group `None`."""
+    """How jobs are grouped: `"session"`, `"metadata.KEY"`, or `None` for all jobs together.
+
+    Jobs that have no such value form the group `None`.
+    """
     period: Period | None = None
-    """A UTC `"day"` or `"month"`, or `None` for a limit that never renews."""
+    """When the limit resets: each UTC `"day"`, each UTC `"month"`, or never if `None`."""
 
     def __post_init__(self) -> None:
         is_valid = callable(self.amount) or is_amount(self.amount) or self.amount == math.inf
@@ -59,17 +77,22 @@ class SpendLimit:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentLimits:
-    """Where one run of an agent stops. In an `AgentLoop`, `None` is the default; in a `Policy`, no further limit."""
+    """Limits on one run of an agent.
+
+    In an `AgentLoop`, a field that is `None` uses its default. In a `Policy`, it adds no further limit.
+    """
 
     max_turns: int | None = None
-    """By default 40."""
+    """The maximum number of model turns. The default is 40."""
     max_tool_calls: int | None = None
-    """By default 100. Refused calls count too."""
+    """The maximum number of tool calls, including those that are rejected. The default is 100."""
     max_tokens: int | None = None
-    """Read and written, over all turns. By default 1,000,000."""
+    """The maximum number of input and output tokens over all turns. The default is 1,000,000."""
     max_cost: float | None = None
-    """USD for turns and tools. Once set it is a budget, so a billed model needs a price. By default 20, of the costs
-    that are known."""
+    """The most that turns and tools may cost, in USD. The default is 20, counting only the costs that are known.
+
+    A value that you set is enforced as a budget, so every billed model then needs a price.
+    """
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
@@ -78,40 +101,62 @@ class AgentLimits:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """Limits that hold for every job of a runtime. A job can only tighten them.
+    """Prices, limits and safety rules that apply to every job of a runtime. A job can tighten them, but not relax them.
 
     `prices`, `concurrency` and `rate_limits` are keyed by provider (`"acme"`) or by model (`"acme:draw-1"`).
+
+    ```python
+    policy = Policy(
+        budget=2.00,
+        prices={"acme:draw-1": 0.04},
+        concurrency={"acme": 4},
+        rate_limits={"acme": Rate(calls=100, seconds=60)},
+    )
+    ```
+
+    Raises:
+        InputError: With the code `POLICY_INVALID`, if a value is out of range.
     """
 
     budget: float | None = None
-    """USD for one job, with its steps and its resumes."""
+    """The most that one job may spend in USD, including its steps and resumes."""
     prices: Mapping[str, Price | UsagePrice] = field(default_factory=dict)
+    """Prices for budgets and quotes. A model's own entry takes precedence over its provider's."""
     spend_limits: Sequence[SpendLimit] = ()
-    """Limits across jobs. A call must fit all of them."""
+    """Limits that span jobs. A call is made only if it fits within all of them."""
     concurrency: Mapping[str, int] = field(default_factory=dict)
+    """The maximum number of calls in flight at once."""
     rate_limits: Mapping[str, Rate] = field(default_factory=dict)
+    """The maximum rate at which calls start."""
     call_deadline: float | None = 1800.0
-    """Seconds that one model call may take."""
+    """The maximum duration of one model call in seconds, or `None` for no limit."""
     retry: RetryPolicy = field(default_factory=lambda: RetryPolicy.exponential(5, 500, 30_000))
-    """For calls that a provider did not accept, and for attaching again to a checkpoint. Waits are jittered."""
+    """How to retry requests that a provider did not accept, and polling of queued calls. Delays are jittered."""
     outage_wait: float | None = None
-    """Seconds that a step waits when all of its models are down. By default it does not wait."""
+    """How many seconds a step waits when all of its models are down. By default it fails without waiting."""
     uncertain_calls: Literal["fail", "repeat"] = "fail"
-    """Whether a call that may have been billed is ordered again without asking."""
+    """What to do when a call may have been billed but has no result: `"fail"` the job, or `"repeat"` the call.
+
+    Repeating can pay for the same work twice.
+    """
     fallback_on: Collection[Literal["refused", "invalid_input"]] = ()
-    """Kinds of final error after which the next model is tried all the same."""
+    """The kinds of `ProviderError` that normally fail the job, but should fall back to the next model instead."""
     secrets: Collection[str] = field(default=(), repr=False)
+    """Strings to redact from stored jobs, events, logs and errors."""
     allowed_domains: Collection[str] | None = None
-    """Where adapters may download from, subdomains included. `None` allows any public address."""
+    """The domains that adapters may download from, including subdomains. `None` allows any public address."""
     max_download_bytes: int = 4 * 2**30
+    """The maximum size of one download from a provider."""
     max_input_bytes: int = 8 * 2**20
+    """The maximum size of an input, an answer or provider options, as JSON."""
     max_input_depth: int = 100
+    """The maximum nesting depth of an input, an answer or provider options."""
     max_steps: int = 200_000
-    """Steps, computes and questions in one job's whole tree."""
+    """The maximum number of steps, computes and questions in one job, including nested metas."""
     max_progress_events: int = 100_000
-    """Progress and artifact events kept for one job's whole tree. Later ones are dropped."""
+    """How many progress and artifact events are kept for a job and its steps. Later ones are dropped."""
     agent_limits: AgentLimits = field(default_factory=AgentLimits)
-    """These tighten each agent's own limits, and never widen them."""
+    """Limits for every agent. They can lower an agent's own limits, but never raise them."""
 
     def __post_init__(self) -> None:
         for name in ("secrets", "allowed_domains", "fallback_on"):
@@ -135,7 +180,7 @@ class Policy:
         _require(set(self.fallback_on) <= {"refused", "invalid_input"}, "fallback_on", '"refused" or "invalid_input"')
 
     async def price_of(self, model: str, input: Any, provider_options: Mapping[str, Any] | None = None) -> float | None:
-        """The price of one call to `provider:model_id`, or `None` if it is unknown."""
+        """Return the price in USD of one call to `model` (`provider:model_id`), or `None` if it is unknown."""
         price = self._price_for(model)
         price = price.estimate if isinstance(price, UsagePrice) else price
         if not callable(price):
@@ -143,7 +188,7 @@ class Policy:
         return _checked(model, await resolved(price(input)))
 
     async def cost_of(self, model: str, input: Any, usage: Any, reserved: float | None) -> float | None:
-        """The cost of a call whose reply states none: what was `reserved`, unless the model is priced by usage."""
+        """Return the cost of a call whose reply reports none: `reserved`, unless the model has a `UsagePrice`."""
         price = self._price_for(model)
         if not isinstance(price, UsagePrice):
             return reserved
@@ -159,7 +204,7 @@ def _checked(model: str, amount: float | None) -> float | None:
 
 
 def _items_ordered(input: Any, defaults: Mapping[str, Any] | None) -> int:
-    """The input's `n`, or the same under a provider's own name for it."""
+    """Return the number of items requested, from the input's `n` or from a provider's equivalent option."""
     own = getattr(input, "provider_options", None) or getattr(input, "providerOptions", None)
     options = {**(defaults or {}), **(own if isinstance(own, Mapping) else {})}
     counts = [getattr(input, "n", None), *(options.get(name) for name in ("n", "num_images", "num_outputs"))]
@@ -167,7 +212,7 @@ def _items_ordered(input: Any, defaults: Mapping[str, Any] | None) -> int:
 
 
 def is_amount(value: object) -> TypeGuard[float]:
-    """Whether `value` is a finite number, 0 or more."""
+    """Return whether `value` is a finite, non-negative number."""
     return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < math.inf
 
 

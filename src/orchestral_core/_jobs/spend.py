@@ -1,4 +1,4 @@
-"""What jobs cost."""
+"""The models that report what jobs have spent."""
 
 import re
 from typing import Any, Literal, TypeAlias
@@ -11,23 +11,23 @@ METADATA_KEY = r"[A-Za-z0-9_.:-]{1,64}"
 
 
 def metadata_key(dimension: object) -> str | None:
-    """The key that `"metadata.KEY"` names, or `None` for anything else."""
+    """Return the `KEY` of `"metadata.KEY"`, or `None` for any other value."""
     found = re.fullmatch(rf"metadata\.({METADATA_KEY})", dimension) if isinstance(dimension, str) else None
     return found[1] if found else None
 
 
 class LedgerEntry(WireModel):
-    """One model call, or one step that reused an earlier result. A `cost` of `None` is unknown."""
+    """One model call, or one step that reused an earlier result. `cost` is in USD, or `None` if it is unknown."""
 
     id: str
     job_id: str
     root_job_id: str
     pattern_id: str
     step: str
-    """The step's effective id. It is empty for a job that is a single call."""
+    """The step's full id, such as `outer/inner`. It is empty if the job is a single call."""
     model: Maybe[str] = None
     status: Literal["billed", "failed", "uncertain", "reused"]
-    """A call that is still in flight is `uncertain`."""
+    """The outcome of the call. A call that is still in flight is `uncertain`."""
     cost: float | None
     started_at: int
     request_id: Maybe[str] = None
@@ -35,26 +35,26 @@ class LedgerEntry(WireModel):
 
 
 class Spend(WireModel):
-    """The ledger of a job, with its steps and its resumes."""
+    """What a job has spent, including its steps and resumes, with one entry for each call."""
 
     total: float | None
-    """USD, or `None` if any cost is unknown."""
+    """The total in USD, or `None` if any cost is unknown."""
     known: float
     """The sum of the costs that are known."""
     entries: list[LedgerEntry]
 
 
 class SpendRow(WireModel):
-    """One line of `spend_report`: the calls of one group. A reused result is no call."""
+    """One row of `runtime.spend_report`, which totals the calls of one group. Reused results are not counted."""
 
     group: dict[str, str | None]
     """The group's value for each name in `group_by`."""
     calls: int
     total: float | None
-    """USD, or `None` if any cost is unknown."""
+    """The total in USD, or `None` if any cost is unknown."""
     known: float
     """The sum of the costs that are known."""
     unknown_calls: int
-    """Calls whose cost is unknown, those in flight included."""
+    """The number of calls whose cost is unknown, including those in flight."""
     reserved: float
-    """The prices of those calls. A spend limit counts `known + reserved`."""
+    """The amount reserved for the calls whose cost is unknown. A spend limit counts `known + reserved`."""

@@ -1,4 +1,4 @@
-"""Which changes of status are legal, and the event that each one is."""
+"""The allowed transitions between job statuses, and the event for each."""
 
 from typing import Literal
 
@@ -12,11 +12,11 @@ ENTRY_EVENTS: dict[str, str] = {
     "cancelled": "job:cancelled",
     "stale": "job:stale",
 }
-"""The event of a row that enters each status."""
+"""The event that is emitted when a job enters each status."""
 
 
 class JobTransition(WireModel):
-    """The verdict on a change of status: its event, or why it is refused."""
+    """The result of `next_job_state`: the `event` to emit if `ok` is true, otherwise a `code` and a `reason`."""
 
     ok: bool
     event: Maybe[str] = None
@@ -25,7 +25,10 @@ class JobTransition(WireModel):
 
 
 def next_job_state(previous: JobStatus | None, status: JobStatus) -> JobTransition:
-    """Judge a write that takes a row from `previous` (`None` for no row) to `status`. It never raises."""
+    """Check whether a job may change from the status `previous` to `status`.
+
+    Pass `None` as `previous` for a new job. An illegal transition is reported in the result, not raised.
+    """
     if previous is None:
         return JobTransition(ok=True, event="job:submitted")
     if previous == status:

@@ -1,4 +1,4 @@
-"""The contract of a store of job rows."""
+"""The protocol for storing jobs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -9,7 +9,7 @@ from .job import Job, JobStatus
 
 
 class JobFilter(WireModel):
-    """Which rows `query` returns: those that match every field that is set."""
+    """A filter for `JobStore.query`. A job must match every field that is set."""
 
     status: Maybe[list[JobStatus]] = None
     pattern_id: Maybe[str] = None
@@ -18,33 +18,39 @@ class JobFilter(WireModel):
 
 
 class JobStore(Protocol):
-    """Rows. A row holds its idempotency key while it is queued, running or done.
+    """Stores jobs. A job holds its idempotency key while it is queued, running or done.
 
-    A refused write changes nothing. A patch maps field names of `Job` to new values. A store may also have
-    `subscribe(callback)`. With rows alone, the runtime keeps its record in memory and cannot park a job; see
-    `orchestral_core.record` for the rest.
+    A write that raises an error must change nothing. A `patch` maps field names of `Job` to new values. A store may
+    also provide `subscribe(callback)`.
+
+    If a store implements only this protocol, the runtime keeps step results in memory and cannot park jobs. For full
+    durability, subclass `orchestral_core.record.RecordStore`.
     """
 
     async def insert(self, job: Job) -> None:
-        """Add a row, whatever its key. Raises `JOB_STORE_DUPLICATE_ID`."""
+        """Add a job, even if another holds its key. Raises `JOB_STORE_DUPLICATE_ID` if the id is taken."""
 
     async def insert_if_absent(self, job: Job) -> Job:
-        """The row that holds the job's key, or else the job, newly added: in one atomic step."""
+        """Atomically return the job that holds this job's key, or add this job and return it if there is none."""
 
     async def update(self, id: str, patch: Mapping[str, Any]) -> None:
-        """Replace fields. Raises `JOB_NOT_FOUND`, or `JOB_STORE_ILLEGAL_TRANSITION` as `next_job_state` says."""
+        """Replace some of a job's fields.
+
+        Raises `JOB_NOT_FOUND` for an unknown id, and `JOB_STORE_ILLEGAL_TRANSITION` if `next_job_state` rejects the
+        change of status.
+        """
 
     async def conditional_update(self, id: str, patch: Mapping[str, Any], if_status: JobStatus) -> bool:
-        """Update only if the row has that status, atomically, and say whether it did."""
+        """Atomically update a job only if its status is `if_status`, and return whether it was updated."""
 
     async def get(self, id: str) -> Job | None:
-        """A copy of the row."""
+        """Return a copy of the job, or `None` if there is no such job."""
 
     async def find_by_idempotency_key(self, key: str) -> Job | None:
-        """The newest row that holds the key."""
+        """Return the newest job that holds the key, or `None`."""
 
     async def query(self, filter: JobFilter | Mapping[str, Any] | None = None) -> list[Job]:
-        """Matching rows, newest first, then by id."""
+        """Return the matching jobs, newest first and then by id."""
 
 
 JobCallback = Callable[[JobEvent], object]

@@ -1,1 +1,1 @@
-"""Models, the context that their adapters are given, and the contract of a router."""
+"""Models, the context that is passed to their adapters, and the router protocol."""

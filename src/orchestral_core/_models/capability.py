@@ -1,4 +1,4 @@
-"""Models: what they can do and how they are called."""
+"""Describes what a model can do and how to call it."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,15 +17,15 @@ CapabilitySource: TypeAlias = Literal[
 
 
 class Modalities(NamedTuple):
-    """What a capability turns into what."""
+    """The input and output modalities of a capability."""
 
     source: Modality
     output: Modality
     inputs: tuple[Modality, ...] = ()
-    """Everything that a call of its built-in pattern can carry, prompts and references included."""
+    """Every modality that a call to the built-in pattern can include, counting prompts and references."""
 
 
-# Where several capabilities have the same source and output, the first is the one that modalities alone imply.
+# Order matters: if several capabilities share a source and an output, `derive_capabilities` picks the first.
 MODALITIES: Mapping[str, Modalities] = {
     "text-generation": Modalities("text", "text", ("text",)),
     "audio-to-audio": Modalities("audio", "audio"),
@@ -49,7 +49,7 @@ SUPPORTED_MODEL_SPEC_VERSIONS = (MODEL_SPEC_VERSION,)
 
 @dataclass(slots=True)
 class DispatchResult:
-    """What a call returns. `output` is the pattern's output, as a model or as JSON."""
+    """The result of an adapter's `call`. `output` is the pattern's output, as a pydantic model or as JSON."""
 
     output: Any
     artifacts: Sequence[Artifact] = ()
@@ -58,31 +58,36 @@ class DispatchResult:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ModelCapability:
-    """One model, and the adapter that calls it."""
+    """A model, together with the adapter function that calls it.
+
+    Most code gets one from a provider's module in `orchestral_adapters`, or from the `@model` decorator.
+    """
 
     provider: str
     model_id: str
     capabilities: Sequence[str]
+    """The ids of the atomic patterns that the model can serve, such as `text-to-image`."""
     call: Callable[[Any, DispatchContext], Any]
-    """`call(input, ctx)` gives a `DispatchResult`, or the bare output. A sync one runs on a worker thread."""
+    """`call(input, ctx)` returns a `DispatchResult` or the output itself. A sync function runs on a worker thread."""
     inputs: Sequence[Modality] = ()
     outputs: Sequence[Modality] = ()
     tags: Sequence[str] = ()
+    """Labels for routing. A pattern with `model_tags` uses only the models that have all of them."""
     tier: Tier | None = None
     billed: bool = True
-    """False for a model that costs nothing: an interrupted call is then simply made again."""
+    """Set this to `False` for a model that costs nothing, so that an interrupted call is simply repeated."""
     fake: bool = False
-    """True for a stand-in, whose results are not reused by a runtime that lacks it."""
+    """Set this to `True` for a test double. Its results are never reused by a runtime that does not have it."""
     secrets: Collection[str] = field(default=(), repr=False)
-    """Keys to keep out of rows, events, logs and errors."""
+    """API keys and other strings to redact from stored jobs, events, logs and errors."""
     aclose: Callable[[], Awaitable[None]] | None = None
-    """Frees the adapter's clients when the runtime closes. The model must still work if it is called again."""
+    """Closes the adapter's clients when the runtime closes. The model must still work if it is called afterwards."""
     preview: Callable[[Any, DispatchContext], Awaitable[Mapping[str, Any]]] | None = None
-    """Returns the request that `call` would send, or raises why it would send none. It costs nothing."""
+    """Returns the request that `call` would send without sending it, or raises the error that would prevent it."""
     recovery: Recovery | None = None
-    """How a call whose reply was lost is recovered: `Resend`, `LookUp` or `Search`."""
+    """How to recover a call whose reply was lost: `Resend`, `LookUp` or `Search`."""
     blocking: bool = False
-    """Whether a call goes on after it is cancelled, as one on a thread does. Set for you if `call` is sync."""
+    """Whether a call keeps running after it is cancelled, as on a thread. It is set automatically if `call` is sync."""
     source: CapabilitySource = "user"
     streaming: bool | None = None
     structured_output: bool | None = None
@@ -93,17 +98,17 @@ class ModelCapability:
     provider_options_mode: Literal["official", "custom"] | None = None
     specification_version: str | None = None
     id: str = field(init=False)
-    """`provider:model_id`."""
+    """The full id, `provider:model_id`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.recovery, Recovery | None):
-            raise InputError("a model's recovery is Resend(seconds), LookUp(find) or Search(find).")
+            raise InputError("a model's recovery must be Resend(seconds), LookUp(find) or Search(find).")
         object.__setattr__(self, "id", f"{self.provider}:{self.model_id}")
         object.__setattr__(self, "blocking", self.blocking or not is_async(self.call))
 
 
 class ModelSpecVersionUnsupportedError(RoutingError, tag="model-spec-version"):
-    """An adapter written for a version of the call contract that this library does not know."""
+    """Raised when an adapter's `specification_version` is not supported by this version of the library."""
 
     code = "MODEL_SPEC_VERSION_UNSUPPORTED"
 
@@ -119,6 +124,6 @@ class ModelSpecVersionUnsupportedError(RoutingError, tag="model-spec-version"):
 
 
 def assert_supported_model_spec_version(model: ModelCapability) -> None:
-    """Refuse an adapter whose `specification_version` is set and unknown."""
+    """Raise `ModelSpecVersionUnsupportedError` if the model declares an unsupported `specification_version`."""
     if model.specification_version is not None and model.specification_version not in SUPPORTED_MODEL_SPEC_VERSIONS:
         raise ModelSpecVersionUnsupportedError(model)

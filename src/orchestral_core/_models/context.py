@@ -1,4 +1,4 @@
-"""What an adapter is given beside its input."""
+"""The context that an adapter receives with each call."""
 
 import os
 from collections.abc import Awaitable, Mapping, Sequence
@@ -14,7 +14,7 @@ from .recovery import token_of_call
 
 
 class Artifact(WireModel):
-    """Something to show while a call runs, such as a preview."""
+    """An intermediate result to show while a call is running, such as a preview image."""
 
     kind: Literal["image", "video", "audio", "text", "json"]
     uri: str
@@ -24,9 +24,10 @@ class Artifact(WireModel):
 
 @dataclass(slots=True)
 class Signal:
-    """Why a task was cancelled. Cancel remote work only if `cancelled` is true.
+    """Tells an adapter or a meta why its task was cancelled.
 
-    It is false at a deadline and when the process is only stopping: the job will come back for its result.
+    Cancel the provider's job only if `cancelled` is true. It is false when a deadline passes or the process is shutting
+    down, because the job will collect the result later.
     """
 
     cancelled: bool = False
@@ -34,7 +35,7 @@ class Signal:
 
 
 class CallListener(Protocol):
-    """The runtime's end of a `DispatchContext`."""
+    """The runtime's side of a `DispatchContext`, which receives what the adapter reports."""
 
     def progress(self, fraction: float, message: str | None) -> None: ...
     def artifact(self, artifact: Artifact) -> None: ...
@@ -51,70 +52,99 @@ class _Saved:
 
 
 SAVED: Awaitable[None] = _Saved()
-"""An awaitable that has nothing left to wait for, and need not be awaited."""
+"""An awaitable that is already complete. It is safe not to await it."""
 
 
 @dataclass(slots=True, kw_only=True)
 class DispatchContext:
-    """The surroundings of one model call. To test an adapter alone, build one with a media store."""
+    """The `ctx` that an adapter receives with each call.
+
+    It provides the input media, and methods to report progress and to save a checkpoint. To test an adapter without a
+    runtime, create one yourself:
+
+    ```python
+    from orchestral_core.memory import InMemoryMediaStore
+
+    ctx = DispatchContext(media=InMemoryMediaStore(), pattern_id="text-to-image")
+    ```
+    """
 
     media: MediaStore
+    """The store that holds the bytes of input and output assets."""
     pattern_id: str = ""
-    """The capability being called, for a model that serves several."""
+    """The capability being called, which matters to a model that serves several."""
     assets: Sequence[ResolvedAssetRef] = ()
+    """The input media in all slots. Use `assets_in` to read one slot."""
     provider_options: Mapping[str, Any] | None = None
-    """The host's defaults. Those in the input win."""
+    """The job's default provider options. Options in the input take precedence."""
     session_id: str | None = None
     root_job_id: str | None = None
     policy: Policy = field(default_factory=Policy)
     signal: Signal = field(default_factory=Signal)
     checkpoint: Mapping[str, Any] | None = None
-    """If set, the provider has this job already: fetch its result, and do not submit it again."""
+    """The value from an earlier `save_checkpoint`.
+
+    If it is set, fetch that job's result instead of submitting again.
+    """
     request_id: str | None = None
-    """Set it to the provider's id for the request, so that an uncertain call can be found in its dashboard."""
+    """Set this to the provider's request id, so that a person can find an uncertain call in the provider's dashboard.
+    """
     cost: float | None = None
-    """Under `@model`, set it to the USD that the provider says it charged. It wins over the policy's price."""
+    """In a `@model` function, set this to the cost in USD that the provider reported.
+
+    It overrides the policy's price.
+    """
     may_repeat: bool = False
-    """With a `checkpoint`: whether somebody asked for this attempt, so that a request in doubt may be sent again."""
+    """With a `checkpoint`, whether this attempt was explicitly requested, so an uncertain request may be sent again."""
     call_id: str = ""
     """The call's id in the ledger."""
     order: Mapping[str, Any] | None = None
-    """While a lost call is recovered: what it gave to `save_order`."""
+    """During recovery of a lost call, the value that the call passed to `save_order`."""
     sent_at: float | None = None
-    """While a lost call is searched for: the Unix time just before it was sent."""
+    """During a search for a lost call, the Unix time just before the call was sent."""
     listener: CallListener | None = None
 
     @property
     def call_token(self) -> str:
-        """A UUID to send as an idempotency key or a job id. It is the same after a crash and on a retry of a request
-        that was not accepted, and new for a deliberate repeat."""
+        """A stable UUID for this call, to send to the provider as an idempotency key or a job id.
+
+        It stays the same after a crash, and when a request that was not accepted is retried. It changes only when the
+        call is deliberately repeated.
+        """
         self.call_id = self.call_id or os.urandom(16).hex()
         return token_of_call(self.call_id)
 
     def assets_in(self, slot: str) -> list[ResolvedAssetRef]:
-        """The assets in one slot, in order."""
+        """Return the assets in one slot, in order."""
         return [ref for ref in self.assets if ref.slot == slot]
 
     def progress(self, fraction: float, message: str | None = None) -> None:
-        """Report how far the call is, from 0 to 1."""
+        """Report the call's progress as a fraction from 0 to 1."""
         if self.listener is not None:
             self.listener.progress(fraction, message)
 
     def artifact(self, artifact: Artifact | Mapping[str, Any] | None = None, /, **fields: Any) -> None:
-        """Report an `Artifact`, given whole or by its fields."""
+        """Report an intermediate result. Pass an `Artifact`, or its fields as keyword arguments."""
         if self.listener is not None:
             self.listener.artifact(Artifact.model_validate(fields if artifact is None else artifact))
 
     def delta(self, text: str) -> None:
-        """Show streamed text to those who follow the job right now. It is not stored."""
+        """Send a piece of streamed text to the job's current subscribers. The text is not stored."""
         if self.listener is not None:
             self.listener.delta(text)
 
     def save_order(self, order: Mapping[str, Any]) -> Awaitable[None]:
-        """Record, just before ordering, what a recovery needs and cannot work out again, such as upload links."""
+        """Save data that recovery would need and could not recompute, such as upload URLs.
+
+        Call it just before sending the paid request. During recovery, the data is available as `ctx.order`.
+        """
         return SAVED if self.listener is None else self.listener.save_order(order)
 
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
-        """Record the provider's job id, before the first poll. From a sync adapter, call it without `await`."""
+        """Save the provider's job id, so that after a crash the result is fetched instead of being paid for again.
+
+        Await it as soon as the provider accepts the job, before the first poll. In a sync adapter, call it without
+        `await`. On a later attempt, the value is available as `ctx.checkpoint`.
+        """
         self.checkpoint = checkpoint
         return SAVED if self.listener is None else self.listener.save_checkpoint(checkpoint)

@@ -1,4 +1,4 @@
-"""`@model`: an adapter from a plain function."""
+"""The `@model` decorator, which turns a function into a model adapter."""
 
 import asyncio
 import os
@@ -22,15 +22,30 @@ _STORE_WAITS = (0.1, 0.4)
 def model(
     id: str, *capabilities: str, **options: Any
 ) -> Callable[[Callable[[Any, DispatchContext], Any]], ModelCapability]:
-    """Make a `ModelCapability` named `provider:model_id` from a function of `(input, ctx)`, sync or async.
+    """Turn a function into a model that a runtime can call.
 
-    The function returns text, bytes, a path, a stored asset, a list of those, or a whole `DispatchResult`. Media is
-    put in the media store and the envelope is filled in. `options` are further fields of `ModelCapability`, such as
-    `tags`, `secrets` or `billed`.
+    The function takes `(input, ctx)` and may be sync or async. It returns text, bytes, a file path, a stored asset, a
+    list of those, or a complete `DispatchResult`. The decorator stores any media, and fills in the output's cost,
+    latency and model.
+
+    ```python
+    @model("acme:draw-1", "text-to-image")
+    async def draw(input, ctx: DispatchContext) -> bytes:
+        # Call your provider here.
+        return b'<svg xmlns="http://www.w3.org/2000/svg"/>'
+    ```
+
+    Args:
+        id: The model's full id, as `provider:model_id`.
+        *capabilities: The ids of the atomic patterns that the model serves. At least one is required.
+        **options: Other fields of `ModelCapability`, such as `tags`, `secrets` or `billed`.
+
+    Returns:
+        A decorator that replaces the function with a `ModelCapability`.
     """
     provider, _, model_id = id.partition(":") if isinstance(id, str) else ("", "", "")
     if not (provider and model_id and capabilities):
-        raise InputError('give @model a full id and a capability, as in @model("acme:draw-1", "text-to-image").')
+        raise InputError('@model needs a full id and a capability, as in @model("acme:draw-1", "text-to-image").')
     known = [MODALITIES[capability] for capability in capabilities if capability in MODALITIES]
     options.setdefault("inputs", list(dict.fromkeys(each.source for each in known)))
     options.setdefault("outputs", list(dict.fromkeys(each.output for each in known)))
@@ -67,7 +82,7 @@ def model(
 async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchContext) -> dict[str, Any]:
     if isinstance(reply, dict):
         return reply if wanted is None or ctx.pattern_id == "chat" else {"modality": wanted, **reply}
-    kept = {"rawOutput": reply}  # it was paid for, so the error holds it
+    kept = {"rawOutput": reply}  # the reply was paid for, so keep it in the error
     items = [_plain(item) for item in (reply if isinstance(reply, list | tuple) else [reply]) if item is not None]
     if items and wanted in (None, "text") and all(isinstance(item, str) for item in items):
         return {"modality": "text", "text": "".join(items)}
@@ -79,7 +94,7 @@ async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchCo
         )
     if not items or not all(isinstance(item, bytes | str | os.PathLike | StoredAsset) and item for item in items):
         raise OutputError(
-            f"{id} returned no media. Return bytes or a path, or raise a ProviderError that says why.", details=kept
+            f"{id} returned no media. Return bytes or a path, or raise a ProviderError that explains why.", details=kept
         )
     stored = await uninterrupted(_keep_all(id, items, ctx))
     assets = [{"assetId": asset.asset_id, "modality": wanted or asset.modality} for asset in stored]
@@ -96,7 +111,7 @@ async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: Di
     try:
         stored = [it if isinstance(it, StoredAsset) else await keep_paid(ctx.media, it, ctx.listener) for it in items]
     except InputError as error:
-        message = f"what {id} returned cannot be stored. {str(error)[:400]} If it is base64, decode it."
+        message = f"the result of {id} cannot be stored. {str(error)[:400]} If it is base64, decode it."
         raise OutputError(message, details={"rawOutput": [it for it in items if isinstance(it, str)]}) from error
     for item, asset in zip(items, stored, strict=True):
         await _check_whole(id, asset, ctx, item if isinstance(item, bytes) else None)
@@ -105,18 +120,18 @@ async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: Di
 
 async def _check_listed(id: str, output: Any, ctx: DispatchContext) -> None:
     for listed in listed_assets(output):
-        with suppress(InputError, StoreError):  # it may be kept elsewhere, and a paid result needs no check to pass
+        with suppress(InputError, StoreError):  # the asset may be stored elsewhere; never fail a paid result for that
             await _check_whole(id, await ctx.media.stat(listed["assetId"]), ctx)
 
 
 async def _check_whole(id: str, asset: StoredAsset, ctx: DispatchContext, data: bytes | None = None) -> None:
     if await is_truncated(ctx.media, asset, data):
-        message = f"the {asset.mime} that {id} returned ends early. Resume the job to pay for another."
+        message = f"the {asset.mime} that {id} returned is truncated. Resume the job to pay for a new one."
         raise OutputError(message, code="PROVIDER_RESULT_CUT", details={"assetId": asset.asset_id})
 
 
 async def keep_paid(media: MediaStore, source: MediaSource, listener: CallListener | None = None) -> StoredAsset:
-    """Store bytes or a file that exist nowhere else. If the store fails, keep trying for as long as the call lives."""
+    """Store a paid result that exists nowhere else. If the store fails, retry for as long as the listener allows."""
     waits = iter(_STORE_WAITS)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Why a router chose a model, as data and as text."""
+"""Explains a router's choice of model, as data and as text."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -14,7 +14,7 @@ DropReason: TypeAlias = Literal[
 
 
 class RoutingCandidate(WireModel):
-    """One model of the catalog, and the filter that dropped it, if any did."""
+    """One model that the router considered. If it was ruled out, `dropped_by` names the filter."""
 
     model: str
     provider: str
@@ -24,11 +24,18 @@ class RoutingCandidate(WireModel):
     kept: bool
     dropped_by: Maybe[DropReason] = None
     outage: Maybe[str] = None
-    """Why jobs skip it for now, if another model can serve them."""
+    """Why the model is currently considered down. Jobs skip it if another model can serve them."""
 
 
 class RoutingOutcome(WireModel):
-    """What `resolve` would do: select a `model` `by` a rule, find none for a `reason`, or refuse the `pinned_model`."""
+    """What the router's `resolve` would do.
+
+    The `kind` determines which fields are set:
+
+    - `selected`: `model` would be chosen, `by` the named rule.
+    - `no-candidate`: No model fits, for the given `reason`.
+    - `pin-excluded`: The `pinned_model` is not among the candidates.
+    """
 
     kind: Literal["selected", "no-candidate", "pin-excluded"]
     model: Maybe[str] = None
@@ -39,7 +46,10 @@ class RoutingOutcome(WireModel):
 
 
 class RoutingExplanation(WireModel):
-    """A routing decision, step by step. `candidates` is in catalog order, and `order` ranks those that were kept."""
+    """The details of a routing decision. Use `format_routing_explanation` to print it.
+
+    `candidates` lists every model in catalog order. `order` lists the ones that were kept, best first.
+    """
 
     capability: str
     required_tags: list[str]
@@ -52,7 +62,7 @@ class RoutingExplanation(WireModel):
 
 
 def format_routing_explanation(explanation: RoutingExplanation) -> str:
-    """An explanation as lines of text, for a log or a terminal."""
+    """Format a routing explanation as several lines of text, for a log or a terminal."""
     ctx = explanation.context
     wishes = _labelled(
         pinnedModel=ctx.pinned_model,

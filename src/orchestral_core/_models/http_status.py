@@ -1,4 +1,4 @@
-"""What the HTTP status of a paid request says about whether it was accepted."""
+"""Classifies the HTTP status of a paid request by whether the provider accepted it."""
 
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
@@ -17,7 +17,7 @@ Reason: TypeAlias = Literal[
     "failed",
     "uncertain",
 ]
-"""Why a call was not served. It decides the `kind` of the `ProviderError`, and is kept in its `details`."""
+"""Why a call failed. It determines the `kind` of the `ProviderError`, and is included in its `details`."""
 
 REASONS: Mapping[Reason, tuple[ProviderErrorKind, str]] = {
     "busy": ("transient", "Try again later."),
@@ -25,13 +25,13 @@ REASONS: Mapping[Reason, tuple[ProviderErrorKind, str]] = {
     "no_credit": ("unusable", "The account has no credit left. Add credit, or raise its quota."),
     "unknown_model": ("unusable", "Check the model's id and the base URL. Vendors retire models often."),
     "unsupported": ("unusable", "Choose a model that fits the call."),
-    "blocked": ("unusable", "Mend that, then resume the job."),
+    "blocked": ("unusable", "Fix that, then resume the job."),
     "invalid_input": ("invalid_input", "Change the input."),
     "refused": ("refused", "The content was refused. Change the prompt or the media."),
-    "failed": ("failed", "Resume the job to order it again."),
-    "uncertain": ("uncertain", "It may have been billed, so look in the provider's dashboard."),
+    "failed": ("failed", "Resume the job to try again."),
+    "uncertain": ("uncertain", "It may have been billed, so check the provider's dashboard."),
 }
-"""Each reason's kind of `ProviderError`, and its remedy."""
+"""The kind of `ProviderError` for each reason, and the remedy to show."""
 
 _BY_STATUS: Mapping[int, Reason] = {
     401: "bad_key",
@@ -39,11 +39,11 @@ _BY_STATUS: Mapping[int, Reason] = {
     402: "no_credit",
     **dict.fromkeys((404, 405, 410, 501), "unknown_model"),
     **dict.fromkeys((409, 425, 429, 503, 529), "busy"),
-    # Gateways give these when they tire of waiting for a model that goes on working.
+    # A gateway returns these when it times out, although the model behind it may still be working.
     **dict.fromkeys((408, 499), "uncertain"),
 }
 
 
 def classify_post_status(status: int) -> Reason:
-    """Why a paid POST that was answered with this error status was not served. An unknown status is uncertain."""
+    """Return the reason for a paid POST's error status. An unlisted status outside 4xx is `uncertain`."""
     return _BY_STATUS.get(status, "invalid_input" if 400 <= status < 500 else "uncertain")

@@ -1,4 +1,4 @@
-"""The ways in which an adapter can recover a call whose reply was lost."""
+"""Strategies for recovering a call whose reply was lost."""
 
 import hashlib
 import re
@@ -20,47 +20,55 @@ _REQUEST_ID_KEYS = ("request_id", "requestId", "id")
 
 @dataclass(frozen=True)
 class Resend:
-    """The provider bills one request for each `ctx.call_token`, so a lost call is made again under its token.
+    """Recovers a lost call by sending it again with the same `ctx.call_token`.
 
-    `within` is the seconds for which the provider remembers a token. An older call stays uncertain.
+    Use it only if the provider accepts the token as an idempotency key, and so bills it once.
     """
 
     within: float
+    """How many seconds the provider remembers a token. A call older than this remains uncertain."""
 
     def __post_init__(self) -> None:
         if not is_amount(self.within):
-            raise InputError("Resend takes the seconds for which the provider remembers a key, as in Resend(86_400).")
+            raise InputError(
+                "Resend needs the number of seconds that the provider remembers a key, as in Resend(86_400)."
+            )
 
 
 @dataclass(frozen=True)
 class LookUp:
-    """`find(input, ctx)` asks the provider for the job with `ctx.call_token`, and returns its checkpoint or `None`."""
+    """Recovers a lost call by asking the provider for the job whose id is `ctx.call_token`."""
 
     find: Callable[[Any, "DispatchContext"], MaybeAwaitable[Mapping[str, Any] | None]]
+    """`find(input, ctx)` returns a checkpoint for that job, or `None` if the provider does not have it."""
 
 
 @dataclass(frozen=True)
 class Search:
-    """`find(input, ctx)` returns a checkpoint, with an `id`, for every job since `ctx.sent_at` that equals the order.
+    """Recovers a lost call by searching the provider's recent jobs for one that matches the request.
 
-    It returns `None` if there is nothing to search for. The runtime adopts a match only if it can be no other call's.
+    The runtime adopts a match only if it cannot belong to any other call.
     """
 
     find: Callable[[Any, "DispatchContext"], MaybeAwaitable[Sequence[Mapping[str, Any]] | None]]
+    """`find(input, ctx)` returns a checkpoint, with an `id`, for each matching job created since `ctx.sent_at`.
+
+    It returns `None` if there is nothing to search for.
+    """
 
 
 Recovery: TypeAlias = Resend | LookUp | Search
 
 
 def token_of_call(call_id: str) -> str:
-    """A call's token is derived from its id, unless the id ends with the token of an earlier try."""
+    """Return a call's token. It is derived from the id, unless the id ends with the token of an earlier attempt."""
     if carried := _CARRIED_TOKEN.search(call_id):
         return carried[1]
     return str(uuid.UUID(bytes=hashlib.sha256(call_id.encode()).digest()[:16], version=4))
 
 
 def first_job_of_call(call_id: str) -> str:
-    """The job that made a call. Another may have taken it over since."""
+    """Return the id of the job that first made a call. Another job may have taken it over since."""
     return call_id.rsplit(".", 2)[0]
 
 

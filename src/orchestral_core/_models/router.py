@@ -1,4 +1,4 @@
-"""The contract of a router, which chooses the model for a capability."""
+"""The protocol for routers, which choose the model for a capability."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,23 +15,27 @@ UnsatisfiableReason: TypeAlias = Literal[
 
 
 class ResolveContext(WireModel):
-    """The host's wishes for one request. Models are named `provider:model_id`."""
+    """Preferences that guide a router's choice of model for one request. Model ids are `provider:model_id`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     pinned_model: Maybe[str] = None
+    """Use exactly this model, or fail."""
     ranked_models: Maybe[list[str]] = None
+    """Consider only these models, in this order."""
     exclude_model: Maybe[list[str]] = None
     prefer_provider: Maybe[str] = None
+    """Prefer a model from this provider, if there is one."""
     exclude_provider: Maybe[list[str]] = None
     tier: Maybe[Tier] = None
+    """Prefer a model of this tier, if there is one."""
     fallback_depth: Maybe[int] = None
-    """Further models to try after the first. The runtime reads it; routers do not."""
+    """How many more models to try if the first one fails. The runtime uses this, and routers ignore it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Satisfiability:
-    """Whether any model can serve a request, and which."""
+    """Whether any model can serve a request: the `candidates` if `ok` is true, otherwise the `reason`."""
 
     ok: bool
     candidates: Sequence[ModelCapability] = ()
@@ -39,10 +43,13 @@ class Satisfiability:
 
 
 class CapabilityRouter(Protocol):
-    """Chooses models. A router may also have `explain`, with the same arguments."""
+    """Chooses the model that serves a capability. Implement it to replace the default routing.
+
+    A router may also provide `explain`, which takes the same arguments and returns a `RoutingExplanation`.
+    """
 
     def check_satisfiable(self, capability: str, required_tags: Sequence[str], ctx: ResolveContext) -> Satisfiability:
-        """The candidates, without choosing."""
+        """Return the models that could serve the request, without choosing one."""
 
     def resolve(self, capability: str, required_tags: Sequence[str], ctx: ResolveContext) -> ModelCapability:
-        """The model to call. Raises a `RoutingError` if there is none."""
+        """Return the model to call. Raises a `RoutingError` if there is none."""

@@ -1,1 +1,1 @@
-"""Patterns: their kinds, what a meta is given, and the registry."""
+"""The kinds of pattern, the context that a meta receives, and the registry."""

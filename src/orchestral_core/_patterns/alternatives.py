@@ -1,4 +1,4 @@
-"""Alternatives: other ways to serve an atomic pattern, and when they apply."""
+"""Alternatives, which are other ways to serve an atomic pattern, and the conditions under which they apply."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,10 @@ from .._jobs.job import AvailableAlternative
 
 
 class Condition(WireModel):
-    """When an alternative applies. Build one with the `when_` names."""
+    """The condition under which an `Alternative` applies.
+
+    Use `when_always`, `when_capability_unavailable` or `when_preserves_required` instead of creating one directly.
+    """
 
     kind: Literal["always", "capability-unavailable", "preserves-required"]
     required_tags: Maybe[list[str]] = None
@@ -17,21 +20,28 @@ class Condition(WireModel):
 
 
 def when_capability_unavailable(*tags: str) -> Condition:
-    """No model has the capability with these tags, or with the pattern's own if none are given."""
+    """Return a condition that holds when no model has the capability and these tags.
+
+    Without arguments, the pattern's own `model_tags` are used.
+    """
     return Condition(kind="capability-unavailable", required_tags=list(tags) or None)
 
 
 def when_preserves_required(*semantics: str) -> Condition:
-    """The input's `requiresSemantics` names one of these."""
+    """Return a condition that holds when the input's `requiresSemantics` includes any of these values."""
     return Condition(kind="preserves-required", semantics=list(semantics))
 
 
 when_always = Condition.model_construct(kind="always")
+"""A condition that always holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Via:
-    """The pattern to run instead, and pure functions that map the input and the output, both as camelCase JSON."""
+    """The pattern that an `Alternative` runs, and how to convert its input and output.
+
+    `map_input` and `map_output` must be pure functions. Both take and return camelCase JSON.
+    """
 
     pattern_id: str
     map_input: Callable[[Any], Any]
@@ -40,7 +50,10 @@ class Via:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Alternative:
-    """Another way to serve a pattern, with an honest account of what it keeps and loses."""
+    """Another way to serve an atomic pattern, for example when no model supports it directly.
+
+    `preserves` and `losses` tell the caller which qualities of the original request are kept and which are lost.
+    """
 
     id: str
     description: str
@@ -51,13 +64,13 @@ class Alternative:
 
 
 def read_requires_semantics(input: object) -> list[str]:
-    """The strings in a JSON input's `requiresSemantics` list."""
+    """Return the strings in a JSON input's `requiresSemantics` list, or an empty list if it has none."""
     listed = input.get("requiresSemantics", input.get("requires_semantics")) if isinstance(input, Mapping) else None
     return [item for item in listed if isinstance(item, str)] if isinstance(listed, list) else []
 
 
 def to_available_alternative(alternative: Alternative) -> AvailableAlternative:
-    """An alternative as data."""
+    """Return a summary of an alternative that can be serialized as JSON."""
     return AvailableAlternative(
         id=alternative.id,
         description=alternative.description,

@@ -1,4 +1,4 @@
-"""Questions for a person: their wire shapes, and `ctx.ask_user`."""
+"""`ctx.ask_user`, and the JSON shapes of its questions and answers."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ AskUserFieldValue: TypeAlias = str | bool | int | float
 
 
 class AskUserConfirmPayload(WireModel):
-    """A yes-or-no question."""
+    """The payload of a `confirm` question, which is answered with yes or no."""
 
     title: str
     body: Omittable[str] = None
@@ -30,7 +30,7 @@ class AskUserConfirmAnswer(WireModel):
 
 
 class AskUserOption(WireModel):
-    """One option. If `tag` is a modality, `value` names media that a host can show."""
+    """One option of a `choice` question. If `tag` is a modality, `value` is the id of an asset to display."""
 
     label: str
     value: str
@@ -38,7 +38,7 @@ class AskUserOption(WireModel):
 
 
 class AskUserChoicePayload(WireModel):
-    """A choice of one option."""
+    """The payload of a `choice` question, which is answered by selecting one option."""
 
     title: str
     body: Omittable[str] = None
@@ -47,13 +47,13 @@ class AskUserChoicePayload(WireModel):
 
 
 class AskUserChoiceAnswer(WireModel):
-    """The answer to a `choice` question: the `value` of an option."""
+    """The answer to a `choice` question. `chosen` is the `value` of one of its options."""
 
     chosen: str
 
 
 class AskUserFormField(WireModel):
-    """One field of a form, with its suggested value."""
+    """One field of a `form` question. `value` is its suggested value."""
 
     key: str
     label: str
@@ -62,7 +62,7 @@ class AskUserFormField(WireModel):
 
 
 class AskUserFormPayload(WireModel):
-    """A form to fill in."""
+    """The payload of a `form` question, which is answered with a value for each field."""
 
     title: str
     fields: list[AskUserFormField]
@@ -79,33 +79,36 @@ _ANSWERS: dict[str, tuple[Schema, str]] = {
     "choice": (AskUserChoiceAnswer, '{"chosen": the value of an option}'),
     "form": (AskUserFormAnswer, '{"values": a value for each key}'),
 }
-"""Each standard kind's schema, and how an error describes it."""
+"""For each standard kind of question, the answer's schema and the description that errors show."""
 
 
 class AskOptions(TypedDict, total=False):
-    """The keyword arguments that every question takes."""
+    """The keyword arguments that every `ctx.ask_user` method accepts."""
 
     id: str | None
-    """Tells equal questions apart, and names the question for `redo`."""
+    """A name for the question. It distinguishes otherwise identical questions, and can be passed to `redo`."""
     timeout: float | timedelta | None
-    """How long to wait, in seconds. Then `default` is the answer; without one, `ASK_TIMED_OUT` is raised."""
+    """How long to wait, in seconds.
+
+    After that, `default` is the answer, or `ASK_TIMED_OUT` is raised if there is none.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ask:
-    """A question as the runtime takes it. `payload` and `default` are JSON."""
+    """A question in the form that `AskUser` passes to the runtime. `payload` and `default` are JSON."""
 
     kind: str
     payload: Any
     standard: bool
-    """Whether the answer has the standard shape of its kind, which any process can check."""
+    """Whether the answer has the standard shape for its kind, so that any process can validate it."""
     answer_schema: Schema = None
     default: Any = None
     id: str | None = None
     timeout: float | timedelta | None = None
 
     def check(self, answer: Any) -> None:
-        """Raise `ASK_ANSWER_INVALID` unless the answer fits the question."""
+        """Raise `InputError` with the code `ASK_ANSWER_INVALID` if the answer is not valid for this question."""
         schema, shape = _ANSWERS[self.kind] if self.standard else (self.answer_schema, None)
         try:
             parsed = validate(Any if schema is None else schema, answer)
@@ -113,7 +116,7 @@ class Ask:
             issues = issues_of(error)
             message = f"the answer does not fit this {self.kind} question ({describe_issues(issues)})."
             if self.standard:
-                message += f" Give {shape}."
+                message += f" Answer with {shape}."
             raise InputError(message, code="ASK_ANSWER_INVALID", details={"issues": issues}) from None
         if self.standard and self.kind == "choice":
             offered = [option["value"] for option in self.payload["options"]]
@@ -123,7 +126,18 @@ class Ask:
 
 
 class AskUser:
-    """`ctx.ask_user`. Each method takes its identity when it is called, and asks when it is awaited."""
+    """Asks a person a question from inside a meta. It is available as `ctx.ask_user`.
+
+    Answers are recorded, so a job that continues after a restart does not ask again. Every method also accepts `id` and
+    `timeout` (see `AskOptions`), and a `default` to use when the timeout expires.
+
+    ```python
+    async def choose_style(ctx: ExecutionContext) -> str:
+        return await ctx.ask_user.choose("Which style?", ["photo", "sketch"], timeout=3600, default="photo")
+    ```
+
+    A question gets its place in the job's record when the method is called, but is asked only when it is awaited.
+    """
 
     def __init__(self, ask: Callable[[Ask], Callable[[], Awaitable[Any]]]) -> None:
         self._ask = ask
@@ -131,7 +145,7 @@ class AskUser:
     def confirm(
         self, title: str, body: str | None = None, *, default: bool | None = None, **options: Unpack[AskOptions]
     ) -> Coroutine[Any, Any, bool]:
-        """Yes or no."""
+        """Ask a yes-or-no question, and return `True` for yes."""
         payload = AskUserConfirmPayload(title=title, body=body)
         return self._standard("confirm", payload, "confirmed", default, bool, options)
 
@@ -144,7 +158,7 @@ class AskUser:
         default: str | None = None,
         **more: Unpack[AskOptions],
     ) -> Coroutine[Any, Any, str]:
-        """One of some strings."""
+        """Ask the person to choose one of several strings, and return it."""
         offered = [AskUserOption(label=option, value=option) for option in options]
         return self._standard("choice", _choice(title, body, offered), "chosen", default, str, more)
 
@@ -179,7 +193,11 @@ class AskUser:
         default: Any = None,
         **options: Unpack[AskOptions],
     ) -> Coroutine[Any, Any, Any]:
-        """One of some assets, or one of `others`, such as "Draw more". The option values are the asset ids."""
+        """Ask the person to pick one of several assets, and return it.
+
+        `others` adds text options, such as "Draw more", which are returned as strings. In the question's payload, the
+        value of each asset's option is its asset id.
+        """
         offered: list[AskUserOption] = []
         results: dict[str, Any] = {other: other for other in others}
         for number, given in enumerate(assets, 1):
@@ -202,14 +220,17 @@ class AskUser:
         default: Mapping[str, AskUserFieldValue] | None = None,
         **options: Unpack[AskOptions],
     ) -> Coroutine[Any, Any, dict[str, AskUserFieldValue]]:
-        """Values by key. They are not matched against the fields."""
+        """Ask the person to fill in a form, and return the values by key. They are not validated against `fields`."""
         payload = AskUserFormPayload.model_validate({"title": title, "fields": fields})
         return self._standard("form", payload, "values", default, dict, options)
 
     def custom(
         self, kind: str, payload: Any, *, answer_schema: Schema = None, default: Any = None, **more: Unpack[AskOptions]
     ) -> Coroutine[Any, Any, Any]:
-        """Any payload. The answer is parsed by `answer_schema`, if there is one."""
+        """Ask a question with your own `kind` and JSON `payload`, and return the answer.
+
+        If `answer_schema` is provided, the answer is validated and parsed with it.
+        """
         question = Ask(
             kind=kind,
             payload=to_json(payload),
@@ -239,14 +260,17 @@ class AskUser:
 
 
 class _Unanswered(Coroutine[Any, Any, T]):
-    """A question's coroutine. A plain one is truthy, so `if ctx.ask_user.confirm(...)` would spend without asking."""
+    """A question's coroutine that refuses to be used as a boolean.
+
+    A plain coroutine is truthy, so `if ctx.ask_user.confirm(...)` without `await` would spend money without asking.
+    """
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self._coroutine = coroutine
 
     def __bool__(self) -> NoReturn:
         self.close()
-        raise InputError("a question was used as its answer, and so never asked. Write `await ctx.ask_user...`.")
+        raise InputError("a question was never asked, because it was not awaited. Write `await ctx.ask_user...`.")
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._coroutine.__await__()
@@ -268,7 +292,10 @@ def _choice(title: str, body: str | None, options: list[AskUserOption]) -> AskUs
 
 
 def build_ask_user_facade(ask: Callable[[Ask], Awaitable[Any]]) -> AskUser:
-    """`ctx.ask_user` over a plain function from a question to its answer, which is checked."""
+    """Build an `AskUser` from an async function that takes an `Ask` and returns its answer.
+
+    Each answer is validated against its question. This is useful for testing a meta without a runtime.
+    """
 
     async def checked(question: Ask) -> Any:
         answer = await ask(question)

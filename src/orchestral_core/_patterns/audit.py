@@ -1,4 +1,4 @@
-"""Finding the fields of an output schema that could hold a blob."""
+"""Finds the fields of an output schema that could hold arbitrarily large values."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,25 +13,25 @@ _CONSTRAINTS = {"$ref", "type", "const", "enum", "properties", "additionalProper
 
 @dataclass(frozen=True)
 class OutputsAudit:
-    """Paths such as `a.b`, `a[]`, `a[0]` and `a{*}`, in declaration order."""
+    """The result of `audit_outputs_schema`: paths such as `a.b`, `a[]`, `a[0]` and `a{*}`, in declaration order."""
 
     unbounded: list[str]
-    """Strings of any length."""
+    """String fields that have no maximum length."""
     not_traversed: list[str]
-    """Places that take any value, or where the schema repeats itself."""
+    """Fields that could not be checked, because they accept any value or the schema is recursive there."""
 
 
 _audits: WeakKeyDictionary[type, OutputsAudit] = WeakKeyDictionary()
 
 
 def audit_outputs_schema(schema: Schema) -> OutputsAudit:
-    """Where a schema has no bound on a string, and where that cannot be told."""
+    """Find the string fields of a schema that have no maximum length, and the fields that cannot be checked."""
     cacheable = isinstance(schema, type)
     audit = _audits.get(schema) if cacheable else None
     if audit is None:
         try:
             root = to_json_schema(schema)
-        except Exception:  # a schema's own hooks may raise anything, and an audit only ever warns
+        except Exception:  # a schema's hooks can raise anything, and an audit must only warn
             return OutputsAudit([], [_ROOT])
         audit = _Walk(root).audit
         if cacheable:
@@ -75,7 +75,7 @@ class _Walk:
     def _follow(self, node: dict[str, Any], path: str) -> None:
         ref = node["$ref"]
         if ref in self._open:
-            # Each model of a cycle is entered once, since the paths through them grow as a factorial.
+            # Visit each model in a cycle only once, because the number of paths through them grows factorially.
             self._recursive.update(self._open[self._open.index(ref) :])
         if ref in self._recursive or ref not in self._definitions:
             self.audit.not_traversed.append(path or _ROOT)

@@ -1,4 +1,4 @@
-"""`@meta`: a meta pattern from a typed function."""
+"""The `@meta` decorator, which turns a typed function into a meta pattern."""
 
 import inspect
 import sys
@@ -23,13 +23,40 @@ class _Decorator(Protocol):
 
 
 def meta(id: str, *, asset_needs: Sequence[AssetNeed] = (), **options: Any) -> _Decorator:
-    """Make a `MetaPattern` from `async def compose(input: In, ctx: ExecutionContext) -> Out`.
+    """Turn an async function into a meta, which is a pattern that runs other patterns as steps.
 
-    The schemas come from the annotations and the description from the docstring. `options` are further fields of
-    `MetaPattern`, such as `version` or `planned_dispatches`.
+    The function must have the form `async def compose(input: In, ctx: ExecutionContext) -> Out`. Its annotations become
+    the input and output schemas, and its docstring becomes the pattern's description.
+
+    ```python
+    from orchestral_patterns import text_to_image
+
+    class Brief(WireModel):
+        brand: str
+
+    class Logo(WireModel):
+        assets: list[Asset]
+
+    @meta("meta_logo")
+    async def logo(input: Brief, ctx: ExecutionContext) -> Logo:
+        "Draw a logo for a brand."
+        image = await text_to_image(ctx, {"prompt": f"A logo for {input.brand}"})
+        return Logo(assets=[*image.assets])
+    ```
+
+    Args:
+        id: The pattern's id, which must start with `meta_`.
+        asset_needs: The slots through which the meta receives media.
+        **options: Other fields of `MetaPattern`, such as `version` or `planned_dispatches`.
+
+    Returns:
+        A decorator that replaces the function with a `MetaPattern`.
+
+    Raises:
+        RegistryError: With the code `META_SIGNATURE_INVALID`, if the function is not async or lacks annotations.
     """
     if not isinstance(id, str):
-        raise RegistryError('give @meta an id, as in @meta("meta_pick-a-logo").', code="META_SIGNATURE_INVALID")
+        raise RegistryError('@meta needs an id, as in @meta("meta_pick-a-logo").', code="META_SIGNATURE_INVALID")
 
     def decorate(compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]]) -> MetaPattern[InputT, OutputT]:
         parameters = list(inspect.signature(compose).parameters)

@@ -1,4 +1,4 @@
-"""Telling whether a meta's code has changed."""
+"""Detects whether a meta's code has changed."""
 
 import hashlib
 import inspect
@@ -11,13 +11,13 @@ from types import CodeType, FunctionType
 
 _MOST_REMEMBERED = 4096
 _known: dict[int, tuple[CodeType, str]] = {}
-"""By identity, since equal code objects can come from different versions of a file."""
+"""Keyed by identity, because code objects from different versions of a file can compare equal."""
 
 
 def fingerprint_of(compose: object) -> str | None:
-    """`kind:hash` of the source of a function, of the functions that it wraps, and of their files.
+    """Return `kind:hash` for the source of a function, the functions that it wraps, and their files.
 
-    Without source, as in a plain REPL, it is of the bytecode, whose kind is the version of Python.
+    If the source is unavailable, as in a plain REPL, the bytecode is hashed instead and the kind is the Python version.
     """
     parts = [_of_code(function.__code__) for function in _functions_in(compose)]
     if not parts:
@@ -27,7 +27,7 @@ def fingerprint_of(compose: object) -> str | None:
 
 
 def code_differs(recorded: str | None, current: str | None) -> bool:
-    """Code that is unknown, or that cannot be compared, counts as unchanged."""
+    """Return whether two fingerprints differ. Code that is unknown or cannot be compared counts as unchanged."""
     return bool(recorded and current and recorded != current and recorded.split(":")[0] == current.split(":")[0])
 
 
@@ -50,7 +50,7 @@ def _functions_in(compose: object) -> Iterator[FunctionType]:
 
 
 def _of_code(code: CodeType) -> str:
-    """The file is read once, when the pattern is first built: a deploy may replace it while this process runs."""
+    """Read the file only once, when the pattern is first built, because a deploy may replace it while we run."""
     if id(code) not in _known:
         if len(_known) >= _MOST_REMEMBERED:
             del _known[next(iter(_known))]
@@ -63,7 +63,7 @@ def _of_code(code: CodeType) -> str:
 
 
 def describe_bytecode(code: CodeType) -> str:
-    """The same in every process of one version of Python."""
+    """Return a description of the bytecode that is the same in every process of one Python version."""
     constants = [
         describe_bytecode(each)
         if isinstance(each, CodeType)

@@ -1,4 +1,4 @@
-"""The three kinds of pattern. Building one checks nothing; registering it does."""
+"""The three kinds of pattern. They are validated when they are registered, not when they are created."""
 
 from __future__ import annotations
 
@@ -25,22 +25,27 @@ OutputT = TypeVar("OutputT", default=Any)
 
 PatternKind: TypeAlias = Literal["atomic", "meta", "agent"]
 Exposure: TypeAlias = Literal["tool", "agent-tool", "no-tool"] | Mapping[str, bool]
+"""Who is offered a pattern as a tool: chat turns and agents (`tool`), only agents (`agent-tool`), or neither.
+
+A mapping sets the fields of `ResolvedExposure` individually.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tool(Generic[InputT]):
-    """How a pattern looks to its caller, who may be a language model."""
+    """The description and input schema that a pattern presents to its caller, which may be a language model."""
 
     description: str
     inputs: type[InputT]
     long_description: str | None = None
     is_concurrency_safe: Callable[[InputT], bool] | None = None
+    """Returns whether an agent may run a call with this input alongside its other tool calls."""
     is_destructive: Callable[[InputT], bool] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Primary(Generic[InputT]):
-    """A pattern's own way of being served: its tool, and the tags that a model needs for it."""
+    """The direct way to run a pattern, as opposed to its alternatives: its tool and the tags that a model needs."""
 
     tool: Tool[InputT]
     model_tags: Sequence[str] = ()
@@ -48,7 +53,7 @@ class Primary(Generic[InputT]):
 
 @dataclass(frozen=True)
 class Permission:
-    """The verdict of `check_permissions`."""
+    """The result of a pattern's `check_permissions`. If `ok` is false, the job is rejected with the `reason`."""
 
     ok: bool
     reason: str = ""
@@ -57,30 +62,43 @@ class Permission:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BasePattern(Generic[InputT, OutputT]):
-    """What all kinds of pattern have."""
+    """The fields shared by `AtomicPattern`, `MetaPattern` and `AgentPattern`."""
 
     kind: ClassVar[PatternKind]
 
     id: str
     description: str = ""
     outputs: type[OutputT] | None = None
+    """The schema that the output is validated against."""
     version: str | int | None = None
-    """Part of the job's key. Change it after a change outside the file of `compose`, such as a prompt in another."""
+    """A value that is part of each job's key.
+
+    Changes to the file that defines `compose` are detected automatically. Change the version after editing anything
+    else that affects the result, such as a prompt in another file.
+    """
     search_hint: str | None = None
+    """Extra words that help an agent find the pattern by searching."""
     namespace: str | None = None
     exposure: Exposure | None = None
     exposure_mode: Literal["always-load", "deferred"] = "deferred"
+    """Whether a language model always sees the pattern as a tool, or has to find it with `find_pattern`."""
     origin: Literal["plan"] | None = None
     extensible: bool = False
+    """Whether `PatternRegistry.attach_alternative` may add alternatives to the pattern."""
     default_execution_mode: Literal["sync", "async"] | None = None
     check_permissions: Callable[[InputT, DispatchContext], MaybeAwaitable[Permission | Mapping[str, Any]]] | None = None
+    """Called with the input before the job runs, to allow or reject it."""
     asset_needs: Sequence[AssetNeed] = ()
+    """The slots through which the pattern receives media."""
     alternatives: Sequence[Alternative] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AtomicPattern(BasePattern[InputT, OutputT]):
-    """One model call. Its id is the capability."""
+    """A pattern that makes one model call. Its id is the capability that the model must have.
+
+    Use `define_atomic_pattern` to create one.
+    """
 
     kind: ClassVar[Literal["atomic"]] = "atomic"
 
@@ -93,22 +111,22 @@ class AtomicPattern(BasePattern[InputT, OutputT]):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MetaPattern(BasePattern[InputT, OutputT]):
-    """Code that runs other patterns as steps."""
+    """A pattern whose `compose` function runs other patterns as steps. The `@meta` decorator creates one."""
 
     kind: ClassVar[Literal["meta"]] = "meta"
 
     tool: Tool[InputT]
     compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT | Mapping[str, Any]]]
     planned_dispatches: Callable[[InputT], Sequence[str]] | None = None
-    """Every pattern id that `compose` may run for this input."""
+    """Returns the id of every pattern that `compose` may run for an input."""
     planned_steps: Callable[[InputT], Sequence[PlannedStep] | None] | None = None
-    """The exact steps for this input, where data decides them and not code. Quotes read it."""
+    """Returns the exact steps for an input, if they are known in advance. Quotes use it to price the job."""
     expected_calls: Callable[[InputT], Sequence[ExpectedCalls]] | None = None
-    """Where code decides the steps: how many of each kind to expect. Quotes make an estimate of it."""
+    """Returns how many steps of each kind to expect, if the exact steps are unknown. Quotes use it for an estimate."""
     check_call: Callable[[InputT, str], Sequence[Mapping[str, Any]]] | None = None
-    """Issues beyond the schema that a tool call from this audience is refused for."""
+    """Returns any problems, beyond schema errors, for which a tool call from the given audience is rejected."""
     checks_slots_itself: bool = False
-    """Whether `compose` refuses wrong or missing media with errors of its own, so that the runtime need not."""
+    """Whether `compose` reports wrong or missing media itself, so that the runtime skips its own check."""
     _code: str | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -117,7 +135,10 @@ class MetaPattern(BasePattern[InputT, OutputT]):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AgentPattern(BasePattern[InputT, OutputT]):
-    """A language model that chooses the steps. Without `primary`, only the host can start it."""
+    """A pattern in which a language model chooses the steps, by calling other patterns as tools.
+
+    An agent without a `primary` is not offered as a tool, so only your application can start it.
+    """
 
     kind: ClassVar[Literal["agent"]] = "agent"
 
@@ -131,9 +152,10 @@ class AgentPattern(BasePattern[InputT, OutputT]):
 
 
 Pattern: TypeAlias = AtomicPattern[Any, Any] | MetaPattern[Any, Any] | AgentPattern[Any, Any]
+"""Any of the three kinds of pattern."""
 
 
 def input_schema(pattern: Pattern) -> Schema:
-    """The schema that a pattern's input is checked against. A pattern without a tool takes any object."""
+    """Return the schema that a pattern's input is validated against. A pattern without a tool accepts any object."""
     tool = pattern.tool
     return dict[str, Any] if tool is None else tool.inputs

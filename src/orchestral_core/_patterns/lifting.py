@@ -1,4 +1,4 @@
-"""Showing a model's own options in a pattern's input, and telling a model's capabilities from its modalities."""
+"""Adds a model's own options to a pattern's input schema, and infers capabilities from modalities."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,23 +9,27 @@ from pydantic import BaseModel, Field, create_model
 from .._base.schema import Omittable
 from .._models.capability import MODALITIES, Modality
 
-_omittable: Any = Omittable  # subscripted with a type that is made at run time
+_omittable: Any = Omittable  # subscripted with a type that is created at run time
 
 
 @dataclass(frozen=True)
 class Lift:
-    """`Annotated[str, Lift()]`: show this option at the top of the input."""
+    """Marks a model option to be shown as a top-level input field, as in `Annotated[str, Lift()]`."""
 
 
 @dataclass(frozen=True)
 class FromSlot:
-    """`Annotated[str, FromSlot("source")]`: the host fills this option from a slot, so it is not shown."""
+    """Marks a model option that is filled from a slot and so is hidden, as in `Annotated[str, FromSlot("source")]`."""
 
     slot: str
 
 
 def derive_llm_facing_input_schema(base: type[BaseModel], model_options: type[BaseModel] | None) -> type[BaseModel]:
-    """`base` with one model's options, to show to a language model. Calls are still validated against `base`."""
+    """Return the input schema `base` extended with one model's options, to show to a language model.
+
+    Options appear under `providerOptions`, unless they are marked with `Lift` or `FromSlot`. Calls are still validated
+    against `base`.
+    """
     if model_options is None:
         return base
     lifted: dict[str, Any] = {}
@@ -47,7 +51,10 @@ def derive_llm_facing_input_schema(base: type[BaseModel], model_options: type[Ba
 
 
 def derive_capabilities(inputs: Collection[Modality], outputs: Collection[Modality]) -> list[str]:
-    """What a model with these modalities may do. Text to audio counts as speech, never as `text-to-audio`."""
+    """Infer a model's capabilities from its input and output modalities.
+
+    Text input with audio output is taken to mean `text-to-speech`, never `text-to-audio`.
+    """
     implied: dict[tuple[Modality, Modality], str] = {}
     for capability, (source, output, _) in MODALITIES.items():
         implied.setdefault((source, output), capability)

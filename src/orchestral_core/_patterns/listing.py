@@ -1,4 +1,4 @@
-"""How a pattern is listed: under which namespace, and to whom it is offered."""
+"""Determines a pattern's namespace, and who is offered the pattern."""
 
 from pydantic import ConfigDict
 
@@ -23,11 +23,11 @@ FIRST_PARTY_NAMESPACES = {
     "audio-to-audio": "audio-gen",
     "embedding": "uncategorized",
 }
-"""Every first-party capability, and its namespace."""
+"""The namespace of each built-in capability."""
 
 
 def infer_namespace(pattern_id: str) -> str:
-    """The namespace of a pattern that declares none."""
+    """Return the namespace that a pattern's id implies, for a pattern that does not declare one."""
     if pattern_id.startswith("agent_"):
         return "sub-agents"
     if pattern_id.startswith("meta_"):
@@ -36,12 +36,12 @@ def infer_namespace(pattern_id: str) -> str:
 
 
 def resolve_namespace(pattern: Pattern) -> str:
-    """The namespace that a pattern declares, else the one that its id implies."""
+    """Return the namespace that a pattern declares, or else the one that its id implies."""
     return infer_namespace(pattern.id) if pattern.namespace is None else pattern.namespace
 
 
 class ResolvedExposure(WireModel):
-    """Whether a pattern is offered on each surface."""
+    """Whether a pattern is offered in each place from which patterns can be started."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -56,7 +56,13 @@ _SHORTHANDS = {"tool": {"chatTurn": True, "agentLoop": True}, "agent-tool": {"ag
 
 
 def resolve_exposure(exposure: Exposure | None = None) -> ResolvedExposure:
-    """A pattern's `exposure` as five booleans. Unset means `tool`; a mapping has only `host` on by default."""
+    """Expand a pattern's `exposure` to a `ResolvedExposure`.
+
+    `None` means `"tool"`. In a mapping, `host` defaults to true and the other fields to false.
+
+    Raises:
+        RegistryError: With the code `PATTERN_EXPOSURE_INVALID`, if the value is not recognized.
+    """
     if exposure is None:
         exposure = "tool"
     try:

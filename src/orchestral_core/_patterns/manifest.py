@@ -1,4 +1,4 @@
-"""Manifests: how a package says which patterns it offers, and what each needs from the host."""
+"""Manifests, in which a package lists its patterns and the operations that they need from the application."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -18,7 +18,11 @@ _ABSENT = object()
 
 
 class OrchestralManifestPattern(WireModel):
-    """One pattern of a package: `export` names its factory, and `required_ops` the host operations that it calls."""
+    """One pattern in a manifest.
+
+    `export` is the name of its factory function, and `required_ops` lists the operations that the application must
+    provide for it.
+    """
 
     id: _Name
     kind: PatternKind
@@ -33,7 +37,7 @@ class OrchestralManifestPattern(WireModel):
 
 
 class OrchestralManifest(WireModel):
-    """What a package offers: its `orchestral.json`, or its module's `MANIFEST`."""
+    """The list of a package's patterns, from its `orchestral.json` file or its module's `MANIFEST`."""
 
     patterns: list[OrchestralManifestPattern] = Field(min_length=1)
 
@@ -55,14 +59,14 @@ class OrchestralManifest(WireModel):
 
 
 class SkippedPattern(WireModel):
-    """A pattern that was left out because the host lacks operations that it needs."""
+    """A pattern that was not registered, because the operations in `missing_ops` were not provided."""
 
     id: str
     missing_ops: list[str]
 
 
 class ManifestResult(WireModel):
-    """What loading a manifest did."""
+    """The result of loading a manifest: the ids that were registered, and the patterns that were skipped."""
 
     registered: list[str]
     skipped: list[SkippedPattern]
@@ -71,9 +75,9 @@ class ManifestResult(WireModel):
 def build_patterns(
     manifest: object, module: object, ops: object, only: Collection[str] | None, missing_ops: MissingOps
 ) -> tuple[list[Pattern], list[SkippedPattern]]:
-    """The manifest's patterns, and those set aside. No factory runs unless every entry's operations are settled."""
+    """Return the manifest's patterns and those that were skipped. Operations are checked before any factory runs."""
     if missing_ops not in ("throw", "skip"):
-        raise InputError(f'missing_ops is "throw" or "skip", not {missing_ops!r}.')
+        raise InputError(f'missing_ops must be "throw" or "skip", not {missing_ops!r}.')
     entries = manifest_entries(manifest, only)
     skipped = [
         SkippedPattern(id=entry.id, missing_ops=missing)
@@ -96,17 +100,19 @@ def manifest_entries(manifest: object, only: Collection[str] | None = None) -> l
         entries: list[OrchestralManifestPattern] = validate(OrchestralManifest, manifest).patterns
     except ValueError as error:
         issues = issues_of(error)
-        raise ManifestError(f"correct the manifest: {describe_issues(issues)}", details={"issues": issues}) from None
+        raise ManifestError(f"the manifest is invalid: {describe_issues(issues)}", details={"issues": issues}) from None
     if only is None:
         return entries
     declared = [entry.id for entry in entries]
     if unknown := [id for id in only if id not in declared]:
-        raise ManifestError(f"the manifest has no {unknown}. Choose from {declared}.", code="MANIFEST_UNKNOWN_PATTERN")
+        raise ManifestError(
+            f"the manifest does not list {unknown}. Choose from {declared}.", code="MANIFEST_UNKNOWN_PATTERN"
+        )
     return [entry for entry in entries if entry.id in only]
 
 
 def host_operation(ops: object, name: str) -> object:
-    """The operation, or `None`. A manifest is JSON, so it may say `concatVideos` for `concat_videos`."""
+    """Return the named operation, or `None`. A manifest may use camelCase, such as `concatVideos`."""
     return next(filter(callable, (_member(ops, spelling) for spelling in (name, to_snake(name)))), None)
 
 
@@ -134,7 +140,7 @@ def _build(entry: OrchestralManifestPattern, module: object, ops: object) -> Pat
 
 
 def _call_factory(factory: Callable[..., object], ops: object, required_ops: Collection[str]) -> object:
-    """An optional parameter, such as `prompts`, keeps its default unless it is named `ops`."""
+    """Call a factory with its operations. An optional parameter keeps its default unless it is named `ops`."""
     try:
         parameters = list(inspect.signature(factory).parameters.values())
     except (TypeError, ValueError):

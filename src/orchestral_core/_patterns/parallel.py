@@ -1,4 +1,4 @@
-"""Fan-out that keeps paid work: a failure does not cancel the other branches, as a task group would."""
+"""Runs steps concurrently. Unlike in a task group, one failure does not cancel work that is being paid for."""
 
 import asyncio
 import inspect
@@ -16,12 +16,12 @@ C = TypeVar("C")
 D = TypeVar("D")
 
 Branch: TypeAlias = Awaitable[T] | Callable[[], Awaitable[T]]
-"""An awaitable, or a function that makes one when its turn comes."""
+"""An awaitable, or a function that returns one and is called when the branch starts."""
 
 
 @dataclass(frozen=True, slots=True)
 class Fulfilled(Generic[T]):
-    """A branch that gave a value."""
+    """A result of `parallel.all_settled` for a branch that succeeded."""
 
     value: T
     status: Literal["fulfilled"] = "fulfilled"
@@ -29,17 +29,20 @@ class Fulfilled(Generic[T]):
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    """A branch that raised."""
+    """A result of `parallel.all_settled` for a branch that raised the exception in `reason`."""
 
     reason: Exception
     status: Literal["rejected"] = "rejected"
 
 
-_running: set[object] = set()  # the loop holds tasks weakly, and these may outlive their caller
+_running: set[object] = set()  # the loop keeps only weak references to tasks, and these may outlive their caller
 
 
 class _FanOut:
-    """One task for each branch, started in order. The branches are read, and so numbered, when it is built."""
+    """Runs one task for each branch, starting them in order.
+
+    The iterable is consumed in the constructor, so that steps are numbered in a deterministic order.
+    """
 
     def __init__(self, branches: Iterable[Branch[Any]], limit: float | None, *, settle: bool) -> None:
         self._unstarted: dict[int, Branch[Any]] = {}
@@ -75,7 +78,7 @@ class _FanOut:
 
     def _start_next(self, done: asyncio.Future[None]) -> None:
         if not done.done() and (index := next(self._turns, None)) is not None:
-            # Not create_task: an eager task factory would run the branch here, and the next one inside that.
+            # Avoid create_task: an eager task factory would run the branch here, and recurse into the next one.
             self._tasks[index] = asyncio.Task(self._run(index, done))
 
     async def _run(self, index: int, done: asyncio.Future[None]) -> None:
@@ -119,16 +122,12 @@ def _begin(branch: Branch[T]) -> Awaitable[T]:
         return branch
     if callable(branch):
         return branch()
-    message = f"a branch is {type(branch).__name__}. Give an awaitable, or a function that returns one."
+    message = f"a branch is {type(branch).__name__}. Pass an awaitable, or a function that returns one."
     raise InputError(message, code="PARALLEL_TASK_MISSING")
 
 
 class _Parallel:
-    """Run branches together, and give their results in the order given.
-
-    `parallel(iterable, limit=n)` gives a list, and `parallel(a, b)` a tuple. The first failure is raised at once, as
-    itself. Branches that are running go on, since their calls are paid for either way; the rest never start.
-    """
+    """The type of `parallel`."""
 
     @overload
     def __call__(
@@ -144,7 +143,7 @@ class _Parallel:
     ) -> Coroutine[Any, Any, tuple[A, B, C, D]]: ...
     @overload
     def __call__(self, a: Awaitable[A], /) -> Coroutine[Any, Any, tuple[A]]: ...
-    # Five or more: if this matched the calls above too, mypy would call them ambiguous and give Any.
+    # Five or more. If this overload also matched the calls above, mypy would find them ambiguous and infer Any.
     @overload
     def __call__(
         self,
@@ -164,11 +163,11 @@ class _Parallel:
     def all_settled(
         self, branches: Iterable[Branch[T]], *, limit: float | None = None
     ) -> Coroutine[Any, Any, list[Fulfilled[T] | Rejected]]:
-        """Wait for every branch, and say how each ended."""
+        """Wait for every branch, even if some fail, and return a `Fulfilled` or a `Rejected` for each, in order."""
         return _FanOut(branches, limit, settle=True).results()
 
     def limit(self, branches: Iterable[Branch[T]], concurrency: float) -> Coroutine[Any, Any, list[T]]:
-        """The same as `parallel(branches, limit=concurrency)`."""
+        """Equivalent to `parallel(branches, limit=concurrency)`."""
         return self(branches, limit=concurrency)
 
 
@@ -177,3 +176,18 @@ async def _as_tuple(fan_out: _FanOut) -> tuple[Any, ...]:
 
 
 parallel = _Parallel()
+"""Run steps concurrently, and return their results in the original order.
+
+`parallel(iterable, limit=n)` returns a list, and runs at most `n` branches at once. `parallel(a, b)` returns a tuple.
+
+```python
+from orchestral_patterns import text_to_image
+
+async def drafts(ctx: ExecutionContext, prompts: list[str]):
+    return await parallel((text_to_image(ctx, {"prompt": prompt}) for prompt in prompts), limit=4)
+```
+
+If a branch fails, its exception is raised immediately, without an exception group. Branches that are already running
+continue, because their calls are billed either way, and the others never start. To wait for every branch instead, use
+`parallel.all_settled(iterable)`, which returns a `Fulfilled` or a `Rejected` for each.
+"""

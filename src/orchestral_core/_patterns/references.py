@@ -1,4 +1,4 @@
-"""The `references` field, through which a caller fills a pattern's slots with handles."""
+"""The `references` input field, in which a caller fills a pattern's slots with handles."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from .._base.errors import RegistryError
 from .._base.schema import Omittable, WireModel
 from .kinds import AtomicPattern, InputT, OutputT, Primary
 
-_omittable: Any = Omittable  # subscripted with types that are made at run time
+_omittable: Any = Omittable  # subscripted with types that are created at run time
 
 
 class _References(WireModel):
@@ -20,7 +20,7 @@ class _References(WireModel):
 
 
 def derive_references_schema(pattern_id: str, needs: Sequence[AssetNeed]) -> type[BaseModel] | None:
-    """An object with one optional key for each slot, and no others; with no slots, `None`."""
+    """Return a model with one optional field for each slot and no others, or `None` if there are no slots."""
     if not needs:
         return None
     needs = [AssetNeed.model_validate(need) for need in needs]
@@ -48,7 +48,7 @@ def _hint(need: AssetNeed) -> str:
 
 
 def extend_inputs_with_references(pattern_id: str, inputs: type[InputT], needs: Sequence[AssetNeed]) -> type[InputT]:
-    """A subclass of `inputs` with the `references` field for these slots; with no slots, `inputs` itself."""
+    """Return a subclass of `inputs` with a `references` field for the slots, or `inputs` itself if there are none."""
     if not needs:
         return inputs
     references: Any = derive_references_schema(pattern_id, needs)
@@ -68,7 +68,17 @@ def extend_inputs_with_references(pattern_id: str, inputs: type[InputT], needs: 
 def define_atomic_pattern(
     *, id: str, primary: Primary[InputT] | None = None, outputs: type[OutputT] | None = None, **fields: Any
 ) -> AtomicPattern[InputT, OutputT]:
-    """An `AtomicPattern` whose input has the `references` field for its `asset_needs`."""
+    """Create an `AtomicPattern`, adding a `references` field to its input for the slots in `asset_needs`.
+
+    Args:
+        id: The capability that models must declare. Name your own as `<vendor>__<name>`.
+        primary: The pattern's description, input schema and required model tags.
+        outputs: The output schema.
+        **fields: Other fields of `AtomicPattern`, such as `asset_needs`.
+
+    Raises:
+        RegistryError: If `primary` is missing, or the slots cannot be added to the input.
+    """
     if primary is None:
         message = f"{id} has no primary. Pass primary=Primary(tool=Tool(description=..., inputs=...))."
         raise RegistryError(message, code="ATOMIC_PATTERN_NO_PRIMARY")

@@ -1,4 +1,4 @@
-"""What a pattern must satisfy to be registered, and what it is warned of."""
+"""The checks and warnings that apply when a pattern is registered."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,28 +25,30 @@ _TYPE_THEM = (
 
 
 def kind_of_id(pattern_id: str) -> PatternKind:
-    """The one kind of pattern that may have this id."""
+    """Return the kind of pattern that an id's prefix implies."""
     return "meta" if pattern_id.startswith("meta_") else "agent" if pattern_id.startswith("agent_") else "atomic"
 
 
 def short_name(pattern_id: str) -> str:
-    """The id after its last slash."""
+    """Return the part of the id after its last slash."""
     return pattern_id.rpartition("/")[2]
 
 
 def not_a_pattern(value: object) -> RegistryError:
-    """The error for something else that was given as a pattern."""
+    """Build the error for a value that was passed as a pattern but is not one."""
     if isinstance(value, list | tuple):
         message = "a list is not a pattern. Unpack it, as in patterns=[*atomic_patterns(), mine]."
     elif isinstance(value, PatternFn):
-        message = f"this is the step function of {value.pattern_id}. Register its pattern, as atomic_patterns() has it."
+        message = (
+            f"this is the step function of {value.pattern_id}. Register its pattern instead, from atomic_patterns()."
+        )
     else:
         message = f'{value!r:.100} is not a pattern. Call its factory, or decorate the function with @meta("meta_...").'
     return RegistryError(message, code="PATTERN_INVALID")
 
 
 def stored_form(pattern: Pattern) -> Pattern:
-    """The pattern as a registry keeps it: without alternatives and, if it is an agent, with a way to finish."""
+    """Return the pattern as a registry stores it: without alternatives, and with a default `finish` for an agent."""
     if isinstance(pattern, AgentPattern):
         _check_agent(pattern)
         if pattern.outputs is None:
@@ -63,22 +65,22 @@ def _check_agent(agent: AgentPattern[Any, Any]) -> None:
     if strays := [tool for tool in loop.async_tool_pattern_ids or () if tool not in loop.tool_pattern_ids]:
         code, fault = "ASYNC_TOOL_PATTERN_ID_NOT_IN_TOOL_LIST", f"async tools {strays}. Add them to tool_pattern_ids"
     elif len({*names, *loop.tool_pattern_ids, *_OWN_TOOLS}) < len(names) + len({*loop.tool_pattern_ids, *_OWN_TOOLS}):
-        code, fault = "AGENT_TOOL_NAME_CONFLICT", f"two tools of one name among {names}. Pass another name= to @tool"
+        code, fault = "AGENT_TOOL_NAME_CONFLICT", f"a duplicate tool name in {names}. Pass another name= to @tool"
     elif finish and extractor:
         code, fault = "AGENT_FINISH_EXTRACTOR_CONFLICT", "both a finish and an output_extractor. Keep one"
     elif finish and not outputs:
-        code, fault = "AGENT_FINISH_REQUIRES_OUTPUTS", "a finish but no outputs. Declare what the finish composes"
+        code, fault = "AGENT_FINISH_REQUIRES_OUTPUTS", "a finish but no outputs. Set outputs to the result's type"
     elif extractor and not outputs:
         code, fault = "AGENT_EXTRACTOR_REQUIRES_OUTPUTS", "an output_extractor but no outputs. Declare what it returns"
     elif outputs and not (finish or extractor):
-        code, fault = "AGENT_OUTPUTS_REQUIRES_FINISH", "outputs but nothing to make them. Add a finish, or drop outputs"
+        code, fault = "AGENT_OUTPUTS_REQUIRES_FINISH", "outputs but no way to produce them. Add a finish, or drop them"
     else:
         return
     raise RegistryError(f"{agent.id} has {fault}.", code=code)
 
 
 def warnings_for(pattern: Pattern) -> Iterator[tuple[str, str, str | None]]:
-    """The code and the text of each warning, and its remedy if the text is not one."""
+    """Yield the code, text and remedy of each warning. The remedy is `None` if the text already includes it."""
     if pattern.outputs is not None:
         audit = audit_outputs_schema(pattern.outputs)
         if audit.unbounded:
@@ -88,5 +90,5 @@ def warnings_for(pattern: Pattern) -> Iterator[tuple[str, str, str | None]]:
     if pattern.kind == "atomic" and pattern.id not in FIRST_PARTY_NAMESPACES:
         vendor, _, name = pattern.id.partition("__")
         if not (vendor and name):
-            text = "name it <vendor>__<name>, so that no other package's can clash with it"
+            text = "name it <vendor>__<name>, so that it cannot clash with another package's capability"
             yield "CAPABILITY_NOT_NAMESPACED", text, None

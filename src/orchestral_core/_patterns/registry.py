@@ -1,4 +1,4 @@
-"""The registry: the patterns that a runtime can run, their alternatives, and which of those apply to a request."""
+"""The registry of patterns and their alternatives, and functions that find the alternatives for a request."""
 
 from __future__ import annotations
 
@@ -18,14 +18,27 @@ from .registration import KIND_RULE, kind_of_id, not_a_pattern, short_name, stor
 
 @dataclass(frozen=True, slots=True)
 class RegistryEntry:
-    """A registered pattern with its alternatives, its own first."""
+    """A registered pattern with its alternatives. Its own come first, followed by any that were attached."""
 
     pattern: Pattern
     alternatives: list[Alternative]
 
 
 class PatternRegistry:
-    """Patterns by id, in the order of registration. Warnings go to `logger`, by default the `logging` module."""
+    """The collection of patterns that a runtime can run, in the order of registration.
+
+    It supports `len`, `in` and iteration. Warnings about patterns go to `logger`, which defaults to the standard
+    `logging` module.
+
+    ```python
+    from orchestral_patterns import atomic_patterns
+
+    registry = PatternRegistry()
+    for pattern in atomic_patterns():
+        registry.register(pattern)
+    assert "text-to-image" in registry
+    ```
+    """
 
     def __init__(self, logger: DiagnosticsLogger | None = None) -> None:
         self._logger = console_diagnostics_logger if logger is None else logger
@@ -34,7 +47,11 @@ class PatternRegistry:
         self._ids_by_short_name: dict[str, str] = {}
 
     def register(self, pattern: BasePattern[Any, Any]) -> None:
-        """Add a pattern, or raise a `RegistryError` and change nothing."""
+        """Add a pattern.
+
+        Raises:
+            RegistryError: If the pattern is invalid or its id is taken. The registry is then unchanged.
+        """
         if not isinstance(pattern, AtomicPattern | MetaPattern | AgentPattern):
             raise not_a_pattern(pattern)
         self._check_name(pattern)
@@ -45,7 +62,7 @@ class PatternRegistry:
         self._ids_by_short_name[short_name(pattern.id)] = pattern.id
 
     def _replace(self, pattern: BasePattern[Any, Any]) -> None:
-        """Put a pattern in the place of another with its id, keeping the alternatives that were attached to that."""
+        """Replace the pattern that has this id, keeping the alternatives that were attached to it."""
         if (old := self._entries.get(pattern.id)) is not None and self._given[pattern.id] is not pattern:
             attached = [each for each in old.alternatives if each not in (old.pattern.alternatives or ())]
             scratch = PatternRegistry(self._logger)
@@ -55,7 +72,7 @@ class PatternRegistry:
 
     def _check_name(self, pattern: Pattern) -> None:
         if pattern.id in self._entries:
-            message = f"{pattern.id} is registered already. Unregister it first, or choose another id."
+            message = f"{pattern.id} is already registered. Unregister it first, or choose another id."
             raise RegistryError(message, code="PATTERN_ALREADY_REGISTERED")
         if kind_of_id(pattern.id) != pattern.kind:
             message = f"{pattern.id} cannot be of kind {pattern.kind}. {KIND_RULE}"
@@ -65,32 +82,32 @@ class PatternRegistry:
             raise RegistryError(message, code="PATTERN_SHORTNAME_CONFLICT")
 
     def unregister(self, pattern_id: str) -> bool:
-        """Remove a pattern with all its alternatives, and say whether it was there."""
+        """Remove a pattern and all of its alternatives, and return whether it was registered."""
         if self._entries.pop(pattern_id, None) is None:
             return False
         del self._given[pattern_id], self._ids_by_short_name[short_name(pattern_id)]
         return True
 
     def get(self, pattern_id: str) -> Pattern | None:
-        """The pattern with this full id."""
+        """Return the pattern with this full id, or `None`."""
         entry = self._entries.get(pattern_id)
         return None if entry is None else entry.pattern
 
     def get_entry(self, pattern_id: str) -> RegistryEntry | None:
-        """The pattern with a copy of its list of alternatives."""
+        """Return the pattern together with a copy of its list of alternatives, or `None`."""
         entry = self._entries.get(pattern_id)
         return None if entry is None else RegistryEntry(entry.pattern, list(entry.alternatives))
 
     def has(self, pattern_id: str) -> bool:
-        """The same as `pattern_id in registry`."""
+        """Equivalent to `pattern_id in registry`."""
         return pattern_id in self._entries
 
     def size(self) -> int:
-        """The same as `len(registry)`."""
+        """Equivalent to `len(registry)`."""
         return len(self._entries)
 
     def values(self) -> list[Pattern]:
-        """The same as `list(registry)`."""
+        """Equivalent to `list(registry)`."""
         return [entry.pattern for entry in self._entries.values()]
 
     def __contains__(self, pattern_id: object) -> bool:
@@ -100,28 +117,32 @@ class PatternRegistry:
         return len(self._entries)
 
     def __bool__(self) -> bool:
-        # Or `registry or PatternRegistry()` would drop a registry that is filled later.
+        # Otherwise `registry or PatternRegistry()` would discard an empty registry that is filled later.
         return True
 
     def __iter__(self) -> Iterator[Pattern]:
         return iter(self.values())
 
     def resolve_short_name(self, name: str) -> str | None:
-        """The id whose part after the last slash is `name`."""
+        """Return the full id whose part after the last slash is `name`, or `None`."""
         return self._ids_by_short_name.get(name)
 
     def by_namespace(self, namespace: str) -> list[Pattern]:
-        """The patterns of one namespace, declared or inferred."""
+        """Return the patterns in a namespace, whether it is declared or inferred."""
         return [pattern for pattern in self if resolve_namespace(pattern) == namespace]
 
     def attach_alternative(self, pattern_id: str, alternative: Alternative) -> Callable[[], None]:
-        """Give an extensible pattern one more alternative. Returns a function that takes it off again."""
+        """Add an alternative to a registered pattern, and return a function that removes it.
+
+        Raises:
+            RegistryError: If the pattern is not registered, or was not created with `extensible=True`.
+        """
         entry = self._entries.get(pattern_id)
         if entry is None:
             message = f"{pattern_id} is not registered. Register it before attaching an alternative."
             raise RegistryError(message, code="PATTERN_NOT_FOUND")
         if not entry.pattern.extensible:
-            message = f"{pattern_id} takes no alternatives from others. Build it with extensible=True."
+            message = f"{pattern_id} does not accept attached alternatives. Create it with extensible=True."
             raise RegistryError(message, code="PATTERN_NOT_EXTENSIBLE")
         entry.alternatives.append(alternative)
 
@@ -132,7 +153,7 @@ class PatternRegistry:
         return detach
 
     def scope(self) -> RegistryScope:
-        """A way to register patterns here that can be undone together."""
+        """Return a `RegistryScope`, for registering patterns that can later be removed together."""
         return RegistryScope(self)
 
     def add_from_manifest(
@@ -144,11 +165,20 @@ class PatternRegistry:
         only: Collection[str] | None = None,
         missing_ops: MissingOps = "throw",
     ) -> ManifestResult:
-        """Register a package's patterns: all of them or, if it raises, none.
+        """Register the patterns that a manifest lists. If any of them fails, none is registered.
 
-        `module` holds the factories that the manifest names, and `ops` the host's operations; each is an object or a
-        mapping. A factory is given `ops` if it has a required parameter or one named `ops`. A required parameter that
-        is named after one of its `requiredOps` is given that operation alone.
+        A factory receives `ops` for each required parameter, and for a parameter named `ops`. A required parameter that
+        is named after one of the pattern's `requiredOps` receives only that operation.
+
+        Args:
+            manifest: An `OrchestralManifest`, or its JSON.
+            module: An object or a mapping that holds the factory functions named in the manifest.
+            ops: An object or a mapping that holds the operations that your application provides.
+            only: The ids of the patterns to register. The default is all of them.
+            missing_ops: Whether to raise (`"throw"`) or to `"skip"` a pattern whose operations are missing.
+
+        Raises:
+            RegistryError: If the manifest or one of its patterns is invalid, or operations are missing.
         """
         patterns, skipped = build_patterns(manifest, module, ops, only, missing_ops)
         scope = self.scope()
@@ -162,19 +192,22 @@ class PatternRegistry:
 
 
 class RegistryScope:
-    """Registrations that end together, on `dispose` or at the end of a `with` block. It isolates nothing."""
+    """A group of registrations that are removed together, by `dispose` or at the end of a `with` block.
+
+    The patterns are not isolated: until then, every user of the registry can see them.
+    """
 
     def __init__(self, registry: PatternRegistry) -> None:
         self._registry = registry
         self._own: dict[str, RegistryEntry] = {}
 
     def add(self, pattern: BasePattern[Any, Any]) -> None:
-        """Register a pattern, and remember it."""
+        """Register a pattern as part of this scope."""
         self._registry.register(pattern)
         self._own[pattern.id] = self._registry._entries[pattern.id]
 
     def dispose(self) -> None:
-        """Unregister what was added, but not what somebody else has since registered under the same id."""
+        """Unregister this scope's patterns. A pattern that has since replaced one of them is left in place."""
         for pattern_id, entry in self._own.items():
             if self._registry._entries.get(pattern_id) is entry:
                 self._registry.unregister(pattern_id)
@@ -195,7 +228,7 @@ def applicable_alternatives(
     required_tags: Sequence[str],
     requested_semantics: Sequence[str],
 ) -> list[Alternative]:
-    """The pattern's registered alternatives whose conditions hold, in order."""
+    """Return the pattern's registered alternatives whose conditions hold, in order."""
     listed = entry.alternatives if (entry := registry.get_entry(pattern.id)) else ()
     return [a for a in listed if _holds(a.applies_when, router, pattern.id, ctx, required_tags, requested_semantics)]
 
@@ -208,7 +241,7 @@ def pick_alternative(
     required_tags: Sequence[str],
     requested_semantics: Sequence[str],
 ) -> Alternative | None:
-    """The first alternative that applies. The router is not asked about later ones."""
+    """Return the first alternative whose condition holds, or `None`. Later conditions are not evaluated."""
     listed = entry.alternatives if (entry := registry.get_entry(pattern.id)) else ()
     found = (a for a in listed if _holds(a.applies_when, router, pattern.id, ctx, required_tags, requested_semantics))
     return next(found, None)

@@ -1,4 +1,4 @@
-"""Stores that last as long as the process."""
+"""In-memory stores, for tests and short scripts. Their contents are lost when the process exits."""
 
 from ._assets import InMemoryAssetStore
 from ._jobs import InMemoryJobStore

@@ -1,4 +1,4 @@
-"""Asset handles in a dict."""
+"""An in-memory store of asset handles."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -8,7 +8,7 @@ from .._assets.store import AssetContext, AssetRecord, NewAsset
 
 
 class InMemoryAssetStore:
-    """An `AssetStore` that lasts as long as the process. `created_at` counts its records from 0."""
+    """An `AssetStore` that keeps its records in memory. `created_at` is a counter that starts at 0, not a time."""
 
     def __init__(self) -> None:
         self._contexts: dict[str, AssetContext] = {}
@@ -42,9 +42,9 @@ class InMemoryAssetStore:
                     del self._contexts_by_asset[asset_id]
 
     def has(self, asset_id: str) -> bool:
-        """Whether any context has a record of it."""
+        """Return whether any context has a record of the asset."""
         return asset_id in self._contexts_by_asset
 
     def texts(self) -> Iterator[str]:
-        """Every asset id, for finding the media that is still named."""
+        """Return every asset id, so that cleanup can tell which media is still in use."""
         return iter(list(self._contexts_by_asset))

@@ -1,4 +1,4 @@
-"""Media bytes that last as long as the process."""
+"""An in-memory store of media bytes."""
 
 import asyncio
 import shutil
@@ -26,7 +26,12 @@ class _Kept(NamedTuple):
 
 
 class InMemoryMediaStore:
-    """A `MediaStore` that lasts as long as the process. Past `max_memory` bytes, it uses a temporary folder."""
+    """A `MediaStore` whose contents are lost when the process exits.
+
+    Args:
+        max_bytes: The maximum size of one asset.
+        max_memory: How many bytes to keep in memory. Further assets are written to a temporary folder.
+    """
 
     def __init__(self, *, max_bytes: int = MAX_MEDIA_BYTES, max_memory: int = 256 * 2**20) -> None:
         self._max_bytes = max_bytes
@@ -52,7 +57,7 @@ class InMemoryMediaStore:
             try:
                 return await asyncio.to_thread(content.read_bytes)
             except FileNotFoundError:
-                if self._find(asset_id).content == content:  # or else it was put again meanwhile
+                if self._find(asset_id).content == content:  # otherwise it was stored again in the meantime
                     raise asset_not_found(asset_id) from None
         return content
 
@@ -74,7 +79,7 @@ class InMemoryMediaStore:
             (await self._spill(b"\0")).unlink()
 
     async def verify(self, asset_id: str) -> None:
-        """Raise `ASSET_NOT_FOUND` unless the asset is there."""
+        """Raise `ASSET_NOT_FOUND` if the asset is missing."""
         if isinstance(content := self._find(asset_id).content, Path) and not content.exists():
             raise asset_not_found(asset_id)
 
@@ -87,7 +92,10 @@ class InMemoryMediaStore:
         self._remove(asset_id)
 
     async def delete_if_older(self, asset_id: str, put_before: float) -> bool | None:
-        """Delete an asset unless it was put since then. Returns whether it did, or `None` if there is no such asset."""
+        """Delete an asset if it was last stored before `put_before`.
+
+        Returns whether it was deleted, or `None` if there is no such asset.
+        """
         if (kept := self._kept.get(asset_id)) is None:
             return None
         if is_older := kept.put_at < put_before:
