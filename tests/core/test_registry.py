@@ -27,6 +27,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import issues_of, to_job_error
 from orchestral_core.routing import create_default_capability_router
+from orchestral_runtime import InlineRuntime
 from tests.core.builders import RecordingLogger, a_meta
 
 
@@ -193,3 +194,13 @@ def test_a_finish_that_would_not_fit_the_output_is_refused_as_input(payload, pat
     with pytest.raises(ValueError) as raised:
         validate(DEFAULT_AGENT_FINISH_SPEC.inputs, payload)
     assert [issue["path"] for issue in issues_of(raised.value)] == [path]
+
+
+async def test_running_an_edited_pattern_drops_the_old_alternatives_but_keeps_attached_ones():
+    old, edited = (a_meta(extensible=True, alternatives=[an_alternative(id)]) for id in ("old", "edited"))
+    runtime = InlineRuntime(models=[], patterns=[old])
+    runtime.registry.attach_alternative("meta_a", an_alternative("attached"))
+
+    await runtime.run(edited, {"n": 1})
+
+    assert [each.id for each in runtime.registry.get_entry("meta_a").alternatives] == ["edited", "attached"]

@@ -64,7 +64,7 @@ class PatternRegistry:
     def _replace(self, pattern: BasePattern[Any, Any]) -> None:
         """Replace the pattern that has this id, keeping the alternatives that were attached to it."""
         if (old := self._entries.get(pattern.id)) is not None and self._given[pattern.id] is not pattern:
-            attached = [each for each in old.alternatives if each not in (old.pattern.alternatives or ())]
+            attached = [each for each in old.alternatives if each not in (self._given[pattern.id].alternatives or ())]
             scratch = PatternRegistry(self._logger)
             scratch.register(pattern)
             self._entries[pattern.id], self._given[pattern.id] = scratch._entries[pattern.id], pattern
