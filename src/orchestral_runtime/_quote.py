@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from orchestral_core import (
@@ -15,10 +16,11 @@ from orchestral_core import (
     MetaPattern,
     ModelCapability,
     OrchestralError,
+    SpendLimitExceeded,
     input_schema,
     to_available_alternative,
 )
-from orchestral_core._internal import dump_json, load_json, now_ms, session_key
+from orchestral_core._internal import dump_json, load_json, now_ms, session_key, verify_media
 from orchestral_core.quote import (
     PENDING,
     PartialInput,
@@ -29,7 +31,7 @@ from orchestral_core.quote import (
     QuoteLine,
     is_pending,
 )
-from orchestral_core.record import RowFilter
+from orchestral_core.record import Call, Cap, Overspend, RowFilter, group_of
 
 from ._atomic.decision import Action, Asker, Facts, decide
 from ._atomic.facts import read_facts, standing_failure
@@ -47,7 +49,10 @@ from ._base.requests import (
 )
 from ._base.resubmits import continuing, find_unfinished, has_fresh_take
 from ._base.routing import check_alternative, check_model, first_model, first_route, inherited_model, redirected
+from ._base.spend_limits import caps_for, limit_exceeded, with_own_limits
 from ._replay.handles import check_slots, fill_slots, resolve_step_assets
+
+_NO_PRICE = "the policy has no price for it"
 
 
 async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
@@ -66,7 +71,47 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
             quoter.stop(work, f"job {failed.id} stopped on a call that may have been billed")
             return Quote.of(quoter.lines)
     await quoter.job(work, key)
-    return Quote.of(quoter.lines)
+    return await _within_spend_limits(config, request.spec, Quote.of(quoter.lines))
+
+
+async def _within_spend_limits(config: Config, spec: JobSpec, quote: Quote) -> Quote:
+    """Mark the first call that a spend limit would refuse. Its line keeps its cost, so the total is still known."""
+    limits = with_own_limits(config.policy.spend_limits, spec)
+    calls = [(place, line) for place, line in enumerate(quote.lines) if line.cost or line.reason == _NO_PRICE]
+    if not (limits and calls):
+        return quote
+    ids: dict[str, Any] = dict.fromkeys(("id", "account", "root_id", "job_id", "key", "step"), "")
+    common = ids | {"session_id": spec.session_id, "metadata_json": dump_json(spec.metadata or {})}
+    used: dict[tuple[int, str | None], float] = {}
+    for place, line in calls:
+        call = Call(
+            pattern_id=line.pattern_id, model=line.model, price=line.cost, status="open", started_at=now_ms(), **common
+        )
+        try:
+            for number, limit in enumerate(limits):
+                for cap in await caps_for([limit], call):
+                    if (group := (number, group_of(call, cap.per))) not in used:
+                        used[group] = await _charged(config, cap, call)
+                    if used[group] + (call.price or 0) > cap.amount:
+                        raise limit_exceeded([cap], Overspend(0, used[group]), call)
+                    used[group] += call.price or 0
+        except SpendLimitExceeded as error:
+            change = {"reason": error.message, "status": "unservable" if line.cost is None else line.status}
+            lines = [*quote.lines[:place], line.model_copy(update=change), *quote.lines[place + 1 :]]
+            return quote.model_copy(update={"lines": lines, "runnable": False})
+    return quote
+
+
+async def _charged(config: Config, cap: Cap, call: Call) -> float:
+    """What is spent or reserved in the call's group and period."""
+    today = datetime.fromtimestamp(call.started_at // 1000, UTC).replace(hour=0, minute=0, second=0)
+    since = 0 if cap.period is None else (today if cap.period == "day" else today.replace(day=1)).timestamp()
+    by = [cap.per] if cap.per else []
+    totals = await config.store.call_totals(
+        by, round(since * 1000), 2**62, call.session_id if cap.per == "session" else None
+    )
+    own = tuple(group_of(call, dimension) for dimension in by)
+    return sum(each.known + each.reserved for each in totals if each.group == own)
 
 
 async def _root_key(config: Config, request: ValidatedRequest) -> str | None:
@@ -111,6 +156,11 @@ class _Quoter:
         if action is Action.RESEND:
             return self._reuse(work, None, "it would be sent again under its token, which is billed only once")
         if action is Action.REUSE and source is not None:
+            try:
+                await verify_media(self._config.media, source.output_json)
+            except InputError as error:
+                self._add(work, "unservable", reason=error.message)
+                return PENDING
             return self._reuse(work, source.output_json)
         if action is Action.ATTACH:
             return self._reuse(work, None, "the provider has it already, so it would only be fetched")
@@ -150,7 +200,7 @@ class _Quoter:
         else:
             if tightest(policy.budget, self._root.budget) is not None:
                 check_priced(model.id, price)
-            self._add(work, "unknown", model=model.id, reason="the policy has no price for it")
+            self._add(work, "unknown", model=model.id, reason=_NO_PRICE)
 
     async def _redirect(self, work: _QuotedJob, alternative: Alternative) -> None:
         request, target = work.request, alternative.via.pattern_id

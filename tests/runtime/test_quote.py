@@ -4,7 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestral_core import InputError, ModelCapability, NewAsset, Policy, ProviderError, RetryPolicy, to_json
+from orchestral_adapters.fake import fake_models
+from orchestral_core import (
+    InputError,
+    ModelCapability,
+    NewAsset,
+    Policy,
+    ProviderError,
+    RetryPolicy,
+    SpendLimit,
+    to_json,
+)
 from orchestral_patterns import TextToAudioInput, atomic_patterns
 from orchestral_patterns.plan import PlanInvalid, plan_to_meta
 from orchestral_runtime import InlineRuntime
@@ -194,3 +204,30 @@ def test_a_quote_is_what_the_next_submit_spends(choices):
             assert ((await s.submit(whole)).status, len(s.called())) == ("done", quote.total)
 
     asyncio.run(main())
+
+
+async def test_a_result_whose_media_is_gone_is_not_quoted_as_reused():
+    async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
+        spec = {"pattern_id": "text-to-image", "input": {"prompt": "a fox"}}
+        await runtime.media.delete((await runtime.submit_job(spec)).output["assets"][0]["assetId"])
+        (line,) = (await runtime.quote(spec)).lines
+        assert (line.status, line.reason) == ("unservable", (await runtime.submit_job(spec)).error.message)
+
+
+@pytest.mark.parametrize("period", [None, "day", "month"])
+@pytest.mark.parametrize("per", [None, "session", "metadata.team"])
+async def test_a_quote_names_the_call_that_a_spend_limit_will_refuse(per, period):
+    ada, bob = ({"session_id": name, "metadata": {"team": name}} for name in ("ada", "bob"))
+    async with harness(policy=Policy(prices={"mock": 1}, spend_limits=[SpendLimit(3, per=per, period=period)])) as s:
+        assert (await s.quote(CHAIN, **ada)).runnable
+        await s.submit({"prompt": "a fox"}, "text-to-image", **ada)
+        assert (await s.quote(CHAIN, **bob)).runnable == (per is not None)
+        quote, job = await s.quote(CHAIN, **ada), await s.submit(CHAIN, **ada)
+    assert (quote.runnable, quote.total, job.error.code) == (False, 3, "SPEND_LIMIT_EXCEEDED")
+    assert [line.reason for line in quote.lines] == [None, None, job.error.message]
+
+
+async def test_a_model_without_a_price_is_unservable_under_a_spend_limit():
+    async with harness() as s:
+        quote, job = await s.quote(CHAIN, daily_budget=5), await s.submit(CHAIN, daily_budget=5)
+    assert (quote.runnable, quote.lines[0].status, quote.lines[0].reason) == (False, "unservable", job.error.message)

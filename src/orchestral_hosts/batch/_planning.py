@@ -203,14 +203,16 @@ class Planner:
         if (job is not None and job.outcome == "ok") or (needs_redo(record.row, job) and not is_redone):
             return []
         # With a budget, the quote refuses a model that has no price.
-        spec = spec_of(self._settings, record).model_copy(update={"budget": self._settings.budget})
+        spec = spec_of(self._settings, record).model_copy(
+            update={"budget": self._settings.budget, "metadata_budgets": None}
+        )
         quote = await self._runtime.quote(spec)
         if is_redone and any(map(_is_uncertain, quote.lines)):  # at most a whole new take
             quote = await self._runtime.quote(spec.model_copy(update={"fresh": True, "idempotency_key": None}))
         for line in quote.lines:
-            if line.status == "unservable" and not _is_uncertain(line):
+            if line.status == "unservable" and not (line.reason or "").startswith((UNCERTAIN, *MEDIA_LOST)):
                 raise InputError((line.reason or "").partition(": ")[2])
-        return [line for line in quote.lines if not _is_uncertain(line)]
+        return [line for line in quote.lines if line.status != "unservable"]
 
 
 def _is_uncertain(line: QuoteLine) -> bool:
