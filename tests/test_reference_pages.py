@@ -10,7 +10,11 @@ from tests.pages import ROOT
 SOURCE = ROOT / "src"
 CODE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|CANCELLED|SCHEMA|SYNTAX|ENCODING")
 # These hold the names of a vendor's or Python's own constants, and raise only by the shared helpers.
-FOREIGN = ("orchestral_adapters/gemini/", "orchestral_adapters/fake/_strings.py", "orchestral_runtime/_replay/draws.py")
+FOREIGN = (
+    "orchestral_adapters/gemini/",
+    "orchestral_adapters/fake/_strings.py",
+    "orchestral_runtime/_base/captures.py",
+)
 ENVIRONMENT_VARIABLE = re.compile(r"(XDG|ORCHESTRAL|OPENAI|ELEVENLABS|FAL|REPLICATE|HF|ORT|AV)_.*")
 
 

@@ -6,9 +6,10 @@ import random
 import secrets
 import time
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from operator import attrgetter, itemgetter
 from random import randint
 
 import pytest
@@ -458,3 +459,64 @@ async def test_a_fresh_submit_takes_nothing_from_a_failed_job_of_another_version
         async with make_runtime(provider, pattern, store=store, policy=A_DOLLAR) as runtime:
             await runtime.submit_job(request(pattern, "2", **options))
     assert len(set(provider.calls)) == 3
+
+
+@dataclass
+class Brand:
+    tone: str
+
+
+def advert(setting, tone_of, runs):
+    @recipe()
+    async def pattern(ctx, text):
+        runs.append(text)
+        return [await said(ctx, "logo"), await said(ctx, tone_of(setting))]
+
+    return pattern
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [("calm", str), ("loud", str)],
+        [({"tone": "calm"}, itemgetter("tone")), ({"tone": "loud"}, itemgetter("tone"))],
+        [(Brand("calm"), attrgetter("tone")), (Brand("loud"), attrgetter("tone"))],
+        [
+            (None, lambda _: "calm"),
+            (None, lambda _: "loud"),
+        ],
+    ],
+    ids=["text", "dict", "dataclass", "function"],
+)
+async def test_two_metas_from_one_factory_do_not_return_each_others_result(settings):
+    provider, runs = Provider(), []
+    runtime = make_runtime(provider, advert(*settings[0], runs))
+    outputs = [await runtime.run(advert(*settings[number], runs), {}) for number in (0, 1, 1, 0)]
+    assert outputs == [["logo!1", f"{tone}!1"] for tone in ("calm", "loud", "loud", "calm")]
+    assert len(runs) == 3
+
+
+@pytest.mark.parametrize("stop", ["failure", "question"])
+@pytest.mark.parametrize(("has_tagline", "caption"), [(False, "NAME!1"), (True, "NAME!1 TAGLINE!1")])
+async def test_a_deploy_runs_a_compute_again_only_if_a_step_before_it_is_gone(stop, has_tagline, caption):
+    captions = []
+
+    def poster(names, version):
+        @recipe(version=version)
+        async def pattern(ctx, text):
+            parts = await parallel(said(ctx, name) for name in names)
+            made = await ctx.compute("caption", lambda: captions.append(parts) or " ".join(parts).upper())
+            await (said(ctx, "last") if stop == "failure" else ctx.ask_user.confirm("Print it?"))
+            return made
+
+        return pattern
+
+    provider, options = Provider(script={"last": [down()]}), {"store": InMemoryJobStore(), "ask_user": "park"}
+    async with make_runtime(provider, poster(["name", "tagline"], 1), **options) as runtime:
+        job = await runtime.submit_job({"pattern_id": "meta_test"})
+    async with make_runtime(provider, poster(["name", "tagline"][: 1 + has_tagline], 2), **options) as runtime:
+        job = await runtime.resume_job(job.id) if stop == "failure" else job
+        while job.waiting:
+            await runtime.answer(job.waiting[0].id, YES)
+            job = await runtime.wait_job(job.id)
+    assert (job.output, len(captions)) == (caption, 2 - has_tagline)

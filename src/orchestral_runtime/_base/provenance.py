@@ -4,6 +4,7 @@ Provenance is a flat JSON object, kept in the notes of a row. A meta's includes 
 
     version:<pattern id>    the pattern's version
     code:<pattern id>       the fingerprint of a meta's code
+    closure:<pattern id>    the fingerprint of the values that its factory gave it
     pin:<pattern id>        the model that the host had pinned, if it has a `resolve_ctx_provider`
     fake:<model id>         the capability that a fake served
 """
@@ -15,12 +16,13 @@ from orchestral_core import JobSpec, MetaPattern, ResolveContext
 from orchestral_core._internal import code_differs, load_json
 from orchestral_core.record import Row
 
+from .captures import closure_fingerprint
 from .config import Config
 from .requests import ValidatedRequest
 from .routing import pin_of
 
-EVERYTHING = ("version", "code", "pin", "fake")
-ALL_BUT_PINS = ("version", "code", "fake")
+ALL_BUT_PINS = ("version", "code", "closure", "fake")
+EVERYTHING = (*ALL_BUT_PINS, "pin")
 ONLY_FAKES = ("fake",)
 
 
@@ -64,6 +66,8 @@ async def _differs(config: Config, aspect: str, id: str, recorded: Any, session_
         return bool(recorded != pattern.version)
     if aspect == "code":
         return isinstance(pattern, MetaPattern) and code_differs(recorded, pattern._code)
+    if aspect == "closure":
+        return isinstance(pattern, MetaPattern) and recorded != closure_fingerprint(pattern)
     # The host is asked without the input. If it needs that, the meta runs again and each step asks for itself.
     spec = JobSpec(pattern_id=id, session_id=session_id)
     return bool(recorded != await pin_of(config, ValidatedRequest(pattern, spec, None, "{}")))

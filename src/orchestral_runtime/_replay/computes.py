@@ -8,14 +8,18 @@ from orchestral_core import OrchestralError, OutputError, RetryPolicy
 from orchestral_core._internal import RetryLike, call_off_loop, dump_json
 
 from .._base.cancellation import StopReason
+from .._base.captures import draw_fingerprint
 from .._base.keys import digest, join_path
 from .._base.records import StepRecord
-from .draws import draw_fingerprint
 from .replayer import PendingStep, Replayer
 
 
 class Computes:
-    """A recorded value is kept unless it is stale: a draw whose code or captures changed, or another that lapsed."""
+    """Runs a meta's computes, and keeps each recorded value unless it is stale.
+
+    A draw is stale once its code or its captures have changed. Any other compute is stale if it has lapsed, or if new
+    code comes to it after other results than the old code did.
+    """
 
     def __init__(self, replayer: Replayer) -> None:
         self._replayer = replayer
@@ -38,12 +42,21 @@ class Computes:
     async def _value_of(
         self, record: StepRecord, id: str, fn: Callable[[], Any], returns: Any, retry: RetryPolicy
     ) -> Any:
+        if record.needs_same_basis and record.order is not None and record.draw is None:
+            await self._wait_for_earlier_results(record.order)
+            if self._replayer.has_lost_its_basis(record):
+                record.reset()
         if record.value is not None:
             self._values.setdefault(id, record.value)
         result = await self._replayer.result_of(
             record, lambda pending: self._run(pending, id, fn, retry), is_local=True
         )
         return self._replayer.value_of(result, returns)
+
+    async def _wait_for_earlier_results(self, order: int) -> None:
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._replayer.results.offer(order - 0.5, turn, None)
+        await turn
 
     async def _run(self, pending: PendingStep, id: str, fn: Callable[[], Any], retry: RetryPolicy) -> None:
         async with self._turns.setdefault(id, asyncio.Lock()):

@@ -9,6 +9,7 @@ from orchestral_core import MetaPattern
 from orchestral_core._internal import code_differs, load_json
 from orchestral_core.record import Entry, RowFilter
 
+from .._base.captures import closure_fingerprint
 from .._base.keys import digest, is_within
 from .._base.occurrences import Occurrences
 from .._base.records import REPLAY_CONTEXT, StepRecord, has_begun, read_records
@@ -36,7 +37,15 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
         recorded.get(name, context[name]) != context[name] for name in ("version", "input")
     )
     is_new_code |= source is not None and source.how == "replace"
+    if source is not None and recorded.get("closure", context["closure"]) != context["closure"]:
+        # Under an unfinished job, another closure may be a slip, such as the time of the import. That must diverge.
+        earlier = await job.tree.recorder.read(partial(job.tree.config.store.row, entries[0].job_id))
+        is_new_code |= earlier is not None and earlier.status == "done"
+    if context["closure"]:
+        job.note_provenance({f"closure:{request.pattern.id}": context["closure"]})
     has_new_basis = recorded.get("basis", job.basis) != job.basis
+    if is_new_code and isinstance(request.pattern, MetaPattern):
+        _tie_computes_to_earlier_results(records.values(), recorded.get("basis", job.basis))
     if source is not None and source.how == "resume":
         records = {record.call: record for record in _for_resume(records.values(), source.redo)}
     elif source is not None:
@@ -64,11 +73,30 @@ def _context_of(job: RunningJob, request: ValidatedRequest) -> dict[str, Any]:
     pattern = request.pattern
     return {
         "code": pattern._code if isinstance(pattern, MetaPattern) else None,
+        "closure": closure_fingerprint(pattern) if isinstance(pattern, MetaPattern) else None,
         "version": pattern.version,
         # Only an explicit key can join two inputs into one request.
         "input": request.spec.idempotency_key and digest(request.input_json)[:16],
         "basis": job.basis,
     }
+
+
+def add_to_basis(basis: int, value: str) -> int:
+    """A basis is a sum, so that the order in which the values were received does not count."""
+    return basis + int(digest(value)[:32], 16)
+
+
+def _tie_computes_to_earlier_results(records: Iterable[StepRecord], outer_basis: str) -> None:
+    """Note what each compute followed. New code may drop the step that fed one, and then no result looks changed."""
+    basis = int(outer_basis or "0", 16)
+    for record in sorted(records, key=lambda record: record.position):
+        if record.value is None:
+            continue
+        if record.kind == "compute" and not record.needs_same_basis:
+            record.lapsed |= bool(record.inherited)  # the last run never came to it, so what it followed is unknown
+            record.needs_same_basis, record.basis = True, f"{basis:x}" if basis else ""
+        if not record.inherited:
+            basis = add_to_basis(basis, record.value)
 
 
 async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry]]:

@@ -1,4 +1,4 @@
-"""Recognising a draw: a compute that uses only randomness or the clock, and so keeps its value."""
+"""Fingerprints of what a function captures, which tell when a draw or a finished meta is out of date."""
 
 import ast
 import builtins
@@ -14,47 +14,70 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
+from orchestral_core import MetaPattern
 from orchestral_core._internal import describe_bytecode
 
-from .._base.keys import digest
+from .keys import digest
 
 _SOURCES = frozenset({"random", "_random", "secrets", "uuid", "time", "datetime", "_datetime"})
 _ALLOWED_MODULES = _SOURCES | {"math", "string", "zoneinfo", "itertools", "operator"}
 _VALUE_MODULES = frozenset({"datetime", "zoneinfo", "uuid", "decimal", "fractions"})
 _IMPURE_BUILTINS = frozenset({"open", "input", "print", "eval", "exec", "__import__", "globals", "next", "setattr"})
 _MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "clear", "add", "update", "setdefault"})
+_closures: WeakKeyDictionary[MetaPattern[Any, Any], str | None] = WeakKeyDictionary()
 
 
 def draw_fingerprint(function: Callable[[], Any], *, keep: bool) -> str | None:
-    """A hash of a draw's code and of the values that it captures; `None` for any other compute."""
+    """Return a hash of a draw's code and of the values that it captures, or `None` for any other compute.
+
+    A draw is a compute that uses only randomness or the clock, or that is marked `keep`.
+    """
     survey = _Survey(keep)
     survey.visit(function)
     if not keep and not (survey.is_pure and survey.has_source):
         return None  # before the data is read, which may be large
-    try:
-        data = [survey.describe(value) for value in survey.data]
-    except RecursionError:
-        data, survey.is_pure = [], False
-    return digest("\n".join([*survey.code, *data]))[:16] if keep or survey.is_pure else None
+    fingerprint = survey.fingerprint()
+    return fingerprint if keep or survey.is_pure else None
+
+
+def closure_fingerprint(pattern: MetaPattern[Any, Any]) -> str | None:
+    """Return a hash of the values that a factory gave to `compose`, or `None` if there are none.
+
+    It is computed once for each pattern, so state that changes while the process runs does not count.
+    """
+    if pattern not in _closures:
+        survey = _Survey(keep=True, is_compose=True)
+        survey.visit(pattern.compose)
+        _closures[pattern] = survey.fingerprint() if survey.code or survey.data else None
+    return _closures[pattern]
 
 
 class _Survey:
     """Follows the names that a function refers to, and sorts what it finds into code and data.
 
     `is_pure` turns false at the first thing that a draw may not use. The survey of a kept function goes on even so,
-    and leaves out what has no stable description, such as a client.
+    and leaves out what has no stable description, such as a client. That of a `compose` also leaves out its globals
+    and its async functions' source, which the pattern's code fingerprint covers.
     """
 
-    def __init__(self, keep: bool) -> None:
+    def __init__(self, keep: bool, *, is_compose: bool = False) -> None:
         self.code: list[str] = []
         self.data: list[object] = []
         self.has_source, self.is_pure = False, True
-        self._keep = keep
+        self._keep, self._is_compose = keep, is_compose
         self._seen: set[FunctionType] = set()
         self._names_used: set[str] = set()
+
+    def fingerprint(self) -> str:
+        try:
+            data = [self.describe(value) for value in self.data]
+        except RecursionError:
+            data, self.is_pure = [], False
+        return digest("\n".join([*self.code, *data]))[:16]
 
     def visit(self, value: object) -> None:
         if not (self.is_pure or self._keep):
@@ -78,6 +101,8 @@ class _Survey:
             self._names_used.add(name)
             self.visit(getattr(value, "__func__", None))
             self.visit(owner)
+        elif self._is_compose:  # a class, a builtin, a step function or another callable object
+            self.data.append(name or value)
         else:
             self.is_pure &= module == "builtins" and name not in _IMPURE_BUILTINS
 
@@ -87,9 +112,11 @@ class _Survey:
         self.code.append(member)
 
     def _function(self, function: FunctionType) -> None:
-        if function in self._seen:
-            return
         code, is_helper = function.__code__, bool(self._seen)
+        is_source_known = self._is_compose and (not is_helper or inspect.iscoroutinefunction(function))
+        has_values = function.__closure__ or function.__defaults__ or function.__kwdefaults__
+        if function in self._seen or (is_source_known and not has_values):
+            return
         uses = _references(code)
         self._seen.add(function)
         self._names_used |= uses.names
@@ -98,7 +125,7 @@ class _Survey:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the variable has no value yet
                 variables[name] = cell.cell_contents
-        if not (self._keep and is_helper):  # a library's internals are not the user's code
+        if not (self._is_compose or (self._keep and is_helper)):  # a library's internals are not the user's code
             variables |= {name: function.__globals__.get(name, getattr(builtins, name, None)) for name in uses.globals}
         for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self.visit(value)
@@ -108,7 +135,7 @@ class _Survey:
                     self.visit(part)
         for name in uses.imports:
             self._module(name, "")
-        if self.is_pure or self._keep:
+        if (self.is_pure or self._keep) and not is_source_known:
             self.code.append(_source_of(code, code.co_filename))
 
     def _parts_read(self, value: object, attributes: list[str]) -> list[object]:
