@@ -19,9 +19,8 @@ from orchestral_core import (
 )
 from orchestral_core._internal import MaybeAwaitable, load_json, resolved
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
-from orchestral_core.record import Call, Entry, Lease, Move, RecordStore, Release, RowFilter, Write
+from orchestral_core.record import Lease, RecordStore, Release, RowFilter
 
-from .._base.records import read_records
 from .._runtime import InlineRuntime
 from ._answers import ScriptedAnswers, accept_first
 from ._crashing_store import CrashingStore
@@ -32,7 +31,7 @@ _REMEDY = "Keep randomness, clocks and I/O inside ctx.compute."
 
 @dataclass(frozen=True)
 class Trial:
-    """One run of the job. `crashed_at` is the number of the write that was lost, or `None` if none was."""
+    """One run of the job. `crashed_at` counts the writes before the crash, and is `None` for the run without one."""
 
     crashed_at: int | None
     job: Job
@@ -41,7 +40,7 @@ class Trial:
 
 @dataclass
 class CrashReport:
-    """What `check_crashes` saw. The first trial has no crash."""
+    """The result of `check_crashes`. The first trial has no crash."""
 
     trials: list[Trial] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -77,11 +76,11 @@ async def check_crashes(
         trial_options = {"models": list(catalog() if callable(catalog) else catalog), **options}
         real = await resolved(store())
         try:
-            if not await _TrialRunner(real, spec, answers, setup, trial_options, report).play(crash_at):
-                return report
+            crash_at = await _TrialRunner(real, spec, answers, setup, trial_options, report).play(crash_at)
         finally:
             await real.aclose()
-        crash_at = 0 if crash_at is None else crash_at + 1
+        if crash_at is None:
+            return report
 
 
 @dataclass
@@ -95,18 +94,20 @@ class _TrialRunner:
     options: dict[str, Any]
     report: CrashReport
 
-    async def play(self, crash_at: int | None) -> bool:
-        """Add a trial to the report, and say whether there is any point in a later crash."""
+    async def play(self, crash_at: int | None) -> int | None:
+        """Add a trial to the report, and return the next crash point, if there is one worth trying."""
         crashing = CrashingStore(self.store, math.inf if crash_at is None else crash_at)
         async with await self._runtime(crashing) as runtime:
             caller = asyncio.ensure_future(self._finish(runtime, None))
             await asyncio.wait([caller, crashing.crash], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
             caller.cancel()
             await asyncio.wait([caller])
-            if not caller.cancelled() and caller.exception() and crashing.lost is None:
+            if not caller.cancelled() and caller.exception() and crashing.next_crash_at is None:
                 caller.result()
-        if crash_at is not None and crashing.lost is None:
-            return False
+        if crashing.next_crash_at is not None:
+            await crashing.crash
+        elif crash_at is not None:
+            return None
         for id, pulse in (await self.store.pulses([crashing.root_id] if crashing.root_id else [])).items():
             if pulse.owned:  # what the operating system does for a dead process
                 await self.store.commit([Release(id)], Lease(id, pulse.token))
@@ -118,8 +119,9 @@ class _TrialRunner:
         for problem in [*await self._divergences(job, crashing), *_differences(self.report.trials[0], trial)]:
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
-        # Each further divergence would be waited for, and would say the same.
-        return job.outcome != "paused" and _diverged_step(job) is None
+        if job.outcome == "paused" or _diverged_step(job):
+            return None  # each further divergence would be waited for, and would say the same
+        return crashing.next_crash_at or 0
 
     async def _runtime(self, store: CrashingStore) -> InlineRuntime:
         runtime = InlineRuntime(store=cast(RecordStore, store), ask_user="park", **self.options)
@@ -146,17 +148,8 @@ class _TrialRunner:
                 ):
                     name = fields["path"]
                     problems.append(f"{name} does not replay: it was recorded, and not asked for again. {_REMEDY}")
-        for write in crashing.lost or ():
-            is_end = isinstance(write, Move) and write.status == "done" and write.job_id in rows
-            if (
-                isinstance(write, Move)
-                and is_end
-                and rows[write.job_id].output_json != write.output_json
-                and _only_ends(crashing.lost)
-            ):
-                problems.append(
-                    f"{rows[write.job_id].pattern_id} does not replay: its output came out differently. {_REMEDY}"
-                )
+        if (end := crashing.lost_end) and (row := rows[end.job_id]).output_json != end.output_json:
+            problems.append(f"{row.pattern_id} does not replay: its output came out differently. {_REMEDY}")
         if job.error is not None and (step := _diverged_step(job)):
             field = (job.error.details or {}).get("field")
             problems.append(f"{step} does not replay{f': {field} differs' if field else ''}. {_REMEDY}")
@@ -169,13 +162,6 @@ class _TrialRunner:
 def _diverged_step(job: Job) -> str | None:
     is_diverged = job.error is not None and job.error.code == "REPLAY_DIVERGED"
     return (job.error.details or {}).get("recordedStep") if job.error and is_diverged else None
-
-
-def _only_ends(lost: list[Write] | None) -> bool:
-    """Whether a batch held no call and no compute, either of which may rightly come out otherwise the next time."""
-    records = read_records(write for write in lost or () if isinstance(write, Entry))
-    has_calls = any(isinstance(write, Call) for write in lost or ())
-    return not has_calls and all(record.kind != "compute" for record in records.values())
 
 
 def _differences(baseline: Trial, trial: Trial) -> list[str]:
