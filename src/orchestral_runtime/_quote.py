@@ -80,8 +80,8 @@ async def _within_spend_limits(config: Config, spec: JobSpec, quote: Quote) -> Q
     calls = [(place, line) for place, line in enumerate(quote.lines) if line.cost or line.reason == _NO_PRICE]
     if not (limits and calls):
         return quote
-    ids: dict[str, Any] = dict.fromkeys(("id", "account", "root_id", "job_id", "key", "step"), "")
-    common = ids | {"session_id": spec.session_id, "metadata_json": dump_json(spec.metadata or {})}
+    ids = dict.fromkeys(("id", "account", "root_id", "job_id", "key", "step"), "")
+    common: dict[str, Any] = ids | {"session_id": spec.session_id, "metadata_json": dump_json(spec.metadata or {})}
     used: dict[tuple[int, str | None], float] = {}
     for place, line in calls:
         call = Call(
