@@ -189,7 +189,7 @@ class S3MediaStore:
     async def aclose(self) -> None:
         """Close idle connections. The store connects again on its next use."""
         if self._made_client is not None:
-            await self._off_loop(self._made_client.close)
+            self._made_client.close()  # not on our threads, which may all be stuck in transfers
 
     @property
     def _client(self) -> Any:

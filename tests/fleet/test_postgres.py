@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import tempfile
+import threading
 import time
 import traceback
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from psycopg_pool import AsyncConnectionPool
 
 from orchestral_adapters.postgres import PostgresJobStore, _schema
 from orchestral_core import InputError, Rate, StoreError
@@ -91,6 +93,45 @@ async def test_after_an_outage_for_all_the_first_one_back_evicts_nobody(postgres
         early.heal()
         assert await first.claim("a") is None
         await until(lambda: first.claim("a"))
+
+
+async def test_a_store_closes_at_any_moment_of_a_reconnect(postgres, conninfo, connect, monkeypatch):
+    """On Python 3.11, closing the pool swallows a cancel that arrives in one particular turn of the loop."""
+    close_pool, threads, closers = AsyncConnectionPool.close, [], []
+
+    async def close_the_store():
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await store.aclose()
+
+    async def close_both(pool, timeout):
+        threads.append(threading.current_thread())
+        closers.append(asyncio.create_task(close_the_store()))
+        for _ in range(6):  # the time that the request to close takes to arrive
+            await asyncio.sleep(0)
+        await close_pool(pool, timeout)
+
+    monkeypatch.setattr(AsyncConnectionPool, "close", close_both)
+    for turns in range(16):
+        threads.clear()
+        async with Proxy(postgres.port) as proxy:
+            store = connect(by_port(conninfo, postgres, proxy.port))
+            await store.get("a")
+            proxy.cut()
+            await until(lambda: asyncio.sleep(0, threads))
+            await asyncio.to_thread(threads[0].join, 30)
+            assert not threads[0].is_alive(), turns
+
+
+async def test_a_store_closes_while_the_server_does_not_answer(postgres, conninfo, connect):
+    async with Proxy(postgres.port) as proxy:
+        store = connect(by_port(conninfo, postgres, proxy.port), timeout=5)
+        await store.get("a")
+        proxy.cut(silently=True)
+        write = store.commit([Poke("a")])
+        async with asyncio.timeout(60):
+            await store.aclose()
+            assert await outcome(write) == "STORE_CLOSED"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import concurrent.futures
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -25,6 +25,9 @@ from ._slots import SlotQueue
 from ._writer import BatchWriter
 
 T = TypeVar("T")
+
+_MAX_CANCELS = 5
+_CANCEL_SECONDS = 1.0
 
 
 class ConnectionThread:
@@ -42,12 +45,14 @@ class ConnectionThread:
         self.stopped.set_running_or_notify_cancel()
         self._loop = asyncio.SelectorEventLoop()
         self._stopping = asyncio.Event()
+        self._calls: set[asyncio.Task[Any]] = set()
         threading.Thread(target=self._run, name="orchestral-postgres", daemon=True).start()
 
     def submit(self, work: Callable[["ConnectionThread"], Awaitable[T]]) -> "concurrent.futures.Future[T]":
         async def guarded() -> T:
-            if task := asyncio.current_task():  # a failure is no news to a caller who has stopped waiting
-                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            if task := asyncio.current_task():
+                self._calls.add(task)
+                task.add_done_callback(self._forget_call)
             try:
                 return await work(self)
             except asyncio.CancelledError:
@@ -61,21 +66,40 @@ class ConnectionThread:
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
 
+    def _forget_call(self, task: asyncio.Task[Any]) -> None:
+        self._calls.discard(task)
+        if not task.cancelled():
+            task.exception()  # or asyncio would log the failure of a call whose caller has stopped waiting
+
     def _run(self) -> None:
+        # `asyncio.run` would wait without a limit for leftover tasks, and for a host name that is being resolved.
         try:
-            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(self._serve())
+            self._loop.run_until_complete(self._serve())
         finally:
+            self._loop.close()
             self.stopped.set_result(None)
 
     async def _serve(self) -> None:
-        services = [asyncio.create_task(self.writer.serve()), asyncio.create_task(self.session.stay_connected())]
+        writing, connected = map(asyncio.create_task, (self.writer.serve(), self.session.stay_connected()))
         await self._stopping.wait()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.writer.idle.wait(), self.session.settings.timeout)
-        for service in services:
-            service.cancel()
-            await asyncio.wait([service])
+            async with asyncio.timeout(self.session.settings.timeout):
+                await self.writer.idle.wait()
+        await _cancel([writing, *self._calls])  # first, so that nothing is written once the owner's lock is released
+        await _cancel([connected])
+        await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
+        await self.session.close_connections()
+
+
+async def _cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Cancel tasks and wait a few seconds at most for them to end.
+
+    One cancel is not enough. psycopg reacts to it by waiting for the server to abort the query, and its pool uses
+    `asyncio.wait_for`, which can swallow a cancel on Python 3.11.
+    """
+    for _ in range(_MAX_CANCELS):
+        if tasks := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(tasks, timeout=_CANCEL_SECONDS)
 
 
 class PostgresDatabase:

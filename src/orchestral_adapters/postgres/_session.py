@@ -51,6 +51,7 @@ class OwnerSession:
         self._changed = changed
         self._pool: AsyncConnectionPool[Connection] | None = None
         self._presence: Connection | None = None
+        self._pooled: set[Connection] = set()
         self._has_connected = False
         self._failure: Exception = TimeoutError()
         self._attempted = asyncio.Event()
@@ -70,6 +71,11 @@ class OwnerSession:
             else:
                 self._wanted.clear()
                 await self._wanted.wait()
+
+    async def close_connections(self) -> None:
+        """Close the connections that a cancel left open, such as those of a pool that was interrupted as it closed."""
+        for connection in filter(None, (self._presence, *self._pooled)):
+            await connection.close()
 
     def disown(self) -> None:
         """In a fork, drop the copy of the socket, which would keep a dead parent's lock held."""
@@ -91,7 +97,7 @@ class OwnerSession:
             kwargs=self.settings.options,
             min_size=1,
             max_size=self._pool_size,
-            configure=self.settings.configure,
+            configure=self._configure_pooled,
             reconnect_timeout=self.settings.timeout,
             open=False,
         )
@@ -110,14 +116,17 @@ class OwnerSession:
                     await connection.execute(_HEARTBEAT, values)
         except asyncio.CancelledError:
             # Unlock first: the server may notice a closed connection only after `aclose` has returned.
-            with suppress(psycopg.Error, TimeoutError):
-                async with asyncio.timeout(1):
-                    await connection.execute("DELETE FROM owners WHERE id = %s", (self.owner,))
-                    await connection.execute("SELECT pg_advisory_unlock_all()")
+            with suppress(psycopg.Error):
+                await connection.execute("DELETE FROM owners WHERE id = %s", (self.owner,))
+                await connection.execute("SELECT pg_advisory_unlock_all()")
             raise
         finally:
             self._pool = None
             await pool.close(timeout=1)
+
+    async def _configure_pooled(self, connection: Connection) -> None:
+        self._pooled = {connection, *(other for other in self._pooled if not other.closed)}
+        await self.settings.configure(connection)
 
     def _report_attempt(self) -> None:
         self._attempted.set()
@@ -127,8 +136,7 @@ class OwnerSession:
     async def connection(self, deadline: float | None = None) -> AsyncIterator[Connection]:
         """A connection from the pool. A server that has gone away is waited for, and one never reached is not."""
         try:
-            async with asyncio.timeout_at(deadline or self.deadline()):
-                pool, connection = await self._borrow()
+            pool, connection = await self._borrow(deadline or self.deadline())
         except TimeoutError:
             raise self.settings.explain(self._failure) from None
         try:
@@ -150,16 +158,19 @@ class OwnerSession:
                     if not connection.broken or asyncio.get_running_loop().time() >= deadline:
                         raise self.settings.explain(error) from None
 
-    async def _borrow(self) -> tuple[AsyncConnectionPool[Connection], Connection]:
+    async def _borrow(self, deadline: float) -> tuple[AsyncConnectionPool[Connection], Connection]:
+        # Each wait has a timeout of its own, because the pool can swallow the cancel of one around the whole loop.
         while True:
             if (pool := self._pool) is None:
                 self._wanted.set()
-                await self._attempted.wait()
+                async with asyncio.timeout_at(deadline):
+                    await self._attempted.wait()
                 if not self._has_connected:
                     raise self.settings.explain(self._failure)
                 continue
             with suppress(PoolClosed):
-                connection = await pool.getconn(self.settings.timeout + 1)
+                async with asyncio.timeout_at(deadline):
+                    connection = await pool.getconn(self.settings.timeout + 1)
                 if not _was_dropped(connection):
                     return pool, connection
                 await connection.close()

@@ -35,7 +35,8 @@ class SlotQueue:
                 if seconds is None:
                     return
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(freed.wait(), seconds)
+                    async with asyncio.timeout(seconds):
+                        await freed.wait()
 
     async def release(self, call: str) -> None:
         """Keep trying, because nobody else frees the slots of an owner that lives."""

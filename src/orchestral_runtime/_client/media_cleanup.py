@@ -83,7 +83,8 @@ class MediaCleaner:
         if (retry := self._retry) and not retry.done() and retry.get_loop() is asyncio.get_running_loop():
             with suppress(StoreError, TimeoutError):
                 try:
-                    await asyncio.wait_for(self.clean(), _TIMEOUT_SECONDS)
+                    async with asyncio.timeout(_TIMEOUT_SECONDS):
+                        await self.clean()
                 finally:
                     retry.cancel()
 

@@ -84,7 +84,8 @@ async def wait(worker: Worker, job_id: str) -> Job:
 async def _wait_for_another_process(watch: Watch, pulse: Pulse | None, obstacle: Exception) -> None:
     """One that can run the job takes it within seconds, so after a while there is none."""
     try:
-        await asyncio.wait_for(_wait_for_news(watch, pulse), UNCLAIMED_SECONDS)
+        async with asyncio.timeout(UNCLAIMED_SECONDS):
+            await _wait_for_news(watch, pulse)
     except TimeoutError:
         raise obstacle from None
 

@@ -168,7 +168,8 @@ class WriterThread:
         self.readers.close_idle()
         if self._open is not None:
             (guarded, _), self._open = self._open, None
-            guarded.close()
+            with suppress(OSError, sqlite3.Error):  # an error here would end the thread, and every caller would hang
+                guarded.close()
 
 
 def _scrub(cursor: sqlite3.Cursor) -> None:
