@@ -268,8 +268,9 @@ async def test_run_runs_the_pattern_that_it_is_given():
 
 
 @pytest.mark.parametrize("pattern", [say, rows], ids=["atomic", "meta"])
-async def test_a_fakes_result_does_not_serve_a_runtime_without_it(open_store, pattern):
-    fake, real, other = Provider("stand:in", fake=True), Provider("acme:one"), Provider("acme:two")
+@pytest.mark.parametrize("name", ["stand:in", "acme:one"])
+async def test_a_fakes_result_does_not_serve_a_runtime_without_it(open_store, pattern, name):
+    fake, real, other = Provider(name, fake=True), Provider("acme:one"), Provider("acme:two")
     for provider in (fake, real, other):
         async with make_runtime(provider, rows, store=open_store(), policy=A_DOLLAR) as runtime:
             quote = await runtime.quote(request(pattern))

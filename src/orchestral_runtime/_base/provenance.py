@@ -59,7 +59,8 @@ async def is_outdated(
 async def _differs(config: Config, aspect: str, id: str, recorded: Any, session_id: str | None) -> bool:
     if aspect == "fake":
         offered = config.router.check_satisfiable(recorded, (), ResolveContext(pinned_model=id)).candidates
-        return not any(model.id == id for model in offered)
+        # A fake may have a real model's id, as a replayed one does. 0.1.0 marked its fakes only by their prefix.
+        return not any(model.id == id and (model.fake or id.startswith("fake:")) for model in offered)
     if (pattern := config.registry.get(id)) is None:
         return False
     if aspect == "version":
