@@ -125,6 +125,32 @@ async def test_a_doubt_anywhere_in_an_error_stops_the_job(fail):
     assert await outcome_of(call) == (UNKNOWN, 0, None)
 
 
+def openai_client(**reply):
+    http = httpx.AsyncClient(transport=httpx.MockTransport(lambda request: httpx.Response(200, **reply)))
+    return openai.AsyncOpenAI(api_key="test", base_url=URL, max_retries=0, http_client=http)
+
+
+@pytest.mark.parametrize("code", ['"server_error"', "429"])
+async def test_an_error_in_the_middle_of_a_stream_stops_the_job(code):
+    events = 'data: {"choices": [{"delta": {"content": "A"}}]}\n\ndata: {"error": {"code": CODE}}\n\n'
+
+    async def call(input, ctx):
+        async with openai_client(text=events.replace("CODE", code)) as client:
+            async for chunk in await client.chat.completions.create(model="m", messages=[], stream=True):
+                ctx.delta(chunk.choices[0].delta.content)
+
+    assert await outcome_of(call) == (UNKNOWN, 0, None)
+
+
+@pytest.mark.parametrize("reason", ["length", "content_filter"])
+async def test_a_paid_reply_that_the_sdk_rejects_stops_the_job(reason):
+    async def call(input, ctx):
+        async with openai_client(json={"choices": [{"finish_reason": reason, "message": {"content": "{"}}]}) as client:
+            await client.chat.completions.parse(model="m", messages=[], response_format=Line)
+
+    assert await outcome_of(call) == (UNKNOWN, 0, None)
+
+
 async def drawn(wrap):
     async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
         picture = (await runtime.run(text_to_image, {"prompt": "a fox"})).assets[0]

@@ -52,6 +52,7 @@ _EITHER = {
     "BrokenResourceError",
     "CancelledError",
 }
+_AFTER_A_REPLY = {"LengthFinishReasonError", "ContentFilterFinishReasonError", "MidStreamFallbackError"}
 _DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
 _SDKS = {"elevenlabs": False, "urllib": False, "google": True, "replicate": True, "fal_client": True}
 """Clients whose errors have a status and may have no method, with whether one of their calls also polls."""
@@ -161,6 +162,8 @@ def _foreign_reason(error: BaseException) -> Reason | None:
         method, status, package = _method_of(link), _status_of(link), type(link).__module__.partition(".")[0]
         if method not in (None, "POST"):
             return "uncertain"  # most likely a poll or a download failed after the order
+        if _follows_a_reply(link):
+            return "uncertain"
         if status is not None and (method or package in _SDKS):
             reason = classify_post_status(status)
             may_be_a_poll = method is None and _SDKS[package] and reason in ("busy", "unknown_model")
@@ -168,6 +171,13 @@ def _foreign_reason(error: BaseException) -> Reason | None:
         if type(link) in (RuntimeError, Exception) and isinstance(link.__cause__, _DATA_ERRORS):
             return "uncertain"
     return None
+
+
+def _follows_a_reply(error: BaseException) -> bool:
+    """Whether an SDK raised the error after the provider had accepted the request and begun to answer."""
+    # OpenAI's SDK, and those generated like it, raise their base class for an error event in a stream.
+    is_stream_event = type(error).__name__ == "APIError" and hasattr(error, "body") and not hasattr(error, "response")
+    return is_stream_event or bool(_names_of(error) & _AFTER_A_REPLY)
 
 
 def _attribute(value: object, *paths: str) -> Iterator[object]:
