@@ -83,9 +83,11 @@ def test_ctrl_c_loses_nothing(orchestral):
 
 @pytest.mark.services
 def test_the_manuals_commands_turn_a_sheet_into_speech(tmp_path):
-    script = (REPOSITORY / "docs/batches.md").read_text().split("```sh\n")[1].split("\n```")[0]
-    result = run("sh", "-ec", f"PATH={shlex.quote(str(ORCHESTRAL.parent))}:$PATH\n{script} --yes", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+    for block in (REPOSITORY / "docs/batches.md").read_text().split("```sh\n")[1:]:
+        script = block.split("\n```")[0]
+        result = run("sh", "-ec", f"PATH={shlex.quote(str(ORCHESTRAL.parent))}:$PATH\n{script} --yes", cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+    assert (tmp_path / "pictures/files/002.png").read_bytes().startswith(b"\x89PNG")
     for key in ("001", "002"):
         with wave.open(str(tmp_path / f"voices/files/{key}.wav")) as sound:
             assert sound.getnframes() > sound.getframerate() / 2 and any(sound.readframes(20_000))
