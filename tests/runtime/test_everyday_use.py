@@ -280,10 +280,12 @@ async def test_a_fakes_result_does_not_serve_a_runtime_without_it(open_store, pa
 
 
 @pytest.mark.parametrize("pattern", [say, rows], ids=["atomic", "meta"])
-async def test_each_pinned_model_is_paid_once(open_store, pattern):
+@pytest.mark.parametrize("could_pin_before", [True, False])
+async def test_each_pinned_model_is_paid_once(open_store, pattern, could_pin_before):
     one, two = Provider("acme:one"), Provider("acme:two")
     for pin in (None, "acme:one", "acme:two", "acme:one", "acme:two"):
         options = {"resolve_ctx_provider": lambda spec, pin=pin: ResolveContext(pinned_model=pin)}
+        options = options if pin or could_pin_before else {}
         async with make_runtime(one, two, rows, store=open_store(), **options) as runtime:
             assert (await runtime.submit_job(request(pattern))).status == "done"
     assert (one.calls, two.calls) == (["x"], ["x"])

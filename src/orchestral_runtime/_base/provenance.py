@@ -5,7 +5,7 @@ Provenance is a flat JSON object, kept in the notes of a row. A meta's includes 
     version:<pattern id>    the pattern's version
     code:<pattern id>       the fingerprint of a meta's code
     closure:<pattern id>    the fingerprint of the values that its factory gave it
-    pin:<pattern id>        the model that the host had pinned, if it has a `resolve_ctx_provider`
+    pin:<pattern id>        the model that the host had pinned, if any
     fake:<model id>         the capability that a fake served
 """
 
@@ -36,6 +36,11 @@ def fakes_named_in(pattern_id: str, output_json: str | None) -> dict[str, Any]:
     output = load_json(output_json) if output_json and '"fake:' in output_json else None
     model = output.get("model") if isinstance(output, dict) else None
     return {f"fake:{model}": pattern_id} if isinstance(model, str) and model.startswith("fake:") else {}
+
+
+def unpinned_by_default(config: Config, spec: JobSpec) -> dict[str, Any]:
+    """The pin to assume for an atomic's result that records none, because its host had no `resolve_ctx_provider`."""
+    return {} if config.resolve_ctx_provider is None or spec.model else {f"pin:{spec.pattern_id}": None}
 
 
 async def is_row_outdated(config: Config, row: Row, request: ValidatedRequest) -> bool:

@@ -14,7 +14,7 @@ from .._base.cancellation import Stopped, StopReason
 from .._base.failures import Failure
 from .._base.key_lookup import final_key, needs_lookup
 from .._base.keys import with_version
-from .._base.provenance import is_row_outdated, provenance_of
+from .._base.provenance import is_row_outdated, provenance_of, unpinned_by_default
 from .._base.records import StepRecord
 from .._base.requests import (
     ValidatedRequest,
@@ -198,7 +198,8 @@ class ChildJob:
         take = replayer.occurrences.take if replayer.has_changed else replayer.occurrences.take_unreserved
         if inside and not take(inside, record.name):
             return False  # another step of this job has one of its takes, so it is put together again
-        record.made_with, record.occurrences = provenance_of(row) or None, inside
+        unpinned = {} if record.is_meta else unpinned_by_default(replayer.config, request.spec)
+        record.made_with, record.occurrences = (unpinned | provenance_of(row)) or None, inside
         return True
 
     async def _admit(self, request: ValidatedRequest) -> tuple[Row, Admission]:

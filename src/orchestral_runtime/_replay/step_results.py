@@ -9,7 +9,7 @@ from orchestral_core._internal import load_json, resolved, validate_text
 from .._base.failures import Failure
 from .._base.keys import with_version
 from .._base.outputs import assets_of
-from .._base.provenance import ALL_BUT_PINS, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated
+from .._base.provenance import ALL_BUT_PINS, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated, unpinned_by_default
 from .._base.records import StepRecord
 from .._state.job import StepPath
 from .redo import keys_of
@@ -71,6 +71,8 @@ async def _still_holds(replayer: Replayer, record: StepRecord, request: StepRequ
             return False
     aspects = ONLY_FAKES if is_explicit or not record.inherited else EVERYTHING if is_resubmit else ALL_BUT_PINS
     made_with = record.made_with or fakes_named_in(spec.pattern_id, record.value)
+    if not record.is_meta and (unpinned := unpinned_by_default(config, spec)):
+        record.made_with = made_with = unpinned | made_with
     if await is_outdated(config, made_with, spec.session_id, aspects):
         return False
     return replayer.occurrences.take(record.occurrences or [], record.name)

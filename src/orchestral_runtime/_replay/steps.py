@@ -185,6 +185,8 @@ class Steps:
         own = self._replayer.request.spec
         if pattern := self._replayer.config.registry.get(pattern_id):
             self._replayer.job.note_provenance({f"version:{pattern_id}": pattern.version})
+            if pattern.kind == "atomic" and self._replayer.config.resolve_ctx_provider is None:
+                self._replayer.job.note_provenance({f"pin:{pattern_id}": None})  # here, so that no step has to store it
         spec = JobSpec(
             pattern_id=pattern_id,
             session_id=own.session_id,
