@@ -523,3 +523,19 @@ async def test_a_deploy_runs_a_compute_again_only_if_a_step_before_it_is_gone(st
             await runtime.answer(job.waiting[0].id, YES)
             job = await runtime.wait_job(job.id)
     assert (job.output, len(captions)) == (caption, 2 - has_tagline)
+
+
+async def test_the_order_of_an_inputs_keys_does_not_excuse_a_divergence():
+    class Order(BaseModel):
+        counts: dict[str, int]
+
+    @meta("meta_order")
+    async def order(input: Order, ctx: ExecutionContext) -> str:
+        await said(ctx, str(random.random()))
+        return await said(ctx, "last")
+
+    provider = Provider(script={"last": [down()]})
+    runtime = make_runtime(provider, order)
+    for counts in ({"a": 1, "b": 2}, {"b": 2, "a": 1}):
+        job = await runtime.submit_job({"pattern_id": order.id, "input": {"counts": counts}, "idempotency_key": "k"})
+    assert (job.error.code, len(provider.calls)) == ("REPLAY_DIVERGED", 2)

@@ -66,7 +66,8 @@ class Expectations:
     async def wait(self) -> None:
         """Until no paid step is expected any more, or the patience has run out."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._all_claimed.wait(), PATIENCE_SECONDS)
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await self._all_claimed.wait()
 
     def _first_time(self, change: str) -> Iterable[StepRecord]:
         """The unclaimed records, unless this kind of change has been applied to them already."""

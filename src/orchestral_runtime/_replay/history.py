@@ -10,7 +10,7 @@ from orchestral_core._internal import code_differs, load_json
 from orchestral_core.record import Entry, RowFilter
 
 from .._base.captures import closure_fingerprint
-from .._base.keys import digest, is_within
+from .._base.keys import canonical, digest, is_within
 from .._base.occurrences import Occurrences
 from .._base.records import REPLAY_CONTEXT, StepRecord, has_begun, read_records
 from .._base.requests import ValidatedRequest
@@ -76,7 +76,7 @@ def _context_of(job: RunningJob, request: ValidatedRequest) -> dict[str, Any]:
         "closure": closure_fingerprint(pattern) if isinstance(pattern, MetaPattern) else None,
         "version": pattern.version,
         # Only an explicit key can join two inputs into one request.
-        "input": request.spec.idempotency_key and digest(request.input_json)[:16],
+        "input": request.spec.idempotency_key and digest(canonical(load_json(request.input_json)))[:16],
         "basis": job.basis,
     }
 
