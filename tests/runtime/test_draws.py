@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
+from orchestral_core import parallel
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said
 
 
@@ -101,18 +102,34 @@ async def test_a_kept_compute_runs_again_for_a_changed_capture(through):
     assert published == draft != first.output[0]
 
 
-async def test_a_named_meta_keeps_its_draws_when_a_redo_changes_its_input():
-    @recipe("meta_card")
-    async def card(ctx, text):
-        await said(ctx, f"background {await ctx.compute('seed', random.random)}")
-        await said(ctx, text)
+@recipe("meta_card")
+async def card(ctx, text):
+    background = await said(ctx, f"background {await ctx.compute('seed', random.random)}")
+    await said(ctx, text)
+    return background
 
+
+@pytest.mark.parametrize("step_ids", [["card"], [None], [None, None, None]])
+async def test_a_nested_meta_keeps_its_draws_when_a_redo_changes_its_input(step_ids):
     @recipe()
     async def titled(ctx, text):
-        await ctx.step(card, {"text": await said(ctx, text, step_id="title")}, step_id="card")
+        title = await said(ctx, text, step_id="title")
+        return await parallel(ctx.step(card, {"text": f"{title} {n}"}, step_id=id) for n, id in enumerate(step_ids))
 
     provider = Provider()
     async with make_runtime(provider, titled, card) as runtime:
         job = await runtime.submit_job(request(titled, "x"))
-        assert (await runtime.resume_job(job.id, redo=["title"])).status == "done"
-    assert [call.startswith("background") for call in provider.calls] == [False, True, False, False, False]
+        assert (await runtime.resume_job(job.id, redo=["title"])).output == job.output
+    assert len(provider.calls) == 2 + 3 * len(step_ids)
+
+
+async def test_a_new_meta_does_not_take_the_draws_of_one_that_has_only_moved():
+    @recipe()
+    async def listed(ctx, text):
+        names = "ab" if await said(ctx, text, step_id="list") == "x!1" else "cab"
+        return [await ctx.step(card, {"text": name}) for name in names]
+
+    async with make_runtime(Provider(), listed, card) as runtime:
+        job = await runtime.submit_job(request(listed, "x"))
+        new, *moved = (await runtime.resume_job(job.id, redo=["list"])).output
+    assert moved == job.output and new.partition("!")[0] not in " ".join(moved)

@@ -33,6 +33,7 @@ class Expectations:
         self._save = save
         self._applied: set[str] = set()
         self._all_claimed = asyncio.Event()
+        self._last_unnamed: dict[str, StepRecord] | None = None
 
     def claim(self, record: StepRecord) -> None:
         self.unclaimed.pop(record.call, None)
@@ -62,6 +63,27 @@ class Expectations:
             if record.may_hold_answers:
                 record.needs_same_basis = True
                 self._save(record)
+
+    def is_replaced_for_good(self, old: StepRecord, running: Iterable[str]) -> bool:
+        """Whether a new meta that has the name of `old` may take over its draws. `running` names the steps under way.
+
+        A step id settles it. A name such as `meta_card#2` is only a position, and `old` may have moved further down.
+        That is ruled out if a changed result is the cause, and `compose` has got as far as its last such call.
+        """
+        stem, _, number = old.name.rpartition("#")
+        if not stem or not number.isdecimal():
+            return True
+        if "result" not in self._applied:
+            return False
+        if self._last_unnamed is None:
+            metas = [(each.name.rpartition("#"), each) for each in self.unclaimed.values() if each.is_meta]
+            metas.sort(key=lambda pair: (len(pair[0][2]), pair[0][2]))
+            self._last_unnamed = {parts[0]: each for parts, each in metas}
+        last = self._last_unnamed.get(stem)
+        if last is not None and last.call in self.unclaimed and last.name != old.name and last.name not in running:
+            return False
+        self._last_unnamed.pop(stem, None)
+        return True
 
     async def wait(self) -> None:
         """Until no paid step is expected any more, or the patience has run out."""

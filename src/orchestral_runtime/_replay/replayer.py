@@ -12,7 +12,6 @@ from orchestral_core.record import RowFilter
 
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.failures import Failure
-from .._base.keys import digest
 from .._base.occurrences import Occurrences
 from .._base.outputs import assets_of
 from .._base.records import RECORD_PREFIX, StepRecord
@@ -20,7 +19,7 @@ from .._base.requests import ValidatedRequest
 from .._state.job import RunningJob
 from .._state.scheduler import COMPOSING, ResultQueue
 from .divergence import Expectations, divergence_error
-from .history import load_history, reserve_occurrences
+from .history import add_to_basis, load_history, reserve_occurrences
 
 
 class Result(NamedTuple):
@@ -177,7 +176,7 @@ class Replayer:
     def basis(self) -> str:
         """A hash of every value received so far, here and in the metas around this one, in any order."""
         while self._received:
-            self._basis += int(digest(self._received.pop())[:32], 16)
+            self._basis = add_to_basis(self._basis, self._received.pop())
         return f"{self._basis:x}" if self._basis else ""
 
     def has_lost_its_basis(self, record: StepRecord) -> bool:
@@ -307,8 +306,9 @@ class Replayer:
         replaced = self._by_name.pop(record.name, None)
         if replaced is not None and replaced.call in self.expected.unclaimed:
             del self.expected.unclaimed[replaced.call]
-            if record.is_meta and replaced.is_meta and "#" not in record.name.rpartition("/")[2]:
-                record.replaces = replaced.child  # without a step id, the old one could still be asked for
+            running = (pending.record.name for pending in self._pending)
+            if record.is_meta and replaced.is_meta and self.expected.is_replaced_for_good(replaced, running):
+                record.replaces = replaced.child
             message = "it follows from a redo, a retried failure or new code"
             self.job.emit_to_audience("job:replay-diverged", path=record.name, message=message)
 
