@@ -1,6 +1,7 @@
-"""The pattern catalog: every public name of `atomics`, `moves`, `metas` and `plan`, and `register_catalog`.
+"""The catalog of built-in patterns.
 
-All but the atomics are imported on first use. `recipes` is imported by its own name.
+This package exports `register_catalog` and every public name of `atomics`, `moves`, `metas` and `plan`. Everything
+except the atomics is imported on first use. Import `recipes` and `orchestrator` directly.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""The catalog as a pattern package: its manifest, and one call that registers all of it."""
+"""The catalog's manifest, and a function that registers all of its patterns."""
 
 from collections.abc import Collection
 from functools import partial
@@ -21,11 +21,11 @@ __all__ = ["FIRST_PARTY_PATTERN_IDS", "MANIFEST", "FirstPartyPatternIds", "regis
 
 
 MANIFEST = read_manifest("orchestral_patterns")
-"""The 19 patterns, for `PatternRegistry.add_from_manifest` and `load_package`."""
+"""The manifest of the catalog's 19 patterns, for `PatternRegistry.add_from_manifest` and `load_package`."""
 
 
 class FirstPartyPatternIds(NamedTuple):
-    """The catalog's ids, by kind."""
+    """The ids of the catalog's patterns, grouped by kind."""
 
     atomic: tuple[str, ...]
     meta: tuple[str, ...]
@@ -48,10 +48,19 @@ def register_catalog(
     only: Collection[str] | None = None,
     missing_ops: Literal["throw", "skip"] = "throw",
 ) -> ManifestResult:
-    """Register all 19: `register_catalog(runtime.registry, FfmpegOps(runtime.media), assets=runtime.assets)`.
+    """Register the catalog's 19 patterns, and return which were registered and which were skipped.
 
-    `ops` has the five media operations, as attributes or keys. `assets` stands for `record_session_asset`, which the
-    product ad needs. If anything is missing, the error names it and nothing is registered.
+    A typical call is `register_catalog(runtime.registry, FfmpegOps(runtime.media), assets=runtime.assets)`.
+
+    Args:
+        registry: The registry to add the patterns to.
+        ops: An object or a mapping with the five media operations that the metas use, such as `FfmpegOps`.
+        assets: The runtime's asset store. `meta_product-ad-short` needs it, unless `ops` has `record_session_asset`.
+        only: The ids of the patterns to register. The default is all of them.
+        missing_ops: Whether to raise (`"throw"`) or to `"skip"` a pattern whose operations are missing.
+
+    Raises:
+        ManifestError: If an operation is missing. Nothing is registered in that case.
     """
     given = {name: host_operation(ops, name) for entry in MANIFEST["patterns"] for name in entry["requiredOps"]}
     given["getPattern"] = given["getPattern"] or registry.get

@@ -1,4 +1,4 @@
-"""The ten atomic patterns: one model call each, with typed inputs, outputs and step functions."""
+"""The ten atomic patterns, each of which makes one model call, with their inputs, outputs and step functions."""
 
 from orchestral_core._internal import TranscriptSegment, TranscriptWord
 

@@ -1,4 +1,4 @@
-"""The ten atomics together."""
+"""The list of all ten atomic patterns."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ from ._video import create_image_to_video_pattern, create_text_to_video_pattern,
 
 
 def atomic_patterns() -> list[AtomicPattern[Any, Any]]:
-    """The ten atomic patterns, with their default options."""
+    """Return the ten built-in atomic patterns with their default options.
+
+    Pass them to a runtime as `patterns=atomic_patterns()`, or with your own as `patterns=[*atomic_patterns(), mine]`.
+    """
     return [
         create_text_to_image_pattern(),
         create_image_to_image_pattern(),

@@ -1,4 +1,4 @@
-"""The atomics that make sound, and the one that hears it."""
+"""The atomic patterns that generate or transcribe audio."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -50,7 +50,7 @@ class TextToSpeechOutput(AudioOutput):
 def create_text_to_speech_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[TextToSpeechInput, TextToSpeechOutput]:
-    """The `text-to-speech` pattern."""
+    """Create the `text-to-speech` pattern, which reads text aloud."""
     return atomic(
         TEXT_TO_SPEECH_PATTERN_ID,
         TextToSpeechInput,
@@ -85,7 +85,7 @@ class TextToAudioOutput(AudioOutput):
 def create_text_to_audio_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[TextToAudioInput, TextToAudioOutput]:
-    """The `text-to-audio` pattern."""
+    """Create the `text-to-audio` pattern, which generates music or a sound effect from a prompt."""
     return atomic(
         TEXT_TO_AUDIO_PATTERN_ID,
         TextToAudioInput,
@@ -129,7 +129,7 @@ class AutomaticSpeechRecognitionOutput(DispatchEnvelope):
 def create_automatic_speech_recognition_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[AutomaticSpeechRecognitionInput, AutomaticSpeechRecognitionOutput]:
-    """The `automatic-speech-recognition` pattern."""
+    """Create the `automatic-speech-recognition` pattern, which transcribes a recording."""
     return atomic(
         AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID,
         AutomaticSpeechRecognitionInput,
@@ -146,10 +146,17 @@ def create_automatic_speech_recognition_pattern(
 
 
 text_to_speech = create_pattern_fn(TEXT_TO_SPEECH_PATTERN_ID, TextToSpeechInput, TextToSpeechOutput)
-"""Speak some words, as a step."""
+"""Read text aloud, as a step of a meta. To imitate a voice, pass a recording in the `voiceClone` slot.
+
+```python
+async def greet(ctx: ExecutionContext) -> Asset:
+    speech = await text_to_speech(ctx, {"text": "Welcome to Fox Tea."})
+    return speech.assets[0]
+```
+"""
 text_to_audio = create_pattern_fn(TEXT_TO_AUDIO_PATTERN_ID, TextToAudioInput, TextToAudioOutput)
-"""Make music or a sound, as a step."""
+"""Generate music or a sound effect from a `prompt`, as a step of a meta."""
 automatic_speech_recognition = create_pattern_fn(
     AUTOMATIC_SPEECH_RECOGNITION_PATTERN_ID, AutomaticSpeechRecognitionInput, AutomaticSpeechRecognitionOutput
 )
-"""Transcribe a recording, as a step."""
+"""Transcribe the recording in the `source` slot, as a step of a meta. The output has the `text`."""

@@ -1,4 +1,4 @@
-"""What the atomics share: open inputs, typed slots, and one way to build the pattern."""
+"""The base classes and the factory that the atomic patterns share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class SlotModel(WireModel):
 
     @classmethod
     def asset_needs(cls) -> tuple[AssetNeed, ...]:
-        """The slots, in the order of the fields."""
+        """Return the slots as `AssetNeed` objects, in field order."""
         return tuple(
             AssetNeed(slot=to_camel(name), **vars(marker))
             for name, field in cls.model_fields.items()

@@ -1,4 +1,4 @@
-"""The atomics that make pictures."""
+"""The atomic patterns that generate or edit images."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -51,7 +51,7 @@ class TextToImageOutput(ImageOutput):
 def create_text_to_image_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[TextToImageInput, TextToImageOutput]:
-    """The `text-to-image` pattern."""
+    """Create the `text-to-image` pattern, which generates images from a prompt."""
     return atomic(
         TEXT_TO_IMAGE_PATTERN_ID,
         TextToImageInput,
@@ -104,13 +104,16 @@ VIA_CAPTION = Alternative(
     preserves=("style",),
     losses=("subject-identity", "composition", "mask-guidance"),
 )
-"""The way to serve `image-to-image` when no model can edit."""
+"""The default alternative for `image-to-image` when no model can edit: caption the source, then draw it again."""
 
 
 def create_image_to_image_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[ImageToImageInput, ImageToImageOutput]:
-    """The `image-to-image` pattern. `alternatives` replaces `VIA_CAPTION`, and an empty list removes it."""
+    """Create the `image-to-image` pattern, which edits or combines images.
+
+    Its default alternative is `VIA_CAPTION`. Pass `alternatives` to replace that, or an empty list to remove it.
+    """
     return atomic(
         IMAGE_TO_IMAGE_PATTERN_ID,
         ImageToImageInput,
@@ -130,6 +133,22 @@ def create_image_to_image_pattern(
 
 
 text_to_image = create_pattern_fn(TEXT_TO_IMAGE_PATTERN_ID, TextToImageInput, TextToImageOutput)
-"""Draw a picture, as a step."""
+"""Generate images from a prompt, as a step of a meta.
+
+The optional `reference` slot takes images whose subject or style to follow, and `control` takes a layout guide.
+
+```python
+async def draw(ctx: ExecutionContext) -> Asset:
+    output = await text_to_image(ctx, {"prompt": "a fox in the snow"})
+    return output.assets[0]
+```
+"""
 image_to_image = create_pattern_fn(IMAGE_TO_IMAGE_PATTERN_ID, ImageToImageInput, ImageToImageOutput)
-"""Edit a picture, as a step."""
+"""Edit or combine the images in the `source` slot, as a step of a meta. An optional `mask` limits the edit.
+
+```python
+async def add_hat(ctx: ExecutionContext, photo: Asset) -> Asset:
+    output = await image_to_image(ctx, {"prompt": "Add a red hat."}, assets={"source": photo})
+    return output.assets[0]
+```
+"""

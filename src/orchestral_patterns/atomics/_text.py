@@ -1,4 +1,4 @@
-"""The atomics that write text."""
+"""The atomic patterns that generate text."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeAlias
@@ -48,7 +48,10 @@ class ImageToTextOutput(DispatchEnvelope):
 def create_image_to_text_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[ImageToTextInput, ImageToTextOutput]:
-    """The `image-to-text` pattern. Its adapter sends every `source` image, in order."""
+    """Create the `image-to-text` pattern, which describes or judges images.
+
+    An adapter for it must send every image in the `source` slot, in order.
+    """
     return atomic(
         IMAGE_TO_TEXT_PATTERN_ID,
         ImageToTextInput,
@@ -98,7 +101,7 @@ class TextGenerationOutput(DispatchEnvelope):
 def create_text_generation_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[TextGenerationInput, TextGenerationOutput]:
-    """The `text-generation` pattern."""
+    """Create the `text-generation` pattern, which writes text or JSON with a language model."""
     return atomic(
         TEXT_GENERATION_PATTERN_ID,
         TextGenerationInput,
@@ -115,6 +118,13 @@ def create_text_generation_pattern(
 
 
 image_to_text = create_pattern_fn(IMAGE_TO_TEXT_PATTERN_ID, ImageToTextInput, ImageToTextOutput)
-"""Look at pictures, as a step."""
+"""Caption, describe or answer a question about the images in the `source` slot, as a step of a meta."""
 text_generation = create_pattern_fn(TEXT_GENERATION_PATTERN_ID, TextGenerationInput, TextGenerationOutput)
-"""Write text, as a step."""
+"""Write text or JSON with a language model, as a step of a meta.
+
+```python
+async def slogan(ctx: ExecutionContext) -> str:
+    output = await text_generation(ctx, {"prompt": "Write a slogan for Fox Tea."})
+    return output.text
+```
+"""

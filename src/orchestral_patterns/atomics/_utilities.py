@@ -1,4 +1,4 @@
-"""Atomics that need no prompt. They are our own, so `atomic_patterns` and the catalog leave them out."""
+"""Atomic patterns that need no prompt. Orchestral for TypeScript lacks them, so they are not in the catalog."""
 
 from typing import Annotated, Any
 
@@ -46,15 +46,18 @@ class LipSyncInput(AtomicInput):
 
 
 remove_background = create_pattern_fn("remove-background", RemoveBackgroundInput, ImageOutput)
-"""Cut a picture's subject out, as a step."""
+"""Remove the background of the image in the `source` slot, as a step of a meta."""
 upscale_image = create_pattern_fn("upscale-image", UpscaleImageInput, ImageOutput)
-"""Enlarge a picture, as a step."""
+"""Enlarge the image in the `source` slot, as a step of a meta."""
 lip_sync = create_pattern_fn("lip-sync", LipSyncInput, VideoOutput)
-"""Match a clip's lips to speech, as a step."""
+"""Match the lips in the `source` video to the speech in the `audio` slot, as a step of a meta."""
 
 
 def utility_patterns() -> list[AtomicPattern[Any, Any]]:
-    """`remove-background`, `upscale-image` and `lip-sync`."""
+    """Return the `remove-background`, `upscale-image` and `lip-sync` patterns.
+
+    They are not included in `atomic_patterns()`, so register them separately.
+    """
     return [
         atomic(
             remove_background.pattern_id,

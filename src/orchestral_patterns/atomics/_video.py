@@ -1,4 +1,4 @@
-"""The atomics that make video."""
+"""The atomic patterns that generate or edit video."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -49,7 +49,7 @@ class TextToVideoOutput(VideoOutput):
 def create_text_to_video_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[TextToVideoInput, TextToVideoOutput]:
-    """The `text-to-video` pattern."""
+    """Create the `text-to-video` pattern, which generates a clip from a prompt."""
     return atomic(
         TEXT_TO_VIDEO_PATTERN_ID,
         TextToVideoInput,
@@ -88,7 +88,7 @@ class ImageToVideoOutput(VideoOutput):
 def create_image_to_video_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[ImageToVideoInput, ImageToVideoOutput]:
-    """The `image-to-video` pattern."""
+    """Create the `image-to-video` pattern, which animates a still image."""
     return atomic(
         IMAGE_TO_VIDEO_PATTERN_ID,
         ImageToVideoInput,
@@ -135,7 +135,7 @@ class VideoToVideoOutput(VideoOutput):
 def create_video_to_video_pattern(
     alternatives: Sequence[Alternative] | None = None,
 ) -> AtomicPattern[VideoToVideoInput, VideoToVideoOutput]:
-    """The `video-to-video` pattern."""
+    """Create the `video-to-video` pattern, which restyles, reframes, upscales or extends a clip."""
     return atomic(
         VIDEO_TO_VIDEO_PATTERN_ID,
         VideoToVideoInput,
@@ -152,8 +152,15 @@ def create_video_to_video_pattern(
 
 
 text_to_video = create_pattern_fn(TEXT_TO_VIDEO_PATTERN_ID, TextToVideoInput, TextToVideoOutput)
-"""Make a clip from words, as a step."""
+"""Generate a video clip from a `prompt`, as a step of a meta."""
 image_to_video = create_pattern_fn(IMAGE_TO_VIDEO_PATTERN_ID, ImageToVideoInput, ImageToVideoOutput)
-"""Animate a picture, as a step."""
+"""Animate the image in the `startFrame` slot, as a step of a meta.
+
+```python
+async def animate(ctx: ExecutionContext, still: Asset) -> Asset:
+    output = await image_to_video(ctx, {"prompt": "Slow zoom in."}, assets={"startFrame": still})
+    return output.assets[0]
+```
+"""
 video_to_video = create_pattern_fn(VIDEO_TO_VIDEO_PATTERN_ID, VideoToVideoInput, VideoToVideoOutput)
-"""Change a clip, as a step."""
+"""Restyle, reframe, upscale or extend the clip in the `source` slot, as a step of a meta."""

@@ -1,4 +1,8 @@
-"""The eight ready pipelines. Each factory takes the host operations that it needs, and `prompts` to override."""
+"""The catalog's eight ready-made pipelines.
+
+Each factory takes the media operations that its pipeline needs. Most also take `prompts`, a mapping that overrides
+entries of the pipeline's default prompts.
+"""
 
 from ._ad_short import (
     PRODUCT_AD_SHORT_DEFAULT_PROMPTS,

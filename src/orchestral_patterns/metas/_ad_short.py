@@ -1,4 +1,4 @@
-"""A short product ad: draft some stills, let a person choose, and animate the choice."""
+"""A short product ad: draft several stills, let a person choose one, and animate it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -86,7 +86,7 @@ class _Recorded(WireModel, from_attributes=True):
 
 @dataclass(frozen=True)
 class _Option:
-    """A draft as the question shows it. In a session, hosts know it by its handle."""
+    """A draft as it is offered in the question. In a session, it is identified by its handle instead of its id."""
 
     asset_id: str
     label: str
@@ -99,7 +99,13 @@ def create_product_ad_short_meta(
     record_session_asset: RecordSessionAsset,
     prompts: Mapping[str, str] | None = None,
 ) -> MetaPattern[ProductAdShortInput, ProductAdShortOutput]:
-    """The `meta_product-ad-short` pattern."""
+    """Create `meta_product-ad-short`, which drafts stills of a product, asks which to use, and animates it.
+
+    Args:
+        add_background_audio: The operation that adds the optional music to the clip.
+        record_session_asset: The operation that gives each draft a handle in the job's session.
+        prompts: Overrides for entries of `PRODUCT_AD_SHORT_DEFAULT_PROMPTS`.
+    """
     require_ops(
         PRODUCT_AD_SHORT_PATTERN_ID,
         add_background_audio=add_background_audio,

@@ -1,4 +1,4 @@
-"""What the catalog's metas have in common as patterns."""
+"""Field types and a factory that the catalog's metas share."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -23,7 +23,7 @@ def pipeline(
     steps: Sequence[PatternFn[Any, Any]] | Callable[[InputT], Sequence[PatternFn[Any, Any]]],
     **options: Any,
 ) -> MetaPattern[InputT, OutputT]:
-    """`@meta` in the catalog's namespace, with the steps that it may run."""
+    """Create a meta in the catalog's namespace, declaring the steps that it may run."""
 
     def planned(input: InputT) -> list[str]:
         return [step.pattern_id for step in (steps(input) if callable(steps) else steps)]

@@ -1,4 +1,4 @@
-"""Draw the same request several times, and let a vision model choose."""
+"""Generate several images for one request, and let a vision model pick the best."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -89,7 +89,7 @@ class ImageBestOfNOutput(ProductionOutput):
 
 
 class _Judgement(BaseModel, title="_Verdict"):  # the title is part of the paid step's input
-    # The reason comes first, so that a model which follows the schema's order looks before it chooses.
+    # `reason` comes first, so that a model that follows the schema's order reasons before it chooses.
     reason: str
     best_image_index: Annotated[int, Field(ge=0)]
 
@@ -111,7 +111,7 @@ async def _check_request(input: ImageBestOfNInput, ctx: ExecutionContext) -> Non
         issues = issues_of(error)
         for issue in issues:
             issue["path"].insert(0, "innerInput")
-        message = f"correct the input for {input.inner_pattern_id}: {describe_issues(issues)}"
+        message = f"the input for {input.inner_pattern_id} is invalid: {describe_issues(issues)}"
         raise InputError(message, details={"issues": issues}) from None
     if inner.references or not draws:
         slots = TextToImageReferences if draws else ImageToImageReferences
@@ -149,7 +149,10 @@ async def _judge(
 def create_image_best_of_n_meta(
     prompts: Mapping[str, str] | None = None,
 ) -> MetaPattern[ImageBestOfNInput, ImageBestOfNOutput]:
-    """The `meta_image-best-of-n` pattern."""
+    """Create `meta_image-best-of-n`, which generates several images and has a vision model pick the best.
+
+    `prompts` overrides entries of `IMAGE_BEST_OF_N_DEFAULT_PROMPTS`.
+    """
     say = resolve_prompts(IMAGE_BEST_OF_N_DEFAULT_PROMPTS, prompts)
 
     async def compose(input: ImageBestOfNInput, ctx: ExecutionContext) -> ImageBestOfNOutput:
@@ -188,4 +191,4 @@ def create_image_best_of_n_meta(
 
 
 image_best_of_n = create_pattern_fn(IMAGE_BEST_OF_N_PATTERN_ID, ImageBestOfNInput, ImageBestOfNOutput)
-"""Draw several pictures and have the best chosen, as a step."""
+"""Generate several images and have a vision model pick the best, as a step of a meta."""

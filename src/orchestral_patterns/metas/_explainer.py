@@ -1,4 +1,4 @@
-"""A narrated explainer: a picture and a spoken line for each scene."""
+"""A narrated explainer video, with an image and a spoken line for each scene."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -79,7 +79,7 @@ class ExplainerShortOutput(ProductionOutput):
     assets: list[LabelledAsset]
 
 
-# The name is part of the paid step's input, by way of its JSON schema.
+# Do not rename: the class name is in the JSON schema, which is part of a paid step's input.
 class _Scene(BaseModel):
     type: _SceneType
     narration: Words
@@ -91,7 +91,7 @@ class _ScenePlan(BaseModel):
 
 
 async def _reviewed(ctx: ExecutionContext, scenes: Sequence[_Scene]) -> list[_Scene]:
-    """The scenes with a person's edits. A blank edit keeps the planned line."""
+    """Ask a person to review the narration, and return the edited scenes. A blank edit keeps the planned line."""
     fields = [
         AskUserFormField(key=f"scene_{i}", label=f"Scene {i + 1} ({scene.type})", type="text", value=scene.narration)
         for i, scene in enumerate(scenes)
@@ -105,7 +105,7 @@ async def _reviewed(ctx: ExecutionContext, scenes: Sequence[_Scene]) -> list[_Sc
 
 
 async def _segments(work: Production, still_to_video: StillToVideo, assets: Sequence[LabelledAsset]) -> list[str]:
-    """A clip for each picture and voice. After a failure none is started, and those that run are waited for."""
+    """Encode a clip for each image and voice. After a failure, start no more, but wait for those in progress."""
     failures: list[Exception] = []
 
     async def segment(index: int, image: LabelledAsset, voice: LabelledAsset) -> str:
@@ -125,7 +125,15 @@ async def _segments(work: Production, still_to_video: StillToVideo, assets: Sequ
 def create_explainer_short_meta(
     concat_videos: ConcatVideos, still_to_video: StillToVideo, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[ExplainerShortInput, ExplainerShortOutput]:
-    """The `meta_explainer-short` pattern."""
+    """Create `meta_explainer-short`, which makes a narrated video about a topic.
+
+    It asks a person to review the narration, and then to confirm, before it pays for images and speech.
+
+    Args:
+        concat_videos: The operation that joins the scenes.
+        still_to_video: The operation that turns an image and its narration into a clip.
+        prompts: Overrides for entries of `EXPLAINER_SHORT_DEFAULT_PROMPTS`.
+    """
     require_ops(EXPLAINER_SHORT_PATTERN_ID, concat_videos=concat_videos, still_to_video=still_to_video)
     say = resolve_prompts(EXPLAINER_SHORT_DEFAULT_PROMPTS, prompts)
     steps = (text_generation, text_to_image, text_to_speech)

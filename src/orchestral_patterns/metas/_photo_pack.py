@@ -1,4 +1,4 @@
-"""A set of shop photos of one product."""
+"""A matching set of photos of one product, for a shop listing."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -71,7 +71,10 @@ class _PhotoPlan(BaseModel):
 def create_product_photo_pack_meta(
     prompts: Mapping[str, str] | None = None,
 ) -> MetaPattern[ProductPhotoPackInput, ProductPhotoPackOutput]:
-    """The `meta_product-photo-pack` pattern."""
+    """Create `meta_product-photo-pack`, which plans a set of product photos and asks before rendering them.
+
+    `prompts` overrides entries of `PRODUCT_PHOTO_PACK_DEFAULT_PROMPTS`.
+    """
     say = resolve_prompts(PRODUCT_PHOTO_PACK_DEFAULT_PROMPTS, prompts)
 
     async def compose(input: ProductPhotoPackInput, ctx: ExecutionContext) -> ProductPhotoPackOutput:

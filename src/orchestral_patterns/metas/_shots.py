@@ -1,4 +1,4 @@
-"""A scene cut into shots: what the storyboard and script2video both plan first."""
+"""Splits a scene into shots, which is the first step of both the storyboard and script2video."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -52,14 +52,14 @@ class ShotList(BaseModel):
 
 
 def refuse_over_cap(shots: Sequence[Shot], cap: int, code: str) -> None:
-    """Cutting the plan short would drop the end of the scene."""
+    """Raise if the plan has too many shots. Truncating it instead would drop the end of the scene."""
     if len(shots) > cap:
         message = f"the plan has {len(shots)} shots, and maxShots is {cap}. Raise it, or shorten the scene."
         raise OutputError(message, code=code, details={"shots": len(shots), "maxShots": cap})
 
 
 def read_xml_shots(text: str) -> list[Shot]:
-    """The `<shot>` elements of a reply. An XML parser would stumble on the `<Name>` tags in them."""
+    """Parse the `<shot>` elements of a reply. An XML parser would reject the `<Name>` tags inside them."""
     elements = [piece.partition("<shot>") for piece in without_reasoning(text).split("</shot>")[:-1]]
     shots = [
         Shot(

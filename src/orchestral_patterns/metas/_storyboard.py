@@ -1,4 +1,4 @@
-"""A scene as panels, with each character drawn from reference pictures."""
+"""A storyboard for a scene, in which each character is drawn from reference images."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ _DRAW = (
 )
 _NAME = re.compile(r"<([^<>]+)>")
 
-# A second call cannot mend these, or would pay again for a call that may have been billed.
+# A second attempt cannot fix these errors, or would repeat a call that may have been billed.
 _NO_SECOND_TRY = frozenset({"BUDGET_EXCEEDED", "SPEND_LIMIT_EXCEEDED", "CALL_OUTCOME_UNKNOWN", "CANCELLED"})
 
 _Cast: TypeAlias = Mapping[str, Sequence[str]]
@@ -102,7 +102,7 @@ class StoryboardOutput(ProductionOutput):
 
 @dataclass(frozen=True)
 class _Drawing:
-    """A shot, with the pictures that it is drawn from."""
+    """A shot, and the reference images that it is drawn from."""
 
     index: int
     shot: Shot
@@ -131,7 +131,7 @@ class _Drawing:
         return Order(f"panel-{self.index}", image_best_of_n, contest | references)
 
     def calls(self, best_of: int | None) -> list[Order]:
-        """The model calls behind `order`, for the gate to price."""
+        """Return the model calls that `order` leads to, so that the confirmation can price them."""
         edit = self.order()
         judge = Order("judge", image_to_text, {"mode": "judge", "prompt": edit.input["prompt"]})
         return [edit] if best_of is None else [*[edit] * best_of, judge]
@@ -141,7 +141,7 @@ async def _checked_cast(input: StoryboardInput, ctx: ExecutionContext) -> _Cast:
     cast = {member.name.strip(): [ref for ref in member.refs if ref.strip()] for member in input.characters}
     for name, handles in cast.items():
         if not _NAME.fullmatch(f"<{name}>"):
-            raise InputError(f"a shot cannot name the character {name!r}. Give a name without angle brackets.")
+            raise InputError(f"a shot cannot name the character {name!r}. Use a name without angle brackets.")
         await ctx.resolve_references({"source": handles}, ImageToImageReferences.asset_needs())
     return cast
 
@@ -170,7 +170,7 @@ def _is_final(error: Exception) -> bool:
 
 
 def _schema_for(cast: _Cast) -> dict[str, Any]:
-    """The plan's schema, with examples of how these characters are named."""
+    """Return the plan's JSON schema, with examples that show how to name these characters."""
     schema = to_json_schema(ShotList)
     examples = [f"Medium shot at eye level. <{name}> stands left of centre, facing right." for name in list(cast)[:2]]
     schema["$defs"]["Shot"]["properties"]["visual_desc"]["examples"] = examples
@@ -178,7 +178,7 @@ def _schema_for(cast: _Cast) -> dict[str, Any]:
 
 
 async def _decompose(work: Production, system: str, input: StoryboardInput, cast: _Cast) -> list[_Drawing]:
-    """Plan in JSON, and if that fails once more in tags, which weak models get right more often."""
+    """Ask for the plan as JSON. If that fails, try once more with XML tags, which weak models get right more often."""
     cap = input.max_shots
     brief = tagged(scene=input.scene, characters="\n".join(cast), requirement=input.user_requirement, max_shots=cap)
     draw_up = partial(_drawings, cast=cast, cap=cap)
@@ -203,7 +203,9 @@ async def _decompose(work: Production, system: str, input: StoryboardInput, cast
     except Exception as error:
         if _is_final(error):
             raise
-        message = f"no shots in two tries ({to_job_error(error).message}). Submit again, or use another model."
+        message = (
+            f"planning the shots failed twice ({to_job_error(error).message}). Submit again, or use another model."
+        )
         raise OutputError(message, code="STORYBOARD_DECOMPOSE_FAILED") from error
 
 
@@ -219,7 +221,11 @@ async def _draw(work: Production, order: Order) -> list[LabelledAsset]:
 
 
 def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPattern[StoryboardInput, StoryboardOutput]:
-    """The `meta_storyboard` pattern. With `bestOfN` it needs `meta_image-best-of-n` to be registered too."""
+    """Create `meta_storyboard`, which splits a scene into shots and draws a panel for each.
+
+    An input with `bestOfN` also needs `meta_image-best-of-n` to be registered. `prompts` overrides entries of
+    `STORYBOARD_DEFAULT_PROMPTS`.
+    """
     say = resolve_prompts(STORYBOARD_DEFAULT_PROMPTS, prompts)
 
     async def compose(input: StoryboardInput, ctx: ExecutionContext) -> StoryboardOutput:

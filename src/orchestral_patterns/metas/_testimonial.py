@@ -1,4 +1,4 @@
-"""A selfie-style recommendation: script, voice, presenter, clips, subtitles."""
+"""A selfie-style testimonial video, with a script, a voice, a presenter and subtitles."""
 
 import math
 from collections.abc import Mapping
@@ -67,7 +67,7 @@ and slightly loose framing. No studio lighting, retouching, captions or app inte
 
 _TRANSCRIBE = Order("transcript", automatic_speech_recognition, {"timestamps": "segment"})
 _LONGEST_CUE = 120
-"""Characters. More would cover the speaker's face."""
+"""In characters. A longer cue would cover the speaker's face."""
 
 
 class UgcTestimonialInput(WireModel):
@@ -110,7 +110,17 @@ def create_ugc_testimonial_meta(
     create_subtitle_asset: CreateSubtitleAsset,
     prompts: Mapping[str, str] | None = None,
 ) -> MetaPattern[UgcTestimonialInput, UgcTestimonialOutput]:
-    """The `meta_ugc-testimonial` pattern."""
+    """Create `meta_ugc-testimonial`, which makes a selfie-style video of a person recommending a product.
+
+    It asks for confirmation of the script before it pays for the clips.
+
+    Args:
+        concat_videos: The operation that joins the clips.
+        add_background_audio: The operation that adds the voice.
+        add_subtitles: The operation that adds the subtitles.
+        create_subtitle_asset: The operation that stores the subtitles.
+        prompts: Overrides for entries of `UGC_TESTIMONIAL_DEFAULT_PROMPTS`.
+    """
     require_ops(
         UGC_TESTIMONIAL_PATTERN_ID,
         concat_videos=concat_videos,
@@ -131,7 +141,7 @@ def create_ugc_testimonial_meta(
         return await work.edit("soft-subs", add_subtitles, video, subtitles, mode="soft")
 
     async def subtitled(work: Production, video: str, voice: LabelledAsset) -> str:
-        """Everything is paid for by now, so a transcript that cannot be used costs only the subtitles."""
+        """Add subtitles if possible. The video is already paid for, so an unusable transcript does not fail the job."""
         srt = await work.optional(_TRANSCRIBE, lambda order: work.run(order, _srt_of, {"source": voice}))
         if not srt:
             work.skipped.append("subtitles: the transcriber returned no timed words")

@@ -1,4 +1,4 @@
-"""An edit without an editing model: describe the picture, then draw the description with the change."""
+"""Approximates an edit without an editing model, by describing the image and drawing it again with the change."""
 
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -95,7 +95,10 @@ async def _compose(input: ImageToImageViaCaptionInput, ctx: ExecutionContext) ->
 def create_image_to_image_via_caption_pattern() -> MetaPattern[
     ImageToImageViaCaptionInput, ImageToImageViaCaptionOutput
 ]:
-    """The `meta_image-to-image-via-caption` pattern, which is the target of the `via-caption` alternative."""
+    """Create `meta_image-to-image-via-caption`, which approximates an edit by captioning and redrawing an image.
+
+    The `VIA_CAPTION` alternative of `image-to-image` runs this pattern.
+    """
     pattern = pipeline(
         IMAGE_TO_IMAGE_VIA_CAPTION_PATTERN_ID,
         _compose,
@@ -108,5 +111,5 @@ def create_image_to_image_via_caption_pattern() -> MetaPattern[
             calls(text_to_image, size=_SIZES[input.tier]),
         ],
     )
-    # Given afterwards, since `@meta` would replace the input's own `references` field with a derived one.
+    # Set afterwards, because `@meta` would replace the input's own `references` field with a derived one.
     return replace(pattern, asset_needs=ImageToImageViaCaptionReferences.asset_needs())

@@ -1,4 +1,7 @@
-"""The building blocks of the catalog's metas and the recipes, for yours too: plan with a model, gate, render, edit."""
+"""The building blocks of the catalog's metas and recipes, which your own metas can use too.
+
+They help to plan with a language model, ask for confirmation, render media and edit it. Start with `Production`.
+"""
 
 from orchestral_core import sum_costs
 from orchestral_core._internal import clusters, without_reasoning

@@ -1,4 +1,4 @@
-"""Assets as a meta returns them: each with a label that says what it is for."""
+"""Labelled assets, whose label describes their role in a meta's output."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
@@ -37,34 +37,42 @@ _SHAPES: dict[str, type[LabelledAsset]] = {"image": LabelledImage, "audio": Labe
 
 
 def labelled_asset_shape(modality: Literal["image", "audio", "video"]) -> type[LabelledAsset]:
-    """The schema of a labelled asset of one modality."""
+    """Return the model class for labelled assets of one modality, such as `LabelledImage`."""
     return _SHAPES[modality]
 
 
 def label_asset(asset: Asset | Mapping[str, Any], modality: AssetKind, label: str) -> LabelledAsset:
-    """The asset's id, `url` and `cost` under a label. Nothing else is copied."""
+    """Return a `LabelledAsset` with the id, `url` and `cost` of `asset`. Other fields are not copied."""
     fields = dict(asset) | {"modality": modality, "label": label}
     return _SHAPES.get(modality, LabelledAsset).model_validate(fields)
 
 
 def first_asset(output: object, label: str) -> Asset:
-    """The first asset of an output, typed or JSON. If it has none, the error names `label`."""
+    """Return the first asset of an output, which may be a model or JSON.
+
+    Raises:
+        OutputError: If the output has no assets. The message uses `label` to name the step.
+    """
     for asset in assets_of(output):
         return Asset.model_validate(asset)
     raise OutputError(f"{label} returned no asset. Run it again, or use another model.", code="OUTPUT_HAS_NO_ASSET")
 
 
 def first_asset_id(output: object, label: str) -> str:
-    """The id of `first_asset`."""
+    """Return the id of the first asset of an output. See `first_asset`."""
     return first_asset(output, label).asset_id
 
 
 def asset_id_by_label(output: object, label: str, err_label: str) -> str:
-    """The id of the first asset with this label. If there is none, the error names `err_label` too."""
+    """Return the id of the output's first asset with this label.
+
+    Raises:
+        OutputError: If there is none. The message uses `err_label` to name the step.
+    """
     for asset in assets_of(output):
         if _member(asset, "label") == label:
             return Asset.model_validate(asset).asset_id
-    message = f"{err_label} returned no asset labelled {label!r}. Check the label against what that pattern gives."
+    message = f"{err_label} returned no asset labelled {label!r}. Check which labels that pattern returns."
     raise OutputError(message, code="OUTPUT_HAS_NO_ASSET")
 
 

@@ -1,4 +1,4 @@
-"""Checks on generated media, for a step's `check=`."""
+"""Checks on generated media, for use as a step's `check` option."""
 
 import math
 from collections.abc import Awaitable, Callable, Collection
@@ -28,15 +28,24 @@ def check_media(
     needs_sound: bool = False,
     allow: Collection[Literal["blank", "black", "frozen", "silent"]] = (),
 ) -> Callable[[Any], Awaitable[None]]:
-    """A check that rejects an output if any of its assets is unreadable, blank, black, frozen or silent.
+    """Return a step `check` that rejects an output whose media is unreadable, blank, black, frozen or silent.
 
-    The bounds on length hold for video and sound, and `aspect_ratio`, such as `"16:9"`, for pictures and video. A video
-    may be silent unless it `needs_sound`. If the media cannot be opened for a reason of our own, such as a store that
-    is down, the output passes: that is no reason to pay for it again.
+    If the media cannot be examined for a local reason, such as a store that is down, the output is accepted. Such a
+    failure is no reason to pay for it again.
+
+    Args:
+        ops: The media operations that examine the assets, such as `FfmpegOps`.
+        min_seconds: The minimum duration of video and audio.
+        max_seconds: The maximum duration of video and audio.
+        aspect_ratio: The required shape of images and video, such as `"16:9"`, to within 5%.
+        needs_sound: Also reject a video that is silent.
+        allow: Faults to accept, such as `["frozen"]` for a clip that is meant to be still.
     """
     shape = None if aspect_ratio is None else _ratio(aspect_ratio)
     if not 0 <= min_seconds <= max_seconds or not set(allow) <= _FAULTS.keys():
-        raise InputError(f"give 0 <= min_seconds <= max_seconds, and allow only {', '.join(_FAULTS)}.")
+        raise InputError(
+            f"check_media needs 0 <= min_seconds <= max_seconds, and allow accepts only {', '.join(_FAULTS)}."
+        )
 
     async def problem_of(asset: Asset) -> str | None:
         found = await ops.probe(asset.asset_id)

@@ -1,7 +1,8 @@
-"""The media operations that a host gives to a meta.
+"""The types of the media operations that an application provides to a meta.
 
-The catalog's factories take them one by one, and the recipes as one `MediaOps`. Each takes asset ids and leaves its
-inputs untouched. Those that make media return a new stored asset: an object with `asset_id`, or JSON with `assetId`.
+The catalog's factories take the operations individually, and the recipes take them as one `MediaOps` object. Each
+operation takes asset ids and never modifies its inputs. Those that create media return a new stored asset, as an object
+with `asset_id` or as JSON with `assetId`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -14,20 +15,23 @@ from orchestral_core import AssetKind, AssetLike, RegistryError
 from orchestral_core.timeline import Timeline
 
 ConcatVideos: TypeAlias = Callable[[list[str]], Awaitable[Any]]
-"""Joins clips in order, whatever their sizes and rates."""
+"""An operation that joins clips in order, even if their sizes and frame rates differ."""
 
 StillToVideo: TypeAlias = Callable[[str, str], Awaitable[Any]]
-"""Holds a picture for the length of a sound."""
+"""An operation that makes a clip from an image and an audio track, lasting as long as the audio."""
 
 CreateSubtitleAsset: TypeAlias = Callable[[str], Awaitable[Any]]
-"""Stores a SubRip document."""
+"""An operation that stores the text of a SubRip document as an asset."""
 
 RecordSessionAsset: TypeAlias = Callable[[str, str, AssetKind], Awaitable[Any]]
-"""Enters an asset in a session's ledger, and returns something with its `handle`."""
+"""An operation that adds an asset to a session, and returns an object or a mapping with its `handle`."""
 
 
 class AddBackgroundAudio(Protocol):
-    """Lays a track under a clip's sound, or in its place. `extend` holds the last frame until it ends, or cuts it."""
+    """An operation that mixes an audio track into a clip, or replaces the clip's sound with it.
+
+    If the track is longer than the clip, `extend=True` holds the last frame until it ends. Otherwise the track is cut.
+    """
 
     def __call__(
         self, video: str, audio: str, /, *, mode: Literal["mix", "replace"] = ..., extend: bool = ...
@@ -35,13 +39,13 @@ class AddBackgroundAudio(Protocol):
 
 
 class AddSubtitles(Protocol):
-    """Adds subtitles as a selectable track (`soft`), or draws them into the picture (`hard`)."""
+    """An operation that adds subtitles as a selectable track (`soft`), or burns them into the picture (`hard`)."""
 
     def __call__(self, video: str, subtitles: str, /, *, mode: Literal["soft", "hard"] = ...) -> Awaitable[Any]: ...
 
 
 class ProbeResult(Protocol):
-    """What `MediaOps.probe` found."""
+    """The result of `MediaOps.probe`."""
 
     @property
     def duration(self) -> float: ...
@@ -54,7 +58,10 @@ class ProbeResult(Protocol):
 
 
 class MediaOps(Protocol):
-    """What `orchestral_adapters.ffmpeg.FfmpegOps` offers. Times are in seconds."""
+    """The media operations that the recipes use. `orchestral_adapters.ffmpeg.FfmpegOps` implements them.
+
+    Times are in seconds.
+    """
 
     def probe(self, asset_id: str, /) -> Awaitable[ProbeResult]: ...
     def find_faults(self, asset_id: str, /) -> Awaitable[Sequence[str]]: ...
@@ -69,14 +76,23 @@ class MediaOps(Protocol):
 
 
 def checked_ops(pattern_id: str, ops: MediaOps, *names: str) -> MediaOps:
-    """The operations as an object, which a manifest's loader may give as a mapping. A missing one is refused now."""
+    """Return `ops` as an object, converting it if a manifest loader passed a mapping.
+
+    Raises:
+        RegistryError: If any of the operations in `names` is missing.
+    """
     given = SimpleNamespace(**{to_snake(name): op for name, op in ops.items()}) if isinstance(ops, Mapping) else ops
     require_ops(pattern_id, **{name: getattr(given, name, None) for name in names})
     return cast(MediaOps, given)
 
 
 def require_ops(pattern_id: str, **ops: object) -> None:
-    """Refuse to build a meta that would find an operation missing after it has paid."""
+    """Raise `RegistryError` if any of the keyword arguments is not callable.
+
+    Call it in a meta's factory, so that a missing operation is found before a job has paid for anything.
+    """
     if missing := [name for name, op in ops.items() if not callable(op)]:
-        message = f"{pattern_id} needs {', '.join(missing)}. Pass an async function for each, such as FfmpegOps has."
+        message = (
+            f"{pattern_id} needs {', '.join(missing)}. Pass an async function for each, such as those of FfmpegOps."
+        )
         raise RegistryError(message, code="HOST_OPERATION_MISSING", details={"missing": missing})

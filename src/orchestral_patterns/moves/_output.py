@@ -1,4 +1,4 @@
-"""The base of a production's output."""
+"""The base class for outputs that `Production.deliver` builds."""
 
 from typing import Annotated
 
@@ -15,6 +15,6 @@ def _is_empty(notes: list[str]) -> bool:
 class ProductionOutput(MetaEnvelope):
     """The cost and the latency, and what was left out."""
 
-    # The published schemas are the reference's, which lets an output carry further keys.
+    # Hidden from the JSON schema, which matches Orchestral for TypeScript's and allows extra keys.
     skipped: Annotated[SkipJsonSchema[list[Annotated[str, Field(max_length=512)]]], Field(exclude_if=_is_empty)] = []  # noqa: RUF012
-    """What the result lacks and why, such as a draft that was refused. It is absent from JSON when empty."""
+    """Notes on what is missing from the result and why, such as a refused draft. Omitted from JSON when empty."""

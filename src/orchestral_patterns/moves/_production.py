@@ -1,4 +1,4 @@
-"""`Production`: the steps of a pipeline, with their cost and what was skipped."""
+"""`Production`, which runs a pipeline's steps and tracks their cost and anything that was skipped."""
 
 import bisect
 import itertools
@@ -37,7 +37,10 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Order:
-    """A named call that is not made yet, so that a gate can price exactly what is then rendered."""
+    """A step that has not run yet: its name, its step function and its input.
+
+    Because it is data, `Production.gate` can price exactly the calls that are made afterwards.
+    """
 
     step_id: str
     step: PatternFn[Any, Any]
@@ -49,10 +52,21 @@ class _Stored(WireModel, from_attributes=True):
 
 
 class Production:
-    """One run of a meta: it makes the calls, adds up their cost, and notes what had to be skipped.
+    """Runs the steps of one job, adds up their cost, and records anything that had to be skipped.
 
-    Every call is a named step, so a resubmit finds what was paid for, whatever the timing. An output that cannot be
-    used is rejected within its step, so it is never reused, and its cost still counts. Start one with `begin`.
+    Create one with `begin` at the top of `compose`:
+
+    ```python
+    async def poster(ctx: ExecutionContext, prompt: str) -> LabelledAsset | None:
+        work = await Production.begin(ctx, text_to_image, asks=True)
+        order = Order("poster", text_to_image, {"prompt": prompt})
+        if not await work.gate("Draw the poster?", [prompt], [order]):
+            return None
+        return await work.render(order)
+    ```
+
+    Every call is a named step, so a resubmit finds the results that were paid for, whatever order they finished in. An
+    unusable output is rejected inside its step. It is never reused, but its cost still counts.
     """
 
     def __init__(self, ctx: ExecutionContext, started: float = 0) -> None:
@@ -61,24 +75,30 @@ class Production:
         self._costs: list[float | None] = []
         self._latencies: dict[str, float] = {}
         self.skipped: list[str] = []
-        """What the result lacks, and why. `deliver` reports it."""
+        """Notes on what is missing from the result, and why. `deliver` includes them in the output."""
         self.last_model: str | None = None
-        """The model that served the step that ended last."""
+        """The model that served the most recently finished step."""
 
     @classmethod
     async def begin(cls, ctx: ExecutionContext, *needs: PatternFn[Any, Any], asks: bool = False) -> Self:
-        """Start, or fail before any payment if a needed model, or a handler for questions, is missing."""
+        """Start a production, failing before anything is paid for if it could not finish.
+
+        Args:
+            ctx: The meta's context.
+            *needs: The step functions that will be used. Each must be registered and have a model.
+            asks: Whether the meta asks questions, so that the runtime must be able to ask them.
+        """
         await ctx.require(*(step.pattern_id for step in needs), ask_user=asks)
         return cls(ctx, await ctx.compute("started", _now_ms))
 
     @property
     def cost(self) -> float | None:
-        """USD for the steps so far, rejected replies included, or `None` if any cost is unknown."""
-        # In a fixed order, since the rounding of a sum depends on it.
+        """The cost so far in USD, including rejected replies, or `None` if any cost is unknown."""
+        # Sort first, because floating-point rounding depends on the order of the terms.
         return sum_costs(sorted(self._costs, key=lambda cost: cost or 0))
 
     def latency_ms(self, step_id: str) -> float:
-        """The latency that a step reported."""
+        """Return the latency that a step reported, or 0 if it has not finished."""
         return self._latencies.get(step_id, 0)
 
     async def run(
@@ -89,10 +109,15 @@ class Production:
         *,
         check: Callable[[Any], Awaitable[object]] | None = None,
     ) -> T:
-        """Make the call, and return what `read` makes of its typed output.
+        """Run an order as a step, and return `read(output)`.
 
-        `read` must be pure. If it raises, the output is never reused, and its error is raised here. `check` may do I/O,
-        such as opening the media. If it raises, the step fails with `OUTPUT_REJECTED`.
+        Args:
+            order: The step to run.
+            read: A pure function of the typed output. If it raises, the output is never reused, and its exception is
+                raised from this method.
+            assets: Media for the pattern's slots.
+            check: An async check that may do I/O, such as opening the media. If it raises, the step fails with
+                `OUTPUT_REJECTED`.
         """
         ctx, step = self.ctx, order.step
 
@@ -104,7 +129,7 @@ class Production:
         try:
             output = await step(ctx, order.input, step_id=order.step_id, identity="id", assets=assets, check=accept)
         except OrchestralError as error:
-            # A replay does not run `check`, so the reason is worked out again from the recorded output.
+            # A replay does not run `check`, so recompute the reason from the recorded output.
             if error.code == "OUTPUT_REJECTED" and step.outputs is not None:
                 try:
                     rejected = step.outputs.model_validate(error.details.get("rawOutput"))
@@ -137,10 +162,21 @@ class Production:
         options: Mapping[str, Any] | None = None,
         assets: SlotAssets | None = None,
     ) -> T:
-        """Ask a model for JSON of this shape. An unusable reply is asked for again, with what was wrong with it.
+        """Ask a language model for JSON that matches `shape`, and return the parsed value.
 
-        `verify` holds rules beyond the shape. Its `ValueError`, such as `UnusableReply`, leads to another try, and
-        any other error is final. `options` are further fields of the step's input.
+        If a reply is unusable, the model is asked again with a description of the problem. Each attempt is billed.
+
+        Args:
+            step_id: The name of the step.
+            shape: The type of the reply, such as a pydantic model.
+            system: The system prompt.
+            prompt: The request.
+            verify: Checks rules that the type cannot express. Raise `ValueError` or `UnusableReply` to ask again. Any
+                other exception propagates.
+            tries: The maximum number of attempts.
+            step: The step function to call. Use `image_to_text` to include images.
+            options: Other fields of the step's input.
+            assets: Media for the pattern's slots.
         """
 
         def read(reply: Any) -> T:
@@ -162,7 +198,7 @@ class Production:
             try:
                 return await self.run(order, read, assets)
             except OutputError as error:
-                # A shipped adapter finds a reply off its schema before `read` sees it.
+                # A built-in adapter rejects a reply that breaks the schema before `read` sees it.
                 if not (isinstance(error, UnusableReply) or error.code == UnusableReply.code):
                     raise
                 complaint = f"Your last reply could not be used. {shorten(error.message, 600)}"
@@ -171,7 +207,10 @@ class Production:
         return await self.run(order, read, assets)
 
     async def gate(self, title: str, lines: Iterable[str], orders: Sequence[Order], *, id: str = "gate") -> bool:
-        """Ask whether to place these orders. The body is `lines`, and the price as far as the policy knows it."""
+        """Ask a person whether to run these orders, and return the answer.
+
+        The question shows `lines`, followed by the total price as far as the policy knows it.
+        """
 
         async def quote() -> list[float | None]:
             return [await self.ctx.price(order.step.pattern_id, order.input) for order in orders]
@@ -180,12 +219,15 @@ class Production:
         return await self.ctx.ask_user.confirm(title, paragraphs("\n".join(lines), _price_line(prices)) or None, id=id)
 
     async def render(self, order: Order, assets: SlotAssets | None = None, *, label: str = "") -> LabelledAsset:
-        """Place an order for media, and return its first asset under `label`, by default the step's id."""
+        """Run an order that produces media, and return its first asset. `label` defaults to the step's id."""
         asset = await self.run(order, lambda output: first_asset(output, order.step_id), assets)
         return label_asset(asset, asset.modality, label or order.step_id)
 
     async def optional(self, order: Order, place: Callable[[Order], Awaitable[T]]) -> T | None:
-        """Place an order that the result can do without. If it is refused, note that in `skipped` and give `None`."""
+        """Return `await place(order)` for a step that the result can do without.
+
+        If the provider refuses the content, add a note to `skipped` and return `None`.
+        """
         try:
             return await place(order)
         except ProviderError as error:
@@ -195,7 +237,10 @@ class Production:
             return None
 
     async def each(self, orders: Sequence[Order], place: Callable[[Order], Awaitable[T]]) -> dict[int, T]:
-        """Place orders together, keyed by position. One that is refused is noted in `skipped`, unless all are."""
+        """Run `place(order)` for all orders concurrently, and return the results keyed by position.
+
+        An order whose content is refused is left out and noted in `skipped`. If all are refused, the error is raised.
+        """
         refusals = itertools.count(1)
 
         async def attempt(order: Order) -> T | None:
@@ -210,17 +255,17 @@ class Production:
         return {index: made for index, made in enumerate(await parallel(map(attempt, orders))) if made is not None}
 
     async def drafts(self, orders: Sequence[Order]) -> dict[int, LabelledAsset]:
-        """`render` for `each` order."""
+        """Render several orders concurrently, skipping any that are refused. See `each` and `render`."""
         return await self.each(orders, self.render)
 
     async def skip(self, order: Order, error: OrchestralError) -> None:
         """Continue without an order that failed, and note it in `skipped`. Await it in the task that caught `error`."""
         bisect.insort(self.skipped, f"{order.step_id}: {error.message}")
-        # A further call marks the failure as handled, so that a resume does not order it again.
+        # A later call in the same task marks the failure as handled, so that a resume does not retry the step.
         await self.ctx.compute(f"{order.step_id}-skipped", _now_ms)
 
     async def edit(self, id: str, operation: Callable[..., Awaitable[Any]], /, *args: Any, **options: Any) -> str:
-        """Run a host's media operation once, and return the id of the asset that it made."""
+        """Run a media operation as a recorded compute named `id`, and return the id of the asset that it created."""
 
         async def operate() -> str:
             return _Stored.model_validate(await operation(*args, **options)).asset_id
@@ -228,7 +273,10 @@ class Production:
         return await self.ctx.compute(id, operate, returns=str)
 
     async def deliver(self, schema: type[ModelT], **fields: Any) -> ModelT:
-        """The meta's output, with its cost, what was skipped and, unless `latency_ms` is given, its wall time."""
+        """Build the meta's output from `fields`, adding `cost`, `skipped` and `latency_ms`.
+
+        `latency_ms` defaults to the time since `begin`.
+        """
         if "latency_ms" not in fields:
             fields["latency_ms"] = max(0, await self.ctx.compute("finished", _now_ms) - self._started)
         skipped = [shorten(note, 512) for note in sorted(self.skipped)]
@@ -236,7 +284,7 @@ class Production:
 
 
 def final_video(asset_id: str) -> LabelledAsset:
-    """The clip that a host operation made, labelled as the result."""
+    """Return the video with this id as a `LabelledAsset` with the label `final-video`."""
     return label_asset(Asset(asset_id=asset_id, modality="video"), "video", "final-video")
 
 

@@ -1,4 +1,4 @@
-"""Reading structured data out of what a language model wrote."""
+"""Parses structured data from a language model's reply."""
 
 import json
 from functools import lru_cache
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class UnusableReply(OutputError, ValueError, tag="unusable-reply"):
-    """A reply that the model may put right if it is told what is wrong."""
+    """Raised for a reply that the model may be able to correct. `Production.plan` then asks again."""
 
     code = "REPLY_UNUSABLE"
 
@@ -25,19 +25,23 @@ def _not_blank(text: str) -> str:
 
 
 Words: TypeAlias = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
-"""Planned text that a later step is paid to draw or to speak, so it cannot be blank."""
+"""A string field that must not be blank, for planned text that a later step pays to draw or speak."""
 
 
 def parse_json_with_schema(text: str, schema: type[T], label: str) -> T:
-    """The JSON in a reply, which may stand in a code fence or among sentences.
+    """Find the JSON in a model's reply, and parse it with `schema`.
 
-    Of several values, the longest that fits is taken. Malformed JSON raises `UnusableReply`, naming `label`; JSON
-    that misses the schema raises pydantic's `ValidationError`.
+    The JSON may be inside a code fence or surrounded by prose. If there are several values, the longest one that
+    matches the schema is returned.
+
+    Raises:
+        UnusableReply: If the reply has no JSON, or it is malformed. The message starts with `label`.
+        pydantic.ValidationError: If the JSON does not match the schema.
     """
     errors: list[ValueError] = []
     for _, found in sorted(json_values(without_reasoning(text)), key=lambda candidate: -candidate[0]):
         if isinstance(found, json.JSONDecodeError):
-            # What can be read beside a longer broken value is a scrap of it, or an example.
+            # Any shorter value next to a malformed one is only a fragment of it, or an example.
             errors.append(UnusableReply(f"{label}: the JSON is malformed ({found})."))
             break
         try:
@@ -53,5 +57,5 @@ _rendered = lru_cache(maxsize=256)(to_json_schema)
 
 
 def to_json_schema_cached(schema: Schema) -> dict[str, Any]:
-    """`to_json_schema`, rendered once for each schema. Do not change the result."""
+    """Return the cached result of `to_json_schema`. The dict is shared, so do not modify it."""
     return _rendered(schema)

@@ -1,4 +1,4 @@
-"""SubRip subtitles."""
+"""Writes and splits SubRip subtitles."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,10 @@ from ..atomics import TranscriptSegment
 
 
 def to_srt(cues: Iterable[TranscriptSegment]) -> str:
-    """A SubRip document in which all text stays text, or an empty string if no words would ever be shown."""
+    """Format cues as a SubRip document, escaping any text that looks like markup.
+
+    Returns an empty string if no cue has both text and a duration.
+    """
     timed = [(_milliseconds(cue.start_second), _milliseconds(cue.end_second), _text(cue.text)) for cue in cues]
     spoken = [(start, max(start, end), text) for start, end, text in timed if text]
     if all(start == end for start, end, _ in spoken):
@@ -22,7 +25,7 @@ def to_srt(cues: Iterable[TranscriptSegment]) -> str:
 
 
 def split_cue(cue: TranscriptSegment, limit: int) -> Iterator[TranscriptSegment]:
-    """A cue of over `limit` characters in parts, which share its time by their length."""
+    """Split a cue that is longer than `limit` characters, dividing its time between the parts by their length."""
     parts = split_evenly(cue.text, limit) if len(cue.text) > limit else [cue.text]
     start, left = cue.start_second, sum(map(len, parts))
     for part in parts:
@@ -32,7 +35,10 @@ def split_cue(cue: TranscriptSegment, limit: int) -> Iterator[TranscriptSegment]
 
 
 def split_evenly(text: str, limit: int) -> list[str]:
-    """Parts of at most `limit` characters and of like length, cut after a clause, a word or a grapheme."""
+    """Split text into parts of similar length, each at most `limit` characters.
+
+    It prefers to break after a clause, then after a word, and never breaks inside a grapheme.
+    """
     text = text.strip()
     parts, start = [], 0
     while (left := len(text) - start) > limit:
@@ -48,7 +54,7 @@ def split_evenly(text: str, limit: int) -> list[str]:
 
 
 def _whole_clusters(text: str, limit: int) -> int:
-    """The length of the longest start of at most `limit` characters after which a line may break."""
+    """Return the length of the longest prefix, up to `limit` characters, after which a line may break."""
     ends = list(accumulate(map(len, clusters(text))))
     return max((end for end in ends if end <= limit), default=ends[0])
 

@@ -1,4 +1,4 @@
-"""`agent_orchestrator`: a general agent that makes media with the whole catalog."""
+"""`agent_orchestrator`, a general-purpose agent that creates media using the whole catalog."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -39,13 +39,13 @@ __all__ = [
 ]
 
 MANIFEST = read_manifest(__name__)
-"""The agent, for `PatternRegistry.add_from_manifest`."""
+"""The manifest that lists the agent, for `PatternRegistry.add_from_manifest`."""
 
 ORCHESTRATOR_AGENT_PATTERN_ID = "agent_orchestrator"
 ORCHESTRATOR_TOOL_PATTERN_IDS = tuple(
     id for id in (*FIRST_PARTY_PATTERN_IDS.atomic, *FIRST_PARTY_PATTERN_IDS.meta) if id != PLAN_PATTERN_ID
 )
-"""The ten atomics, then the metas except `meta_plan`."""
+"""The agent's default tools: the ten atomics, and every catalog meta except `meta_plan`."""
 
 _SYSTEM = """\
 You produce images, video, audio and text for the task that you are given, by running patterns. Every run costs money.
@@ -64,7 +64,7 @@ picture, or meta_storyboard for a whole scene.
 - Finish once, at the end, with a short summary and only the final assets."""
 
 ORCHESTRATOR_DEFAULT_PROMPTS: Mapping[str, str] = {"orchestratorSystem": _SYSTEM}
-"""What `prompts=` may replace."""
+"""The default prompts, which the `prompts` argument can override."""
 
 _KINDS: tuple[AssetKind, ...] = ("image", "video", "audio")
 _NEEDS = tuple(
@@ -89,11 +89,15 @@ def create_orchestrator_agent(
     modifiers: Sequence[Modifier] = (),
     limits: AgentLimits | None = None,
 ) -> AgentPattern[OrchestratorInput, DefaultAgentFinishOutputs]:
-    """The orchestrator. Every pattern in `tool_pattern_ids` must be registered before it runs."""
+    """Create `agent_orchestrator`, which carries out an open-ended media task by choosing and running patterns.
+
+    Every pattern in `tool_pattern_ids` must be registered before the agent runs. `prompts` overrides entries of
+    `ORCHESTRATOR_DEFAULT_PROMPTS`. The other arguments are passed to its `AgentLoop`.
+    """
     say = resolve_prompts(ORCHESTRATOR_DEFAULT_PROMPTS, prompts)
 
     def system(input: OrchestratorInput, ctx: DispatchContext) -> str:
-        # What varies comes last, so that a provider can cache the rest.
+        # Put the variable part last, so that a provider can cache the rest.
         return say["orchestratorSystem"] + style_tag(input.style)
 
     description = (

@@ -1,4 +1,4 @@
-"""A plan file: a plan with its id, its parameters and its slots, and the rules that hold only for a file."""
+"""The model of a plan file, which adds an id, parameters and slots to a plan, and the rules specific to files."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _Description = Annotated[str, Field(min_length=1, max_length=512)]
 _PLACEHOLDER = re.compile(
     r"(?:\$\{\{?|\{\{) ?(?:(?:inputs?|parameters|params|steps)\.)?(?P<name>[\w-]{1,128})(?:\.[\w.\[\]]{1,128})? ?\}\}?"
 )
-_MOST_KEYS = 64  # looking for a near miss is slow, and an input with more keys was not typed
+_MOST_KEYS = 64  # finding near misses is slow, and an input with more keys was not written by hand
 _TYPES: dict[str, Any] = {
     "string": str,
     "integer": int,
@@ -76,18 +76,18 @@ class PlanFile(Plan):
     """The most steps that run at once."""
 
     def bare(self) -> Plan:
-        """The plan alone, as `validate_plan` and `plan_to_meta` take it."""
+        """Return the plan without the file's other fields, as `validate_plan` and `plan_to_meta` expect it."""
         return Plan(description=self.description, steps=self.steps, output=self.output)
 
     def asset_needs(self) -> list[AssetNeed]:
-        """The slots, as a pattern declares them."""
+        """Return the slots as `AssetNeed` objects, sorted by name."""
         return [AssetNeed(slot=name, **dict(slot)) for name, slot in sorted((self.slots or {}).items())]
 
     def inputs(self) -> type[BaseModel] | None:
-        """The parameters as a model, which refuses a misspelt one."""
+        """Return a pydantic model of the parameters that rejects unknown names, or `None` if there are none."""
         if not self.parameters:
             return None
-        # An alias can be any name, where a field cannot be `_x` or `model_dump`.
+        # Use aliases, because a field cannot have a name such as `_x` or `model_dump`.
         fields: dict[str, Any] = {
             f"parameter {name}": (
                 parameter.annotation(),
@@ -104,7 +104,7 @@ class PlanFile(Plan):
 
 
 def declaration_problems(file: PlanFile) -> Iterator[PlanProblem]:
-    """Parameters that contradict themselves."""
+    """Yield a problem for each parameter whose declaration is inconsistent."""
     for name, parameter in (file.parameters or {}).items():
         at, kind = ("parameters", name), parameter.type
         bounds = [bound for bound in (parameter.minimum, parameter.maximum) if bound is not None]
@@ -128,7 +128,10 @@ def declaration_problems(file: PlanFile) -> Iterator[PlanProblem]:
 
 
 def plan_file_json_schema() -> dict[str, Any]:
-    """The JSON Schema of a plan file, for editors. It gives the shape; `check_plan` knows the other rules."""
+    """Return the JSON Schema of a plan file, for use in editors.
+
+    It covers only the file's structure. Use `check_plan` for the other rules.
+    """
     schema = to_json_schema(PlanFile)
     model = {"type": "string", "description": "The model to use, as provider:model_id. It has no fallback."}
     schema["$defs"]["PlanStep"]["properties"]["model"] = model
@@ -136,9 +139,10 @@ def plan_file_json_schema() -> dict[str, Any]:
 
 
 def placeholder_problems(file: PlanFile, graph: Graph) -> Iterator[PlanProblem]:
-    """Each string with a `${name}` or `{{ name }}` that names a parameter or a step of this plan.
+    """Yield a problem for each `${name}` or `{{ name }}` that names one of the plan's parameters or steps.
 
-    These are placeholders of other template languages, which a model would be paid to take literally.
+    These are placeholders from other template languages. They are not replaced, so a paid call would receive them as
+    is.
     """
     spellings = {node.id: f"${node.id}.<field>" for node in graph.nodes}
     spellings |= {name: f"$input.{name}" for name in file.parameters or ()}
@@ -158,7 +162,7 @@ def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
 
 
 def warnings_of(file: PlanFile, graph: Graph, get_pattern: GetPattern) -> Iterator[PlanProblem]:
-    """What a plan may do, but its author is unlikely to mean."""
+    """Yield warnings for things that are allowed, but are probably mistakes."""
     own = [reference for reference in graph.references() if reference.head == PARAMETERS]
     parameters = {reference.segments[0] for reference in own if isinstance(reference, ValueRef)}
     slots = {reference.slot for reference in own if isinstance(reference, CallerRef)}

@@ -1,4 +1,4 @@
-"""Plan files: check one, compile it, or load it as a pattern."""
+"""Checks, compiles and loads plan files."""
 
 import json
 import logging
@@ -29,7 +29,7 @@ _TOO_LARGE = f"over {MAX_FILE_BYTES // 2**20} MiB.", "Pass bulky data in as a pa
 
 @dataclass(frozen=True)
 class CompiledPlan:
-    """A checked plan in its one spelling. `text` is a plan file too, and `version` is its SHA-256."""
+    """A validated plan in canonical form. `text` is itself a valid plan file, and `version` is its SHA-256 digest."""
 
     id: str
     file: PlanFile
@@ -37,7 +37,7 @@ class CompiledPlan:
     version: str
 
     def to_meta(self, registry: PatternRegistry, *, exposure: Exposure | None = None) -> PlanPattern:
-        """The plan as a pattern, not yet registered. It runs no step unless each has a model."""
+        """Return the plan as a pattern, ready to register. It runs no step unless every step has a model."""
         pattern = plan_to_meta(
             self.file.bare(),
             id=self.id,
@@ -51,13 +51,16 @@ class CompiledPlan:
         return replace(pattern, version=self.version)
 
     def to_mermaid(self) -> str:
-        """The plan as a Mermaid flowchart."""
+        """Return the plan as a Mermaid flowchart."""
         return plan_to_mermaid(self.file.bare())
 
 
 @dataclass(frozen=True)
 class PlanCheck:
-    """What checking a plan file found, in the order of the file. `compiled` is set unless there is an error."""
+    """The result of checking a plan file.
+
+    `diagnostics` lists the errors and warnings in file order. `compiled` is `None` if there are any errors.
+    """
 
     name: str
     diagnostics: Sequence[PlanDiagnostic]
@@ -66,26 +69,31 @@ class PlanCheck:
 
     @property
     def ok(self) -> bool:
+        """Whether the plan has no errors. It may still have warnings."""
         return self.compiled is not None
 
     def render(self) -> str:
-        """The first hundred diagnostics, each with its line of the source and a caret."""
+        """Format the first 100 diagnostics as text, each with its source line and a caret."""
         lines = self.source.split("\n")
         shown = [found.render(self.name, lines[found.line - 1]) for found in self.diagnostics[:_MOST_SHOWN]]
         more = len(self.diagnostics) - len(shown)
         return "\n\n".join([*shown, f"And {more} more."] if more else shown)
 
     def unwrap(self) -> CompiledPlan:
-        """The compiled plan. Raises `PlanInvalid`, whose message is the rendered report."""
+        """Return the compiled plan, or raise `PlanInvalid` with the rendered diagnostics as its message."""
         if self.compiled is None:
             raise PlanInvalid([found for found in self.diagnostics if found.severity == "error"], f"\n{self.render()}")
         return self.compiled
 
 
 def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "plan") -> PlanCheck:
-    """Check the content of a plan file. It never raises.
+    """Check the contents of a plan file. Problems are reported in the result, and never raised.
 
-    The suffix of `name` says whether it is JSON or YAML. Without one, text that starts with `{` is JSON.
+    Args:
+        source: The JSON or YAML text.
+        registry: The registry in which to look up the steps' patterns.
+        name: The file name, for diagnostics and for the plan's default id. Its suffix selects JSON or YAML. Without a
+            known suffix, text that starts with `{` is read as JSON.
     """
     text = ""
     try:
@@ -110,7 +118,7 @@ def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "p
 
 
 def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry) -> PlanCheck:
-    """Check a JSON or YAML plan file. It never raises, not even for a file that cannot be opened."""
+    """Check a JSON or YAML plan file. Problems, including an unreadable file, are reported and never raised."""
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
@@ -123,7 +131,11 @@ def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry) -> 
 
 
 def compile_plan(path: str | os.PathLike[str], registry: PatternRegistry) -> CompiledPlan:
-    """A plan file in its one spelling. Raises `PlanInvalid` for errors, and logs warnings."""
+    """Check a plan file and return it in canonical form. Warnings are logged.
+
+    Raises:
+        PlanInvalid: If the file cannot be read or the plan has errors.
+    """
     result = check_plan_file(path, registry)
     if result.ok and result.diagnostics:
         logging.getLogger("orchestral").warning("%s", result.render())
@@ -133,7 +145,18 @@ def compile_plan(path: str | os.PathLike[str], registry: PatternRegistry) -> Com
 def load_plan(
     path: str | os.PathLike[str], registry: PatternRegistry, *, exposure: Exposure | None = None
 ) -> PlanPattern:
-    """A plan file as a pattern, not yet registered. Raises `PlanInvalid`."""
+    """Load a JSON or YAML plan file as a pattern.
+
+    The pattern is not registered yet, so a typical call is `registry.register(load_plan("ad.yaml", registry))`.
+
+    Args:
+        path: The plan file.
+        registry: The registry in which to look up the steps' patterns.
+        exposure: Who is offered the pattern as a tool. By default, only your application can start it.
+
+    Raises:
+        PlanInvalid: If the file cannot be read or the plan has errors.
+    """
     return compile_plan(path, registry).to_meta(registry, exposure=exposure)
 
 
@@ -167,7 +190,7 @@ def _read(text: str, name: str) -> Builder:
 def _judge(
     data: Any, registry: PatternRegistry, name: str
 ) -> tuple[list[PlanProblem], list[PlanProblem], CompiledPlan | None]:
-    """The errors, the warnings, and the compiled plan if there is no error."""
+    """Return the errors, the warnings, and the compiled plan if there are no errors."""
     if isinstance(data, dict) and data.get("format", 1) != 1:
         hint = "Upgrade orchestral-python if the file is newer than it."
         return [problem("FORMAT_UNSUPPORTED", ("format",), "This release reads only format 1.", hint)], [], None
@@ -189,12 +212,12 @@ def _judge(
     text = stable_json(file)
     if len(text.encode()) > MAX_FILE_BYTES:
         return [problem("FILE_TOO_LARGE", (), f"Compiled, the plan is {_TOO_LARGE[0]}", _TOO_LARGE[1])], warnings, None
-    # Read back, so that a file and its compiled form run alike.
+    # Parse the canonical text again, so that a file and its compiled form behave the same.
     return [], warnings, CompiledPlan(id, PlanFile.model_validate_json(text), text, version_of(text))
 
 
 def _one_for_each_issue(problems: Iterable[PlanProblem]) -> Iterator[PlanProblem]:
-    """A file can point at each bad field of an input, where a model is told of them all in one problem."""
+    """Split an invalid step input into one problem for each field, so that each has its own position in the file."""
     for found in problems:
         if found.code != "PLAN_STEP_INPUT_INVALID" or found.details is None:
             yield found
@@ -211,7 +234,7 @@ def _one_for_each_issue(problems: Iterable[PlanProblem]) -> Iterator[PlanProblem
 
 
 class _Locations:
-    """From offsets to lines and columns."""
+    """Converts character offsets to lines and columns."""
 
     def __init__(self, text: str) -> None:
         self._starts = [0, *(match.end() for match in re.finditer("\n", text))]

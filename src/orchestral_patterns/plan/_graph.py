@@ -1,4 +1,4 @@
-"""A plan parsed once into typed steps and references, for the validator, the interpreter and preflight."""
+"""Parses a plan into typed steps and references, for the validator, the interpreter and preflight."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -34,14 +34,14 @@ _RETRY_KEYS = ["kind", "maxAttempts", "delayMs", "baseMs", "maxMs"]
 
 @dataclass(slots=True)
 class StepNode:
-    """A step. Paths are relative to its `input`, or to its `assets`."""
+    """A parsed step. Its paths are relative to the step's `input` or `assets`."""
 
     index: int
     step: PlanStep
     template: dict[str, Any] = field(default_factory=dict)
-    """The input, with each value reference as a `ValueRef` and each escape undone."""
+    """The input, with references parsed and `$$` escapes removed."""
     strings: list[tuple[Path, Reference | str]] = field(default_factory=list)
-    """The input's references, and its other strings that hold a `$`, in written order."""
+    """The input's references, and its other strings that contain a `$`, in document order."""
     unserialisable: list[tuple[Path, str]] = field(default_factory=list)
     bindings: dict[str, list[tuple[Path, AssetRef]]] = field(default_factory=dict)
 
@@ -50,7 +50,7 @@ class StepNode:
         return self.step.id
 
     def own(self, found: PlanProblem) -> PlanProblem:
-        """The problem, marked as this step's."""
+        """Attribute a problem to this step, and return it."""
         found.step_id = self.id
         return found
 
@@ -60,13 +60,13 @@ class StepNode:
 
     @property
     def needs(self) -> list[str]:
-        """The ids of the steps that it reads."""
+        """The ids of the steps that this step depends on."""
         return list(dict.fromkeys(ref.head for ref in self.references() if ref.head != PARAMETERS))
 
 
 @dataclass(frozen=True, slots=True)
 class Graph:
-    """A plan of the right shape. Its other rules may still be broken."""
+    """A plan with a valid structure. It may still break other rules."""
 
     plan: Plan
     nodes: list[StepNode]
@@ -81,7 +81,7 @@ class Graph:
         yield from self.values.values()
 
     def levels(self) -> dict[str, int]:
-        """For a valid plan, the length of the longest chain before each step."""
+        """Return the length of the longest chain of dependencies before each step. The plan must be valid."""
         levels: dict[str, int] = {}
         for node in self.nodes:
             levels[node.id] = 1 + max((levels[need] for need in node.needs), default=-1)
@@ -93,7 +93,7 @@ class _PlanTooLarge(Exception):
 
 
 def parse_plan(raw: object, schema: type[Plan] = Plan) -> Graph | list[PlanProblem]:
-    """The graph of untrusted data, or the problems with its shape."""
+    """Parse untrusted data into a graph, or return the problems with its structure."""
     data, inputs = _set_inputs_aside(raw)
     try:
         _count(data, [MAX_VALUES])
@@ -113,7 +113,7 @@ def parse_plan(raw: object, schema: type[Plan] = Plan) -> Graph | list[PlanProbl
 
 
 def graph_of(plan: object) -> Graph:
-    """The graph of a plan, which may be one already. Raises `PlanInvalid` if it has the wrong shape."""
+    """Parse a plan, unless it is already a graph. Raises `PlanInvalid` if its structure is invalid."""
     graph = plan if isinstance(plan, Graph) else parse_plan(plan)
     if isinstance(graph, list):
         raise PlanInvalid(graph)
@@ -121,7 +121,7 @@ def graph_of(plan: object) -> Graph:
 
 
 def _set_inputs_aside(raw: object) -> tuple[Any, dict[int, dict[Any, Any]]]:
-    """The plan with empty step inputs, and the inputs. What is not JSON in those is a problem of its own."""
+    """Return the plan with empty step inputs, and the inputs. Non-JSON values in inputs are reported separately."""
     data = _shallow(raw)
     inputs: dict[int, dict[Any, Any]] = {}
     if isinstance(data, dict) and isinstance(data.get("steps"), list | tuple):
@@ -140,7 +140,7 @@ def _shallow(value: object) -> Any:
 
 
 def _count(value: object, budget: list[int]) -> None:
-    """Refuse data that shares its parts so often that writing it out would never end."""
+    """Reject data whose shared parts would expand to an enormous size when serialized."""
     _spend(budget)
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
@@ -157,7 +157,7 @@ def _parse_step(index: int, step: PlanStep, input: object, budget: list[int]) ->
     node = StepNode(index, step)
 
     def copy(value: Any, path: Path) -> tuple[Any, Any]:
-        """The value as written, and as a template."""
+        """Return the value as written, and as a template."""
         _spend(budget)
         try:
             if len(path) > MAX_INPUT_DEPTH:
@@ -189,7 +189,7 @@ def _parse_step(index: int, step: PlanStep, input: object, budget: list[int]) ->
 
 
 def map_references(template: Any, replace: Callable[[Any, Path], Any], path: Path = ()) -> Any:
-    """A copy of a template, with each reference replaced. What replaces it is not looked into."""
+    """Return a copy of a template with each reference replaced. Replacements are not searched for more."""
     if isinstance(template, dict):
         return {key: map_references(item, replace, (*path, key)) for key, item in template.items()}
     if isinstance(template, list):
@@ -198,7 +198,7 @@ def map_references(template: Any, replace: Callable[[Any, Path], Any], path: Pat
 
 
 def written_path(data: Any, location: Path, *, missing: bool) -> Path:
-    """A pydantic error's location, less the names that pydantic gives to the members of a union."""
+    """Return a pydantic error's location without the names that pydantic adds for union members."""
     path: list[str | int] = []
     for at, part in enumerate(location):
         in_list = isinstance(data, list | tuple) and isinstance(part, int) and part < len(data)

@@ -1,4 +1,4 @@
-"""A plan as a Mermaid flowchart."""
+"""Renders a plan as a Mermaid flowchart."""
 
 import re
 
@@ -7,12 +7,15 @@ from ._references import PARAMETERS, Reference, ValueRef, format_path
 
 
 def plan_to_mermaid(plan: object) -> str:
-    """A flowchart with a box for each step: solid arrows carry media, and dotted ones values.
+    """Render a plan as a Mermaid flowchart, with a box for each step.
 
-    Raises `PlanInvalid` if the plan has the wrong shape.
+    Solid arrows represent media, and dotted arrows represent values.
+
+    Raises:
+        PlanInvalid: If the plan's structure is invalid.
     """
     graph = graph_of(plan)
-    # Boxes are numbered, because a step may be called `end` or `class`, which are words of Mermaid's own.
+    # Number the boxes, because a step may be named after a Mermaid keyword such as `end` or `class`.
     boxes = {node.id: f"step{node.index}" for node in reversed(graph.nodes)} | {PARAMETERS: "plan_input"}
     arrows: dict[str, None] = {}
 
@@ -42,7 +45,7 @@ def plan_to_mermaid(plan: object) -> str:
 
 
 def _text(label: str) -> str:
-    """Mermaid's entity codes for all that it could read as syntax, HTML or Markdown."""
+    """Escape everything that Mermaid could interpret as syntax, HTML or Markdown."""
     return re.sub(r"[^A-Za-z0-9]", _escape, label) or "#32;"
 
 

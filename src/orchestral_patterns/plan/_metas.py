@@ -1,4 +1,4 @@
-"""Plans as patterns: a stored plan under an id of its own, and `meta_plan`, whose input is the plan."""
+"""Turns a plan into a pattern with its own id, and defines `meta_plan`, which takes a plan as its input."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -72,10 +72,27 @@ def plan_to_meta(
     idempotency_key_for: KeyFor | None = None,
     require_models: bool = False,
 ) -> PlanPattern:
-    """A meta that runs a stored plan, with a hash of the plan as its version.
+    """Create a meta that runs a plan. Its version is a hash of the plan.
 
-    By default only the host can start it. `inputs` is the schema of its parameters. Rules that need other patterns wait
-    until it runs, so the order of registration is free. With `require_models`, no step runs unless each has a model.
+    Rules that depend on other patterns are checked when it runs, so patterns can be registered in any order. To load a
+    plan from a file, use `load_plan`.
+
+    Args:
+        plan: The plan, as a model or as JSON.
+        id: The pattern's id, which must start with `meta_`.
+        lookup: A registry, a mapping or a function that finds the steps' patterns by id.
+        inputs: The schema of the parameters that `$input.name` reads.
+        asset_needs: The slots that `$input.assets[slot=name]` reads.
+        description: The pattern's description. It defaults to the plan's.
+        search_hint: Extra words that help an agent find the pattern.
+        exposure: Who is offered the pattern as a tool. By default, only your application can start it.
+        concurrency: The maximum number of steps that run at once.
+        idempotency_key_for: A function of a step, its resolved input and its assets that returns an idempotency key for
+            the step, or `None` to use the derived one.
+        require_models: Run no step unless every step has a model.
+
+    Raises:
+        PlanInvalid: If the plan breaks a rule that can be checked without the other patterns.
     """
     if not id.startswith("meta_"):
         raise RegistryError(f"{id!r} cannot name a plan. Start the id with 'meta_'.", code="PLAN_ID_INVALID")
@@ -114,10 +131,14 @@ def plan_to_meta(
 def create_plan_meta(
     get_pattern: Lookup, *, audience: str = "agent-loop", concurrency: int | None = None
 ) -> MetaPattern[Plan, PlanOutput]:
-    """`meta_plan`, which runs the plan that is its input.
+    """Create `meta_plan`, which takes a plan as its input and runs it.
 
-    In a model's call, each step must be exposed to that model's own audience. Pass another `audience` to hold every
-    such call to that one as well.
+    When a language model calls it, each step's pattern must be exposed to that model's audience.
+
+    Args:
+        get_pattern: A registry, a mapping or a function that finds the steps' patterns by id.
+        audience: Set this to another audience to require that the steps are exposed to it as well.
+        concurrency: The maximum number of steps that run at once.
     """
     interpreter = Interpreter(getter(get_pattern), PlanOptions(self_id=PLAN_PATTERN_ID), concurrency)
     further = [] if audience == "agent-loop" else [audience]
@@ -156,7 +177,7 @@ def create_plan_meta(
 
 
 def _patterns_of(plan: object) -> list[str]:
-    """The steps' patterns. An allowlist asks before the plan is checked, so this takes anything."""
+    """Return the steps' pattern ids. Allowlists call this before validation, so it must accept any value."""
     if isinstance(plan, Plan):
         return [step.pattern for step in plan.steps]
     steps = plan.get("steps") if isinstance(plan, Mapping) else None

@@ -1,4 +1,4 @@
-"""A plan that has been given an id, and how plans find patterns."""
+"""The pattern class for plans, and the ways in which a plan looks up other patterns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def getter(lookup: Lookup) -> GetPattern:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PlanPattern(MetaPattern[Any, PlanOutput]):
-    """A meta made from a stored plan."""
+    """A meta that runs a fixed plan. `plan_to_meta` and `load_plan` return one."""
 
     plan: Plan
     parameters: Schema | None = None
@@ -34,7 +34,7 @@ class PlanPattern(MetaPattern[Any, PlanOutput]):
 
     @property  # type: ignore[misc]
     def version(self) -> str:
-        """Its own, with those of the patterns that it runs: a finished job must not hide an edit to a nested plan."""
+        """The plan's own version plus those of the patterns it runs, so that editing a nested plan changes it too."""
         seen = {self.id}
         ids = [id for step in self.plan.steps for id in reached(step.pattern, self.get_pattern, seen)]
         found = [pattern for id in sorted(ids) if (pattern := self.get_pattern(id)) is not None]
@@ -42,12 +42,12 @@ class PlanPattern(MetaPattern[Any, PlanOutput]):
         return "+".join([str(vars(self)["version"]), *inner])
 
     @version.setter
-    def version(self, own: str) -> None:  # for the dataclass's own __init__
+    def version(self, own: str) -> None:  # the dataclass's __init__ assigns to it
         vars(self)["version"] = own
 
 
 def reached(id: str, get_pattern: GetPattern, seen: set[str]) -> Iterator[str]:
-    """An id and, if it names a stored plan, those of its steps at any depth. Ids in `seen` are left out."""
+    """Yield `id` and, if it names a plan, the pattern ids of its steps at any depth. Ids in `seen` are skipped."""
     if id not in seen:
         seen.add(id)
         yield id
@@ -61,5 +61,5 @@ def slots_of(needs: Iterable[AssetNeed | Mapping[str, Any]]) -> dict[str, AssetN
 
 
 def is_one_shot(pattern: Pattern) -> bool:
-    """Whether the pattern's input is itself a plan."""
+    """Return whether the pattern's input is itself a plan."""
     return pattern.origin == "plan" and not isinstance(pattern, PlanPattern)

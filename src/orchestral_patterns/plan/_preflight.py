@@ -1,4 +1,4 @@
-"""Preflight: which model each step would get, with no call and no price."""
+"""Preflight, which reports the model that each step of a plan would use without calling or pricing it."""
 
 from __future__ import annotations
 
@@ -32,13 +32,17 @@ from ._validate import PlanOptions, graph_problems
 
 
 class PlanAlternative(AvailableAlternative):
-    """The alternative that applies to a step, and whether the runtime would take it."""
+    """The alternative that applies to a step. `would_fire` is whether the runtime would actually use it."""
 
     would_fire: bool
 
 
 class PlanRouting(WireModel):
-    """Where a step would go: to a `model`, nowhere for a `reason`, or into a meta, which is `opaque`."""
+    """How a step would be routed.
+
+    The `kind` is `selected` if a `model` was found, `unsatisfiable` with a `reason` if none was, or `opaque` if the
+    step is a meta.
+    """
 
     kind: Literal["selected", "unsatisfiable", "opaque"]
     model: Maybe[str] = None
@@ -48,7 +52,7 @@ class PlanRouting(WireModel):
     alternative: Maybe[PlanAlternative] = None
     planned_dispatches: Maybe[list[str]] = None
     nested: Maybe[PlanPreflight] = None
-    """A stored plan's own report, one level deep."""
+    """If the step is itself a plan, its report. Only one level of nesting is expanded."""
 
 
 class PreflightStep(WireModel):
@@ -62,7 +66,10 @@ class PreflightStep(WireModel):
 
 
 class PlanPreflight(WireModel):
-    """`ok` means no problems, and a model or an alternative that would be taken for every atomic step."""
+    """The result of `preflight_plan`.
+
+    `ok` is true if the plan has no problems, and every atomic step has a model or an alternative that would be used.
+    """
 
     ok: bool
     problems: list[PlanProblem] = []  # noqa: RUF012
@@ -81,7 +88,11 @@ def preflight_plan(
     alternatives: Literal["off", "auto"] = "off",
     **options: Unpack[PlanOptions],
 ) -> PlanPreflight:
-    """Validate a plan and route each of its steps. `resolve_ctx` sees inputs with their references as written."""
+    """Validate a plan and find the model for each step, without calling any.
+
+    Use `format_plan_preflight` to print the report. `resolve_ctx` receives each step's input with its `$` references
+    unresolved.
+    """
     return _Preflight(registry, router, resolve_ctx, session_id, alternatives == "auto").report(plan, options, True)
 
 
@@ -144,7 +155,7 @@ class _Preflight:
         routing = PlanRouting(kind="unsatisfiable", reason=reason, explanation=explanation)
         semantics = read_requires_semantics(input)
         if pin is None and (found := pick_alternative(self.registry, self.router, pattern, ctx, tags, semantics)):
-            # An excluded pin fails the job outright, and so does a target that is not registered.
+            # The job fails outright if the pinned model is excluded, or if the alternative's target is unregistered.
             fires = self.takes_alternatives and not satisfiable.ok and found.via.pattern_id in self.registry
             routing.alternative = PlanAlternative(**dict(to_available_alternative(found)), would_fire=fires)
         return routing
@@ -160,7 +171,10 @@ def _dispatches(pattern: MetaPattern[Any, Any], input: dict[str, Any]) -> list[s
 
 
 def format_plan_preflight(report: PlanPreflight) -> str:
-    """A report as text: a summary, one line for each step, and the stages; or up to 20 problems."""
+    """Format a preflight report as text: a summary, a line for each step, and the stages.
+
+    For an invalid plan, it lists up to 20 problems instead.
+    """
     return "\n".join(_lines(report))
 
 

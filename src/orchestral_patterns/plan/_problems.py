@@ -1,4 +1,4 @@
-"""What can be wrong with a plan, and how that is shown."""
+"""The problems that validation finds in a plan, and how they are displayed."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ _WIDTH = 100
 
 
 class PlanProblem(WireModel):
-    """One broken rule, at `path` in the plan."""
+    """A rule that the plan breaks. `path` locates it in the plan, and `hint` suggests a fix."""
 
     code: str
     path: list[str | int]
@@ -28,7 +28,7 @@ class PlanProblem(WireModel):
 
 
 class PlanInvalid(InputError, tag="plan-invalid"):
-    """A plan with problems. Nothing was spent on it."""
+    """Raised for an invalid plan, before anything is spent on it. `details["problems"]` lists every problem."""
 
     code = "PLAN_INVALID"
 
@@ -45,7 +45,7 @@ def problem(code: str, path: Path, message: str, hint: str | None = None, /, **d
 
 
 def suggest(word: object, choices: Iterable[str], noun: str | None = None) -> str | None:
-    """A "did you mean" for a near miss, or else the choices, if `noun` says what they are."""
+    """Return a "did you mean" hint for a near miss. Otherwise list the choices, if `noun` names them."""
     by_lower = {choice.lower(): choice for choice in list(choices)[:256]}
     if close := get_close_matches(str(word)[:128].lower(), by_lower, n=1, cutoff=0.6 if noun else 0.8):
         return f"Did you mean {by_lower[close[0]]!r}?"
@@ -59,19 +59,22 @@ def counted(count: int, noun: str) -> str:
 
 
 def brief(text: str) -> str:
-    """Someone's text, quoted and short enough for a message."""
+    """Quote user text for a message, truncating it if it is long."""
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
 class PlanDiagnostic(PlanProblem):
-    """A problem in a plan file. Lines and columns count characters from 1. Only an `error` stops the plan."""
+    """A problem with its position in a plan file. Lines and columns count characters, starting at 1.
+
+    Only the severity `error` prevents the plan from running.
+    """
 
     severity: Literal["error", "warning"]
     line: int
     column: int
 
     def render(self, name: str, source_line: str) -> str:
-        """The problem as a compiler would show it, with a caret under its place in the line."""
+        """Format the problem like a compiler error, with a caret under its position in the source line."""
         start = max(0, self.column - 1 - _WIDTH // 2) if self.column > _WIDTH else 0
         before = ("..." if start else "") + printable(source_line[start : self.column - 1])
         after = printable(source_line[self.column - 1 : start + _WIDTH + 20])
@@ -85,7 +88,7 @@ class PlanDiagnostic(PlanProblem):
 
 
 def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor or change its colours."""
+    """Replace control characters, so that the text cannot move a terminal's cursor or change its colors."""
     return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in text)
 
 

@@ -1,4 +1,4 @@
-"""YAML 1.2 with positions, built from the parser's events so that no alias is expanded and no tag is run."""
+"""Reads YAML 1.2 with positions. It uses the parser's events, so aliases are not expanded and tags never run."""
 
 import re
 from typing import Any
@@ -43,7 +43,7 @@ def read_yaml(text: str) -> Builder:
     except ReaderError as error:
         message = f"YAML does not allow the character U+{error.character:04X}."
         raise SourceError("SYNTAX", error.position, message, "Remove it.") from None
-    except (ValueError, OverflowError, AssertionError):  # how the parser meets a bad \U escape or %YAML directive
+    except (ValueError, OverflowError, AssertionError):  # what the parser raises for a bad \U escape or %YAML directive
         message, hint = "This is not YAML 1.2.", "Check the escapes and directives from here on."
         raise SourceError("SYNTAX", reader.offset, message, hint) from None
     return reader.builder
@@ -69,7 +69,7 @@ class _Reader:
     def _node(self, event: Any) -> None:
         scalar = isinstance(event, events.ScalarEvent)
         if not self._open_anchors and scalar and not event.value:
-            return  # an empty document, such as a last line of ---
+            return  # an empty document, such as a trailing ---
         if self.builder.root is not None:
             raise self._error("The file has a second document.", "A file holds one plan.")
         if self.builder.wants_key:
@@ -94,7 +94,7 @@ class _Reader:
             self.builder.open({} if mapping else [], self.offset)
 
     def _check_key(self, event: Any) -> None:
-        """Refuse keys that are legal, but are really a piece of the text before them."""
+        """Reject keys that are valid YAML, but are almost certainly part of the preceding text."""
         if event.style is None and event.value.startswith("\xa0"):
             raise self._error("This line is indented with no-break spaces.", "Replace them with plain ones.")
         if _NO_VALUE.match(self._text, event.end_mark.index):
@@ -103,7 +103,7 @@ class _Reader:
 
     def _scalar(self, event: Any) -> Any:
         text: str = event.value
-        if event.style == '"':  # JSON writes an emoji as two escapes, and YAML reads JSON
+        if event.style == '"':  # JSON escapes an emoji as a surrogate pair, and YAML must accept JSON
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         if event.tag in ("!", _CORE_TAG + "str") or (event.tag is None and event.style is not None):
             return text
@@ -121,7 +121,7 @@ class _Reader:
         return value
 
     def _resolve(self, text: str) -> Any:
-        """The core schema. The library's own resolver would also make dates, and read 1_000 as a number."""
+        """Apply YAML's core schema. ruamel's own resolver would also create dates, and read 1_000 as a number."""
         if text in _WORDS:
             return _WORDS[text]
         for pattern, base in ((r"[-+]?[0-9]+", 10), (r"0o[0-7]+", 8), (r"0x[0-9a-fA-F]+", 16)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 PARAMETERS = "input"
-"""The head that names the plan's own input."""
+"""The first part of a reference to the plan's own input."""
 
 ID = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
 FIELD = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
@@ -19,7 +19,7 @@ FRAGMENT = re.compile(rf"\$({ID})\.{FIELD}")
 _SEGMENT = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 ESCAPE = "$$"
-"""At the start of a string, a literal `$`."""
+"""At the start of a string, this stands for a literal `$`."""
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -35,7 +35,7 @@ class ValueRef:
 
 @dataclass(frozen=True, slots=True)
 class ProducerRef:
-    """`$still.assets[0]` or `$pack.assets[label=hero]`: an asset that a step made."""
+    """`$still.assets[0]` or `$pack.assets[label=hero]`: an asset that a step produced."""
 
     text: str
     head: str
@@ -44,7 +44,7 @@ class ProducerRef:
 
 @dataclass(frozen=True, slots=True)
 class CallerRef:
-    """`$input.assets[slot=photos]`: the assets that the plan was given in one slot."""
+    """`$input.assets[slot=photos]`: the assets that were passed to the plan in one slot."""
 
     text: str
     slot: str
@@ -68,5 +68,5 @@ def parse_asset_ref(text: str) -> AssetRef | None:
 
 
 def format_path(path: Path | list[str | int]) -> str:
-    """A path as it is written in a reference, such as `steps[0].input`."""
+    """Format a path as it is written in a reference, such as `steps[0].input`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in path).removeprefix(".")

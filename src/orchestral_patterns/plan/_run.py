@@ -1,4 +1,4 @@
-"""The interpreter: an ordinary `compose`, in which each step starts as soon as the steps that it reads have ended."""
+"""The plan interpreter, an ordinary `compose` that starts each step as soon as its dependencies have finished."""
 
 import asyncio
 import copy
@@ -45,7 +45,7 @@ from ._validate import PlanOptions, valid_graph
 from ._wire import MAX_OUTPUT_VALUE, PlanOutput, PlanStep
 
 KeyFor: TypeAlias = Callable[[PlanStep, dict[str, Any], Sequence[ResolvedAssetRef]], str | None]
-"""A step's own idempotency key, from the step, its filled-in input and its assets; or `None` for the derived one."""
+"""Returns a step's idempotency key from the step, its resolved input and its assets, or `None` for the derived key."""
 
 
 async def run_plan(
@@ -60,17 +60,17 @@ async def run_plan(
     concurrency: int | None = None,
     idempotency_key_for: KeyFor | None = None,
 ) -> PlanOutput:
-    """Validate a plan and run it as the steps of the meta `self_id`, from inside that meta's `compose`.
+    """Validate a plan and run its steps from inside the `compose` of the meta `self_id`.
 
-    A failed step stops only the steps that depend on it. The first failure in list order is then raised, with
-    `planStepId` and `planPatternId` in its details.
+    A failed step stops only the steps that depend on it. When the others have finished, the first failure in list order
+    is raised, with `planStepId` and `planPatternId` in its details. See `plan_to_meta` for the other arguments.
     """
     options = PlanOptions(self_id=self_id, inputs=inputs, asset_needs=asset_needs)
     return await Interpreter(getter(lookup), options, concurrency, idempotency_key_for).run(plan, input, ctx)
 
 
 def _parameters_of(input: Any) -> Any:
-    """A plan's input as JSON, with its defaults. A field that was left out and has no default is absent, not null."""
+    """Return a plan's input as JSON with defaults applied. An omitted field with no default is absent, not null."""
     if isinstance(input, PartialInput):
         known, pending = input.split()
         return {**_parameters_of(known), **pending}
@@ -82,9 +82,9 @@ def _parameters_of(input: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class _Sources:
-    """What references read: the plan's input and assets, and the outputs of its steps by id.
+    """The values that references read: the plan's input and assets, and its steps' outputs by id.
 
-    What a quote cannot know yet is `PENDING`, and so is whatever is read from it.
+    In a quote, a value that is not known yet is `PENDING`, and so is anything that is read from it.
     """
 
     parameters: Any
@@ -93,7 +93,7 @@ class _Sources:
     outputs: Mapping[str, Any]
 
     def bind(self, node: StepNode, pattern: Pattern) -> tuple[dict[str, Any], list[ResolvedAssetRef] | None]:
-        """A step's checked input, and its assets, which are `None` while any is pending."""
+        """Return a step's validated input and its assets. The assets are `None` while any of them is pending."""
         at = ("steps", node.index)
         input = map_references(node.template, self._value, (*at, "input"))
         needs = slots_of(pattern.asset_needs)
@@ -110,7 +110,7 @@ class _Sources:
         return input, None if pending else assets
 
     def exports(self, graph: Graph) -> dict[str, Any]:
-        """The `assets` and `values` of the plan's output."""
+        """Return the `assets` and `values` of the plan's output."""
         assets = []
         for index, (reference, label) in enumerate(graph.assets):
             made = self._produced(reference, ("output", "assets", index, "from"))
@@ -143,7 +143,7 @@ class _Sources:
             value = value[segment]
         is_text_of_step = reference.head != PARAMETERS and reference.segments[0] != "assets"
         if is_text_of_step and MEDIA_ID.search(repr(value)):
-            # A host checks who may use the ids in a request, and cannot check one that a model spells out later.
+            # The application authorizes the asset ids in a request, but cannot check one that a model writes later.
             message = f"{reference.text} holds the id of stored media. Pass media between steps in `assets`."
             raise _failure("PLAN_REF_INTO_ASSETS", message, reference, at)
         return value
@@ -165,7 +165,7 @@ class _Sources:
         if not isinstance(asset.get("assetId"), str):
             raise _unresolved(reference, at)
         if asset.get("modality") not in get_args(AssetKind):
-            message = f"{reference.text} has no known modality. Its pattern must give one of {get_args(AssetKind)}."
+            message = f"{reference.text} has no known modality. Its pattern must return one of {get_args(AssetKind)}."
             raise _failure("PLAN_ASSET_MODALITY_UNKNOWN", message, reference, at, modality=asset.get("modality"))
         return asset
 
@@ -215,14 +215,14 @@ def _check_input(pattern: Pattern, input: dict[str, Any]) -> None:
         validate(input_schema(pattern), input)
     except ValueError as error:
         issues = issues_of(error)
-        message = f"with its references filled in, the input does not suit {pattern.id}: {describe_issues(issues)}."
+        message = f"with its references filled in, the input is invalid for {pattern.id}: {describe_issues(issues)}."
         details = {"patternId": pattern.id, "issues": issues}
         raise OrchestralError(message, code="PLAN_STEP_INPUT_INVALID", details=details) from None
 
 
 @dataclass(frozen=True)
 class Interpreter:
-    """How one meta runs plans."""
+    """Runs plans on behalf of one meta."""
 
     get_pattern: GetPattern
     options: PlanOptions
@@ -254,7 +254,7 @@ class Interpreter:
         return PlanOutput.model_validate({**exports, "steps": steps, "cost": sum_costs(costs), "latencyMs": latency})
 
     def planned(self, plan: object, input: Any) -> PlannedSteps:
-        """The steps that `run` would take, for a quote."""
+        """Return the steps that `run` would execute, for a quote."""
         graph = valid_graph(plan, self.get_pattern, self.options)
         unbound = self._sources(input, None, {})
 
@@ -287,7 +287,7 @@ class Interpreter:
         )
 
     async def _refuse_the_knowable(self, graph: Graph, sources: _Sources, ctx: ExecutionContext) -> None:
-        """Fail now for a step that the job's own input or handles doom, whatever the steps before it produce."""
+        """Fail early if the job's input, handles or models would make a step fail whatever earlier steps produce."""
         required: set[str] = set()
         for node in graph.nodes:
             with self._stamping(node):
@@ -305,7 +305,7 @@ class Interpreter:
         places = asyncio.Semaphore(self.concurrency or len(graph.nodes))
         failures: dict[int, Exception] = {}
 
-        # One task for each step: a resume tries a failed step again only if its task made no later call.
+        # Each step needs its own task, because a resume retries a failed step only if its task made no later call.
         async def take(node: StepNode) -> None:
             try:
                 for need in node.needs:
@@ -346,7 +346,7 @@ class Interpreter:
 
     @contextmanager
     def _stamping(self, node: StepNode) -> Iterator[None]:
-        """Add the step and the plan to an error's details, and change nothing else."""
+        """Add the step's id and the plan's id to the details of any error that the block raises."""
         try:
             yield
         except Exception as error:

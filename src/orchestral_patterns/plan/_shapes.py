@@ -1,4 +1,4 @@
-"""What a schema says about the value at a path, as far as that is certain."""
+"""Infers what a JSON Schema guarantees about the value at a path."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ ANY_TYPE = frozenset({"string", "number", "boolean", "null", "array", "object"})
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """A place in a JSON Schema. An empty `node` allows anything."""
+    """A position in a JSON Schema. An empty `node` allows any value."""
 
     node: Any
     definitions: Any
@@ -43,7 +43,7 @@ class Shape:
         return only["enum"][0] if len(only.get("enum", ())) == 1 else only.get("const")
 
     def child(self, segment: str | int) -> Shape | None:
-        """The shape of a key or an item, or `None` if no value here can have it."""
+        """Return the shape of a key or an item, or `None` if no value at this position can have it."""
         if ("array" if isinstance(segment, int) else "object") not in self.types:
             return None
         only = self._only()
@@ -60,7 +60,7 @@ class Shape:
         return shape
 
     def _only(self) -> dict[str, Any]:
-        """The schema of a value that is not null, unless there are several."""
+        """Return the schema of the non-null value, or an empty schema if there are several options."""
         options = [option for option in self._options() if option.get("type") != "null"]
         return options[0] if len(options) == 1 else {}
 
@@ -86,7 +86,7 @@ UNKNOWN = Shape({}, {})
 
 
 def shape_of(schema: Schema | None) -> Shape:
-    """The shape of a schema. One that has no JSON Schema allows anything."""
+    """Return the shape of a schema. If it has no JSON Schema, the shape allows any value."""
     if schema is not None:
         with suppress(Exception):
             return _rendered(schema)

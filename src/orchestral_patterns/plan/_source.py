@@ -1,4 +1,4 @@
-"""A file's text as JSON values, with the position of each. `read_json` and the YAML reader both feed a `Builder`."""
+"""Parses a file into JSON values with their positions. `read_json` and the YAML reader both feed a `Builder`."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _INTEGER = re.compile(r"-?[0-9]+")
 
 
 class SourceError(Exception):
-    """Text that cannot be read, at an offset in characters."""
+    """An error in a file's text, at a character offset."""
 
     def __init__(self, code: str, offset: int, message: str, hint: str) -> None:
         self.code, self.offset, self.message, self.hint = code, offset, message, hint
@@ -25,7 +25,7 @@ class SourceError(Exception):
 
 @dataclass(slots=True)
 class Located:
-    """A value and where it starts. `size`, `count` and `depth` measure it with its aliases written out."""
+    """A value and its starting offset. `size`, `count` and `depth` measure it with its aliases expanded."""
 
     value: Any
     offset: int
@@ -36,7 +36,7 @@ class Located:
     depth: int = 0
 
     def find(self, path: Path, *, key: bool = False) -> int:
-        """The offset of the value at a path, or of its key; or else of the nearest thing above it."""
+        """Return the offset of the value or key at a path, or of its nearest ancestor if the path does not exist."""
         node, offset = self, self.offset
         for part in path:
             if part not in node.children:
@@ -55,9 +55,9 @@ class _Open:
 
 
 class Builder:
-    """Builds values without recursion, and stops at the first token that is past a limit.
+    """Builds values without recursion, and stops at the first token that exceeds a limit.
 
-    `errors` are the faults that did not stop it.
+    `errors` collects the problems after which it could continue.
     """
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class Builder:
         return bool(self._open) and isinstance(self._open[-1].node.value, dict) and self._open[-1].key is None
 
     def key(self, name: str, offset: int, *, merges: bool = False) -> None:
-        """Name the next value. With `merges`, that value's keys are taken over where they are not written."""
+        """Set the key of the next value. With `merges`, that value supplies any keys that the mapping lacks."""
         self._charge(Located(name, offset, size=len(name), count=0), offset)
         self._open[-1].key, self._open[-1].merges = Located(name, offset), merges
 
@@ -82,7 +82,7 @@ class Builder:
         return node
 
     def repeat(self, node: Located, offset: int) -> None:
-        """Add a finished value, which may have been added before."""
+        """Add a complete value, which may already have been added elsewhere."""
         self._charge(node, offset)
         self._attach(node, offset)
 
@@ -109,7 +109,9 @@ class Builder:
             message = f"The file is nested more than {MAX_FILE_DEPTH} deep."
             raise SourceError("FILE_TOO_DEEP", offset, message, "Flatten it.")
         if self._count > MAX_VALUES or self._size > MAX_FILE_BYTES:
-            message = f"Written out, the plan is over {MAX_VALUES:,} values or {MAX_FILE_BYTES // 2**20} MiB."
+            message = (
+                f"With its aliases expanded, the plan is over {MAX_VALUES:,} values or {MAX_FILE_BYTES // 2**20} MiB."
+            )
             raise SourceError("FILE_TOO_LARGE", offset, message, "Pass bulky data in as a parameter.")
 
     def _attach(self, node: Located, offset: int) -> None:
@@ -143,9 +145,9 @@ def integer(digits: str, base: int, offset: int) -> int:
 
 
 def read_json(text: str) -> Builder:
-    """The standard parser judges the syntax, and a second pass notes where each token is."""
+    """Check the syntax with the standard parser, then record each token's position in a second pass."""
     try:
-        with suppress(RecursionError):  # the builder's limit is lower, and it can say where
+        with suppress(RecursionError):  # the builder has a lower depth limit, and reports the position
             json.loads(text, parse_int=len)
     except json.JSONDecodeError as error:
         message = f"This is not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}."

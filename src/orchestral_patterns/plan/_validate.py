@@ -1,4 +1,4 @@
-"""A plan's rules, in the order in which their problems are reported."""
+"""The rules that a plan must follow, in the order in which their problems are reported."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -31,27 +31,32 @@ from ._shapes import ANY_TYPE, UNKNOWN, Shape, describe_types, shape_of
 
 
 class PlanOptions(TypedDict, total=False):
-    """What a plan is judged against. A rule whose option is absent is off."""
+    """The options of `validate_plan` and related functions. Each is optional."""
 
     audience: str | None
-    """Every step must be exposed to it."""
+    """Require every step's pattern to be exposed to this audience, such as `agent-loop`."""
     allow: Collection[str] | None
     """The only pattern ids that steps may name."""
     self_id: str | None
+    """The id of the meta that runs the plan, which its steps may not call."""
     inputs: Schema | None
-    """The schema of the plan's parameters. Without it, `$input.name` is refused."""
+    """The schema of the plan's parameters. Without it, `$input.name` is an error."""
     asset_needs: Sequence[AssetNeed | Mapping[str, Any]] | None
-    """The plan's own slots. Without them, `$input.assets[slot=name]` is refused."""
+    """The plan's own slots. Without them, `$input.assets[slot=name]` is an error."""
 
 
 def validate_plan(plan: object, lookup: Lookup, **options: Unpack[PlanOptions]) -> list[PlanProblem]:
-    """Every problem of a plan, which may be any untrusted data. If its shape is wrong, only those problems."""
+    """Return every problem with a plan, or an empty list if it is valid.
+
+    `plan` may be any untrusted data. If its structure is invalid, only the structural problems are returned. `lookup`
+    is a registry, a mapping or a function that finds a pattern by id.
+    """
     graph = parse_plan(plan)
     return graph if isinstance(graph, list) else graph_problems(graph, getter(lookup), options)
 
 
 def assert_plan_valid(plan: object, lookup: Lookup, **options: Unpack[PlanOptions]) -> None:
-    """Raise `PlanInvalid` unless `validate_plan` finds nothing."""
+    """Raise `PlanInvalid` if `validate_plan` finds any problems."""
     valid_graph(plan, getter(lookup), options)
 
 
@@ -75,14 +80,14 @@ def graph_problems(graph: Graph, get_pattern: GetPattern, options: PlanOptions) 
 
 
 def _unused(node: StepNode) -> PlanProblem:
-    message = f"Nothing reads step {node.id!r}, so it would be paid for in vain."
+    message = f"Nothing reads step {node.id!r}, so it would be paid for but never used."
     return problem("STEP_UNUSED", ("steps", node.index), message, "Read it in a later step or in output, or remove it.")
 
 
 class _ReferenceScope:
-    """What a plan's references can name, judged from schemas alone.
+    """Checks a plan's references against the schemas of what they read.
 
-    `reader` is the index of the step that reads; the output comes after all.
+    `reader` is the index of the step that contains the reference. The plan's output counts as coming after every step.
     """
 
     def __init__(
@@ -96,7 +101,7 @@ class _ReferenceScope:
         self._slots = slots_of(needs)
 
     def types_of(self, reference: ValueRef, reader: int) -> frozenset[str]:
-        """The JSON types that a reference may give. A faulty one, which is reported as such, may give any."""
+        """Return the JSON types that a reference may have. An invalid one, which is reported separately, has any."""
         root = UNKNOWN
         if reference.head == PARAMETERS:
             root = self._parameters or UNKNOWN
@@ -249,7 +254,7 @@ class _StepRules:
             yield from self._unbound_slots(pattern)
             schema = input_schema(pattern)
             if issues := [*_literal_issues(node, schema), *_type_issues(node, schema, self.scope)]:
-                message = f"The input does not suit {pattern.id}: {describe_issues(issues)}."
+                message = f"The input is invalid for {pattern.id}: {describe_issues(issues)}."
                 yield problem("STEP_INPUT_INVALID", self.at("input"), message, pattern=pattern.id, issues=issues)
 
     def _target(self) -> Iterator[PlanProblem]:
@@ -327,7 +332,7 @@ def _output_problems(graph: Graph, scope: _ReferenceScope) -> Iterator[PlanProbl
 
 
 def _literal_issues(node: StepNode, schema: Schema) -> Iterator[Issue]:
-    """The issues of a step's input that no value of its references could cure."""
+    """Yield the issues with a step's input that would remain whatever values its references have."""
     unknown = {path for path, found in node.strings if not isinstance(found, str | CallerRef)}
     unknown.update(path for path, _ in node.unserialisable)
     above = {path[:depth] for path in unknown for depth in range(len(path))}
@@ -339,12 +344,12 @@ def _literal_issues(node: StepNode, schema: Schema) -> Iterator[Issue]:
             location: Path = found["loc"]
             path = written_path(written, location, missing=found["type"] == "missing")
             at_or_below = any(path[:depth] in unknown for depth in range(len(path) + 1))
-            # A check of the model's own, or a union, is judged by a whole of which a part is still unknown.
+            # A custom validator or a union looks at a whole object, part of which is still unknown.
             by_code = found["type"] in ("value_error", "assertion_error") and path in above
             by_union = path != location and _common_start(path, location) in above
             if not (at_or_below or by_code or by_union):
                 yield {"path": list(path), "message": found["msg"]}
-    except Exception as error:  # a validator of the pattern's own
+    except Exception as error:  # raised by one of the pattern's own validators
         if not unknown:
             yield {"path": [], "message": f"its schema raised {type(error).__name__}"}
 

@@ -1,4 +1,4 @@
-"""A plan as JSON, its one stable spelling, and what running it gives."""
+"""The JSON models of a plan and its output, and a plan's canonical serialization."""
 
 import hashlib
 import json
@@ -34,12 +34,12 @@ def _matching(pattern: str, wanted: str) -> Callable[[str], str]:
 
 
 def written_as(pattern: str, wanted: str) -> tuple[AfterValidator, Any]:
-    """Annotations for a string of one form. Its error describes the form in words, and not by a regular expression."""
+    """Return annotations for a string that must match `pattern`. Errors describe the format in words, as `wanted`."""
     return AfterValidator(_matching(pattern, wanted)), Field(json_schema_extra={"pattern": f"^(?:{pattern})$"})
 
 
 def keyed_by(pattern: str) -> Any:
-    """The annotation that shows a map's key rule in JSON Schema."""
+    """Return an annotation that adds a mapping's key pattern to its JSON Schema."""
     return Field(json_schema_extra={"propertyNames": {"pattern": f"^{pattern}$"}})
 
 
@@ -94,7 +94,7 @@ class PlanStep(Closed):
     assets: Omittable[Annotated[dict[SlotName, _Binding], keyed_by(SLOT)]] = None
     """The media for each of the pattern's slots, such as $still.assets[0]."""
     retry: Omittable[Annotated[NoRetry | FixedRetry | ExponentialRetry, Field(discriminator="kind")]] = None
-    # A language model that writes a plan is not shown this, and may not use it.
+    # Hidden from a language model that writes a plan, which is not allowed to use it.
     model: SkipJsonSchema[Omittable[_ModelId]] = None
 
 
@@ -149,9 +149,9 @@ class PlanOutput(MetaEnvelope):
 
 
 def stable_json(plan: Plan) -> str:
-    """Indented JSON, with fixed keys in a fixed order and all others sorted.
+    """Serialize a plan as indented JSON, with known keys in a fixed order and all others sorted.
 
-    With one spelling for each plan, diffs show changes only and a hash can be its version.
+    Each plan then has exactly one form, so diffs show only real changes and its hash can serve as its version.
     """
     data = to_json(plan)
     for step in data["steps"]:
@@ -169,5 +169,5 @@ def _sorted(value: Any, key: str = "") -> Any:
         return [_sorted(item) for item in value]
     if not isinstance(value, dict):
         return value
-    # A text model writes the properties of a JSON Schema in their order, which changes what it writes.
+    # Keep the order of a JSON Schema's properties, because it affects what a language model writes.
     return {name: _sorted(value[name], name) for name in (value if key == "properties" else sorted(value))}

@@ -1,4 +1,4 @@
-"""Recipes: whole jobs that are written with public names only, to use or to copy."""
+"""Recipes, which are complete pipelines that you can use as they are or copy and adapt."""
 
 from orchestral_core.packages import read_manifest
 
@@ -28,7 +28,7 @@ from .product_video import (
 )
 
 MANIFEST = read_manifest(__name__)
-"""The recipes, for `PatternRegistry.add_from_manifest`."""
+"""The manifest that lists the recipes, for `PatternRegistry.add_from_manifest`."""
 
 __all__ = [
     "MANIFEST",

@@ -1,4 +1,4 @@
-"""A timeline as a pattern, so that a plan, an agent or an HTTP client can edit. It calls no model."""
+"""Renders a timeline as a pattern, so that a plan, an agent or an HTTP client can edit media. It calls no model."""
 
 import re
 from collections.abc import Sequence
@@ -47,7 +47,11 @@ class RenderTimelineOutput(MetaEnvelope):
 
 
 def create_render_timeline_meta(ops: MediaOps) -> MetaPattern[RenderTimelineInput, RenderTimelineOutput]:
-    """The `meta_render-timeline` pattern."""
+    """Create `meta_render-timeline`, which renders a `Timeline` to a video or audio file at no cost.
+
+    Each `source` in the timeline names an asset in one of the pattern's slots, such as `videos[0]`. `ops` provides the
+    media operations, and is usually `FfmpegOps`.
+    """
     ops = checked_ops(RENDER_TIMELINE_PATTERN_ID, ops, "probe", "render")
 
     async def render(input: RenderTimelineInput, ctx: ExecutionContext) -> tuple[Asset, float]:
@@ -80,10 +84,12 @@ def create_render_timeline_meta(ops: MediaOps) -> MetaPattern[RenderTimelineInpu
 
 
 def _asset_id(given: Sequence[ResolvedAssetRef], source: str, path: tuple[str | int, ...]) -> str:
-    """Only what is in a slot can be named, since a host checks who may use that."""
+    """Resolve a source such as `videos[0]`. Raw ids are not accepted, because only slot assets are authorized."""
     named = _SOURCE.fullmatch(source)
     in_slot = [asset.asset_id for asset in given if named and asset.slot == named[1]]
     if named is None or int(named[2]) >= len(in_slot):
         held = ", ".join(f"{sum(asset.slot == need.slot for asset in given)} in {need.slot}" for need in _SLOTS)
-        raise timeline_error(path, f"it names no asset. Name a place in a slot, such as videos[0]. There are {held}.")
+        raise timeline_error(
+            path, f"it does not name an asset. Use a slot and an index, such as videos[0]. There are {held}."
+        )
     return in_slot[int(named[2])]

@@ -1,1 +1,1 @@
-"""A script as a film: cast, shots, portraits, frames, clips."""
+"""Turns a script into a video with several shots and consistent characters."""

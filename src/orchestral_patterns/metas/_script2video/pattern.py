@@ -1,4 +1,4 @@
-"""The pipeline itself: plan, gate, portraits, frames, clips, join."""
+"""The pipeline: plan, ask for confirmation, render portraits, frames and clips, then join the clips."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,12 +28,12 @@ from .prompts import SCRIPT2VIDEO_DEFAULT_PROMPTS
 
 SCRIPT2VIDEO_PATTERN_ID = "meta_script2video"
 _USUAL_CAST = 4
-"""The most characters that an estimate expects of a script that has not been read."""
+"""The largest cast that an estimate assumes before the script has been read."""
 
 
 @dataclass(frozen=True)
 class Keyframe:
-    """A still, with the positions in the cast of those whose portraits go with it."""
+    """A still to render, and the cast positions of the characters whose portraits are its references."""
 
     order: Order
     characters: Sequence[int] = ()
@@ -41,17 +41,17 @@ class Keyframe:
 
 @dataclass(frozen=True)
 class ShotOrders:
-    """A shot: its first frame and perhaps its last, the shot that they are redrawn from, and its clips."""
+    """The calls for one shot: its first and optional last frame, the shot they are based on, and its clips."""
 
     frames: Sequence[Keyframe]
     parent: int | None
     clip: Order
     transition: Order | None
-    """The cut to the next shot, if that is filmed."""
+    """The transition to the next shot, if transitions are generated."""
 
 
 def _portrait_orders(position: int, character: Character, say: Mapping[str, str], style: str) -> list[Order]:
-    """The front, then the side and the back, which are edits of it."""
+    """Return the calls for a character's front view, and for the side and back views, which are edits of it."""
     name = f"The character: {character.identifier_in_scene}"
     look = paragraphs(say["portraitFront"], name, character.static_features, character.dynamic_features)
     return [
@@ -99,7 +99,7 @@ async def _portraits(work: Production, views: Sequence[Order]) -> list[LabelledA
 async def _frames(
     work: Production, shots: Sequence[ShotOrders], portraits: Sequence[Sequence[LabelledAsset]]
 ) -> list[list[LabelledAsset]]:
-    """Each shot's frames. A shot is drawn as soon as its parent is."""
+    """Render each shot's frames. A shot starts as soon as its parent's frames are ready."""
     drawn: list[list[LabelledAsset]] = [[] for _ in shots]
 
     async def draw(frame: Keyframe, parent: int | None) -> LabelledAsset:
@@ -121,7 +121,7 @@ async def _frames(
 
 
 async def _clips(work: Production, shots: Sequence[ShotOrders], frames: Sequence[Sequence[LabelledAsset]]) -> list[str]:
-    """The clips in the order of the film, each transition after its shot."""
+    """Render the clips, and return their ids in playback order, with each transition after its shot."""
     takes = []
     for shot, stills in zip(shots, frames, strict=True):
         takes.append(work.render(shot.clip, {"startFrame": stills[0], "endFrame": stills[1:]}))
@@ -131,7 +131,7 @@ async def _clips(work: Production, shots: Sequence[ShotOrders], frames: Sequence
 
 
 def _expected(input: Script2VideoInput) -> list[ExpectedCalls]:
-    """Any frame but the first may be drawn anew or redrawn from another, so the upper end counts it as both."""
+    """Any frame after the first shot may be a new image or an edit, so the upper bound counts it as both."""
     shots, reads_cast = input.max_shots, input.characters is None
     visible = sum(character.is_visible for character in input.characters or ())
     most = _USUAL_CAST if reads_cast else visible
@@ -146,7 +146,14 @@ def _expected(input: Script2VideoInput) -> list[ExpectedCalls]:
 def create_script2video_meta(
     concat_videos: ConcatVideos, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[Script2VideoInput, Script2VideoOutput]:
-    """The `meta_script2video` pattern."""
+    """Create `meta_script2video`, which turns a scene's script into a video with consistent characters.
+
+    By default it asks for confirmation before it pays for images and clips.
+
+    Args:
+        concat_videos: The operation that joins the clips.
+        prompts: Overrides for entries of `SCRIPT2VIDEO_DEFAULT_PROMPTS`.
+    """
     require_ops(SCRIPT2VIDEO_PATTERN_ID, concat_videos=concat_videos)
     say = resolve_prompts(SCRIPT2VIDEO_DEFAULT_PROMPTS, prompts)
     steps = (text_generation, text_to_image, image_to_image, image_to_video)
@@ -155,7 +162,7 @@ def create_script2video_meta(
         work = await Production.begin(ctx, *steps, asks=input.confirm_before_render)
         plan = await break_down(work, say, input)
 
-        # Every render is written out before the gate, so that it can be counted and priced.
+        # Build every call before asking for confirmation, so that the question can count and price them.
         style, films_cuts = style_tag(input.style), input.transition_mode == "between-shots"
         cast = [_portrait_orders(position, character, say, style) for position, character in enumerate(plan.cast)]
         shots = [_shot_orders(position, plan, say, style, films_cuts) for position in range(len(plan.shots))]
@@ -191,4 +198,4 @@ def create_script2video_meta(
 
 
 script2video = create_pattern_fn(SCRIPT2VIDEO_PATTERN_ID, Script2VideoInput, Script2VideoOutput)
-"""Film a script, as a step."""
+"""Turn a scene's script into a video, as a step of a meta."""

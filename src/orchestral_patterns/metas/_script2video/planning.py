@@ -1,4 +1,4 @@
-"""From the script to a breakdown: the cast, the shots, and which shot's first frame each is redrawn from."""
+"""Breaks a script down into a cast, shots, and the parent shot that each shot's frames are based on."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -79,14 +79,14 @@ class CameraTree(BaseModel):
 
 @dataclass(frozen=True)
 class Parent:
-    """A shot, by its position, and what a frame that is redrawn from it must add."""
+    """The position of a parent shot, and a hint about what a frame based on it must add."""
 
     position: int
     hint: str | None
 
 
 def parents_of(shots: Sequence[Shot], tree: CameraTree) -> list[Parent | None]:
-    """Each shot's parent. Raises `UnusableReply` unless the cameras in use form a forest."""
+    """Return each shot's parent. Raises `UnusableReply` if the camera tree is incomplete or has a cycle."""
     counts = Counter(camera.cam_idx for camera in tree.camera_parent_items)
     if repeated := [index for index, count in counts.items() if count > 1]:
         message = f"the cameras {repeated} have several entries, and each needs exactly one."
@@ -113,7 +113,7 @@ def _parent(shots: Sequence[Shot], position: int, camera: Camera) -> Parent | No
     if not named:
         message = f"camera {camera.cam_idx} has the parent shot {camera.parent_shot_idx}, which does not exist."
         raise UnusableReply(message, code="SCRIPT2VIDEO_CAMERA_TREE_UNKNOWN_PARENT")
-    # A model may give two shots one number. Then the latest earlier one is meant.
+    # A model may give two shots the same number. Assume that it means the closest earlier one.
     parent = max((other for other in named if other < position), default=named[-1])
     if camera.missing_info and camera.missing_info.strip():
         return Parent(parent, f"Add what the source image lacks: {camera.missing_info}")
@@ -122,7 +122,7 @@ def _parent(shots: Sequence[Shot], position: int, camera: Camera) -> Parent | No
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The visible cast and, by position, each shot with its keyframes and its parent."""
+    """The visible cast, and parallel lists of the shots, their keyframes and their parents."""
 
     cast: Sequence[Character]
     shots: Sequence[Shot]

@@ -1,4 +1,4 @@
-"""The default prompts. Those for pictures and clips open the step's prompt, since such models take no system text."""
+"""The default prompts. Image and video models take no system text, so theirs start the step's prompt instead."""
 
 from collections.abc import Mapping
 from types import MappingProxyType

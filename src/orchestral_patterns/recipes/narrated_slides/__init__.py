@@ -1,6 +1,6 @@
-"""Narrated slides: scenes of text and pictures, read aloud, as an mp4 with subtitles.
+"""Narrated slides, which turn scenes of text and images into an MP4 video with speech and subtitles.
 
-Running it needs the `cli` and `ffmpeg` extras. Importing it needs neither.
+Running the recipe needs the `cli` and `ffmpeg` extras. Importing it needs neither.
 """
 
 from ._document import read_markdown

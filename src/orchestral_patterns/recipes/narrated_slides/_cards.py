@@ -1,4 +1,4 @@
-"""Drawing a scene's slides."""
+"""Draws a scene's slides."""
 
 import io
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class Card:
 def draw_scene(
     scene: Scene, pictures: Mapping[str, bytes], font: bytes | None, language: str
 ) -> tuple[list[Card], set[str]]:
-    """The scene's slides, and the letters that the font lacked."""
+    """Return the scene's slides, and the characters that the font lacks."""
     face = Typeface(font)
     opened = {asset_id: open_picture(data, asset_id) for asset_id, data in pictures.items()}
     slides = lay_out(scene, {asset_id: size for asset_id, (_, size) in opened.items()}, face, language)
@@ -84,7 +84,7 @@ def _baseline(text: Text) -> int:
 
 
 def _draw_picture(canvas: Image.Image, picture: Image.Image, box: Box) -> None:
-    """Centred in the box, with round corners. One with clear parts lies on a panel, so that it shows on any ground."""
+    """Draw a picture centered in the box. A transparent one gets a panel, so that it shows on any background."""
     margin = 28 if picture.getchannel("A").getextrema()[0] != 255 else 0
     room = box.right - box.left - 2 * margin, box.bottom - box.top - 2 * margin
     scale = min(room[0] / picture.width, room[1] / picture.height, _MOST_ENLARGEMENT)

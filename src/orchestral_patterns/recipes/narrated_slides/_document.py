@@ -1,4 +1,4 @@
-"""Reading a Markdown file and its pictures."""
+"""Reads a Markdown file and its images."""
 
 import asyncio
 import base64
@@ -19,10 +19,16 @@ MAX_PICTURE_BYTES = 64 * 2**20
 async def read_markdown(
     path: str | os.PathLike[str], media: MediaStore, *, root: str | os.PathLike[str] | None = None
 ) -> list[Scene]:
-    """The scenes of a Markdown file, with its local pictures put in `media`. Remote pictures are left out.
+    """Read a Markdown file as scenes for `meta_narrated-slides`.
 
-    Pictures must lie under `root`, so that a stranger's document cannot show your files. The default is the
-    document's git repository, or else its folder.
+    Args:
+        path: The Markdown file, in UTF-8.
+        media: The store in which to put the document's local images. Remote images are left out.
+        root: The folder that images must be inside, so that an untrusted document cannot expose other files. It
+            defaults to the document's git repository, or else the document's folder.
+
+    Raises:
+        InputError: If the file or one of its images cannot be used, or there is nothing to read aloud.
     """
     with needs_extra("cli"):
         from ._outline import PictureLink, outline
@@ -50,7 +56,7 @@ async def read_markdown(
         if section.heading or blocks:
             scenes.append(Scene(heading=section.heading, is_title=section.level == 1, blocks=blocks))
     if not scenes:
-        message = f"{document} has nothing to read aloud. Give a Markdown file with a heading or a paragraph."
+        message = f"{document} has nothing to read aloud. Use a Markdown file with a heading or a paragraph."
         raise InputError(message, code="NOTHING_TO_NARRATE")
     return scenes
 
@@ -60,7 +66,7 @@ def _read_text(document: Path) -> str:
         with document.open("rb") as file:
             data = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
-        message = f"cannot read {document}: {error.strerror}. Give the path of a Markdown file."
+        message = f"cannot read {document}: {error.strerror}. Pass the path of a Markdown file."
         raise InputError(message, code="DOCUMENT_UNREADABLE") from error
     lines = data.splitlines()
     if len(data) > MAX_DOCUMENT_BYTES or len(lines) > MAX_DOCUMENT_LINES:
@@ -81,7 +87,7 @@ def _project_of(document: Path) -> Path:
 
 
 def _read_picture(source: str, document: Path, root: Path) -> bytes | None:
-    """Its bytes, or `None` for what a slide does not show: a remote picture, a badge or a video."""
+    """Return an image's bytes, or `None` if slides do not show it: a remote image, a badge or a video."""
     with needs_extra("ffmpeg"):
         from ._pictures import is_badge, open_picture
 
@@ -104,13 +110,13 @@ def _decode(data_url: str) -> bytes:
     try:
         return base64.b64decode(data + b"==") if kind.endswith(";base64") else data
     except ValueError as error:
-        raise InputError("the embedded picture is cut short. Embed it again.", code="PICTURE_UNREADABLE") from error
+        raise InputError("the embedded picture is truncated. Embed it again.", code="PICTURE_UNREADABLE") from error
 
 
 def _read_file(name: str, document: Path, root: Path) -> bytes:
     try:
         path = Path(os.path.realpath(document.parent / name))
-        # As on GitHub, a leading slash can stand for the top of the project.
+        # As on GitHub, a leading slash can mean the project's root.
         if name.startswith("/") and (from_root := root / name.lstrip("/")).exists():
             path = from_root.resolve()
         if not path.is_file():

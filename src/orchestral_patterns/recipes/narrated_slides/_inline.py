@@ -1,4 +1,4 @@
-"""From the inline tokens of Markdown to plain text. Code and addresses come out in backticks: shown, not spoken."""
+"""Converts inline Markdown tokens to plain text. Code and URLs are put in backticks, to be shown but not spoken."""
 
 import re
 import unicodedata
@@ -42,7 +42,7 @@ class Inline:
 
 
 class Html(HTMLParser):
-    """The little that is taken from HTML: its pictures, its first heading, and which tags are open."""
+    """Extracts the few things that slides need from HTML: its images, its first heading, and the open tags."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -113,13 +113,13 @@ def _is_text(character: str) -> bool:
     if character in "\ufe0e\ufe0f\u20e3\u2139" or "\U0001f3fb" <= character <= "\U0001f3ff":  # parts of emoji
         return False
     category = unicodedata.category(character)
-    if category == "So":  # signs such as degrees and units, as against pictographs
+    if category == "So":  # keep signs such as degrees and units, but not pictographs
         return character < "\u2190" or "\u3300" <= character <= "\u33ff"
     return character.isspace() or character == "\u200c" or not category.startswith("C")
 
 
 def _code(code: str) -> str:
-    """A bare name or number is a word of its sentence. Anything more is code."""
+    """Treat a plain name or number as a word to speak, and anything more complex as code that is only shown."""
     return code.removesuffix("()") if _NAME.fullmatch(code) else silent(code)
 
 

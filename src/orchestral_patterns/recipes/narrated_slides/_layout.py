@@ -1,4 +1,4 @@
-"""Deciding what goes on which slide, and where. Nothing is drawn here."""
+"""Lays out a scene's content on slides, without drawing anything."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from ._script import Sentence, heading_sentences, sentences_of
 from ._type import Font, Typeface, clip, wrap
 
 LEFT, RIGHT = 96, FRAME[0] - 96
-TOP, BOTTOM = 72, FRAME[1] - 96  # players put the subtitles underneath
+TOP, BOTTOM = 72, FRAME[1] - 96  # leave room for the player's subtitles
 CODE_PADDING = 20
 
 _TITLE_SIZES = (88, 72, 60, 48, 40)
@@ -52,17 +52,17 @@ class Text:
 @dataclass
 class Slide:
     width: int
-    """Of the text."""
+    """The width of the text."""
     heading: Text
     body: list[Text] = field(default_factory=list)
     sentences: list[Sentence] = field(default_factory=list)
     picture: tuple[str, Box] | None = None
     top: int = TOP
-    """Where the text starts."""
+    """The vertical position at which the text starts."""
 
 
 def lay_out(scene: Scene, sizes: Mapping[str, tuple[int, int]], face: Typeface, language: str) -> list[Slide]:
-    """The scene's slides. `sizes` has the width and height of each of its pictures."""
+    """Return the scene's slides. `sizes` maps each of its pictures to a width and a height."""
     slides = []
     for picture, blocks in _by_picture(scene.blocks):
         if picture is None:
@@ -80,7 +80,7 @@ def lay_out(scene: Scene, sizes: Mapping[str, tuple[int, int]], face: Typeface, 
 
 
 def _by_picture(blocks: Sequence[Block]) -> list[tuple[str | None, list[Paragraph | Code]]]:
-    """Text goes with the picture above it, and what comes before the first picture goes with that one."""
+    """Group text with the picture above it. Text before the first picture is grouped with the first."""
     groups: list[tuple[str | None, list[Paragraph | Code]]] = [(None, [])]
     for block in blocks:
         if not isinstance(block, Picture):
@@ -93,7 +93,7 @@ def _by_picture(blocks: Sequence[Block]) -> list[tuple[str | None, list[Paragrap
 
 
 def _wants_whole_slide(width: int, height: int) -> bool:
-    """A screenshot or a diagram does. A logo or a portrait leaves room for the text."""
+    """Screenshots and diagrams get a whole slide, while logos and portraits leave room for text."""
     return width >= 800 and 1.3 <= width / height < 3.5
 
 
@@ -123,7 +123,7 @@ def _at_most(lines: list[str], count: int, font: Font, width: int) -> list[str]:
 def _text_slides(
     scene: Scene, blocks: Sequence[Paragraph | Code], width: int, face: Typeface, language: str
 ) -> list[Slide]:
-    """The largest type that needs no more slides than the smallest does."""
+    """Lay out text at the largest font size that needs no more slides than the smallest size does."""
     sizes = _TITLE_SIZES if scene.is_title or not blocks else _HEADING_SIZES
     heading = _heading(scene.heading, sizes, 2 if blocks else 4, width, face)
     flows = [_Flow(heading, width, face, size) for size in _BODY_SIZES]
@@ -150,7 +150,7 @@ def _least_height(listing: Sequence[str]) -> int:
 
 
 class _Flow:
-    """Pours blocks into slides, and breaks only between sentences."""
+    """Flows blocks across slides, breaking only between sentences."""
 
     def __init__(self, heading: Text, width: int, face: Typeface, size: int) -> None:
         self._heading, self._width, self._face = heading, width, face
@@ -183,12 +183,12 @@ class _Flow:
         room, width = (self._room(gap) - 2 * CODE_PADDING) // _CODE_LEADING, self._width - 2 * CODE_PADDING
         self.lines_cut += max(0, len(lines) - room)
         shown = lines if len(lines) <= room else [*lines[: room - 1], "…"]
-        # This font's space is too narrow to show an indent.
+        # Double the indentation, because this font's spaces are too narrow to show it.
         shown = [" " * (len(line) - len(line.lstrip())) + self._face.drawable(line[:400]) for line in shown]
         self._place(Text([clip(line, font, width) for line in shown], font, _CODE_LEADING, is_code=True), gap)
 
     def _fitting(self, sentences: Sequence[Sentence], width: int, most_lines: int) -> tuple[int, list[str]]:
-        """How many of the sentences go in so many lines, one at least, and those lines."""
+        """Return how many sentences fit in `most_lines` lines (always at least one), and the wrapped lines."""
         lines: list[str] = []
         for count, sentence in enumerate(sentences):
             last = " ".join([*lines[-1:], self._face.drawable(sentence.shown)])

@@ -1,4 +1,4 @@
-"""From Markdown to scenes. It reads no file: pictures are still named as the document names them."""
+"""Splits Markdown into sections. It reads no files, so pictures remain the links that the document contains."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from orchestral_core import InputError
 from ._inline import Html, Inline, read_inline, silent, without_emoji
 from ._scenes import Code, Paragraph
 
-# YAML or TOML. The first line must look like a setting, since a document may also open with a rule.
+# YAML or TOML. The first line must look like a setting, because a document may also start with a horizontal rule.
 _FRONT_MATTER = re.compile(
     r"\A\s*(---|\+\+\+)[ \t]*\n(?:[ \t]*(?:#.*)?\n)*+(?=[\w\"' .-]+[:=]|\[\w)(?:.*\n)*?(?:\1|\.\.\.)[ \t]*(?:\n|\Z)"
 )
@@ -46,11 +46,11 @@ _Item = Section | Paragraph | Code | PictureLink | _Navigation
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        return True  # a refused link would stay in the text; none is ever followed
+        return True  # a rejected link would be left in the text, and links are never followed
 
 
 def outline(markdown: str) -> list[Section]:
-    """One section for each heading, or for each paragraph if there is no heading."""
+    """Return one section for each heading, or for each paragraph if there are no headings."""
     parser = _Parser("commonmark", {"maxNesting": _MAX_NESTING}).enable(["table", "strikethrough"])
     body = _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), _COLOUR_CODE.sub("", markdown))
     body = _MARKERS.sub(_with_plain_spaces, body)
@@ -69,7 +69,7 @@ def outline(markdown: str) -> list[Section]:
 
 
 def _with_plain_spaces(markers: re.Match[str]) -> str:
-    """A paragraph's indent is left, since four plain spaces would make it code. A blank line is made blank."""
+    """Replace unusual spaces, except in a paragraph's indentation, where four plain spaces would make it code."""
     is_blank = markers.string[markers.end() : markers.end() + 1] in ("", "\n")
     return _ODD_SPACE.sub(" ", markers[0]) if markers[0].strip() or is_blank else markers[0]
 

@@ -1,4 +1,4 @@
-"""Decoding a picture, at no more than the size of a slide."""
+"""Decodes pictures, scaling them down to the size of a slide."""
 
 import io
 from xml.etree import ElementTree
@@ -15,7 +15,7 @@ _MAX_PIXELS = 80_000_000
 
 
 def open_picture(data: bytes, name: str) -> tuple[Image.Image, tuple[int, int]]:
-    """The picture as upright RGBA, and the size that it has by itself."""
+    """Return the picture as upright RGBA, and its original size."""
     try:
         if sniff_media(data).mime == "image/svg+xml":
             return _draw_svg(data)
@@ -29,7 +29,7 @@ def open_picture(data: bytes, name: str) -> tuple[Image.Image, tuple[int, int]]:
         message = f"the picture {name} has over {_MAX_PIXELS:,} pixels. Make it smaller."
         raise InputError(message, code="PICTURE_UNREADABLE") from error
     except (OSError, ValueError, SyntaxError, RecursionError) as error:
-        message = f"the picture {name} is damaged or of an unknown kind. Save it as PNG, JPEG, GIF, WebP or SVG."
+        message = f"the picture {name} is damaged or in an unknown format. Save it as PNG, JPEG, GIF, WebP or SVG."
         raise InputError(message, code="PICTURE_UNREADABLE") from error
     if picture.mode.startswith("I;16"):  # converting it would clip all but the darkest greys to white
         picture = picture.convert("I").point(lambda level: level / 256)
@@ -43,7 +43,7 @@ def is_badge(width: int, height: int) -> bool:
 
 
 def needs_dark_ground(picture: Image.Image) -> bool:
-    """Whether it is drawn in white on nothing, as a logo for dark pages is."""
+    """Return whether the picture is white on a transparent background, like a logo for dark pages."""
     alpha = picture.getchannel("A")
     return 0 < ImageStat.Stat(alpha).mean[0] < 200 and ImageStat.Stat(picture.convert("L"), alpha).mean[0] > 235
 
@@ -53,7 +53,7 @@ def _draw_svg(data: bytes) -> tuple[Image.Image, tuple[int, int]]:
         from resvg_py import svg_to_bytes
 
     svg = ElementTree.fromstring(data.lstrip())
-    for element in svg.iter():  # the renderer would read any file that the drawing names
+    for element in svg.iter():  # otherwise the renderer would read any file that the SVG refers to
         for key, value in list(element.attrib.items()):
             is_file = element.tag.lower().endswith("image") and not value.startswith("data:")
             if key.endswith("href") and is_file:

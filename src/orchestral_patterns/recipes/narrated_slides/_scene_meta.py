@@ -1,4 +1,4 @@
-"""One scene, from its text and its speech to its clips. It is a pattern so that jobs share the result."""
+"""Encodes one scene from its text and speech. It is a separate pattern so that jobs can share the result."""
 
 import asyncio
 import io
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 NARRATED_SCENE_PATTERN_ID = "meta_narrated-scene"
 
 _VERSION = 2
-"""Raise it when the same input should give another clip. Stored scenes are then encoded again, which costs nothing."""
+"""Increase this when the same input should produce a different clip. Stored scenes are then encoded again for free."""
 
 # In seconds.
 _LEAD, _GAP, _TAIL = 0.4, 0.4, 0.7
@@ -38,7 +38,7 @@ _TAIL_AFTER_CODE = 2.0
 _SILENT_SLIDE = 3
 
 _LOUDNESS = -16
-"""LUFS for every sentence, so that scenes which were encoded apart sound alike."""
+"""The target in LUFS for every sentence, so that separately encoded scenes are equally loud."""
 
 
 class NarratedSceneInput(WireModel):
@@ -68,7 +68,7 @@ class NarratedSceneOutput(WireModel):
 
 
 def create_narrated_scene_meta(ops: MediaOps) -> MetaPattern[NarratedSceneInput, NarratedSceneOutput]:
-    """The step of `meta_narrated-slides` that draws and encodes one scene."""
+    """Create `meta_narrated-scene`, the step of `meta_narrated-slides` that draws and encodes one scene."""
     ops = checked_ops(NARRATED_SCENE_PATTERN_ID, ops, "probe", "concat_audio", "still_to_video")
 
     @meta(

@@ -1,4 +1,4 @@
-"""What narrated slides are made from."""
+"""The scenes and blocks that narrated slides are made from."""
 
 from typing import Annotated, Literal, TypeAlias
 

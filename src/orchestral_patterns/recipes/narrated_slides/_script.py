@@ -1,4 +1,4 @@
-"""From text to sentences, and from a sentence to the words that are said."""
+"""Splits text into sentences, and decides which of their words are spoken."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ _SILENT = re.compile(r"`[^`]*`")
 _INNER_DOT = re.compile(r"(?<=\w\w)\.(?=\w\w)")
 _GREEK_WORD = re.compile("[\u0370-\u03ff\u1f00-\u1fff]{2,}")
 
-# Scripts that only some languages have a voice for, as the names of their characters start in Unicode.
+# Writing systems, by the first word of their Unicode character names, and the languages whose voices can read them.
 _SCRIPTS = {
     "ARABIC": "ar fa ur ps",
     "ARMENIAN": "hy",
@@ -38,11 +38,11 @@ _SCRIPTS = {
 @dataclass(frozen=True)
 class Sentence:
     shown: str
-    """On the slide."""
+    """The text on the slide."""
     script: str
-    """In the subtitles: without code and addresses."""
+    """The text in the subtitles, without code and URLs."""
     spoken: str
-    """For the voice: also without writing that it cannot read. Empty if nothing is left."""
+    """The text to speak, which also omits writing that the voice cannot read. It may be empty."""
 
 
 def sentences_of(text: str, language: str) -> list[Sentence]:
@@ -50,7 +50,7 @@ def sentences_of(text: str, language: str) -> list[Sentence]:
         from sentencex import segment
 
     text = _SILENT.sub(_shortened, " ".join(text.split()))
-    # The splitter is shown a word of the same length for code, and no dot inside a name such as ASP.NET.
+    # Mask code with a word of the same length, and hide dots inside names such as ASP.NET, so neither ends a sentence.
     masked = _SILENT.sub(lambda span: "X".ljust(len(span[0]), "x"), _INNER_DOT.sub("-", text))
     sentences, start = [], 0
     for whole in segment(language, masked):
@@ -68,7 +68,7 @@ def scene_sentences(scene: Scene, language: str) -> list[Sentence]:
 
 
 def heading_sentences(heading: str, language: str) -> list[Sentence]:
-    """A heading is said in one breath, so that "2. Usage" is not two sentences."""
+    """Treat a heading as one sentence, so that "2. Usage" is not split in two."""
     if 0 < len(heading) <= _MAX_SENTENCE:
         return [_sentence(" ".join(heading.split()), language)]
     return sentences_of(heading, language)
@@ -90,7 +90,7 @@ def _sentence(shown: str, language: str) -> Sentence:
 
 
 def _without(gap: re.Pattern[str], text: str) -> str:
-    """The text without its gaps, and without the punctuation that only they needed."""
+    """Remove the matches of `gap` from the text, along with any punctuation that this leaves dangling."""
     text, gaps = gap.subn("\0", text)
     if gaps:
         text = re.sub(r"\0(?:[\s,/]*\0)+", "\0", text)
@@ -100,8 +100,8 @@ def _without(gap: re.Pattern[str], text: str) -> str:
 
 
 def _readable(text: str, language: str) -> str:
-    """The text with backticks for what the voice would spell out as "Chinese letter" or the like."""
-    text = text if language == "el" else _GREEK_WORD.sub("`", text)  # a letter by itself is read well
+    """Replace with backticks the characters that the voice would read out as "Chinese letter" or similar."""
+    text = text if language == "el" else _GREEK_WORD.sub("`", text)  # voices read a single Greek letter correctly
     return "".join(character if _is_readable(character, language) else "`" for character in text)
 
 

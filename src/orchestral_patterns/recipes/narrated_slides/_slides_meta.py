@@ -1,7 +1,7 @@
-"""The whole video: speak, encode, join.
+"""The meta for the whole video, which speaks each sentence, encodes each scene, and joins the clips.
 
-Steps are named by a digest of their content and not by their position. So the job for an edited document finds every
-sentence and scene that did not change, wherever it now stands.
+Steps are named by a digest of their content instead of by position. After a document is edited, the new job therefore
+reuses every unchanged sentence and scene, even if it has moved.
 """
 
 import asyncio
@@ -65,11 +65,14 @@ class NarratedSlidesOutput(MetaEnvelope):
 
 
 def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInput, NarratedSlidesOutput]:
-    """Scenes to a narrated video. It needs `text-to-speech` and `meta_narrated-scene` in the registry."""
+    """Create `meta_narrated-slides`, which turns scenes into a video of slides with speech and subtitles.
+
+    `text-to-speech` and `meta_narrated-scene` must also be registered. Use `read_markdown` to get scenes from a file.
+    """
     ops = checked_ops(NARRATED_SLIDES_PATTERN_ID, ops, *_OPS)
     steps = [text_to_speech.pattern_id, NARRATED_SCENE_PATTERN_ID]
 
-    # Its input names stored media by id, which only the host may do.
+    # Not exposed as a tool, because its input refers to stored media by id, which only the application may do.
     @meta(
         NARRATED_SLIDES_PATTERN_ID,
         version=1,
@@ -135,7 +138,7 @@ def _scripts_of(input: NarratedSlidesInput) -> list[list[Sentence]]:
 
 
 async def _check_media(input: NarratedSlidesInput, ctx: ExecutionContext) -> None:
-    """Fail for want of an extra, a picture or a font now, before any speech is paid for."""
+    """Fail before any speech is paid for if an extra is missing, or a picture or the font is unusable."""
     with needs_extra("ffmpeg"):
         from ._pictures import open_picture
         from ._type import Typeface

@@ -1,4 +1,4 @@
-"""Fonts, and breaking text into lines."""
+"""Loads fonts and wraps text into lines."""
 
 import io
 import re
@@ -16,7 +16,7 @@ _WORD = re.compile(r" ?(?:[\u3000-\u9fff][\u3001\u3002\uff01-\uff1f]?|[^ \u3000-
 
 
 class Typeface:
-    """Source Sans, or the user's font. It keeps note of the characters that it was asked for and lacks."""
+    """Source Sans or the user's font. It tracks the requested characters that the font lacks."""
 
     def __init__(self, font: bytes | None = None) -> None:
         self._font = font
@@ -30,7 +30,7 @@ class Typeface:
             try:
                 self._sizes[size, bold] = Font(bundled if self._font is None else io.BytesIO(self._font), size)
             except OSError as error:
-                raise InputError("the font cannot be read. Give a TrueType or OpenType file.") from error
+                raise InputError("the font cannot be read. Use a TrueType or OpenType file.") from error
         return self._sizes[size, bold]
 
     @property
@@ -38,7 +38,7 @@ class Typeface:
         return {character for character, has in self._has.items() if not has and character.isalnum()}
 
     def drawable(self, text: str) -> str:
-        """The text with an ellipsis where the font would draw boxes."""
+        """Return the text with an ellipsis in place of the letters that the font lacks."""
         for character in set(text) - self._has.keys():
             self._has[character] = character in " `" or self._shape(character) != self._box
         marked = "".join(c if self._has[c] else "\0" if c.isalnum() else "" for c in text)
@@ -65,7 +65,7 @@ def wrap(text: str, font: Font, width: int) -> list[str]:
 
 
 def clip(line: str, font: Font, width: int) -> str:
-    """The line, with an ellipsis in place of what is too wide."""
+    """Truncate a line to fit the width, ending it with an ellipsis if it was cut."""
     line = line[:400]
     return line if width_of(line, font) <= width else f"{_longest_start(line, font, width - font.size).rstrip()}…"
 

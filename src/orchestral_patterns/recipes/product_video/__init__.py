@@ -1,4 +1,4 @@
-"""A product video: from a photo and a brief, by way of the customer's pick, to one narrated mp4."""
+"""A recipe that turns a product photo and a brief into a narrated MP4 video, after the customer picks a draft."""
 
 from ._pattern import PRODUCT_VIDEO_PATTERN_ID, create_product_video_meta, register_product_video
 from ._picking import MORE_DRAFTS

@@ -1,4 +1,4 @@
-"""The free, local part: fitting picture and music to the voice, as one timeline for each shape."""
+"""The free, local editing, which fits picture and music to the voice with one timeline for each aspect ratio."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from ._subtitles import subtitles_for
 from ._voice_over import VoiceOverOutput
 
 _MOST_CROP = 1.2
-"""Up to this ratio between two shapes a clip is cropped. Beyond it, the crop could cut into the product."""
+"""A clip is cropped if its aspect ratio is within this factor of the target's. More could cut into the product."""
 _UNNOTICED_SECONDS = 1
 _CROSSFADE = 0.4
 
@@ -27,7 +27,7 @@ class FinalCut(WireModel):
 
 @dataclass
 class Editor:
-    """Makes every shape of the video from one set of paid pieces, and notes in `degraded` where they fall short."""
+    """Edits each aspect ratio of the video from the same paid assets, and notes any compromises in `degraded`."""
 
     ops: MediaOps
     input: ProductVideoInput
@@ -35,7 +35,7 @@ class Editor:
     degraded: list[str] = field(default_factory=list)
 
     async def check(self, photo: str) -> None:
-        """Render one tiny frame, to show before any payment that the photo, logo and end card can be used."""
+        """Render one tiny frame, to verify before any payment that the photo, logo and end card are usable."""
         card = self.input.end_card
         trial = Timeline(
             clips=[Clip(source=photo, seconds=0.04)],
@@ -51,7 +51,7 @@ class Editor:
             raise InputError(f"{part}: {error.message.split(': ', 2)[2]}", code=error.code) from error
 
     async def cut(self, picture: MadeAsset, voice: VoiceOverOutput, music: MadeAsset | None) -> FinalCut:
-        """`picture` is the clip, or the draft to move over."""
+        """Edit the final videos. `picture` is the generated clip, or the still draft to pan and zoom over."""
         ops, input = self.ops, self.input
         spoken = (await ops.probe(voice.assets[0].asset_id)).duration
         seconds = spoken + (input.end_card.seconds if input.end_card else 0)
@@ -94,7 +94,7 @@ class Editor:
         return [clip.model_copy(update={"seconds": length}) for length in (*lengths, seconds - sum(lengths))]
 
     def _branded(self, clips: Sequence[Clip], seconds: float, shape: AspectRatio) -> Timeline:
-        """The clips with the logo in a corner, and then the end card."""
+        """Return a timeline of the clips with the logo in a corner, followed by the end card."""
         card, (width, height) = self.input.end_card, self.input.size_of(shape)
         overlays = [Overlay(source=self.logo, until=seconds if card else None)] if self.logo else []
         if card is None:

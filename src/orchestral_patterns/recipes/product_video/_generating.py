@@ -1,4 +1,4 @@
-"""Paid media, each piece opened and checked before it is accepted."""
+"""Generates paid media, and checks each result before accepting it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +10,15 @@ from ._schemas import MadeAsset
 
 
 async def generate(work: Production, ops: MediaOps, order: Order, assets: SlotAssets | None = None) -> MadeAsset:
-    """Place an order, and return its first asset under the step's name. One that fails `check_media` is rejected."""
+    """Run an order, and return its first asset labelled with the step's name. `check_media` may reject it."""
     output = await work.run(order, lambda output: output, assets, check=check_media(ops))
-    # The provider's link is left behind: it may have expired by the time of the pick.
+    # Drop the provider's URL, which may have expired by the time the customer picks.
     asset = first_asset(output, order.step_id)
     return MadeAsset(asset_id=asset.asset_id, modality=asset.modality, label=order.step_id, model=output.model)
 
 
 def is_final(error: OrchestralError) -> bool:
-    """Whether nothing can come of a call. After any other error a resume may still fetch what was paid for."""
+    """Return whether a call has failed for good. After any other error, a resume may still fetch its result."""
     if isinstance(error, ProviderError):
         return error.kind not in ("transient", "uncertain") and not error.details.get("resumable")
     return isinstance(error, OutputError | RoutingError) and error.code != "CHECKPOINT_MODEL_MISSING"

@@ -1,6 +1,6 @@
-"""The paid calls, as data, so that the price that is shown is that of what is then ordered.
+"""The paid calls as data, so that the price shown to the customer is for exactly the calls that follow.
 
-None of them depends on the voice or on the script, so neither orders a picture or music again when it is redone.
+None of them depends on the voice or the script, so redoing either does not pay for pictures or music again.
 """
 
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Orders:
     say: Mapping[str, str]
 
     def drafts(self, round: int) -> dict[int, Order]:
-        """The drafts of a round, by their numbers. Both count from 1."""
+        """Return the orders for one round of drafts, by draft number. Rounds and drafts are numbered from 1."""
         first = (round - 1) * self.input.drafts + 1
         return {number: self._draft(number) for number in range(first, first + self.input.drafts)}
 
@@ -44,5 +44,5 @@ class Orders:
         return Order(f"draft-{number}", image_to_image, with_options(fields, self.input.image_options))
 
     def _scene(self, draft: int) -> Scene:
-        """A model that proposed too few scenes has them drawn again."""
+        """Return a draft's scene, cycling through the scenes if the model proposed too few."""
         return self.direction.scenes[(draft - 1) % len(self.direction.scenes)]

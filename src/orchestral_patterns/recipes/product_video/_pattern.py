@@ -1,4 +1,4 @@
-"""The recipe: check, write, draw and pick, film, speak, edit."""
+"""The recipe's `compose`: check the inputs, write a script, draw drafts, ask, film, speak and edit."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -68,7 +68,10 @@ class _OptionalModels(WireModel):
 def create_product_video_meta(
     ops: MediaOps, *, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
-    """The `meta_product-video` pattern. `register_product_video` also registers the patterns that it runs."""
+    """Create `meta_product-video`, which makes a narrated video from a product photo.
+
+    Most code should call `register_product_video` instead, which also registers the patterns that the recipe runs.
+    """
     ops = checked_ops(PRODUCT_VIDEO_PATTERN_ID, ops, *_OPS)
     say = resolve_prompts(PRODUCT_VIDEO_DEFAULT_PROMPTS, prompts)
 
@@ -92,13 +95,21 @@ def create_product_video_meta(
 def register_product_video(
     registry: PatternRegistry, ops: MediaOps, *, prompts: Mapping[str, str] | None = None
 ) -> MetaPattern[ProductVideoInput, ProductVideoOutput]:
-    """Register the recipe, and each pattern that it runs unless that is there already. Returns the recipe."""
+    """Register `meta_product-video` and the patterns that it runs, and return the recipe.
+
+    Any of those patterns that is already registered is left as it is.
+
+    Args:
+        registry: The registry to add the patterns to.
+        ops: The media operations, usually `FfmpegOps`.
+        prompts: Overrides for entries of `PRODUCT_VIDEO_DEFAULT_PROMPTS`.
+    """
     recipe = create_product_video_meta(ops, prompts=prompts)
     registry.register(recipe)
     needed: list[Pattern] = [
         atomics.create_image_to_text_pattern(),
         atomics.create_text_generation_pattern(),
-        atomics.create_image_to_image_pattern(alternatives=[]),  # a drawing from a caption is not the product
+        atomics.create_image_to_image_pattern(alternatives=[]),  # redrawing from a caption would lose the product
         atomics.create_image_to_video_pattern(),
         atomics.create_text_to_speech_pattern(),
         atomics.create_text_to_audio_pattern(),
@@ -111,7 +122,7 @@ def register_product_video(
 
 
 def _expected(input: ProductVideoInput) -> list[ExpectedCalls]:
-    """The clip and the music are optional, since the video is made without them where no model serves."""
+    """The clip and the music are optional, because the video is made without them if they have no model."""
     direction = Direction(scenes=[Scene(setting="A setting.", motion="A motion.")], music="Music.")
     orders = Orders(input, direction, PRODUCT_VIDEO_DEFAULT_PROMPTS)
     words = round(2.2 * input.seconds)
@@ -159,7 +170,7 @@ async def _compose(
     number = await picker.pick()
     draft = picker.drafts[number]
 
-    # Filming may ask a question, and a redo forgets the answers after its step. So the voice comes later.
+    # Filming may ask a question, and a redo discards the answers that follow its step, so speak afterwards.
     ctx.progress(0.4, "Filming")
     clip = await _film(work, ops, orders.video(number), draft, degraded) if available.films else None
     ctx.progress(0.75, "Speaking")

@@ -1,4 +1,4 @@
-"""Rounds of drafts, each ending in a question that shows what the answer will cost."""
+"""Draws rounds of drafts. Each round ends with a question that shows what each answer will cost."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +12,12 @@ from ._orders import Orders
 from ._schemas import MadeAsset
 
 MORE_DRAFTS = "Draw more"
-"""The option of the pick that asks for another round."""
+"""The option that requests another round of drafts when the customer is asked to pick."""
 
 
 @dataclass
 class DraftPicker:
-    """Draws drafts and asks for the pick, round after round, until the customer chooses one."""
+    """Draws drafts and asks the customer to pick one, repeating until they do."""
 
     work: Production
     ops: MediaOps
@@ -26,11 +26,11 @@ class DraftPicker:
     script: Sequence[str]
     degraded: Sequence[str]
     rest: Callable[[int], Sequence[Order]]
-    """What is ordered once the draft of this number is picked."""
+    """Returns the orders that follow if the draft with this number is picked."""
     drafts: dict[int, MadeAsset] = field(default_factory=dict)
 
     async def pick(self) -> int:
-        """The number of the draft that the customer chose."""
+        """Return the number of the draft that the customer chose."""
         round = 0
         while True:
             round += 1

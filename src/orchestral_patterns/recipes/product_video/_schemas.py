@@ -1,4 +1,4 @@
-"""What a product video is made from, and what comes back."""
+"""The input and output models of the product video recipe."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -73,7 +73,7 @@ class ProductVideoInput(WireModel):
         return self.size_of(self.aspect_ratio)
 
     def size_of(self, aspect_ratio: AspectRatio) -> tuple[int, int]:
-        """The width and height of the video in a shape."""
+        """Return the video's width and height for an aspect ratio."""
         long, short = _SIDES[self.resolution]
         return {"16:9": (long, short), "9:16": (short, long), "1:1": (short, short)}[aspect_ratio]
 
@@ -90,11 +90,11 @@ class ProductVideoOutput(MetaEnvelope):
 
     assets: list[MadeAsset] = Field(default_factory=list)
     picked: Omittable[Annotated[str, Field(max_length=64)]] = None
-    """The label of the draft that was chosen."""
+    """The label of the draft that the customer chose."""
     script: list[Sentence] = Field(default_factory=list)
     script_model: Omittable[ModelName] = None
     seconds: float = 0
     skipped: list[Note]
-    """What the result lacks, and why. Each note starts with the name of its step."""
+    """Notes on what is missing from the result, and why. Each starts with the name of its step."""
     degraded: list[Note]
-    """What stands in for something better, and what is lost by it."""
+    """Notes on each fallback that was used, and what it loses."""

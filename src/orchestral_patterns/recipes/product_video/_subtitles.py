@@ -1,4 +1,4 @@
-"""Timed sentences as subtitles that fit the frame."""
+"""Formats timed sentences as subtitles that fit the frame."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ def subtitles_for(cues: Iterable[TranscriptSegment], size: tuple[int, int]) -> s
 
 
 def _parts(cue: TranscriptSegment, line: int) -> Iterator[TranscriptSegment]:
-    """A sentence in parts of at most two lines."""
+    """Split a sentence into parts of at most two lines."""
     is_wide = any(unicodedata.east_asian_width(character) == "W" for character in cue.text)
     for part in split_cue(cue, line if is_wide else 2 * line):
         # Players break lines at spaces, which Chinese and Japanese do not have.

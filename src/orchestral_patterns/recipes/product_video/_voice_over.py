@@ -1,4 +1,4 @@
-"""Sentences to one sound track. It is a pattern so that `redo` has one name for all of them."""
+"""Speaks sentences as one audio track. It is a separate pattern so that `redo` can name all of them at once."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +19,7 @@ VOICE_OVER_PATTERN_ID = "meta_voice-over"
 # In seconds.
 _LEAD, _GAP, _TAIL = 0.5, 0.3, 1.0
 _LOUDNESS = -20
-"""LUFS for every sentence. It leaves room for peaks, and the edit brings the whole to its target."""
+"""The target in LUFS for every sentence. It leaves headroom for peaks, and the final edit sets the overall level."""
 
 
 class VoiceOverInput(WireModel):
@@ -40,13 +40,16 @@ class VoiceOverInput(WireModel):
 class VoiceOverOutput(WireModel):
     assets: list[MadeAsset]
     cues: list[TranscriptSegment]
-    """Each sentence as it was written, and when it is said."""
+    """Each sentence as it was written, with its start and end times."""
     degraded: list[Note]
     cost: Usd | None
 
 
 def create_voice_over_meta(ops: MediaOps) -> MetaPattern[VoiceOverInput, VoiceOverOutput]:
-    """The `voice` step of `meta_product-video`. Speaking sentence by sentence gives exact times with no transcriber."""
+    """Create `meta_voice-over`, which is the `voice` step of `meta_product-video`.
+
+    It speaks one sentence at a time, so it knows the exact subtitle times without a transcriber.
+    """
     ops = checked_ops(VOICE_OVER_PATTERN_ID, ops, "probe", "find_faults", "concat_audio")
 
     @meta(

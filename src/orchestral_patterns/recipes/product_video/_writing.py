@@ -1,4 +1,4 @@
-"""The words and the art direction. They are separate steps, so that new words do not mean new pictures."""
+"""Writes the script and the art direction. They are separate steps, so a new script does not need new pictures."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -45,13 +45,13 @@ label and lettering. Show it whole and near the centre, and leave the bottom fif
         "musicGuidance": "Instrumental, with no vocals, at an even level, to lie under a speaking voice.",
     }
 )
-"""The prompts by name. Replace any of them with `prompts=`."""
+"""The recipe's default prompts by name. The `prompts` argument can override any of them."""
 
 _MOST_CHARACTERS_A_SECOND = 50
-"""About three times what a voice says."""
+"""About three times the rate of normal speech."""
 
 
-# These models' titles and docstrings are part of a paid step's input, by way of its JSON schema. A change to them
+# These models' titles and docstrings are in their JSON schemas, which are part of a paid step's input. Changing them
 # would make stored jobs pay again.
 class _VoiceScript(BaseModel, title="_Script"):
     sentences: Sentences
@@ -70,7 +70,9 @@ class Direction(BaseModel):
 async def describe(work: Production, say: Mapping[str, str], photo: Asset) -> str:
     def read(seen: ImageToTextOutput) -> str:
         if not seen.text.strip():
-            raise OutputError("the model said nothing of the photo. Give a brief.", code="REPLY_UNUSABLE")
+            raise OutputError(
+                "the model's description of the photo is empty. Provide a brief instead.", code="REPLY_UNUSABLE"
+            )
         return seen.text
 
     order = Order("describe", image_to_text, {"mode": "describe", "prompt": say["describe"], "maxLength": 600})
@@ -80,7 +82,7 @@ async def describe(work: Production, say: Mapping[str, str], photo: Asset) -> st
 async def write_script(
     work: Production, say: Mapping[str, str], input: ProductVideoInput, brief: str
 ) -> tuple[list[str], str | None]:
-    """The sentences, and the model that wrote them."""
+    """Return the script's sentences, and the model that wrote them."""
     if input.narration is not None:
         return input.narration, None
 
@@ -94,6 +96,6 @@ async def write_script(
 
 
 async def direct(work: Production, say: Mapping[str, str], input: ProductVideoInput, brief: str) -> Direction:
-    """Scenes for every round at once, so that later ones differ from earlier ones."""
+    """Plan the scenes for all rounds at once, so that later drafts differ from earlier ones."""
     prompt = tagged(brief=brief, style=input.style, count=input.drafts * input.rounds)
     return await work.plan("scenes", Direction, system=say["scenes"], prompt=prompt)
