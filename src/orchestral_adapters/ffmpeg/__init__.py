@@ -1,4 +1,4 @@
-"""Media operations on stored assets, done by ffmpeg. Needs the `ffmpeg` extra."""
+"""Edits stored video, audio and images with ffmpeg. It needs the `ffmpeg` extra."""
 
 from ._ops import FfmpegOps, MediaInfo
 

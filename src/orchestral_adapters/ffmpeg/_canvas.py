@@ -1,4 +1,4 @@
-"""The format of a result, and the filters and encoder settings that bring a picture to it. Pure functions."""
+"""The output format of a video, and pure functions that build the filters and encoder settings to produce it."""
 
 import math
 from collections import Counter
@@ -16,35 +16,35 @@ _TONE_MAP = "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mob
 
 @dataclass(frozen=True)
 class Canvas:
-    """The size, frame rate and colour matrix of a result."""
+    """The size, frame rate and color matrix of an output video."""
 
     width: int
     height: int
     rate: Fraction
     matrix: str | None = "bt709"
-    """`None` leaves the colours untagged, as their source did."""
+    """`None` leaves the colors untagged, as they were in the source."""
 
     @property
     def size(self) -> tuple[int, int]:
         return self.width, self.height
 
     def frames_for(self, seconds: Fraction) -> int:
-        """The fewest frames that last that long."""
+        """Return the fewest frames that last at least this long."""
         return max(1, math.ceil(seconds * self.rate - Fraction(1, 1000)))
 
     @property
     def safe_margins(self) -> tuple[int, int, int]:
-        """Pixels to keep clear at each side, the top and the bottom. Phone apps cover much of an upright video."""
+        """The pixels to keep clear at the sides, top and bottom. Phone apps cover much of a portrait video."""
         side, top, bottom = (0.12, 0.14, 0.25) if self.height > 1.3 * self.width else (0.08, 0.08, 0.08)
         return math.ceil(self.width * side), math.ceil(self.height * top), math.ceil(self.height * bottom)
 
     @property
     def clock(self) -> list[str]:
-        """Filters that stamp each frame with its number."""
+        """Filters that set each frame's timestamp to its frame number."""
         return [f"settb={1 / self.rate}", "setpts=N"]
 
     def retime(self, start: Fraction, speed: Fraction) -> list[str]:
-        """Filters that play a video from `start`, at this frame rate."""
+        """Return filters that play a video from `start` at `speed`, converted to this frame rate."""
         shift = ["settb=AVTB", f"setpts=(PTS-{float(start):.6f}/TB)/{float(speed):.8f}"] if start or speed != 1 else []
         return [*shift, f"fps={self.rate}:start_time=0:eof_action=pass"]
 
@@ -55,11 +55,14 @@ class Canvas:
 
     @property
     def encoder(self) -> list[str]:
-        """Output arguments. Files for one canvas can be spliced, and cut after any frame: there are no B-frames."""
+        """The encoder arguments.
+
+        Files with the same canvas can be spliced, and cut at any frame, as B-frames are off.
+        """
         return [
             *("-r", str(self.rate), "-c:v", "libx264", "-preset", "veryfast", "-crf", "20", "-bf", "0"),
             *("-x264-params", "stitchable=1:chromaloc=0"),
-            *("-threads", "2"),  # the bytes depend on the number, so it must not follow the machine
+            *("-threads", "2"),  # the output depends on the thread count, so it must not vary by machine
             *("-map_metadata", "-1", "-map_chapters", "-1"),
         ]
 
@@ -91,9 +94,9 @@ class FilterGraph:
 
 
 def canvas_for(clips: Sequence[MediaFile], seconds: Sequence[Fraction] = ()) -> Canvas:
-    """The shape that is on screen longest, at the largest size that it comes in, and the highest frame rate.
+    """Choose a canvas for the clips: the longest-shown aspect ratio at its largest size, and the highest frame rate.
 
-    `seconds` says for how long each clip is shown, if not whole.
+    `seconds` is how long each clip is shown. By default, each is shown in full.
     """
     pictures = [clip.need_picture() for clip in clips]
     screen_time = Counter[float]()
@@ -108,7 +111,7 @@ def canvas_for(clips: Sequence[MediaFile], seconds: Sequence[Fraction] = ()) -> 
 
 
 def playable_rate(rate: Fraction) -> Fraction:
-    """The rate, or a whole multiple or part of it that is fine enough to cut by and that every player shows."""
+    """Return the rate, multiplied or divided by a whole number so that it allows precise cuts and plays everywhere."""
     factor = Fraction(1, math.ceil(rate / _HIGHEST_RATE)) if rate > _LOWEST_RATE else math.ceil(_LOWEST_RATE / rate)
     return (rate * factor).limit_denominator(1001)
 
@@ -123,14 +126,14 @@ def fit_video(
     fit: str,
     background: str | None,
 ) -> str:
-    """Bring a video to the canvas's size, rate and colours, without stretching it."""
-    # Frames that will be dropped are not scaled, and those that will be repeated are scaled once.
-    # In ffmpeg 5.1, an overlay forgets how long the last frame lasts, so it cannot come first.
+    """Convert a video to the canvas's size, frame rate and colors, without stretching it."""
+    # Order the filters so that dropped frames are never scaled, and repeated frames are scaled only once. In ffmpeg 5.1
+    # an overlay loses the last frame's duration, so it cannot come before the timing.
     timing = canvas.retime(start, speed)
     is_timed_first = start or video.rate * speed > canvas.rate or video.alpha or fit == "blur"
     picture = graph.chain(source, *timing) if is_timed_first else source
     red, green, blue = bytes.fromhex((background or "#000000")[1:])
-    if video.alpha:  # or hidden colours would show
+    if video.alpha:  # otherwise the colors of transparent pixels would show
         behind, picture = graph.split(graph.chain(picture, "format=rgba"))
         behind = graph.chain(behind, f"lutrgb=r={red}:g={green}:b={blue}:a=255")
         picture = graph.chain(behind + picture, "overlay=format=rgb", "format=rgb0")
@@ -144,7 +147,7 @@ def fit_video(
 
     across, down = Fraction(canvas.width, video.width), Fraction(canvas.height, video.height)
     width, height = (max(2, 2 * round(side * min(across, down) / 2)) for side in video.size)
-    # Cropped first, since a sliver that is scaled to cover the canvas would be huge.
+    # Crop first, because a very thin video scaled to cover the canvas would be huge.
     kept = (float(scale / max(across, down)) for scale in (across, down))
     crop = "crop=min(iw\\,ceil(iw*{:.6f})+1):min(ih\\,ceil(ih*{:.6f})+1)".format(*kept)
     if (width, height) == canvas.size:
@@ -164,7 +167,7 @@ def fit_video(
 
 
 def as_shown(video: VideoInfo) -> list[str]:
-    """Filters that turn a frame into RGB, in square pixels and with its transparency."""
+    """Return filters that convert a frame to RGB with square pixels, keeping its transparency."""
     given = "bt709" if video.hdr else video.matrix or _usual_matrix(video.height)
     scale = f"scale={video.width}:{video.height}:in_color_matrix={given}:flags=bicubic+accurate_rnd+full_chroma_int"
     return [*[_TONE_MAP] * video.hdr, scale, f"format={'rgba' if video.alpha else 'rgb24'}", "setsar=1"]
@@ -175,13 +178,13 @@ def to_canvas_colours(canvas: Canvas) -> str:
 
 
 def repeat_still(canvas: Canvas) -> list[str]:
-    """Convert a still's one frame, then repeat it."""
+    """Return filters that convert a still's single frame, and then repeat it."""
     convert = [f"{to_canvas_colours(canvas)}:flags=bicubic+accurate_rnd", "format=yuv420p", "setsar=1"]
     return [*convert, "loop=loop=-1:size=1", *canvas.clock]
 
 
 def zoom_filter(frames: int, skip: int) -> str:
-    """A slow push in, with a drift. `perspective` samples between pixels, where `zoompan` rounds and shakes."""
+    """Return a slow zoom with a slight pan. `perspective` interpolates, whereas `zoompan` rounds and so jitters."""
     lost = f"{_ZOOM}*(on+{skip})/{frames}"
     left, right, top, bottom = f"W*0.6*{lost}", f"W-W*0.4*{lost}", f"H*0.4*{lost}", f"H-H*0.6*{lost}"
     corners = ":".join([left, top, right, top, left, bottom, right, bottom])
@@ -193,5 +196,5 @@ def _shape(picture: VideoInfo) -> float:
 
 
 def _usual_matrix(height: int) -> str:
-    """What players assume of a picture without a tag."""
+    """Return the color matrix that players assume for an untagged video."""
     return "bt709" if height >= 720 else "smpte170m"

@@ -1,4 +1,4 @@
-"""Laying out captions and titles inside a frame's safe area, as an ASS script for libass. Pure functions."""
+"""Pure functions that lay out captions and titles inside a frame's safe area, as an ASS script for libass."""
 
 import re
 import unicodedata
@@ -20,13 +20,13 @@ with needs_extra("ffmpeg"):
     import pysubs2
 
 Words = list[TranscriptSegment]
-"""Pieces of text between which a line may be broken. Each ends with the space or line break that follows it."""
+"""Pieces of text between which a line may break. Each includes the space or line break that follows it."""
 
 _PAUSE = 0.7
 """Seconds of silence that end a phrase."""
 _SHORTEST_PHRASE = 0.1
 _TRACK_LINE = 21
-"""The room in a line of a subtitle track, which is about 42 letters."""
+"""The width of a line in a subtitle track, in line heights. It fits about 42 letters."""
 _SENTENCE_END = re.compile("[.!?\u2026\u3002\uff01\uff1f\u061f\u0964][\"'\u201d\u00bb)]*$")
 _WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "KHMER", "MYANMAR")
 _RIGHT_TO_LEFT_MARK = "\u200f"
@@ -39,9 +39,9 @@ _ALIGNMENTS = {
 
 class _Look(NamedTuple):
     size: float
-    """A line's height, as a share of the frame's short side."""
+    """The line height, as a fraction of the frame's short side."""
     outline: float
-    """As a share of a line's height."""
+    """The outline width, as a fraction of the line height."""
     bold: bool = False
 
 
@@ -64,7 +64,7 @@ class TextLayer:
     letters: set[str] = field(default_factory=set)
 
     def add_captions(self, captions: Captions, cues: Sequence[TranscriptSegment], seconds: Fraction) -> None:
-        """`cues` are timed words if `captions` has words, and else sentences."""
+        """Add the captions. `cues` are timed words if `captions.words` is set, and sentences otherwise."""
         look = _LOOKS[captions.style]
         points = max(8, round(min(self.canvas.size) * look.size))
         style = self._style("Captions", captions.position, captions.color, points, look)
@@ -74,7 +74,7 @@ class TextLayer:
         room = self._room(points)
         self.letters.update(*(each.text for each in cues if each.start_second < seconds))
         shown: list[TranscriptSegment] = []
-        # A long word that stands alone is made smaller, down to half, before it is split.
+        # A long word that is shown alone shrinks to as little as half size before it is split.
         for phrase in _phrases(captions, cues, 2 * room if captions.style == "word" else room):
             if captions.style == "word":
                 shown += _word_by_word(phrase, room, points)
@@ -100,13 +100,13 @@ class TextLayer:
         self.events.append(event(whole, _marked_up(_Page(lines, title.at, float(until))), name))
 
     def script(self, start: Fraction, end: Fraction) -> str | None:
-        """The script for a span of the video, or `None` if nothing is shown in it."""
+        """Return the ASS script for a span of the video, or `None` if no text appears in it."""
         first, last = float(start * 1000), float(end * 1000)
         events = [each for each in self.events if each.start < last and each.end > first]
         return self._script(events) if events else None
 
     def specimen(self) -> str:
-        """A script that shows every letter in its first frame."""
+        """Return a script that shows every character in its first frame, for checking the font."""
         letters = "".join(sorted(self.letters - {"\n"}))
         rows = (letters[at : at + 64] for at in range(0, len(letters), 64))
         style = next(iter(self.styles))
@@ -120,7 +120,7 @@ class TextLayer:
         return file.to_string("ass")
 
     def _room(self, points: int) -> float:
-        """A line's width, in line heights, less its outline or box."""
+        """Return the usable line width in line heights, allowing for the outline or box."""
         return max(2, (self.canvas.width - 2 * self.canvas.safe_margins[0]) / points - 0.4)
 
     def _style(self, name: str, position: str, color: str, points: int, look: _Look) -> pysubs2.SSAStyle:
@@ -137,13 +137,13 @@ class TextLayer:
             marginl=side,
             marginr=side,
             marginv=top if position == "top" else bottom,
-            encoding=-1,  # libass then takes a line's direction from its text, and lays it out across changes of colour
+            encoding=-1,  # makes libass detect each line's direction, and lay it out across color changes
         )
         return self.styles[name]
 
 
 def track_cues(captions: Captions, cues: Sequence[TranscriptSegment]) -> list[TranscriptSegment]:
-    """The cues for a subtitle track or file. Timed words are gathered into cues of up to two lines."""
+    """Return the cues for a subtitle track or file. Timed words are grouped into cues of up to two lines."""
     if not captions.words:
         return list(cues)
     pages = (page for phrase in _phrases(captions, cues, _TRACK_LINE) for page in _pages(phrase, _TRACK_LINE, 2))
@@ -163,7 +163,7 @@ class _Page:
 
 
 def _phrases(captions: Captions, cues: Sequence[TranscriptSegment], room: float) -> Iterator[Words]:
-    """Each sentence as words. Timed words are gathered up to a pause or the end of a sentence."""
+    """Yield each sentence as words. Timed words are grouped until a pause or the end of a sentence."""
     if not captions.words:
         yield from (_split(each, room) for each in cues)
         return
@@ -181,9 +181,9 @@ def _phrases(captions: Captions, cues: Sequence[TranscriptSegment], room: float)
 
 
 def _split(sentence: TranscriptSegment, room: float) -> Words:
-    """A sentence in words, which share its time by their length. Text without spaces is split between clusters."""
+    """Split a sentence into words, dividing its time by their length. Text without spaces splits between clusters."""
     texts: list[str] = []
-    # A no-break space gives way where the words that it ties would not fit in a line.
+    # Allow a break at a no-break space if the words that it joins would not fit on one line.
     text = re.sub(
         r"[^ \n]+", lambda run: run[0].replace("\xa0", " ") if _width(run[0]) > room else run[0], sentence.text
     )
@@ -208,7 +208,7 @@ def _split(sentence: TranscriptSegment, room: float) -> Words:
 
 
 def _wrap(words: Words, room: float) -> list[Words]:
-    """The fewest lines that fit, made as even as they can be."""
+    """Wrap words into the fewest lines that fit, making the lines as even as possible."""
     widths = [(_width(word.text.rstrip()), _width(word.text)) for word in words]
 
     def fill(limit: float) -> list[Words]:
@@ -223,7 +223,7 @@ def _wrap(words: Words, room: float) -> list[Words]:
         return lines
 
     lines = fill(room)
-    if any("\n" in word.text for word in words):  # the writer's own lines are left as they are
+    if any("\n" in word.text for word in words):  # keep the author's own line breaks
         return lines
     for tenths in range(9, 4, -1):
         if len(narrower := fill(room * tenths / 10)) > len(lines):
@@ -233,7 +233,7 @@ def _wrap(words: Words, room: float) -> list[Words]:
 
 
 def _pages(phrase: Words, room: float, most_lines: int) -> list[_Page]:
-    """A phrase as one page or, if it has too many lines, as pages of two."""
+    """Return a phrase as one page or, if it has too many lines, as pages of two lines."""
     lines = _wrap(phrase, room)
     groups = [lines] if len(lines) <= most_lines else [lines[at : at + 2] for at in range(0, len(lines), 2)]
     times = [*(group[0][0].start_second for group in groups), phrase[-1].end_second]
@@ -241,7 +241,7 @@ def _pages(phrase: Words, room: float, most_lines: int) -> list[_Page]:
 
 
 def _lit(page: _Page, captions: Captions) -> Iterator[TranscriptSegment]:
-    """The page once for each word, with that word lit until the next begins."""
+    """Yield the page once for each word, with that word highlighted until the next one starts."""
     words = [word for line in page.lines for word in line]
     times = pairwise([*(word.start_second for word in words), page.end])
     red, green, blue = re.findall("..", captions.highlight_color[1:])
@@ -258,10 +258,10 @@ def _word_by_word(phrase: Words, room: float, points: int) -> Iterator[Transcrip
 
 
 def _marked_up(page: _Page, lit: TranscriptSegment | None = None, colour: str = "") -> str:
-    """The page as the text of an ASS event."""
+    """Return the page as the text of an ASS event."""
     rows, mark, is_new_paragraph = [], "", True
     for line in page.lines:
-        if is_new_paragraph:  # libass would take a line of a Hebrew sentence that opens with a Latin name for English
+        if is_new_paragraph:  # or libass would treat a Hebrew line that starts with a Latin name as English
             mark = _RIGHT_TO_LEFT_MARK * _is_right_to_left("".join(word.text for word in line))
         texts = [escape_ass(word.text.rstrip() if word is line[-1] else word.text) for word in line]
         parts = (rf"{colour}{text}{{\r}}" if word is lit else text for word, text in zip(line, texts, strict=True))
@@ -275,12 +275,12 @@ def _is_right_to_left(text: str) -> bool:
 
 
 def _has_spaces(character: str) -> bool:
-    """Whether the character's script sets spaces between words."""
+    """Return whether the character's writing system puts spaces between words."""
     return not (character and unicodedata.name(character, "").startswith(_WITHOUT_SPACES))
 
 
 def _width(text: str) -> float:
-    """A generous guess, in line heights. A fallback font may draw the text, so it cannot be measured here."""
+    """Overestimate the text's width in line heights. It cannot be measured, because a fallback font may draw it."""
     return sum(map(_character_width, text))
 
 

@@ -1,4 +1,4 @@
-"""Finding what generative models return when they fail quietly: blank pictures, dead video and silence."""
+"""Detects the silent failures of generative models: blank images, black or frozen video, and silence."""
 
 from array import array
 from contextlib import suppress
@@ -23,11 +23,11 @@ Fault: TypeAlias = Literal["blank", "black", "frozen", "silent"]
 _THUMBNAIL = 160
 _MOST_SAMPLES = 200
 _MOSTLY = 0.9
-"""The share of a video that must be black, or unchanged, for it to count as such."""
+"""The fraction of a video's frames that must be black or unchanged for it to count as black or frozen."""
 _BLACK = 16 + 20
-"""The luma of a black frame's brightest spot, where 16 is black and 235 white."""
+"""The highest luma that a black frame may contain, where 16 is black and 235 is white."""
 _UNCHANGED = 6
-"""The most that compression changes a spot of a thumbnail."""
+"""The largest change in a thumbnail's pixel that compression alone can cause."""
 _SHORTEST_FROZEN = Fraction(1, 2)
 _SILENT = 58
 """-55 dB of a 16-bit sample."""
@@ -60,7 +60,7 @@ def _judge(thumbnails: Path, canvas: Canvas, seconds: Fraction) -> list[Fault]:
         raise wrong_result("has no frame")
     if sum(max(frame[: width * height]) <= _BLACK for frame in frames) >= _MOSTLY * len(frames):
         return ["black"]
-    # Each frame is compared with the first of its run, so that slow movement adds up.
+    # Compare each frame with the first of its run, so that slow movement accumulates.
     planes = [Image.frombytes("L", (length, 1), frame) for frame in frames]
     longest = first = 0
     for index, plane in enumerate(planes):
@@ -71,7 +71,7 @@ def _judge(thumbnails: Path, canvas: Canvas, seconds: Fraction) -> list[Fault]:
 
 
 def _is_audible(file: MediaFile, limits: Limits) -> bool:
-    """It stops at the first sound, so it is quick for all but silence."""
+    """Return at the first audible sample, so that only a silent file is decoded in full."""
     with open_clip(file.path, limits) as container:
         for packet in container.demux(container.streams[file.need_sound().index]):
             with suppress(av.InvalidDataError):

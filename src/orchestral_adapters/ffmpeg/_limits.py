@@ -1,4 +1,4 @@
-"""How much media an operation accepts, and the errors for what it does not."""
+"""The limits on media and arguments, and the errors for exceeding them."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Limits:
 
     @property
     def decoder_pixels(self) -> str:
-        """A backstop for frames that are larger than their header says. Decoders count their padding too."""
+        """A safety limit for frames that are larger than their header claims. It allows for the decoder's padding."""
         return str(min(2 * self.max_pixels + 2**16, 2**31 - 1))
 
     def check_pixels(self, name: str, width: int, height: int) -> None:
@@ -37,9 +37,11 @@ class Limits:
             raise InputError(message, code="MEDIA_TOO_LARGE", details={"maxSeconds": self.max_seconds})
 
     def seconds(self, name: str, value: float, *, may_be_zero: bool = False) -> Fraction:
-        """A length that the caller gave, as an exact number."""
+        """Validate a duration argument, and return it as an exact fraction."""
         if not isinstance(value, int | float) or not math.isfinite(value) or value < 0 or not (value or may_be_zero):
-            raise InputError(f"{name} is {value!r}. Give seconds, {'0 or more' if may_be_zero else 'more than 0'}.")
+            raise InputError(
+                f"{name} is {value!r}. Use a number of seconds, {'0 or more' if may_be_zero else 'more than 0'}."
+            )
         self.check_length(name, value)
         return Fraction(value).limit_denominator(10**9)
 
@@ -49,7 +51,7 @@ def check_size(size: tuple[int, int], *, even: bool = True) -> tuple[int, int]:
         case (int(width), int(height)) if all(0 < side <= MAX_SIDE and not (even and side % 2) for side in size):
             return width, height
     wanted = f"even numbers from 2 to {MAX_SIDE}, as H.264 needs" if even else f"numbers from 1 to {MAX_SIDE}"
-    raise InputError(f"size is {size!r}. Give (width, height) as {wanted}.")
+    raise InputError(f"size is {size!r}. Pass (width, height) as {wanted}.")
 
 
 def check_choice(name: str, value: str, *choices: str) -> None:
@@ -59,12 +61,12 @@ def check_choice(name: str, value: str, *choices: str) -> None:
 
 def check_loudness(loudness: float | None) -> None:
     if loudness is not None and not (isinstance(loudness, int | float) and -40 <= loudness <= -9):
-        raise InputError(f"loudness is {loudness!r}. Give LUFS from -40 to -9, such as -16.")
+        raise InputError(f"loudness is {loudness!r}. Use a LUFS value from -40 to -9, such as -16.")
 
 
 def check_parts(asset_ids: Sequence[str]) -> None:
     if isinstance(asset_ids, str) or not 1 <= len(asset_ids) <= MAX_PARTS:
-        raise InputError(f"there is nothing to join, or too much. Give a list of 1 to {MAX_PARTS:,} asset ids.")
+        raise InputError(f"joining needs a list of 1 to {MAX_PARTS:,} asset ids.")
 
 
 def unreadable(asset_id: str, reason: str) -> InputError:

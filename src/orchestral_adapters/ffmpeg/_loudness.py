@@ -1,4 +1,4 @@
-"""Measuring loudness as ITU-R BS.1770 defines it, and bringing sound to a target."""
+"""Measures loudness according to ITU-R BS.1770, and normalizes audio to a target."""
 
 import math
 import re
@@ -11,12 +11,12 @@ from ._sound import LIMITER, VIDEO_PCM, Excerpt
 from ._workspace import Workspace, wrong_result
 
 _SILENT = -65
-"""LUFS. The meter's own floor is -70."""
+"""In LUFS. The meter's own floor is -70."""
 _MOST_GAIN = 30
-"""dB. More would only bring up noise."""
+"""In dB. More gain would only amplify noise."""
 _TRUE_PEAK = -1
 _HEADROOM = 1
-"""dB under `_TRUE_PEAK` at which samples are limited, since peaks lie between samples and an encoder adds to them."""
+"""How many dB below `_TRUE_PEAK` to limit samples, because peaks fall between samples and encoding raises them."""
 _PASSES = 8
 
 
@@ -30,14 +30,14 @@ class Loudness(NamedTuple):
         return self.lufs <= _SILENT
 
     def gain_to(self, lufs: float) -> float:
-        """In dB. Silence is left as it is."""
+        """Return the gain in dB that reaches a target loudness, or 0 for silence."""
         return 0 if self.is_silent else min(_MOST_GAIN, lufs - self.lufs)
 
 
 async def measure(
     work: Workspace, source: Sequence[str], seconds: Fraction, filters: Sequence[str] = (), peak: str = "sample"
 ) -> Loudness:
-    """The loudness of what some input arguments read."""
+    """Measure the loudness of the input that the `source` arguments describe."""
     # The meter needs 0.4 s, so a short sound is measured in a loop.
     samples = max(1, VIDEO_PCM.samples(seconds))
     looped = [f"aloop=loop={math.ceil(VIDEO_PCM.rate / samples)}:size={samples}"] if seconds < 1 else []
@@ -45,7 +45,7 @@ async def measure(
     log = await work.run(*source, "-vn", "-sn", "-af", chain, "-f", "null", "-")
     summaries = re.findall(r" I: +(\S+) LUFS.*?Peak: +(\S+) dBFS", log.read_text("utf-8", "replace"), re.DOTALL)
     if not summaries:
-        raise wrong_result("has no measure of its loudness")
+        raise wrong_result("has no loudness measurement")
     return Loudness(*map(float, summaries[-1]))
 
 
@@ -56,10 +56,10 @@ async def measure_excerpt(work: Workspace, excerpt: Excerpt) -> Loudness:
 async def at_loudness(
     work: Workspace, sound: Path, seconds: Fraction, target: float | None, write: Callable[[list[str]], Awaitable[Path]]
 ) -> Path:
-    """The file that `write` makes from arguments that read and filter `sound`, at the target loudness.
+    """Call `write` with filters that bring `sound` to the target loudness, and return the file that it writes.
 
     The gain is constant, with a limiter for the peaks. Limiting lowers the loudness and encoding raises the peaks, so
-    the written file is measured, and written again if it misses.
+    the output is measured, and written again if it misses the target.
     """
     source = VIDEO_PCM.source(sound)
     if target is None or (given := await measure(work, source, seconds)).is_silent:
@@ -75,7 +75,7 @@ async def at_loudness(
         overshoot = made.peak - _TRUE_PEAK + 0.1
         if (overshoot <= 0 and abs(made.lufs - target) <= 0.4) or not passes_left:
             break
-        # Where the limiter is at work, a dB of gain adds less than a dB of loudness.
+        # While the limiter is active, 1 dB of gain adds less than 1 dB of loudness.
         slope = (made.lufs - before[1]) / (gain - before[0]) if before and gain != before[0] else 1
         before = gain, made.lufs
         gain += (target - made.lufs) / min(1, max(0.2, slope))

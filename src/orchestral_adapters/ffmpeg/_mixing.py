@@ -1,4 +1,4 @@
-"""Placing sounds in time and adding them up. Sounds that do not overlap are only copied into one file."""
+"""Places sounds in time and mixes them. Sounds that do not overlap are simply copied into one file."""
 
 import statistics
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from ._workspace import Workspace
 
 MAX_SOUNDS_AT_ONCE = 64
 _MUSIC_UNDER_VOICE = 10
-"""LU. The compressor takes it about 12 dB lower still while the voice speaks."""
+"""In LU. The compressor lowers the music by about 12 dB more while the voice is speaking."""
 
 
 @dataclass(frozen=True)
 class PlacedSound:
-    """A sound, and when it begins in the result."""
+    """A sound, and the time at which it starts in the output."""
 
     at: Fraction
     excerpt: Excerpt
@@ -33,13 +33,13 @@ class PlacedSound:
 
 
 def music(at: Fraction, excerpt: Excerpt) -> PlacedSound:
-    """Music, which fades out unless it reaches its own end."""
+    """Place a music excerpt, adding a fade-out unless it plays to its natural end."""
     is_cut = excerpt.loops or excerpt.start + excerpt.seconds < excerpt.file.duration
     return PlacedSound(at, replace(excerpt, fade_out=min(Fraction(1), excerpt.seconds / 4)) if is_cut else excerpt)
 
 
 async def levelled(work: Workspace, voices: Sequence[PlacedSound]) -> list[PlacedSound]:
-    """The pieces of speech, each at the loudness of the median piece before its own `volume` is applied."""
+    """Match each piece of speech to the median loudness. Its own `volume` applies on top of that."""
     if len(voices) < 2:
         return list(voices)
     levels = await work.each(measure_excerpt(work, voice.unscaled) for voice in voices)
@@ -48,7 +48,7 @@ async def levelled(work: Workspace, voices: Sequence[PlacedSound]) -> list[Place
 
 
 async def normalized(work: Workspace, excerpt: Excerpt, loudness: float) -> Path:
-    """The excerpt at a loudness, as raw samples."""
+    """Decode an excerpt to raw samples at the given loudness."""
     sound = await decode(work, excerpt)
     return await at_loudness(work, sound, excerpt.seconds, loudness, lambda filters: filtered(work, [sound], filters))
 
@@ -60,7 +60,7 @@ async def mix(
     ducked: Sequence[PlacedSound] = (),
     beside: Sequence[PlacedSound] = (),
 ) -> Path | None:
-    """The sum as raw samples, or `None` if there is no sound. What is `ducked` is kept under what is in `front`."""
+    """Mix the sounds to raw samples, or return `None` if there are none. `ducked` sounds are kept below `front`."""
     voice = await _sum(work, seconds, await _lanes(work, seconds, front))
     level = await measure(work, VIDEO_PCM.source(voice), seconds) if voice and ducked else None
     if voice is None or level is None or level.is_silent:
@@ -89,7 +89,7 @@ async def filtered(work: Workspace, sounds: Sequence[Path], filters: Sequence[st
 
 
 def in_lanes(sounds: Sequence[PlacedSound]) -> list[list[tuple[int, int, Excerpt]]]:
-    """The fewest rows of sounds that do not overlap, each sound with its first sample and the one after its last."""
+    """Pack the sounds into the fewest lanes without overlaps, as `(first sample, end sample, excerpt)`."""
     lanes: list[list[tuple[int, int, Excerpt]]] = []
     for sound in sorted(sounds, key=lambda sound: sound.at):
         start, end = VIDEO_PCM.samples(sound.at), VIDEO_PCM.samples(sound.at + sound.excerpt.seconds)
@@ -104,7 +104,7 @@ def in_lanes(sounds: Sequence[PlacedSound]) -> list[list[tuple[int, int, Excerpt
 
 
 async def _lanes(work: Workspace, seconds: Fraction, sounds: Sequence[PlacedSound]) -> list[Path]:
-    """A file of the whole length for each row of sounds."""
+    """Write a full-length file for each lane of sounds."""
     excerpts = list(dict.fromkeys(sound.excerpt for sound in sounds))
     decoded = dict(zip(excerpts, await work.each(decode(work, excerpt) for excerpt in excerpts), strict=True))
     paths, total = [], VIDEO_PCM.samples(seconds)
@@ -129,12 +129,12 @@ async def _sum(work: Workspace, seconds: Fraction, lanes: Sequence[Path]) -> Pat
 
 
 async def _mixed(work: Workspace, seconds: Fraction, lanes: Sequence[Path], graph: str) -> Path:
-    # The inputs are made endless, so that the result does not depend on which of them ffmpeg sees end first.
+    # Pad the inputs endlessly, so that the result does not depend on which of them ffmpeg sees end first.
     endless = "".join(f"[{index}]apad[in{index}];" for index in range(len(lanes)))
     cut = f"atrim=end_sample={max(1, VIDEO_PCM.samples(seconds))}"
     return await filtered(work, lanes, [endless + graph, LIMITER.format(0.97), cut])
 
 
 def _first_pass(excerpt: Excerpt) -> Excerpt:
-    """A looped excerpt once through, which is enough to measure it."""
+    """Return a single pass of a looped excerpt, which is enough to measure it."""
     return replace(excerpt, seconds=excerpt.end - excerpt.start) if excerpt.loops and excerpt.end else excerpt

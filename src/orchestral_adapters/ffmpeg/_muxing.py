@@ -1,4 +1,4 @@
-"""Putting a result together: splicing encoded frames, and adding the sound and the subtitle tracks."""
+"""Assembles the output file by splicing encoded frames and adding the audio and subtitle tracks."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,17 +32,17 @@ AUDIO_FORMATS = {
     "wav": ("-c:a", "pcm_s16le", "-rf64", "auto", "-f", "wav"),
 }
 REPEATABLE = ("-map_metadata:g", "-1", "-fflags", "+bitexact", "-flags:a", "+bitexact")
-"""No clock, random id or location in the result."""
+"""Keeps timestamps, random ids and locations out of the output, so that it is reproducible."""
 FAST_START = ("-movflags", "+faststart")
 
 
 def repeat(part: Part, frames: int) -> list[Part]:
-    """The part over and over, for so many frames."""
+    """Repeat a part until it fills this many frames."""
     return [Part(part.clip, min(part.frames, frames - done)) for done in range(0, frames, part.frames)]
 
 
 def sounds_of(shots: Sequence[PlacedShot], rate: Fraction) -> list[PlacedSound]:
-    """The shots' own sounds. Each begins with its shot's first frame, so that no error adds up."""
+    """Return the shots' own audio. Each starts at its shot's first frame, so rounding errors do not accumulate."""
     sounds = []
     for shot, overlap in zip(shots, [*(shot.overlap for shot in shots[1:]), 0], strict=True):
         if isinstance(shot.source, MediaFile) and shot.source.sound and shot.volume:
@@ -53,7 +53,7 @@ def sounds_of(shots: Sequence[PlacedShot], rate: Fraction) -> list[PlacedSound]:
 
 
 async def subtitles_of(work: Workspace, shots: Sequence[PlacedShot], rate: Fraction) -> list[SubtitleTrack]:
-    """The shots' subtitle tracks, moved to their times in the result. Tracks are matched by their language."""
+    """Return the shots' subtitle tracks, shifted to output times. Tracks are merged by language."""
     read: dict[MediaFile, list[SubtitleTrack]] = {}
     joined: dict[tuple[str, int], list[TranscriptSegment]] = {}
     for shot in shots:
@@ -82,7 +82,7 @@ async def save_video(
     tracks: Sequence[SubtitleTrack] = (),
     loudness: float | None = None,
 ) -> StoredAsset:
-    """Store the parts as one MP4. Its sound is encoded in one piece, so it has no seams."""
+    """Store the parts as one MP4. The audio is encoded in one piece, so it has no gaps at the joins."""
     picture = parts[0].clip.need_picture()
     if any(part.clip.need_picture().encoding != picture.encoding for part in parts):
         raise wrong_result("has parts that were encoded in different ways")
@@ -121,7 +121,7 @@ async def save_sound(
 
 
 def _splice(parts: Sequence[Part], path: Path, limits: Limits) -> None:
-    """Copy packets, stamped by their frame number. One input is open at a time."""
+    """Copy the packets, setting their timestamps by frame number. Only one input is open at a time."""
     frame = 1 / parts[0].clip.need_picture().rate
     reorder = max(part.clip.need_picture().reorder for part in parts)
     with av.open(f"file:{path}", "w", format="mp4") as output:

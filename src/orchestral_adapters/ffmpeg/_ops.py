@@ -1,4 +1,4 @@
-"""`FfmpegOps`: the media operations, from asset ids to a new asset."""
+"""`FfmpegOps`, whose operations take asset ids and return a new asset."""
 
 import math
 import os
@@ -32,16 +32,17 @@ from ._timeline import TimelineRenderer, cues_of, parse_timeline, trimmed
 from ._workspace import Workspace, find_ffmpeg, wrong_result
 
 _STILL_SECONDS = 2
-"""How much of a still is encoded. The rest is copies of that."""
+"""How many seconds of a still are encoded. Longer durations repeat those frames."""
 _LONGEST_HOLD = 1
-"""Up to this many seconds, a held frame shows less than the jump of a loop."""
+"""For a gap of up to this many seconds, holding the last frame is less noticeable than looping."""
 
 
 class MediaInfo(WireModel):
-    """What `FfmpegOps.probe` found. `duration` is in seconds, and 0 for a still picture.
+    """The result of `FfmpegOps.probe`.
 
-    `width` and `height` are as shown, after rotation and in square pixels. They and `fps` are `None` if there is no
-    such thing, as for sound, with or without cover art.
+    `duration` is in seconds, and is 0 for a still image. `width` and `height` are the displayed size, after rotation
+    and in square pixels. They are `None` for audio, even if it has cover art. `fps` is `None` for audio and still
+    images.
     """
 
     duration: float
@@ -53,12 +54,28 @@ class MediaInfo(WireModel):
 
 
 class FfmpegOps:
-    """Media operations on the assets of a media store. Inputs are left as they are, and equal inputs give equal bytes.
+    """Edits the video, audio and images in a media store, using ffmpeg.
 
-    `ffmpeg` is the program's path or name; by default it is the one that comes with the extra. `size` and `fps` are
-    the format of videos that are made from stills, and `font` is the file for captions and titles. At most
-    `max_processes` run at once: by default one for each core, up to 8. Media over `max_pixels` a frame or
-    `max_seconds` long is refused.
+    Operations take asset ids, and store their result as a new asset. They never modify their inputs, and the same
+    inputs produce the same bytes. Invalid arguments and unreadable media raise `InputError`.
+
+    ```python
+    async def join(media: MediaStore, clips: list[str], music: str) -> str:
+        ops = FfmpegOps(media)
+        video = await ops.concat_videos(clips)
+        scored = await ops.add_background_audio(video.asset_id, music, mode="duck")
+        return scored.asset_id
+    ```
+
+    Args:
+        media: The store to read from and write to, usually `runtime.media`.
+        ffmpeg: The path or name of the ffmpeg program. The default is the one that the `ffmpeg` extra installs.
+        size: The default width and height of videos that are made from still images.
+        fps: The frame rate of videos that are made from still images.
+        font: The font file for captions and titles. The default is Source Sans Pro.
+        max_processes: How many ffmpeg processes may run at once. The default is one for each core, up to 8.
+        max_pixels: Reject media with more pixels than this in a frame.
+        max_seconds: Reject media that is longer than this.
     """
 
     def __init__(
@@ -80,12 +97,12 @@ class FfmpegOps:
         self._size = check_size(size)
         self._rate = Fraction(fps).limit_denominator(1001)
         self._font = Path(font or DEFAULT_FONT).absolute()
-        font_family(self._font)  # a bad font is refused now, before any work is paid for
+        font_family(self._font)  # reject a bad font now, before any work is paid for
         self._slots = CapacityLimiter(max_processes or min(8, os.cpu_count() or 1))
         self._limits = Limits(max_pixels, max_seconds)
 
     async def probe(self, asset_id: str) -> MediaInfo:
-        """Measure a video, a sound or a picture."""
+        """Return the duration, size and streams of a video, audio or image asset."""
         stored = await self.media.stat(asset_id)
         async with self._workspace() as work:
             if stored.modality == "image" and stored.mime != "image/gif":
@@ -103,24 +120,31 @@ class FfmpegOps:
         )
 
     async def find_faults(self, asset_id: str) -> list[Fault]:
-        """What is wrong with generated media: a `blank` picture, `black` or `frozen` video, or `silent` sound.
+        """Return the faults in generated media: a `blank` image, `black` or `frozen` video, or `silent` audio.
 
-        A video with no sound is `silent` too. `orchestral_patterns.moves.check_media` makes a step's check of this.
+        A video without an audio track also counts as `silent`. To reject a step's output for these faults, use
+        `orchestral_patterns.moves.check_media`.
         """
         async with self._workspace() as work:
             return await find_faults(work, asset_id)
 
     async def render(self, timeline: Timeline | Mapping[str, Any]) -> StoredAsset:
-        """Render a whole edit as an MP4, encoding each frame once, or as a sound file if it has no clips.
+        """Render a `Timeline` as an MP4, or as an audio file if it has no clips. Each frame is encoded only once.
 
-        A timeline that cannot be rendered is refused before any encoding, with the path of the field at fault.
+        Raises:
+            InputError: If the timeline cannot be rendered. This is checked before encoding starts, and the message
+                starts with the path of the field at fault.
         """
         parsed = parse_timeline(timeline)
         async with self._workspace() as work:
             return await TimelineRenderer(work, parsed, self._canvas(None)).render()
 
     async def concat_videos(self, clip_asset_ids: Sequence[str]) -> StoredAsset:
-        """Join clips in order, as one MP4. Clips of one H.264 format keep their frames; mixed ones are fitted."""
+        """Join clips in order as one MP4.
+
+        Clips that share an H.264 format are joined without re-encoding. Otherwise they are converted to one size and
+        frame rate.
+        """
         async with self._workspace() as work:
             clips = await self._clips(work, clip_asset_ids)
             pictures = [clip.need_picture() for clip in clips]
@@ -128,7 +152,7 @@ class FfmpegOps:
             is_uniform = pictures[0].encoding and len({(each.encoding, each.rate) for each in pictures}) == 1
             copies = is_uniform and all(clip.duration == clip.need_picture().end for clip in clips)
             canvas = Canvas(*pictures[0].size, pictures[0].rate) if copies else canvas_for(clips)
-            # The running total is rounded, not each clip, so that the errors do not add up.
+            # Round the running total instead of each clip, so that rounding errors do not accumulate.
             cuts = [0]
             for end in accumulate(clip.duration for clip in clips):
                 cuts.append(max(cuts[-1] + 1, round(end * canvas.rate)))
@@ -147,10 +171,16 @@ class FfmpegOps:
         tail: float = 0.0,
         loudness: float | None = None,
     ) -> StoredAsset:
-        """Join sounds as one WAV, with `lead` seconds of silence before, `gap` between and `tail` after.
+        """Join audio assets in order as one WAV file.
 
-        Each starts at the sum of the pauses and probed durations before it, to the nearest sample. With `loudness`,
-        each is brought to so many LUFS, and the result is stereo.
+        Each starts at the sum of the pauses and probed durations before it, to the nearest sample.
+
+        Args:
+            audio_asset_ids: The assets to join.
+            gap: Seconds of silence between them.
+            lead: Seconds of silence before the first.
+            tail: Seconds of silence after the last.
+            loudness: If set, normalize each asset to this many LUFS. The result is then stereo.
         """
         pauses = {"lead": lead, "gap": gap, "tail": tail}
         before, between, after = (self._limits.seconds(*pause, may_be_zero=True) for pause in pauses.items())
@@ -176,7 +206,7 @@ class FfmpegOps:
     async def still_to_video(
         self, image_asset_id: str, audio_asset_id: str, *, size: tuple[int, int] | None = None
     ) -> StoredAsset:
-        """Show the whole picture while the sound plays, to the end of the frame in which it stops."""
+        """Make a video that shows an image, uncropped, for the duration of the audio, rounded up to a whole frame."""
         canvas = self._canvas(size)
         async with self._workspace() as work:
             voice = await work.clip(audio_asset_id)
@@ -192,7 +222,10 @@ class FfmpegOps:
     async def pan_and_zoom(
         self, image_asset_id: str, seconds: float, *, size: tuple[int, int] | None = None
     ) -> StoredAsset:
-        """A silent, slow move into the picture. Where its shape is not that of `size`, a blur of it fills the rest."""
+        """Make a silent video that slowly zooms into an image.
+
+        If the image's aspect ratio differs from that of `size`, a blurred copy fills the rest of the frame.
+        """
         canvas = self._canvas(size)
         frames = canvas.frames_for(self._limits.seconds("seconds", seconds))
         async with self._workspace() as work:
@@ -208,9 +241,15 @@ class FfmpegOps:
         shape: Literal["pad", "crop", "blur"] = "pad",
         when_short: Literal["auto", "loop", "hold"] = "auto",
     ) -> StoredAsset:
-        """The video and its sound at exactly `size`, never stretched, for `seconds` rounded up to a whole frame.
+        """Convert a video and its audio to an exact size and duration, without stretching the picture.
 
-        A long one is cut. `auto` holds the last frame of one that is up to a second short, and loops any other.
+        Args:
+            video_asset_id: The video to convert.
+            size: The width and height, which must be even.
+            seconds: The duration, which is rounded up to a whole frame. A longer video is cut.
+            shape: How to fit a different aspect ratio: `pad` with bars, `crop`, or fill with a `blur` of the video.
+            when_short: Whether to `loop` a shorter video or `hold` its last frame. `auto` holds if it is at most a
+                second short, and loops otherwise.
         """
         check_choice("shape", shape, "pad", "crop", "blur")
         check_choice("when_short", when_short, "auto", "loop", "hold")
@@ -227,7 +266,7 @@ class FfmpegOps:
             return await _save_shots(work, canvas, shots, repeat(part, frames))
 
     async def trim(self, asset_id: str, start: float = 0, end: float | None = None) -> StoredAsset:
-        """The part of a video, as an MP4, or of a sound, as a WAV, from `start` to `end` in seconds."""
+        """Return the part of an asset from `start` to `end`, in seconds. Video becomes MP4, and audio becomes WAV."""
         async with self._workspace() as work:
             clip = await work.clip(asset_id)
             first, last = self._span(clip, start, end)
@@ -237,20 +276,22 @@ class FfmpegOps:
             return await _save_shots(work, canvas, [PlacedShot(clip, 0, canvas.frames_for(last - first), first, last)])
 
     async def extract_audio(self, asset_id: str, *, format: AudioFormat = "wav") -> StoredAsset:
-        """The sound of a video, or a sound in another format."""
+        """Extract the audio from a video, or convert an audio asset to another format."""
         check_choice("format", format, *get_args(AudioFormat))
         async with self._workspace() as work:
             clip = await work.clip(asset_id)
             return await _save_excerpt(work, Excerpt(clip, clip.duration), format)
 
     async def take_frame(self, video_asset_id: str, at: float | Literal["last"] = 0) -> StoredAsset:
-        """The frame that is on screen `at` so many seconds, or the last one, as a PNG."""
+        """Return the frame that is on screen at a time in seconds, or the `"last"` frame, as a PNG."""
         async with self._workspace() as work:
             clip = await work.clip(video_asset_id)
             video, graph = clip.need_picture(), FilterGraph()
             second = video.end if at == "last" else self._limits.seconds("at", at, may_be_zero=True)
             if second > clip.duration:
-                raise InputError(f"at is {at!r}, but the video lasts {float(clip.duration):.3f} s. Give a time in it.")
+                raise InputError(
+                    f"at is {at!r}, but the video lasts {float(clip.duration):.3f} s. Use an earlier time."
+                )
             canvas = Canvas(*video.size, video.rate)
             start = (
                 min(math.floor(second * video.rate + Fraction(1, 1000)), canvas.frames_for(video.end) - 1) / video.rate
@@ -260,7 +301,7 @@ class FfmpegOps:
             await work.run(*graph.arguments(frame), "-frames:v", "1", result.name)
             if not result.exists():
                 raise wrong_result("has no frame")
-            # Written again without ffmpeg's colour tags, by which some viewers would show it unlike the video.
+            # Rewrite it without ffmpeg's color tags, which make some viewers show it differently from the video.
             data = await work.thread(convert, video_asset_id, result, self._limits)
         return await self.media.put(data)
 
@@ -273,10 +314,15 @@ class FfmpegOps:
         fit: Literal["contain", "crop", "pad"] = "contain",
         format: Literal["png", "jpeg", "webp"] = "png",
     ) -> StoredAsset:
-        """Crop a picture to `box` (left, top, right, bottom), resize it and write it in sRGB, with no metadata.
+        """Crop, resize and convert an image. The result is in sRGB, has no metadata, and is never stretched.
 
-        It is never stretched: `contain` fits it inside `size`, and `crop` and `pad` give exactly `size`. Padding is
-        clear, and JPEG makes clear parts white.
+        Args:
+            image_asset_id: The image to convert.
+            box: The area to crop to first, as `(left, top, right, bottom)` in pixels.
+            size: The width and height to resize to.
+            fit: `contain` fits the image inside `size`. `crop` and `pad` produce exactly `size`, and the padding is
+                transparent.
+            format: The file format. In a JPEG, transparent areas become white.
         """
         check_choice("fit", fit, "contain", "crop", "pad")
         check_choice("format", format, "png", "jpeg", "webp")
@@ -293,10 +339,15 @@ class FfmpegOps:
         mode: Literal["mix", "replace", "duck"] = "mix",
         extend: bool | None = None,
     ) -> StoredAsset:
-        """Lay a track on a video: `mix` it with the sound there, `replace` that, or `duck` it as music under a voice.
+        """Add an audio track to a video. A track that is shorter than the video is followed by silence.
 
-        A short track ends in silence. For a long one, `extend` holds the last frame until it ends, and otherwise it is
-        cut. By default only music in `duck` mode is cut, since any other track may be speech.
+        Args:
+            video_asset_id: The video.
+            audio_asset_id: The track to add.
+            mode: `mix` the track with the video's audio, `replace` that audio, or `duck` the track under it, as for
+                music under a voice.
+            extend: For a track that is longer than the video, whether to hold the last frame until it ends instead of
+                cutting it. The default is to extend, because the track may be speech, except in `duck` mode.
         """
         check_choice("mode", mode, "mix", "replace", "duck")
         async with self._workspace() as work:
@@ -313,7 +364,11 @@ class FfmpegOps:
         *,
         style: CaptionStyle = "plain",
     ) -> StoredAsset:
-        """Add a SubRip, WebVTT or ASS file as a track (`soft`), or draw it into the picture (`hard`) in a `style`."""
+        """Add a SubRip, WebVTT or ASS file to a video.
+
+        `mode="soft"` adds a track that players can turn on and off. `mode="hard"` burns the text into the picture in
+        the given `style`.
+        """
         check_choice("mode", mode, "soft", "hard")
         check_choice("style", style, *get_args(CaptionStyle))
         async with self._workspace() as work:
@@ -325,9 +380,9 @@ class FfmpegOps:
             return await edit.save()
 
     async def create_subtitle_asset(self, srt: str) -> StoredAsset:
-        """Check and store a SubRip document whose text is plain: what looks like a tag in it will be shown.
+        """Validate and store a SubRip document whose text is plain. Anything that looks like a tag is shown as is.
 
-        Store a subtitle file that may have style tags with `media.put`.
+        To store a subtitle file whose style tags should be treated as tags, use `media.put` instead.
         """
         check_subtitle_size(len(srt))
         data = escape_subrip(srt).encode(errors="surrogatepass")
@@ -336,7 +391,7 @@ class FfmpegOps:
         return await self.media.put(data)
 
     async def write_subtitles(self, captions: Captions, format: SubtitleFormat = "srt") -> StoredAsset:
-        """Store the cues, words or file of `captions` as a SubRip, WebVTT or ASS file, without their style."""
+        """Store the cues, words or source file of `captions` as a SubRip, WebVTT or ASS file, without styling."""
         check_choice("format", format, *get_args(SubtitleFormat))
         async with self._workspace() as work:
             cues = await work.thread(track_cues, captions, await cues_of(work, captions))
@@ -373,7 +428,7 @@ class FfmpegOps:
 async def _save_shots(
     work: Workspace, canvas: Canvas, shots: Sequence[PlacedShot], parts: Sequence[Part] | None = None
 ) -> StoredAsset:
-    """Store shots with their own sound and subtitles. `parts` are their frames, if those need no encoding."""
+    """Store the shots with their own audio and subtitles. Pass `parts` if their frames are already encoded."""
     tracks = await subtitles_of(work, shots, canvas.rate)
     picture = Composition(work, canvas, shots)
     sound = await mix(work, picture.frames / canvas.rate, sounds_of(shots, canvas.rate))

@@ -1,7 +1,7 @@
-"""Encoding the picture of an edit, each frame once.
+"""Encodes the video stream of an edit, encoding each frame only once.
 
-One ffmpeg process for a whole edit would keep a decoder open for every clip. So the edit is encoded in batches of a
-few clips, whose frames are then spliced without encoding. A cross-fade between two batches belongs to the later one.
+A single ffmpeg process for a whole edit would keep a decoder open for every clip. Instead, a few clips are encoded at a
+time, and the batches are spliced without re-encoding. A cross-fade between two batches belongs to the later one.
 """
 
 import re
@@ -20,7 +20,7 @@ from ._probe import MediaFile
 from ._workspace import Workspace, log_lines, wrong_result
 
 _BATCH_SHOTS = 5
-# Memory goes with the size of the frames that are in flight: about 24 bytes for each pixel of each open video.
+# Memory use depends on the frames in flight: about 24 bytes for each pixel of each open video.
 _BATCH_PIXELS = 11_000_000
 _PIXELS_AT_ONCE = 30_000_000
 _PROCESS_PIXELS = 2_000_000
@@ -29,7 +29,7 @@ _ENCODER_VIDEOS = 5
 
 @dataclass(frozen=True)
 class PlacedShot:
-    """A clip in its place in the result. Lengths are in frames of the canvas."""
+    """A clip and its position in the output. `first`, `frames`, `overlap` and the fades are in output frames."""
 
     source: MediaFile | Path
     """A video, or a still that is already laid out on the canvas."""
@@ -42,7 +42,7 @@ class PlacedShot:
     background: str | None = None
     zoom: bool = False
     overlap: int = 0
-    """For how long the shot before it is still fading away."""
+    """How many frames the cross-fade from the previous shot lasts."""
     fade_in: int = 0
     fade_out: int = 0
     volume: float = 1
@@ -51,7 +51,7 @@ class PlacedShot:
 
 @dataclass(frozen=True)
 class Layer:
-    """A picture or a video over the shots, from frame `first` to before `last`."""
+    """An image or a video that is drawn over the shots, from frame `first` up to but not including `last`."""
 
     source: MediaFile | Path
     box: tuple[int, int, int, int]
@@ -63,7 +63,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Part:
-    """The first so many frames of a file that can be spliced."""
+    """The first `frames` frames of a file that can be spliced."""
 
     clip: MediaFile
     frames: int
@@ -71,7 +71,7 @@ class Part:
 
 @dataclass
 class Composition:
-    """Everything that is seen: shots in order, then layers, then text."""
+    """Everything visible in the output: the shots in order, then the layers over them, then the text."""
 
     work: Workspace
     canvas: Canvas
@@ -85,7 +85,7 @@ class Composition:
         return self.shots[-1].first + self.shots[-1].frames
 
     async def encode(self) -> list[Part]:
-        """The frames, in parts. Batches run side by side as far as that fits in about 700 MB."""
+        """Encode the frames as parts. Batches run concurrently, as far as they fit in about 700 MB."""
         area = self.canvas.width * self.canvas.height
         videos = (shot.source.picture if isinstance(shot.source, MediaFile) else None for shot in self.shots)
         begins, loads = [0], [0]
@@ -118,11 +118,11 @@ class Composition:
         await work.run(*graph.arguments(picture), *canvas.encoder, path.name)
         made = await work.inspect(path)
         if not (made.picture and made.picture.encoding and made.picture.frames == last - first):
-            raise wrong_result(f"is not the {last - first} frames that were asked for")
+            raise wrong_result(f"does not have the expected {last - first} frames")
         return Part(made, last - first)
 
     def _sequence(self, graph: FilterGraph, begin: int, end: int) -> str:
-        """The shots of a batch in a row, without the frames that the next batch fades from."""
+        """Concatenate a batch's shots, leaving out the frames that the next batch cross-fades from."""
         shots, bodies, tail = self.shots, [], ""
         if overlap := shots[begin].overlap:
             tail = self._shot(graph, shots[begin - 1], skip=shots[begin - 1].frames - overlap)
@@ -139,7 +139,7 @@ class Composition:
         return graph.chain("".join(bodies), f"concat=n={len(bodies)}", *self.canvas.clock)
 
     def _shot(self, graph: FilterGraph, shot: PlacedShot, skip: int = 0) -> str:
-        """The frames of a shot from `skip` on."""
+        """Add a shot to the graph, starting `skip` frames in, and return its label."""
         canvas = self.canvas
         if isinstance(shot.source, Path):
             source = graph.input(["-framerate", str(canvas.rate), "-i", shot.source.name])
@@ -147,7 +147,7 @@ class Composition:
         else:
             video = shot.source.need_picture()
             end = video.end if shot.end is None else min(shot.end, video.end)
-            # A shot that is held may have no frame of its own left to start from.
+            # A held shot may have no frames left at this offset, so start no later than its last frame.
             last = max(Fraction(0), end - max(1 / video.rate, shot.speed / canvas.rate))
             start = min(shot.start + skip * shot.speed / canvas.rate, last)
             source = graph.input(self.work.source(shot.source, start), video.index)
@@ -173,7 +173,7 @@ class Composition:
         else:
             video, start = layer.source.need_picture(), max(0, first - layer.first) / canvas.rate
             source = graph.input(self.work.source(layer.source, start), video.index)
-            # Scaled with its colours weighted by their opacity, so that hidden ones do not bleed into the edges.
+            # Premultiply by alpha before scaling, so that the colors of transparent pixels do not bleed in.
             scale = ["format=gbrap", "premultiply=inplace=1", f"scale={width}:{height}", "unpremultiply=inplace=1"]
             timing = [*canvas.retime(start, Fraction(1)), *canvas.clock, f"setpts=N+{max(0, layer.first - first)}"]
             over = graph.chain(source, *timing, *scale, *opacity, *colours)
@@ -182,7 +182,7 @@ class Composition:
 
 
 def ass_filter(work: Workspace, script: str) -> str:
-    # Plain names in the working folder: a path would have to be escaped for the filter.
+    # Use plain names in the working folder, because a path would need escaping in the filter.
     path, fonts = work.file("ass"), work.folder / "fonts"
     path.write_text(script, encoding="utf-8")
     if not fonts.exists():
@@ -192,10 +192,10 @@ def ass_filter(work: Workspace, script: str) -> str:
 
 
 async def check_glyphs(work: Workspace, script: str) -> None:
-    """Refuse text that no font can draw. ffmpeg would draw a box, or nothing, and exit with 0."""
+    """Raise if no font can draw some of the text. ffmpeg would draw a box or nothing, and still exit with 0."""
     blank = ("-f", "lavfi", "-i", "color=s=64x64", "-frames:v", "1")
     log = await work.run(*blank, "-vf", ass_filter(work, script), "-f", "null", "-")
     if missing := log_lines(log, "failed to find any fallback"):
         letters = "".join(chr(int(code, 16)) for code in re.findall(r"glyph 0x(\w+)", " ".join(missing)))
-        message = f"no font has {letters!r}. Give one that does, as in FfmpegOps(font=...), or use soft subtitles."
+        message = f"no font has {letters!r}. Pass one that does, as in FfmpegOps(font=...), or use soft subtitles."
         raise InputError(message, code="SUBTITLE_GLYPH_MISSING", details={"letters": letters})

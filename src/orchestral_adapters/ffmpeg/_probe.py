@@ -1,4 +1,4 @@
-"""What a video or sound file holds, measured from its packets, because headers are often absent or wrong."""
+"""Probes video and audio files by reading their packets, because headers are often missing or wrong."""
 
 import statistics
 from collections import Counter
@@ -18,17 +18,17 @@ with needs_extra("ffmpeg"):
     from av.container import InputContainer
     from av.stream import Disposition, Stream
 
-# Only formats that hold their own media. A playlist or a script would have ffmpeg open the files and URLs it names.
+# Only self-contained formats. A playlist or a script would make ffmpeg open the files and URLs that it lists.
 _DEMUXERS = "mov,matroska,avi,gif,ogg,wav,aiff,flac,mp3,aac"
 _MATRICES = {1: "bt709", 5: "smpte170m", 6: "smpte170m", 9: "bt2020"}
-# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told not to.
+# Before version 19, PyAV rejects a file whose tags are not UTF-8 by default.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _HDR_TRANSFERS = (16, 18)
 _CODEC_DELAY = Fraction(1, 10)
-"""Sound that starts no more than this before the picture is the encoder's run-up."""
+"""Audio that starts at most this long before the video is treated as encoder delay."""
 _CODEC_PADDING = Fraction(1, 20)
-"""Sound that ends no more than this after the picture is the rest of the encoder's last block."""
+"""Audio that ends at most this long after the video is treated as padding in the encoder's last block."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class VideoInfo:
     index: int
     width: int
     height: int
-    """As shown: after rotation, in square pixels."""
+    """The displayed size, after rotation and in square pixels."""
     rate: Fraction
     frames: int
     end: Fraction
@@ -46,11 +46,11 @@ class VideoInfo:
     hdr: bool
     alpha: bool
     decoder: str | None
-    """One that must be named, since the default would leave out the transparency."""
+    """The decoder to request explicitly, if the default one would drop the transparency."""
     encoding: bytes | None
-    """The H.264 parameter sets, if the frames can follow others that have the same, just as they are."""
+    """The H.264 parameter sets, if the frames can be spliced unchanged after others with the same sets."""
     reorder: int
-    """By how many frames decoding runs ahead of showing."""
+    """How many frames the decode order runs ahead of the display order."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -69,7 +69,7 @@ class AudioInfo:
 
 @dataclass(frozen=True)
 class MediaFile:
-    """A probed file. Its times count from `origin`."""
+    """A probed file. Its times are relative to `origin`."""
 
     name: str
     path: Path
@@ -86,12 +86,12 @@ class MediaFile:
 
     def need_picture(self) -> VideoInfo:
         if self.picture is None:
-            raise unreadable(self.name, "has no moving picture. Give a video.")
+            raise unreadable(self.name, "has no video stream. Use a video.")
         return self.picture
 
     def need_sound(self) -> AudioInfo:
         if self.sound is None:
-            raise unreadable(self.name, "has no sound. Give an audio file.")
+            raise unreadable(self.name, "has no sound. Use an audio file.")
         return self.sound
 
 
@@ -104,11 +104,11 @@ class _Scan:
     last: int = -(2**63)
     last_length: int = 0
     hidden: int = 0
-    """Packets that an edit list keeps from showing."""
+    """The number of packets that an edit list hides."""
     opening: bytes = b""
     frame: av.VideoFrame | None = None
     samples: Counter[int] = field(default_factory=Counter)
-    """By sample rate, which changes within files that were joined byte by byte."""
+    """Sample counts by sample rate, which can change within a file that was concatenated byte by byte."""
 
     def seconds(self, ticks: int) -> Fraction:
         return ticks * (self.stream.time_base or Fraction(0))
@@ -129,13 +129,13 @@ class _Scan:
 
     @property
     def is_cut_short(self) -> bool:
-        """Packets are missing, and not because an edit list leaves them out."""
+        """Whether packets are missing for a reason other than an edit list."""
         missing = len(self.times) + self.hidden < self.stream.frames
         return missing and (not self.times or self.declared_end > self.end + 2 * _CODEC_DELAY)
 
 
 def safe_options(limits: Limits) -> dict[str, str]:
-    """Input options, for PyAV and ffmpeg alike, under which stored bytes cannot reach beyond their own file."""
+    """Return input options, for both PyAV and ffmpeg, that stop a stored file from opening other files or URLs."""
     return {"protocol_whitelist": "file", "format_whitelist": _DEMUXERS, "max_pixels": limits.decoder_pixels}
 
 
@@ -150,7 +150,7 @@ def read_clip(name: str, path: Path, limits: Limits) -> MediaFile:
             return _measure(name, path, container, limits)
     except av.FFmpegError as error:
         formats = "MP4, MOV, WebM, MKV, AVI, GIF, Ogg, WAV, AIFF, FLAC, MP3 or AAC"
-        raise unreadable(name, f"is damaged, or is not video or sound. Give a whole {formats} file.") from error
+        raise unreadable(name, f"is damaged, or is not video or audio. Use a complete {formats} file.") from error
 
 
 def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -> MediaFile:
@@ -164,10 +164,10 @@ def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -
     if scans:
         _scan(name, container, scans, limits)
     if demuxer == "mov" and any(scan.is_cut_short for scan in scans.values()):
-        raise unreadable(name, "is cut short: it ends before its header says. Give the whole file.")
+        raise unreadable(name, "is cut short: it ends earlier than its header says. Use the complete file.")
     seen, heard = (scan if (scan := scans.get(kind)) and scan.times else None for kind in ("video", "audio"))
     if not (seen or (heard and heard.samples)):
-        raise unreadable(name, "holds no picture and no sound. Give a file that plays.")
+        raise unreadable(name, "has no video or audio. Use a file that plays.")
 
     origin = min(scan.start for scan in (seen, heard) if scan)
     if seen and seen.start - origin <= _CODEC_DELAY:
@@ -180,13 +180,13 @@ def _measure(name: str, path: Path, container: InputContainer, limits: Limits) -
 
 
 def _main(streams: list[Stream]) -> Stream | None:
-    """The stream that a player would choose, among those that have a decoder."""
+    """Return the stream that a player would choose, among those that have a decoder."""
     known = [stream for stream in streams if stream.codec_context is not None]
     return min(known, key=lambda stream: not stream.disposition & Disposition.default, default=None)
 
 
 def _scan(name: str, container: InputContainer, scans: dict[str, _Scan], limits: Limits) -> None:
-    """Read every packet. Decode the first picture, and the sound if it is alone: only that gives its exact length."""
+    """Read every packet, decoding the first video frame. Audio-only files are fully decoded for an exact duration."""
     for packet in container.demux([scan.stream for scan in scans.values()]):
         scan = scans[packet.stream.type]
         if scan.frame is None and (packet.stream.type == "video" or "video" not in scans):
@@ -211,7 +211,7 @@ def _scan(name: str, container: InputContainer, scans: dict[str, _Scan], limits:
 def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoInfo:
     stream, frame = scan.stream, scan.frame
     if frame is None or not isinstance(stream, av.VideoStream):
-        raise unreadable(name, "has a picture that cannot be decoded. Give a file that plays.")
+        raise unreadable(name, "has a video stream that cannot be decoded. Use a file that plays.")
     width, height = max(1, round(frame.width * (stream.sample_aspect_ratio or 1))), frame.height
     limits.check_pixels(f"asset {name}", width, height)
     if frame.rotation % 180 == 90:
@@ -249,7 +249,7 @@ def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoI
 
 
 def _rate(scan: _Scan, times: list[int]) -> tuple[Fraction, bool]:
-    """The frame rate, and whether every frame keeps to it. If not, it is the rate of a typical frame."""
+    """Return the frame rate and whether it is constant. For a variable rate, return that of a typical frame."""
     assert isinstance(scan.stream, av.VideoStream)
     for rate in filter(None, (scan.stream.guessed_rate, scan.stream.average_rate)):
         per_tick = float(scan.seconds(1) * rate)
@@ -260,7 +260,7 @@ def _rate(scan: _Scan, times: list[int]) -> tuple[Fraction, bool]:
 
 
 def _is_idr(header: bytes, packet: bytes) -> bool:
-    """Whether an H.264 packet in MP4 form resets the decoder. A key frame need not."""
+    """Return whether an H.264 packet in MP4 form is an IDR frame, which resets the decoder. Not every key frame is."""
     if len(header) < 5 or header[0] != 1:
         return False
     prefix, at = (header[4] & 3) + 1, 0

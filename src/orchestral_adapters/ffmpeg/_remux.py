@@ -1,4 +1,4 @@
-"""Changing a video's sound or subtitles, while all that need not change is copied."""
+"""Changes a video's audio or subtitles, and copies the other streams without re-encoding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Remux:
     work: Workspace
     video: MediaFile
     container: Container | None
-    """`None` for one that we read but do not write."""
+    """`None` if the container format can be read but not written."""
     seconds: Fraction
     picture: MediaFile | None = None
     sound: Path | None = None
@@ -117,7 +117,7 @@ class Remux:
         return await work.deliver(result, seconds=self.seconds, picture=shown, sound=sound, subtitle_tracks=tracks)
 
     async def _redraw(self, text: TextLayer | None = None) -> None:
-        """Encode the picture again, for `seconds` rounded up to a whole frame."""
+        """Re-encode the video stream, for `seconds` rounded up to a whole frame."""
         canvas = canvas_for([self.video])
         shot = PlacedShot(self.video, 0, canvas.frames_for(self.seconds))
         [part] = await Composition(self.work, canvas, [shot], text=text).encode()

@@ -1,4 +1,4 @@
-"""Sound as raw samples, where lengths are exact and joining is copying."""
+"""Audio as raw samples, where lengths are exact and joining is a plain copy."""
 
 import wave
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ class Pcm:
 
     @classmethod
     def holding(cls, files: Sequence[MediaFile]) -> "Pcm":
-        """The smallest format that loses nothing of these sounds, up to stereo at 48 kHz."""
+        """Return the smallest format that holds these files' audio without loss, up to stereo at 48 kHz."""
         sounds = [file.need_sound() for file in files]
         return cls(min(48_000, max(sound.rate for sound in sounds)), min(2, max(sound.channels for sound in sounds)))
 
@@ -38,7 +38,7 @@ VIDEO_PCM = Pcm()
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A part of a file's sound, from `start` to `end`. It is cut, looped or padded with silence to last `seconds`."""
+    """A file's audio from `start` to `end`, cut, looped or padded with silence to last `seconds`."""
 
     file: MediaFile
     seconds: Fraction
@@ -55,7 +55,7 @@ class Excerpt:
 
     def filters(self, pcm: Pcm) -> list[str]:
         filters = [f"asetpts=PTS-{float(self.start):.6f}/TB", "atrim=start=0"] if self.start else []
-        # Beside a picture, timestamps say where the sound belongs. Alone, it is just its samples.
+        # In a video, timestamps position the audio. In an audio-only file, only the samples matter.
         filters.append(f"aresample={pcm.rate}" + (":async=1:first_pts=0" if self.file.picture else ""))
         if self.file.need_sound().channels < pcm.channels:
             filters.append("pan=stereo|c0=c0|c1=c0")  # the default mix would lower it by 3 dB
@@ -79,18 +79,18 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Segment:
-    """So many samples: those of a file as far as it goes, then silence."""
+    """A run of `samples` samples, read from `path` until it ends and then padded with silence."""
 
     samples: int
     path: Path | None = None
 
 
 async def decode(work: Workspace, excerpt: Excerpt, pcm: Pcm = VIDEO_PCM) -> Path:
-    """The excerpt as a file of raw samples."""
+    """Decode an excerpt to a file of raw samples."""
     path = work.file("pcm")
     await work.run(*excerpt.source(work), "-af", ",".join(excerpt.filters(pcm)), "-f", "s16le", path.name)
     if not path.exists() or path.stat().st_size < pcm.samples(excerpt.seconds) * pcm.channels * 2:
-        raise wrong_result(f"lacks some of the sound of asset {excerpt.file.name}")
+        raise wrong_result(f"is missing some of the audio of asset {excerpt.file.name}")
     return path
 
 

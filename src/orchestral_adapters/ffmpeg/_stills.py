@@ -1,4 +1,4 @@
-"""Still pictures, read as a viewer shows them. For a video they are laid out once, and ffmpeg repeats that frame."""
+"""Reads still images as a viewer would show them. For a video, a still is laid out once and ffmpeg repeats it."""
 
 import io
 import math
@@ -19,20 +19,20 @@ pillow_heif.register_heif_opener()
 
 DEFAULT_FONT = Path(font_source_sans_pro.font_files_ttf["SourceSansProSemibold"])
 
-# Not all that Pillow reads: for some formats it starts other programs.
+# A subset of what Pillow can read, because for some formats it runs external programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _BASIC_STYLES = ("Regular", "Book", "Bold", "Italic", "Oblique")
 _LONGEST_SIDES = {"webp": 16_383, "jpeg": 65_500}
 _NOISE = 12
-"""Of 255: what compression may add to a flat colour."""
+"""How much compression may change a flat color, out of 255."""
 
 
 def font_family(font: Path) -> str:
-    """The name that libass knows a font by: its family, with any style beyond the four basic ones."""
+    """Return the name that libass uses for a font: its family, plus any style other than the four basic ones."""
     try:
         family, style = ImageFont.truetype(io.BytesIO(font.read_bytes())).getname()
     except OSError as error:
-        raise InputError(f"{font} is not a font that can be read. Give a .ttf or .otf file.") from error
+        raise InputError(f"{font} is not a font that can be read. Use a .ttf or .otf file.") from error
     beyond = (word for word in (style or "").split() if word not in _BASIC_STYLES)
     return " ".join([family or font.stem, *beyond])
 
@@ -46,7 +46,7 @@ def still_size(name: str, path: Path, limits: Limits) -> tuple[int, int]:
 def lay_out(
     name: str, path: Path, limits: Limits, size: tuple[int, int], frame: Path, fit: str, background: str | None = None
 ) -> None:
-    """Write the picture as a frame. By default its bars are black, and a picture with clear parts is on white."""
+    """Write an image as a video frame. By default the bars are black, and a transparent image is shown on white."""
     picture = _fitted(_upright(name, path, limits, size), size, cover=fit == "crop").convert("RGBA")
     if picture.getchannel("A").getextrema() != (255, 255):
         sheet = Image.new("RGB", size, background or "white")
@@ -64,7 +64,7 @@ def write_plain(size: tuple[int, int], colour: str, frame: Path) -> None:
 
 
 def write_scaled(name: str, path: Path, limits: Limits, size: tuple[int, int], result: Path) -> None:
-    """Write the picture at exactly this size, with its transparency."""
+    """Write an image at exactly this size, keeping its transparency."""
     _upright(name, path, limits, size).resize(size, Image.Resampling.LANCZOS).save(result, "PNG", compress_level=1)
 
 
@@ -77,13 +77,13 @@ def convert(
     fit: str = "contain",
     format: str = "png",
 ) -> bytes:
-    """The picture cropped to `box`, then fitted to `size`, with no metadata."""
+    """Return an image cropped to `box` and then fitted to `size`, with no metadata."""
     picture = _upright(name, path, limits)
     if box is not None:
         left, top, right, bottom = box
         if not (0 <= left < right <= picture.width and 0 <= top < bottom <= picture.height):
             within = f"{picture.width}x{picture.height}"
-            raise InputError(f"box is {box!r}. Give (left, top, right, bottom) within the picture's {within}.")
+            raise InputError(f"box is {box!r}. Pass (left, top, right, bottom) within the picture's {within}.")
         picture = picture.crop(box)
     if size is not None:
         picture = _fitted(picture, size, cover=fit == "crop")
@@ -94,14 +94,16 @@ def convert(
     if format == "jpeg" and picture.mode == "RGBA":
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
     if max(picture.size) > _LONGEST_SIDES.get(format, math.inf):
-        raise InputError(f"{format} holds at most {_LONGEST_SIDES[format]:,} pixels a side. Give a size, or use png.")
+        raise InputError(
+            f"{format} allows at most {_LONGEST_SIDES[format]:,} pixels on a side. Pass a smaller size, or use png."
+        )
     picture.info.clear()
     picture.save(file := io.BytesIO(), format, quality=90)
     return file.getvalue()
 
 
 def is_blank(name: str, path: Path, limits: Limits) -> bool:
-    """Whether a picture is all black, all white or all clear. One colour with a shape in its transparency is not."""
+    """Return whether an image is all black, all white or fully transparent. A shape in alpha is not blank."""
     picture = _upright(name, path, limits, (512, 512))
     least, most = zip(*(band.getextrema() for band in picture.convert("RGBA").split()), strict=True)
     is_even = most[3] - least[3] <= _NOISE
@@ -109,7 +111,7 @@ def is_blank(name: str, path: Path, limits: Limits) -> bool:
 
 
 def _upright(name: str, path: Path, limits: Limits, enough: tuple[int, int] | None = None) -> Image.Image:
-    """The picture as a viewer shows it, in sRGB. A JPEG may be decoded at a smaller size that is still `enough`."""
+    """Load an image upright and in sRGB. A JPEG may be decoded at a reduced size that is at least `enough`."""
     with _opened(name, path, limits) as image:
         if enough:
             image.draft(None, (max(enough), max(enough)))
@@ -124,7 +126,7 @@ def _fitted(picture: Image.Image, size: tuple[int, int], *, cover: bool) -> Imag
 
 
 def contained(size: tuple[int, int], box: tuple[float, float]) -> tuple[int, int]:
-    """The largest size of this shape that fits in the box."""
+    """Return the largest size with this aspect ratio that fits in the box."""
     scale = min(box[0] / size[0], box[1] / size[1])
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
@@ -141,8 +143,8 @@ def _opened(name: str, path: Path, limits: Limits) -> Iterator[Image.Image]:
     except InputError:
         raise
     except (OSError, RuntimeError, SyntaxError, ValueError) as error:
-        advice = "Give a whole PNG, JPEG, WebP, GIF, BMP, TIFF, AVIF or HEIC file."
-        raise unreadable(name, f"is damaged, or is not a picture that can be read. {advice}") from error
+        advice = "Use a complete PNG, JPEG, WebP, GIF, BMP, TIFF, AVIF or HEIC file."
+        raise unreadable(name, f"is damaged, or is not a picture in a supported format. {advice}") from error
 
 
 def _srgb(image: Image.Image) -> Image.Image:

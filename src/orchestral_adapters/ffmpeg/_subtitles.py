@@ -1,4 +1,4 @@
-"""Subtitle files and tracks, read into cues of plain text and written so that their text stays text."""
+"""Reads subtitle files and tracks as plain-text cues, and writes cues with their text escaped."""
 
 import html
 import re
@@ -57,12 +57,12 @@ def invalid(problem: str) -> InputError:
 
 def check_subtitle_size(size: int) -> None:
     if size > MAX_SUBTITLE_BYTES:
-        message = f"the subtitles are over the limit of {MAX_SUBTITLE_BYTES:,} bytes. Give a subtitle file."
+        message = f"the subtitles are over the limit of {MAX_SUBTITLE_BYTES:,} bytes. Check that it is a subtitle file."
         raise InputError(message, code="MEDIA_TOO_LARGE", details={"maxBytes": MAX_SUBTITLE_BYTES})
 
 
 def tidy(text: str) -> str:
-    """The text without control characters, tabs and empty lines."""
+    """Remove control characters and empty lines, and replace tabs with spaces."""
     return "\n".join(filter(None, _lines(text)))
 
 
@@ -71,7 +71,7 @@ def _lines(text: str) -> list[str]:
 
 
 def read_subtitles(data: bytes) -> list[TranscriptSegment]:
-    """The cues of a SubRip, WebVTT or ASS file that have something to show, without their style tags."""
+    """Return the non-empty cues of a SubRip, WebVTT or ASS file, without their style tags."""
     check_subtitle_size(len(data))
     try:
         lines = _lines(data.decode("utf-8-sig"))
@@ -89,7 +89,7 @@ def read_subtitles(data: bytes) -> list[TranscriptSegment]:
         if text and event.end > event.start:
             cues.append(cue(event.start / 1000, event.end / 1000, text))
     if not cues:
-        raise invalid("hold no cue. Give SubRip, WebVTT or ASS, with times such as 00:00:01,000 --> 00:00:02,500.")
+        raise invalid("contain no cues. Use SubRip, WebVTT or ASS, with times such as 00:00:01,000 --> 00:00:02,500.")
     return cues
 
 
@@ -103,15 +103,15 @@ def _ass_events(lines: Sequence[str]) -> Iterable[tuple[int, pysubs2.SSAEvent]]:
         except ValueError:
             fields = []
         if len(fields) != 10:
-            raise invalid(f"have a bad event on line {number}. Give its ten fields, with times such as 0:00:01.00.")
+            raise invalid(f"have a bad event on line {number}. It needs ten fields, with times such as 0:00:01.00.")
         yield number, event
 
 
 def _timed_blocks(lines: Sequence[str], markup: str) -> Iterable[tuple[int, pysubs2.SSAEvent]]:
-    """Each cue of SubRip or WebVTT, with its line number.
+    """Return each SubRip or WebVTT cue with its line number.
 
-    pysubs2 takes any line with two times for a new cue, drops a last line that is a number, and shows a bad time or a
-    WebVTT comment as text. So such lines are dealt with first.
+    pysubs2 treats any line with two times as a new cue, drops a last line that is a number, and shows a malformed time
+    or a WebVTT comment as text. Such lines are therefore handled before it parses the text.
     """
     stamp = (WebVTTFormat if markup == "vtt" else SubripFormat).TIMESTAMP
     numbers, kept, in_cue = [], [], False
@@ -131,7 +131,7 @@ def _timed_blocks(lines: Sequence[str], markup: str) -> Iterable[tuple[int, pysu
 
 
 def _is_text(lines: Sequence[str], at: int) -> bool:
-    """Whether a WebVTT line after a blank one is still a cue's text, as in YouTube's files, and not a new block."""
+    """Return whether a WebVTT line after a blank one continues the cue, as in YouTube's files."""
     return not any(_TIMING.match(line) or line.startswith("NOTE") for line in lines[at : at + 2])
 
 
@@ -148,7 +148,7 @@ def _without_markup(text: str, markup: str) -> str:
 
 
 def read_tracks(file: MediaFile, limits: Limits) -> list[SubtitleTrack]:
-    """The subtitle tracks of a video, with times from its origin."""
+    """Return a video's subtitle tracks, with times relative to its origin."""
     with open_clip(file.path, limits) as container:
         streams = container.streams.subtitles
         codecs = {stream.index: stream.codec_context.name if stream.codec_context else "" for stream in streams}
@@ -170,9 +170,9 @@ def read_tracks(file: MediaFile, limits: Limits) -> list[SubtitleTrack]:
 
 
 def one_at_a_time(cues: Iterable[TranscriptSegment], seconds: Fraction) -> list[TranscriptSegment]:
-    """The cues in order and within the video, with those that overlap stacked, as MP4 needs.
+    """Sort the cues and clip them to the video, merging those that overlap because MP4 shows only one at a time.
 
-    Times are rounded to hundredths of a second, which is what ASS counts in, and ffmpeg takes text through ASS.
+    Times are rounded to hundredths of a second, because ffmpeg passes subtitles through ASS, which uses that unit.
     """
     last = int(seconds * 100)
 
@@ -195,15 +195,15 @@ def one_at_a_time(cues: Iterable[TranscriptSegment], seconds: Fraction) -> list[
 
 
 def within(cues: Sequence[TranscriptSegment], seconds: Fraction) -> list[TranscriptSegment]:
-    """`one_at_a_time`, for cues that must belong to this video."""
+    """Like `one_at_a_time`, but raise if none of the cues falls within the video."""
     flat = one_at_a_time(cues, seconds)
     if cues and not flat:
-        raise invalid(f"all start after the video's end, at {float(seconds):.2f} s. Give those made for this video.")
+        raise invalid(f"all start after the video's end, at {float(seconds):.2f} s. Use subtitles made for this video.")
     return flat
 
 
 def escape_ass(text: str) -> str:
-    """For libass, which has escapes for braces. A backslash is parted from what follows by a word joiner."""
+    """Escape text for libass. Braces have escapes, and a backslash is neutralized by a word joiner after it."""
     return text.translate(_ASS_ESCAPES)
 
 
@@ -212,7 +212,7 @@ def event(timed: TranscriptSegment, text: str, style: str = "Default") -> pysubs
 
 
 def write_subtitles(cues: Iterable[TranscriptSegment], format: SubtitleFormat | Literal["mov_text"]) -> str:
-    """A subtitle file. `mov_text` is ASS for ffmpeg's encoder of MP4 tracks, to which only a backslash is special."""
+    """Format cues as a subtitle file. `mov_text` is ASS for ffmpeg's MP4 encoder, where only a backslash is special."""
     escapes: dict[str, Callable[[str], str]] = {
         "srt": lambda text: escape_subrip(text).replace("-->", f"--{WORD_JOINER}>"),
         "vtt": lambda text: re.sub(r"(?<=\\)(?=[Nnh])|(?<=\{)(?=\\)", WORD_JOINER, html.escape(text, quote=False)),

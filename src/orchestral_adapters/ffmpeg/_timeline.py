@@ -1,4 +1,4 @@
-"""Rendering a `Timeline`: checking it against its media, placing everything in frames and samples, and encoding."""
+"""Renders a `Timeline` by checking it against its media, placing everything in frames and samples, and encoding."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ from ._workspace import Workspace
 FieldPath: TypeAlias = tuple[str | int, ...]
 
 _ROUNDING = Fraction(1, 20)
-"""A trim may end so far past the end of its source, since lengths are rounded when they are written down."""
+"""How far a trim may run past the end of its source, because people round the durations that they write."""
 
 
 def parse_timeline(timeline: Timeline | Mapping[str, Any]) -> Timeline:
@@ -42,23 +42,23 @@ def parse_timeline(timeline: Timeline | Mapping[str, Any]) -> Timeline:
 def trimmed(
     path: FieldPath, file: MediaFile, start: float, end: float | None, code: str = "TIMELINE_INVALID"
 ) -> tuple[Fraction, Fraction]:
-    """The span of a file that a trim names."""
+    """Validate a trim against a file, and return its start and end."""
     first, last = _exact(start), file.duration if end is None else _exact(end)
-    lasts = f"the source lasts {float(file.duration):.3f} s. Give a time within it."
+    lasts = f"the source lasts {float(file.duration):.3f} s. Use a time within it."
     if first >= file.duration:
         raise timeline_error((*path, "start"), f"it is {start:g} s, but {lasts}", code)
     if last > file.duration + _ROUNDING:
         raise timeline_error((*path, "end"), f"it is {end:g} s, but {lasts}", code)
     if last <= first:
-        raise timeline_error((*path, "end"), f"it is {end:g} s. Give a time after the start, {start:g} s.", code)
+        raise timeline_error((*path, "end"), f"it is {end:g} s. Use a time after the start, {start:g} s.", code)
     return first, min(last, file.duration)
 
 
 async def cues_of(work: Workspace, captions: Captions) -> list[TranscriptSegment]:
-    """The cues or the words of captions, without those that show nothing."""
+    """Return the captions' cues or words, leaving out any that are empty."""
     given = [name for name in ("cues", "words", "source") if getattr(captions, name) is not None]
     if len(given) != 1:
-        raise timeline_error(("captions",), "give exactly one of cues, words and source.")
+        raise timeline_error(("captions",), "set exactly one of cues, words and source.")
     with _blaming("captions", *given):
         if captions.source is not None:
             return await work.subtitles(captions.source)
@@ -85,12 +85,12 @@ class _Opened:
 
 @dataclass
 class TimelineRenderer:
-    """Renders one timeline. All that can be wrong with it is found before the first frame or sample is encoded."""
+    """Renders one timeline. All validation happens before the first frame or sample is encoded."""
 
     work: Workspace
     timeline: Timeline
     default: Canvas
-    """For a timeline that names no size or rate, and has no video to take them from."""
+    """Used if the timeline sets no size or frame rate, and has no video to take them from."""
     _files: dict[str, MediaFile | Path] = field(default_factory=dict)
     _stills: dict[tuple[str | None, str, str | None], Path] = field(default_factory=dict)
 
@@ -146,7 +146,7 @@ class TimelineRenderer:
         file = await self._open(path, source)
         with _blaming(*path, "source"):
             if isinstance(file, Path):
-                raise unreadable(source, "is a picture. Give an audio file.")
+                raise unreadable(source, "is a picture. Use an audio file.")
             file.need_sound()
         return file
 
@@ -161,9 +161,11 @@ class TimelineRenderer:
             return _Opened(clip, file, seconds, start, None if clip.end is None else end)
         for name, default in (("start", 0), ("end", None), ("speed", 1)):
             if getattr(clip, name) != default:
-                raise timeline_error((*path, name), "only a video has one. Give a still its length in seconds.")
+                raise timeline_error(
+                    (*path, name), "this applies only to a video. For a still, set its length in seconds."
+                )
         if clip.seconds is None:
-            raise timeline_error((*path, "seconds"), "a still or a background has no length of its own. Give one.")
+            raise timeline_error((*path, "seconds"), "a still or a background has no length of its own. Set one.")
         return _Opened(clip, file, _exact(clip.seconds))
 
     def _canvas(self, clips: Sequence[_Opened]) -> Canvas:
@@ -171,14 +173,14 @@ class TimelineRenderer:
         if videos := [(each.file, each.seconds) for each in clips if isinstance(each.file, MediaFile)]:
             canvas = canvas_for([file for file, _ in videos], [seconds for _, seconds in videos])
         if (timeline.width is None) != (timeline.height is None):
-            raise timeline_error(("height" if timeline.width else "width",), "give both width and height, or neither.")
+            raise timeline_error(("height" if timeline.width else "width",), "set both width and height, or neither.")
         width, height = timeline.width or canvas.width, timeline.height or canvas.height
         with _blaming("width"):
             self.work.limits.check_pixels("the result", width, height)
         return Canvas(width, height, _frame_rate(timeline.fps) if timeline.fps else canvas.rate)
 
     async def _shots(self, clips: Sequence[_Opened], canvas: Canvas, least: Fraction) -> list[PlacedShot]:
-        """The clips in frames. Their running total is rounded, not each clip, so that the errors do not add up."""
+        """Place the clips in frames, rounding the running total so that rounding errors do not accumulate."""
         shots: list[PlacedShot] = []
         end = Fraction(0)
         for index, opened in enumerate(clips):
@@ -198,7 +200,7 @@ class TimelineRenderer:
             last = canvas.frames_for(max(end, least)) if is_last else round(end * canvas.rate)
             frames = max(last - edge + overlap, 1)
             free = shots[-1].frames - shots[-1].overlap - shots[-1].fade_in if shots else fade
-            # A frame is allowed for rounding, so that what fits in seconds is never refused.
+            # Allow one frame for rounding, so that a transition that fits in seconds is never rejected.
             if overlap + fade > min(frames, free) + 1 or (kind == "crossfade" and length >= opened.seconds):
                 problem = f"{float(length):g} s is more than the clips beside it have left. Shorten it."
                 raise timeline_error((*path, "seconds"), problem)
@@ -258,7 +260,7 @@ class TimelineRenderer:
         return Layer(source, (left, upper, width, height), first, last, overlay.opacity)
 
     async def _text(self, canvas: Canvas, seconds: Fraction, tracks: list[SubtitleTrack]) -> TextLayer:
-        """The titles and hard captions. Soft captions are added to `tracks`."""
+        """Return the layer of titles and hard captions. Soft captions are added to `tracks` instead."""
         work, captions = self.work, self.timeline.captions
         text = TextLayer(canvas, font_family(work.font))
         ends = [_span(("titles", index), title, seconds)[1] for index, title in enumerate(self.timeline.titles)]
@@ -333,7 +335,7 @@ class TimelineRenderer:
 
 
 def _last_played(opened: _Opened) -> Fraction | None:
-    """Where a video stops in its source, so that one which is held for a voice does not play on."""
+    """Return where a clip stops in its source, so that a clip that is held for a voice does not keep playing."""
     if opened.clip.seconds is None or not isinstance(opened.file, MediaFile):
         return opened.end
     return min(opened.end or opened.file.duration, opened.start + opened.seconds * _exact(opened.clip.speed))
@@ -342,22 +344,24 @@ def _last_played(opened: _Opened) -> Fraction | None:
 def _span(path: FieldPath, part: Overlay | Title | MusicTrack, seconds: Fraction) -> tuple[Fraction, Fraction]:
     at, until = _exact(part.at), seconds if part.until is None else _exact(part.until)
     if at >= seconds:
-        problem = f"it is {part.at:g} s, but the result lasts {float(seconds):.3f} s. Give a time within it."
+        problem = f"it is {part.at:g} s, but the result lasts {float(seconds):.3f} s. Use a time within it."
         raise timeline_error((*path, "at"), problem)
     if until <= at:
-        raise timeline_error((*path, "until"), f"it is {part.until:g} s. Give a time after at, {part.at:g} s.")
+        raise timeline_error(
+            (*path, "until"), f"it is {part.until:g} s. Use a time after the value of at, {part.at:g} s."
+        )
     return at, min(until, seconds)
 
 
 def _aligned(position: str, free: int, **margins: int) -> int:
-    """An offset along one axis, which is even, as the colour planes need. `margins` name its near and far ends."""
+    """Return an offset along one axis, rounded to even for the chroma planes. `margins` names the two ends."""
     (near, near_margin), (far, far_margin) = margins.items()
     offset = near_margin + 1 if near in position else free - far_margin if far in position else free // 2
     return max(0, min(free, offset)) // 2 * 2
 
 
 def _frame_rate(fps: float) -> Fraction:
-    """29.97 and its kin stand for the NTSC rates."""
+    """Return an exact frame rate, treating 29.97 and similar values as the NTSC rates."""
     ntsc = Fraction(round(fps) * 1000, 1001)
     return ntsc if fps > 20 and abs(ntsc - fps) < 0.005 else Fraction(fps).limit_denominator(1001)
 
@@ -368,7 +372,7 @@ def _exact(value: float) -> Fraction:
 
 @contextmanager
 def _blaming(*path: str | int) -> Iterator[None]:
-    """Put the path of a field on the input errors that are raised within."""
+    """Add a field's path to any `InputError` that the block raises."""
     try:
         yield
     except InputError as error:

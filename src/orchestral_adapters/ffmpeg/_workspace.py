@@ -1,4 +1,4 @@
-"""Where one operation works: a scratch folder, its inputs, its child processes, and the check of its result."""
+"""The workspace of one operation: its scratch folder, inputs and child processes, and the check of its result."""
 
 import asyncio
 import itertools
@@ -31,16 +31,16 @@ T = TypeVar("T")
 _QUIET = ("-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info")
 _SEEKABLE = ("mov", "matroska", "wav", "aiff", "flac", "mp3", "ogg")
 _PREROLL = 1
-"""Seconds to decode before a start, for sound that depends on earlier packets."""
+"""How many seconds to decode before a start time, because audio frames depend on earlier packets."""
 _TOLERANCE = Fraction(1, 20)
 
 
 def find_ffmpeg(given: str | os.PathLike[str] | None) -> str:
-    """The absolute path of the program."""
+    """Return the absolute path of the ffmpeg program, or raise `FFMPEG_NOT_FOUND`."""
     with suppress(RuntimeError):  # imageio-ffmpeg has no build for this platform
         if found := shutil.which(given or imageio_ffmpeg.get_ffmpeg_exe()):
             return os.path.abspath(found)
-    message = f"{given or 'ffmpeg'} is not a program that can be run. Give its path, as in FfmpegOps(ffmpeg=...)."
+    message = f"{given or 'ffmpeg'} was not found or is not executable. Pass its path, as in FfmpegOps(ffmpeg=...)."
     raise OrchestralError(message, code="FFMPEG_NOT_FOUND")
 
 
@@ -48,8 +48,8 @@ def find_ffmpeg(given: str | os.PathLike[str] | None) -> str:
 class Workspace:
     """The scratch folder, inputs and child processes of one operation.
 
-    Nothing outlives the operation: a cancel ends its processes and waits for its threads, and then the folder is
-    removed. `slots` is shared by all operations of one `FfmpegOps`.
+    Nothing outlives the operation. If it is cancelled, its processes are killed and its threads are awaited before the
+    folder is removed. `slots` is shared by all operations of one `FfmpegOps`.
     """
 
     media: MediaStore
@@ -65,7 +65,7 @@ class Workspace:
         return self.folder / f"{next(self._numbers)}.{extension}"
 
     async def fetch(self, asset_id: str) -> Path:
-        """The asset as a file, until the operation ends."""
+        """Return the path of a local copy of the asset, which is valid until the operation ends."""
         return (await self.held.enter_async_context(self.media.local_path(asset_id))).absolute()
 
     async def subtitles(self, asset_id: str) -> list[TranscriptSegment]:
@@ -73,7 +73,7 @@ class Workspace:
         return await self.thread(read_subtitles, await self.media.read(asset_id))
 
     async def open(self, asset_id: str) -> MediaFile | Path:
-        """A probed video or sound, or the path of a still picture. A GIF is a video if it has several frames."""
+        """Probe a video or audio asset, or return the path of a still image. A GIF with several frames is a video."""
         stored = await self.media.stat(asset_id)
         if stored.modality == "image" and stored.mime != "image/gif":
             return await self.fetch(asset_id)
@@ -84,13 +84,13 @@ class Workspace:
         return await self.thread(read_clip, asset_id, await self.fetch(asset_id), self.limits)
 
     def source(self, clip: MediaFile, start: Fraction = Fraction(0)) -> list[str]:
-        """The arguments that read a stored file, with its origin at time zero, from somewhere before `start`."""
-        # A frame of another size would otherwise restart the filters, and with them the count of frames.
+        """Return ffmpeg input arguments that read a file from at or before `start`, with its origin at time zero."""
+        # Otherwise a change of frame size would restart the filters, and reset their frame count.
         options = safe_options(self.limits) | {"reinit_filter:v": "0"}
         if clip.picture is None:
-            del options["max_pixels"]  # ffmpeg refuses an option that no stream uses
+            del options["max_pixels"]  # ffmpeg rejects an option that no stream uses
         else:
-            options["threads"] = "2"  # each holds frames, so memory would grow with the machine's cores
+            options["threads"] = "2"  # each thread holds frames, so memory would grow with the core count
             options |= {"c:v": clip.picture.decoder} if clip.picture.decoder else {}
         seeks = start > _PREROLL and clip.demuxer in _SEEKABLE
         seek = ["-noaccurate_seek", "-ss", f"{float(start - _PREROLL):.6f}"] if seeks else []
@@ -107,7 +107,7 @@ class Workspace:
         ]
 
     async def thread(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run blocking work. A cancel waits for it, so that nothing still uses the folder when it is removed."""
+        """Run blocking work on a thread. Cancellation waits for it, so the folder is never removed while in use."""
         async with self.slots:
             work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
             try:
@@ -116,7 +116,7 @@ class Workspace:
                 await _outlast(work)
 
     async def each(self, jobs: Iterable[Awaitable[T]], limit: float = math.inf) -> list[T]:
-        """Do jobs side by side, as they are drawn. A failure or a cancel ends them all before it is passed on."""
+        """Run jobs concurrently, taking them lazily. On failure or cancellation, stop all of them before raising."""
         results: dict[int, T] = {}
         queue = enumerate(jobs)
 
@@ -134,7 +134,7 @@ class Workspace:
         return [results[place] for place in sorted(results)]
 
     async def run(self, *arguments: str) -> Path:
-        """Run ffmpeg in the folder, and return its log. A cancel ends the process."""
+        """Run ffmpeg in the folder, and return the path of its log. Cancellation kills the process."""
         log = self.file("log")
         async with self.slots:
             try:
@@ -146,7 +146,7 @@ class Workspace:
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.DEVNULL,
                         stderr=errors,
-                        start_new_session=True,  # Ctrl-C is for the host to handle, and must not look like a failure
+                        start_new_session=True,  # the application handles Ctrl-C, which must not look like a failure
                     )
             except OSError as error:
                 message = f"{self.ffmpeg} could not be started: {error.strerror}. Check the program and the disk."
@@ -160,12 +160,12 @@ class Workspace:
                     await _outlast(process.wait())
         if process.returncode != 0:
             said = " ".join(log_lines(log, "[error]", "[fatal]")) or "It gave no reason."
-            message = f"ffmpeg ended with status {process.returncode}: {said[:600]} Check the inputs and the disk."
+            message = f"ffmpeg exited with status {process.returncode}: {said[:600]} Check the inputs and the disk."
             raise OrchestralError(message.replace(str(self.folder), "."), code="FFMPEG_FAILED")
         return log
 
     async def inspect(self, path: Path) -> MediaFile:
-        """Probe a file that was made here."""
+        """Probe a file that this operation wrote."""
         try:
             return await self.thread(read_clip, path.name, path, self.limits)
         except InputError as error:
@@ -174,7 +174,7 @@ class Workspace:
     async def deliver(
         self, path: Path, *, seconds: Fraction, picture: VideoInfo | None, sound: bool, subtitle_tracks: int = 0
     ) -> StoredAsset:
-        """Store a result if it is what was asked for. ffmpeg exits with 0 on many files that are not."""
+        """Store an output after checking its streams and duration, because ffmpeg often exits with 0 on a bad file."""
         made = await self.inspect(path)
         found = (made.picture and made.picture.size, bool(made.sound), made.subtitle_tracks)
         if found != (wanted := (picture and picture.size, sound, subtitle_tracks)):
@@ -187,19 +187,19 @@ class Workspace:
 
 
 def wrong_result(problem: str) -> OrchestralError:
-    message = f"what ffmpeg made {problem}. Check that the inputs play to their end, or try another build of ffmpeg."
+    message = f"ffmpeg's output {problem}. Check that the inputs play to their end, or try another build of ffmpeg."
     return OrchestralError(message, code="FFMPEG_WRONG_RESULT")
 
 
 def log_lines(log: Path, *marks: str) -> list[str]:
-    """The first few lines that hold one of the marks, from the mark on."""
+    """Return the text after the mark on the first four log lines that contain one of the marks."""
     with log.open(encoding="utf-8", errors="replace") as lines:
         found = (line.partition(mark)[2].strip() for line in lines for mark in marks if mark in line)
         return list(itertools.islice(found, 4))
 
 
 async def _outlast(work: Awaitable[object]) -> None:
-    """Wait for `work` to end, through any number of cancels, and then pass the cancel on."""
+    """Wait for `work` to finish despite any cancellations, and then re-raise the cancellation."""
     task, cancel = asyncio.ensure_future(work), None
     while not task.done():
         try:
@@ -207,6 +207,6 @@ async def _outlast(work: Awaitable[object]) -> None:
         except asyncio.CancelledError as error:
             cancel = error
     if not task.cancelled():
-        task.exception()  # marks it as seen
+        task.exception()  # marks the exception as retrieved
     if cancel:
         raise cancel

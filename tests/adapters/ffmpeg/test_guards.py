@@ -94,7 +94,7 @@ async def test_a_download_that_was_cut_short_is_refused(ops, put, flags):
 
 
 async def test_media_of_the_wrong_kind_is_refused(ops, put):
-    with pytest.raises(InputError, match="has no moving picture"):
+    with pytest.raises(InputError, match="has no video stream"):
         await ops.concat_videos([await put(audio(1))])
     with pytest.raises(InputError, match="has no sound"):
         await ops.add_background_audio(await put(video()), await put(video()))
