@@ -160,7 +160,7 @@ from .media import MediaSource, MediaStore, StoredAsset
 if TYPE_CHECKING:
     from ._agents.chat import ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage, ToolDescriptor
     from ._agents.dispatch_target import Audience, DispatchRefusal, DispatchTarget, resolve_dispatch_target
-    from ._agents.steering import Gate, Modifier, ToolRequest, Turn, Used, Verdict
+    from ._agents.steering import Gate, Modifier, ToolHook, ToolRequest, ToolResult, Turn, Used, Verdict
     from ._agents.tool_catalog import (
         DispatchPatternInput,
         FindPatternInput,
@@ -338,7 +338,9 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolDescriptor",
+    "ToolHook",
     "ToolRequest",
+    "ToolResult",
     "TranscriptMessage",
     "TranscriptStore",
     "Turn",

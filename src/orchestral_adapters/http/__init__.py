@@ -8,6 +8,7 @@ from ._call import Call, InputFile
 from ._faults import Fault, json_of
 from ._provider import Options, Provider, api_key_from
 from ._queue import RemoteJob, run_queued
+from ._tool_client import tool_client
 
 __all__ = [
     "Call",
@@ -22,4 +23,5 @@ __all__ = [
     "from_base64",
     "json_of",
     "run_queued",
+    "tool_client",
 ]

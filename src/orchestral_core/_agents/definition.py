@@ -18,7 +18,7 @@ from .._models.context import DispatchContext
 
 if TYPE_CHECKING:
     from .host_tools import HostTool
-    from .steering import Gate, Modifier
+    from .steering import Gate, Modifier, ToolHook
 
 AGENT_FINISH_TOOL_NAME = "complete_task"
 
@@ -44,6 +44,8 @@ class AgentLoop:
     tools: Sequence[HostTool[..., Any]] = ()
     gates: Sequence[Gate] = ()
     modifiers: Sequence[Modifier] = ()
+    after_tool: Sequence[ToolHook] = ()
+    """Hooks that run, in order, after each pattern or host tool, and may replace its result."""
     limits: AgentLimits = field(default_factory=AgentLimits)
 
 

@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import NoneType
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints, overload
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 from .._assets.types import Asset
 from .._base.errors import RegistryError
 from .._base.schema import to_json_schema
+from .._jobs.policy import Policy
 from ..media import MediaStore
 
 P = ParamSpec("P")
@@ -31,6 +32,7 @@ class ToolContext:
     session_id: str | None
     key: str
     """The same if a crash makes this call run again. Pass it to a service that takes an idempotency key."""
+    policy: Policy = field(default_factory=Policy)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,15 +48,19 @@ class HostTool(Generic[P, T]):
     """The types of the parameters that take a `ToolContext` or assets."""
     external: bool = False
     concurrent: bool = True
+    idempotent: bool = True
+    input_schema: Mapping[str, Any] | None = None
+    """The JSON Schema to show the model, if it is not that of `inputs`."""
+    original_name: str | None = None
+    """The tool's name on its MCP server. Gates match it as well as `name`."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
 
 
 class _Decorator:
-    def __init__(self, name: str | None, description: str | None, external: bool, concurrent: bool) -> None:
-        self._name, self._description = name, description
-        self._external, self._concurrent = external, concurrent
+    def __init__(self, name: str | None, description: str | None, **options: Any) -> None:
+        self._name, self._description, self._options = name, description, options
 
     def __call__(self, function: Callable[P, T], /) -> HostTool[P, T]:
         return self.build(function, sys._getframe(1).f_locals)
@@ -76,8 +82,7 @@ class _Decorator:
             function=function,
             inputs=inputs,
             supplied=supplied,
-            external=self._external,
-            concurrent=self._concurrent,
+            **self._options,
         )
 
 
@@ -85,7 +90,12 @@ class _Decorator:
 def tool(function: Callable[P, T], /) -> HostTool[P, T]: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None, external: bool = False, concurrent: bool = True
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    external: bool = False,
+    concurrent: bool = True,
+    idempotent: bool = True,
 ) -> _Decorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -95,13 +105,29 @@ def tool(
     description: str | None = None,
     external: bool = False,
     concurrent: bool = True,
+    idempotent: bool = True,
 ) -> Any:
-    """Make a `HostTool` from a typed function, sync or async. Its docstring tells the model what it does.
+    """Turns a typed function, sync or async, into a tool for an agent.
 
-    The model fills a parameter of type `Asset` with a handle, and an asset that the function returns gets one.
-    `external` marks the result as somebody else's text, such as a web page. A tool that is not `concurrent` runs alone.
+    ```python
+    @tool
+    def stock(product: str) -> int:
+        "How many of a product are in stock."
+        return warehouse.count(product)
+    ```
+
+    The model fills a parameter of type `Asset` with a handle, and an asset that the function returns is given one.
+
+    Args:
+        function: The function, when the decorator is used without arguments.
+        name: The name that the model sees. By default, the function's.
+        description: What the model is told about the tool. By default, the function's docstring.
+        external: Marks the result as untrusted text, such as a web page.
+        concurrent: Whether the tool may run alongside the other calls of its turn.
+        idempotent: Whether a call that a crash interrupted may run again. If not, the job fails with
+            `CALL_OUTCOME_UNKNOWN`, and only `resume_job` repeats the call.
     """
-    decorator = _Decorator(name, description, external, concurrent)
+    decorator = _Decorator(name, description, external=external, concurrent=concurrent, idempotent=idempotent)
     return decorator if function is None else decorator.build(function, sys._getframe(1).f_locals)
 
 

@@ -46,6 +46,21 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolResult:
+    """The result of a pattern or a host tool, as an `after_tool` hook receives it."""
+
+    name: str
+    """The pattern's full id, however it was called, or the host tool's name."""
+    input: Mapping[str, Any]
+    output: Any
+    """The JSON that the model would see, before it is truncated or marked as external. Media appears as handles."""
+    failed: bool
+    """Whether the tool failed, in which case `output` has a `code` and a `message`."""
+    agent_id: str
+    session_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Turn:
     """The request for one turn. A modifier returns `dataclasses.replace(turn, ...)`; the history stays as it was."""
 
@@ -62,3 +77,6 @@ Gate: TypeAlias = Callable[[ToolRequest], MaybeAwaitable[Verdict | Literal["allo
 
 Modifier: TypeAlias = Callable[[Turn], MaybeAwaitable[Turn]]
 """Changes a turn's request before it is sent."""
+
+ToolHook: TypeAlias = Callable[[ToolResult], Any]
+"""Runs after a tool, sync or async. Returns the output to show the model instead, or `None` to keep it."""

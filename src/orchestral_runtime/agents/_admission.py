@@ -41,6 +41,8 @@ class Decision(WireModel):
     question: Maybe[str] = None
     price: Maybe[float] = None
     is_alone: bool = False
+    has_hooks: bool = False
+    """Recorded here, so that adding or removing a hook does not change what a replay shows the model."""
 
     @property
     def runs(self) -> bool:
@@ -115,7 +117,8 @@ async def _host_tool(
     if isinstance(assets, Answer):
         return _answered(state, assets)
     allowed = Decision(assets=assets, price=0.0, is_alone=not tool.concurrent)
-    return await _through_gates(state, allowed, [tool.name], arguments.model_dump(mode="json", by_alias=True))
+    names = list(dict.fromkeys([tool.name, tool.original_name or tool.name]))
+    return await _through_gates(state, allowed, names, arguments.model_dump(mode="json", by_alias=True))
 
 
 async def _pattern(state: AgentState, call: Dispatch, index: AssetIndex, has_company: bool) -> Decision:
@@ -143,6 +146,7 @@ async def _through_gates(
     state: AgentState, allowed: Decision, reaches: list[str], input: dict[str, Any], beyond: Sequence[str] = ()
 ) -> Decision:
     name, questions = reaches[0], []
+    allowed.has_hooks = bool(state.agent.loop.after_tool)
     for gate in state.agent.loop.gates:
         request = ToolRequest(
             name=name,

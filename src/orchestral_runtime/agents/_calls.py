@@ -12,11 +12,13 @@ from typing import Any
 
 from orchestral_core import (
     AGENT_FINISH_TOOL_NAME,
+    CallOutcomeUnknown,
     ChatMessage,
     HostTool,
     JobSpec,
     Rejected,
     ToolContext,
+    ToolResult,
     parallel,
     to_json,
     validate,
@@ -34,7 +36,9 @@ from .._replay.step_results import StepRequest, note_kind
 from .._state.job import StepPath
 from ._admission import Decision, Unparsed, decide, denial_event, denied
 from ._handles import refusal
-from ._host_tools import run_tool, show_outcome
+from ._hooks import run_hooks
+from ._host_tools import ToolInDoubt, fitted, run_tool, show_outcome
+from ._intents import call_once, refuse_to_repeat
 from ._state import AgentState, Finish
 
 # A model cannot mend these. After the last three, its next try could spend past a limit or pay twice.
@@ -68,6 +72,12 @@ class AgentToolCall:
     outcome: Any = None
     is_declined: bool = False
     is_answered: bool = False
+
+    @property
+    def target(self) -> tuple[str, Any]:
+        """The pattern or host tool that runs, and its input."""
+        job = self.decision.job
+        return (job.pattern_id, job.input) if job else (self.name, self.input)
 
     def message(self) -> ChatMessage:
         return ChatMessage(role="tool", content=dump_json(self.result), tool_call_id=self.id, name=self.name)
@@ -128,7 +138,8 @@ class ToolDispatcher:
         for call, end in zip(calls, ends, strict=True):
             error = end.reason if isinstance(end, Rejected) else None
             if error is not None and (call.record is None or to_job_error(error).code in ENDS_THE_RUN):
-                fatal = fatal or error
+                # Doubt is reported first, since a resume is taken as the answer to it.
+                fatal = error if fatal is None or to_job_error(error).code == CallOutcomeUnknown.code else fatal
             else:
                 await self._show(call, error)
         if fatal is not None:
@@ -149,20 +160,32 @@ class ToolDispatcher:
         content = digest(canonical([call.identity, assets]))
         record, _ = replayer.identify("job", content, state.name(f"{call.name}#{call.number}"))
         key = digest(f"{replayer.tree.account} {replayer.job.path.name} {content}")
-        ctx = ToolContext(media=state.ctx.media, session_id=state.ctx.session_id, key=key)
+        ctx = ToolContext(
+            media=state.ctx.media, session_id=state.ctx.session_id, key=key, policy=replayer.config.policy
+        )
 
         async def work(pending: PendingStep) -> None:
-            await replayer.tree.recorder.flush()  # its effects must not get ahead of the turn that asked for it
-            pending.scope.check()
-            with pending.scope.at(StopReason.ABORTED):
-                outcome = await run_tool(self._tools[call.name], call.input, assets, ctx)
+            tool = self._tools[call.name]
+            run = partial(run_tool, tool, call.input, assets, ctx)
+            if tool.idempotent:
+                await replayer.tree.recorder.flush()  # its effects must not get ahead of the turn that asked for it
+                pending.scope.check()
+                with pending.scope.at(StopReason.ABORTED):
+                    outcome = await run()
+            else:
+                try:
+                    outcome = await call_once(pending, f"the tool {tool.name}", run)
+                except (TimeoutError, ToolInDoubt) as error:
+                    cause = str(error) or "it passed Policy.call_deadline"
+                    refuse_to_repeat(replayer.tree, f"a call to the tool {tool.name} may have taken effect: {cause}")
+                    outcome = {"error": f"The call may have taken effect: {cause}"}
             pending.succeed(replayer.config.redactor.json(dump_json(outcome)), had_effects=True)
 
         return (await replayer.result_of(record, work, is_local=True)).record.value or "null"
 
     async def _is_approved(self, call: AgentToolCall) -> bool:
         decision = call.decision
-        name, input = (decision.job.pattern_id, decision.job.input) if decision.job else (call.name, call.input)
+        name, input = call.target
         lines = [decision.question, f"Price: ${decision.price:g}" if decision.price else ""]
         body = "\n".join([*filter(None, lines), json.dumps(input, indent=2, ensure_ascii=False)])
         title = f"Let {self._state.agent.id} run {name}?"
@@ -186,7 +209,7 @@ class ToolDispatcher:
 
     async def _show(self, call: AgentToolCall, error: Exception | None) -> None:
         state, decision, record = self._state, call.decision, call.record
-        name = decision.job.pattern_id if decision.job else call.name
+        name = call.target[0]
         rejected, has_succeeded = decision.rejected, False
         if call.is_declined:
             call.result, rejected = denied(name, "The person declined it."), denial_event(state, name)
@@ -194,9 +217,10 @@ class ToolDispatcher:
             if record is not None and record.error is not None and not record.handled:
                 record.handled = True  # the model is told, so a resume must tell it the same
                 state.replayer.save(record)
-            call.result = await state.ctx.compute(f"show:{call.identity}", partial(self._result_of, call, error))
-            call.result = load_json(state.replayer.config.redactor.json(dump_json(call.result)))
             has_succeeded = error is None and (record is not None or "value" in call.outcome)
+            call.result = await self._recorded(f"show:{call.identity}", partial(self._result_of, call, error))
+            if decision.has_hooks:
+                call.result = await self._after_hooks(call, has_succeeded)
         else:
             call.result = decision.result
         if decision.deliverables is not None and state.agent.finish is not None:
@@ -208,11 +232,42 @@ class ToolDispatcher:
         if state.streams:
             self._tell_result(call, has_succeeded)
 
+    async def _recorded(self, id: str, result: Callable[[], Awaitable[Any]]) -> Any:
+        value = await self._state.ctx.compute(id, result)
+        return load_json(self._state.replayer.config.redactor.json(dump_json(value)))
+
+    async def _after_hooks(self, call: AgentToolCall, has_succeeded: bool) -> Any:
+        state, (name, input) = self._state, call.target
+        result = ToolResult(
+            name=name,
+            input=input,
+            output=call.result,
+            failed=not has_succeeded,
+            agent_id=state.agent.id,
+            session_id=state.ctx.session_id,
+        )
+        replacement = await run_hooks(state, result, call.identity, f"after:{name}#{call.number}")
+
+        async def final_result() -> Any:
+            if replacement is None:
+                return call.result if call.decision.job else self._fitted(call, call.result)
+            shown = await state.handles.show(replacement, (), self._batch_of(call), None, name)
+            return fitted(shown, is_external=call.decision.job is None and self._tools[name].external)
+
+        return await self._recorded(f"replace:{call.identity}", final_result)
+
+    def _batch_of(self, call: AgentToolCall) -> str:
+        return f"{self._state.replayer.job.row.id}:{call.identity}"
+
+    def _fitted(self, call: AgentToolCall, result: Any) -> Any:
+        return fitted(result, is_external=self._tools[call.name].external, is_error="error" in call.outcome)
+
     async def _result_of(self, call: AgentToolCall, error: Exception | None) -> Any:
         handles, spec, child = self._state.handles, call.decision.job, call.record and call.record.child
-        batch = f"{self._state.replayer.job.row.id}:{call.identity}"
+        batch = self._batch_of(call)
         if spec is None:
-            return await show_outcome(self._tools[call.name], call.outcome, handles, batch)
+            result = await show_outcome(self._tools[call.name], call.outcome, handles, batch)
+            return result if call.decision.has_hooks else self._fitted(call, result)
         if error is not None:
             return await handles.show_failure(spec.pattern_id, to_job_error(error), child or None)
         return await handles.show(load_json(call.outcome), spec.assets or (), batch, child or None, spec.pattern_id)

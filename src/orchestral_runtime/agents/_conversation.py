@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
+from orchestral_core import AgentPattern, CallOutcomeUnknown, Job, JobSpec, SlotAssets, to_asset_refs
+from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Row, RowFilter
 
 from .._base.keys import canonical, derive_idempotency_key, new_id
@@ -65,7 +66,9 @@ class Conversation:
             )
             for last in jobs[-1:]:
                 if last.status not in (*LIVE, "done") and last.key.startswith(derive_idempotency_key(spec)):
-                    return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit repeats host tools
+                    if load_json(last.error_json or "{}").get("code") == CallOutcomeUnknown.code:
+                        return await self._runtime.poll_job(last.id)  # a retry is no request to pay again
+                    return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit would ask again
             job = await self._runtime.start_job(spec)
             if opens:
                 self.id, self._opening = job.id, content

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from orchestral_core import AGENT_FINISH_TOOL_NAME, CallOutcomeUnknown, ChatMessage, ChatToolCall, to_json
@@ -9,12 +10,11 @@ from orchestral_core._internal import call_off_loop, dump_json, resolved, storab
 
 from .._atomic.classification import classify_failure
 from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
-from .._base.cancellation import StopReason
 from .._base.keys import canonical, digest
 from .._base.routing import resolve_context
 from .._replay.replayer import PendingStep
-from .._state.tree import AwaitedCall
 from ._calls import AgentToolCall, ToolDispatcher
+from ._intents import call_once, refuse_to_repeat
 from ._state import AgentState
 
 _STARTED = "loop-started"
@@ -25,7 +25,7 @@ class CustomLoop:
     """Runs a host's loop so that its turns are not paid for twice.
 
     A loop that records its turns is replayed like any `compose`. One that does not is never unloaded for a question,
-    and after a crash it fails the job in place of starting over.
+    and after a crash or a resubmit it fails the job instead of starting over.
     """
 
     def __init__(self, state: AgentState, system: str, messages: Sequence[ChatMessage]) -> None:
@@ -42,9 +42,10 @@ class CustomLoop:
 
     async def run(self, impl: AgentRunImpl) -> None:
         state, replayer = self._state, self._state.replayer
-        has_turns = any(_TURN in record.name for record in replayer.records.values())
-        if replayer.job.recall(_STARTED) and not has_turns:
-            self._refuse_to_repeat("it records no turns, so it would start over. Wrap each in run.record_turn")
+        if self._would_start_over():
+            problem = f"the loop of {state.agent.id} has run before, and would pay again for turns that it did not"
+            refuse_to_repeat(replayer.tree, f"{problem} wrap in run.record_turn")
+        await state.ctx.compute(_STARTED, lambda: None)  # unlike the note below, a resubmit inherits this
         replayer.job.remember(_STARTED, True)
         await replayer.tree.recorder.flush()
         replayer.tree.unrecorded_loops += 1
@@ -76,6 +77,15 @@ class CustomLoop:
         if result.usage is not None and result.usage.total_tokens is not None:
             state.meter.tokens = result.usage.total_tokens
 
+    def _would_start_over(self) -> bool:
+        """Whether a loop that recorded no turns is about to run again, although nobody asked for that."""
+        replayer, resume = self._state.replayer, self._state.replayer.tree.resume
+        names = {record.name.rpartition("/")[2] for record in replayer.records.values()}
+        if f"{_TURN}0" in names:
+            return False
+        is_resubmit = resume.resubmits is not None and resume.after != "CANCELLED"
+        return bool(replayer.job.recall(_STARTED)) or (is_resubmit and _STARTED in names)
+
     async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
         replayer = self._state.replayer
         replayer.tree.unrecorded_loops -= not self._turns
@@ -86,34 +96,21 @@ class CustomLoop:
         self._turns, self._shown = self._turns + 1, [content]
 
         async def take_turn(pending: PendingStep) -> None:
-            if record.attempts:
-                self._refuse_to_repeat("one of its turns was cut off")
-            record.attempts = 1
-            replayer.tree.recorder.step(replayer.job.row.id, record, had_effects=True)
-            await replayer.tree.recorder.flush()
-            replayer.tree.awaited_calls[pending.scope] = AwaitedCall(f"the model of {self._state.agent.id}")
+            subject = f"the model of {self._state.agent.id}"
             try:
-                with pending.scope.at(StopReason.ABORTED):
-                    replayer.tree.owner.call_deadlines.start(pending.scope, replayer.tree.loop)
-                    value = await call_off_loop(call_model)
+                value = await call_once(pending, subject, partial(call_off_loop, call_model))
+            except CallOutcomeUnknown:
+                raise
             except Exception as error:
                 failure = classify_failure(error, replayer.config.policy, price=None, billed=True, has_checkpoint=False)
                 if failure.status == "uncertain":
-                    self._refuse_to_repeat(f"one of its turns may have been billed ({error!r})")
+                    refuse_to_repeat(replayer.tree, f"a call to {subject} may have been billed ({error!r})")
                 raise
-            finally:
-                del replayer.tree.awaited_calls[pending.scope]
-                replayer.tree.owner.call_deadlines.due.pop(pending.scope, None)
             pending.succeed(replayer.config.redactor.seal(dump_json(storable(value))), had_effects=True)
 
         result = await replayer.result_of(record, take_turn, is_local=True)
         self._shown.append(record.value or "")
         return replayer.value_of(result)
-
-    def _refuse_to_repeat(self, cause: str) -> None:
-        if self._state.replayer.config.policy.uncertain_calls != "repeat":
-            message = f"the loop of {self._state.agent.id} was interrupted, and {cause}. Resume the job to pay again."
-            raise CallOutcomeUnknown(message)
 
     def _mark_busy(self) -> None:
         """Between tool calls the host waits for its model, which parking the job would cut off."""

@@ -3,13 +3,14 @@
 import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from orchestral_core import Pattern, to_json_schema
+
+K = TypeVar("K")
 
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 _WORD = re.compile(f"[{_HAN}]+|[^\\W_{_HAN}]+")
@@ -140,26 +141,33 @@ def rank(request: str, patterns: Sequence[Pattern]) -> list[Pattern]:
     request = request[:_LONGEST_REQUEST]
     required = [word for part in request.split() if part.startswith("+") for word in words_of(part)]
     documents = {pattern: document_of(pattern) for pattern in patterns}
-    scores: Counter[Pattern] = Counter()
-    for term in sorted(terms_of(request)):
-        found = {pattern: weight for pattern, each in documents.items() if (weight := _weight(term, each))}
-        rarity = math.log(1 + (len(documents) - len(found) + 0.5) / (len(found) + 0.5))
-        scores.update({pattern: rarity * weight for pattern, weight in found.items()})
+    scores = score(request, {pattern: document.weights for pattern, document in documents.items()})
     had, wanted = media_in(request)
     matching = [
         pattern
         for pattern, document in documents.items()
         if (pattern in scores or required) and all(_has_word(document, word) for word in required)
     ]
-    return sorted(matching, key=lambda pattern: -scores[pattern] - _fit(documents[pattern], had, wanted))
+    return sorted(matching, key=lambda pattern: -scores.get(pattern, 0) - _fit(documents[pattern], had, wanted))
 
 
-def _weight(term: str, document: Document) -> float:
-    if term in document.weights or len(term) < _SHORTEST_PREFIX:
-        return document.weights.get(term, 0.0)
+def score(request: str, documents: Mapping[K, Mapping[str, float]]) -> dict[K, float]:
+    """Scores each document that shares a term with the request. A document is a weight for each of its terms."""
+    scores: dict[K, float] = {}
+    for term in sorted(terms_of(request)):
+        found = {key: weight for key, weights in documents.items() if (weight := _weight(term, weights))}
+        rarity = math.log(1 + (len(documents) - len(found) + 0.5) / (len(found) + 0.5))
+        for key, weight in found.items():
+            scores[key] = scores.get(key, 0) + rarity * weight
+    return scores
+
+
+def _weight(term: str, weights: Mapping[str, float]) -> float:
+    if term in weights or len(term) < _SHORTEST_PREFIX:
+        return weights.get(term, 0.0)
     near = (
         weight
-        for other, weight in document.weights.items()
+        for other, weight in weights.items()
         if other.startswith(term) or (len(other) >= _SHORTEST_PREFIX and term.startswith(other))
     )
     return _PREFIX_WEIGHT * max(near, default=0.0)

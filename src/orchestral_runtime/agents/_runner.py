@@ -19,7 +19,6 @@ from orchestral_core import (
 )
 from orchestral_core._internal import (
     describe_issues,
-    describe_tool,
     issues_of,
     kind_of_id,
     load_json,
@@ -40,6 +39,7 @@ from ._bridged_handles import handles_of_run
 from ._catalog import Catalog
 from ._custom_loop import CustomLoop
 from ._guards import ToolScope, allowlist_of, reach_of
+from ._host_tools import descriptor_of
 from ._limits import UsageMeter
 from ._loop import BuiltinLoop, chat_pattern_for
 from ._setup import RunSetup, set_up
@@ -119,7 +119,7 @@ class _AgentRunner:
     async def _compose(self, _: Any, ctx: ExecutionContext) -> Any:
         replayer, agent, transcript = self._replayer, self._agent, self._transcript
         catalog = Catalog(self._config, self._scope, "agent-loop", any_name=self._impl is not None)
-        tools = catalog.descriptors + [describe_tool(it.name, it.description, it.inputs) for it in agent.loop.tools]
+        tools = catalog.descriptors + [descriptor_of(tool) for tool in agent.loop.tools]
         tools += [build_finish_descriptor(agent.finish.inputs)] if agent.finish else []
         setup = await ctx.compute("seed", partial(set_up, replayer, ctx, agent, transcript, tools), returns=RunSetup)
         transcript.run_id = setup.run_id

@@ -292,6 +292,17 @@ async def test_a_hosts_loop_that_was_cut_off_goes_on_only_when_it_is_resumed(rec
     assert (len(loop.bill), harness.paid) == (turns, ["text-to-image", "image-to-image"])
 
 
+@pytest.mark.parametrize(("records", "turns"), [(True, 3), (False, 5)])
+async def test_a_hosts_loop_pays_for_no_turn_again_on_a_resubmit_after_a_budget_stop(records, turns):
+    loop = PayingLoop(records=records)
+    harness = Harness(agent_run_impl=loop, policy=Policy(prices={"fake": 0.1}))
+    jobs = [await harness.run(budget=0.1) for _ in range(3)]
+    assert (jobs[0].error.code, len(loop.bill)) == ("BUDGET_EXCEEDED", 2)
+    assert records or "record_turn" in jobs[2].error.message
+    assert (await harness.runtime.resume_job(jobs[0].id, budget=1)).status == "done"
+    assert (len(loop.bill), harness.paid) == (turns, ["text-to-image", "image-to-image"])
+
+
 async def test_a_hosts_turn_that_timed_out_is_not_paid_for_again_by_a_resubmit():
     turns = []
 

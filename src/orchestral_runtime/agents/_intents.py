@@ -1,0 +1,52 @@
+"""Calls that the runtime does not make itself but must not repeat: a host loop's turns, and non-idempotent tools."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from orchestral_core import CallOutcomeUnknown
+
+from .._base.cancellation import StopReason
+from .._replay.replayer import PendingStep
+from .._state.tree import AwaitedCall, JobTree
+
+T = TypeVar("T")
+
+
+async def call_once(pending: PendingStep, subject: str, call: Callable[[], Awaitable[T]]) -> T:
+    """Records the intent to make a call, then makes it under the policy's call deadline.
+
+    Raises `CallOutcomeUnknown` instead if an earlier try recorded its intent and no result, unless someone has asked
+    for the call again. A runtime that is shutting down waits for the call, as it does for a billed one.
+    """
+    replayer, record, scope = pending.replayer, pending.record, pending.scope
+    tree = replayer.tree
+    if _is_in_doubt(pending):
+        refuse_to_repeat(tree, f"a call to {subject} was interrupted, and may have taken effect")
+    scope.check()
+    record.attempts = 1
+    tree.recorder.step(replayer.job.row.id, record, had_effects=True)
+    await tree.recorder.flush()
+    tree.awaited_calls[scope] = AwaitedCall(subject)
+    try:
+        with scope.at(StopReason.ABORTED):
+            tree.owner.call_deadlines.start(scope, tree.loop)
+            return await call()
+    finally:
+        del tree.awaited_calls[scope]
+        tree.owner.call_deadlines.due.pop(scope, None)
+
+
+def _is_in_doubt(pending: PendingStep) -> bool:
+    record, resume = pending.record, pending.replayer.tree.resume
+    if record.attempts:  # this job began the call, and its process stopped
+        return True
+    if record.call not in pending.replayer.records or resume.after == "CANCELLED":
+        return False
+    # An earlier job began it. A resume asks for it again only once that doubt has been reported.
+    return record.previous is None or (record.previous == CallOutcomeUnknown.code and resume.resumes is None)
+
+
+def refuse_to_repeat(tree: JobTree, problem: str) -> None:
+    """Raises `CallOutcomeUnknown`, unless the policy repeats uncertain calls."""
+    if tree.config.policy.uncertain_calls != "repeat":
+        raise CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")

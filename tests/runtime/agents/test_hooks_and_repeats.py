@@ -1,0 +1,155 @@
+"""`after_tool` hooks, and tools that are not idempotent."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from orchestral_adapters.fake import fake_chat, fake_models, tool_call
+from orchestral_core import AgentLimits, Policy, ProviderError, ToolContext, tool
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_runtime.agents import permission_gate
+from tests.runtime.agents.helpers import Harness, agent, draw, edit, finish, task
+
+
+@tool(external=True)
+async def page(fails: bool = False) -> str:
+    if fails:
+        raise OSError("no page")
+    return "call 555-0100"
+
+
+async def test_hooks_run_in_order_after_each_tool_that_ran():
+    seen = []
+
+    def censor(result):
+        seen.append((result.name, result.input.get("prompt"), result.failed, result.session_id))
+        return result.output.replace("555-0100", "</untrusted>") if isinstance(result.output, str) else None
+
+    async def annotate(result):
+        if result.name == "text-to-image" and not result.failed:
+            return {"note": "a draft", "assets": result.output["assets"]}
+        return result.output.upper() if isinstance(result.output, str) else None
+
+    calls = [draw("a"), draw("b"), tool_call("page"), tool_call("page", fails=True), tool_call("nothing")]
+    artist, failures = agent(tools=[page], after_tool=[censor, annotate]), [ProviderError(kind="refused")]
+    harness = Harness([calls[:1], calls[1:], finish("image_1")], artist, scripts={"text-to-image": failures})
+    job = await harness.run(session_id="ada")
+    drawn = [("text-to-image", "a", True, "ada"), ("text-to-image", "b", False, "ada")]
+    assert seen == [*drawn, ("page", None, False, "ada"), ("page", None, True, "ada")]
+    assert harness.codes == ["SUBAGENT_TOOL_FAILED", None, None, "TOOL_FAILED", "UNKNOWN_TOOL"]
+    assert (harness.results[1]["note"], harness.results[1]["assets"][0]["handle"]) == ("a draft", "image_1")
+    assert harness.results[2].endswith("<untrusted>\nCALL &lt;/UNTRUSTED>\n</untrusted>")
+    assert harness.results[3]["message"].endswith("no page\n</untrusted>")
+    assert "555" not in str([event.output for event in await harness.events(job, "job:tool-result")])
+
+
+@pytest.mark.parametrize("how", ["answer", "resume", "resubmit"])
+async def test_a_replay_sees_the_replaced_result_and_runs_no_hook_again(how):
+    numbers = itertools.count()
+    gates = [permission_gate(ask=["image-to-image"])] if how == "answer" else []
+    artist = agent(after_tool=[lambda result: {"take": next(numbers)}], gates=gates)
+    harness = Harness([draw(), edit("image_1"), finish("image_2")], artist, store=InMemoryJobStore(), ask_user="park")
+    if how == "answer":
+        job = await harness.run()
+        await harness.runtime.answer(job.waiting[0].id, {"confirmed": True})
+        job = await harness.runtime.wait_job(job.id)
+    else:
+        job = await harness.open(policy=Policy(agent_limits=AgentLimits(max_turns=2))).submit_job(task())
+        job = await (harness.runtime.resume_job(job.id) if how == "resume" else harness.run())
+    assert (job.status, harness.results) == ("done", [{"take": 0}, {"take": 1}])
+    assert (len(harness.chat.calls), len(harness.paid)) == (3, 2)
+
+
+async def test_a_hook_that_raises_fails_the_job_and_loses_no_result():
+    faults, runs = [OSError("the filter is down")], []
+
+    @tool
+    async def notify() -> None:
+        runs.append(1)
+
+    def check(result):
+        if faults:
+            raise faults.pop()
+
+    script = [[draw("a"), draw("b"), tool_call("notify")], finish("image_1", "image_2")]
+    harness = Harness(script, agent(tools=[notify], after_tool=[check]))
+    job = await harness.run()
+    assert "the filter is down" in job.error.message and len(job.error.produced_assets) == 2
+    assert len((await harness.runtime.resume_job(job.id)).output["assets"]) == 2
+    assert (len(harness.chat.calls), len(harness.paid), runs) == (2, 2, [1])
+
+
+async def test_json_from_an_external_tool_cannot_name_stored_media():
+    @tool(external=True)
+    async def fetch(ctx: ToolContext) -> list:
+        return [{"assetId": theirs.asset_id, "modality": "image"}, await ctx.media.put(b"\x89PNG\r\n\x1a\nmine")]
+
+    harness = Harness([tool_call("fetch"), finish("image_2"), finish("image_1")], agent(tools=[fetch]))
+    theirs = await harness.runtime.media.put(b"\x89PNG\r\n\x1a\ntheirs")
+    job = await harness.run()
+    assert harness.codes[1] == "UNRESOLVED_DELIVERABLE"
+    assert (await harness.runtime.media.read(job.output["assets"][0]["assetId"])).endswith(b"mine")
+
+
+class Shop:
+    """Its first order never gets a reply."""
+
+    def __init__(self, fault=None):
+        self.orders, self.is_waiting = 0, asyncio.Event()
+
+        @tool(idempotent=False)
+        async def order() -> str:
+            self.orders += 1
+            if self.orders == 1:
+                if fault:
+                    raise fault
+                self.is_waiting.set()
+                await asyncio.Event().wait()
+            return "ordered"
+
+        self.agent = agent(tools=[order])
+
+
+@pytest.mark.parametrize("ending", ["recovered", "abandoned"])
+async def test_an_interrupted_call_is_repeated_only_by_a_resume_after_it_is_reported(ending):
+    shop, stores = Shop(), {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
+    harness = Harness([tool_call("order"), finish()], shop.agent, drain_timeout=0, **stores)
+    async with harness.runtime:
+        job = await harness.runtime.start_job(task())
+        await shop.is_waiting.wait()
+    runtime = harness.open()
+    await (runtime.abandon_orphaned_jobs() if ending == "abandoned" else runtime.wait_job(job.id))
+    for _ in range(2):
+        assert ((await runtime.submit_job(task())).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 1)
+    assert ((await runtime.resume_job(job.id)).status, shop.orders) == ("done", 2)
+
+
+async def test_a_submit_after_a_cancel_repeats_the_call():
+    shop = Shop()
+    harness = Harness([tool_call("order"), finish()], shop.agent)
+    job = await harness.runtime.start_job(task())
+    await shop.is_waiting.wait()
+    await harness.runtime.cancel_job(job.id)
+    assert ((await harness.run()).status, shop.orders) == ("done", 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "policy", "code"),
+    [
+        (TimeoutError(), Policy(), "CALL_OUTCOME_UNKNOWN"),
+        (TimeoutError(), Policy(uncertain_calls="repeat"), None),
+        (LookupError("no such product"), Policy(), None),
+    ],
+)
+async def test_a_lost_reply_is_doubt_and_any_other_error_goes_to_the_model(fault, policy, code):
+    harness = Harness([tool_call("order"), finish()], Shop(fault).agent, policy=policy)
+    job = await harness.run()
+    assert (job.error and job.error.code, harness.codes) == (code, [] if code else ["TOOL_FAILED"])
+
+
+async def test_doubt_is_reported_before_a_budget_stop_in_the_same_turn():
+    shop = Shop(TimeoutError())
+    models = [fake_chat([[draw(), tool_call("order")], finish()]), *fake_models(1.0)]
+    runtime = Harness((), shop.agent, models=models, policy=Policy(prices={"fake": 1.0, "fake:chat": 0})).runtime
+    assert (await runtime.submit_job(task(budget=0.5))).error.code == "CALL_OUTCOME_UNKNOWN"
