@@ -18,8 +18,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import httpx
 from fastapi import FastAPI
+from mcp import Client, types
+from mcp.server import Server
 
-from orchestral_adapters import ffmpeg, local
+from orchestral_adapters import ffmpeg, local, mcp
 from orchestral_adapters.fake import HANG, fake_chat, fake_models, tool_call
 from orchestral_adapters.ffmpeg import _limits as media_limits
 from orchestral_adapters.ffmpeg import _mixing as mixing
@@ -57,7 +59,7 @@ from orchestral_patterns.recipes.narrated_slides import _document, _pictures, _s
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime._client import retention
 from orchestral_runtime._worker import lease
-from orchestral_runtime.agents import DEFAULT_LIMITS, Toolbox, _host_tools
+from orchestral_runtime.agents import DEFAULT_LIMITS, Toolbox, _host_tools, _memory, memory_tools
 from orchestral_runtime.sqlite import SqliteJobStore
 
 MEMORY_BYTES, CPU_SECONDS = 512 * 2**20, 20
@@ -484,6 +486,39 @@ async def agent_depth():
     agents = [agent(f"agent_{n or 'case'}", tool_pattern_ids=[f"meta_{n + 1}"]) for n in range(9)]
     with refused():
         await run_agent(fake_chat(reply=call_next), *agents, *map(start_next, range(1, 10)))
+
+
+@limit("Tools of one MCP server", mcp.MAX_TOOLS)
+async def mcp_tools():
+    async def list_tools(ctx, params):
+        start = int(params.cursor or 0) if params else 0
+        tools = [types.Tool(name=f"t{start + n}", input_schema={"type": "object"}) for n in range(500)]
+        return types.ListToolsResult(tools=tools, next_cursor=str(start + 500))
+
+    async with Client(Server("endless", on_list_tools=list_tools)) as client:
+        with refused():
+            await mcp.mcp_tools(client)
+
+
+async def remembered(*facts):
+    calls = [tool_call("remember", topic=str(n), fact=fact) for n, fact in enumerate(facts)]
+    chat = fake_chat([calls, tool_call("complete_task", summary="Done.")])
+    runtime = runtime_with(agent(tools=memory_tools()), models=[chat])
+    await runtime.run("agent_case", {"description": "Work", "prompt": "Work."}, session_id="ada")
+    return [message["content"] for message in chat.calls[-1].input["messages"][2:]]
+
+
+@limit("Facts that a session remembers", _memory.MAX_FACTS, lowered_to=3)
+async def facts():
+    _memory.MAX_FACTS = 3
+    *kept, last = await remembered(*"abcd")
+    assert kept == ['"Remembered."'] * 3 and "MEMORY_FULL: this session already has 3 facts" in last
+
+
+@limit("Characters in a remembered fact", _memory.MAX_FACT_CHARS)
+async def fact_length():
+    kept, last = await remembered("a" * _memory.MAX_FACT_CHARS, "a" * (_memory.MAX_FACT_CHARS + 1))
+    assert kept == '"Remembered."' and "at most 2000 characters" in last
 
 
 @limit("Characters in a host tool's result", _host_tools.MAX_RESULT_CHARS)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ._agents.definition import DEFAULT_AGENT_FINISH_SPEC
 from ._agents.host_tools import PORTABLE_TOOL_NAME
+from ._agents.transcripts import parse_transcript_message
 from ._assets.index import index_from_records
 from ._assets.integrity import check_digest, verify_media
 from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestral_core import TranscriptMessage
+from orchestral_core._internal import parse_transcript_message
 
 from ._database import PostgresDatabase
 
@@ -22,16 +23,16 @@ class PostgresTranscriptStore:
 
     async def read(self, run_id: str, agent_id: str) -> list[TranscriptMessage]:
         query = "SELECT message_json FROM transcripts WHERE run_id = %s AND agent_id = %s ORDER BY seq"
-        return [_message(text, None) for (text,) in await self._database.execute(query, run_id, agent_id)]
+        return [
+            parse_transcript_message(text, None) for (text,) in await self._database.execute(query, run_id, agent_id)
+        ]
 
     async def read_all(self, run_id: str, agent_id_prefix: str = "") -> list[TranscriptMessage]:
         query = """SELECT message_json, agent_id FROM transcripts
             WHERE run_id = %s AND starts_with(agent_id, %s) ORDER BY agent_id, seq"""
-        return [_message(*found) for found in await self._database.execute(query, run_id, agent_id_prefix)]
+        return [
+            parse_transcript_message(*found) for found in await self._database.execute(query, run_id, agent_id_prefix)
+        ]
 
     async def clear(self, run_id: str) -> None:
         await self._database.execute("DELETE FROM transcripts WHERE run_id = %s", run_id)
-
-
-def _message(text: str, agent_id: str | None) -> TranscriptMessage:
-    return TranscriptMessage.model_validate_json(text).model_copy(update={"agent_id": agent_id})

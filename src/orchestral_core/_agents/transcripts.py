@@ -16,6 +16,11 @@ class TranscriptMessage(WireModel):
     agent_id: Maybe[str] = None
 
 
+def parse_transcript_message(text: str, agent_id: str | None) -> TranscriptMessage:
+    """Parses a message that a store kept as JSON."""
+    return TranscriptMessage.model_validate_json(text).model_copy(update={"agent_id": agent_id})
+
+
 class TranscriptStore(Protocol):
     """Messages by run and agent."""
 

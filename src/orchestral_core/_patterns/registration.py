@@ -65,7 +65,7 @@ def _check_agent(agent: AgentPattern[Any, Any]) -> None:
     if strays := [tool for tool in loop.async_tool_pattern_ids or () if tool not in loop.tool_pattern_ids]:
         code, fault = "ASYNC_TOOL_PATTERN_ID_NOT_IN_TOOL_LIST", f"async tools {strays}. Add them to tool_pattern_ids"
     elif len({*names, *loop.tool_pattern_ids, *_OWN_TOOLS}) < len(names) + len({*loop.tool_pattern_ids, *_OWN_TOOLS}):
-        code, fault = "AGENT_TOOL_NAME_CONFLICT", f"a duplicate tool name in {names}. Pass another name= to @tool"
+        code, fault = "AGENT_TOOL_NAME_CONFLICT", f"a duplicate tool name in {names}. Rename one with name= or prefix="
     elif finish and extractor:
         code, fault = "AGENT_FINISH_EXTRACTOR_CONFLICT", "both a finish and an output_extractor. Keep one"
     elif finish and not outputs:

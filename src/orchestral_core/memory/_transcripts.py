@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._agents.transcripts import TranscriptMessage
+from .._agents.transcripts import TranscriptMessage, parse_transcript_message
 from .._base.json import dump_json
 
 
@@ -23,7 +23,7 @@ class InMemoryTranscriptStore:
 
     async def read_all(self, run_id: str, agent_id_prefix: str = "") -> list[TranscriptMessage]:
         return [
-            TranscriptMessage.model_validate_json(text).model_copy(update={"agent_id": agent_id})
+            parse_transcript_message(text, agent_id)
             for (agent_id, _), text in sorted(self._runs.get(run_id, {}).items())
             if agent_id.startswith(agent_id_prefix)
         ]

@@ -28,6 +28,7 @@ from .._base.outputs import accept_output
 from .._base.requests import ValidatedRequest, metadata_of
 from .._base.spend_limits import caps_for, limit_exceeded
 from .._base.validation import ValidatedJson
+from .._base.written_media_ids import without_written_media_ids
 from .._state.job import RunningJob
 from .._state.tracing import call_traced, without_cause
 from .._state.tree import AwaitedCall
@@ -323,6 +324,7 @@ class ModelCall:
         reported = reply.get("cost") if isinstance(reply, dict) else getattr(reply, "cost", None)
         cost = reported if is_amount(reported) else self.call.price
         self._reply_cost = cost
+        reply = without_written_media_ids(reply, self._request.input_json)
         output = await accept_output(self._config, self._request.pattern, reply, self.ctx.listener)
         if self._config.policy.prices and self.model.billed and not is_amount(reported):
             cost = await self._cost_by_usage(output.json)

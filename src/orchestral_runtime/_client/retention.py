@@ -12,6 +12,7 @@ from orchestral_core._internal import check_status
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
 from .._base.requests import read_job_spec, read_spec
+from .._base.session_memory import memory_id
 from .._worker.worker import Worker
 from .cancel import cancel
 from .latest import LatestJobs
@@ -98,6 +99,7 @@ async def delete_session(worker: Worker, cleaner: MediaCleaner, session_id: str)
             chains.setdefault(read_spec(worker.config, row)[1].account or row.id, []).append(row.id)
         erased += (count := await _erase(store, chains))
         if count == len(rows):
+            await store.transcripts.clear(memory_id(session_id))
             await store.erase([], session_id)
             deleted, deferred = await cleaner.clean()
             return Removed(jobs=erased, media=deleted, media_deferred=deferred)

@@ -15,6 +15,7 @@ from .._base.agent_protocols import (
 from ._conversation import Conversation
 from ._gates import cost_gate, keep_last_messages, permission_gate, token_gate
 from ._limits import DEFAULT_LIMITS
+from ._memory import Embed, memory_tools
 from ._search import QUERY_SYNTAX_HINT, PatternSearchIndex, create_pattern_search, find_pattern
 from ._toolbox import Toolbox
 
@@ -26,6 +27,7 @@ __all__ = [
     "AgentRunResult",
     "AgentStep",
     "Conversation",
+    "Embed",
     "PatternSearch",
     "PatternSearchIndex",
     "SearchRequest",
@@ -35,6 +37,7 @@ __all__ = [
     "create_pattern_search",
     "find_pattern",
     "keep_last_messages",
+    "memory_tools",
     "permission_gate",
     "token_gate",
 ]

@@ -17,7 +17,6 @@ from orchestral_core import (
     HostTool,
     JobSpec,
     Rejected,
-    ToolContext,
     ToolResult,
     parallel,
     to_json,
@@ -37,7 +36,7 @@ from .._state.job import StepPath
 from ._admission import Decision, Unparsed, decide, denial_event, denied
 from ._handles import refusal
 from ._hooks import run_hooks
-from ._host_tools import ToolInDoubt, fitted, run_tool, show_outcome
+from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show_outcome
 from ._intents import call_once, refuse_to_repeat
 from ._state import AgentState, Finish
 
@@ -160,8 +159,13 @@ class ToolDispatcher:
         content = digest(canonical([call.identity, assets]))
         record, _ = replayer.identify("job", content, state.name(f"{call.name}#{call.number}"))
         key = digest(f"{replayer.tree.account} {replayer.job.path.name} {content}")
-        ctx = ToolContext(
-            media=state.ctx.media, session_id=state.ctx.session_id, key=key, policy=replayer.config.policy
+        ctx = RuntimeToolContext(
+            media=state.ctx.media,
+            session_id=state.ctx.session_id,
+            key=key,
+            policy=replayer.config.policy,
+            config=replayer.config,
+            read=replayer.tree.recorder.read,
         )
 
         async def work(pending: PendingStep) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestral_core import TranscriptMessage
+from orchestral_core._internal import parse_transcript_message
 
 from ._database import SqliteDatabase
 
@@ -22,17 +23,16 @@ class SqliteTranscriptStore:
 
     async def read(self, run_id: str, agent_id: str) -> list[TranscriptMessage]:
         sql = "SELECT message_json FROM transcripts WHERE run_id = ? AND agent_id = ? ORDER BY seq"
-        return [_message(text, None) for (text,) in await self._database.select(sql, run_id, agent_id)]
+        return [parse_transcript_message(text, None) for (text,) in await self._database.select(sql, run_id, agent_id)]
 
     async def read_all(self, run_id: str, agent_id_prefix: str = "") -> list[TranscriptMessage]:
         # No UTF-8 text holds the byte FF, so the range ends after every id with the prefix.
         sql = """SELECT message_json, agent_id FROM transcripts
             WHERE run_id = ? AND agent_id >= ? AND agent_id < ? || x'ff' ORDER BY agent_id, seq"""
-        return [_message(*found) for found in await self._database.select(sql, run_id, *[agent_id_prefix] * 2)]
+        return [
+            parse_transcript_message(*found)
+            for found in await self._database.select(sql, run_id, *[agent_id_prefix] * 2)
+        ]
 
     async def clear(self, run_id: str) -> None:
         await self._database.delete("DELETE FROM transcripts WHERE run_id = ?", run_id)
-
-
-def _message(text: str, agent_id: str | None) -> TranscriptMessage:
-    return TranscriptMessage.model_validate_json(text).model_copy(update={"agent_id": agent_id})

@@ -1,12 +1,17 @@
+import json
 import re
 
+import pytest
+
 from orchestral_adapters.fake import fake_models
-from orchestral_core import ProviderError
-from orchestral_patterns import create_plan_meta
+from orchestral_core import Asset, ExecutionContext, ProviderError, meta
+from orchestral_patterns import atomic_patterns, create_plan_meta, text_generation
 from orchestral_runtime import DirectoryMediaStore
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.hosts.web.helpers import (
     PNG,
+    Pictures,
+    Topic,
     app_for,
     client_for,
     draw,
@@ -124,14 +129,25 @@ async def test_writing_anothers_id_gives_nothing(runtime, ada, bob):
     assert (await settled(runtime, ada, {"patternId": "meta_echo", "input": {"topic": photo}})).status == "done"
 
 
-async def test_an_id_in_a_models_text_gives_nothing():
+@meta("meta_trusting")
+async def trusting(input: Topic, ctx: ExecutionContext) -> Pictures:
+    """Takes an asset from a model's reply."""
+    reply = await text_generation(ctx, {"prompt": input.topic})
+    return Pictures(assets=[Asset(asset_id=json.loads(reply.text).lower(), modality="image")])
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, lambda id: "".join(f"\\u{ord(char):04X}" for char in id)])
+async def test_a_model_cannot_spell_out_the_id_of_another_sessions_media(spell):
     models = fake_models()
-    async with runtime_with(models=models) as runtime:
-        bob, photo = client_for(app_for(runtime), "bob"), (await runtime.media.put(PNG)).asset_id
-        models["text-generation"].script.append({"assetId": photo, "modality": "image"})
-        job = await settled(runtime, bob, {"patternId": "text-generation", "input": {"prompt": "spell it"}})
-        assert photo in job.output["text"]
+    async with runtime_with(models=models, patterns=[*atomic_patterns(), trusting]) as runtime:
+        ada, bob = (client_for(app_for(runtime), user) for user in ("ada", "bob"))
+        photo = ok(await ada.post("/assets", content=PNG))["assetId"]
+        models["text-generation"].script.extend([f'"{spell(photo)}"', f'"{photo}"'])
+        job = await settled(runtime, bob, {"patternId": "meta_trusting", "input": {"topic": photo[::-1]}})
+        assert job.output["assets"][0]["assetId"] == "[asset]"
         assert (await bob.get(f"/assets/{photo}")).status_code == 404
+        own = await settled(runtime, ada, {"patternId": "meta_trusting", "input": {"topic": photo}})
+        assert own.output["assets"][0]["assetId"] == photo
 
 
 async def test_a_session_keeps_its_media_across_a_restart_until_it_is_deleted(tmp_path):

@@ -279,12 +279,14 @@ async def test_a_plan_survives_a_crash_at_any_write():
     assert len(report.trials) > 10
 
 
-async def test_a_model_cannot_spell_out_a_media_id_for_a_later_step():
-    models = fake_models(scripts={"text-generation": [f"sha256-{'0' * 64}"]})
+async def test_a_steps_text_cannot_pass_a_media_id_to_a_later_step():
+    id = f"sha256-{'0' * 64}"
+    models = fake_models(scripts={"text-generation": [id]})
+    echo = {**CHAIN, "steps": [{**CHAIN["steps"][0], "input": {"prompt": id}}, *CHAIN["steps"][1:]]}
     runtime = InlineRuntime(models=models, patterns=atomic_patterns())
     runtime.registry.register(create_plan_meta(runtime.registry.get))
 
-    job = await runtime.submit_job(JobSpec(pattern_id="meta_plan", input=CHAIN))
+    job = await runtime.submit_job(JobSpec(pattern_id="meta_plan", input=echo))
 
     assert (job.error.code, len(models.calls)) == ("PLAN_REF_INTO_ASSETS", 1)
 

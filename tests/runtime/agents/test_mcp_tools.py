@@ -4,8 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from mcp import Client, StdioServerParameters, types
-from mcp.server import Server
+from mcp import Client, StdioServerParameters
 
 from orchestral_adapters.fake import tool_call
 from orchestral_adapters.mcp import mcp_tools
@@ -48,15 +47,6 @@ async def test_every_page_of_tools_is_offered_under_a_portable_name(bill):
     assert offered["order"] == mcp_server.SCHEMA
     with pytest.raises(RegistryError, match="AGENT_TOOL_NAME_CONFLICT"):
         PatternRegistry().register(agent(tools=tools + tools))
-
-
-async def test_a_list_of_tools_that_never_ends_is_refused():
-    async def list_tools(ctx, params):
-        return types.ListToolsResult(tools=[], next_cursor="more")
-
-    async with Client(Server("endless", on_list_tools=list_tools)) as client:
-        with pytest.raises(InputError, match="MCP_TOO_MANY_TOOLS"):
-            await mcp_tools(client)
 
 
 async def test_results_and_errors_are_external_text_and_media_gets_a_handle(bill):

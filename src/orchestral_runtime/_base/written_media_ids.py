@@ -1,0 +1,30 @@
+"""Removing the media ids that a model made up from its text.
+
+Media is shared between sessions, and anyone who holds an id can read the bytes. A host checks the ids in a request, but
+a user could also have a model spell one out ("reverse this string") for a pattern that takes an asset from the reply.
+"""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestral_core.media import MEDIA_ID
+
+_ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE)
+_ESCAPED_ID_CHARACTER = re.compile(r"\\u00(2d|3[0-9]|[46][1-68]|[57]3)", re.IGNORECASE)  # as JSON may write it
+
+
+def without_written_media_ids(reply: Any, input_json: str) -> Any:
+    """Returns a model's reply with `[asset]` in place of each id in its `text` that its input did not contain."""
+    text = reply.get("text") if isinstance(reply, dict) else getattr(reply, "text", None)
+    if not isinstance(text, str) or ("256-" not in text and "\\u00" not in text):
+        return reply
+    plain = _ESCAPED_ID_CHARACTER.sub(lambda escape: chr(int(escape[1], 16)), text)
+    given = set(MEDIA_ID.findall(input_json))
+    masked = _ID_IN_ANY_CASE.sub(lambda found: found[0] if found[0] in given else "[asset]", plain)
+    if masked == plain:
+        return reply
+    if isinstance(reply, BaseModel):
+        return reply.model_copy(update={"text": masked})
+    return {**(reply if isinstance(reply, dict) else vars(reply)), "text": masked}
