@@ -4,8 +4,9 @@ FastAPI's own response for these logs a traceback when a client leaves in the mi
 source.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -25,8 +26,12 @@ class EventStream(Response):
     media_type = "text/event-stream"
 
     def __init__(
-        self, events: AbstractAsyncContextManager[AsyncIterator[JobEvent]], shutdown: GracefulShutdown
+        self,
+        events: AbstractAsyncContextManager[AsyncIterator[Any]],
+        shutdown: GracefulShutdown,
+        encode: Callable[[Any], str] | None = None,
     ) -> None:
+        self._encode = encode or _message
         self._events = events
         self._shutdown = shutdown
         self.status_code, self.background = 200, None
@@ -50,7 +55,7 @@ class EventStream(Response):
             try:
                 async with self._events as events:
                     async for event in events:
-                        await write(_message(event))
+                        await write(self._encode(event))
                         await checkpoint()  # a send need not yield, and a long history would hold up every job
             except OrchestralError as error:
                 await write(f": {error.code}\n\n")  # it is too late for a status; the client will connect again

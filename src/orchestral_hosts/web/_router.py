@@ -23,6 +23,7 @@ from orchestral_runtime import InlineRuntime, JobPage
 from .._sessions import session_job
 from ..history import events_so_far, follow
 from ..projection import Projection
+from ._ag_ui import ag_ui_router
 from ._batch_folders import BatchFolders
 from ._batch_review import BatchActivity
 from ._batch_router import batch_router
@@ -214,6 +215,7 @@ def create_router(
         """What starting this job would cost. No model is called."""
         return await runtime.quote(await guard.spec(request))
 
+    router.include_router(ag_ui_router(session_guard, shutdown, ConfiguredRoute))
     if batches is not None:
         router.include_router(batch_router(batches, batch_activity, session_guard, ConfiguredRoute, max_upload_bytes))
     return router

@@ -46,6 +46,7 @@ async def test_every_route_keeps_two_sessions_apart(runtime, app, ada, bob):
     for method, route, body in [
         ("GET", "/jobs/{job_id}", None),
         ("GET", "/jobs/{job_id}/events", None),
+        ("GET", "/jobs/{job_id}/ag-ui", None),
         ("POST", "/jobs/{job_id}/answers", first_option(job)),
         ("POST", "/jobs/{job_id}/cancel", None),
         ("POST", "/jobs/{job_id}/resume", {"redo": ["draft-0"]}),
@@ -64,6 +65,9 @@ async def test_every_route_keeps_two_sessions_apart(runtime, app, ada, bob):
         assert (await bob.head(f"/assets/{id}", headers={"if-none-match": f'"{id}"'})).status_code == 404
         for route in ("/jobs", "/quote"):
             assert refusal(await as_bob("POST", route, json=edit(id))) == (404, "ASSET_NOT_FOUND")
+    answer = {"interruptId": f"{job.waiting[0].id}@1", "status": "resolved", "payload": first_option(job)["answer"]}
+    run = {"threadId": "t", "runId": "r", "messages": [], "resume": [answer]}
+    assert refusal(await as_bob("POST", "/ag-ui/{pattern_id}", "meta_pick", json=run)) == (404, "JOB_NOT_FOUND")
     assert ok(await as_bob("GET", "/jobs", params={"sessionId": "ada", "session_id": "ada"}))["jobs"] == []
     assert ok(await ada.post("/quote", json=draw()))["lines"][0]["status"] == "reused"
     assert ok(await bob.post("/quote", json=draw()))["lines"][0]["status"] != "reused"
