@@ -37,6 +37,7 @@ nav:
       - Run a service:
           - docs/paid-service.md
           - docs/web.md
+          - docs/ag-ui.md
           - docs/mcp.md
           - docs/stores.md
           - docs/many-machines.md

@@ -13,6 +13,7 @@ CODE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|CANCELLED|SCHEMA|SYNTAX|ENCODING
 FOREIGN = (
     "orchestral_adapters/gemini/",
     "orchestral_adapters/fake/_strings.py",
+    "orchestral_hosts/web/_ag_ui_events.py",
     "orchestral_runtime/_base/captures.py",
 )
 ENVIRONMENT_VARIABLE = re.compile(r"(XDG|ORCHESTRAL|OPENAI|ELEVENLABS|FAL|REPLICATE|HF|ORT|AV)_.*")

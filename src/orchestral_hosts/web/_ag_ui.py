@@ -145,7 +145,7 @@ async def _events(runtime: InlineRuntime, translator: AgUiTranslator, begin: _Be
             async for event in events:
                 if not is_named:
                     is_named = True
-                    yield {"type": "CUSTOM", "name": "orchestral.job", "value": {"id": job_id}}
+                    yield translator.job_found(job_id)
                 for translated in translator.translate(event):
                     yield translated
                 if event.type == "job:paused" and event.seq and (job := await _if_waiting(runtime, job_id, event.seq)):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from orchestral_core import AGENT_FINISH_TOOL_NAME, AskRequest, Asset, Job, JobEvent, to_json
+from orchestral_core import AGENT_FINISH_TOOL_NAME, AskRequest, Asset, Job, JobEvent, JobFailed, to_json
 from orchestral_core._internal import CHAT_PATTERN_ID, dump_json, listed_assets
 from orchestral_core.media import MEDIA_ID
 
@@ -42,6 +42,9 @@ class AgUiTranslator:
     def started(self) -> AgUiEvent:
         return {"type": "RUN_STARTED", **self._ids, "protocolVersion": "1.0"}
 
+    def job_found(self, job_id: str) -> AgUiEvent:
+        return {"type": "CUSTOM", "name": "orchestral.job", "value": {"id": job_id}}
+
     def translate(self, event: JobEvent) -> Iterator[AgUiEvent]:
         job, path = event.job, event.path or ""
         is_turn = path.rpartition("/")[2].startswith(f"{CHAT_PATTERN_ID}#")
@@ -68,8 +71,8 @@ class AgUiTranslator:
             case "cancelled":
                 yield from self._finish({"type": "cancelled"})
             case "failed" | "stale":
-                error = job.error
-                yield from self.failed(*(error.code, error.message) if error else ("JOB_STALE", "The job is stale."))
+                error = job.error or JobFailed(job)
+                yield from self.failed(error.code, error.message)
 
     def interrupted(self, job: Job, seq: int, handles: Mapping[str, Asset]) -> Iterator[AgUiEvent]:
         """Ends the run with the job's open questions. Each id carries `seq`, from which the next run continues."""
