@@ -118,8 +118,9 @@ class Intake:
         source = self._source
         if isinstance(source, bytes | bytearray | memoryview):
             self._check_size(len(source))
-            for start in range(0, len(source), CHUNK_BYTES):
-                yield bytes(source[start : start + CHUNK_BYTES])
+            step = 8 * CHUNK_BYTES  # so that a picture is one chunk, which is not copied
+            for start in range(0, len(source), step):
+                yield bytes(source[start : start + step])
         elif isinstance(source, str | os.PathLike):
             try:
                 with open(source, "rb") as file:

@@ -58,13 +58,15 @@ class DirectoryMediaStore:
     async def put(self, source: MediaSource) -> StoredAsset:
         intake = Intake(source, self._max_bytes)
         draft = self._incoming / uuid.uuid4().hex
-        held = bytearray()
+        held: list[bytes] = []
+        size = 0
         try:
             async for chunk in intake:
-                if len(held) >= CHUNK_BYTES:
+                if size >= CHUNK_BYTES:
                     await self._on_disk(self._append, draft, held)
-                    held = bytearray()
-                held += chunk
+                    held, size = [], 0
+                held.append(bytes(chunk))
+                size += len(chunk)
             asset = intake.asset
             await self._on_disk(self._publish, draft, held, asset)
         except BaseException:
@@ -95,6 +97,10 @@ class DirectoryMediaStore:
                 file.seek(offset)
                 return file.read(length)
 
+        if end is not None and 0 <= start < end <= start + CHUNK_BYTES:  # one read, with no need for the file's size
+            if chunk := await self._on_disk(read_chunk, start, end - start):
+                yield chunk
+            return
         if (start, end) == (0, None):  # a player's request for a range must not wait for the whole file
             await self.verify(asset_id)
         start, end, _ = slice(start, end).indices((await self.stat(asset_id)).size)
@@ -170,7 +176,7 @@ class DirectoryMediaStore:
 
         def write() -> None:
             if not (self._users / name).exists():
-                self._append(draft := self._incoming / uuid.uuid4().hex, bytearray(description.encode()), sync=True)
+                self._append(draft := self._incoming / uuid.uuid4().hex, [description.encode()], sync=True)
                 make_folder(self._users)
                 draft.replace(self._users / name)
                 sync_folder(self._users)
@@ -219,15 +225,15 @@ class DirectoryMediaStore:
             self._checked_until = self._probed_until = float("-inf")
             raise disk_error(self.path, error) from error
 
-    def _append(self, draft: Path, data: bytearray, sync: bool = False) -> None:
+    def _append(self, draft: Path, chunks: list[bytes], sync: bool = False) -> None:
         self._prepare()
         with draft.open("ab") as file:
-            file.write(data)
+            file.writelines(chunks)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def _publish(self, draft: Path, rest: bytearray, asset: StoredAsset) -> None:
+    def _publish(self, draft: Path, rest: list[bytes], asset: StoredAsset) -> None:
         # Bytes that are there already are written again: that renews their time, and mends a damaged file.
         self._append(draft, rest, sync=True)
         if draft.stat().st_size != asset.size:

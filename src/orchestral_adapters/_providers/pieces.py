@@ -69,6 +69,7 @@ async def order_in_pieces(
             await finish_within(task, 0 if ctx.signal.cancelled else _GRACE_SECONDS)
             raise
         task.result()
+        call.report_progress(len(pieces) / count, f"piece {len(pieces)} of {count}")
     ctx.cost = sum_costs(piece["cost"] for piece in pieces)
     return [{key: value for key, value in piece.items() if key != "cost"} for piece in pieces]
 

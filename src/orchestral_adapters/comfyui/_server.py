@@ -75,7 +75,8 @@ async def _submit(call: Call, id: str, graph: Any) -> RemoteJob:
 async def _state(call: Call, id: str) -> str | Mapping[str, Any] | None:
     """The queue that holds the prompt, or its entry in the history, which is where it goes next."""
     for name, items in (await call.request("GET", "queue")).json().items():
-        if any(item[1] == id for item in items):
+        if numbers := [item[0] for item in items if item[1] == id]:  # prompts run in the order of their numbers
+            call.report_position(sum(item[0] < numbers[0] for item in items) if name == "queue_pending" else None)
             return str(name)
     entry: Mapping[str, Any] | None = (await call.request("GET", f"history/{quote(id, safe='')}")).json().get(id)
     return entry

@@ -69,6 +69,7 @@ async def search(api_url: str, input: object, call: Call) -> list[Mapping[str, A
 async def poll(call: Call, price: UnitPrice, job: RemoteJob) -> Any:
     state = (await call.request("GET", _url(call, job, "status_url"))).json()
     if state["status"] != "COMPLETED":
+        call.report_position(state.get("queue_position"))
         return None
     has_failed = bool(state.get("error") or state.get("error_type"))
 

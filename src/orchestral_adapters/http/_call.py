@@ -94,6 +94,8 @@ class Call:
         self.lost_results = 0
         """How many of the results that were paid for are gone, cut off or filtered out."""
         self._transport = transport
+        self._last_url: tuple[str, httpx.URL] | None = None
+        self._progress: tuple[float, str | None] | None = None
 
     @property
     def checkpoint(self) -> Mapping[str, Any] | None:
@@ -161,8 +163,8 @@ class Call:
     async def download(self, url: str) -> StoredAsset:
         """Stream a result into the media store, under the policy's limits. Save a checkpoint first."""
         if url.startswith("data:"):
-            kind, _, data = url.partition(",")
-            return await self.keep(from_base64(data) if kind.endswith(";base64") else unquote_to_bytes(data))
+            is_base64 = url.endswith(";base64", 0, url.find(","))
+            return await self.keep(from_base64(url) if is_base64 else unquote_to_bytes(url.partition(",")[2]))
         policy, request = self.ctx.policy, {"headers": {"Accept-Encoding": "identity"}}
 
         async def attempt() -> StoredAsset:
@@ -192,10 +194,19 @@ class Call:
 
     async def download_all(self, urls: Iterable[str]) -> list[StoredAsset]:
         """Download several results. One that is gone or cut off does not take the others with it."""
+        return await self._store_each(self.download, urls)
+
+    async def keep_all(self, encoded: Iterable[str]) -> list[StoredAsset]:
+        """Store several results that came inside the reply as base64. A damaged one does not lose the others."""
+        return await self._store_each(lambda text: self.keep(from_base64(text)), encoded)
+
+    async def _store_each(
+        self, store: Callable[[str], Awaitable[StoredAsset]], results: Iterable[str]
+    ) -> list[StoredAsset]:
         assets, losses = [], []
-        for url in urls:
+        for result in results:
             try:
-                assets.append(await self.download(url))
+                assets.append(await store(result))
             except (OutputError, binascii.Error, NotMedia) as error:
                 losses.append(error)
         if losses and not assets:
@@ -224,6 +235,19 @@ class Call:
         """Record what the provider says that this call cost. Anything but an amount leaves the cost as it was."""
         if is_amount(usd):
             self.ctx.cost = usd
+
+    def report_progress(self, fraction: float, message: str | None = None) -> None:
+        """Like `ctx.progress`, but drops a report that equals the previous one, so you can call it on each poll."""
+        if self._progress != (fraction, message):
+            self._progress = fraction, message
+            self.ctx.progress(fraction, message)
+
+    def report_position(self, ahead: object) -> None:
+        """Report how many jobs are ahead of this one in the provider's queue, or `None` once it has left the queue."""
+        if isinstance(ahead, int):
+            self.report_progress(0, f"queued behind {ahead}" if ahead else "next in the queue")
+        elif self._progress is not None:
+            self.report_progress(0, "running")
 
     def warn(self, problem: str) -> None:
         logging.getLogger("orchestral").warning("%s", self._message(problem, "").rstrip())
@@ -342,8 +366,10 @@ class Call:
             return Fault(response.text)
 
     def _url(self, url: str) -> httpx.URL:
-        is_absolute = re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", url)
-        return self.provider.base_url.join(url if is_absolute or url.startswith("/") else f"./{url}")
+        if self._last_url is None or self._last_url[0] != url:  # polls repeat one URL, and httpx parses slowly
+            is_absolute = re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", url)
+            self._last_url = url, self.provider.base_url.join(url if is_absolute or url.startswith("/") else f"./{url}")
+        return self._last_url[1]
 
     def _message(self, problem: str, remedy: str) -> str:
         for secret in self.provider.secrets:

@@ -97,6 +97,7 @@ class Provider:
         self.request_id_header = request_id_header
         self.cost_header = cost_header
         self.warned: set[tuple[str, str]] = set()
+        self.queued_calls: set[Call] = set()
         self._media_domains = media_domains
         self.defaults = options.get("defaults", {})
         self.retry = options.get("retry", RetryPolicy.exponential(6, 250, 4000))

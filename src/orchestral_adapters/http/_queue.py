@@ -1,6 +1,7 @@
 """Providers that queue work: submit once, record the job, poll, and cancel only when the user does."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
@@ -15,6 +16,7 @@ RemoteJob: TypeAlias = Mapping[str, Any]
 """The JSON by which a job is found again: its `id`, and anything else that polling needs."""
 
 _FIRST_WAIT_SECONDS = 0.1
+_POLLS_PER_SECOND = 40  # Replicate allows 3,000 requests a minute
 _SUBMIT_GRACE_SECONDS = 10.0
 _CANCEL_SECONDS = 5.0
 
@@ -32,19 +34,33 @@ async def run_queued(
     `submit` makes one `call.order`, and nothing after it. `poll` gives the result, or `None` while the job runs, and
     raises `call.error("failed", ...)` if it is over without one. Waits grow to `poll_interval` seconds.
     """
-    ctx = call.ctx
+    ctx, queued = call.ctx, call.provider.queued_calls
+    queued.add(call)
     try:
         job = call.checkpoint or await _submit(call, submit)
         ctx.request_id = job["id"]
-        wait = min(_FIRST_WAIT_SECONDS, poll_interval)
-        while (result := await poll(job)) is None:
-            await asyncio.sleep(wait)
-            wait = min(wait * 1.5, poll_interval)
-        return result
+        began, polls = time.monotonic(), 0
+        while True:
+            await asyncio.sleep(poll_delay(polls, time.monotonic() - began, len(queued) - 1, poll_interval))
+            if (result := await poll(job)) is not None:
+                return result
+            polls += 1
     except asyncio.CancelledError:
         if ctx.signal.cancelled and ctx.checkpoint is not None and cancel is not None:
             await _cancel(ctx.checkpoint, poll, cancel)
         raise
+    finally:
+        queued.discard(call)
+
+
+def poll_delay(polls: int, age: float, others: int, interval: float) -> float:
+    """The seconds to wait before the next poll of a job that is `age` seconds old and has been polled `polls` times.
+
+    The delay grows from 0 to `interval`. It is longer when `others` wait on the same model, so that together they stay
+    near `_POLLS_PER_SECOND`, but it passes `interval` only by as much as makes a result a quarter late.
+    """
+    alone = min(_FIRST_WAIT_SECONDS * 1.5 ** min(polls - 1, 30), interval) if polls else 0.0
+    return max(alone, min(others / _POLLS_PER_SECOND, max(interval, age / 4)))
 
 
 async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> RemoteJob:

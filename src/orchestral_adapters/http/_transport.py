@@ -10,6 +10,7 @@ import httpx
 from orchestral_core._internal import resolved
 
 from ._addresses import Resolver, is_address, is_allowed_domain, is_fake_address, is_public_address, origin_of
+from ._pool import ConnectionPool
 
 CONNECT_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _MAX_REDIRECTS = 10
@@ -66,7 +67,8 @@ class Transport:
     async def _send_with_key(
         self, method: str, url: httpx.URL, request: Mapping[str, Any], timeout: httpx.Timeout
     ) -> httpx.Response:
-        built = self.client.build_request(method, url.copy_with(userinfo=b""), timeout=timeout, **request)
+        url = url.copy_with(userinfo=b"") if url.userinfo else url
+        built = self.client.build_request(method, url, timeout=timeout, **request)
         built.headers.update(self.credentials)
         return await self.client.send(built, stream=True, follow_redirects=False)
 
@@ -113,8 +115,10 @@ class Transport:
         extensions = {"timeout": timeout.as_dict(), "sni_hostname": url.raw_host.decode()}
         # Not `build_request`, which would add the client's own headers and cookies.
         built = httpx.Request(method, target, extensions=extensions, **request)
-        # Connections are pooled by address, and this one's certificate holds for one name only.
-        built.headers.update({"Host": url.netloc.decode(), "Connection": "close", "User-Agent": "orchestral-python"})
+        built.headers.update({"Host": url.netloc.decode(), "User-Agent": "orchestral-python"})
+        if not isinstance(self.client._transport_for_url(target), ConnectionPool):
+            # httpx's own pool would reuse this connection for any name at the address, with no certificate check.
+            built.headers["Connection"] = "close"
         return await self.client.send(built, stream=True, auth=httpx.Auth(), follow_redirects=False)
 
     def _is_proxied(self, url: httpx.URL) -> bool:

@@ -76,6 +76,7 @@ class _Whisper:
                 break
             segments.append(_timed(segment, segment.text[:4096]))
             words += [_timed(word, word.word[:256]) for word in segment.words]
+            ctx.progress(segment.end / info.duration)
         return {
             "modality": "text",
             "text": " ".join(segment["text"] for segment in segments),

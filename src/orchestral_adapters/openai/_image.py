@@ -25,8 +25,9 @@ async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> dict[
     if (result := call.checkpoint) is None:
         reply = await _order(input, call)
         usage = read_usage(call, reply.get("usage"))
-        inline = [f"data:;base64,{image['b64_json']}" for image in reply["data"] or () if image.get("b64_json")]
-        if not (urls := inline or [image["url"] for image in reply["data"] or () if image.get("url")]):
+        if inline := [image["b64_json"] for image in reply["data"] or () if image.get("b64_json")]:
+            return media_output(input, call, "image", await call.keep_all(inline)) | usage
+        if not (urls := [image["url"] for image in reply["data"] or () if image.get("url")]):
             raise call.no_result("the reply holds no image")
         result = {"urls": urls, "usage": usage, "cost": call.ctx.cost}
         # Some compatible servers give links. With those saved, a failed download is not a second order.

@@ -17,6 +17,8 @@ _REFUSAL = re.compile(r"\bNSFW\b|\bE005\b|flagged as sensitive|content (policy|m
 _NO_SUCH_VERSION = re.compile(r"invalid version|version does not exist", re.IGNORECASE)
 _DELETED = "the prediction succeeded, but its output is gone, as Replicate keeps it for one hour"
 _INLINE_FILE = re.compile(r"data:[\w.+-]+/")
+_PROGRESS_BAR = re.compile(r"(\d{1,3})% ?\|[^|\n]*\| *\d+/\d+")  # tqdm's, which Replicate's own client reads too
+_LOG_TAIL_CHARACTERS = 500
 _RESETS_IN = re.compile(r"in ~?(\d+) ?s")
 
 
@@ -106,6 +108,8 @@ async def poll(call: Call, job: RemoteJob) -> Any:
         problem = f"the prediction ended as {status}" + (f": {error}" if error else "")
         raise call.error("failed", problem, cost=0 if status == "aborted" else None)  # it never started
     if status != "succeeded":
+        if percentages := _PROGRESS_BAR.findall(str(prediction.get("logs"))[-_LOG_TAIL_CHARACTERS:]):
+            call.report_progress(int(percentages[-1]) / 100)
         return None
     if (output := prediction.get("output")) not in (None, []):
         return output

@@ -1,7 +1,9 @@
 import os
 
+import httpx
 import pytest
 
+from orchestral_adapters.http import _pool
 from tests.adapters.providers.vendors import VENDORS
 
 
@@ -11,6 +13,13 @@ def no_real_keys_or_proxies(monkeypatch):
     for name in list(os.environ):
         if name.startswith(prefixes) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def lasting_connections(monkeypatch):
+    """No idle connection expires, however slow the machine is."""
+    monkeypatch.setattr(_pool, "_KEEP_ALIVE_SECONDS", 600)
+    monkeypatch.setattr(_pool, "_LIMITS", httpx.Limits(keepalive_expiry=600))
 
 
 @pytest.fixture(params=list(VENDORS))

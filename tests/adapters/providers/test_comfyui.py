@@ -17,7 +17,7 @@ from orchestral_patterns.atomics import TextToImageInput
 from tests.adapters.mocks.comfyui import ComfyUIMock
 from tests.adapters.mocks.media import PNG, picture
 from tests.adapters.mocks.server import Reply
-from tests.adapters.providers.vendors import QUICKLY, ledger, run_one, runtime_of, second_model, until
+from tests.adapters.providers.vendors import QUICKLY, ledger, progress_of, run_one, runtime_of, second_model, until
 
 GO = {"prompt": "go"}
 SPEC = JobSpec(pattern_id="text-to-image", input=GO)
@@ -45,6 +45,15 @@ def drawer(url, workflow=DRAW, capability="text-to-image", **options):
 
 def size_of(data):
     return Image.open(io.BytesIO(data)).size
+
+
+async def test_the_place_in_the_queue_is_reported(mock):
+    mock.running, mock.queue["another"] = True, DRAW
+    async with runtime_of(drawer(mock.url)) as runtime:
+        job = await runtime.start_job(SPEC)
+        await until(lambda: len(mock.seen("queue")) > 2)
+        mock.running = False
+        assert await progress_of(runtime, job) == [(0, "next in the queue")]
 
 
 async def test_inputs_go_to_their_nodes_and_the_saved_picture_is_the_result(url, tmp_path):

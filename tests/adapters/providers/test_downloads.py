@@ -13,7 +13,7 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestral_adapters.http import _transport
+from orchestral_adapters.http import _pool, _transport
 from orchestral_adapters.http._addresses import is_public_address
 from orchestral_core.memory import InMemoryMediaStore
 from tests.adapters.mocks.blocking import FileServer, OpenAIMock
@@ -211,6 +211,22 @@ async def test_the_certificate_is_checked_against_the_name(secure, fetch, loopba
         assert (await fetch(at("cdn.test", server, "https"), client=client))[1] == [PNG]
         job, _ = await fetch(at("notcdn.test", server, "https"), client=client)
     assert ("CERTIFICATE_VERIFY_FAILED" in job.error.message, len(server.requests)) == (True, 1)
+
+
+async def test_a_connection_is_reused_only_for_the_name_that_was_checked(
+    secure, vendor, mock, resolver, loopback_is_public, lasting_connections, monkeypatch
+):
+    server, trusting = secure
+    monkeypatch.setattr(_pool, "_certificates", lambda: trusting)
+    server.always("download", Reply(LARGE_PNG))  # of many TLS records
+    results = []
+    async with runtime_of(vendor.model(mock.url, resolver=resolver)) as runtime:
+        for host in ("cdn.test", "cdn.test", "notcdn.test"):
+            mock.output = {"images": [{"url": at(host, server, "https")}]}
+            job = await runtime.submit_job(vendor.spec.model_copy(update={"fresh": True}))
+            results.append(await made(runtime, job))
+    assert results == [[LARGE_PNG], [LARGE_PNG], []] and "CERTIFICATE_VERIFY_FAILED" in job.error.message
+    assert len({request.connection for request in server.requests}) == 1
 
 
 async def test_a_download_works_through_a_proxy(secure, fetch, loopback_is_public):

@@ -21,7 +21,7 @@ from orchestral_core import JobSpec
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.adapters.mocks.media import JPEG, PNG, WAV, noise, picture, recording
 from tests.adapters.mocks.server import HANG_UP, Reply
-from tests.adapters.providers.vendors import made, run_one, runtime_of, until
+from tests.adapters.providers.vendors import made, progress_of, run_one, runtime_of, until
 
 GO = {"prompt": "go"}
 ASR = "automatic-speech-recognition"
@@ -174,6 +174,7 @@ async def test_a_piece_that_fails_does_not_have_the_others_paid_again(vendor, mo
         job = await runtime.submit_job(LONG)
         job = job if fault == "busy" else await runtime.resume_job(job.id)
         assert seconds_of((await made(runtime, job))[0]) == pytest.approx(0.3)
+        assert (await progress_of(runtime, job))[-2:] == [(2 / 3, "piece 2 of 3"), (1, "piece 3 of 3")]
     first, failed, second, third = spoken(mock)
     assert (failed, " ".join([first, second, third])) == (second, ARTICLE)
 

@@ -100,6 +100,10 @@ async def ledger(runtime, job):
     return [(entry.status, entry.cost) for entry in (await runtime.spend(job.id)).entries]
 
 
+async def progress_of(runtime, job):
+    return [(event.fraction, event.message) async for event in runtime.events(job.id) if event.type == "job:progress"]
+
+
 async def until(condition):
     """Wait for a condition, which may be async."""
     async with asyncio.timeout(60):
