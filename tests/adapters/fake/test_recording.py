@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from orchestral_adapters.fake import fake_chat, fake_model, fake_models, record_models, replay_models
 from orchestral_core import DispatchContext, InputError, JobSpec, OutputError, ResolvedAssetRef, meta, model
-from orchestral_core.memory import InMemoryMediaStore
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_patterns import text_generation
 from tests.adapters.mocks.media import JPEG, PNG
 from tests.adapters.mocks.server import KEY, Reply
@@ -191,6 +191,16 @@ async def test_recording_again_pays_only_for_new_and_failed_requests(tmp_path):
     with replay_models(tmp_path) as models:
         assert [await outcome(models, ask(prompt)) for prompt in "abc"] == recorded
     assert [call.input["prompt"] for call in writer.calls] == [*"abbc"]
+
+
+async def test_a_replayed_result_does_not_serve_the_real_model(tmp_path):
+    store, (real, paid) = InMemoryJobStore(), second_model("text-generation", "paid")
+    with record_models([real], tmp_path) as models:
+        await outcome(models, ask())
+    with replay_models(tmp_path) as models:
+        await outcome(models, ask(), store=store)
+    await outcome([real], ask(), store=store)
+    assert len(paid) == 2
 
 
 async def test_a_reply_that_cannot_be_saved_still_reaches_its_job(tmp_path):
