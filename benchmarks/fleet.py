@@ -1,6 +1,6 @@
 """Latency, throughput, storage and hand-over of a fleet, with the default timeouts.
 
-usage: python -m benchmarks.fleet [--jobs N] [--repeats N] [--only latency|throughput|hand-over]
+usage: python -m benchmarks.fleet [--jobs N] [--repeats N] [--only latency|throughput|hand-over|cut-off]
 It starts PostgreSQL, Temporal and SeaweedFS from PATH, as the tests do, and needs Linux. A job has four steps, and the
 provider answers at once.
 """
@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.fleet.cluster import Cluster, Worker, poster, until, workflow_of
+from tests.fleet.proxy import Proxy
 from tests.fleet.servers import Postgres, SeaweedFS, Temporal
 
 SWEEP_INTERVAL = 10.0
@@ -121,6 +122,34 @@ async def hand_over(cluster, servers, options):
         report(f"hand-over after {name}", [await measure(f"{name}{n}", fault) for n in range(options.repeats)])
 
 
+async def cut_off(cluster, servers, options):
+    """One worker loses its link to one server for 20 seconds, while another worker stands by."""
+    client, provider, direct = await cluster.client(), cluster.provider, cluster.settings
+    ports = {name: servers[name].port for name in ("PostgreSQL", "Temporal")}
+    async with Proxy(ports["PostgreSQL"]) as to_postgres, Proxy(ports["Temporal"]) as to_temporal:
+        cluster.settings = direct | {
+            "conninfo": direct["conninfo"].replace(f":{ports['PostgreSQL']}/", f":{to_postgres.port}/"),
+            "temporal": f"127.0.0.1:{to_temporal.port}",
+        }
+        await cluster.start_workers(sweep_interval=SWEEP_INTERVAL)
+        cluster.settings = direct
+        provider.hold("fox")
+        job = await client.start_job(poster("fox"))
+        await cluster.calls_in_flight(2)
+        await cluster.start_workers(sweep_interval=SWEEP_INTERVAL)
+        token = (await client.store.pulses([job.id]))[job.id].token
+        for name, link in zip(ports, (to_postgres, to_temporal), strict=True):
+            link.cut()
+            await asyncio.sleep(20)
+            link.heal()
+            await asyncio.sleep(15)
+            is_kept = (await client.store.pulses([job.id]))[job.id].token == token
+            print(f"cut off from {name} for 20 s: the job {'stays' if is_kept else 'moves'}", flush=True)
+
+
+PARTS = {"latency": latency, "throughput": throughput, "hand-over": hand_over, "cut-off": cut_off}
+
+
 async def main(options):
     with ExitStack() as stack:
 
@@ -132,7 +161,7 @@ async def main(options):
             stack.callback(server.stop)
             server.start()
         postgres, s3, temporal = servers.values()
-        for name, part in {"latency": latency, "throughput": throughput, "hand-over": hand_over}.items():
+        for name, part in PARTS.items():
             if options.only in (None, name):
                 async with Cluster(folder(), postgres.new_database(), s3, s3.new_bucket(), temporal) as cluster:
                     cluster.settings |= {"heartbeat_timeout": 30.0, "drain_timeout": 10.0}
@@ -143,5 +172,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=3, help="of each hand-over")
-    parser.add_argument("--only", choices=["latency", "throughput", "hand-over"])
+    parser.add_argument("--only", choices=PARTS)
     asyncio.run(main(parser.parse_args()))

@@ -10,7 +10,6 @@ from tests.fleet.user_app import PRICE
 
 
 async def test_a_killed_workers_orders_are_fetched_by_another_and_its_lost_call_is_reported(cluster):
-    cluster.settings["heartbeat_timeout"] = 5
     client, provider = await cluster.client(), cluster.provider
     (first,) = await cluster.start_workers()
     provider.hold("fox", "proof")

@@ -58,3 +58,12 @@ async def test_nothing_is_lost_or_silently_repeated(cluster, links, cut, silentl
     assert provider.bill == paid_once("fox") | paid_once("owl")
     for job in (fox, owl):
         assert Counter(entry.status for entry in (await client.spend(job.id)).entries)["billed"] == 4
+
+
+async def test_a_worker_that_is_cut_off_from_temporal_still_stops(cluster, links):
+    client, provider = await cluster.client(), cluster.provider
+    provider.hold("fox")
+    await client.start_job(poster("fox"))
+    await cluster.calls_in_flight(2)
+    links["temporal"].cut(silently=True)
+    assert await cluster.workers[0].stop() == 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from datetime import UTC, datetime, timedelta
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -18,7 +18,7 @@ from ._driving import drive_once
 from ._engine import log
 from ._workflow import DRIVE
 
-_MAX_HEARTBEAT_INTERVAL = 5.0
+MAX_HEARTBEAT_INTERVAL = 5.0
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -30,34 +30,46 @@ class DriveActivity:
     """
 
     def __init__(self, runtime: InlineRuntime, loop: asyncio.AbstractEventLoop, heartbeat_timeout: float) -> None:
-        self.heartbeat_interval = min(heartbeat_timeout / 4, _MAX_HEARTBEAT_INTERVAL)
+        self.heartbeat_interval = min(heartbeat_timeout / 4, MAX_HEARTBEAT_INTERVAL)
         """Seconds between the heartbeats that reach Temporal. Each is a write there."""
         self._runtime = runtime
         self._loop = loop
-        self._attempts: set[asyncio.Task[Any]] = set()
+        self._attempts: dict[asyncio.Task[Any], _CrossLoopTask] = {}
+        self._is_stopping = False
 
-    async def wait_for_attempts(self) -> None:
-        """On the runtime's loop: return once no job runs here."""
+    async def stop(self) -> None:
+        """Release every job, and return once none runs here. Call it on the runtime's loop.
+
+        Temporal cancels activities only after its polls have ended, which takes over a minute if it is unreachable.
+        """
+        self._is_stopping = True
+        for attempt in self._attempts.values():
+            attempt.cancel()
         while self._attempts:
             await asyncio.wait(self._attempts)
 
-    async def _attempt(self, job_id: str, token: int) -> float | None:
+    async def _attempt(self, attempt: "_CrossLoopTask", job_id: str, token: int) -> float | None:
+        if self._is_stopping:
+            raise asyncio.CancelledError
         task = cast("asyncio.Task[Any]", asyncio.current_task())
-        self._attempts.add(task)
-        task.add_done_callback(self._attempts.discard)
+        self._attempts[task] = attempt
+        task.add_done_callback(self._attempts.pop)
         return await drive_once(self._runtime, job_id, token, self.heartbeat_interval)
 
     @activity.defn(name=DRIVE)
     async def drive(self, job_id: str) -> float | None:
         # The server's clock orders the attempts. A counter would let a stale attempt evict the rightful owner.
         token = (activity.info().started_time - _EPOCH) // timedelta(microseconds=1)
-        driving = _CrossLoopTask(self._loop, lambda: self._attempt(job_id, token))
-        ended = asyncio.wrap_future(driving.ended)
-        while not ended.done():
+        driving = _CrossLoopTask(self._loop, lambda attempt: self._attempt(attempt, job_id, token))
+        ended, is_cancelled = asyncio.wrap_future(driving.ended), False
+        # After `stop`, wait for Temporal's own cancel. Until then this worker's polls could take the next attempt.
+        while not ended.done() or (self._is_stopping and ended.result().cancelled() and not is_cancelled):
             activity.heartbeat()
             try:
-                await asyncio.wait([ended], timeout=self.heartbeat_interval / 2)
+                pause = self.heartbeat_interval / 2
+                await (asyncio.sleep(pause) if ended.done() else asyncio.wait([ended], timeout=pause))
             except asyncio.CancelledError:  # never a user's cancel, which reaches the job through the store
+                is_cancelled = True
                 driving.cancel()
         task = ended.result()
         if task.cancelled():
@@ -78,19 +90,24 @@ class _CrossLoopTask:
 
     _task: asyncio.Task[float | None]
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, float | None]]) -> None:
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, work: Callable[[Self], Coroutine[Any, Any, float | None]]
+    ) -> None:
         self.ended: concurrent.futures.Future[asyncio.Task[float | None]] = concurrent.futures.Future()
         self._loop = loop
         self._is_cancelled = False
 
         def start() -> None:
-            self._task = loop.create_task(work())
+            self._task = loop.create_task(work(self))
             self._task.add_done_callback(self.ended.set_result)
 
         loop.call_soon_threadsafe(start, context=Context())
 
     def cancel(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._cancel_once)
+
+    def _cancel_once(self) -> None:
         if not self._is_cancelled:  # a second cancel would cut short the wait for calls in flight
             self._is_cancelled = True
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+            self._task.cancel()

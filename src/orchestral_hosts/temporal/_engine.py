@@ -20,6 +20,10 @@ _WAKE_TIMEOUT = 5.0
 _SHORTEST_HEARTBEAT_TIMEOUT = 3.0
 
 
+def workflow_id(job_id: str) -> str:
+    return f"orchestral/{job_id}"
+
+
 class TemporalEngine:
     """Pass it as `InlineRuntime(engine=...)`, and that runtime's jobs are run by the workers of `queue`.
 
@@ -63,7 +67,7 @@ class TemporalEngine:
                 await client.start_workflow(
                     JobWorkflow.run,
                     WorkflowInput(job_id, self.heartbeat_timeout),
-                    id=f"orchestral/{job_id}",
+                    id=workflow_id(job_id),
                     task_queue=self.queue,
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                     start_signal=WAKE,

@@ -14,6 +14,7 @@ from orchestral_runtime import InlineRuntime
 
 from ._activity import DriveActivity
 from ._engine import TemporalEngine
+from ._failover import fail_over_forever
 from ._sweep import sweep_forever
 from ._workflow import JobWorkflow
 
@@ -43,18 +44,22 @@ async def run_worker(
     activity = DriveActivity(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout)
     thread = _WorkerThread(engine, activity, jobs)
     stopped = asyncio.wrap_future(thread.stopped)
-    sweeping: asyncio.Future[None] = asyncio.create_task(sweep_forever(runtime, engine, sweep_interval))
+    chores: list[asyncio.Future[None]] = [
+        asyncio.create_task(sweep_forever(runtime, engine, sweep_interval)),
+        asyncio.create_task(fail_over_forever(runtime.store, engine)),
+    ]
     try:
         await asyncio.wait([asyncio.wrap_future(thread.ready), stopped], return_when=asyncio.FIRST_COMPLETED)
         if on_ready is not None and not stopped.done():
             on_ready()
-        for failed in (await asyncio.wait([sweeping, stopped], return_when=asyncio.FIRST_COMPLETED))[0]:
+        for failed in (await asyncio.wait([*chores, stopped], return_when=asyncio.FIRST_COMPLETED))[0]:
             failed.result()
     finally:
-        sweeping.cancel()
+        for chore in chores:
+            chore.cancel()
         thread.stop()
-        await activity.wait_for_attempts()
-        await asyncio.wait([sweeping, stopped], timeout=_SHUTDOWN_SECONDS)
+        await activity.stop()
+        await asyncio.wait([*chores, stopped], timeout=_SHUTDOWN_SECONDS)
 
 
 class _WorkerThread:
