@@ -48,7 +48,9 @@ async def fill(store, lines, url, schema):
         with connection.cursor().copy(f"COPY calls (n, {', '.join(Call._fields)}) FROM STDIN") as copy:
             for n in range(lines):
                 copy.write_row((n, *line(n, lines)))
-        connection.execute("VACUUM ANALYZE calls")
+        while connection.execute("SELECT summarize()").fetchone()[0]:  # as the stores' heartbeats would have
+            pass
+        connection.execute("VACUUM ANALYZE")
 
 
 async def timed(work):

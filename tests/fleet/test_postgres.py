@@ -49,7 +49,9 @@ def store(connect):
 
 
 class TestSharing(SharedStoreTests):
-    pass
+    async def summarized(self, target):
+        with psycopg.connect(target, autocommit=True) as other:
+            await until(lambda: asyncio.sleep(0, other.execute("SELECT 1 FROM orchestral.spend_days").fetchone()))
 
 
 class TestDeleting(DeletingTests):

@@ -114,6 +114,8 @@ class OwnerSession:
                         self._changed()
                 with suppress(psycopg.errors.LockNotAvailable):  # a long write holds the row
                     await connection.execute(_HEARTBEAT, values)
+                with suppress(psycopg.Error):  # reports are only slower without it, and it must not cost the lock
+                    await connection.execute("SELECT summarize()")
         except asyncio.CancelledError:
             # Unlock first: the server may notice a closed connection only after `aclose` has returned.
             with suppress(psycopg.Error):

@@ -31,7 +31,8 @@ from ._scan import all_texts
 from ._settings import ConnectionSettings
 from ._transcripts import PostgresTranscriptStore
 
-_DAY = "(date '1970-01-01' + (started_at / 86400000)::integer)"
+_DAY = "(date '1970-01-01' + day)"
+_GROUP = "group_of(%s, day, session_id, model, pattern_id, metadata_json)"
 _DATES: dict[str, tuple[str, ...]] = {"day": (_DAY,), "month": (f"date_trunc('month', {_DAY}::timestamp)",)}
 
 
@@ -118,15 +119,15 @@ class PostgresJobStore(RecordStore):
     async def call_totals(
         self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
     ) -> list[CallTotals]:
-        span = ("started_at >= %s AND started_at < %s AND status != 'reused'", since, until)
-        condition, values = _all_of(span, ("session_id = %s", session_id))
+        condition, values = _all_of(("true",), ("session_id = %s", session_id))
         # Days are grouped as dates: writing out each call's date would take longer than all the rest.
-        groups = [_DATES.get(name, ("group_of(calls, %s)", name)) for name in group_by]
+        groups = [_DATES.get(name, (_GROUP, name)) for name in group_by]
         places = ", ".join(str(place) for place in range(5, 5 + len(groups)))
-        query = f"""SELECT count(*), coalesce(sum(cost), 0), count(*) - count(cost),
-            coalesce(sum(price) FILTER (WHERE cost IS NULL), 0) {"".join(f", {group[0]}" for group in groups)}
-            FROM calls WHERE {condition} GROUP BY {places or "()"}"""
-        found = await self._database.execute(query, *(value for group in groups for value in group[1:]), *values)
+        query = f"""SELECT sum(calls)::bigint, sum(known), sum(unknown_calls)::bigint, sum(reserved)
+            {"".join(f", {group[0]}" for group in groups)}
+            FROM sums_between(%s, %s) WHERE {condition} GROUP BY {places or "()"}"""
+        names = [name for group in groups for name in group[1:]]
+        found = await self._database.execute(query, *names, since, until, *values)
         return [CallTotals(tuple(map(_as_text, group_by, sums[4:])), *sums[:4]) for sums in found if sums[0]]
 
     async def latest_calls(self, since: int, limit: int) -> list[Call]:

@@ -1,13 +1,17 @@
 """What holds for any store that processes share. Subclasses give the fixtures `target` and `store`."""
 
 import asyncio
+import itertools
+import random
 import signal
+from collections import Counter
 from contextlib import AsyncExitStack
 
 import pytest
 
 from orchestral_core import InputError, OwnershipLost
-from orchestral_core.record import Admit, Emit, Entry, Lease, Move, RowFilter
+from orchestral_core.memory import InMemoryJobStore
+from orchestral_core.record import Admit, Call, Cap, Emit, Entry, Intent, Lease, Move, RowFilter
 from tests.runtime.stores.processes import (
     admit_200,
     heard,
@@ -20,7 +24,47 @@ from tests.runtime.stores.processes import (
 )
 
 
+DAY = 86_400_000
+
+
 class SharedStoreTests:
+    async def summarized(self, target):
+        """Wait until the store has summed the ledger's older calls by day. SQLite does that as it writes."""
+
+    async def test_a_long_ledger_sums_as_it_does_in_memory(self, target, store):
+        pick, memory = random.Random(0).choice, InMemoryJobStore()
+
+        def call(n):
+            labels = random.Random(n).choice
+            line = Call(
+                str(n), "a", "a", "a", "key", "p", "", pick([None, "x:1"]), "open", n * DAY // 256, pick([None, 2.0])
+            )
+            return line._replace(
+                status=pick(["open", "billed"]),
+                cost=pick([None, 0.0, 0.25]),
+                session_id=labels([None, "0", "ada"]),
+                metadata_json=labels([None, '{"team":"red"}', '{"team":"0","x":"y"}']),
+            )
+
+        async def both(ask):
+            ours, theirs = await ask(store), await ask(memory)
+            assert Counter(ours) == Counter(theirs)
+
+        calls = [call(n) for n in range(0, 2600, 2)]
+        calls[7] = calls[7]._replace(status="reused", price=0.0, cost=0.0)
+        await both(lambda each: each.commit([Admit(root("a")), *calls]))
+        await self.summarized(target)
+        late = [call(n) for n in range(0, 2600, 39)]  # new calls and changes to old ones, before and after the summary
+        await both(lambda each: each.commit(late))
+        groupings = [], ["session", "model"], ["day", "pattern"], ["month", "metadata.team"]
+        moments = 0, 1, DAY - 1, DAY, 3 * DAY + 5, 7 * DAY, 8 * DAY, 9 * DAY + 5, 2**62
+        for span in itertools.combinations_with_replacement(moments, 2):
+            asked = pick(groupings), *span, pick([None, None, "ada"])
+            await both(lambda each, asked=asked: each.call_totals(*asked))
+        caps = Cap("session", "month", 0), Cap("metadata.team", None, 0), Cap(None, "day", 0)
+        intents = [Intent(call(n)._replace(id="new", cost=1.0), (cap,)) for n in range(1, 2600, 400) for cap in caps]
+        await both(lambda each: each.commit(intents))
+
     async def test_eight_processes_that_start_together_admit_each_key_once(self, target, store):
         async with AsyncExitStack() as stack:
             processes = [await stack.enter_async_context(spawned(admit_200, target)) for _ in range(8)]

@@ -114,16 +114,88 @@ CREATE TABLE spend_totals (
     PRIMARY KEY (per, period, member, date)
 );
 
-CREATE FUNCTION group_of(c calls, dimension text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
+-- The calls that started before `summarized.until`, summed by day. `labels` is a hash of the next four columns, which
+-- can be NULL or too long for an index.
+CREATE TABLE spend_days (
+    day integer,
+    labels uuid,
+    session_id plain,
+    model text,
+    pattern_id text NOT NULL,
+    metadata_json text,
+    calls bigint NOT NULL,
+    known double precision NOT NULL,
+    unknown_calls bigint NOT NULL,
+    reserved double precision NOT NULL,
+    PRIMARY KEY (day, labels)
+);
+CREATE TABLE summarized (until bigint PRIMARY KEY);
+INSERT INTO summarized VALUES (0);
+
+-- One call as a row of `spend_days`, or no row if it was reused.
+CREATE FUNCTION sums_of(c calls) RETURNS SETOF spend_days LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT (c.started_at / 86400000)::integer, NULL::uuid, c.session_id, c.model, c.pattern_id, c.metadata_json,
+        1::bigint, coalesce(c.cost, 0), (c.cost IS NULL)::integer::bigint,
+        CASE WHEN c.cost IS NULL THEN coalesce(c.price, 0) ELSE 0 END
+    WHERE c.status != 'reused'
+$$;
+
+CREATE FUNCTION add_sums(sums spend_days[], sign integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO spend_days AS old
+    SELECT day, encode(substr(sha256(textsend(ROW(session_id, model, pattern_id, metadata_json)::text)), 1, 16), 'hex')::uuid,
+        session_id, model, pattern_id, metadata_json,
+        sign * sum(calls), sign * sum(known), sign * sum(unknown_calls), sign * sum(reserved)
+        FROM unnest(sums) GROUP BY day, session_id, model, pattern_id, metadata_json
+    ON CONFLICT (day, labels) DO UPDATE SET calls = old.calls + excluded.calls, known = old.known + excluded.known,
+        unknown_calls = old.unknown_calls + excluded.unknown_calls, reserved = old.reserved + excluded.reserved;
+END $$;
+
+-- Adds the next 1,000 calls to `spend_days`, once there are that many, and returns whether it did. It leaves the calls
+-- of the last minute, most of which will still change. Every store calls it with its heartbeat.
+CREATE FUNCTION summarize() RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+DECLARE
+    since bigint := (SELECT until FROM summarized);
+    newest bigint := (SELECT max(started_at) FROM calls);
+    cut bigint := (SELECT started_at + 1 FROM calls WHERE started_at >= since AND started_at < newest - 60000
+        ORDER BY started_at OFFSET 999 LIMIT 1);
+BEGIN
+    IF cut IS NULL THEN RETURN false; END IF;
+    -- Each call is then either committed, and summed here, or written by a transaction that sees the new `until`.
+    PERFORM lock_record(true);
+    UPDATE summarized SET until = cut WHERE until = since;
+    IF FOUND THEN
+        PERFORM add_sums(ARRAY(SELECT s FROM calls, sums_of(calls) AS s WHERE started_at >= since AND started_at < cut), 1);
+    END IF;
+    RETURN true;
+END $$;
+
+-- Rows that add up to the calls of a span. Whole days come from the summary. Partial days at either end, and the newest
+-- calls, come from the ledger.
+CREATE FUNCTION sums_between(since bigint, before bigint) RETURNS SETOF spend_days LANGUAGE sql STABLE AS $$
+    SELECT * FROM spend_days WHERE day >= (since + 86399999) / 86400000 AND day < before / 86400000
+    UNION ALL SELECT s.* FROM calls, sums_of(calls) AS s
+        WHERE started_at >= since AND started_at < least((since + 86399999) / 86400000 * 86400000, before)
+    UNION ALL SELECT s.* FROM calls, sums_of(calls) AS s
+        WHERE started_at < before AND started_at >= greatest((since + 86399999) / 86400000 * 86400000,
+            least(before / 86400000 * 86400000, (SELECT until FROM summarized)))
+$$;
+
+CREATE FUNCTION group_of(dimension text, day integer, session_id text, model text, pattern_id text, metadata_json text)
+RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT CASE dimension
         WHEN '' THEN NULL
-        WHEN 'session' THEN c.session_id::text
-        WHEN 'model' THEN c.model
-        WHEN 'pattern' THEN c.pattern_id
-        WHEN 'day' THEN to_char((date '1970-01-01' + (c.started_at / 86400000)::integer)::timestamp, 'YYYY-MM-DD')
-        WHEN 'month' THEN to_char((date '1970-01-01' + (c.started_at / 86400000)::integer)::timestamp, 'YYYY-MM')
-        ELSE c.metadata_json::jsonb->>substr(dimension, length('metadata.') + 1)
+        WHEN 'session' THEN session_id
+        WHEN 'model' THEN model
+        WHEN 'pattern' THEN pattern_id
+        WHEN 'day' THEN to_char((date '1970-01-01' + day)::timestamp, 'YYYY-MM-DD')
+        WHEN 'month' THEN to_char((date '1970-01-01' + day)::timestamp, 'YYYY-MM')
+        ELSE metadata_json::jsonb->>substr(dimension, length('metadata.') + 1)
     END
+$$;
+
+CREATE FUNCTION group_of(c calls, dimension text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT group_of(dimension, (c.started_at / 86400000)::integer, c.session_id, c.model, c.pattern_id, c.metadata_json)
 $$;
 
 -- One lock guards all totals, because a transaction meets them in no fixed order. It is taken after keys and trees.
@@ -135,6 +207,11 @@ CREATE FUNCTION charge() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     change double precision := coalesce(NEW.cost, NEW.price, 0) - coalesce(OLD.cost, OLD.price, 0);
 BEGIN
+    IF NEW.started_at < (SELECT until FROM summarized) THEN
+        PERFORM lock_totals();
+        IF TG_OP = 'UPDATE' THEN PERFORM add_sums(ARRAY(SELECT sums_of(OLD)), -1); END IF;
+        PERFORM add_sums(ARRAY(SELECT sums_of(NEW)), 1);
+    END IF;
     IF change != 0 AND EXISTS (SELECT FROM spend_scopes) THEN
         PERFORM lock_totals();
         INSERT INTO spend_totals AS total
@@ -146,6 +223,8 @@ BEGIN
 END $$;
 CREATE TRIGGER charge AFTER INSERT OR UPDATE OF cost, price ON calls FOR EACH ROW EXECUTE FUNCTION charge();
 
+DO $$ BEGIN WHILE summarize() LOOP END LOOP; END $$;
+
 CREATE FUNCTION add_scope(new_per text, new_period text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM spend_scopes WHERE per = new_per AND period = new_period) THEN RETURN; END IF;
@@ -154,8 +233,9 @@ BEGIN
     INSERT INTO spend_scopes VALUES (new_per, new_period) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN RETURN; END IF;
     INSERT INTO spend_totals
-    SELECT new_per, new_period, coalesce(group_of(calls, new_per), ''), coalesce(group_of(calls, new_period), ''),
-        sum(coalesce(cost, price, 0)) FROM calls GROUP BY 3, 4;
+    SELECT new_per, new_period, coalesce(group_of(new_per, day, session_id, model, pattern_id, metadata_json), ''),
+        coalesce(group_of(new_period, day, session_id, model, pattern_id, metadata_json), ''), sum(known + reserved)
+        FROM sums_between(0, 4611686018427387904) GROUP BY 3, 4;
 END $$;
 
 CREATE FUNCTION intend(w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
