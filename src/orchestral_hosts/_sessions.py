@@ -2,13 +2,11 @@
 
 import json
 import re
-from collections.abc import AsyncGenerator
 from typing import Any
 
 from orchestral_core import Job, Runtime
 from orchestral_core._internal import job_not_found
 from orchestral_core.media import MEDIA_ID
-from orchestral_runtime import InlineRuntime
 
 _MEDIA_ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE | re.ASCII)
 
@@ -19,19 +17,6 @@ async def session_job(runtime: Runtime, session_id: str, job_id: str) -> Job:
     if job.session_id != session_id:
         raise job_not_found(job_id)
     return job
-
-
-async def session_jobs(runtime: InlineRuntime, session_id: str, since: float) -> AsyncGenerator[Job, None]:
-    """The session's root jobs that were created at or after `since`, in epoch milliseconds, newest first."""
-    cursor = None
-    while True:
-        page = await runtime.list_jobs(session_id=session_id, cursor=cursor)
-        for job in page.jobs:
-            if job.created_at < since:
-                return
-            yield job
-        if (cursor := page.next_cursor) is None:
-            return
 
 
 def media_ids_in(value: Any) -> set[str]:

@@ -74,6 +74,7 @@ class PostgresJobStore(RecordStore):
     async def rows(self, where: RowFilter) -> list[Row]:
         unfinished_roots = where.roots_only and where.statuses is not None and set(where.statuses) <= set(LIVE)
         after_time, after_id = where.after or (None, None)
+        targets = [*metadata_targets(where.metadata), where.media_id]
         later, direction = (">", "ASC") if where.oldest_first else ("<", "DESC")
         condition, values = _all_of(
             ("id = ANY (%s::text[])", None if where.ids is None else list(where.ids)),
@@ -86,13 +87,14 @@ class PostgresJobStore(RecordStore):
             ("status = ANY (%s)", None if where.statuses is None else list(where.statuses)),
             ("pattern_id = %s", where.pattern_id),
             ("session_id = %s", where.session_id),
-            *(("id IN (SELECT root_id FROM refs WHERE target = %s)", it) for it in metadata_targets(where.metadata)),
+            *(("id IN (SELECT root_id FROM refs WHERE target = %s)", it) for it in targets),
             ("created_at >= %s", where.created_since),
             ("updated_at < %s", where.updated_before),
             (f"created_at {later}= %s AND (created_at {later} %s OR id > %s)", after_time, after_time, after_id),
         )
         # "+ 0" keeps the planner from walking the whole table by age when another index finds the few rows.
-        few = unfinished_roots or (where.ids, where.key, where.family, where.root_id, where.parent_id) != (None,) * 5
+        narrow = (where.ids, where.key, where.family, where.root_id, where.parent_id, where.media_id)
+        few = unfinished_roots or any(value is not None for value in narrow)
         order = f"created_at {'+ 0' if few else ''} {direction}, {'id' if where.key is None else 'n'}"
         query = f"SELECT {JOB_COLUMNS} FROM jobs WHERE {condition} ORDER BY {order} LIMIT %s"
         return list(map(Row._make, await self._database.execute(query, *values, where.limit)))

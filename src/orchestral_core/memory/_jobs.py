@@ -86,7 +86,7 @@ class InMemoryJobStore(RecordStore):
     async def rows(self, where: RowFilter) -> list[Row]:
         stored = self._tables.rows
         ids = self._candidates(where)
-        for target in metadata_targets(where.metadata):
+        for target in filter(None, [*metadata_targets(where.metadata), where.media_id]):
             ids = filter(self._tables.roots_by_target.get(target, set()).__contains__, ids)
         return where.in_order(row for id in ids if (row := stored.get(id)) and _matches(row, where))
 

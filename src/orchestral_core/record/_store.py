@@ -41,6 +41,8 @@ class RowFilter:
     session_id: str | None = None
     metadata: Mapping[str, str] | None = None
     """Root rows that were admitted with all of these pairs. See `metadata_targets`."""
+    media_id: str | None = None
+    """Root rows whose tree mentions this media id anywhere. See `references`."""
     created_since: int | None = None
     updated_before: int | None = None
     after: tuple[int, str] | None = None

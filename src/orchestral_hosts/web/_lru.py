@@ -22,6 +22,3 @@ class LruCache(Generic[T]):
                 self._values.popitem(last=False)
         self._values.move_to_end(key)
         return self._values[key]
-
-    def forget(self, key: str) -> None:
-        self._values.pop(key, None)

@@ -2,52 +2,47 @@
 
 import asyncio
 import re
-import time
 from collections.abc import Iterator
-from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestral_core import JOB_TERMINAL_STATUSES, Asset, AssetRecord, Job, JobEvent, NewAsset, StoredAsset
+from orchestral_core import Asset, AssetRecord, Job, JobEvent, NewAsset, StoredAsset
 from orchestral_core._internal import dump_json, json_objects
 from orchestral_core.media import MEDIA_ID, asset_not_found
+from orchestral_core.record import RowFilter
 from orchestral_runtime import InlineRuntime
 
 from .._files import offered_asset
-from .._sessions import media_ids_in, session_jobs
+from .._sessions import media_ids_in
 from ..history import events_so_far
 from ._lru import LruCache
 
 _HANDLE = re.compile(r'"([a-z]+_[0-9]+)"')
-_SESSIONS_KEPT = 4096
-_CLOCK_SKEW_MS = 300_000
+_JOBS_KEPT = 4096
+_PAGE = 10
 
 
 @dataclass(slots=True)
-class _SessionIndex:
-    """What has been read of one session's jobs."""
+class _ReportedAssets:
+    """The assets that one job's events have reported, up to the event `seq`."""
 
-    producers: dict[str, str] = field(default_factory=dict)
-    """A job that reported each asset."""
-    unfinished: dict[str, int] = field(default_factory=dict)
-    """How far each job that may report more has been read."""
-    seen: set[str] = field(default_factory=set)
-    seen_all_before: float = 0
+    asset_ids: set[str] = field(default_factory=set)
+    seq: int = 0
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class AssetOwnership:
     """Decides whether a session may use an asset.
 
-    Media is content-addressed and shared, so the bytes cannot say. A session owns its uploads, which the asset store
-    records, and what its jobs' events report as produced or offered. The second kind is only indexed here, and is not
-    copied to the asset store, where it would keep `prune` from ever deleting it. The index is a cache: any process
-    can rebuild it from the store, and reaches the same decision.
+    Media is content-addressed and shared between sessions, so the bytes have no owner. A session owns its uploads,
+    which the asset store records, and the assets that its jobs' events report as produced or offered. The second kind
+    is not copied to the asset store, where it would keep `prune` from ever deleting it. Instead, the store's index
+    finds the jobs that mention the asset, and their events are read once and cached.
     """
 
     def __init__(self, runtime: InlineRuntime) -> None:
         self._runtime = runtime
-        self._indexes = LruCache(_SessionIndex, _SESSIONS_KEPT)
+        self._reported = LruCache(_ReportedAssets, _JOBS_KEPT)
 
     async def add_upload(self, session: str, asset: StoredAsset) -> AssetRecord:
         upload = NewAsset(asset_id=asset.asset_id, modality=asset.modality, origin="upload")
@@ -64,40 +59,25 @@ class AssetOwnership:
             await self.require(session, asset_id)
 
     async def _owns(self, session: str, asset_id: str) -> bool:
-        index = self._indexes[session]
-        if producer := index.producers.get(asset_id):
-            if await self._runtime.store.pulses([producer]):
-                return True
-            self._indexes.forget(session)  # jobs were deleted
-            index = self._indexes[session]
         if await self._runtime.assets.find(session, asset_id) is not None:
             return True
-        async with index.reading:
-            await self._read_jobs_until(asset_id, session, index)
-        return asset_id in index.producers
+        # The job that produced an asset is older than those that only use it, so the first page is usually enough.
+        where = RowFilter(roots_only=True, session_id=session, media_id=asset_id, oldest_first=True, limit=_PAGE)
+        while rows := await self._runtime.store.rows(where):
+            for row in rows:
+                if await self._has_reported(row.id, asset_id):
+                    return True
+            where = replace(where, after=(rows[-1].created_at, rows[-1].id))
+        return False
 
-    async def _read_jobs_until(self, wanted: str, session: str, index: _SessionIndex) -> None:
-        """Each event is read once, and a search that fails is not repeated over the same old jobs."""
-        began = time.time() * 1000
-        for job_id in reversed(list(index.unfinished)):
-            if wanted in index.producers:
-                return
-            await self._read_job(job_id, index)
-        async with aclosing(session_jobs(self._runtime, session, index.seen_all_before)) as jobs:
-            async for job in jobs:
-                if wanted in index.producers:
-                    return
-                if job.id not in index.seen:
-                    await self._read_job(job.id, index)
-        index.seen_all_before = began - _CLOCK_SKEW_MS
-
-    async def _read_job(self, job_id: str, index: _SessionIndex) -> None:
-        index.seen.add(job_id)
-        async for event in events_so_far(self._runtime, job_id, index.unfinished.setdefault(job_id, 0)):
-            index.producers.update(dict.fromkeys(_reported(event), job_id))
-            index.unfinished[job_id] = event.seq or 0
-            if event.job.status in JOB_TERMINAL_STATUSES:
-                del index.unfinished[job_id]
+    async def _has_reported(self, job_id: str, asset_id: str) -> bool:
+        reported = self._reported[job_id]
+        if asset_id not in reported.asset_ids:
+            async with reported.reading:
+                async for event in events_so_far(self._runtime, job_id, reported.seq):
+                    reported.asset_ids.update(_reported(event))
+                    reported.seq = event.seq or 0
+        return asset_id in reported.asset_ids
 
 
 async def handles_in(runtime: InlineRuntime, job: Job) -> dict[str, Asset]:

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from ._writer import WriterTask, WriterThread
 T = TypeVar("T")
 
 _LOOP_SECONDS = 0.001
+_YIELD_SECONDS = 0.01
 
 
 class SqliteDatabase:
@@ -28,6 +30,7 @@ class SqliteDatabase:
         self._last_thread: threading.Thread | None = None
         self._stop_when_dropped: weakref.finalize[Any, Any] | None = None
         self._guard = threading.RLock()
+        self._yield_at = 0.0
 
     @property
     def owners(self) -> OwnerLocks:
@@ -47,6 +50,9 @@ class SqliteDatabase:
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """Run a query on the loop, since a thread costs more than most. A slow one starts over on a thread."""
+        if time.monotonic() > self._yield_at:  # or a caller that makes one quick read after another would hold the loop
+            await asyncio.sleep(0)
+            self._yield_at = time.monotonic() + _YIELD_SECONDS
         writer = self._started()
         if not writer.is_open:
             await self._send("open", False)

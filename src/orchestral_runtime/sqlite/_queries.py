@@ -76,7 +76,7 @@ def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[obje
     if where.family is not None:
         require("key BETWEEN ? AND ?", where.family, where.family + LAST_CHARACTER)
     require(f"id IN ({TREE}) AND root_id = ?", where.root_id, where.root_id)
-    for target in metadata_targets(where.metadata):
+    for target in [*metadata_targets(where.metadata), where.media_id]:
         require("id IN (SELECT root_id FROM refs WHERE target = ?)", target)
     require("key = ?", where.key)
     require("parent_id = ?", where.parent_id)
@@ -94,7 +94,7 @@ def _narrowest_index(where: RowFilter, leased: bool) -> str:
     # With no statistics, SQLite takes "parent_id IS NULL" for a narrow condition.
     if where.key is not None or where.family is not None:
         return "jobs_by_key"
-    if where.ids is not None or where.root_id is not None:
+    if where.ids is not None or where.root_id is not None or where.media_id is not None:
         return "jobs_by_id"
     if where.parent_id is not None:
         return "jobs_by_parent"

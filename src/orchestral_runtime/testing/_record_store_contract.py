@@ -379,6 +379,13 @@ class RecordStoreContract(JobStoreContract):
         expect(await store.call_totals([], 0, 32 * day, "nobody"), [])
         expect(await store.latest_calls(2, 2), [calls[2], calls[1]])
 
+    async def test_roots_are_found_by_the_media_that_their_trees_mention(self, store: RecordStore) -> None:
+        media_id = f"sha256-{'1' * 64}"
+        mentions = Emit("b", "note", 1, f'{{"assetId":"{media_id}"}}')
+        await store.commit([Admit(root("a")), Admit(root("b")), mentions])
+        expect(await store.rows(RowFilter(roots_only=True, media_id=media_id)), [root("b")])
+        expect(await store.rows(RowFilter(roots_only=True, media_id=media_id, session_id="ada")), [])
+
     async def test_roots_are_found_by_metadata(self, store: RecordStore) -> None:
         both, one = (
             root("a", notes_json='{"metadata":{"x":"1","y":"2"}}'),
