@@ -63,6 +63,20 @@ class Batch:
         with open_state(self.folder) as state:
             return [record.row for record in state.current()]
 
+    async def check_store(self) -> None:
+        """Raise `BATCH_STORE_MISMATCH` unless the runtime has the job store that the batch last ran on.
+
+        Another store knows neither the batch's jobs nor what they cost, so it could not hold the batch to its budget.
+        """
+        recorded, current = self.settings().store, await self.runtime.store.identity()
+        if recorded is not None and recorded.get("id") != (current or {}).get("id"):
+            name = recorded.get("sqlite") or recorded.get("postgres") or "another job store"
+            message = (
+                f"the jobs of the batch in {self.folder} are in {name}, and this runtime has a different store. "
+                "Use the same --fake, --app, --config and --state options that the batch was run with."
+            )
+            raise InputError(message, code="BATCH_STORE_MISMATCH")
+
     async def spent(self) -> float:
         """USD that count against the budget: all runs and takes, with the price of each call of unknown cost."""
         with open_state(self.folder) as state:
@@ -133,9 +147,11 @@ class Batch:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise unwritable(self.folder, error) from error
+        store = await self.runtime.store.identity()
         with open_state(self.folder, create=True) as state:
             with state.transaction():
-                settings = self._adopt(state, plan)
+                settings = replace(self._adopt(state, plan), store=store)
+                state.put_settings(settings)
             if plan.pending:
                 self._write_results(state)  # a folder that cannot be written is found out before paying
             try:
@@ -208,7 +224,6 @@ class Batch:
             elif key not in wanted and row.number:
                 changed.append(replace(record, row=replace(row, number=0)))
         state.put(changed)
-        state.put_settings(settings)
         if plan._sources is not None:
             state.put_sources(plan._sources)
         return settings

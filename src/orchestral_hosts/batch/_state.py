@@ -44,6 +44,8 @@ class BatchSettings:
     budget: float | None
     """USD over all runs."""
     session_id: str | None
+    store: dict[str, str] | None = None
+    """The identity of the job store that holds its jobs and their costs, unless that store was in memory."""
 
 
 @dataclass(frozen=True, kw_only=True)

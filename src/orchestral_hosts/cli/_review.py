@@ -1,6 +1,7 @@
 """The command that opens a batch's grid."""
 
 import asyncio
+from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 
@@ -26,5 +27,11 @@ def review(
         raise InputError(message, code="BATCH_NOT_FOUND")
     runtime, batches = options.runtime(), web.BatchFolders(existing={"local": [folder]})
     address = f"#/batches/{batches.of('local')[0].id}"
+
+    async def serve() -> None:
+        async with aclosing(runtime.store):
+            await Batch(runtime, folder).check_store()
+        await web.serve(runtime, port=port, batches=batches, on_ready=lambda url: note("review at", url + address))
+
     show_logs()
-    asyncio.run(web.serve(runtime, port=port, batches=batches, on_ready=lambda url: note("review at", url + address)))
+    asyncio.run(serve())

@@ -98,3 +98,10 @@ def test_a_batch_that_is_killed_pays_for_each_row_once():
     command = [sys.executable, REPOSITORY / "benchmarks/batch.py", "kills", "--rows", "100"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_review_refuses_a_store_other_than_the_batchs(orchestral, sheet, tmp_path):
+    orchestral(*WRITE, "--yes")
+    result = orchestral("review", "out", "--fake", "--state", str(tmp_path / "other"), "--port", "70000")
+    assert result.code == 1 and "BATCH_STORE_MISMATCH" in result.err
+    assert "PORT_UNAVAILABLE" in orchestral("review", "out", "--port", "70000").err

@@ -23,7 +23,6 @@ from tests.runtime.stores.processes import (
     until,
 )
 
-
 DAY = 86_400_000
 
 
