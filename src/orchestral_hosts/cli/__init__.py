@@ -1,16 +1,25 @@
 """The `orchestral` command. It needs the `cli` extra."""
 
-from orchestral_core import needs_extra
-
-from ._report import errors_as_one_line
+import gc
 
 __all__ = ["main"]
 
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
 
 def main() -> None:
-    """Run the command line. A command fails by raising: the error is reported here."""
-    with errors_as_one_line():
-        with needs_extra("cli"):
-            from ._app import app
+    """Run the command line. Commands fail by raising, and the error is reported here."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)  # imports create many objects and almost no garbage
+    try:
+        from orchestral_core import needs_extra
 
-        app(prog_name="orchestral")
+        from ._report import errors_as_one_line
+
+        with errors_as_one_line():
+            with needs_extra("cli"):
+                from ._app import app
+
+            app(prog_name="orchestral")
+    finally:
+        gc.set_threshold(*thresholds)

@@ -1,6 +1,5 @@
 """The commands. Each has a module of its own, and imports what is slow or optional only when it runs."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -45,6 +44,8 @@ app.add_typer(_plan.app, name="plan")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(version("orchestral-python"))
         raise typer.Exit
 

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 def load_config(file: Path, words: Iterable[str] = (), state: Path | None = None, **options: Any) -> InlineRuntime:
     """The file's runtime, with each `--set KEY=VALUE` and `--state` applied."""
     from ..config import load_runtime
+
+    return load_runtime(file, read_overrides(words, state), **options)
+
+
+def read_overrides(words: Iterable[str], state: Path | None) -> dict[str, Any]:
     from ..config._reading import read_value
 
     overrides = {}
@@ -30,7 +35,7 @@ def load_config(file: Path, words: Iterable[str] = (), state: Path | None = None
         overrides[key] = read_value(value)
     if state is not None:
         overrides["stores.folder"] = str(state.expanduser().absolute())
-    return load_runtime(file, overrides, **options)
+    return overrides
 
 
 def load_app(spec: str) -> InlineRuntime:

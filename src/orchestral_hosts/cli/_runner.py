@@ -22,7 +22,7 @@ from orchestral_core._internal import to_job_error
 
 from .._config_file import FILE_NAME, find_file
 from .._signals import run_until_stopped
-from ._loading import load_app, load_config
+from ._loading import load_app, load_config, read_overrides
 from ._options import App, ConfigPath, Fake, Json, Overrides, State
 from ._text import plain, say
 
@@ -100,6 +100,19 @@ class AppOptions:
             raise InputError(message, code="APP_INVALID")
         with redirect_stdout(sys.stderr):
             return load_app(self.named_app)
+
+    def reader(self) -> InlineRuntime:
+        """Return a runtime for a command that only queries the job store, and so need not load the catalog."""
+        if file := self.config_file:
+            from ..config._building import load_stores
+
+            return load_stores(file, read_overrides(self.overrides or (), self.state))
+        if self.fake and not (self.app or self.config or self.overrides):
+            from orchestral_runtime import InlineRuntime
+            from orchestral_runtime.sqlite import SqliteJobStore
+
+            return InlineRuntime(store=SqliteJobStore(self.fake_folder / "jobs.db"))
+        return self.runtime()
 
     def command(self, *words: str) -> str:
         """A command for the same runtime, to paste into a shell."""

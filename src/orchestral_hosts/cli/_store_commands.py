@@ -51,7 +51,7 @@ def jobs(
         more = f"\nFor older ones, add --cursor {page.next_cursor}" if page.next_cursor else ""
         return CommandResult(page, job_list(page.jobs) + more if page.jobs else "There are no jobs.")
 
-    runner.execute(command)
+    runner.execute(command, runner.reader)
 
 
 def show(
@@ -110,7 +110,7 @@ def spend(
         rows = await runtime.spend_report(names, since=_moment(since), until=_moment(until), session_id=session)
         return CommandResult(rows, (report_csv if as_csv else report_table)(names, rows))
 
-    runner.execute(command)
+    runner.execute(command, runner.reader)
 
 
 def _moment(text: str | None) -> datetime | None:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestral_core import JobStore, MediaStore
+from orchestral_core.memory import InMemoryMediaStore
 from orchestral_core.packages import list_packages, load_package
-from orchestral_patterns.atomics import utility_patterns
 from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 
 from .._config_file import FILE_NAME, find_file
-from .._shipped import register_shipped
 from ._models import build_models
 from ._policy import build_policy
 from ._reading import ConfigFile
@@ -40,6 +39,12 @@ def load_runtime(
     runtime = InlineRuntime(**options)
     _register_patterns(config, runtime)
     return runtime
+
+
+def load_stores(path: Path, overrides: Mapping[str, Any]) -> InlineRuntime:
+    """Return a runtime that has the file's stores, but no models or patterns. It starts quickly, and can only read."""
+    config = ConfigFile(path, overrides)
+    return InlineRuntime(store=_job_store(config), media=InMemoryMediaStore(), take_over=False)
 
 
 def _job_store(config: ConfigFile) -> JobStore:
@@ -86,6 +91,10 @@ def _engine(config: ConfigFile) -> object:
 
 def _register_patterns(config: ConfigFile, runtime: InlineRuntime) -> None:
     """Only installed packages can be named, so a file cannot run code from its own folder."""
+    from orchestral_patterns.atomics import utility_patterns  # the catalog is slow to import
+
+    from .._shipped import register_shipped
+
     ops = register_shipped(runtime)
     for pattern in utility_patterns():
         if pattern.id in config.settings.models:
