@@ -1,7 +1,6 @@
 """Running the rows of a batch, and storing what becomes of each."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from orchestral_core import InputError, Job, OrchestralError
 from orchestral_runtime import InlineRuntime
+from orchestral_runtime._internal import fakes_of
 
 from ._faults import message_of
 from ._folder import save_output
@@ -143,8 +143,7 @@ class RowRunner:
 
     async def _fakes_of(self, job: Job) -> dict[str, str]:
         row = await self._runtime.store.row(job.id)
-        made_with = json.loads(row.notes_json).get("madeWith") or {} if row and row.notes_json else {}
-        return {name.removeprefix("fake:"): value for name, value in made_with.items() if name.startswith("fake:")}
+        return fakes_of(row) if row else {}
 
     def _still_current(self, record: RowRecord) -> RowRecord | None:
         """The record as it is stored now, unless another run has replaced it."""

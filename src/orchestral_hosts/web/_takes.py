@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from orchestral_core import InputError, Job, JobSpec, LedgerEntry, OrchestralError, Spend, sum_costs
+from orchestral_core import InputError, Job, LedgerEntry, OrchestralError, Spend, sum_costs
 from orchestral_core._internal import listed_assets, load_json
 from orchestral_core.quote import PriceRange
 from orchestral_core.record import Row, RowFilter, charge_of
 from orchestral_runtime import InlineRuntime
+from orchestral_runtime._internal import stored_request
 
 from ..history import events_so_far
 from ._bodies import ResumeQuote, Take
@@ -24,8 +24,8 @@ async def takes_of(runtime: InlineRuntime, job: Job) -> list[Take]:
     for row in sorted(rows, key=lambda row: row.created_at):
         if row.session_id != job.session_id:
             continue
-        stored = _stored_request(row)
-        account = stored.get("account") or row.id
+        spec, links = stored_request(runtime, row)
+        account = links.account or row.id
         if account not in ledgers:
             ledgers[account] = await runtime.spend(row.id)
         costs = [entry.cost for entry in ledgers[account].entries if entry.root_job_id == row.id]
@@ -33,10 +33,10 @@ async def takes_of(runtime: InlineRuntime, job: Job) -> list[Take]:
             id=row.id,
             status=row.status,
             created_at=row.created_at,
-            resumed_from=stored.get("resumes") or stored.get("resubmits"),
-            redo=stored.get("redo") or [],
-            budget=stored["spec"].get("budget"),
-            assets=stored["spec"].get("assets") or [],
+            resumed_from=links.follows,
+            redo=list(links.redo),
+            budget=spec.budget,
+            assets=list(spec.assets or ()),
             total=sum_costs(costs),
             known=sum_costs(cost or 0.0 for cost in costs) or 0.0,
             declined=row.status == "done" and await _was_declined(runtime, row),
@@ -70,9 +70,9 @@ async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) ->
         paid = sum(least for least, _ in prices.values())
         refused = (job.error.details or {}).get("price", 0) if job.error and job.error.code == "BUDGET_EXCEEDED" else 0
         parts.append((max(low - paid, refused), max(high - paid, refused)))
-    price, stored = PriceRange.of(parts), _stored_request(row)
-    calls = await runtime.store.calls(account=stored.get("account") or row.id)
-    spent, budget = round(sum(map(charge_of, calls)), 9), stored["spec"].get("budget")
+    price, (spec, links) = PriceRange.of(parts), stored_request(runtime, row)
+    calls = await runtime.store.calls(account=links.account or row.id)
+    spent, budget = round(sum(map(charge_of, calls)), 9), spec.budget
     return ResumeQuote(low=price.low, high=price.high if price.high < math.inf else None, spent=spent, budget=budget)
 
 
@@ -89,9 +89,9 @@ async def _price_again(runtime: InlineRuntime, entry: LedgerEntry) -> tuple[floa
 
 
 async def _price_afresh(runtime: InlineRuntime, row: Row) -> tuple[float, float]:
-    spec = {**_stored_request(row)["spec"], "input": load_json(row.input_json), "fresh": True, "idempotency_key": None}
+    afresh = {"input": load_json(row.input_json), "fresh": True, "idempotency_key": None}
     try:
-        quote = await runtime.quote(JobSpec.model_validate(spec))
+        quote = await runtime.quote(stored_request(runtime, row)[0].model_copy(update=afresh))
     except OrchestralError:  # its pattern or its media may be gone
         return _UNKNOWN
     return quote.bounds or (quote.known, math.inf)
@@ -124,11 +124,3 @@ async def _row_of(runtime: InlineRuntime, job: Job) -> Row:
     if (row := await runtime.store.row(job.id)) is None:
         raise InputError(f"job {job.id} has been deleted.", code="JOB_NOT_FOUND")
     return row
-
-
-def _stored_request(row: Row) -> dict[str, Any]:
-    """A row's spec and its links to earlier jobs, as JSON. Secrets in it stay sealed."""
-    stored = load_json(row.spec_json) if row.spec_json else {"spec": {"pattern_id": row.pattern_id}}
-    if isinstance(stored, list):  # as release 0.1.0 wrote it
-        return dict(zip(("spec", "account", "resumes", "redo"), stored, strict=True))
-    return dict(stored)
