@@ -69,8 +69,12 @@ class ValidatedRequest:
         )
 
     def family_of(self, key: str) -> str | None:
-        """The prefix that a meta's key shares with those of its other versions."""
-        return None if self.pattern.kind == "atomic" or self.spec.idempotency_key is not None else key[:KEY_LENGTH]
+        return family_of(self.pattern.kind, self.spec, key)
+
+
+def family_of(kind: str, spec: JobSpec, key: str) -> str | None:
+    """The prefix that a meta's key shares with those of its other versions."""
+    return None if kind == "atomic" or spec.idempotency_key is not None else key[:KEY_LENGTH]
 
 
 class ResumeInfo(NamedTuple):

@@ -8,8 +8,7 @@ from orchestral_core._internal import kind_of_id
 from orchestral_core.record import Row, RowFilter
 
 from .._base.config import Config
-from .._base.keys import KEY_LENGTH
-from .._base.requests import read_spec
+from .._base.requests import family_of, read_spec
 from .._worker.worker import Worker
 from . import queries
 
@@ -23,8 +22,7 @@ class LatestJobs:
 
     async def of(self, row: Row) -> Row:
         if row.parent_id is None and row.id not in self._latest:
-            has_versions = read_spec(self._config, row)[0].idempotency_key is None
-            family = row.key[:KEY_LENGTH] if has_versions and kind_of_id(row.pattern_id) != "atomic" else None
+            family = family_of(kind_of_id(row.pattern_id), read_spec(self._config, row)[0], row.key)
             found = await self._config.store.rows(RowFilter(key=None if family else row.key, family=family))
             self._link([each for each in found if each.parent_id is None and each.pattern_id == row.pattern_id])
         return self._latest.get(row.id, row)

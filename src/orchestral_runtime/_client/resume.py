@@ -7,8 +7,8 @@ from orchestral_core import InputError, JobSpec
 from orchestral_core._internal import kind_of_id, load_json, verify_media
 from orchestral_core.record import LIVE, Row
 
-from .._base.keys import KEY_LENGTH, with_version
-from .._base.requests import ResumeInfo, read_spec, validate_request
+from .._base.keys import with_version
+from .._base.requests import ResumeInfo, family_of, read_spec, validate_request
 from .._replay.redo import keys_to_redo
 from .._worker.lineage import find_source, later_jobs
 from .._worker.worker import Worker
@@ -55,8 +55,8 @@ async def _latest_try(worker: Worker, row: Row, redo: tuple[str, ...]) -> tuple[
 
     So a second click on the same job finds what the first one started.
     """
-    is_versioned = read_spec(worker.config, row)[0].idempotency_key is None and kind_of_id(row.pattern_id) != "atomic"
-    following = await later_jobs(worker.config, row, row.key[:KEY_LENGTH] if is_versioned else None)
+    family = family_of(kind_of_id(row.pattern_id), read_spec(worker.config, row)[0], row.key)
+    following = await later_jobs(worker.config, row, family)
     was_resumed = False
     while later := following.get(row.id):
         twin = next((each for each in later if redo and sorted(each[1].redo) == sorted(redo)), None)
