@@ -20,6 +20,10 @@ class Proxy:
         return self
 
     async def __aexit__(self, *_):
+        # asyncio leaks a connection that it is still accepting as the server closes, and the warning fails some test.
+        asyncio.get_running_loop().remove_reader(self._server.sockets[0].fileno())
+        for _ in range(5):
+            await asyncio.sleep(0)
         self._server.close()
         self.cut()
         self._flowing.set()

@@ -69,11 +69,28 @@ def by_port(conninfo, postgres, port):
     return conninfo.replace(f":{postgres.port}/", f":{port}/")
 
 
+def rows_of(postgres, conninfo, query):
+    return asyncio.to_thread(postgres.execute, query, conninfo)
+
+
+async def let_the_grace_pass(postgres, conninfo, connected):
+    """Once only so many stores are connected, age every heartbeat. Waiting would make the test depend on timing."""
+    here = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+    locks = f"SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND database = {here}"
+    await until(lambda: rows_of(postgres, conninfo, f"SELECT 1 WHERE (SELECT count(*) FROM ({locks}) l) = {connected}"))
+    await rows_of(postgres, conninfo, "UPDATE orchestral.owners SET alive_until = alive_until - interval '601 s'")
+
+
+async def test_heartbeats_extend_an_owners_grace(postgres, conninfo, connect):
+    await connect(reconnect_grace=1).get("a")
+    extended = "SELECT 1 FROM orchestral.owners WHERE alive_until > connected_at + interval '1.5 s'"
+    await until(lambda: rows_of(postgres, conninfo, extended))
+
+
 async def test_an_owner_that_is_cut_off_keeps_its_job_for_the_grace_and_no_longer(postgres, conninfo, store, connect):
     async with Proxy(postgres.port) as proxy:
-        owner = connect(by_port(conninfo, postgres, proxy.port), reconnect_grace=4)
+        owner = connect(by_port(conninfo, postgres, proxy.port), reconnect_grace=600)
         await owner.commit([Admit(root("a"), claim=True)])
-        await asyncio.sleep(4.5)  # so that only its heartbeats can vouch for it
         proxy.cut()
         for _ in range(20):
             assert await store.claim("a") is None
@@ -81,20 +98,22 @@ async def test_an_owner_that_is_cut_off_keeps_its_job_for_the_grace_and_no_longe
         proxy.heal()
         assert await owner.commit([Emit("a", "note", 1)], Lease("a", 1)) == [1]
         proxy.cut()
-        await until(lambda: store.claim("a"))
+        await let_the_grace_pass(postgres, conninfo, connected=1)
+        assert await store.claim("a")
 
 
 async def test_after_an_outage_for_all_the_first_one_back_evicts_nobody(postgres, conninfo, connect):
     async with Proxy(postgres.port) as early, Proxy(postgres.port) as late:
-        first, second = (connect(by_port(conninfo, postgres, each.port), reconnect_grace=3) for each in (early, late))
+        first, second = (connect(by_port(conninfo, postgres, each.port), reconnect_grace=600) for each in (early, late))
         await first.get("a")
         await second.commit([Admit(root("a"), claim=True)])
         early.cut()
         late.cut()
-        await asyncio.sleep(3.5)
+        await let_the_grace_pass(postgres, conninfo, connected=0)
         early.heal()
         assert await first.claim("a") is None
-        await until(lambda: first.claim("a"))
+        await let_the_grace_pass(postgres, conninfo, connected=1)
+        assert await first.claim("a")
 
 
 async def test_a_store_closes_at_any_moment_of_a_reconnect(postgres, conninfo, connect, monkeypatch):
