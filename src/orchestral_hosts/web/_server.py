@@ -65,7 +65,9 @@ def _listen(host: str, port: int) -> socket.socket:
             " Use 127.0.0.1, or run create_app(session=..., hosts=...) with a sign-in of your own.",
             code="HOST_NOT_LOOPBACK",
         )
+    if not 0 <= port <= 65535:
+        raise InputError(f"{port} is not a port number. Use one from 0 to 65535.", code="PORT_UNAVAILABLE")
     try:
         return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise InputError(f"cannot listen on port {port} ({error}). Choose another.", code="PORT_UNAVAILABLE") from None

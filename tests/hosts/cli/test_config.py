@@ -117,7 +117,8 @@ def test_a_plan_is_checked_against_the_files_patterns_without_its_keys(orchestra
     write('models.upscale-image = "fal:acme/big"')
     write(json.dumps({"steps": [{"id": "big", "pattern": "upscale-imag", "input": {}}], "output": {}}), "plan.json")
     assert "upscale-image" in orchestral("plan", "check", "plan.json").out
-    assert re.search("models.upscale-image in orchestral.toml: .*FAL_KEY.*API_KEY_MISSING", orchestral("jobs").err)
+    assert re.search("models.upscale-image in orchestral.toml: .*FAL_KEY.*API_KEY_MISSING", orchestral("patterns").err)
+    assert orchestral("jobs").code == 0
 
 
 @pytest.mark.parametrize(
