@@ -76,8 +76,11 @@ async def test_a_stopping_process_leaves_the_remote_job_running(vendor, mock, bo
 
 async def test_an_unknown_status_ends_at_the_deadline_with_the_id_kept(vendor, mock, both, tmp_path):
     mock.always("poll", Reply({"status": "pondering"}))
-    async with both(store=SqliteJobStore(tmp_path / "jobs.db"), policy={"call_deadline": 0.5}) as runtime:
-        job = await runtime.submit_job(vendor.spec)
+    async with both(store=SqliteJobStore(tmp_path / "jobs.db")) as runtime:  # so that the order meets no deadline
+        job = await runtime.start_job(vendor.spec)
+        await until(lambda: len(mock.seen("poll")) > 1)
+    async with both(store=SqliteJobStore(tmp_path / "jobs.db"), policy={"call_deadline": 0.05}) as runtime:
+        job = await runtime.wait_job(job.id)
         (entry,) = (await runtime.spend(job.id)).entries
     assert (job.error.code, entry.status, entry.checkpoint["id"]) == ("CALL_DEADLINE_EXCEEDED", "uncertain", "job-1")
     mock.always("poll", None)

@@ -70,9 +70,13 @@ async def test_a_killed_agent_goes_on_from_its_last_turn_with_its_whole_history(
 async def test_a_resume_repeats_no_turn_no_host_tool_and_no_failure_that_the_model_was_told():
     runs = []
 
+    async def budget_is_spent():
+        failed = await harness.runtime.store.query({"status": ["error"]})
+        return any(job.error.code == "BUDGET_EXCEEDED" for job in failed)
+
     @tool
     async def notify() -> None:
-        await asyncio.sleep(0.02)  # so that it is recorded after the failure beside it
+        await until(budget_is_spent)  # so that it is recorded after the failure beside it
         runs.append(1)
 
     script = [draw("refused"), draw("a"), [draw("b"), tool_call("notify")], finish("image_1", "image_2")]
