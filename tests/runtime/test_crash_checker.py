@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from orchestral_runtime._replay import divergence
 from orchestral_runtime._state import write_buffer
 from orchestral_runtime.testing import ScriptedAnswers, check_crashes
 from tests.runtime.helpers import Provider, recipe, request, said, say
@@ -26,7 +27,8 @@ async def test_sound_code_passes_even_with_randomness_inside_compute():
     assert await problems_of(sound, ask_user=ScriptedAnswers(1)) == ""
 
 
-async def test_randomness_outside_compute_is_paid_for_twice():
+async def test_randomness_outside_compute_is_paid_for_twice(monkeypatch):
+    monkeypatch.setattr(divergence, "PATIENCE_SECONDS", 0.05)
     dice = itertools.count()
 
     async def unsound(ctx, text):

@@ -8,6 +8,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 Colour = tuple[int, int, int]
 Run = tuple[int, int, Colour]
@@ -64,6 +65,7 @@ def landscape(seed: ContentSeed, width: int, height: int) -> Iterator[list[Run]]
         yield [(0, width, sky), *(run for run in runs if run[0] < run[1])]
 
 
+@lru_cache(maxsize=32)  # the crash checker asks for the same pictures in every trial
 def png(seed: ContentSeed, width: int, height: int) -> bytes:
     """The landscape, with its seed in a comment so that a fake video can open on the same view."""
     packer, packed, row = zlib.compressobj(3), [], bytearray(3 * width)

@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from orchestral_adapters.local import whisper_model
 from orchestral_core import DispatchContext, to_asset_refs
 from orchestral_core.memory import InMemoryMediaStore
@@ -16,11 +14,7 @@ from tests.adapters.local.recogniser import share_heard, whisper_tiny
 REPOSITORY = Path(__file__).parents[3]
 TOUR = REPOSITORY / "examples/tour/tour.md"
 ORCHESTRAL = Path(sys.executable).with_name("orchestral")
-# Without bytecode, most of a short run is spent compiling the libraries.
-ENVIRONMENT = os.environ | {
-    "PYTHONDONTWRITEBYTECODE": "",
-    "PYTHONPYCACHEPREFIX": str(user_cache_path("orchestral-tests") / "bytecode"),
-}
+ENVIRONMENT = dict(os.environ)
 
 
 def run(*command, cwd, **environment):

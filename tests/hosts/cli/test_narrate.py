@@ -49,7 +49,7 @@ async def finished_sentences(state):
     return {job.id: job.input["text"] for job in jobs}
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.services
 async def test_a_document_survives_a_kill_and_an_edit_and_is_understood(tmp_path):
     shutil.copy(TOUR.with_name("replay.svg"), tmp_path)
     (document := tmp_path / "doc.md").write_text(DOCUMENT)
@@ -75,7 +75,7 @@ async def test_a_document_survives_a_kill_and_an_edit_and_is_understood(tmp_path
     assert watch(output.read_bytes()).script == [text.replace("days", "weeks") for text in video.script]
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.services
 def test_state_is_in_the_cache_folder_and_knows_the_voice(tmp_path):
     (tmp_path / "[b]é.md").write_text("Hello.")
     (tmp_path / "voice").mkdir()

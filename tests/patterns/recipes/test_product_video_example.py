@@ -49,6 +49,7 @@ class Example:
         return (self.state / "final-video.mp4").read_bytes()
 
 
+@pytest.mark.services
 def test_offline_it_is_killed_while_parked_and_finishes_after_the_pick(tmp_path):
     example = Example(tmp_path)
     shown = example.kill_once_parked("--brief", "Meet Fox Tea. Try it.", "--aspect-ratio", "9:16", "--also", "1:1")
@@ -79,6 +80,7 @@ async def test_a_recogniser_hears_the_script_over_the_music(tmp_path):
     assert share_heard(brief, heard.output["text"]) >= 0.85
 
 
+@pytest.mark.services
 async def test_with_keys_it_uses_providers_and_outlives_their_links(tmp_path):
     still = await OPS.media.put(PHOTO)
     clip = await OPS.media.read((await OPS.pan_and_zoom(still.asset_id, 1, size=(64, 36))).asset_id)
