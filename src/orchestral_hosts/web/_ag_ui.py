@@ -12,7 +12,18 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ConfigDict, Field
 
-from orchestral_core import InputError, Job, JobSpec, OrchestralError, Pattern, ResolvedAssetRef, StoredAsset, WireModel
+from orchestral_core import (
+    InputError,
+    Job,
+    JobSpec,
+    OrchestralError,
+    Pattern,
+    ResolvedAssetRef,
+    StoredAsset,
+    WireModel,
+    input_schema,
+    to_json_schema,
+)
 from orchestral_core._internal import dump_json, is_truncated, job_not_found
 from orchestral_core.record import RowFilter
 from orchestral_runtime import InlineRuntime
@@ -190,9 +201,11 @@ class _AgUiRun:
         content = message and message.content
         parts = content if isinstance(content, list) else [AgUiPart(type="text", text=str(content or ""))]
         prompt = "\n".join(part.text or "" for part in parts if part.type == "text")
-        input = {"prompt": prompt} if prompt else {}
         if self.pattern.kind == "agent":
-            input["description"] = prompt[:_TITLE_LENGTH] or "A message"
+            input = {"description": prompt[:_TITLE_LENGTH] or "A message", "prompt": prompt}
+        else:
+            fields = to_json_schema(input_schema(self.pattern)).get("properties", ())
+            input = dict.fromkeys([name for name in ("prompt", "text") if prompt and name in fields][:1], prompt)
         props = self.body.forwarded_props
         if isinstance(props, dict) and isinstance(props.get("input"), dict):
             input |= props["input"]

@@ -7,8 +7,7 @@ a user could also have a model spell one out ("reverse this string") for a patte
 import re
 from typing import Any
 
-from pydantic import BaseModel
-
+from orchestral_core import to_json
 from orchestral_core.media import MEDIA_ID
 
 _ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE)
@@ -25,6 +24,4 @@ def without_written_media_ids(reply: Any, input_json: str) -> Any:
     masked = _ID_IN_ANY_CASE.sub(lambda found: found[0] if found[0] in given else "[asset]", plain)
     if masked == plain:
         return reply
-    if isinstance(reply, BaseModel):
-        return reply.model_copy(update={"text": masked})
-    return {**(reply if isinstance(reply, dict) else vars(reply)), "text": masked}
+    return {**(reply if isinstance(reply, dict) else to_json(reply)), "text": masked}

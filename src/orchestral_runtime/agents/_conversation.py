@@ -8,6 +8,8 @@ from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Row, RowFilter
 
 from .._base.keys import canonical, derive_idempotency_key, new_id
+from .._base.records import read_records
+from ._custom_loop import ran_unrecorded
 from ._runtime_protocol import JobClient
 from ._transcript import blocks_of, transcript_id
 
@@ -66,13 +68,21 @@ class Conversation:
             )
             for last in jobs[-1:]:
                 if last.status not in (*LIVE, "done") and last.key.startswith(derive_idempotency_key(spec)):
-                    if load_json(last.error_json or "{}").get("code") == CallOutcomeUnknown.code:
-                        return await self._runtime.poll_job(last.id)  # a retry is no request to pay again
+                    if await self._would_pay_again(last):
+                        return await self._runtime.poll_job(last.id)  # this may be a retry, which does not ask for that
                     return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit would ask again
             job = await self._runtime.start_job(spec)
             if opens:
                 self.id, self._opening = job.id, content
             return job
+
+    async def _would_pay_again(self, last: Row) -> bool:
+        if self._runtime._config.policy.uncertain_calls == "repeat":
+            return False
+        if load_json(last.error_json or "{}").get("code") == CallOutcomeUnknown.code:
+            return True
+        records = read_records(await self._runtime._config.store.entries(last.id))
+        return last.status != "cancelled" and ran_unrecorded(records.values())
 
     async def _jobs(self) -> list[Row]:
         """The jobs that have written to the conversation, in order."""

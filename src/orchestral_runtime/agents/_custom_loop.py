@@ -1,6 +1,6 @@
 """Running a host's `AgentRunImpl`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from orchestral_core._internal import call_off_loop, dump_json, resolved, storab
 from .._atomic.classification import classify_failure
 from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from .._base.keys import canonical, digest
+from .._base.records import StepRecord
 from .._base.routing import resolve_context
 from .._replay.replayer import PendingStep
 from ._calls import AgentToolCall, ToolDispatcher
@@ -19,6 +20,12 @@ from ._state import AgentState
 
 _STARTED = "loop-started"
 _TURN = "turn#"
+
+
+def ran_unrecorded(records: Iterable[StepRecord]) -> bool:
+    """Whether these are the records of a host's loop that has started, and has recorded no turns."""
+    names = {record.name.rpartition("/")[2] for record in records}
+    return _STARTED in names and f"{_TURN}0" not in names
 
 
 class CustomLoop:
@@ -80,11 +87,8 @@ class CustomLoop:
     def _would_start_over(self) -> bool:
         """Whether a loop that recorded no turns is about to run again, although nobody asked for that."""
         replayer, resume = self._state.replayer, self._state.replayer.tree.resume
-        names = {record.name.rpartition("/")[2] for record in replayer.records.values()}
-        if f"{_TURN}0" in names:
-            return False
         is_resubmit = resume.resubmits is not None and resume.after != "CANCELLED"
-        return bool(replayer.job.recall(_STARTED)) or (is_resubmit and _STARTED in names)
+        return (is_resubmit or bool(replayer.job.recall(_STARTED))) and ran_unrecorded(replayer.records.values())
 
     async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
         replayer = self._state.replayer

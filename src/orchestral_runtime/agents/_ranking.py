@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -44,14 +45,16 @@ _LONGEST_REQUEST = 2000
 
 def words_of(text: str) -> list[str]:
     """The words in order, in lower case and without accents."""
-    plain = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
-    return _WORD.findall(plain.casefold())
+    if not text.isascii():
+        text = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    return _WORD.findall(text.casefold())
 
 
 def is_han(word: str) -> bool:
     return _IS_HAN.match(word) is not None
 
 
+@lru_cache(maxsize=2**15)
 def stem(word: str) -> str:
     """Enough of a stem that "animate", "animated" and "animation" meet."""
     word = re.sub(r"(?<=\w{2})ie[sd]$", "y", word).replace("colour", "color")

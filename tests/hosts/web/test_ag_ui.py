@@ -203,6 +203,13 @@ async def test_an_older_client_gets_tool_results_as_text():
     assert [type(event["content"]) for event in page.events if event["type"] == "TOOL_CALL_RESULT"] == [str]
 
 
+async def test_a_message_is_the_text_of_a_pattern_that_has_no_prompt():
+    studio = Studio()
+    page = studio.front_end(pattern_id="text-to-speech")
+    assert await page.say("Hello.") == "success" and page.said[0].startswith("[audio](http://localhost/assets/")
+    assert studio.fakes.calls[0].input["text"] == "Hello."
+
+
 def with_picture(type, value):
     source = {"type": type, "value": value, "mimeType": "image/png"}
     return [{"type": "text", "text": "Warmer."}, {"type": "image", "source": source}]

@@ -307,6 +307,13 @@ async def test_a_hosts_loop_pays_for_no_turn_again_on_a_resubmit_after_a_budget_
     assert (len(loop.bill), harness.paid) == (turns, ["text-to-image", "image-to-image"])
 
 
+async def test_sending_a_failed_message_again_does_not_restart_a_loop_that_records_no_turns():
+    loop = PayingLoop(records=False)
+    conversation = Conversation(Harness(agent_run_impl=loop, policy=Policy(prices={"fake": 0.1})).runtime, agent())
+    codes = [(await conversation.send("Draw.", budget=0.1)).error.code for _ in range(2)]
+    assert (codes, len(loop.bill)) == (["BUDGET_EXCEEDED"] * 2, 2)
+
+
 async def test_a_hosts_turn_that_timed_out_is_not_paid_for_again_by_a_resubmit():
     turns = []
 

@@ -92,6 +92,16 @@ async def test_json_from_an_external_tool_cannot_name_stored_media():
     assert (await harness.runtime.media.read(job.output["assets"][0]["assetId"])).endswith(b"mine")
 
 
+async def test_a_page_with_an_inline_image_keeps_its_text():
+    @tool(external=True)
+    async def fetch() -> str:
+        return f'Tea <img src="data:image/png;base64,{"QUJD" * 5000}"> costs $4.'
+
+    harness = Harness([tool_call("fetch"), finish()], agent(tools=[fetch]))
+    await harness.run()
+    assert 'base64,[binary data removed]"> costs $4.' in harness.results[0]
+
+
 class Shop:
     """Its first order never gets a reply."""
 
