@@ -32,7 +32,7 @@ class McpToolError(Exception):
 async def mcp_tools(
     client: Client, *, prefix: str = "", only: Collection[str] | None = None, idempotent: Collection[str] = ()
 ) -> list[HostTool[..., Any]]:
-    """Lists the tools of a connected MCP server, for `AgentLoop(tools=...)`.
+    """List the tools of a connected MCP server, for `AgentLoop(tools=...)`.
 
     ```python
     async with Client(StdioServerParameters(command="stock-photos")) as client:
@@ -129,7 +129,7 @@ def _arguments_model(schema: Mapping[str, Any]) -> type[RootModel[dict[str, Any]
 
 
 async def _read_result(result: types.CallToolResult, ctx: ToolContext) -> str | dict[str, Any]:
-    """Returns the text, or `text` and `assets` if there is media."""
+    """Return the text, or `text` and `assets` if there is media."""
     texts: list[str] = []
     assets: list[Asset] = []
     for block in result.content:

@@ -19,7 +19,7 @@ _FORWARDED_HEADERS = ("accept", "accept-encoding", "accept-language", "content-t
 
 @asynccontextmanager
 async def tool_client(ctx: ToolContext, *, resolver: Resolver = system_resolver) -> AsyncIterator[httpx.AsyncClient]:
-    """Opens an `httpx.AsyncClient` that is safe to use with a URL that a language model wrote.
+    """Open an `httpx.AsyncClient` that is safe to use with a URL that a language model wrote.
 
     ```python
     async with tool_client(ctx) as http:

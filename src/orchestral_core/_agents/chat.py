@@ -10,7 +10,7 @@ from .._jobs.envelopes import DispatchEnvelope
 
 
 class ToolDescriptor(WireModel):
-    """A tool as a language model is shown it. `input_schema` is JSON Schema 2020-12."""
+    """A tool's name, description and JSON Schema (2020-12), as they are shown to a language model."""
 
     name: str
     description: str
@@ -24,10 +24,10 @@ class ChatToolCall(WireModel):
     name: str
     arguments: str = "{}"
     signature: Maybe[str] = None
-    """Whatever the provider wants back with this call in later turns."""
+    """Opaque data that the provider needs sent back with this call in later turns."""
 
     def parsed(self) -> dict[str, Any] | None:
-        """The arguments, or `None` if they are not a JSON object."""
+        """Return the parsed arguments, or `None` if they are not a JSON object."""
         try:
             value = to_json(load_json(self.arguments.strip() or "{}"))  # the way back refuses NaN and 1e999
         except ValueError:

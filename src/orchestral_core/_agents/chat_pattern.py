@@ -12,4 +12,4 @@ CHAT_PATTERN: AtomicPattern[ChatInput, ChatOutput] = AtomicPattern(
     outputs=ChatOutput,
     exposure="no-tool",
 )
-"""Every runtime knows it, so it needs no registering."""
+"""Every runtime has this pattern built in, so it does not need to be registered."""

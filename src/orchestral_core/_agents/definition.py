@@ -1,4 +1,4 @@
-"""The parts of an agent pattern: its loop, and how it finishes."""
+"""The parts of an agent pattern: its loop, its input, and how it finishes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,12 @@ AGENT_FINISH_TOOL_NAME = "complete_task"
 
 @dataclass(frozen=True, kw_only=True)
 class AgentLoop:
-    """What an agent's language model is told, and which patterns it may run."""
+    """An agent's instructions, and the patterns and tools that it may use.
+
+    ```python
+    AgentLoop(system="You make pictures.", tool_pattern_ids=["text-to-image"], limits=AgentLimits(max_turns=10))
+    ```
+    """
 
     system: str | Callable[[Any, DispatchContext], MaybeAwaitable[str]]
     """The system prompt, or a function of the input and a context that has no assets."""
@@ -36,9 +41,9 @@ class AgentLoop:
     abort_mode: Literal["inherit", "independent"] = "inherit"
     """Whether cancelling the parent job cancels the agent."""
     output_extractor: Callable[[str], Any] | None = None
-    """Makes the output from the model's last text, in place of a finish tool."""
+    """Builds the output from the model's last text, instead of from a finish tool."""
     reply_schema: Schema = None
-    """With an `output_extractor`: the schema that the model is asked to keep its last text to."""
+    """With an `output_extractor`: the schema that the model's last text is asked to follow."""
     inherit_parent_assets: bool = False
     """Whether the run starts with every asset of its session."""
     tools: Sequence[HostTool[..., Any]] = ()
@@ -60,31 +65,31 @@ class AgentInput(WireModel):
 
 
 def agent_input_schema(extra: type[BaseModel] | None = None) -> type[AgentInput]:
-    """`AgentInput` with the fields of `extra`, which may not declare any of its three again."""
+    """Return `AgentInput` extended with the fields of `extra`, which must not redeclare any of its fields."""
     if extra is None:
         return AgentInput
     names = {to_snake(key) for name, info in extra.model_fields.items() for key in (name, info.alias or name)}
     if taken := sorted(names & AgentInput.model_fields.keys()):
-        message = f"every agent's input has {taken[0]!r} already. Give the field another name."
+        message = f"every agent's input already has a field {taken[0]!r}. Rename yours."
         raise RegistryError(message, code="AGENT_INPUT_RESERVED_FIELD")
     schema: Any = create_model(extra.__name__, __base__=(extra, AgentInput), __doc__=extra.__doc__)
     return schema  # type: ignore[no-any-return]
 
 
 class AgentUsage(WireModel):
-    """What an agent's model turns have used."""
+    """The tokens that an agent's turns have used."""
 
     total_tokens: Maybe[int] = None
 
 
 class AgentEnvelope(WireModel):
-    """How an agent's run went. Pass `run_id` as `resume_from_run_id` to go on with the conversation."""
+    """A summary of an agent's run. Pass `run_id` as `resume_from_run_id` to continue the conversation."""
 
     pattern_id: str
     status: Literal["completed", "errored"]
     text: str
     total_tool_use_count: int
-    """The patterns and host tools that ran and succeeded."""
+    """The number of calls to patterns and host tools that succeeded."""
     total_duration_ms: int
     run_id: str
     transcript_id: str
@@ -93,7 +98,7 @@ class AgentEnvelope(WireModel):
 
 
 class Deliverable(ResolvedAssetRef):
-    """An asset that an agent hands over when it finishes."""
+    """An asset that an agent delivers when it finishes."""
 
     slot: str = "deliverables"
     label: Maybe[str] = None
@@ -101,7 +106,7 @@ class Deliverable(ResolvedAssetRef):
 
 @dataclass(frozen=True, kw_only=True)
 class FinishFacts:
-    """What the runtime knows of a run, beside what the model said."""
+    """What the runtime knows about a run, for `AgentFinish.compose` to use alongside the model's arguments."""
 
     step_count: int
     deliverables: Sequence[Deliverable] = ()
@@ -110,7 +115,11 @@ class FinishFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentFinish:
-    """The input of an agent's finish tool, and a pure function from that payload to the agent's output."""
+    """How an agent with a custom output finishes.
+
+    `inputs` is the schema of the `complete_task` tool. `compose` is a pure function that builds the agent's output from
+    that tool's arguments and the `FinishFacts`.
+    """
 
     inputs: Schema
     compose: Callable[[Any, FinishFacts], Any]
@@ -152,7 +161,7 @@ class DefaultAgentFinishOutputs(WireModel):
 
 
 def default_agent_finish_compose(payload: DefaultAgentFinishInputs, facts: FinishFacts) -> DefaultAgentFinishOutputs:
-    """The model's summary, with the deliverables in the order that it named them."""
+    """Build the default output: the model's summary, and the deliverables in the order it named them."""
     assets = [DeliveredAsset(asset_id=d.asset_id, modality=d.modality, label=d.label) for d in facts.deliverables]
     summary = DefaultAgentFinishInputs.model_validate(payload).summary
     return DefaultAgentFinishOutputs(assets=assets, summary=summary, step_count=facts.step_count)

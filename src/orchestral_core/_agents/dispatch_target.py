@@ -1,4 +1,4 @@
-"""From a language model's `dispatch_pattern` call to the pattern and the input that it means."""
+"""Resolving a language model's `dispatch_pattern` call to a pattern and a validated input."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,16 +18,19 @@ Audience: TypeAlias = Literal["chat-turn", "agent-loop", "slash", "canvas"]
 
 @dataclass(frozen=True, slots=True)
 class DispatchTarget:
-    """A call that may be made. `parsed_input` is the pattern's input model."""
+    """A valid call to a pattern. `parsed_input` is an instance of the pattern's input model."""
 
     pattern: Pattern
     parsed_input: Any
     input: dict[str, Any]
-    """The same as JSON, with its defaults filled in and its undeclared keys kept."""
+    """The input as JSON, with defaults filled in and undeclared keys kept."""
 
 
 class DispatchRefusal(BaseModel):
-    """Why a call may not be made. Its JSON is the tool's result, and `pattern_id` is as the caller spelled it."""
+    """The reason that a call was refused. Return its JSON to the model as the tool's result.
+
+    `pattern_id` is the name as the caller wrote it.
+    """
 
     code: Literal["PATTERN_NOT_FOUND", "PATTERN_NOT_DISPATCHABLE", "AGENT_HOST_ONLY", "INPUT_VALIDATION_FAILED"]
     pattern_id: str
@@ -39,19 +42,19 @@ class DispatchRefusal(BaseModel):
 
 
 def is_exposed(pattern: Pattern, audience: Audience) -> bool:
-    """Whether a pattern is offered to an audience."""
+    """Return whether a pattern is offered to an audience."""
     return bool(getattr(resolve_exposure(pattern.exposure), audience.replace("-", "_")))
 
 
 def look_up_pattern(registry: PatternRegistry, name: str) -> Pattern | None:
-    """The pattern with this full id, or else with this short name."""
+    """Return the pattern with this full id or, failing that, with this short name."""
     return registry.get(name) or registry.get(registry.resolve_short_name(name) or name)
 
 
 def resolve_dispatch_target(
     registry: PatternRegistry, call: DispatchPatternInput | Mapping[str, Any], audience: Audience = "chat-turn"
 ) -> DispatchTarget | DispatchRefusal:
-    """Find the pattern, and check its exposure and its input. A refusal is returned, not raised."""
+    """Find a call's pattern, and check its exposure and its input. A refusal is returned, not raised."""
     name, input = (call["pattern_id"], call["input"]) if isinstance(call, Mapping) else (call.pattern_id, call.input)
     pattern = look_up_pattern(registry, name)
     if pattern is None:
@@ -84,7 +87,7 @@ def _filled(parsed: Any, given: dict[str, Any]) -> dict[str, Any]:
     undeclared = {key: value for key, value in given.items() if key not in type(parsed).model_fields}
     filled: dict[str, Any] = undeclared | to_json(parsed)
     try:
-        # A user's validators or serialisers may not give back what they were given.
+        # A user's validators or serialisers may not round-trip.
         return filled if validate(type(parsed), filled) == parsed else given
     except ValueError:
         return given

@@ -1,4 +1,4 @@
-"""`@tool`: a function of the host's that an agent may call."""
+"""`@tool`, which turns one of the host's functions into a tool for an agent."""
 
 import inspect
 import re
@@ -20,24 +20,30 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 PORTABLE_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-"""The names that every provider accepts."""
+"""The tool names that every provider accepts."""
 _Handle = Annotated[str, Field(description="The handle of an asset, such as image_1.")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext:
-    """Given to a tool's parameter of this type, which the model is not shown."""
+    """Information about the current call, passed to any parameter of a tool that has this type.
+
+    The model does not see that parameter.
+    """
 
     media: MediaStore
     session_id: str | None
     key: str
-    """The same if a crash makes this call run again. Pass it to a service that takes an idempotency key."""
+    """Stays the same if this call runs again after a crash. Pass it to a service that takes an idempotency key."""
     policy: Policy = field(default_factory=Policy)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HostTool(Generic[P, T]):
-    """A function with the schema of its arguments. Calling it calls the function."""
+    """A function that an agent can call, with the schema of its arguments. Create one with `@tool`.
+
+    It can still be called directly, like the function that it wraps.
+    """
 
     name: str
     description: str
@@ -73,9 +79,9 @@ class _Decorator:
             inputs, supplied = _read_signature(name, function, scope)
             schema = to_json_schema(inputs)
         except (NameError, PydanticUserError) as error:
-            raise _invalid(name, f"has a parameter with no JSON schema ({error}). Give it a plainer type") from error
+            raise _invalid(name, f"has a parameter with no JSON schema ({error}). Use a simpler type") from error
         if any("assetId" in part.get("properties", ()) for part in schema.get("$defs", {}).values()):
-            raise _invalid(name, "would have the model write an asset's id. Take each Asset as a parameter of its own")
+            raise _invalid(name, "would make the model write an asset id. Take each Asset as a separate parameter")
         return HostTool(
             name=name,
             description=self._description or inspect.getdoc(function) or name,
@@ -107,7 +113,7 @@ def tool(
     concurrent: bool = True,
     idempotent: bool = True,
 ) -> Any:
-    """Turns a typed function, sync or async, into a tool for an agent.
+    """Turn a typed function, sync or async, into a tool for an agent.
 
     ```python
     @tool
@@ -151,7 +157,7 @@ def _read_signature(
 
 
 def _with_handles(hint: Any) -> Any:
-    """A type with handles in place of its assets, be they alone, optional or in a list; or else the type itself."""
+    """Replace `Asset` with a handle in a type, whether it is alone, optional or in a list."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin is None:
         return _Handle if isinstance(hint, type) and issubclass(hint, Asset) else hint

@@ -1,4 +1,4 @@
-"""What an agent's gates and modifiers are given, and what they answer."""
+"""The arguments and results of an agent's gates, modifiers and hooks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,20 +16,20 @@ class Used:
     tool_calls: int
     tokens: int
     cost: float
-    """The USD that are known to be spent, or that are set aside for calls already let through."""
+    """The USD that is known to be spent, or is reserved for calls that have passed the gates."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolRequest:
-    """A valid call of a pattern or a host tool, before it runs."""
+    """A valid call to a pattern or a host tool, as a gate receives it before the call runs."""
 
     name: str
     """The pattern's full id, however it was called, or the host tool's name."""
     input: Mapping[str, Any]
     reaches: Sequence[str]
-    """`name`, then every pattern that it declares it may run."""
+    """`name`, then every pattern that it declares it may run. For an MCP tool, also the server's name for it."""
     might_reach: Sequence[str] = ()
-    """The further patterns that it could run, if a meta's code chooses some of its steps later."""
+    """Other patterns that it could run, if a meta's code chooses some of its steps later."""
     price: float | None
     """The quote in USD: 0 for a host tool and for work already paid for, and `None` if it is unknown."""
     used: Used
@@ -39,7 +39,7 @@ class ToolRequest:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A gate's answer. The reason goes to the model for `deny`, and to the person for `ask`."""
+    """A gate's decision. The reason is shown to the model for `deny`, and to the person for `ask`."""
 
     decision: Literal["allow", "deny", "ask"]
     reason: str = ""
@@ -62,7 +62,10 @@ class ToolResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
-    """The request for one turn. A modifier returns `dataclasses.replace(turn, ...)`; the history stays as it was."""
+    """The request for one turn of the model.
+
+    A modifier returns a changed copy, usually with `dataclasses.replace`. That does not alter the stored history.
+    """
 
     number: int
     system: str
@@ -73,10 +76,10 @@ class Turn:
 
 
 Gate: TypeAlias = Callable[[ToolRequest], MaybeAwaitable[Verdict | Literal["allow", "deny", "ask"]]]
-"""Judges each call. Any `deny` wins, and then any `ask`."""
+"""A function that decides whether a call may run. Any `deny` wins, and otherwise any `ask` does."""
 
 Modifier: TypeAlias = Callable[[Turn], MaybeAwaitable[Turn]]
-"""Changes a turn's request before it is sent."""
+"""A function that changes a turn's request before it is sent."""
 
 ToolHook: TypeAlias = Callable[[ToolResult], Any]
 """Runs after a tool, sync or async. Returns the output to show the model instead, or `None` to keep it."""

@@ -1,4 +1,4 @@
-"""The catalog as tools for a language model. Equal arguments give equal bytes, which prompt caches depend on."""
+"""The catalog as tool descriptors. The same arguments always produce the same bytes, which prompt caches rely on."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -15,7 +15,7 @@ FIND_PATTERN_TOOL_NAME = "find_pattern"
 DISPATCH_PATTERN_TOOL_NAME = "dispatch_pattern"
 
 DeriveSchema = Callable[[str, Schema], Schema | None]
-"""Given an atomic's id and input schema, the schema to show in its place."""
+"""Takes an atomic pattern's id and input schema, and returns the schema to show instead."""
 
 _FIND = (
     "Search the catalog of patterns for making, changing and reading images, video, audio and text. "
@@ -49,14 +49,18 @@ class DispatchPatternInput(BaseModel):
 
 
 def describe_tool(name: str, description: str, inputs: Schema) -> ToolDescriptor:
-    """A descriptor that shows the very schema by which calls are validated."""
+    """Build a descriptor from the same schema that is used to validate calls."""
     return ToolDescriptor(name=name, description=description, input_schema=to_json_schema(inputs))
 
 
 def build_catalog_descriptors(
     *, include_find_pattern: bool = True, query_syntax_hint: str | None = None, slot_default_note: str | None = None
 ) -> list[ToolDescriptor]:
-    """`find_pattern`, then `dispatch_pattern`. The note replaces the sentence on slots that are left out."""
+    """Return the descriptors of `find_pattern` and `dispatch_pattern`.
+
+    `query_syntax_hint` is added to the first description. `slot_default_note` replaces the sentence in the second about
+    slots that are left out.
+    """
     find = describe_tool(FIND_PATTERN_TOOL_NAME, f"{_FIND} {query_syntax_hint or ''}".strip(), FindPatternInput)
     description = f"{_DISPATCH} {slot_default_note or _OMITTED_SLOTS}"
     dispatch = describe_tool(DISPATCH_PATTERN_TOOL_NAME, description, DispatchPatternInput)
@@ -69,7 +73,7 @@ def build_always_load_descriptors(
     surface: Literal["chat_turn", "agent_loop", "slash", "canvas"] = "chat_turn",
     derive_schema: DeriveSchema | None = None,
 ) -> list[ToolDescriptor]:
-    """A tool of its own for each always-load pattern that the surface shows, named by its id."""
+    """Return a descriptor, named by its id, for each always-load pattern that `surface` shows."""
     return [
         describe_tool(pattern.id, pattern.tool.description, shown_schema(pattern, derive_schema))
         for pattern in patterns
@@ -80,7 +84,7 @@ def build_always_load_descriptors(
 
 
 def build_finish_descriptor(inputs: Schema = DefaultAgentFinishInputs) -> ToolDescriptor:
-    """`complete_task`, with the input of an agent's finish."""
+    """Return the descriptor of `complete_task`, whose arguments have the schema `inputs`."""
     return describe_tool(AGENT_FINISH_TOOL_NAME, _FINISH, inputs)
 
 

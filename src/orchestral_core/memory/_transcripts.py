@@ -1,4 +1,4 @@
-"""Transcripts in a dict."""
+"""An in-memory transcript store."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -32,5 +32,5 @@ class InMemoryTranscriptStore:
         self._runs.pop(run_id, None)
 
     def texts(self) -> Iterator[str]:
-        """Every message as JSON, for finding the media that is still named."""
+        """Return every message as JSON, so that the media it refers to is not deleted."""
         return iter([text for run in self._runs.values() for text in run.values()])

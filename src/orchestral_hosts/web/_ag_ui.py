@@ -170,7 +170,7 @@ async def _events(runtime: InlineRuntime, translator: AgUiTranslator, begin: _Be
 
 
 async def _if_waiting(runtime: InlineRuntime, job_id: str, seq: int) -> Job | None:
-    """Returns the job if it is still in the pause that has this `seq`."""
+    """Return the job if it is still in the pause that has this `seq`."""
     job = await runtime.poll_job(job_id)
     pulse = (await runtime.store.pulses([job_id])).get(job_id)
     return job if job.waiting and pulse is not None and pulse.last_seq == seq else None
@@ -186,7 +186,7 @@ class _AgUiRun:
     assets_url: str
 
     async def checked(self) -> _Begin:
-        """Makes the router's access checks, so that a refusal is an HTTP error and changes no job."""
+        """Make the router's access checks, so that a refusal is an HTTP error and changes no job."""
         if not self.body.resume:
             return partial(self._start, await self._spec())
         job = await self._interrupted_job()

@@ -75,7 +75,7 @@ class AgUiTranslator:
                 yield from self.failed(error.code, error.message)
 
     def interrupted(self, job: Job, seq: int, handles: Mapping[str, Asset]) -> Iterator[AgUiEvent]:
-        """Ends the run with the job's open questions. Each id carries `seq`, from which the next run continues."""
+        """End the run with the job's open questions. Each id carries `seq`, from which the next run continues."""
         interrupts = [{"id": f"{each.id}@{seq}", **self._interrupt(each, handles)} for each in job.waiting]
         return self._finish({"type": "interrupt", "interrupts": interrupts})
 
@@ -116,7 +116,7 @@ class AgUiTranslator:
         return {"type": "TEXT_MESSAGE_END", "messageId": id}
 
     def _say(self, id: str, text: str) -> Iterator[AgUiEvent]:
-        """Completes a message, so that the client ends up with exactly `text`."""
+        """Complete a message, so that the client ends up with exactly `text`."""
         sent = self._text_of(id)
         if text.startswith(sent) and text != sent:
             yield from self._stream(id, text.removeprefix(sent))

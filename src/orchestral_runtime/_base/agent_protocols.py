@@ -1,4 +1,4 @@
-"""What a host can replace in agents: the loop, and the search for patterns."""
+"""The parts of an agent that a host can replace: the loop, and the pattern search."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from orchestral_core._internal import Maybe, MaybeAwaitable
 
 
 class StepToolCall(WireModel):
-    """A call in a step. Give `output` for a tool that the loop ran itself, so that the transcript has it."""
+    """A tool call in an `AgentStep`. Set `output` for a tool that your loop ran itself, for the transcript."""
 
     name: str
     input: Maybe[Any] = None
@@ -37,7 +37,7 @@ class AgentStep(WireModel):
 
 
 class AgentRunResult(WireModel):
-    """The model's last text, and what the run used."""
+    """What a host's loop returns: the model's last text, and the run's usage."""
 
     text: str = ""
     usage: Maybe[AgentUsage] = None
@@ -49,7 +49,7 @@ class OnToolCall(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentRun:
-    """What a host's loop is given."""
+    """The prompt, tools and callbacks that a host's loop receives."""
 
     pattern_id: str
     system: str
@@ -63,31 +63,35 @@ class AgentRun:
     """The run's id, under which `runtime.assets` keeps its handles."""
     signal: Signal
     on_tool_call: OnToolCall
-    """Serves any of `tools`. Give its value to the model as it is, and let its exceptions through."""
+    """Runs a call to any of `tools`. Pass its result to the model unchanged, and do not catch its exceptions."""
     on_step_finish: Callable[[AgentStep | Mapping[str, Any]], Awaitable[None]]
     record_turn: Callable[[Callable[[], Any]], Awaitable[Any]]
     """`await record_turn(call_model)` calls the function, sync or async, and records its value, which must be JSON.
-    When the loop runs again, after a parked question or a crash, it returns that value and pays for nothing."""
+    When the loop runs again, after a parked question or a crash, it returns that value without calling."""
 
 
 class AgentRunImpl(Protocol):
-    """A loop in place of the built-in one. It runs again from the top to continue, so it should record its turns."""
+    """A replacement for the built-in agent loop, passed as `InlineRuntime(agent_run_impl=...)`.
+
+    After a crash or a parked question, `run` is called again from the top. Wrap each call to your model in
+    `AgentRun.record_turn`, so that it is not paid for twice.
+    """
 
     async def run(self, run: AgentRun, /) -> AgentRunResult | Mapping[str, Any]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchRequest:
-    """A search, and who makes it."""
+    """The input of a `find_pattern` call, and what its caller is allowed to find."""
 
     input: FindPatternInput
     audience: Audience = "chat-turn"
     include_only: Collection[str] | None = None
     exclude_ids: Collection[str] = ()
     direct_tool_ids: Collection[str] = ()
-    """The patterns that the caller has as tools of their own."""
+    """The patterns that the caller already has as separate tools."""
     resolve_ctx: ResolveContext = field(default_factory=ResolveContext)
 
 
 PatternSearch: TypeAlias = Callable[[SearchRequest], MaybeAwaitable[Mapping[str, Any]]]
-"""Serves `find_pattern`. Its value is the tool's result."""
+"""A function that serves `find_pattern`. Its return value is the tool's result."""

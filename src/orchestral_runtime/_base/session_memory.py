@@ -4,5 +4,5 @@ from .keys import digest
 
 
 def memory_id(session_id: str) -> str:
-    """The transcript run id under which a session's facts are kept. No job has such an id, so `prune` spares them."""
+    """Return the transcript run id that holds a session's facts. No job has such an id, so `prune` keeps them."""
     return f"memory:{digest(session_id)}"

@@ -1,7 +1,7 @@
-"""Removing the media ids that a model made up from its text.
+"""Removing the media ids that a model spells out in its text.
 
-Media is shared between sessions, and anyone who holds an id can read the bytes. A host checks the ids in a request, but
-a user could also have a model spell one out ("reverse this string") for a pattern that takes an asset from the reply.
+Media is shared between sessions, and any code that holds an id can read the bytes. A host checks the ids in a request,
+but a user could also have a model write one ("reverse this string") for a pattern that takes an asset from the reply.
 """
 
 import re
@@ -15,7 +15,7 @@ _ESCAPED_ID_CHARACTER = re.compile(r"\\u00(2d|3[0-9]|[46][1-68]|[57]3)", re.IGNO
 
 
 def without_written_media_ids(reply: Any, input_json: str) -> Any:
-    """Returns a model's reply with `[asset]` in place of each id in its `text` that its input did not contain."""
+    """Return a model's reply with `[asset]` in place of each id in its `text` that was not in its input."""
     text = reply.get("text") if isinstance(reply, dict) else getattr(reply, "text", None)
     if not isinstance(text, str) or ("256-" not in text and "\\u00" not in text):
         return reply

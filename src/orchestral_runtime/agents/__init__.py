@@ -1,6 +1,6 @@
-"""Agents: their gates and modifiers, conversations, the search, and the catalog for other people's agents.
+"""Tools for building agents: gates, modifiers, memory, conversations, search, and a toolbox for other frameworks.
 
-What defines an agent (`AgentPattern`, `AgentLoop`, `AgentLimits`, `tool`) is in `orchestral_core`.
+The types that define an agent (`AgentPattern`, `AgentLoop`, `AgentLimits` and `tool`) are in `orchestral_core`.
 """
 
 from .._base.agent_protocols import (

@@ -1,4 +1,4 @@
-"""Deciding what becomes of a tool call. The decision is recorded, so that a replay asks no gate or search again."""
+"""Deciding what to do with a tool call. The decision is recorded, so a replay runs no gate or search again."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -29,7 +29,11 @@ from ._state import AgentState
 
 
 class Decision(WireModel):
-    """One of: wait for the earlier calls, give `result`, finish, run `job`, or run the host tool with `assets`."""
+    """What to do with one tool call.
+
+    The call either `waits` for earlier calls, is answered with `result`, finishes the run with `deliverables`, runs
+    `job`, or runs a host tool with `assets`.
+    """
 
     waits: bool = False
     result: Maybe[Any] = None
@@ -50,7 +54,7 @@ class Decision(WireModel):
 
 
 async def decide(state: AgentState, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
-    """`has_company`: earlier calls of the same turn have yet to run."""
+    """Decide what to do with a call. `has_company` means that earlier calls of the same turn have yet to run."""
     if name not in offered:
         return Decision(result=unknown_tool(name))
     if isinstance(input, Unparsed):
@@ -69,7 +73,7 @@ async def decide(state: AgentState, name: str, input: Any, offered: Collection[s
 
 
 class Unparsed(str):
-    """Stands for arguments that cannot be read, and says why."""
+    """A placeholder for arguments that could not be parsed. Its text is the reason."""
 
 
 def _answered(state: AgentState, answer: Answer) -> Decision:
@@ -164,8 +168,8 @@ async def _through_gates(
             return Decision(result=denied(name, verdict.reason), rejected=denial_event(state, name))
         if verdict.decision == "ask":
             questions.append(verdict.reason)
-        elif verdict.decision != "allow":  # a gate that forgets to answer must not let the call through
-            message = f'a gate of {state.agent.id} answered {answer!r}. Return "allow", "deny", "ask" or a Verdict.'
+        elif verdict.decision != "allow":  # a gate that returns nothing must not let the call through
+            message = f'a gate of {state.agent.id} returned {answer!r}. Return "allow", "deny", "ask" or a Verdict.'
             raise InputError(message, code="GATE_ANSWER_INVALID")
     return allowed.model_copy(update={"question": " ".join(filter(None, questions))}) if questions else allowed
 

@@ -1,4 +1,4 @@
-"""The handles of an agent's run, when the host keeps them in a ledger of its own."""
+"""The handles of an agent's run, for a host that keeps them in its own ledger."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -12,7 +12,10 @@ from ._handles import HandleTable
 
 
 class BridgedHandles(HandleTable):
-    """The host mints and resolves every handle. Hiding ids and URLs from the model remains our work."""
+    """A handle table backed by the host's `AgentAssetBridge`.
+
+    The host creates and resolves every handle, but we still hide ids and URLs from the model.
+    """
 
     def __init__(self, replayer: Replayer, context_id: str) -> None:
         super().__init__(replayer.config.store, context_id, replayer.tree.recorder.read)
@@ -20,7 +23,10 @@ class BridgedHandles(HandleTable):
         self._session_id = replayer.request.spec.session_id
 
     async def records(self) -> list[AssetRecord]:
-        """A bridge does not tell batches apart. As one batch, every asset that a meta might take is in its key."""
+        """Return the assets as one batch, because a bridge does not distinguish batches.
+
+        As a result, every asset that a meta might use becomes part of that meta's key.
+        """
         ids = await resolved(self.bridge.recorded_asset_ids(self.context_id))
         handles = await resolved(self.bridge.handles_for(self.context_id, ids))
         found = map(Deliverable.model_validate, await resolved(self.bridge.resolve_handles(self.context_id, handles)))

@@ -1,6 +1,7 @@
-"""Serving tool calls: decide on each in turn, run those that are independent together, then show each in turn.
+"""Serving the tool calls of a turn.
 
-Only the middle part has several tasks, so handles are minted in the order of the calls, however the work ends.
+Calls are decided one by one, independent ones then run concurrently, and finally their results are prepared one by one.
+Because only the middle stage is concurrent, handles follow the order of the calls.
 """
 
 import json
@@ -40,7 +41,7 @@ from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show
 from ._intents import call_once, refuse_to_repeat
 from ._state import AgentState, Finish
 
-# A model cannot mend these. After the last three, its next try could spend past a limit or pay twice.
+# A model cannot fix these. After the last three, its next attempt could exceed a limit or pay twice.
 ENDS_THE_RUN = frozenset(
     [
         "CANCELLED",
@@ -64,7 +65,7 @@ class AgentToolCall:
     input: Any
     result: Any = None
     identity: str = ""
-    """Its content and its occurrence among equal calls. The provider's id is not in it."""
+    """A hash of its content, and its occurrence among equal calls. It does not depend on the provider's id."""
     number: int = 0
     decision: Decision = field(default_factory=Decision)
     record: StepRecord | None = None
@@ -74,7 +75,7 @@ class AgentToolCall:
 
     @property
     def target(self) -> tuple[str, Any]:
-        """The pattern or host tool that runs, and its input."""
+        """The name of the pattern or host tool that runs, and its input."""
         job = self.decision.job
         return (job.pattern_id, job.input) if job else (self.name, self.input)
 
@@ -83,7 +84,7 @@ class AgentToolCall:
 
 
 class ToolDispatcher:
-    """Serves the tool calls of an agent: each is checked, then run as a recorded step, and given its result."""
+    """Checks each of an agent's tool calls, runs it as a recorded step, and prepares its result for the model."""
 
     def __init__(self, state: AgentState) -> None:
         self._state = state
@@ -91,7 +92,7 @@ class ToolDispatcher:
         self._tools: dict[str, HostTool[..., Any]] = {tool.name: tool for tool in state.agent.loop.tools}
 
     async def serve(self, calls: Sequence[AgentToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
-        """Give each call its result. Raises what ends the run, once the calls beside it have ended too."""
+        """Set each call's result. An error that ends the run is raised only after the concurrent calls have ended."""
         state = self._state
         wave: list[AgentToolCall] = []
         if [call.name for call in calls] != [AGENT_FINISH_TOOL_NAME]:  # a run at its limit may still finish
@@ -154,7 +155,10 @@ class ToolDispatcher:
             call.outcome = load_json(await self._run_host_tool(call, decision.assets))
 
     async def _run_host_tool(self, call: AgentToolCall, assets: dict[str, Any]) -> str:
-        """Recorded as a job and not as a compute, which a resume would run again if a call beside it had failed."""
+        """Run a host tool, and return its outcome as JSON.
+
+        It is recorded as a job rather than a compute, which a resume would run again if a concurrent call had failed.
+        """
         state, replayer = self._state, self._state.replayer
         content = digest(canonical([call.identity, assets]))
         record, _ = replayer.identify("job", content, state.name(f"{call.name}#{call.number}"))
@@ -219,7 +223,7 @@ class ToolDispatcher:
             call.result, rejected = denied(name, "The person declined it."), denial_event(state, name)
         elif decision.runs:
             if record is not None and record.error is not None and not record.handled:
-                record.handled = True  # the model is told, so a resume must tell it the same
+                record.handled = True  # the model sees this failure, so a resume must show it the same
                 state.replayer.save(record)
             has_succeeded = error is None and (record is not None or "value" in call.outcome)
             call.result = await self._recorded(f"show:{call.identity}", partial(self._result_of, call, error))

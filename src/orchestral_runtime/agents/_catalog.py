@@ -1,4 +1,4 @@
-"""The catalog's tools for one caller, and what a call of one comes to. Agents and the toolbox both go through it."""
+"""The catalog's tools for one caller, and how a call to one becomes a job. Agents and the toolbox share this."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,7 @@ _REPEATS = "An identical call gives the earlier result, so change the input for 
 
 @dataclass(frozen=True)
 class Answer:
-    """A call that is answered without a job."""
+    """The result of a call that needs no job, such as a search or a refusal."""
 
     result: Any
     rejection: Rejection | None = None
@@ -55,7 +55,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Dispatch:
-    """A call that may run, once its handles are resolved."""
+    """A valid, allowed call to a pattern, whose handles have yet to be resolved."""
 
     pattern: Pattern
     parsed: Any
@@ -70,14 +70,14 @@ def invalid_input(tool: str, error: ValueError, code: str = "INVALID_INPUT") -> 
 
 
 def _without_batches(value: Any) -> Any:
-    """A batch is named after its job, and with that in its history a resubmit would inherit no later turn."""
+    """Remove batch ids, which contain the job's id and would stop a resubmit from reusing later turns."""
     if isinstance(value, dict):
         return {key: _without_batches(item) for key, item in value.items() if key != "batchId"}
     return [_without_batches(item) for item in value] if isinstance(value, list) else value
 
 
 def spelled_id(tool: str, input: Any) -> dict[str, Any] | None:
-    """The refusal of a call that holds a media id. Models are shown none, and it could name anybody's file."""
+    """Return a refusal if the arguments contain a media id. Models never see ids, so it could be anyone's file."""
     if not MEDIA_ID.search(repr(input).lower()):
         return None
     message, hint = "The arguments hold an asset id.", "Name media only by handles, such as image_1."
@@ -92,7 +92,7 @@ class Catalog:
     """The patterns that an agent or a toolbox may use, offered as tools or found by search."""
 
     def __init__(self, config: Config, scope: ToolScope, audience: Audience, *, any_name: bool = False) -> None:
-        """Unless `any_name`, a pattern whose id providers refuse as a tool's name is only dispatched."""
+        """Unless `any_name` is set, a pattern whose id is not a valid tool name is available only by dispatch."""
         self._config = config
         self._scope = scope
         self._audience = audience
@@ -122,7 +122,7 @@ class Catalog:
         self.descriptors[-1].description += f" {_REPEATS}{listing}"
 
     async def read(self, name: str, input: Any, caller: JobSpec) -> Answer | Dispatch:
-        """`caller` is what the host's `resolve_ctx_provider` is shown for a search."""
+        """Validate a call, and answer it if it needs no job. For a search, `resolve_ctx_provider` receives `caller`."""
         if name in self._direct:
             name, input = DISPATCH_PATTERN_TOOL_NAME, {"pattern_id": name, "input": input}
         search = self._search if name == FIND_PATTERN_TOOL_NAME else None
@@ -161,7 +161,7 @@ class Catalog:
         )
 
     def looks_ahead(self, call: Dispatch, index: AssetIndex) -> bool:
-        """Whether a call may mean an asset that an earlier call has yet to make."""
+        """Return whether a call may refer to an asset that an earlier call has yet to make."""
         given = call.input.get("references")
         named = given if isinstance(given, Mapping) else {}
         takes_latest = any(need.required and need.slot not in named for need in call.pattern.asset_needs)
@@ -187,7 +187,7 @@ class Catalog:
         )
 
     def _meaning(self, call: Dispatch, index: AssetIndex) -> str | None:
-        """What the handles that a meta may resolve stand for. It is in the key, as `image_1` differs between runs."""
+        """Hash the assets behind the handles that a meta may resolve, since `image_1` differs between runs."""
         text, entries = dump_json(call.input), index.all()
         meant = [each for each in entries if dump_json(each.handle)[1:-1] in text or to_asset_uri(each.handle) in text]
         inner = filter(None, (self._config.registry.get(each.id) for each in call.reach[1:]))

@@ -1,4 +1,4 @@
-"""Several messages to one agent, each a job that sees the earlier ones."""
+"""Conversations: several messages to one agent, each of which runs as a job."""
 
 import asyncio
 from typing import Any
@@ -17,10 +17,19 @@ _TITLE_LENGTH = 80
 
 
 class Conversation:
-    """A conversation with an agent. Keep its `id`, which the first message sets, to go on with it in any process.
+    """A series of messages to one agent, in which each message sees the earlier ones.
 
-    A message that is sent again while it is at work joins that job, and one that failed goes on from where it stopped.
-    Once it is answered, the same words are a new message. Any other message meanwhile fails with `CONVERSATION_BUSY`.
+    ```python
+    conversation = Conversation(runtime, "agent_artist", session_id="ada")
+    await conversation.send("Draw a fox.")
+    job = await conversation.send("Make it warmer.")
+    ```
+
+    The first message sets `id`. Pass that to a new `Conversation` to continue in any process.
+
+    Sending the same message again joins its job if it is still running, and resumes it if it failed, unless that could
+    pay twice. Once it has been answered, the same words are a new message. While a message is running, a different one
+    fails with `CONVERSATION_BUSY`.
     """
 
     def __init__(
@@ -42,13 +51,13 @@ class Conversation:
     async def send(
         self, prompt: str, *, assets: SlotAssets | None = None, budget: float | None = None, **fields: Any
     ) -> Job:
-        """`start`, then wait until the job has ended or is parked."""
+        """Send a message, and wait until its job has ended or is parked."""
         return await self._runtime.wait_job((await self.start(prompt, assets=assets, budget=budget, **fields)).id)
 
     async def start(
         self, prompt: str, *, assets: SlotAssets | None = None, budget: float | None = None, **fields: Any
     ) -> Job:
-        """Start the job for a message. `fields` are the rest of the agent's input."""
+        """Send a message, and return its job without waiting. `fields` are the rest of the agent's input."""
         input = {"description": prompt[:_TITLE_LENGTH] or "A message", "prompt": prompt, **fields}
         refs = to_asset_refs(assets) if assets else None
         content = canonical([input, refs])
@@ -85,7 +94,7 @@ class Conversation:
         return last.status != "cancelled" and ran_unrecorded(records.values())
 
     async def _jobs(self) -> list[Row]:
-        """The jobs that have written to the conversation, in order."""
+        """Return the jobs that have written to the conversation, oldest first."""
         if self.id is None:
             return []
         messages = await self._runtime._config.transcripts.read(self.id, transcript_id(self._agent_id, self.id))

@@ -23,7 +23,7 @@ _TURN = "turn#"
 
 
 def ran_unrecorded(records: Iterable[StepRecord]) -> bool:
-    """Whether these are the records of a host's loop that has started, and has recorded no turns."""
+    """Return whether the records belong to a host's loop that has started and has recorded no turns."""
     names = {record.name.rpartition("/")[2] for record in records}
     return _STARTED in names and f"{_TURN}0" not in names
 
@@ -31,8 +31,8 @@ def ran_unrecorded(records: Iterable[StepRecord]) -> bool:
 class CustomLoop:
     """Runs a host's loop so that its turns are not paid for twice.
 
-    A loop that records its turns is replayed like any `compose`. One that does not is never unloaded for a question,
-    and after a crash or a resubmit it fails the job instead of starting over.
+    A loop that records its turns is replayed like any `compose`. A loop that does not stays loaded while a question
+    waits, and after a crash or a resubmit it fails the job instead of starting over.
     """
 
     def __init__(self, state: AgentState, system: str, messages: Sequence[ChatMessage]) -> None:
@@ -45,7 +45,7 @@ class CustomLoop:
         self._is_busy = self._is_running = False
         self._turns = 0
         self._shown: list[str] = []
-        """What the loop has been given since its last turn, with a hash of all before that."""
+        """What the loop has received since its last turn, and a hash of everything before that."""
 
     async def run(self, impl: AgentRunImpl) -> None:
         state, replayer = self._state, self._state.replayer
@@ -85,7 +85,7 @@ class CustomLoop:
             state.meter.tokens = result.usage.total_tokens
 
     def _would_start_over(self) -> bool:
-        """Whether a loop that recorded no turns is about to run again, although nobody asked for that."""
+        """Return whether a loop that recorded no turns is about to run again without being asked to."""
         replayer, resume = self._state.replayer, self._state.replayer.tree.resume
         is_resubmit = resume.resubmits is not None and resume.after != "CANCELLED"
         return (is_resubmit or bool(replayer.job.recall(_STARTED))) and ran_unrecorded(replayer.records.values())
@@ -93,7 +93,7 @@ class CustomLoop:
     async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
         replayer = self._state.replayer
         replayer.tree.unrecorded_loops -= not self._turns
-        # A turn is known by all that the loop was given before it, so one that follows a changed result is new.
+        # A turn is identified by everything the loop received before it, so one that follows a changed result is new.
         opening = [] if self._turns else [self._system, dump_json(list(self._messages))]
         content = digest(canonical([*opening, *sorted(self._shown)]))
         record, _ = replayer.identify("job", content, self._state.name(f"{_TURN}{self._turns}"))
@@ -117,7 +117,7 @@ class CustomLoop:
         return replayer.value_of(result)
 
     def _mark_busy(self) -> None:
-        """Between tool calls the host waits for its model, which parking the job would cut off."""
+        """Keep the job from parking between tool calls, when the host is waiting for its model."""
         monitor, is_busy = self._state.replayer.tree.monitor, self._is_running and not self._in_tools
         if is_busy and not self._is_busy:
             monitor.begin_work()
@@ -149,7 +149,7 @@ class CustomLoop:
         self._unreported.append(call)
         self._shown.append(dump_json(call.result))
         if call.decision.rejected is not None:
-            await self._state.replayer.tree.recorder.flush()  # subscribers hear of it before the model does
+            await self._state.replayer.tree.recorder.flush()  # subscribers are notified before the model is
         return to_json(call.result)
 
     async def _on_step_finish(self, step: AgentStep | Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Ready-made gates and modifiers."""
+"""Built-in gates and modifiers."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,12 +13,17 @@ _ROUNDING = 1e-9
 
 
 def permission_gate(*, ask: Collection[str] = (), deny: Collection[str] = ()) -> Gate:
-    """Ask about or deny some patterns and host tools, by name or as in `"*-to-video"`.
+    """Return a gate that asks about or denies patterns and host tools by name.
 
-    A meta or a plan that would run one of them counts as that one. If that cannot be told in advance, the gate asks.
+    ```python
+    AgentLoop(..., gates=[permission_gate(ask=["*-to-video"], deny=["send_email"])])
+    ```
+
+    Names may contain shell-style wildcards. A meta or a plan matches if it would run a matching pattern. If that cannot
+    be known in advance, the gate asks.
     """
     if isinstance(ask, str) or isinstance(deny, str):
-        raise InputError("ask and deny are lists of names, not one string.")
+        raise InputError("ask and deny take a list of names, not one string.")
 
     def gate(request: ToolRequest) -> Verdict:
         if found := _matching(request.reaches, deny):
@@ -36,7 +41,10 @@ def _matching(ids: Collection[str], names: Collection[str]) -> str:
 
 
 def token_gate(limit: int, *, then: Literal["deny", "ask"] = "deny") -> Gate:
-    """Stop tool calls once the run has used that many tokens. Unlike at `max_tokens`, the model can still finish."""
+    """Return a gate that stops tool calls once the run has used `limit` tokens.
+
+    Unlike `AgentLimits.max_tokens`, this still lets the model finish its task.
+    """
     _check(limit, then)
 
     def gate(request: ToolRequest) -> Verdict:
@@ -47,7 +55,7 @@ def token_gate(limit: int, *, then: Literal["deny", "ask"] = "deny") -> Gate:
 
 
 def cost_gate(limit: float, *, then: Literal["deny", "ask"] = "ask") -> Gate:
-    """Stop each call that would take the run past that many USD, and each whose price is unknown."""
+    """Return a gate that stops any call that would take the run over `limit` USD, or whose price is unknown."""
     _check(limit, then)
 
     def gate(request: ToolRequest) -> Verdict:
@@ -62,7 +70,10 @@ def cost_gate(limit: float, *, then: Literal["deny", "ask"] = "ask") -> Gate:
 
 
 def keep_last_messages(count: int) -> Modifier:
-    """Show the model the user's messages, and about the last `count` of the others: never half of a turn."""
+    """Return a modifier that shows the model all user messages, but only about the last `count` others.
+
+    It never separates a tool's result from the call that asked for it.
+    """
     _check(count, "deny")
 
     def modifier(turn: Turn) -> Turn:
@@ -77,4 +88,4 @@ def keep_last_messages(count: int) -> Modifier:
 
 def _check(limit: float, then: str) -> None:
     if not is_amount(limit) or then not in ("deny", "ask"):
-        raise InputError('a limit is a number, 0 or more, and then is "deny" or "ask".')
+        raise InputError('the limit must be a number, 0 or more, and `then` must be "deny" or "ask".')

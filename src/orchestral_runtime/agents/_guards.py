@@ -1,4 +1,4 @@
-"""Which patterns a caller may run, directly or through a meta that declares them."""
+"""Checking which patterns a caller may run, either directly or through a meta that declares them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,13 +35,13 @@ class Rejection(NamedTuple):
 
 
 class Declared(NamedTuple):
-    """One pattern that a call may run, and how much is known of what that one runs in turn."""
+    """A pattern that a call may run, and how much is known about the patterns that it runs in turn."""
 
     id: str
     is_open: bool = False
-    """It is a meta whose own steps cannot be told yet."""
+    """Whether it is a meta whose own steps are not known yet."""
     has_failed: bool = False
-    """They could not be told although the caller chose its input."""
+    """Whether its declaration failed even though the caller chose its input."""
 
 
 def allowlist_of(agent: AgentPattern[Any, Any]) -> list[str]:
@@ -52,7 +52,11 @@ def allowlist_of(agent: AgentPattern[Any, Any]) -> list[str]:
 
 @dataclass(frozen=True)
 class ToolScope:
-    """An allowlist, or `None` for every pattern. An agent's also has the ids of the jobs above it, and its own."""
+    """The patterns that a caller may run.
+
+    An `allowlist` of `None` allows every pattern. For an agent, `chain` holds the pattern ids from the root job down to
+    the agent itself.
+    """
 
     allowlist: Sequence[str] | None
     chain: Sequence[str] = ()
@@ -61,7 +65,7 @@ class ToolScope:
         return bool(self.chain) and kind_of_id(id) == "agent"
 
     def judge(self, pattern_id: str, reach: Sequence[Declared]) -> Rejection | None:
-        """The first objection to a call. `reach` is from `reach_of`, so it starts with the pattern itself."""
+        """Return the first reason to reject a call, if any. `reach` is the result of `reach_of`."""
         for place, (id, _, has_failed) in enumerate(reach):
             via = id if place else None
             objections: dict[str, dict[str, Any]] = {}
@@ -80,7 +84,7 @@ class ToolScope:
 
 
 def reach_of(registry: PatternRegistry, pattern: Pattern, input: Any) -> list[Declared]:
-    """A pattern, then all that it declares, and all that those declare. A meta that declares nothing is trusted."""
+    """List a pattern and everything that it declares, recursively. A meta that declares nothing is trusted."""
     reach: list[Declared] = []
     pending: list[tuple[str, Any, tuple[str, ...]]] = [(pattern.id, input, ())]
     seen_blind: set[str] = set()
@@ -105,7 +109,10 @@ def reach_of(registry: PatternRegistry, pattern: Pattern, input: Any) -> list[De
 
 
 def might_reach(registry: PatternRegistry, reach: Sequence[Declared], allowlist: Sequence[str]) -> list[str]:
-    """What a call could run beyond its reach. A meta that declares is held to the allowlist once its input is known."""
+    """List the patterns that a call could run beyond those it declares.
+
+    A meta that declares its steps is checked against the allowlist once its input is known, so it cannot exceed that.
+    """
     undecided = [registry.get(each.id) for each in reach if each.is_open]
     is_held = all(isinstance(meta, MetaPattern) and meta.planned_dispatches for meta in undecided)
     possible = allowlist if is_held else [pattern.id for pattern in registry]
@@ -114,7 +121,7 @@ def might_reach(registry: PatternRegistry, reach: Sequence[Declared], allowlist:
 
 
 def _steps_of(registry: PatternRegistry, meta: MetaPattern[Any, Any], input: Any) -> Iterator[tuple[str, Any]]:
-    """Each declared id with its input. That is `None` where the meta's code will choose it."""
+    """Yield each declared pattern id with its input, which is `None` if the meta's code chooses it later."""
     assert meta.planned_dispatches is not None
     ids = list(meta.planned_dispatches(input))
     if isinstance(input, PartialInput) and input.needed_pending:

@@ -1,4 +1,4 @@
-"""The handles of one run or session, and results as a language model may see them."""
+"""The handles of one run or session, and the conversion of results to what a language model may see."""
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -35,7 +35,7 @@ _SHORTEST_ID = 4
 
 
 def refusal(code: str, message: str, hint: str | None = None, **fields: Any) -> dict[str, Any]:
-    """The one shape of every result that says no."""
+    """Build the result of a call that was refused or failed."""
     given = {**fields, "message": message, "hint": hint}
     return {"code": code} | {name: value for name, value in given.items() if value is not None}
 
@@ -45,7 +45,10 @@ def has_kind(asset: Mapping[str, Any]) -> bool:
 
 
 class HandleTable:
-    """One context of the asset store. Entering an asset again changes nothing, so all of this may be repeated."""
+    """The handles in one context of the asset store.
+
+    Recording an asset twice changes nothing, so every method is safe to repeat after a crash.
+    """
 
     def __init__(self, store: RecordStore, context_id: str, read: Read = lambda query: query()) -> None:
         self.context_id = context_id
@@ -60,7 +63,7 @@ class HandleTable:
         return index_from_records(await self.records())
 
     async def enter(self, asset_id: str, modality: Any, origin: str, batch: str | None, label: Any = None) -> str:
-        """The asset's handle."""
+        """Record an asset, and return its handle."""
         label = label if isinstance(label, str) else None
         asset = NewAsset(asset_id=asset_id, modality=modality, origin=origin, batch_id=batch, label=label)
         return str((await self._read(partial(self._store.assets.record, self.context_id, asset))).handle)
@@ -68,7 +71,7 @@ class HandleTable:
     async def resolve(
         self, input: Mapping[str, Any], needs: Sequence[AssetNeed], index: AssetIndex
     ) -> list[ResolvedAssetRef] | dict[str, Any]:
-        """The assets for a call's slots, or else the `message` and the `error` that the model is told."""
+        """Return the assets for a call's slots, or the `message` and `error` to show the model."""
         resolution = resolve_asset_references(input, needs, index)
         if resolution.error is not None:
             return {"message": str(resolution_failure(resolution.error)), "error": to_json(resolution.error)}
@@ -77,7 +80,10 @@ class HandleTable:
     async def show(
         self, output: Any, sources: Sequence[ResolvedAssetRef], batch: str, job_id: str | None, tool: str
     ) -> Any:
-        """Give an output's assets their handles, in place, and return what the model sees. `job_id` names a meta."""
+        """Assign handles to an output's assets, in place, and return what the model may see.
+
+        If the output is a meta's, `job_id` is its job, whose steps' ids and URLs are hidden too.
+        """
         hidden = _names_in(output) | await self._names_below(job_id)
         output = await self._with_handles(output, sources, batch, tool)
         for asset in list(assets_within(output)):
@@ -92,7 +98,7 @@ class HandleTable:
         return output
 
     async def show_failure(self, pattern_id: str, error: JobError, job_id: str | None) -> dict[str, Any]:
-        """A failed call as a result. Work that it had paid for shows as a count, and as the handles there are."""
+        """Return the result for a failed call, with the count and any handles of the assets it had paid for."""
         details = {key: value for key, value in (error.details or {}).items() if key != "rawOutput"}
         produced, status = error.produced_assets or [], details.get("httpStatus")
         is_bad_request = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
@@ -111,18 +117,18 @@ class HandleTable:
         return await self.mask_error(result, {*produced, *_names_in(error.details), *await self._names_below(job_id)})
 
     async def mask_error(self, result: dict[str, Any], hidden: Collection[str] = ()) -> dict[str, Any]:
-        """Errors quote the addresses that failed, signed ones included, so they keep no URL at all."""
+        """Remove every URL as well as the asset ids, because errors often quote signed addresses."""
         masked: dict[str, Any] = await self._mask(_map_text(result, partial(_URL.sub, "[url]")), hidden)
         return masked
 
     async def _names_below(self, job_id: str | None) -> set[str]:
-        """A meta can copy the id or the URL of a step's asset into any text that it returns."""
+        """Return the asset ids and URLs of a meta's steps, which it could have copied into any of its text."""
         entries = await self._read(partial(self._store.entries, job_id)) if job_id else []
         records = read_records(entries).values()
         return {name for record in records if record.value for name in _names_in(load_json(record.value))}
 
     async def _mask(self, value: Any, hidden: Iterable[str]) -> Any:
-        """Put its handle, or else a marker, in place of each id or URL that a text still holds."""
+        """Replace each id or URL that remains in text with its handle, or else with a placeholder."""
         stand_ins = dict.fromkeys(hidden, "[asset]") | {each.asset_id: each.handle for each in await self.records()}
         names = sorted((name for name in stand_ins if name and not MEDIA_ID.fullmatch(name)), key=len, reverse=True)
         finder = re.compile("|".join([*map(_occurrences_of, names), MEDIA_ID.pattern]))
@@ -131,7 +137,7 @@ class HandleTable:
 
 
 def _occurrences_of(name: str) -> str:
-    """An id such as `logo` or `7` may as well be a word of a sentence, so it counts only as a whole text."""
+    """Return a regex for an id. One like `logo` or `7` could be a word, so it matches only a whole string."""
     is_word = name.isalpha() or len(name) < _SHORTEST_ID
     return rf"\A{re.escape(name)}\Z" if is_word else rf"(?<!\w){re.escape(name)}(?!\w)"
 

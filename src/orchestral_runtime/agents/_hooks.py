@@ -13,10 +13,10 @@ from ._state import AgentState
 
 
 async def run_hooks(state: AgentState, result: ToolResult, identity: str, step_id: str) -> Any:
-    """Returns the output that the hooks put in place of a tool's, or `None` if they kept it.
+    """Return the output with which the hooks replace a tool's, or `None` if they keep it.
 
-    It is recorded as a job rather than a compute. A resubmit runs computes again, and a hook that then returned
-    something else would make every later turn payable again.
+    It is recorded as a job rather than a compute. A resubmit runs computes again, and if a hook then returned something
+    different, every later turn would be paid for again.
     """
     replayer = state.replayer
     record, _ = replayer.identify("job", digest(canonical(["hooks", identity, result.output])), state.name(step_id))

@@ -13,10 +13,10 @@ T = TypeVar("T")
 
 
 async def call_once(pending: PendingStep, subject: str, call: Callable[[], Awaitable[T]]) -> T:
-    """Records the intent to make a call, then makes it under the policy's call deadline.
+    """Record the intent to make a call, then make it under the policy's call deadline.
 
-    Raises `CallOutcomeUnknown` instead if an earlier try recorded its intent and no result, unless someone has asked
-    for the call again. A runtime that is shutting down waits for the call, as it does for a billed one.
+    If an earlier attempt recorded its intent but no result, this raises `CallOutcomeUnknown` instead, unless someone
+    has asked for the call again. A runtime that is shutting down waits for the call, as it does for a billed one.
     """
     replayer, record, scope = pending.replayer, pending.record, pending.scope
     tree = replayer.tree
@@ -47,6 +47,6 @@ def _is_in_doubt(pending: PendingStep) -> bool:
 
 
 def refuse_to_repeat(tree: JobTree, problem: str) -> None:
-    """Raises `CallOutcomeUnknown`, unless the policy repeats uncertain calls."""
+    """Raise `CallOutcomeUnknown`, unless the policy is to repeat uncertain calls."""
     if tree.config.policy.uncertain_calls != "repeat":
         raise CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")

@@ -1,4 +1,4 @@
-"""What a run may use, and what it has."""
+"""Enforcing `AgentLimits`."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,17 @@ from .._base.budget import open_budget, tightest
 from .._state.job import RunningJob
 
 DEFAULT_LIMITS = AgentLimits(max_turns=40, max_tool_calls=100, max_tokens=1_000_000, max_cost=20.0)
-"""What an agent that sets no limits has."""
+"""The limits of an agent that does not set its own."""
 
 _REMEDY = "Raise it in the agent's limits and the policy's agent_limits, and resume the job: nothing is paid for twice."
 
 
 @dataclass
 class UsageMeter:
-    """The counts come from recorded results, so a replay arrives at the same ones."""
+    """Counts what a run has used, and enforces its limits.
+
+    The counts come from recorded results, so a replay arrives at the same ones.
+    """
 
     job: RunningJob
     own: AgentLimits
@@ -23,7 +26,7 @@ class UsageMeter:
     tool_calls: int = 0
     tokens: int = 0
     promised: float = 0.0
-    """The prices of calls that were let through and have not been started."""
+    """The prices of calls that have passed the gates but have not started."""
 
     def __post_init__(self) -> None:
         job = self.job
@@ -43,12 +46,12 @@ class UsageMeter:
         return Used(turns=self.turns, tool_calls=self.tool_calls, tokens=self.tokens, cost=cost)
 
     def check_turn(self) -> None:
-        """Raise unless there may be another turn."""
+        """Raise if the limits do not allow another turn."""
         self._check("max_turns", self.turns + 1)
         self._check("max_tokens", self.tokens + 1)
 
     def count_calls(self, count: int) -> None:
-        """Raise, before any of them runs, unless there may be that many more."""
+        """Count a turn's tool calls before any of them runs, and raise if they would exceed the limit."""
         self._check("max_tool_calls", self.tool_calls + count)
         self.tool_calls += count
 
@@ -58,7 +61,7 @@ class UsageMeter:
             raise OrchestralError(message, code="AGENT_LIMIT_EXCEEDED", details={"limit": name, "value": limit})
 
     def explain(self, error: Exception) -> Exception:
-        """The error, with the right remedy if it is this run's limit on cost and not a job's budget."""
+        """Return the error, with a different remedy if its cause is `max_cost` rather than a job's budget."""
         if not isinstance(error, BudgetExceeded) or error.details.get("budget") != self.budget.limit:
             return error
         if any(budget.limit == self.budget.limit for budget in self.job.budgets if budget is not self.budget):

@@ -1,4 +1,4 @@
-"""The built-in loop. Each turn is a step of the `chat` pattern."""
+"""The built-in agent loop, in which each turn is a step of the `chat` pattern."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -43,13 +43,14 @@ def chat_pattern_for(agent: AgentPattern[Any, Any]) -> AtomicPattern[ChatInput, 
 
 
 class BuiltinLoop:
-    """A turn is known by a running hash of the history, not by its request.
+    """Alternates between the model's turns and its tool calls until the agent finishes.
 
-    So a replay neither builds the requests again nor runs the modifiers, and a reworded prompt pays for nothing twice.
+    A turn is identified by a running hash of the history rather than by its request. A replay therefore does not
+    rebuild requests or run modifiers, and rewording the system prompt does not make recorded turns payable again.
     """
 
     def __init__(self, state: AgentState, system: str, messages: Sequence[ChatMessage], setting: str) -> None:
-        """`setting` stands for all else that the model was shown when the job began."""
+        """`setting` is a hash of everything else that the model was shown when the job began."""
         self._state = state
         self._system = system
         self._calls = ToolDispatcher(state)
@@ -63,7 +64,7 @@ class BuiltinLoop:
             self._remember(message)
 
     async def run(self, check_last_text: Callable[[str], object]) -> None:
-        """Return at a valid finish, or when the model has no more to say."""
+        """Run until the model makes a valid finish call, or has nothing more to say."""
         state, reminders = self._state, 0
         while state.finish is None:
             state.meter.check_turn()
@@ -165,13 +166,13 @@ class BuiltinLoop:
         return self._turn
 
     async def _offered(self) -> Collection[str]:
-        """The tools of the last turn. The modifiers are asked again only if a crash came right after it."""
+        """Return the tools that the last turn offered. Modifiers run again only after a crash right after it."""
         await self._state.transcript.flush()  # so that the turn is history even if a cancel cuts its calls short
         turn = await self._modified_turn(self._state.meter.turns, self._stored)
         return {tool.name for tool in turn.tools} & {tool.name for tool in self._state.tools}
 
     def _with_own_id(self, call: ChatToolCall) -> ChatToolCall:
-        """Some providers give no ids, or the same ones in each turn."""
+        """Give a call a unique id. Some providers send none, or reuse the same ones in each turn."""
         id, count = call.id, len(self._call_ids)
         while not id or id in self._call_ids:
             id, count = f"call_{count}", count + 1

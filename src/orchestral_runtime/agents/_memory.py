@@ -50,13 +50,14 @@ class _Fact(NamedTuple):
 
 
 def memory_tools(*, embed: Embed | None = None, embedding_model: str = "") -> list[HostTool[..., Any]]:
-    """Returns the tools `remember` and `recall`, with which an agent keeps facts across a session's conversations.
+    """Return the `remember` and `recall` tools, with which an agent keeps facts between conversations.
 
     ```python
     AgentLoop(system="Recall the brand's style before you draw.", tools=memory_tools())
     ```
 
-    Facts are kept in the job store until `delete_session`. In a job with no session, both tools fail.
+    Facts belong to the job's session, and are kept in the job store until `delete_session`. In a job without a session,
+    both tools fail.
 
     Args:
         embed: Makes `recall` search by meaning rather than by keyword. Each fact is embedded once.
@@ -102,7 +103,7 @@ class _SessionMemory:
         return _SessionMemory(ctx, memory_id(ctx.session_id))
 
     async def facts(self) -> list[_Fact]:
-        """Newest first."""
+        """Return the session's facts, newest first."""
         rows = sorted((await self._read("fact:")).items(), key=lambda item: -item[1].ts)
         return [_Fact(key, row.raw["topic"], row.raw["fact"]) for key, row in rows if row.raw]
 
@@ -119,7 +120,7 @@ class _SessionMemory:
         await self._write(f"fact:{key}", {"topic": redacted(topic), "fact": redacted(text)} if text else None)
 
     async def similarities(self, query: str, facts: Sequence[_Fact], embed: Embed, model: str) -> dict[_Fact, float]:
-        """Returns each fact's cosine similarity to the query, and stores the vectors that were missing."""
+        """Return each fact's cosine similarity to the query, and store any vectors that were missing."""
         (wanted,) = await _unit_vectors(embed, [query])
         layout = struct.Struct(f"<{len(wanted)}f")
         sources = {fact: digest(f"{model} {len(wanted)} {fact.content}") for fact in facts}

@@ -1,4 +1,7 @@
-"""Ranking patterns for a request: rare words count most, and so does taking and making the right media."""
+"""Keyword ranking for patterns and remembered facts.
+
+Rare words count most. A pattern also scores for taking the media that a request has, and making the media it wants.
+"""
 
 import math
 import re
@@ -44,7 +47,7 @@ _LONGEST_REQUEST = 2000
 
 
 def words_of(text: str) -> list[str]:
-    """The words in order, in lower case and without accents."""
+    """Split text into lower-case words without accents."""
     if not text.isascii():
         text = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
     return _WORD.findall(text.casefold())
@@ -56,7 +59,7 @@ def is_han(word: str) -> bool:
 
 @lru_cache(maxsize=2**15)
 def stem(word: str) -> str:
-    """Enough of a stem that "animate", "animated" and "animation" meet."""
+    """Reduce an English word just enough that "animate", "animated" and "animation" match."""
     word = re.sub(r"(?<=\w{2})ie[sd]$", "y", word).replace("colour", "color")
     word = re.sub(r"(?<=\w{4})is(e|ed|es|ing)$", "ize", word)
     word = _SUFFIX.sub("", word)
@@ -72,7 +75,7 @@ def _medium(word: str) -> str | None:
 
 
 def terms_of(text: str) -> set[str]:
-    """Stems, with the kind of media that any of them names. Han text has no spaces, so it gives 1- and 2-grams."""
+    """Return the stems in a text, and the kinds of media they name. Han text is split into 1- and 2-grams."""
     terms: set[str] = set()
     for word in words_of(text):
         if is_han(word):
@@ -85,7 +88,7 @@ def terms_of(text: str) -> set[str]:
 
 
 def media_in(request: str) -> tuple[set[str], set[str]]:
-    """The kinds of media that a request has ("my old photo"), and those that it wants ("a short clip")."""
+    """Return the kinds of media that a request has ("my old photo") and wants ("a short clip")."""
     had: set[str] = set()
     wanted: set[str] = set()
     words = words_of(request)
@@ -100,12 +103,12 @@ def media_in(request: str) -> tuple[set[str], set[str]]:
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """A pattern as the search knows it."""
+    """A pattern's entry in the search index."""
 
     weights: Mapping[str, float]
     words: frozenset[str]
     needs: frozenset[str]
-    """The kinds of media that it cannot do without."""
+    """The kinds of media that it requires."""
     outputs: Mapping[str, Any] | None
 
 
@@ -113,7 +116,7 @@ _documents: WeakKeyDictionary[Pattern, Document] = WeakKeyDictionary()
 
 
 def document_of(pattern: Pattern) -> Document:
-    """Built once, since a pattern never changes."""
+    """Return a pattern's index entry. Patterns are immutable, so it is built only once."""
     if pattern not in _documents:
         # Only the first paragraph says what a tool is for. The rest is its manual.
         description = pattern.tool.description if pattern.tool else ""
@@ -140,7 +143,7 @@ def _outputs_of(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def rank(request: str, patterns: Sequence[Pattern]) -> list[Pattern]:
-    """The patterns that share a term with the request, best first. Each `+word` must occur as it is."""
+    """Return the patterns that share a term with the request, best first. Each `+word` must occur exactly."""
     request = request[:_LONGEST_REQUEST]
     required = [word for part in request.split() if part.startswith("+") for word in words_of(part)]
     documents = {pattern: document_of(pattern) for pattern in patterns}
@@ -155,7 +158,7 @@ def rank(request: str, patterns: Sequence[Pattern]) -> list[Pattern]:
 
 
 def score(request: str, documents: Mapping[K, Mapping[str, float]]) -> dict[K, float]:
-    """Scores each document that shares a term with the request. A document is a weight for each of its terms."""
+    """Score each document that shares a term with the request. A document maps its terms to their weights."""
     scores: dict[K, float] = {}
     for term in sorted(terms_of(request)):
         found = {key: weight for key, weights in documents.items() if (weight := _weight(term, weights))}
@@ -181,7 +184,7 @@ def _has_word(document: Document, word: str) -> bool:
 
 
 def _fit(document: Document, had: set[str], wanted: set[str]) -> float:
-    """Words alone cannot tell "a video of my photo" from "a photo of my video"."""
+    """Score how well the media matches. Words alone confuse "a video of my photo" with "a photo of my video"."""
     made = (document.outputs or {}).get("modality")
     fit = 0.0
     if document.needs:

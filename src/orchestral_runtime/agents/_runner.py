@@ -1,4 +1,4 @@
-"""An agent's job, from the checks before its loop to its output. The loop runs in a `Replayer`, as a meta is."""
+"""Running an agent's job, from the initial checks to its output. Like a meta, the loop runs in a `Replayer`."""
 
 from functools import partial
 from typing import Any
@@ -58,7 +58,7 @@ async def run_agent(
 
 
 def check_nested_meta(job: RunningJob, request: ValidatedRequest) -> None:
-    """Hold a meta below an agent to its allowlist, now that its input is known: code may have chosen that input."""
+    """Check a meta that runs below an agent against the agent's allowlist, now that its input is known."""
     above = job.parent
     while above is not None and getattr(above.request.pattern, "planned_dispatches", None) is not None:
         above = above.parent
@@ -70,7 +70,7 @@ def check_nested_meta(job: RunningJob, request: ValidatedRequest) -> None:
 
 
 class _AgentRunner:
-    """One run of an agent: it checks the request, sets up the tools, and runs the built-in loop or the host's."""
+    """Runs one agent job: checks the request, sets up the tools, and runs the built-in loop or the host's."""
 
     def __init__(self, replayer: Replayer, agent: AgentPattern[Any, Any]) -> None:
         self._replayer = replayer
@@ -97,7 +97,10 @@ class _AgentRunner:
             message = f"agents are nested {len(agents)} deep ({' > '.join(agents)}). Raise max_agent_depth."
             raise OrchestralError(message, code="AGENT_DEPTH_EXCEEDED")
         if missing := [id for id in allowlist_of(agent) if not scope.blocks(id) and id not in config.registry]:
-            message = f"{agent.id} lists {', '.join(missing)}. Register each, or take it out of tool_pattern_ids."
+            message = (
+                f"{agent.id} lists patterns that are not registered: {', '.join(missing)}. "
+                "Register them, or remove them from tool_pattern_ids."
+            )
             raise RegistryError(message, code="AGENT_TOOL_PATTERN_NOT_REGISTERED", details={"patternIds": missing})
         if not (isinstance(self._prompt, str) and self._prompt):
             raise InputError(f"{agent.id} was given no task. Put it in input.prompt.", code="AGENT_SEED_PROMPT_MISSING")
@@ -208,12 +211,12 @@ def _output_of(state: AgentState, text: str) -> Any:
             facts = FinishFacts(step_count=state.meter.turns, deliverables=deliverables, usage=_usage_of(state))
             output = agent.finish.compose(payload, facts)
     except Exception as error:
-        message = f"making the output of {agent.id} raised {type(error).__name__}: {error}"
+        message = f"building the output of {agent.id} raised {type(error).__name__}: {error}"
         raise OutputError(message, code="AGENT_FINISH_COMPOSE_THREW") from error
     try:
         return validate(agent.outputs, output)
     except ValueError as error:
         issues = issues_of(error)
-        message = f"the output of {agent.id} does not fit its schema ({describe_issues(issues)})."
+        message = f"the output of {agent.id} does not match its schema ({describe_issues(issues)})."
         details = {"issues": issues, "rawOutput": storable(output)}
         raise OutputError(message, code="AGENT_OUTPUT_COMPOSE_MISMATCH", details=details) from None

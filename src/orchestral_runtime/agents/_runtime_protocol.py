@@ -1,4 +1,4 @@
-"""What a toolbox and a conversation need of a runtime."""
+"""The part of a runtime that `Toolbox` and `Conversation` use."""
 
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from .._base.config import Config
 
 
 class JobClient(Protocol):
-    """An `InlineRuntime`."""
+    """The methods of `InlineRuntime` that are needed here. This layer cannot import the class itself."""
 
     _config: Config
 

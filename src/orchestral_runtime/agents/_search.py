@@ -1,4 +1,4 @@
-"""`find_pattern`: selectors, filters and the result."""
+"""The `find_pattern` search: its selectors, its filters and its result."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -34,14 +34,15 @@ QUERY_SYNTAX_HINT = (
     'Describe the task in words, with "+word" for a word that must occur. Or select: "select:id1,id2", '
     '"namespace:video-gen", or a prefix such as "meta_*".'
 )
-"""The forms of a query, for the description of a `find_pattern` tool."""
+"""A description of the query syntax, to include in the description of a `find_pattern` tool."""
 _REASONS = ("exposure", "satisfiability", "hostOnly", "modality")
 
 
 class PatternSearchIndex:
-    """The ranking behind `find_pattern`, with none of its filters, over the patterns that a registry has now.
+    """The keyword ranking behind `find_pattern`, without any of its filters.
 
-    `skipped` has the ids of patterns that could not be indexed.
+    It covers the patterns that the registry has when the index is created. `skipped` holds the ids of those that could
+    not be indexed.
     """
 
     def __init__(self, registry: PatternRegistry) -> None:
@@ -49,13 +50,13 @@ class PatternSearchIndex:
         self._patterns = [pattern for pattern in registry if pattern.id not in self.skipped]
 
     def search(self, query: str, k: int | None = None) -> list[Pattern]:
-        """The best `k` patterns for a query in words, or all that match it. Each `+word` must occur as it is."""
+        """Return the best `k` matches for a query in words, or all matches. Each `+word` must occur exactly."""
         return rank(query, self._patterns)[:k]
 
 
 @dataclass(frozen=True)
 class _Search:
-    """The built-in `PatternSearch`, over the patterns that are registered at the time of each query."""
+    """The built-in `PatternSearch`. It searches the patterns that are registered at the time of each query."""
 
     registry: PatternRegistry
     router: CapabilityRouter | None
@@ -101,7 +102,7 @@ class _Search:
         return result
 
     def _select(self, query: str) -> list[Pattern] | None:
-        """The patterns that a selector names, or `None` for a query in words."""
+        """Return the patterns that a selector names, or `None` if the query is not a selector."""
         keyword, colon, rest = query.partition(":")
         if colon and keyword.lower() == "select":
             named = (look_up_pattern(self.registry, name.strip()) for name in rest.split(","))
@@ -168,9 +169,10 @@ def create_pattern_search(
     k: int = 5,
     derive_schema: DeriveSchema | None = None,
 ) -> Callable[[SearchRequest], dict[str, Any]]:
-    """The built-in search. It gives `k` matches for words, and all that a selector names.
+    """Create the built-in search, for `InlineRuntime(pattern_search=...)`.
 
-    With a router, atomics that no model serves are left out.
+    It returns the best `k` matches for a query in words, and every match for a selector. If you pass a `router`, atomic
+    patterns that no model serves are left out.
     """
     return _Search(registry, router, k, derive_schema)
 
@@ -184,7 +186,14 @@ def find_pattern(
     include_only: Sequence[str] | None = None,
     k: int = 5,
 ) -> dict[str, Any]:
-    """Search once, with a query or with the whole input of the `find_pattern` tool."""
+    """Search a registry in the way that an agent's `find_pattern` tool does.
+
+    ```python
+    find_pattern(runtime.registry, "make my photo move")["matches"][0]["patternId"]  # "image-to-video"
+    ```
+
+    `query` is either the text to search for or the tool's whole input.
+    """
     try:
         input = validate(FindPatternInput, {"query": query} if isinstance(query, str) else dict(query))
     except ValueError as error:

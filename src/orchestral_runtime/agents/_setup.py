@@ -1,4 +1,4 @@
-"""How a run begins: its prompt, its assets and its place in a conversation. All of it is recorded once."""
+"""Setting up a run: its system prompt, its assets and its place in a conversation. This is recorded once."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ from ._transcript import Transcript
 
 class RunSetup(WireModel):
     job_id: str
-    """The job that began the run. A resume inherits the seed, and has another id."""
+    """The job that began the run. A resume inherits this setup but has a different id."""
     run_id: str
     system: str
     setting: str
@@ -64,7 +64,7 @@ async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> s
 async def _enter_assets(
     replayer: Replayer, ctx: ExecutionContext, agent: AgentPattern[Any, Any], handles: HandleTable
 ) -> str | None:
-    """Record the session's assets, if they are inherited, and then the job's own as one batch. Announce them."""
+    """Record any inherited session assets, then the job's own as one batch. Return a message that lists them."""
     given, named = list(ctx.assets), load_json(replayer.request.input_json).get("references")
     if named and isinstance(named, dict) and not given:
         given = await ctx.resolve_references(named, agent.asset_needs or await _slots_for(replayer, named))
@@ -80,7 +80,7 @@ async def _enter_assets(
     for record in inherited:
         await handles.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
     for ref in given:
-        # The run mints its own handles, while the task may speak of the caller's.
+        # The run assigns its own handles, but the task may refer to the caller's.
         label = ref.handle and f"called {ref.handle} in the task"
         await handles.enter(ref.asset_id, ref.modality, "upload", replayer.job.row.id, label)
     ids = {each.asset_id for each in inherited} | {each.asset_id for each in given}
@@ -88,7 +88,7 @@ async def _enter_assets(
 
 
 async def _slots_for(replayer: Replayer, references: dict[str, Any]) -> list[AssetNeed]:
-    """An agent that declares no slots takes any. Each is of the kind of its first handle."""
+    """Invent slots for an agent that declares none. Each takes the modality of its first handle."""
     spec = replayer.request.spec
     context_id = spec.asset_context_id or spec.session_id or ""
     index = await HandleTable(replayer.config.store, context_id, replayer.tree.recorder.read).index()

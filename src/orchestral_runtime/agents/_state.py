@@ -1,4 +1,4 @@
-"""One run of an agent: what its loop and its tool calls share."""
+"""The state of one agent run."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Finish(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class AgentState:
-    """What an agent's loop and its tool calls share during one run."""
+    """The state that an agent's loop and its tool calls share during one run."""
 
     agent: AgentPattern[Any, Any]
     replayer: Replayer
@@ -33,14 +33,14 @@ class AgentState:
     meter: UsageMeter
     transcript: Transcript
     streams: bool
-    """Whether tool calls are told as events. A host's loop does its own telling."""
+    """Whether tool calls are reported as events. A host's loop reports its own."""
     text: str = ""
     successes: int = 0
     finish: Finish | None = None
     _events: int = field(default=0, init=False)
 
     def emit(self, type: str, *, own: bool = False, **fields: Any) -> None:
-        """Emit an event, unless an earlier run did. It goes to the job's tree, or to its `own` row."""
+        """Emit an event, unless this is a replay of one. It is reported on the root job, or with `own` on this one."""
         job = self.replayer.job
         self._events += 1
         if self._events > (job.recall(_EVENT_COUNT) or 0) and not self.replayer.is_closed:
@@ -51,5 +51,5 @@ class AgentState:
                 job.emit_to_audience(type, path=job.path.name, **fields)
 
     def name(self, step_id: str) -> str:
-        """A step's effective id."""
+        """Return a step's effective id."""
         return join_path(self.replayer.job.path.name, step_id)

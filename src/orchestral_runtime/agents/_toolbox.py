@@ -1,4 +1,4 @@
-"""The catalog for an agent of somebody else's: plain descriptors, and one function that serves them."""
+"""The catalog as tools for an agent that runs in another framework."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,11 +28,24 @@ from ._runtime_protocol import JobClient
 
 
 class Toolbox:
-    """A runtime's patterns as tools for one session. Results are JSON with handles, and hold no asset id or URL.
+    """A runtime's patterns as tools for a language model that you run yourself.
 
-    `allow` lists the patterns that may run, the steps of metas included. `budget` is USD for each call, and
-    `daily_budget` for the session in a UTC day. Handles are kept in the runtime's store, so another toolbox for the
-    same session goes on with them.
+    ```python
+    toolbox = Toolbox(runtime, session_id="ada")
+    tools = toolbox.descriptors  # offer these to your model
+    result = await toolbox.call("text-to-image", {"prompt": "a fox"})
+    ```
+
+    Results are JSON in which media appears as handles, never as an asset id or URL. Handles are kept in the runtime's
+    store, so another toolbox for the same session can use them.
+
+    Args:
+        runtime: The runtime that runs the jobs.
+        session_id: The session that owns the jobs and the handles.
+        audience: Which exposed patterns to offer.
+        allow: The only patterns that may run, including as steps of a meta.
+        budget: The most that one call may cost, in USD.
+        daily_budget: The most that the session may spend in a UTC day, in USD.
     """
 
     def __init__(
@@ -46,7 +59,7 @@ class Toolbox:
         daily_budget: float | None = None,
     ) -> None:
         if not session_id or isinstance(allow, str):
-            raise InputError("a Toolbox needs a session_id, and allow is a list of pattern ids.")
+            raise InputError("a Toolbox needs a session_id, and allow must be a list of pattern ids.")
         self._runtime = runtime
         self._config = runtime._config
         self._session_id = session_id
@@ -59,16 +72,16 @@ class Toolbox:
 
     @property
     def descriptors(self) -> list[ToolDescriptor]:
-        """The always-load patterns, then `find_pattern` and `dispatch_pattern`."""
+        """The tools to offer: the always-load patterns, then `find_pattern` and `dispatch_pattern`."""
         return self._catalog().descriptors
 
     async def call(self, name: str, input: Any) -> Any:
-        """Serve one tool call. A mistake or a failure is a result with a `code`, for the model to read."""
+        """Run one tool call, and return its result. A mistake or a failure is a result with a `code`, not an error."""
         started = await self.start(name, input)
         return await self.result(await self._runtime.wait_job(started.id)) if isinstance(started, Job) else started
 
     async def start(self, name: str, input: Any) -> Job | dict[str, Any]:
-        """The job, without waiting for it; or the result of a search, or of a call that is refused."""
+        """Start a call and return its job. For a search or a refused call, return the result instead."""
         if refused := spelled_id(name, input):
             return refused
         catalog, redactor = self._catalog(), self._config.redactor
@@ -93,9 +106,10 @@ class Toolbox:
             return await self._handles.show_failure(spec.pattern_id, redactor.error(to_job_error(error)), None)
 
     async def result(self, job: Job | str) -> Any:
-        """What a model may see of one of this session's jobs. The assets of a finished one get their handles.
+        """Return what a model may see of one of this session's jobs, and give a finished job's assets handles.
 
-        One that has not ended gives `JOB_RUNNING`, or `JOB_PAUSED` while it waits for a person, with its `job_id`.
+        For a job that has not ended, the result has its `job_id` and the code `JOB_RUNNING`, or `JOB_PAUSED` while it
+        waits for a person.
         """
         if isinstance(job, str):
             job = await self._runtime.poll_job(job)
@@ -113,11 +127,11 @@ class Toolbox:
         return await self._handles.show(to_json(job.output), sources, job.id, job.id, job.pattern_id)
 
     async def add(self, asset: AssetLike, *, label: str | None = None) -> str:
-        """Give the model an asset, such as an upload. Returns its handle."""
+        """Make an asset, such as an upload, available to the model, and return its handle."""
         return await self._handles.enter(asset.asset_id, asset.modality, "upload", None, label)
 
     async def resolve(self, handle: str) -> AssetRecord:
-        """The asset that a handle or its URI names. Raises `HANDLE_NOT_FOUND`."""
+        """Return the asset that a handle or its URI names. Raises `HANDLE_NOT_FOUND` if there is none."""
         for record in await self._handles.records():
             if record.handle == from_asset_uri(handle):
                 return record

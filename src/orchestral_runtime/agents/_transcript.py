@@ -1,7 +1,7 @@
-"""A conversation's messages in the transcript store.
+"""Reading and writing a conversation's messages in the transcript store.
 
-Each job appends one block of them. The first message of a block also has `jobId` and `exchange`, which is the same
-for every try at one request: of those, only the last is history.
+Each job appends one block of messages, the first of which also has `jobId` and `exchange`. Every attempt at one request
+has the same `exchange`, and only the last attempt counts as history.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def blocks_of(rows: Sequence[TranscriptMessage]) -> list[Block]:
 
 
 def with_every_result(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """Providers refuse a history in which a call has no result, as after a cancel."""
+    """Add a result for each call that has none, as after a cancel. Providers reject a history without."""
     whole: list[ChatMessage] = []
     unanswered: dict[str | None, str] = {}
     for message in (*messages, None):
@@ -64,10 +64,13 @@ def with_every_result(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
 
 
 class Transcript:
-    """Messages are added at once, and written by `flush`, which must not be called from `compose`."""
+    """The messages of one job, and the conversation's history before it.
+
+    New messages are appended to `messages` and written by `flush`, which must not be called from `compose`.
+    """
 
     def __init__(self, job: RunningJob, *, replays: bool) -> None:
-        """`replays`: whether an interrupted run comes to the same messages again."""
+        """`replays` says whether an interrupted run produces the same messages when it runs again."""
         self.messages: list[ChatMessage] = []
         self.run_id = job.request.spec.resume_from_run_id or job.row.id
         self._job = job
@@ -84,21 +87,21 @@ class Transcript:
 
     @property
     def end(self) -> int:
-        """The `seq` after the last that was loaded."""
+        """The `seq` that follows the last loaded message."""
         return self._rows[-1].seq + 1 if self._rows else 0
 
     async def load(self) -> None:
         self._rows = await self._job.tree.recorder.read(partial(self._config.transcripts.read, self.run_id, self.id))
 
     def history(self, end: int) -> list[ChatMessage]:
-        """The messages before that `seq`, less earlier tries."""
+        """Return the messages before the `seq` `end`, without attempts that were superseded."""
         blocks = blocks_of([row for row in self._rows if row.seq < end])
         last_tries = {block.exchange: block for block in blocks if block.exchange != self._exchange}
         kept = [block for block in blocks if last_tries.get(block.exchange) is block]
         return with_every_result([ChatMessage.model_validate(row.raw) for block in kept for row in block.rows])
 
     async def join(self) -> None:
-        """Load a conversation that this job goes on with. Raises unless it is this session's, and is idle."""
+        """Load the conversation that this job continues. Raises unless it belongs to this session and is idle."""
         job, store, read = self._job, self._config.store, self._job.tree.recorder.read
         row = job.row
         where = RowFilter(roots_only=True, pattern_id=row.pattern_id, session_id=row.session_id, statuses=LIVE)
@@ -114,12 +117,12 @@ class Transcript:
         writers = {self.run_id, *(block.job_id for block in blocks_of(self._rows)[-1:] if block.job_id)} - {row.id}
         busy += [other.id for other in await read(partial(store.rows, RowFilter(ids=writers, statuses=LIVE)))]
         if busy:
-            message = f"job {busy[0]} is still at work on this conversation. Wait for it, or cancel it first."
+            message = f"job {busy[0]} is still running in this conversation. Wait for it, or cancel it first."
             raise InputError(message, code="CONVERSATION_BUSY", details={"jobId": busy[0]})
         await self.load()  # the last writer may have ended just now
 
     async def flush(self) -> None:
-        """An outage of the store is waited out. Any other failure is logged, and the next flush tries again."""
+        """Write the new messages, waiting out any outage. Other failures are logged, and the next flush retries."""
         job, config = self._job, self._config
         try:
             if self.messages and self._first_seq is None:
