@@ -52,7 +52,7 @@ def spec(prompt, session=SESSION):
 
 
 async def fill(store, folder, jobs):
-    """Store one job a minute, up to now. One in a thousand has failed."""
+    """Store one job a minute, up to now. One in a thousand was cancelled."""
     async with runtime_on(memory := InMemoryJobStore(), folder) as runtime:
         real = await runtime.submit_job(spec("the original"))
         row, (call,) = await memory.row(real.id), await memory.calls(account=real.id)

@@ -216,6 +216,12 @@ async def test_a_conversation_continues_with_its_handles(runtime, provider):
     assert bill(provider, "conversation") == ["bear -> text-to-image", "bear", "bear -> complete_task"]
 
 
+async def test_a_job_that_a_later_one_continues_is_not_erased_alone(runtime):
+    for session in ("redone", "conversation"):
+        first = (await runtime.list_jobs(session_id=session)).jobs[-1]
+        assert not await runtime.store.erase([first.id])
+
+
 async def test_deleting_finds_the_media_that_the_release_stored(runtime, provider):
     async def stored():
         return {await runtime.media.read(id) async for id in runtime.media.ids(put_before=2**40)}

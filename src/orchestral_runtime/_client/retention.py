@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from orchestral_core import InputError, Job, JobStatus, OrchestralError, WireModel
-from orchestral_core._internal import check_status
+from orchestral_core._internal import check_status, kind_of_id
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
-from .._base.requests import read_job_spec, read_spec
+from .._base.requests import family_of, read_job_spec, read_spec
 from .._base.session_memory import memory_id
+from .._worker.lineage import later_jobs
 from .._worker.worker import Worker
 from .cancel import cancel
 from .latest import LatestJobs
@@ -24,6 +25,7 @@ MAX_PAGE = 1000
 _UNWIND_SECONDS = 5.0
 _TREES_PER_TRANSACTION = 200
 _MAX_ROUNDS = 10
+_LAST_ID = "\U0010ffff"
 
 
 class JobPage(WireModel):
@@ -125,18 +127,22 @@ async def _stop(worker: Worker, rows: Collection[Row]) -> None:
 async def prune(worker: Worker, cleaner: MediaCleaner, seconds: float, *, unnamed_media: bool) -> Removed:
     if not seconds >= 0:
         raise InputError("older_than must be 0 seconds or more.")
-    cutoff = time.time() - seconds
+    cutoff = max(time.time() - seconds, 0)
     erased = await _erase(worker.store, await _expired_chains(worker, int(cutoff * 1000)))
     deleted, deferred = await cleaner.clean(cutoff if unnamed_media else None)
     return Removed(jobs=erased, media=deleted, media_deferred=deferred)
 
 
 async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]]:
-    """The ids of each chain that nothing needs, by its account. A chain is a job with its resumes and resubmits."""
+    """Return the job ids of each old chain, by account. A chain is a job with its resumes and resubmits.
+
+    Only the jobs created by the cutoff are read. If a newer job resumes one of them or continues its conversation, the
+    store refuses to erase it. The store does not know of resubmits, so those are looked up here.
+    """
     store = worker.store
     chains: dict[str, list[str]] = {}
-    accounts, conversations, needed, unfinished = {}, {}, set(), set()
-    async for row in _roots(store):
+    accounts, conversations, needed, unfinished, checked = {}, {}, set(), set(), set()
+    async for row in _roots(store, after=(cutoff_ms + 1, _LAST_ID)):
         spec, resume = read_spec(worker.config, row)
         account = accounts[row.id] = resume.account or row.id
         if account not in chains and row.status != "done":  # the newest comes first
@@ -145,6 +151,12 @@ async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]
         conversations[row.id] = spec.resume_from_run_id
         if row.status in LIVE or row.updated_at > cutoff_ms:
             needed.add(row.id)
+        elif row.status != "done" and account not in checked:
+            checked.add(account)
+            later = await later_jobs(worker.config, row, family_of(kind_of_id(row.pattern_id), spec, row.key))
+            following = (each for jobs in later.values() for each in jobs)
+            if any(links.account == account and other.created_at > cutoff_ms for other, links in following):
+                needed.add(row.id)
     # Without its job, an unsettled call could not be resumed, and would not stop a resubmit from paying again.
     needed.update(
         call.root_job_id for call in await uncertain_calls(worker) if accounts.get(call.root_job_id) in unfinished
@@ -156,8 +168,7 @@ async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]
     return {account: ids for account, ids in chains.items() if account not in kept}
 
 
-async def _roots(store: RecordStore, **where: Any) -> AsyncIterator[Row]:
-    after = None
+async def _roots(store: RecordStore, after: tuple[int, str] | None = None, **where: Any) -> AsyncIterator[Row]:
     while rows := await store.rows(RowFilter(roots_only=True, after=after, limit=MAX_PAGE, **where)):
         for row in rows:
             yield row

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import time
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -175,6 +176,23 @@ class DeletingTests:
             second = await runtime.submit_job(order("fox", "ada"))
             assert (removed.jobs, removed.media, second.status, len(painter.bill)) == (1, 3, "done", 6)
             assert [(await runtime.spend(job.id)).total for job in (first, second)] == [3, 3]
+
+    async def test_an_old_job_stays_while_a_recent_one_continues_it(self, open_runtime):
+        painter = Painter(0)
+        painter.refusing = {"resumed last", "resubmitted last", "abandoned last"}
+        async with open_runtime(painter) as runtime:
+            names = "redone", "resumed", "resubmitted", "abandoned"
+            old = {name: await runtime.submit_job(order(name, "ada")) for name in names}
+            await asyncio.sleep(0.005)
+            cutoff = time.time()
+            await asyncio.sleep(0.005)
+            await runtime.resume_job(old["redone"].id, redo=[(await runtime.spend(old["redone"].id)).entries[0].step])
+            await runtime.resume_job(old["resumed"].id)
+            await runtime.submit_job(order("resubmitted", "ada"))
+            await until(lambda: all_released(runtime))
+            with patch("time.time", return_value=cutoff):
+                await runtime.prune(0)
+            assert [name for name, job in old.items() if await runtime.store.row(job.id) is None] == ["abandoned"]
 
     @pytest.mark.parametrize("sessions", [("ada", "bob"), ("bob", "ada")])
     async def test_equal_bytes_go_with_the_last_session_that_names_them(self, open_runtime, sessions):

@@ -12,6 +12,14 @@ SELECT DISTINCT found[1], root_id FROM (
     UNION ALL SELECT root_id, concat_ws(' ', data_json, answer_json, rejection_json) FROM questions
 ) AS texts, regexp_matches(text COLLATE "C", 'sha256-[0-9a-f]{64}', 'g') AS found;
 
+-- The job ids in a root's spec are those of the jobs that it continues. A cast to JSON would fail on an escaped NUL.
+INSERT INTO refs
+SELECT DISTINCT earlier.id, later.id FROM jobs AS later
+    CROSS JOIN regexp_matches(later.spec_json COLLATE "C", '"([0-9a-f-]{36})"', 'g') AS found
+    JOIN jobs AS earlier ON earlier.id = found[1]
+    WHERE later.parent_id IS NULL AND earlier.parent_id IS NULL AND earlier.id != later.id
+        AND earlier.session_id IS NOT DISTINCT FROM later.session_id;
+
 -- The tree `root_id` is not erased while `reader_id` has a lease.
 CREATE TABLE pins (root_id plain, reader_id plain, PRIMARY KEY (root_id, reader_id));
 

@@ -26,3 +26,10 @@ SELECT found.value, texts.root_id FROM (
     UNION ALL SELECT root_id, media_ids(checkpoint_json, output_json, failure_json) FROM calls
     UNION ALL SELECT root_id, media_ids(data_json, answer_json, rejection_json) FROM questions
 ) AS texts, json_each(texts.ids) AS found;
+
+-- A root's spec is stored as [fields, account, the job that it resumes, redo].
+INSERT OR IGNORE INTO refs
+SELECT earlier.id, later.id FROM jobs AS later CROSS JOIN jobs AS earlier INDEXED BY jobs_by_id
+    ON earlier.id = CASE WHEN json_valid(later.spec_json) THEN
+        coalesce(json_extract(later.spec_json, '$[2]'), json_extract(later.spec_json, '$[0].resume_from_run_id')) END
+    WHERE later.parent_id IS NULL AND earlier.parent_id IS NULL AND earlier.session_id IS later.session_id;
