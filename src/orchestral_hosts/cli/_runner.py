@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import gc
 import json
 import os
 import shlex
@@ -103,6 +105,8 @@ class AppOptions:
 
     def reader(self) -> InlineRuntime:
         """Return a runtime for a command that only queries the job store, and so need not load the catalog."""
+        if not self.named_app:  # no user code runs, so the collection at exit is only a delay
+            atexit.register(gc.freeze)
         if file := self.config_file:
             from ..config._building import load_stores
 
