@@ -14,6 +14,9 @@ LAST_CHARACTER = "\U0010ffff"
 TREE = """WITH RECURSIVE tree(id) AS (VALUES (?) UNION ALL SELECT jobs.id FROM jobs JOIN tree ON parent_id = tree.id)
     SELECT id FROM tree"""
 IS_NAMED = "(EXISTS (SELECT 1 FROM refs WHERE target = :id) OR EXISTS (SELECT 1 FROM assets WHERE asset_id = :id))"
+_AMONG_THOSE_NAMING = "id IN (SELECT root_id FROM refs WHERE target = ?)"
+_NAMES = "EXISTS (SELECT 1 FROM refs WHERE target = ? AND refs.root_id = jobs.id)"
+_RARE = 2000
 TEXTS = (
     "SELECT input_json, spec_json, output_json, error_json, notes_json FROM jobs",
     "SELECT data_json FROM entries",
@@ -43,14 +46,23 @@ def in_parts(ids: Collection[str], size: int = 400) -> Iterator[list[str]]:
 def select_rows(connection: sqlite3.Connection, where: RowFilter) -> list[Row]:
     if where.statuses is not None and not where.statuses:
         return []
+    targets = {target: _is_rare(connection, target) for target in metadata_targets(where.metadata)}
+    if where.media_id is not None:
+        targets[where.media_id] = _is_rare(connection, where.media_id)
     if where.ids is None:
-        return [to_row(record) for _, *record in connection.execute(*_rows_query(where, None))]
-    queries = (_rows_query(where, part) for part in in_parts(where.ids))
+        return [to_row(record) for _, *record in connection.execute(*_rows_query(where, None, targets))]
+    queries = (_rows_query(where, part, targets) for part in in_parts(where.ids))
     added = {to_row(record): n for query in queries for n, *record in connection.execute(*query)}
     return where.in_order(sorted(added, key=added.__getitem__))
 
 
-def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[object]]:
+def _is_rare(connection: sqlite3.Connection, target: str) -> bool:
+    """Whether so few jobs name a target that sorting them all is quicker than walking the jobs by age."""
+    return not connection.execute("SELECT 1 FROM refs WHERE target = ? LIMIT 1 OFFSET ?", (target, _RARE)).fetchone()
+
+
+def _rows_query(where: RowFilter, ids: list[str] | None, targets: dict[str, bool]) -> tuple[str, list[object]]:
+    """Build the statement and its values. `targets` are those that the rows must name, each with `_is_rare`."""
     terms: list[str] = []
     values: list[object] = []
 
@@ -76,8 +88,8 @@ def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[obje
     if where.family is not None:
         require("key BETWEEN ? AND ?", where.family, where.family + LAST_CHARACTER)
     require(f"id IN ({TREE}) AND root_id = ?", where.root_id, where.root_id)
-    for target in [*metadata_targets(where.metadata), where.media_id]:
-        require("id IN (SELECT root_id FROM refs WHERE target = ?)", target)
+    for target, is_rare in targets.items():
+        require(_AMONG_THOSE_NAMING if is_rare else _NAMES, target)
     require("key = ?", where.key)
     require("parent_id = ?", where.parent_id)
     require("pattern_id = ?", where.pattern_id)
@@ -85,22 +97,22 @@ def _rows_query(where: RowFilter, ids: list[str] | None) -> tuple[str, list[obje
     require("created_at >= ?", where.created_since)
     require("updated_at < ?", where.updated_before)
     order = "id" if where.key is None else "n"
-    sql = f"""SELECT n, {ROW_COLUMNS} FROM jobs INDEXED BY {_narrowest_index(where, leased)}
+    sql = f"""SELECT n, {ROW_COLUMNS} FROM jobs INDEXED BY {_narrowest_index(where, leased, any(targets.values()))}
         WHERE {" AND ".join(terms) or 1} ORDER BY created_at {direction}, {order} LIMIT ?"""
     return sql, [*values, -1 if where.limit is None else where.limit]
 
 
-def _narrowest_index(where: RowFilter, leased: bool) -> str:
+def _narrowest_index(where: RowFilter, leased: bool, has_rare_target: bool) -> str:
     # With no statistics, SQLite takes "parent_id IS NULL" for a narrow condition.
     if where.key is not None or where.family is not None:
         return "jobs_by_key"
-    if where.ids is not None or where.root_id is not None or where.media_id is not None:
+    if where.ids is not None or where.root_id is not None or has_rare_target:
         return "jobs_by_id"
     if where.parent_id is not None:
         return "jobs_by_parent"
     if where.session_id is not None:
         return "jobs_by_session"
-    if leased or where.metadata:
+    if leased:
         return "jobs_by_id"
     return "jobs_by_parent" if where.roots_only else "jobs_by_age"
 

@@ -41,6 +41,14 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
+async def test_jobs_are_found_by_metadata_that_thousands_have(store):
+    notes = ('{"metadata":{"team":"red"}}', '{"metadata":{"team":"red","odd":"yes"}}')
+    rows = [root(f"{n:04}")._replace(created_at=n, notes_json=notes[n % 2] if n < 2100 else None) for n in range(2102)]
+    await store.commit([Admit(row) for row in rows])
+    for metadata, expected in (({"team": "red"}, ["2099", "2098"]), ({"team": "red", "odd": "yes"}, ["2099", "2097"])):
+        assert [row.id for row in await store.rows(RowFilter(roots_only=True, metadata=metadata, limit=2))] == expected
+
+
 class TestSharing(SharedStoreTests):
     pass
 
