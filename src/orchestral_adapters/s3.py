@@ -1,4 +1,4 @@
-"""Media bytes in S3, or in any store that speaks its API. It needs the `s3` extra."""
+"""A media store in S3, or in any service with the same API. It needs the `s3` extra."""
 
 import asyncio
 import base64
@@ -42,17 +42,26 @@ T = TypeVar("T")
 _LAYOUT = "v1"
 _HEAD_BYTES = 4096
 _PUT_AT = "put-at"
-"""Metadata with the writer's own time: S3's is rounded, and from another clock."""
+"""Object metadata that holds the writer's time, because S3's own is rounded and comes from another clock."""
 _THREADS = 16
 _PARTS_AT_ONCE = 4
 _CHECK_HOLDS_SECONDS = 5.0
 
 
 class S3MediaStore:
-    """A `MediaStore` in a bucket that exists, under `prefix`.
+    """A `MediaStore` in an S3 bucket, which many machines can share.
 
-    `client_options` go to `boto3.client`: `endpoint_url`, `region_name`, keys, `config`. What is left out comes from
-    boto3's usual places. Or give a `client` of your own.
+    ```python
+    media = S3MediaStore("studio-media", endpoint_url="https://s3.internal")
+    ```
+
+    Args:
+        bucket: The name of an existing bucket.
+        prefix: The folder in the bucket under which assets are stored.
+        max_bytes: The maximum size of an asset.
+        client: Your own boto3 client, to use instead of `client_options`.
+        **client_options: Passed to `boto3.client`, such as `endpoint_url`, `region_name`, credentials or `config`.
+            Anything that you omit comes from boto3's usual configuration.
     """
 
     def __init__(
@@ -65,9 +74,9 @@ class S3MediaStore:
         **client_options: Any,
     ) -> None:
         if not bucket or "://" in bucket:
-            raise InputError("bucket must be a bucket's name. Give a folder in prefix, and a server in endpoint_url.")
+            raise InputError("bucket must be a bucket's name. Pass a folder as prefix and a server as endpoint_url.")
         if client is not None and client_options:
-            raise InputError(f"{', '.join(client_options)} would not reach your own client. Set that on the client.")
+            raise InputError(f"{', '.join(client_options)} cannot be combined with client=. Set it on your client.")
         self.bucket = bucket
         self._folder = f"{prefix.strip('/')}/{_LAYOUT}/".lstrip("/")
         self.location = f"s3://{bucket}/{self._folder}"
@@ -130,7 +139,7 @@ class S3MediaStore:
             await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
 
     async def verify(self, asset_id: str) -> None:
-        """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless the asset is whole."""
+        """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless the asset is intact."""
 
         def verify() -> None:
             if (head := self._head(asset_id)) is None:
@@ -163,7 +172,10 @@ class S3MediaStore:
             await self._off_loop(lambda: self._client.delete_object(Bucket=self.bucket, Key=self._folder + asset_id))
 
     async def delete_if_older(self, asset_id: str, put_before: float) -> bool | None:
-        """Delete an asset unless it was put since then. Returns whether it did, or `None` if there is no such asset."""
+        """Delete an asset if it was last stored before `put_before`.
+
+        Returns whether it was deleted, or `None` if there is no such asset.
+        """
         if (head := await self._off_loop(self._head, asset_id)) is None:
             return None
         if is_older := float(head.get(_PUT_AT) or head["modified"]) < put_before:
@@ -171,12 +183,12 @@ class S3MediaStore:
         return is_older
 
     async def add_user(self, name: str, description: str) -> None:
-        """Record that a job store names media here, so that no other deletes it. A runtime does this by itself."""
+        """Record that a job store uses this media, so that no other store deletes it. The runtime calls this."""
         key = f"{self._folder}users/{name}"
         await self._off_loop(lambda: self._client.put_object(Bucket=self.bucket, Key=key, Body=description.encode()))
 
     async def users(self) -> dict[str, str]:
-        """What `add_user` has recorded, by the address of each record."""
+        """Return the descriptions that `add_user` has recorded, by the address of each record."""
 
         def read_all() -> dict[str, str]:
             listed = self._client.list_objects_v2(Bucket=self.bucket, Prefix=f"{self._folder}users/")
@@ -225,7 +237,7 @@ class S3MediaStore:
         return self._folder + asset_id
 
     def _head(self, asset_id: str) -> dict[str, Any] | None:
-        """An object's metadata and its time as `modified`, or `None` if there is no such object."""
+        """Return an object's metadata, with its time as `modified`, or `None` if there is no such object."""
         try:
             reply = self._client.head_object(Bucket=self.bucket, Key=self._key(asset_id))
         except ClientError as error:
@@ -272,13 +284,13 @@ class S3MediaStore:
             self._checked_until = float("-inf")
             message = (
                 f"the bucket {self.bucket} cannot be used: {str(error).rstrip('.')}. Check the endpoint, the bucket, "
-                "the keys and their rights to get, put, delete and list, and that the temporary folder has room."
+                "the credentials, their permission to get, put, delete and list, and the temporary folder's free space."
             )
             raise StoreError(message, details={"bucket": self.bucket}) from error
 
 
 def _add_md5(params: dict[str, Any], **_: object) -> None:
-    """A bucket with Object Lock requires a checksum, and this is the one that compatible stores take too."""
+    """Add `Content-MD5`. Object Lock requires a checksum, and S3-compatible services also accept this one."""
     if not params["Bucket"].endswith("--x-s3"):  # directory buckets refuse it
         body = params["Body"]
         digest = hashlib.md5(body if isinstance(body, bytes) else body.read(), usedforsecurity=False)

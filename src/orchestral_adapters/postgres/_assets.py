@@ -46,7 +46,7 @@ class PostgresAssetStore:
 
 
 async def _record(connection: Connection, context_id: str, asset: NewAsset) -> AssetRecord:
-    """Mint from only the records that matter, so that the cost does not grow with the context."""
+    """Record an asset. Only the few records that decide its handle are read, however large the context is."""
 
     async def find(condition: str, value: str | None) -> list[AssetRecord]:
         query = f"SELECT record_json FROM assets WHERE context_id = %s AND {condition} LIMIT 1"

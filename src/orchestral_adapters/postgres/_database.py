@@ -1,7 +1,7 @@
-"""The server as the caller's event loop sees it.
+"""The bridge between the callers' event loops and the store's connections.
 
-Connections live on a loop and a thread of their own. So the store serves any number of loops, and takes its lock again
-after a restart even while user code blocks.
+The connections have a thread and an event loop of their own. That lets one store serve any number of loops, and
+reconnect after a server restart even while user code blocks.
 """
 
 import asyncio
@@ -58,7 +58,7 @@ class ConnectionThread:
             except asyncio.CancelledError:
                 if not self._stopping.is_set():
                     raise
-                message = "the store was closed before the server answered. Look up whether the write was made."
+                message = "the store was closed before the server replied. Check whether the write was committed."
                 raise StoreError(message, code="STORE_CLOSED") from None
 
         return asyncio.run_coroutine_threadsafe(guarded(), self._loop)
@@ -115,7 +115,7 @@ class PostgresDatabase:
         _databases.add(self)
 
     def disown(self) -> None:
-        """In a fork, start afresh. The parent's connections are left alone: closing one would end it for both."""
+        """Reset the store in a forked child. Closing the inherited connections would also end them for the parent."""
         self._guard = threading.RLock()
         if self._thread is not None and self._stop_when_dropped is not None:
             self._stop_when_dropped.detach()
@@ -132,7 +132,7 @@ class PostgresDatabase:
             return self._thread
 
     def call(self, work: Callable[[ConnectionThread], Awaitable[T]]) -> asyncio.Future[T]:
-        """Start `work` on the store's loop, after all that was given before."""
+        """Schedule `work` on the store's loop, after everything that was scheduled earlier."""
         with self._guard:
             return asyncio.wrap_future(self.started().submit(work))
 
@@ -141,7 +141,7 @@ class PostgresDatabase:
         return self.call(lambda thread: thread.writer.write(batch, lease))
 
     async def execute(self, query: str, *values: object) -> list[Any]:
-        """Run a statement that is harmless to run twice, and give its rows."""
+        """Run a statement that is safe to repeat, and return its rows."""
         return await self.call(lambda thread: thread.session.run(lambda on: fetch(on, query, *values)))
 
     def call_and_forget(self, work: Callable[[ConnectionThread], Awaitable[object]]) -> None:

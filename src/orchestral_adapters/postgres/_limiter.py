@@ -11,7 +11,7 @@ from ._database import PostgresDatabase
 
 
 class PostgresLimiter:
-    """The `CallLimiter` of a `PostgresJobStore`. A frozen process keeps its slots, and a dead one's come back."""
+    """The `CallLimiter` of a `PostgresJobStore`. A dead process's slots are freed, but a frozen one keeps its own."""
 
     def __init__(self, database: PostgresDatabase) -> None:
         self._database = database

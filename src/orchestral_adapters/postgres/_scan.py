@@ -1,4 +1,4 @@
-"""Reading every text that may name media."""
+"""Streaming every stored text that may refer to media."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Is the schema ours, and is it the current one?"""
+"""Checking, creating and migrating the schema."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ _LIVE_OWNERS = "SELECT 1 FROM owners WHERE NOT pg_try_advisory_xact_lock_shared(
 
 
 async def migrate(connection: Connection, schema: str) -> None:
-    """Create or upgrade the schema, in one transaction. Of workers that start together, one does it."""
+    """Create or upgrade the schema in one transaction. If several workers start together, only one does it."""
     scripts = sorted(MIGRATIONS.glob("*.sql"))
     if connection.info.parameter_status("server_encoding") != "UTF8":
         raise StoreError("the database is not in UTF-8. Create one with ENCODING 'UTF8'.")
@@ -48,11 +48,11 @@ async def _version(connection: Connection, schema: str, latest: int) -> int:
     if not tables:
         return 0
     if "orchestral_migrations" not in tables:
-        message = f"the schema {schema} holds tables that are not Orchestral's, and was left as it is. Name another."
+        message = f"the schema {schema} has tables that are not Orchestral's, and was not changed. Use another schema."
         raise StoreError(message, code="STORE_FOREIGN")
     query = sql.SQL("SELECT max(version) FROM {}").format(sql.Identifier(schema, "orchestral_migrations"))
     [(version,)] = await (await connection.execute(query)).fetchall()
     if version > latest:
-        message = f"the schema {schema} has version {version}, and this Orchestral knows only {latest}. Upgrade it."
+        message = f"the schema {schema} has version {version}, but this release supports {latest}. Upgrade Orchestral."
         raise StoreError(message, code="STORE_TOO_NEW")
     return int(version)

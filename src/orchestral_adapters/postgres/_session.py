@@ -1,4 +1,4 @@
-"""Staying connected. One connection shows that this store is alive and listens for changes; a pool does the work."""
+"""Connection management: one connection holds the liveness lock and listens for changes, and a pool runs queries."""
 
 import asyncio
 import os
@@ -136,7 +136,7 @@ class OwnerSession:
 
     @asynccontextmanager
     async def connection(self, deadline: float | None = None) -> AsyncIterator[Connection]:
-        """A connection from the pool. A server that has gone away is waited for, and one never reached is not."""
+        """Borrow a connection. If the server was reached before, wait for it to return; otherwise fail at once."""
         try:
             pool, connection = await self._borrow(deadline or self.deadline())
         except TimeoutError:
@@ -150,7 +150,7 @@ class OwnerSession:
         return asyncio.get_running_loop().time() + self.settings.timeout
 
     async def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
-        """Do what is harmless to do twice, and again if the connection breaks."""
+        """Run work that is safe to repeat, and retry it if the connection breaks."""
         deadline = self.deadline()
         while True:
             async with self.connection(deadline) as connection:
@@ -184,7 +184,7 @@ async def _give_back(pool: AsyncConnectionPool[Connection], connection: Connecti
 
 
 def _was_dropped(connection: Connection) -> bool:
-    """An idle connection has nothing to read unless the server closed it. An unsent write is never in doubt."""
+    """Detect an idle connection that the server has closed, before a write is sent on it and left in doubt."""
     with selectors.DefaultSelector() as selector:
         selector.register(connection.fileno(), selectors.EVENT_READ)
         return bool(selector.select(0))

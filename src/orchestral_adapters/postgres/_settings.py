@@ -1,4 +1,4 @@
-"""Reaching the server, and saying what went wrong without giving the password away."""
+"""Connection settings, and error messages that never contain the password."""
 
 import re
 from dataclasses import dataclass, field
@@ -55,7 +55,7 @@ class ConnectionSettings:
     @classmethod
     def parse(cls, conninfo: str, schema: str, timeout: float, reconnect_grace: float) -> "ConnectionSettings":
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", schema):
-            raise InputError("schema must be up to 63 lower-case letters, digits and underscores.")
+            raise InputError("schema must consist of up to 63 lower-case letters, digits and underscores.")
         try:
             given = conninfo_to_dict(conninfo)
         except psycopg.Error:
@@ -72,7 +72,7 @@ class ConnectionSettings:
         return cls(options, schema, timeout, reconnect_grace)
 
     async def require_own_session(self, connection: Connection) -> None:
-        """Refuse a pooler that lends one session to several clients, where locks and settings would go astray."""
+        """Refuse a pooler that shares one session between clients, which would break locks and session settings."""
         own = await _backend(connection)
         if own == connection.info.backend_pid:  # a pooler makes that number up
             return
@@ -103,7 +103,7 @@ class ConnectionSettings:
         )
 
     def explain(self, error: Exception) -> Exception:
-        """The error to raise in place of the driver's."""
+        """Translate the driver's error into one of ours."""
         if isinstance(error, StoreError):
             return StoreError(error.message, code=error.code, details=error.details)
         said = str(error)

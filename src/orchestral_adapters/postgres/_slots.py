@@ -39,7 +39,7 @@ class SlotQueue:
                         await freed.wait()
 
     async def release(self, call: str) -> None:
-        """Keep trying, because nobody else frees the slots of an owner that lives."""
+        """Release a slot, retrying until it succeeds, because no other process frees the slots of a live owner."""
         while call in self._asked:
             try:
                 await self._writer.write([ReleaseSlots(call)])

@@ -37,11 +37,22 @@ _DATES: dict[str, tuple[str, ...]] = {"day": (_DAY,), "month": (f"date_trunc('mo
 
 
 class PostgresJobStore(RecordStore):
-    """Jobs and their record in a schema of a PostgreSQL database, 14 or later, which many machines may share.
+    """A job store in PostgreSQL 14 or later, which many machines can share.
 
-    The schema is made on first use. A call waits `timeout` seconds for a lock, or for a server that has gone away.
-    A process that loses its connection keeps its jobs for `reconnect_grace` seconds, and so does one that is killed.
-    The store opens up to `pool_size` connections and one more, and each must be a session of its own on the server.
+    ```python
+    store = PostgresJobStore("postgresql://orchestral@db.internal/studio")
+    runtime = InlineRuntime(store=store, media=S3MediaStore("studio-media"))
+    ```
+
+    The store connects and creates its schema on first use. Connect directly, or through a pooler in session mode.
+
+    Args:
+        conninfo: A PostgreSQL URL or connection string.
+        on_subscriber_error: Called when a callback that was passed to `subscribe` raises.
+        schema: The schema that holds the store's tables.
+        pool_size: The maximum number of connections for queries. One more connection shows that the process is alive.
+        timeout: How many seconds a call waits for a lock, or for a server that has become unreachable.
+        reconnect_grace: How many seconds a process keeps its jobs after it loses its connection or is killed.
     """
 
     assets: PostgresAssetStore
@@ -60,7 +71,7 @@ class PostgresJobStore(RecordStore):
     ) -> None:
         super().__init__(on_subscriber_error)
         if pool_size < 2 or not (timeout > 0 and reconnect_grace > 0):
-            raise InputError("pool_size must be 2 or more, and timeout and reconnect_grace above 0.")
+            raise InputError("pool_size must be at least 2, and timeout and reconnect_grace must be positive.")
         self._database = PostgresDatabase(
             ConnectionSettings.parse(conninfo, schema, timeout, reconnect_grace), pool_size
         )
@@ -201,7 +212,7 @@ class PostgresJobStore(RecordStore):
 
     def default_media(self) -> MediaStore:
         raise InputError(
-            "PostgreSQL keeps no media, and other machines could not read this one's. Pass media=S3MediaStore(bucket), "
+            "PostgresJobStore needs a media store that all machines share. Pass media=S3MediaStore(bucket), "
             "or media=DirectoryMediaStore(path) with a folder that every process can reach.",
             code="MEDIA_STORE_REQUIRED",
         )
@@ -224,6 +235,6 @@ def _as_text(dimension: str, value: Any) -> str | None:
 
 
 def _all_of(*terms: tuple[Any, ...]) -> tuple[str, list[object]]:
-    """One condition, from the terms whose values are all given."""
+    """Join the terms with AND, and skip those that have a value of `None`."""
     given = [term for term in terms if None not in term]
     return " AND ".join(term[0] for term in given), [value for term in given for value in term[1:]]

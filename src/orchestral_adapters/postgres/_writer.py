@@ -1,4 +1,4 @@
-"""Writing exactly once and in order. Whatever waits is sent together, as one statement."""
+"""Committing writes exactly once and in order. Queued batches are sent together, as one statement."""
 
 import asyncio
 import copy
@@ -113,7 +113,7 @@ class BatchWriter:
             await asyncio.sleep(random.uniform(0, 0.05))
 
     async def _receipt(self, serial: int) -> Any:
-        """Wait for as long as it takes: a `StoreError` would say that nothing was written, and nobody knows that."""
+        """Find out whether a transaction committed, however long that takes. A `StoreError` would claim it had not."""
         owner = self._session.owner
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Jobs on many machines. Temporal decides where and when a job runs, and the job store stays the only record of it."""
+"""Run jobs on many machines. Temporal decides where and when a job runs, and the job store remains its only record."""
 
 from orchestral_core import needs_extra
 

@@ -31,7 +31,7 @@ class DriveActivity:
 
     def __init__(self, runtime: InlineRuntime, loop: asyncio.AbstractEventLoop, heartbeat_timeout: float) -> None:
         self.heartbeat_interval = min(heartbeat_timeout / 4, MAX_HEARTBEAT_INTERVAL)
-        """Seconds between the heartbeats that reach Temporal. Each is a write there."""
+        """Seconds between the heartbeats that reach Temporal. Each one costs a write on the server."""
         self._runtime = runtime
         self._loop = loop
         self._attempts: dict[asyncio.Task[Any], _CrossLoopTask] = {}
@@ -86,7 +86,7 @@ class DriveActivity:
 
 
 class _CrossLoopTask:
-    """A task on another thread's loop. Unlike with `run_coroutine_threadsafe`, a cancelled one can be waited for."""
+    """A task on another thread's loop. Unlike `run_coroutine_threadsafe`, it can be awaited after a cancel."""
 
     _task: asyncio.Task[float | None]
 

@@ -1,4 +1,4 @@
-"""One attempt at a job, on the runtime's loop. Nothing here knows Temporal."""
+"""One attempt at a job, on the runtime's loop. This module does not depend on Temporal."""
 
 import asyncio
 import math
@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.25
 
 
 async def drive_once(runtime: InlineRuntime, job_id: str, token: int, heartbeat_interval: float) -> float | None:
-    """Run a job as far as it goes. Returns the seconds until its next attempt, or `None` if it needs none."""
+    """Run a job until it ends or parks. Return the seconds until its next attempt, or `None` if it needs none."""
     before = await _pulse_after_last_owner(runtime, job_id, heartbeat_interval)
     if before is None or (before.status not in LIVE and not before.token):
         return None
@@ -28,13 +28,14 @@ async def drive_once(runtime: InlineRuntime, job_id: str, token: int, heartbeat_
         return _delay(after)
     if after.pokes > before.pokes and not after.owned:  # an answer came just as it was parking
         return 0
-    raise OrchestralError(f"job {job_id} was lost to this worker, and will be tried again.", code="JOB_OWNERSHIP_LOST")
+    raise OrchestralError(f"this worker lost job {job_id}, which will be retried.", code="JOB_OWNERSHIP_LOST")
 
 
 async def _pulse_after_last_owner(runtime: InlineRuntime, job_id: str, heartbeat_interval: float) -> Pulse | None:
-    """A healthy worker also loses its attempts when Temporal was away, and must get to record the calls it paid for.
+    """Wait for the previous owner to release the job, and return the job's pulse.
 
-    It learns of the loss at its next heartbeat, and then waits for its calls as any runtime that stops does.
+    A healthy worker can lose its attempts during an outage of Temporal, and needs time to record the calls that it paid
+    for. It learns of the loss at its next heartbeat, and then waits for its calls as any stopping runtime does.
     """
     give_up = time.monotonic() + heartbeat_interval + (runtime.drain_timeout or 0) + _LAST_WRITES_SECONDS
     while (pulse := await _pulse(runtime, job_id)) and pulse.owned:
@@ -58,7 +59,7 @@ async def _pulse(runtime: InlineRuntime, job_id: str) -> Pulse | None:
 
 
 def _delay(parked: Pulse) -> float:
-    """A span and not a time, so that Temporal's clock need not agree with this one."""
+    """Return the seconds until a parked job is due. A duration works even if Temporal's clock differs from ours."""
     if parked.wake_at is None:
         return _MAX_DELAY
     return min(max(parked.wake_at / 1000 - time.time(), 0), _MAX_DELAY)

@@ -1,4 +1,4 @@
-"""The client's side: telling Temporal that a job has work to do."""
+"""The client side, which notifies Temporal that a job has work to do."""
 
 import asyncio
 import logging
@@ -25,10 +25,21 @@ def workflow_id(job_id: str) -> str:
 
 
 class TemporalEngine:
-    """Pass it as `InlineRuntime(engine=...)`, and that runtime's jobs are run by the workers of `queue`.
+    """Runs a runtime's jobs on a fleet of workers, through Temporal.
 
-    A worker that is silent for `heartbeat_timeout` seconds loses its jobs. Other keyword arguments, such as `tls` and
-    `api_key`, go to `temporalio.client.Client.connect`. The engine connects on first use.
+    ```python
+    runtime = InlineRuntime(store=store, media=media, engine=TemporalEngine("temporal.internal:7233"))
+    ```
+
+    The engine connects on first use. Start the workers with `orchestral worker` or `run_worker`.
+
+    Args:
+        address: The Temporal server, as `host:port`.
+        namespace: The Temporal namespace.
+        queue: The task queue. Use one for each set of workers that have the same patterns, models and stores.
+        heartbeat_timeout: How many seconds a worker can be silent before its jobs move to another. A killed worker's
+            jobs move sooner, as soon as the job store has lost contact with it too.
+        **client_options: Passed to `temporalio.client.Client.connect`, such as `tls` and `api_key`.
     """
 
     def __init__(
@@ -41,9 +52,9 @@ class TemporalEngine:
         **client_options: Any,
     ) -> None:
         if not address or any(character in address for character in "/@ "):
-            raise InputError("TemporalEngine: give the address as host:port.", code="ENGINE_OPTIONS_INVALID")
+            raise InputError("TemporalEngine's address must be host:port.", code="ENGINE_OPTIONS_INVALID")
         if not (namespace and queue and _SHORTEST_HEARTBEAT_TIMEOUT <= heartbeat_timeout < math.inf):
-            message = "TemporalEngine: give a namespace, a queue, and a heartbeat_timeout of 3 seconds or more."
+            message = "TemporalEngine needs a namespace, a queue, and a heartbeat_timeout of at least 3 seconds."
             raise InputError(message, code="ENGINE_OPTIONS_INVALID")
         self.address = address
         self.namespace = namespace
@@ -54,11 +65,11 @@ class TemporalEngine:
         self._silent_until = -math.inf
 
     async def wake(self, job_id: str) -> None:
-        """Have a worker drive this job. If Temporal is away that is only logged: the workers' sweep finds the job."""
+        """Ask a worker to run this job. If Temporal is unreachable, log a warning; the workers' sweep finds the job."""
         await self.try_wake(job_id)
 
     async def try_wake(self, job_id: str) -> bool:
-        """`wake`, and tell whether Temporal took it."""
+        """Like `wake`, but return whether Temporal accepted the request."""
         if time.monotonic() < self._silent_until:
             return False
         try:
@@ -80,11 +91,11 @@ class TemporalEngine:
         return True
 
     async def connect(self, *, lazy: bool = False) -> Client:
-        """A new Temporal client with this engine's settings."""
+        """Return a new Temporal client with this engine's settings."""
         return await Client.connect(self.address, namespace=self.namespace, lazy=lazy, **self._client_options)
 
     def unavailable(self, error: Exception) -> OrchestralError:
-        """The error to show in place of the Temporal client's."""
+        """Translate an error of the Temporal client into one of ours."""
         said = str(error).rstrip(".") or "no answer in time"
         message = f"Temporal at {self.address} cannot be used: {said}. Check the server, the address and the namespace."
         return OrchestralError(message, code="ENGINE_UNAVAILABLE")

@@ -1,4 +1,4 @@
-"""Waking the jobs that Temporal never heard of, because it was away or their client died right after its commit."""
+"""Waking the jobs that never reached Temporal, because it was down or their client died right after its commit."""
 
 import asyncio
 import time
@@ -14,9 +14,10 @@ _SWEEPS_BETWEEN_WAKES = 60
 
 
 async def sweep_forever(runtime: InlineRuntime, engine: TemporalEngine, interval: float) -> NoReturn:
-    """Most jobs that nobody runs only wait for a free worker, and each wake lengthens their history.
+    """Wake the jobs that have no owner, every `interval` seconds.
 
-    So a job is woken when a second sweep finds it unchanged, and seldom after that.
+    Most of them are only waiting for a free worker, and each wake lengthens their history. A job is therefore woken
+    when a second sweep finds it unchanged, and rarely after that.
     """
     store = runtime.store
     sightings: dict[tuple[str, int, int], int] = {}

@@ -1,4 +1,4 @@
-"""A worker. Temporal's side of it has a thread of its own, so user code that blocks the loop stops no heartbeat."""
+"""The worker. Temporal's side has its own thread, so that user code which blocks the loop does not stop heartbeats."""
 
 import asyncio
 import concurrent.futures
@@ -18,7 +18,7 @@ from ._failover import fail_over_forever
 from ._sweep import sweep_forever
 from ._workflow import JobWorkflow
 
-_SHUTDOWN_SECONDS = 10.0  # beyond the drain, to tell a Temporal that may be away
+_SHUTDOWN_SECONDS = 10.0  # after the drain, for reporting to a Temporal server that may be down
 
 
 async def run_worker(
@@ -28,17 +28,23 @@ async def run_worker(
     sweep_interval: float = 10.0,
     on_ready: Callable[[], object] | None = None,
 ) -> None:
-    """Run up to `jobs` root jobs at once, on this loop, for a runtime that has a `TemporalEngine`.
+    """Run jobs from a Temporal queue on this event loop, until cancelled.
 
-    It runs until it is cancelled. It then waits for calls in flight, as closing a runtime does, and other workers take
-    the jobs over; close the runtime after that. Every `sweep_interval` seconds it looks for jobs whose wake was lost.
+    When it is cancelled, it waits for the calls in flight, as a closing runtime does, and hands its jobs over to the
+    other workers. Close the runtime after that.
+
+    Args:
+        runtime: An open runtime that has a `TemporalEngine`.
+        jobs: The maximum number of root jobs to run at once. Parked jobs do not count.
+        sweep_interval: How often, in seconds, to look for jobs that never reached Temporal.
+        on_ready: Called once the worker is polling for jobs.
     """
     engine = runtime.engine
     if not isinstance(engine, TemporalEngine):
         message = "a worker's runtime needs an engine. Build it with engine=TemporalEngine(address)."
         raise InputError(message, code="WORKER_OPTIONS_INVALID")
     if jobs < 1 or not 0 < sweep_interval < math.inf:
-        raise InputError("a worker needs 1 job or more, and a sweep interval above 0.", code="WORKER_OPTIONS_INVALID")
+        raise InputError("jobs must be at least 1, and sweep_interval must be positive.", code="WORKER_OPTIONS_INVALID")
     await runtime.store.next_wake()  # a worker that cannot reach its stores must take no job
     await runtime.media.check()
     activity = DriveActivity(runtime, asyncio.get_running_loop(), engine.heartbeat_timeout)
@@ -95,7 +101,7 @@ class _WorkerThread:
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             # With no cache a parked job holds no memory, and its wake never waits for the worker that last ran it.
             max_cached_workflows=0,
-            # A worker hears that it has lost an attempt only in the reply to a heartbeat.
+            # A worker learns that it has lost an attempt only in the reply to a heartbeat.
             max_heartbeat_throttle_interval=timedelta(seconds=self._activity.heartbeat_interval),
         ):
             self.ready.set_result(None)

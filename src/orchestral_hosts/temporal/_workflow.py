@@ -50,7 +50,7 @@ class JobWorkflow:
 
 
 async def _drive(input: WorkflowInput) -> float | None:
-    """The seconds until the job must be driven again even with no wake, or `None` once it has ended."""
+    """Return the seconds until the job must run again even without a wake, or `None` once it has ended."""
     delay: float | None = await workflow.execute_activity(
         DRIVE,
         input.job_id,

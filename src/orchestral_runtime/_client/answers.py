@@ -22,7 +22,9 @@ async def answer(worker: Worker, ask_id: str, given: Any) -> None:
         root, question = await _find(worker, ask_id)
         if question.state in ("answered", "proposed"):
             if canonical(load_json(question.answer_json or "null")) != canonical(load_json(text)):
-                message = f"{ask_id} has another answer already. To change it, redo the question in a resume."
+                message = (
+                    f"{ask_id} already has a different answer. To change it, resume the job and redo the question."
+                )
                 raise OrchestralError(message, code="ASK_ALREADY_ANSWERED")
             break
         if await _store_answer(worker, root, question, text):
@@ -36,7 +38,7 @@ async def _find(worker: Worker, ask_id: str) -> tuple[Row, Question]:
     for question in await worker.store.questions(root.id) if root else ():
         if root and question.id == ask_id:
             return root, question
-    raise OrchestralError(f"there is no question {ask_id[:200]!r}. Take the id from job.waiting.", code="ASK_NOT_FOUND")
+    raise OrchestralError(f"there is no question {ask_id[:200]!r}. Use an id from job.waiting.", code="ASK_NOT_FOUND")
 
 
 async def _store_answer(worker: Worker, root: Row, question: Question, text: str) -> bool:
@@ -51,7 +53,7 @@ async def _store_answer(worker: Worker, root: Row, question: Question, text: str
 
 
 async def _await_verdict(worker: Worker, ask_id: str) -> None:
-    """Only the meta has a custom question's schema, so wait until it has been replayed up to the question."""
+    """Wait until the meta has checked the answer. Only its replay has a custom question's schema."""
     give_up = asyncio.get_running_loop().time() + _VERDICT_SECONDS
     while True:
         root, question = await _find(worker, ask_id)

@@ -1,4 +1,4 @@
-"""Ending jobs from outside. The rows are written first, and their owner then stops the work."""
+"""Cancelling jobs from any process. The rows are written first, and their owner then stops the work."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .._worker.worker import Worker
 
 async def cancel(worker: Worker, row: Row, reason: str | None) -> None:
     if row.status not in LIVE:
-        message = f"job {row.id} is {row.status} already, so there is nothing to cancel."
+        message = f"job {row.id} is already {row.status}, so there is nothing to cancel."
         raise OrchestralError(message, code="JOB_ALREADY_TERMINAL")
     store, ended, roots = worker.store, {row.id}, {row.root_id}
     notes = None if reason is None else {"cancelReason": worker.config.redactor.text(reason)}
@@ -33,7 +33,7 @@ async def cancel(worker: Worker, row: Row, reason: str | None) -> None:
 
 
 async def _unwanted_below(worker: Worker, top: Row) -> list[Row]:
-    """The unfinished jobs below one, less independent agents and calls that another job waits for."""
+    """Return the unfinished descendants of a job, except independent agents and calls that another job awaits."""
     children = defaultdict(list)
     for row in await worker.store.rows(RowFilter(root_id=top.root_id)):
         if row.spec_json != INDEPENDENT:
@@ -54,7 +54,7 @@ async def _awaited(worker: Worker, rows: Sequence[Row], ignoring: set[str]) -> s
 
 
 async def _unwaited(worker: Worker, shared: Sequence[Row]) -> list[Row]:
-    """Of some shared calls, those whose starter was cancelled too and that no other job waits for."""
+    """Return the shared calls whose parent was cancelled too, and that no other job is waiting for."""
     parents = RowFilter(ids={row.parent_id for row in shared if row.parent_id}, statuses=["cancelled"])
     cancelled = {parent.id for parent in await worker.store.rows(parents)}
     awaited = await _awaited(worker, shared, ignoring=set())

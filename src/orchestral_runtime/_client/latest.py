@@ -14,7 +14,7 @@ from . import queries
 
 
 class LatestJobs:
-    """Finds the newest job of each request. It reads the jobs of a key once, so use one for a single call."""
+    """Finds the newest job of each request. It caches what it reads, so create a new one for each call."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -36,7 +36,7 @@ class LatestJobs:
             follows = read_spec(self._config, row)[1].follows or (failed if row.status == "queued" else None)
             first = firsts[row.id] = firsts.get(follows, follows) if follows else row.id
             newest[first] = row
-            if not (row.retired and row.status == "error"):  # a refusal is no try
+            if not (row.retired and row.status == "error"):  # a refused request does not count as an attempt
                 failed = row.id if row.status in ("error", "cancelled", "stale") and not row.retired else None
         self._latest |= {id: newest[first] for id, first in firsts.items()}
 

@@ -78,12 +78,12 @@ def _epoch_ms(moment: object) -> int:
     if type(moment) is date:
         moment = datetime.combine(moment, time(), UTC)
     if not isinstance(moment, datetime) or moment.utcoffset() is None:
-        raise InputError("since and until take a date, which is read as UTC, or a datetime that has a time zone.")
+        raise InputError("since and until must each be a date (read as UTC) or a datetime with a time zone.")
     return round(moment.timestamp() * 1000)
 
 
 async def _doubtful(worker: Worker, id: str | None = None) -> list[Call]:
-    """Billed calls with no known end, less those that a live process still waits on."""
+    """Return the billed calls whose outcome is unknown, except those that a live process is still waiting for."""
     calls = [call for call in await worker.store.calls(id=id, unsettled=True) if call.price != 0 or call.cost != 0]
     pulses = await worker.store.pulses({call.job_id for call in calls if call.status == "open"})
     return [
@@ -101,7 +101,7 @@ async def settle(
     if (checkpoint is not None) + (output is not None) + (billed is not None) != 1:
         raise InputError("settle takes exactly one of checkpoint=, output= and billed=.")
     if cost is not None and not is_amount(cost):
-        raise InputError("cost must be a number of USD, 0 or more.")
+        raise InputError("cost must be a non-negative number of USD.")
     for call in await _doubtful(worker, id):
         known = call._replace(ended_at=call.ended_at or now_ms(), failure_json=None, checkpoint_json=None)
         if checkpoint is not None:
@@ -120,5 +120,5 @@ async def settle(
             settled = known._replace(status="failed", cost=0.0)
         if await worker.recorder.settlement(call, settled):
             return
-    message = f"{id[:128]!r} is no uncertain call: it is unknown, settled or in flight. See uncertain_calls()."
+    message = f"{id[:128]!r} is not an uncertain call. It is unknown, settled or in flight. See uncertain_calls()."
     raise OrchestralError(message, code="CALL_NOT_UNCERTAIN")

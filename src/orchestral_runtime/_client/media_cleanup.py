@@ -1,4 +1,4 @@
-"""Deleting the media that erased jobs named, beside live jobs and other job stores on the same media."""
+"""Deleting the media of erased jobs, without harming live jobs or other job stores that share the media."""
 
 from __future__ import annotations
 
@@ -29,13 +29,14 @@ _in_this_process: WeakSet[MediaCleaner] = WeakSet()
 
 
 class MediaCleaner:
-    """Deletes an asset only if no job store names it, and nobody may be about to.
+    """Deletes an asset only if no job store refers to it, and none may be about to.
 
-    Equal bytes share one file, and bytes are put before a row names them. So an asset stays if it was put after the
-    oldest running job began, or in the last day and after the jobs that named it had ended. It then remains in
-    `released_media`, and is judged again while the runtime is open, and by every later clean-up.
+    Identical bytes share one file, and bytes are stored before a row refers to them. An asset is therefore kept if it
+    was stored after the oldest running job began. It is also kept if it was stored in the last day, after the jobs that
+    referred to it had ended. Such an asset stays in `released_media`, and is checked again while the runtime is open
+    and by every later clean-up.
 
-    A durable job store records itself in the media store. If one of those cannot be asked, nothing is deleted.
+    Each durable job store registers itself in the media store. If one of them cannot be queried, nothing is deleted.
     """
 
     def __init__(self, config: Config) -> None:
@@ -47,7 +48,7 @@ class MediaCleaner:
         _in_this_process.add(self)
 
     async def register(self) -> None:
-        """Record the job store in the media store, once. A failure is no reason to refuse a job, so it is retried."""
+        """Register the job store in the media store, once. A failure does not refuse the job, and is retried later."""
         if time.monotonic() < self._register_at or not hasattr(self._media, "add_user"):
             return
         self._register_at = time.monotonic() + _REGISTER_AGAIN_AFTER
@@ -59,7 +60,7 @@ class MediaCleaner:
             self._register_at = float("inf")
 
     async def clean(self, never_named_before: float | None = None) -> tuple[int, int]:
-        """Returns how many assets were deleted, and how many were left for later."""
+        """Delete unused media. Return how many assets were deleted, and how many were left for later."""
         await self.register()
         released, now = await self._store.released_media(), time.time()
         cutoffs = {id: max((at + 1) / 1000, now - _UPLOAD_GRACE_SECONDS) for id, at in released.items()}
@@ -79,7 +80,7 @@ class MediaCleaner:
         return deleted, deferred
 
     async def aclose(self) -> None:
-        """Make a last try, now that this runtime's own jobs have stopped."""
+        """Try the deferred deletions once more, now that this runtime's own jobs have stopped."""
         if (retry := self._retry) and not retry.done() and retry.get_loop() is asyncio.get_running_loop():
             with suppress(StoreError, TimeoutError):
                 try:
@@ -127,7 +128,7 @@ class MediaCleaner:
 
     @asynccontextmanager
     async def _stores(self) -> AsyncIterator[list[RecordStore]]:
-        """Every job store on this media, or none if one of them cannot be asked."""
+        """Yield every job store that uses this media, or an empty list if one of them cannot be queried."""
         from ..sqlite import SqliteJobStore
 
         records = await self._media.users() if hasattr(self._media, "users") else {}
@@ -148,8 +149,8 @@ class MediaCleaner:
                         stores.append(store)
                         continue
                 self._log.warn(
-                    f"no media was deleted, because another job store may name it, and cannot be asked: {text}. Give "
-                    f"each job store a media store of its own. If that one is gone for good, delete {address}."
+                    f"no media was deleted, because another job store may use it and cannot be asked: {text}. Give "
+                    f"each job store its own media store. If that job store no longer exists, delete {address}."
                 )
                 stores = []
                 break

@@ -33,7 +33,7 @@ async def find_row(worker: Worker, job_id: str) -> Row:
 
 
 async def describe(worker: Worker, row: Row) -> Job:
-    """The public job, with its open questions."""
+    """Return the public `Job` for a row, with its open questions."""
     if row.status not in LIVE or row.parent_id is not None:
         return row_to_job(row)
     waiting = [request_of(question) for question in await worker.store.questions(row.id) if question.state == "open"]
@@ -42,7 +42,7 @@ async def describe(worker: Worker, row: Row) -> Job:
 
 
 async def _is_paused(worker: Worker, job_id: str, pulse: Pulse) -> bool:
-    """Parked, or kept loaded for a host's agent loop with nothing to wait for but an answer."""
+    """Whether the job is parked, or is a host's agent loop that stays loaded while it waits for an answer."""
     if pulse.parked or worker.config.agent_run_impl is None or not pulse.owned:
         return pulse.parked
     return any(event.type == "job:paused" for event in await worker.store.events(job_id, max(pulse.last_seq - 1, 0), 1))
@@ -82,7 +82,7 @@ async def wait(worker: Worker, job_id: str) -> Job:
 
 
 async def _wait_for_another_process(watch: Watch, pulse: Pulse | None, obstacle: Exception) -> None:
-    """One that can run the job takes it within seconds, so after a while there is none."""
+    """Wait for a process that can run the job. Any such process claims it within seconds, so give up after a while."""
     try:
         async with asyncio.timeout(UNCLAIMED_SECONDS):
             await _wait_for_news(watch, pulse)
@@ -91,7 +91,7 @@ async def _wait_for_another_process(watch: Watch, pulse: Pulse | None, obstacle:
 
 
 async def _wait_here(worker: Worker, tree: JobTree, watch: Watch) -> Job | None:
-    """Wait for a job that this runtime owns. `None` means that it was let go of, so the store must be asked."""
+    """Wait for a job that this runtime owns. Return `None` if it was released, so that the store must be read."""
     while tree.outcome is None and worker.trees.get(tree.id) is tree:
         root = tree.row_of(tree.id)
         if root is not None and root.status not in LIVE:
@@ -120,7 +120,7 @@ async def _wait_for_news(watch: Watch, pulse: Pulse | None) -> None:
 
 
 async def events(worker: Worker, job_id: str, after: int) -> AsyncGenerator[JobEvent, None]:
-    """Stored events are read a page at a time, so a slow reader holds up nothing and uses bounded memory."""
+    """Yield a job's events. They are read a page at a time, so a slow reader blocks nothing and uses little memory."""
     store, after = worker.store, max(after, 0)
     with worker.notifier.watch(job_id, follows_events=True) as watch:
         while True:

@@ -17,7 +17,7 @@ _STOPS_FOR_A_PERSON = ("CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED")
 
 
 async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[str, Any]) -> Row:
-    """`limits` are the fields of the spec that are replaced."""
+    """Resume a job, and return the row that continues it. `limits` replaces those fields of its spec."""
     config = worker.config
     if row.parent_id is not None:
         raise InputError(f"job {row.id} is a step. Resume its root, {row.root_id}.", code="RESUME_NEEDS_ROOT")
@@ -25,7 +25,7 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
     if row.status not in LIVE and (redo or row.status != "done"):
         row, redo, was_resumed = await _latest_try(worker, row, tuple(redo))
         if was_resumed and not redo and _code_of(row) in _STOPS_FOR_A_PERSON:
-            return row  # the caller has not seen this stop, so their click is no answer to it
+            return row  # the caller has not seen this stop, so this resume is not a response to it
     if row.status == "done" and not redo:
         await verify_media(config.media, row.output_json)
         return row
@@ -45,15 +45,16 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
         await keys_to_redo(worker.store, source.job_ids[0], redo)  # only to refuse unknown steps
     started = row if row.status in LIVE else await worker.start(request, key, wanted)
     if (redo or started.id == row.id) and read_spec(config, started)[1] != wanted:
-        message = f"job {started.id} is still at work on this request. Wait for it, or cancel it first."
+        message = f"job {started.id} is still running this request. Wait for it, or cancel it first."
         raise InputError(message, code="JOB_STILL_RUNNING", details={"jobId": started.id})
     return started
 
 
 async def _latest_try(worker: Worker, row: Row, redo: tuple[str, ...]) -> tuple[Row, tuple[str, ...], bool]:
-    """The job whose record holds the most of what was paid for, what is left to redo, and whether a resume led to it.
+    """Find the latest attempt at a request, so that a repeated resume finds what the first one started.
 
-    So a second click on the same job finds what the first one started.
+    Returns the job whose record holds the most paid work, the steps that are still to be redone, and whether a resume
+    led to that job.
     """
     family = family_of(kind_of_id(row.pattern_id), read_spec(worker.config, row)[0], row.key)
     following = await later_jobs(worker.config, row, family)

@@ -1,4 +1,4 @@
-"""Listing jobs, and deleting them with the media that nothing else names."""
+"""Listing jobs, and deleting them together with the media that nothing else uses."""
 
 import asyncio
 import time
@@ -29,7 +29,10 @@ _LAST_ID = "\U0010ffff"
 
 
 class JobPage(WireModel):
-    """Root jobs, newest first. Pass `next_cursor` as `cursor` for the next page; it is `None` on the last."""
+    """A page of root jobs, newest first.
+
+    To fetch the next page, pass `next_cursor` as `cursor`. It is `None` on the last page.
+    """
 
     jobs: list[Job]
     next_cursor: str | None = None
@@ -41,7 +44,7 @@ class Removed(WireModel):
     jobs: int
     media: int
     media_deferred: int = 0
-    """Files that a running job, an upload or another store may need. They are deleted later if none does."""
+    """The number of files that were kept for now, because a running job, an upload or another store may need them."""
 
 
 async def list_jobs(
@@ -56,12 +59,12 @@ async def list_jobs(
     latest: bool,
 ) -> JobPage:
     if not 1 <= limit <= MAX_PAGE:
-        raise InputError(f"a page holds 1 to {MAX_PAGE} jobs.")
+        raise InputError(f"limit must be from 1 to {MAX_PAGE}.")
     for status in statuses:
         check_status(status)
     created, _, id = (cursor or "").partition("_")
     if cursor and not (created.isascii() and created.isdigit() and len(created) < 19):
-        raise InputError("the cursor is not one that list_jobs gave. Pass a page's next_cursor.")
+        raise InputError("this cursor did not come from list_jobs. Pass a page's next_cursor.")
     after = (int(created), id) if cursor else None
     where = RowFilter(
         roots_only=True,
@@ -80,7 +83,7 @@ async def list_jobs(
 
 
 async def _latest_rows(worker: Worker, where: RowFilter, count: int) -> list[Row]:
-    """At least `count` matching rows, if there are as many, that no later job continues."""
+    """Return at least `count` matching rows that no later job continues, or all of them if there are fewer."""
     kept: list[Row] = []
     latest = LatestJobs(worker.config)
     while len(kept) < count and (rows := await worker.store.rows(where)):
@@ -91,7 +94,7 @@ async def _latest_rows(worker: Worker, where: RowFilter, count: int) -> list[Row
 
 async def delete_session(worker: Worker, cleaner: MediaCleaner, session_id: str) -> Removed:
     if not session_id:
-        raise InputError("name the session to delete.")
+        raise InputError("session_id is empty. Pass the id of the session to delete.")
     store, erased = worker.store, 0
     for _ in range(_MAX_ROUNDS):  # a job that is resumed meanwhile is deleted, with its resume, in the next round
         rows = [row async for row in _roots(store, session_id=session_id)]
@@ -105,7 +108,7 @@ async def delete_session(worker: Worker, cleaner: MediaCleaner, session_id: str)
             await store.erase([], session_id)
             deleted, deferred = await cleaner.clean()
             return Removed(jobs=erased, media=deleted, media_deferred=deferred)
-    message = "jobs of the session kept being resumed while it was deleted. Stop its client, and delete it again."
+    message = "the session's jobs kept being resumed during the deletion. Stop its client, then delete it again."
     raise InputError(message, code="JOB_STILL_RUNNING")
 
 
@@ -126,7 +129,7 @@ async def _stop(worker: Worker, rows: Collection[Row]) -> None:
 
 async def prune(worker: Worker, cleaner: MediaCleaner, seconds: float, *, unnamed_media: bool) -> Removed:
     if not seconds >= 0:
-        raise InputError("older_than must be 0 seconds or more.")
+        raise InputError("older_than must be at least 0 seconds.")
     cutoff = max(time.time() - seconds, 0)
     erased = await _erase(worker.store, await _expired_chains(worker, int(cutoff * 1000)))
     deleted, deferred = await cleaner.clean(cutoff if unnamed_media else None)
@@ -176,7 +179,7 @@ async def _roots(store: RecordStore, after: tuple[int, str] | None = None, **whe
 
 
 async def _erase(store: RecordStore, chains: Mapping[str, list[str]]) -> int:
-    """Erase each chain whole, unless the store knows of a job that needs it. Returns the count of jobs."""
+    """Erase each chain as a whole, unless the store knows that another job needs it. Return the number of jobs."""
 
     async def erase(batch: list[list[str]]) -> int:
         ids = [id for chain in batch for id in chain]

@@ -39,7 +39,7 @@ class SqliteAssetStore:
 
 
 def _record(cursor: sqlite3.Cursor, context_id: str, asset: NewAsset) -> AssetRecord:
-    """Mint from only the records that matter, so that the cost does not grow with the context."""
+    """Record an asset. Only the few records that decide its handle are read, however large the context is."""
 
     def find(condition: str, value: str | None) -> list[AssetRecord]:
         sql = f"SELECT record_json FROM assets WHERE context_id = ? AND {condition} LIMIT 1"

@@ -1,4 +1,4 @@
-"""The file as the event loop sees it: writes go to the writer thread, and quick reads stay on the loop."""
+"""The bridge between the event loop and the file. Writes go to the writer thread, and quick reads run on the loop."""
 
 import asyncio
 import sqlite3
@@ -37,7 +37,7 @@ class SqliteDatabase:
         return self._started().owners
 
     def write(self, work: Callable[[SqliteTables], T], sync: bool) -> asyncio.Future[T]:
-        """Run `work` in a transaction, after all that was given before. It may run again if that is rolled back."""
+        """Run `work` in a transaction, after all earlier work. It may run again if the transaction is rolled back."""
         return self._send(work, sync)
 
     async def delete(self, sql: str, *values: object) -> None:
@@ -45,11 +45,11 @@ class SqliteDatabase:
             await self.scrub()
 
     async def scrub(self) -> None:
-        """Make deleted data leave the file and its log."""
+        """Remove what is left of deleted data from the file and its log."""
         await self._send("scrub", False)
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        """Run a query on the loop, since a thread costs more than most. A slow one starts over on a thread."""
+        """Run a query on the loop, which is usually cheaper than a thread. A slow query is restarted on a thread."""
         if time.monotonic() > self._yield_at:  # or a caller that makes one quick read after another would hold the loop
             await asyncio.sleep(0)
             self._yield_at = time.monotonic() + _YIELD_SECONDS

@@ -1,4 +1,4 @@
-"""From SQLite's errors to ours."""
+"""Translating SQLite's errors into ours."""
 
 import shutil
 import sqlite3
@@ -40,11 +40,11 @@ def when_unlocked(attempt: Callable[[], T], timeout: float) -> T:
 
 
 def foreign_file(path: Path) -> StoreError:
-    return store_error(path, "STORE_FOREIGN", "is not an Orchestral database, and was left as it is. Use another path.")
+    return store_error(path, "STORE_FOREIGN", "is not an Orchestral database, and was not changed. Use another path.")
 
 
 def explain(path: Path, error: Exception) -> Exception:
-    """The error to raise in place of one that came up while the database was used."""
+    """Return the error to raise in place of one that occurred while the database was in use."""
     explained = _translate(path, error)
     if explained is not error:
         explained.__cause__ = error

@@ -77,7 +77,7 @@ _in_use: dict[Path, _InUseLocks] = {}
 
 
 class GuardedConnection:
-    """A writer's connection, with its locks doubled: that the database is in use, and the write lock."""
+    """A writer's connection that doubles two of SQLite's locks: the shared lock on the file, and the write lock."""
 
     def __init__(self, path: Path, connect: Callable[[], sqlite3.Connection]) -> None:
         self._path = path

@@ -17,7 +17,7 @@ class Connected(Protocol):
     path: Path
 
     def pause(self) -> bool:
-        """Close all connections and open none. Says whether that succeeded."""
+        """Close all connections, and block new ones. Return whether that succeeded."""
 
     def resume(self) -> None: ...
     def disown(self) -> None: ...

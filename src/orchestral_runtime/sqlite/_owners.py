@@ -1,7 +1,7 @@
-"""Who is alive, without a clock.
+"""Liveness detection that needs no timeout.
 
-An owner holds an exclusive lock on an empty SQLite file of its own. The system frees the lock when the process dies,
-keeps it while the process is frozen, and a fork gives up its copy.
+Each owner holds an exclusive lock on an empty SQLite file of its own. The operating system releases the lock when the
+process dies, and keeps it while the process is frozen. A forked child closes its copy.
 """
 
 import re
@@ -18,7 +18,7 @@ _NAME = re.compile(r"[0-9a-f]{32}")
 
 
 class OwnerLocks:
-    """This store's own lock, which it takes with its first lease, and the test of whether another holds its own."""
+    """Takes this store's lock with its first lease, and tests whether other owners still hold theirs."""
 
     def __init__(self, database: Path) -> None:
         self._folder = Path(f"{database}-owners")
@@ -26,7 +26,10 @@ class OwnerLocks:
         self._lock: ExclusiveLock | sqlite3.Connection | None = None
 
     def register(self) -> str:
-        """This owner's name. The caller holds the database's write lock, so no file is swept before it is locked."""
+        """Take the lock and return this owner's name.
+
+        The caller holds the database's write lock, so no other process can sweep the file before it is locked.
+        """
         if self._lock is None:
             self._folder.mkdir(exist_ok=True)
             self._sweep()

@@ -38,7 +38,7 @@ def marks(count: int) -> str:
 
 
 def in_parts(ids: Collection[str], size: int = 400) -> Iterator[list[str]]:
-    """Distinct ids, few enough at a time for one statement."""
+    """Split ids into distinct groups that each fit in one statement."""
     distinct = list(dict.fromkeys(ids))
     return (distinct[start : start + size] for start in range(0, len(distinct), size))
 

@@ -42,7 +42,7 @@ class ReaderPool:
             self._give_back(connection, reuse=True)
 
     def pages(self, queries: Sequence[str], lock_timeout: float) -> Iterator[list[str]]:
-        """Every text that the queries select, from one snapshot, so that a text that moves meanwhile is not missed."""
+        """Yield the texts that the queries select, from one snapshot, so that none is missed if it moves meanwhile."""
         connection = self._take()
         try:
             with closing(connection.cursor()) as cursor:

@@ -1,4 +1,4 @@
-"""Opening the file: is it ours, and is its schema the current one?"""
+"""Opening, checking and migrating the database file."""
 
 import json
 import sqlite3
@@ -17,14 +17,14 @@ _SMALLEST_DATABASE = 512
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
-    """A connection that never waits for a lock and never begins a transaction by itself."""
+    """Open a connection that never waits for a lock and never begins a transaction implicitly."""
     return sqlite3.connect(
         f"{path.as_uri()}?mode={mode}", uri=True, timeout=0, isolation_level=None, check_same_thread=False
     )
 
 
 def open_for_writing(path: Path, has_live_owners: Callable[[], bool]) -> sqlite3.Connection:
-    """Create or migrate the database. If another process is at it, this fails as busy and can be repeated."""
+    """Open the database, and create or migrate it. This fails as busy while another process does the same."""
     scripts = sorted(MIGRATIONS.glob("*.sql"))
     make_folder(path.parent)
     if path.exists():
@@ -46,7 +46,7 @@ def open_for_writing(path: Path, has_live_owners: Callable[[], bool]) -> sqlite3
 
 
 def _inspect(path: Path, latest: int) -> None:
-    """Refuse a file that merely opening it for writing would change, or litter around."""
+    """Refuse an unsuitable file before opening it for writing, which would change it or leave other files beside it."""
     if not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE:
         raise foreign_file(path)
     if not is_writable(path):
@@ -63,7 +63,7 @@ def _version(connection: sqlite3.Connection, path: Path, latest: int) -> int:
     if application_id != APPLICATION_ID and (application_id or version or tables):
         raise foreign_file(path)
     if version > latest:
-        cause = f"has schema version {version}, and this Orchestral knows only {latest}. Upgrade Orchestral."
+        cause = f"has schema version {version}, but this release supports {latest}. Upgrade Orchestral."
         raise store_error(path, "STORE_TOO_NEW", cause)
     return int(version)
 

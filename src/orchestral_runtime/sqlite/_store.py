@@ -31,9 +31,16 @@ from ._transcripts import SqliteTranscriptStore
 
 
 class SqliteJobStore(RecordStore):
-    """Jobs and their record in one file on a local disk, which the processes of one machine may share.
+    """A job store in one SQLite file, which any number of processes on one machine can share.
 
-    The file and its folders are made on first use. A write waits `lock_timeout` seconds for another process's.
+    ```python
+    runtime = InlineRuntime(store=SqliteJobStore("state/jobs.db"))
+    ```
+
+    Args:
+        path: The database file, on a local disk. The file and its folders are created on first use.
+        on_subscriber_error: Called when a callback that was passed to `subscribe` raises.
+        lock_timeout: How many seconds a write waits for another process's write to finish.
     """
 
     assets: SqliteAssetStore
