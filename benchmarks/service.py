@@ -72,8 +72,13 @@ async def ledger(folder, url=None):
         policy = Policy(prices={"acme": 0.01}, spend_limits=limits)
         async with InlineRuntime(store=store, policy=policy, take_over=False, **options) as runtime:
             await fill(store, lines, url, name)
-            first = await timed(runtime.submit_job(spec(0)))
+            first_job, waits = asyncio.create_task(timed(runtime.submit_job(spec(0)))), []
+            while not first_job.done():
+                waits.append((await timed(store.commit([line(0, lines)], sync=False)))[0])
+                await asyncio.sleep(0.05)
+            first = first_job.result()
             print(f"{lines:,} lines: the first job, which adds up the ledger, {first[0]:.2f} s ({first[1]:.2f} CPU)")
+            print(f"  the longest wait of another write meanwhile: {max(waits):.2f} s")
             await store.commit(
                 [Admit(Row("job", "job", None, "p", "job", "running", "{}", None, None, "pattern", 1, 1))]
             )

@@ -1,14 +1,18 @@
 """The job store in PostgreSQL."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
-from orchestral_core import InputError, JobEvent, MediaStore
+from orchestral_core import InputError, JobEvent, MediaStore, StoreError
 from orchestral_core._internal import now_ms
 from orchestral_core.record import (
     LIVE,
     Call,
     CallTotals,
+    Cap,
     Delivery,
     Entry,
     Join,
@@ -78,6 +82,8 @@ class PostgresJobStore(RecordStore):
         self.assets = PostgresAssetStore(self._database)
         self.transcripts = PostgresTranscriptStore(self._database)
         self.limiter = PostgresLimiter(self._database)
+        self._prepared: set[tuple[str, str]] = set()
+        self._preparing: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
         return self._database.write(writes, lease)
@@ -142,6 +148,15 @@ class PostgresJobStore(RecordStore):
         names = [name for group in groups for name in group[1:]]
         found = await self._database.execute(query, *names, since, until, *values)
         return [CallTotals(tuple(map(_as_text, group_by, sums[4:])), *sums[:4]) for sums in found if sums[0]]
+
+    async def prepare_caps(self, caps: Sequence[Cap]) -> None:
+        for scope in {(cap.per or "", cap.period or "") for cap in caps} - self._prepared:
+            with suppress(StoreError):
+                async with self._preparing.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                    if scope not in self._prepared:  # two transactions, because the first blocks every write of a call
+                        await self._database.execute("SELECT add_scope(%s, %s)", *scope)
+                        await self._database.execute("SELECT complete_scope(%s, %s)", *scope)
+                        self._prepared.add(scope)
 
     async def latest_calls(self, since: int, limit: int) -> list[Call]:
         query = f"SELECT {CALL_COLUMNS} FROM calls WHERE started_at >= %s ORDER BY started_at DESC LIMIT %s"

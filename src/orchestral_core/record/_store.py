@@ -17,7 +17,7 @@ from .._jobs.policy import Rate
 from .._jobs.state import ENTRY_EVENTS, next_job_state
 from .._jobs.store import JobCallback, JobFilter
 from ..media import MediaStore
-from ._ledger import CallTotals
+from ._ledger import CallTotals, Cap
 from ._rows import job_to_row, row_before_its_end, row_to_job
 from ._tables import Call, Delivery, Entry, Join, Lease, Pulse, Question, Row, StoredEvent
 from ._writes import Admission, Admit, Move, Replace, Write
@@ -184,6 +184,12 @@ class RecordStore(ABC):
     @abstractmethod
     def texts(self) -> AsyncIterator[str]:
         """Every stored text that may name media, asset records and transcripts included, in bounded memory."""
+
+    async def prepare_caps(self, caps: Sequence[Cap]) -> None:  # noqa: B027
+        """Add up the ledger for caps of a new kind, so that their first `Intent` does not hold up other writes.
+
+        This only saves time. An `Intent` must be checked correctly without it, so it never raises `StoreError`.
+        """
 
     async def identity(self) -> dict[str, str] | None:
         """What tells this store's data from another's on the same media; `None` if it dies with the process."""

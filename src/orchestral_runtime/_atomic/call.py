@@ -200,6 +200,7 @@ class ModelCall:
         if job.spend_limits and price != 0:
             with job.scope.at(StopReason.HALTED):
                 caps = await caps_for(job.spend_limits, self.call)
+                await config.store.prepare_caps(caps)
             job.scope.check()
         if job.budgets:
             reserve(job.budgets, self.call)

@@ -6,11 +6,15 @@ Two tables hold them. `spend_days` sums the older calls by day, so that no query
 
 import sqlite3
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from orchestral_core._internal import metadata_key
 from orchestral_core.record import Call, CallTotals, Cap, Overspend, charge_of, group_of
 
 from ._queries import CALL_COLUMNS, marks
+
+Scope: TypeAlias = tuple[str, str]
+"""A cap's `per` and `period`, with an empty string for `None`."""
 
 _DAY_MS = 86_400_000
 _WRITES_PER_SUMMARY = 1024
@@ -47,6 +51,8 @@ def _summarizing(condition: str, sign: int = 1) -> str:
         DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in sums)}"""
 
 
+_ADD_TO_TOTAL = """INSERT INTO spend_totals VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (per, period, member, date) DO UPDATE SET used = used + excluded.used"""
 _ADD_SPAN = _summarizing("started_at >= ? AND started_at < ?")
 _SUBTRACT_STORED = _summarizing("id = ?", -1)
 _ADD_GIVEN = f"WITH calls ({CALL_COLUMNS}) AS (VALUES ({marks(len(Call._fields))})) {_summarizing('true')}"
@@ -56,8 +62,9 @@ class SpendTotals:
     """Keeps `spend_days` and `spend_totals` in step with the ledger. It runs on the writer thread."""
 
     def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self._cursor = cursor
         self._execute = cursor.execute
-        self._scopes: list[tuple[str, str]] | None = None
+        self._scopes: dict[Scope, bool] | None = None
         self._summarized_until = 0
         self._writes = 0
 
@@ -68,8 +75,8 @@ class SpendTotals:
     def overspend(self, call: Call, caps: Sequence[Cap]) -> Overspend | None:
         sql = "SELECT total(used) FROM spend_totals WHERE (per, period, member, date) = (?, ?, ?, ?)"
         for place, cap in enumerate(caps):
-            if (scope := (cap.per or "", cap.period or "")) not in self._load():
-                self._add_scope(*scope)
+            if not self.add_scope(scope := scope_of(cap)):
+                self.complete_scope(scope, select_missing(self._cursor.connection, scope))
             (used,) = self._execute(sql, _key(call, *scope)).fetchone()
             if used + charge_of(call) > cap.amount:
                 return Overspend(place, used)
@@ -87,18 +94,30 @@ class SpendTotals:
         if scopes:
             sql = "SELECT total(coalesce(cost, price, 0)) FROM calls WHERE id = ?"
             (before,) = self._execute(sql, (call.id,)).fetchone()
-            sql = """INSERT INTO spend_totals VALUES (?, ?, ?, ?, ?)
-                ON CONFLICT (per, period, member, date) DO UPDATE SET used = used + excluded.used"""
             if change := charge_of(call) - before:
                 for scope in scopes:
-                    self._execute(sql, (*_key(call, *scope), change))
+                    self._execute(_ADD_TO_TOTAL, (*_key(call, *scope), change))
 
-    def _load(self) -> list[tuple[str, str]]:
-        """Fill the cache, and return the pairs of `per` and `period` that have running totals."""
+    def add_scope(self, scope: Scope) -> bool:
+        """Count changes to a scope's totals from now on. Return whether they are already complete."""
+        if scope not in (scopes := self._load()):
+            self._execute("INSERT INTO spend_scopes VALUES (?, ?, 0)", scope)
+            scopes[scope] = False
+        return scopes[scope]
+
+    def complete_scope(self, scope: Scope, missing: Sequence[tuple[str, str, float]]) -> None:
+        """Add the result of `select_missing` to a scope's totals, unless another caller has done that."""
+        sql = "UPDATE spend_scopes SET is_complete = 1 WHERE (per, period) = (?, ?) AND NOT is_complete"
+        if self._execute(sql, scope).rowcount:
+            self._cursor.executemany(_ADD_TO_TOTAL, ((*scope, *each) for each in missing))
+        self.forget()
+
+    def _load(self) -> dict[Scope, bool]:
+        """Fill the cache, and return each scope with whether it is complete."""
         if self._scopes is None:
-            found = self._execute("SELECT until, per, period FROM summarized LEFT JOIN spend_scopes").fetchall()
+            found = self._execute("SELECT * FROM summarized LEFT JOIN spend_scopes").fetchall()
             self._summarized_until = found[0][0]
-            self._scopes = [(per, period) for _, per, period in found if per is not None]
+            self._scopes = {(per, period): bool(complete) for _, per, period, complete in found if per is not None}
         return self._scopes
 
     def _summarize(self, until: int) -> None:
@@ -111,12 +130,23 @@ class SpendTotals:
             self._execute("UPDATE summarized SET until = ?", (until,))
             self._summarized_until = until
 
-    def _add_scope(self, per: str, period: str) -> None:
-        self._execute("INSERT INTO spend_scopes VALUES (?, ?)", (per, period))
-        sql = f"""INSERT INTO spend_totals SELECT :per, :period, coalesce({_expression(per)}, ''),
-            coalesce({_expression(period)}, ''), total(known + reserved) FROM ({_SPAN}) GROUP BY 3, 4"""
-        self._execute(sql, {"per": per, "period": period, **_span(0, 2**62)})
-        self.forget()
+
+def select_missing(connection: sqlite3.Connection, scope: Scope) -> list[tuple[str, str, float]]:
+    """Return what each total of a scope lacks: the ledger's sum, less the changes counted since the scope was added.
+
+    Both come from one snapshot, and later writes change them equally, so the result never becomes stale.
+    """
+    per, period = scope
+    sql = f"""SELECT member, date, total(used) FROM (
+        SELECT coalesce({_expression(per)}, '') AS member, coalesce({_expression(period)}, '') AS date,
+            known + reserved AS used FROM ({_SPAN})
+        UNION ALL SELECT member, date, -used FROM spend_totals WHERE (per, period) = (:per, :period)
+    ) GROUP BY 1, 2"""
+    return connection.execute(sql, {"per": per, "period": period, **_span(0, 2**62)}).fetchall()
+
+
+def scope_of(cap: Cap) -> Scope:
+    return cap.per or "", cap.period or ""
 
 
 def select_totals(

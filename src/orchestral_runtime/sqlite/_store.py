@@ -1,14 +1,18 @@
 """The job store in a SQLite file."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
-from orchestral_core import InputError, JobEvent
+from orchestral_core import InputError, JobEvent, StoreError
 from orchestral_core.record import (
     Call,
     CallTotals,
+    Cap,
     Delivery,
     Entry,
     Join,
@@ -26,7 +30,7 @@ from .._directory_media import DirectoryMediaStore
 from . import _queries as queries
 from ._assets import SqliteAssetStore
 from ._database import SqliteDatabase
-from ._ledger import select_totals
+from ._ledger import Scope, scope_of, select_missing, select_totals
 from ._transcripts import SqliteTranscriptStore
 
 
@@ -61,6 +65,8 @@ class SqliteJobStore(RecordStore):
         self._database = SqliteDatabase(self.path, lock_timeout)
         self.assets = SqliteAssetStore(self._database)
         self.transcripts = SqliteTranscriptStore(self._database)
+        self._prepared: set[Scope] = set()
+        self._preparing: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def default_media(self) -> DirectoryMediaStore:
         return DirectoryMediaStore(f"{self.path}-media")
@@ -96,6 +102,19 @@ class SqliteJobStore(RecordStore):
         self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
     ) -> list[CallTotals]:
         return await self._database.read(lambda reader: select_totals(reader, group_by, since, until, session_id))
+
+    async def prepare_caps(self, caps: Sequence[Cap]) -> None:
+        for scope in set(map(scope_of, caps)) - self._prepared:
+            with suppress(StoreError):
+                async with self._preparing.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                    await self._prepare(scope)
+
+    async def _prepare(self, scope: Scope) -> None:
+        write, read = self._database.write, self._database.read
+        if scope not in self._prepared and not await write(lambda tables: tables.totals.add_scope(scope), False):
+            missing = await read(lambda connection: select_missing(connection, scope))
+            await write(lambda tables: tables.totals.complete_scope(scope, missing), False)
+        self._prepared.add(scope)
 
     async def latest_calls(self, since: int, limit: int) -> list[Call]:
         sql = f"SELECT {queries.CALL_COLUMNS} FROM calls WHERE started_at >= ? ORDER BY started_at DESC LIMIT ?"

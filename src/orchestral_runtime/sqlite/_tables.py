@@ -83,7 +83,7 @@ class SqliteTables:
         """This transaction has certainly changed a page."""
         self._execute = self.cursor.execute
         self._owners = owners
-        self._totals = SpendTotals(self.cursor)
+        self.totals = SpendTotals(self.cursor)
         self._data_version = None
         self._live: dict[str, _LiveJob] = {}
         self._tokens: dict[str, int] = {}
@@ -182,7 +182,7 @@ class SqliteTables:
     def _forget(self) -> None:
         self._live.clear()
         self._tokens.clear()
-        self._totals.forget()
+        self.totals.forget()
 
     def _live_job(self, id: str) -> _LiveJob | None:
         job = self._live.get(id)
@@ -286,9 +286,9 @@ class SqliteTables:
     def _intend(self, write: Intent) -> bool | Overspend:
         if self._live_job(write.call.job_id) is None:
             return False
-        if write.caps and (overspend := self._totals.overspend(write.call, write.caps)):
+        if write.caps and (overspend := self.totals.overspend(write.call, write.caps)):
             return overspend
-        self._totals.charge(write.call)
+        self.totals.charge(write.call)
         if self._execute(_ADD_CALL, write.call).rowcount:
             self.grew = True
         else:
@@ -303,7 +303,7 @@ class SqliteTables:
         return True
 
     def _put_call(self, call: Call) -> None:
-        self._totals.charge(call)
+        self.totals.charge(call)
         self._store_call(call)
 
     def _store_call(self, call: Call) -> None:

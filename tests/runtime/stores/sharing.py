@@ -5,13 +5,13 @@ import itertools
 import random
 import signal
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
 from orchestral_core import InputError, OwnershipLost
 from orchestral_core.memory import InMemoryJobStore
-from orchestral_core.record import Admit, Call, Cap, Emit, Entry, Intent, Lease, Move, RowFilter
+from orchestral_core.record import Admit, Call, Cap, Emit, Entry, Intent, Lease, Move, Overspend, RowFilter
 from tests.runtime.stores.processes import (
     admit_200,
     heard,
@@ -63,6 +63,20 @@ class SharedStoreTests:
         caps = Cap("session", "month", 0), Cap("metadata.team", None, 0), Cap(None, "day", 0)
         intents = [Intent(call(n)._replace(id="new", cost=1.0), (cap,)) for n in range(1, 2600, 400) for cap in caps]
         await both(lambda each: each.commit(intents))
+
+    async def test_a_limit_that_is_prepared_beside_other_writes_counts_each_call_once(self, target, store):
+        def call(n):
+            return Call(str(n), "a", "a", "a", "key", "p", "", "x:1", "billed", n, cost=1.0, session_id="ada")
+
+        async def keep_writing():
+            for n in range(3000, 3030):
+                await store.commit([call(n)], sync=False)
+
+        await store.commit([Admit(root("a")), *map(call, range(3000))])
+        caps = Cap("session", "month", 0), Cap(None, None, 0)
+        async with aclosing(open_store(target)) as other:
+            await asyncio.gather(keep_writing(), store.prepare_caps(caps), other.prepare_caps(caps))
+        assert await store.commit([Intent(call(3030), (cap,)) for cap in caps]) == [Overspend(0, 3030.0)] * 2
 
     async def test_eight_processes_that_start_together_admit_each_key_once(self, target, store):
         async with AsyncExitStack() as stack:

@@ -112,7 +112,8 @@ UPDATE calls SET session_id = jobs.session_id FROM jobs WHERE jobs.id = calls.ro
 CREATE INDEX calls_by_start ON calls (started_at);
 
 -- The ways of grouping calls that some spend limit has used, and the running totals of each. '' stands for none.
-CREATE TABLE spend_scopes (per plain, period plain, PRIMARY KEY (per, period));
+-- Until a scope `is_complete`, its totals hold only the changes since it was added.
+CREATE TABLE spend_scopes (per plain, period plain, is_complete boolean NOT NULL, PRIMARY KEY (per, period));
 CREATE TABLE spend_totals (
     per plain,
     period plain,
@@ -233,17 +234,34 @@ CREATE TRIGGER charge AFTER INSERT OR UPDATE OF cost, price ON calls FOR EACH RO
 
 DO $$ BEGIN WHILE summarize() LOOP END LOOP; END $$;
 
+-- Counts changes to a scope's totals from now on.
 CREATE FUNCTION add_scope(new_per text, new_period text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM spend_scopes WHERE per = new_per AND period = new_period) THEN RETURN; END IF;
-    -- Each call is then either committed, and summed here, or written by a transaction that sees the scope.
+    -- Each call is then either committed already, or written by a transaction that sees the scope.
     LOCK TABLE calls IN SHARE ROW EXCLUSIVE MODE;
-    INSERT INTO spend_scopes VALUES (new_per, new_period) ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN RETURN; END IF;
-    INSERT INTO spend_totals
-    SELECT new_per, new_period, coalesce(group_of(new_per, day, session_id, model, pattern_id, metadata_json), ''),
-        coalesce(group_of(new_period, day, session_id, model, pattern_id, metadata_json), ''), sum(known + reserved)
-        FROM sums_between(0, 4611686018427387904) GROUP BY 3, 4;
+    INSERT INTO spend_scopes VALUES (new_per, new_period, false) ON CONFLICT DO NOTHING;
+END $$;
+
+-- Adds what each total lacks: the ledger's sum, less the changes counted so far. Both come from one snapshot, and later
+-- writes change them equally, so no lock is needed while the ledger is read.
+CREATE FUNCTION complete_scope(new_per text, new_period text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    missing spend_totals[];
+BEGIN
+    IF (SELECT is_complete FROM spend_scopes WHERE per = new_per AND period = new_period) THEN RETURN; END IF;
+    missing := ARRAY(SELECT ROW(new_per, new_period, member, date, sum(used))::spend_totals FROM (
+        SELECT coalesce(group_of(new_per, day, session_id, model, pattern_id, metadata_json), '') AS member,
+            coalesce(group_of(new_period, day, session_id, model, pattern_id, metadata_json), '') AS date,
+            known + reserved AS used FROM sums_between(0, 4611686018427387904)
+        UNION ALL SELECT member, date, -used FROM spend_totals WHERE per = new_per AND period = new_period
+    ) AS parts GROUP BY member, date);
+    PERFORM lock_totals();
+    UPDATE spend_scopes SET is_complete = true WHERE per = new_per AND period = new_period AND NOT is_complete;
+    IF FOUND THEN
+        INSERT INTO spend_totals AS total SELECT * FROM unnest(missing)
+        ON CONFLICT (per, period, member, date) DO UPDATE SET used = total.used + excluded.used;
+    END IF;
 END $$;
 
 CREATE FUNCTION intend(w jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -256,7 +274,12 @@ BEGIN
     IF NOT is_unfinished(w->'call'->>'job_id') THEN RETURN 'false'; END IF;
     IF w->'caps' != '[]' THEN
         c := jsonb_populate_record(NULL::calls, w->'call');
-        PERFORM add_scope(it->>'per', it->>'period') FROM jsonb_array_elements(w->'caps') AS it;
+        FOR cap IN SELECT it FROM jsonb_array_elements(w->'caps') AS it WHERE NOT EXISTS (
+            SELECT FROM spend_scopes WHERE per = it->>'per' AND period = it->>'period' AND is_complete
+        ) LOOP
+            PERFORM add_scope(cap->>'per', cap->>'period');
+            PERFORM complete_scope(cap->>'per', cap->>'period');
+        END LOOP;
         PERFORM lock_totals();
         FOR cap IN SELECT jsonb_array_elements(w->'caps') LOOP
             SELECT coalesce(sum(used), 0) INTO so_far FROM spend_totals

@@ -23,7 +23,13 @@ CREATE TABLE summarized (until INTEGER NOT NULL);
 INSERT INTO summarized SELECT coalesce(max(started_at) + 1, 0) FROM calls;
 
 -- The ways of grouping calls that some spend limit has used, and the running totals of each. '' stands for none.
-CREATE TABLE spend_scopes (per TEXT NOT NULL, period TEXT NOT NULL, PRIMARY KEY (per, period)) WITHOUT ROWID;
+-- Until a scope `is_complete`, its totals hold only the changes since it was added.
+CREATE TABLE spend_scopes (
+    per TEXT NOT NULL,
+    period TEXT NOT NULL,
+    is_complete INTEGER NOT NULL,
+    PRIMARY KEY (per, period)
+) WITHOUT ROWID;
 CREATE TABLE spend_totals (
     per TEXT NOT NULL,
     period TEXT NOT NULL,
