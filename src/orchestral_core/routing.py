@@ -98,15 +98,16 @@ class _Screening:
         self.verdicts: list[tuple[ModelCapability, DropReason | None]] = []
         # Reversed, so that an id which is ranked twice keeps its first position.
         ranks = None if ranking is None else {id: rank for rank, id in reversed(list(enumerate(ranking)))}
+        excluded_providers, excluded_models = ctx.exclude_provider, ctx.exclude_model
         for model in router._get_models(capability):
             dropped_by: DropReason | None = None
             if capability not in model.capabilities:
                 dropped_by = "capability-not-declared"
             elif ranks is not None and model.id not in ranks:
                 dropped_by = "not-enabled" if self.defaulted else "not-ranked"
-            elif ctx.exclude_provider and model.provider in ctx.exclude_provider:
+            elif excluded_providers and model.provider in excluded_providers:
                 dropped_by = "excluded-provider"
-            elif ctx.exclude_model and model.id in ctx.exclude_model:
+            elif excluded_models and model.id in excluded_models:
                 dropped_by = "excluded-model"
             elif tags and not set(tags).issubset(model.tags):
                 dropped_by = "tag-mismatch"

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from orchestral_runtime._replay import divergence
-from orchestral_runtime._state import write_buffer
+from orchestral_runtime._worker import worker
 from orchestral_runtime.testing import ScriptedAnswers, check_crashes
 from tests.runtime.helpers import Provider, recipe, request, said, say
 
@@ -42,7 +42,7 @@ async def test_randomness_outside_compute_is_paid_for_twice(monkeypatch):
 
 @pytest.mark.parametrize("linger", [0, 60], ids=["writes alone", "writes in batches"])
 async def test_an_output_that_reads_a_clock_does_not_replay(monkeypatch, linger):
-    monkeypatch.setattr(write_buffer, "_LINGER", linger)
+    monkeypatch.setattr(worker, "WRITE_DELAY_SECONDS", linger)
     clock = itertools.count()
 
     async def unsound(ctx, text):

@@ -6,6 +6,7 @@ import pytest
 
 from orchestral_core import Policy, ProviderError, RetryPolicy, format_routing_explanation
 from orchestral_core._models import circuit_breaker
+from orchestral_runtime._base import slow_start
 from tests.runtime.helpers import QUICK_RETRY, Provider, make_runtime, request, say, until
 
 
@@ -43,16 +44,45 @@ async def types(runtime, job):
     return [event.type async for event in runtime.events(job.id)]
 
 
-@pytest.mark.parametrize("at_once", [False, True], ids=["in turn", "queued at once"])
+@pytest.mark.parametrize("how", ["in turn", "queued", "in a burst"])
 @pytest.mark.parametrize(("kind", "most"), [("transient", 25), ("unusable", 25), ("uncertain", 10)])
-async def test_a_dead_model_is_skipped(kind, most, at_once):
+async def test_a_dead_model_is_skipped(kind, most, how, open_store, monkeypatch):
+    monkeypatch.setattr(slow_start, "HOLD_SECONDS", 60)  # so that a slow machine fails in time
+    monkeypatch.setattr(circuit_breaker, "_PAUSES_IF_FREE", (60, 60))
     dead, spare = Failing(lambda: ProviderError(kind=kind)), Provider()
-    async with make_runtime(dead, spare, policy=Policy(retry=QUICK_RETRY, concurrency={"dead": 4})) as runtime:
+    policy = Policy(retry=QUICK_RETRY, concurrency={"dead": 4} if how == "queued" else {})
+    async with make_runtime(dead, spare, policy=policy, store=open_store()) as runtime:
         submits = [runtime.submit_job(request(text=str(n))) for n in range(40)]
-        jobs = await asyncio.gather(*submits) if at_once else [await each for each in submits]
+        jobs = [await each for each in submits] if how == "in turn" else await asyncio.gather(*submits)
         assert "job:model-skipped" in await types(runtime, jobs[-1])
     assert dead.failures <= most
     assert len(spare.calls) == sum(job.status == "done" for job in jobs) == 40 - dead.failures * (kind == "uncertain")
+
+
+@pytest.mark.parametrize("sign", ["a result", "a checkpoint", "time", "no fallback"])
+async def test_a_burst_reaches_a_model_that_is_only_slow(sign, monkeypatch):
+    monkeypatch.setattr(slow_start, "HOLD_SECONDS", 0.05 if sign == "time" else 600)
+    release = asyncio.Event()
+
+    class Slow(Provider):
+        entered = 0
+
+        async def call(self, input, ctx):
+            self.entered += 1
+            is_last_of_the_first = self.entered == slow_start.FIRST_CALLS
+            if is_last_of_the_first and sign == "a checkpoint":
+                await ctx.save_checkpoint({"id": 1})
+            if not (is_last_of_the_first and sign == "a result"):
+                await release.wait()
+            return await super().call(input, ctx)
+
+    slow, spare = Slow("slow:one"), Provider()
+    async with make_runtime(slow, *[spare] * (sign != "no fallback")) as runtime:
+        jobs = asyncio.gather(*(runtime.submit_job(request(text=str(n))) for n in range(40)))
+        await until(lambda: slow.entered == 40)
+        release.set()
+        assert {job.status for job in await jobs} == {"done"}
+    assert spare.calls == []
 
 
 async def test_explain_shows_the_outage_in_any_process(open_store):

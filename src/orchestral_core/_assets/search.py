@@ -24,5 +24,8 @@ def assets_within(value: Any) -> Iterator[dict[str, Any]]:
 def listed_assets(output: Any) -> list[dict[str, Any]]:
     """Return the entries of an output's top-level `assets` list that have an id and a modality."""
     listed = output.get("assets") if isinstance(output, dict) else None
-    named = (asset for asset in listed if isinstance(asset, dict)) if isinstance(listed, list) else ()
-    return [asset for asset in named if type(asset.get("assetId")) is type(asset.get("modality")) is str]
+    return [
+        asset
+        for asset in (listed if isinstance(listed, list) else ())
+        if isinstance(asset, dict) and type(asset.get("assetId")) is type(asset.get("modality")) is str
+    ]

@@ -19,6 +19,7 @@ JobKind: TypeAlias = Literal["pattern", "agent"]
 JOB_TERMINAL_STATUSES: tuple[JobStatus, ...] = ("done", "error", "cancelled", "stale")
 """The statuses of a job that has ended. They never change again."""
 MAX_METADATA_KEYS, MAX_METADATA_VALUE = 16, 512
+_STATUSES = get_args(JobStatus)
 
 
 def now_ms() -> int:
@@ -27,8 +28,8 @@ def now_ms() -> int:
 
 
 def check_status(status: object) -> None:
-    if status not in get_args(JobStatus):
-        message = f"{status!r} is not a job status. Use one of {', '.join(get_args(JobStatus))}."
+    if status not in _STATUSES:
+        message = f"{status!r} is not a job status. Use one of {', '.join(_STATUSES)}."
         raise OrchestralError(message, code="JOB_STORE_INVALID_STATUS")
 
 

@@ -52,6 +52,7 @@ class InMemoryJobStore(RecordStore):
         self.transcripts = InMemoryTranscriptStore()
         self._tables = MemoryTables(max_bytes)
         self._media = InMemoryMediaStore()
+        self._commits = 0
         self._released: dict[str, int] = {}
         self._last_named: dict[str, int] = {}
 
@@ -70,6 +71,7 @@ class InMemoryJobStore(RecordStore):
                 applied.set_exception(ownership_lost(lease))
                 return applied
         writers = tables.writers
+        self._commits += 1
         try:
             if Admit in map(type, writes):
                 tables.check_admissions(writes)
@@ -77,8 +79,12 @@ class InMemoryJobStore(RecordStore):
             applied.set_exception(error)
         else:
             applied.set_result([writers[type(write)](write) for write in writes])
-            tables.add_references(references(writes))
+            if pairs := references(writes):
+                tables.add_references(pairs)
         return applied
+
+    async def version(self) -> object:
+        return self._commits
 
     async def row(self, id: str) -> Row | None:
         return self._tables.rows.get(id)

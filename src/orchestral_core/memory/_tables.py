@@ -1,5 +1,6 @@
 """The record's tables as dicts, and how each write changes them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ from ..record import (
 _ADDED = Admission()
 # Measured: what a row and a call take with their events, entries and indexes, texts aside.
 _ROW_BYTES, _CALL_BYTES = 2000, 1000
+_OUTPUT_COPIES = 3  # an entry and an event repeat an output
 
 
 @dataclass(slots=True)
@@ -65,11 +67,12 @@ class MemoryTables:
         self.roots_by_session: dict[str | None, set[str]] = {}
         self.leases: dict[str, LeaseState] = {}
         self.events: dict[str, list[tuple[str, int, str | None]]] = {}
-        self.entries: dict[str, dict[str, str]] = {}
+        self.entries: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self.calls: dict[str, Call] = {}
         self.call_ids_by_key: dict[str, tuple[str, ...]] = {}
         self.call_ids_by_account: dict[str, list[str]] = {}
-        self._call_ids_by_root: dict[str, set[str]] = {}
+        self._call_ids_by_root: defaultdict[str, list[str]] = defaultdict(list)
+        """With calls that a later root has taken over."""
         self.roots_by_target: dict[str, set[str]] = {}
         self._targets_by_root: dict[str, set[str]] = {}
         self._readers_by_root: dict[str, set[str]] = {}
@@ -131,6 +134,8 @@ class MemoryTables:
             for join in self.joins.pop(row.id, ()):
                 _discard(self.joins, join.waiter_id if join.job_id == row.id else join.job_id, join)
         for call in map(self.calls.__getitem__, self._call_ids_by_root.pop(root_id, ())):
+            if call.root_id != root_id:
+                continue
             active_at = max(active_at, call.ended_at or 0)
             checkpoint = call.checkpoint_json if call.status in ("open", "uncertain") else None
             self.calls[call.id] = call._replace(checkpoint_json=checkpoint, output_json=None, failure_json=None)
@@ -153,13 +158,15 @@ class MemoryTables:
                 if id in added or (id in self.rows and self._holder(write) is None):
                     raise duplicate_id(id)
                 added.add(id)
-                is_full = self._row_bytes + _CALL_BYTES * len(self.calls) > self._max_bytes
-                if is_full and write.row.parent_id is None and self._holder(write) is None:
+                if write.row.parent_id is None and self._is_full() and self._holder(write) is None:
                     message = (
                         f"the jobs in memory have passed the limit of {self._max_bytes:,} bytes. Call prune now and "
                         "then, or use SqliteJobStore."
                     )
                     raise StoreError(message, code="STORE_FULL")
+
+    def _is_full(self) -> bool:
+        return self._row_bytes + _CALL_BYTES * len(self.calls) > self._max_bytes
 
     def _holder(self, write: Admit) -> Row | None:
         holder = None
@@ -186,7 +193,7 @@ class MemoryTables:
             previous = previous or (self.rows[relatives[-1]] if relatives else None)
             self.ids_by_family[write.family] = (*relatives, row.id)
             self._families[row.id] = write.family
-        self.rows[row.id] = row
+        self.rows[row.id], self.events[row.id] = row, []
         self._row_bytes += _size(row)
         self.ids_by_key[row.key] = (*same_key, row.id)
         if row.parent_id is not None:
@@ -204,29 +211,31 @@ class MemoryTables:
         row, status = self.rows.get(write.job_id), write.status
         if row is None or row.status not in LIVE or row.status == status:
             return None
-        self._put_row(write.applied_to(row))
-        return self._add_event(row.id, ENTRY_EVENTS[status], write.at, write.data_json)
+        self._put_row(row, write.applied_to(row))
+        events = self.events[row.id]
+        events.append((ENTRY_EVENTS[status], write.at, write.data_json))
+        return len(events)
 
-    def _put_row(self, row: Row) -> None:
+    def _put_row(self, old: Row, row: Row) -> None:
         if row.output_json:
-            self._row_bytes += _size(row) - _size(self.rows[row.id])
+            self._row_bytes += _OUTPUT_COPIES * (len(row.output_json) - len(old.output_json or ""))
         self.rows[row.id] = row
         if row.parent_id is None and row.status not in LIVE and (lease := self.leases.get(row.id)) and not lease.held:
             del self.leases[row.id]
 
     def _emit(self, write: Emit) -> int | None:
-        return self._add_event(*write) if self._is_live(write.job_id) else None
-
-    def _add_event(self, job_id: str, type: str, at: int, data_json: str | None) -> int:
-        events = self.events.setdefault(job_id, [])
-        events.append((type, at, data_json))
+        row = self.rows.get(write.job_id)
+        if row is None or row.status not in LIVE:
+            return None
+        events = self.events[row.id]
+        events.append(write[1:])
         return len(events)
 
     def _replace(self, write: Replace) -> bool:
         old, new = write
         if self.rows.get(old.id) != old:
             return False
-        self._put_row(new)
+        self._put_row(old, new)
         if new.key != old.key:
             _remove(self.ids_by_key, old.key, old.id)
             self.ids_by_key[new.key] = (*self.ids_by_key.get(new.key, ()), new.id)
@@ -266,15 +275,14 @@ class MemoryTables:
         return unchanged
 
     def _put_call(self, call: Call) -> None:
+        before = self.calls.get(call.id)
         for scope in self._totals:
-            before = self.calls.get(call.id)
             self._charge(scope, call, charge_of(call) - (charge_of(before) if before else 0.0))
-        if call.id not in self.calls:
+        if before is None:
             self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), call.id)
             self.call_ids_by_account.setdefault(call.account, []).append(call.id)
-        elif (earlier := self.calls[call.id].root_id) != call.root_id:
-            _discard(self._call_ids_by_root, earlier, call.id)
-        self._call_ids_by_root.setdefault(call.root_id, set()).add(call.id)
+        if before is None or before.root_id != call.root_id:
+            self._call_ids_by_root[call.root_id].append(call.id)
         self.calls[call.id] = call
 
     def _enqueue(self, write: Enqueue) -> None:
@@ -297,7 +305,7 @@ class MemoryTables:
             self.joins.setdefault(id, set()).add(join)
 
     def _put_entry(self, entry: Entry) -> None:
-        self.entries.setdefault(entry.job_id, {})[entry.call] = entry.data_json
+        self.entries[entry.job_id][entry.call] = entry.data_json
 
     def _reply(self, write: Reply) -> int | None:
         question = write.question
@@ -328,7 +336,7 @@ class MemoryTables:
 
 
 def _size(row: Row) -> int:
-    return _ROW_BYTES + len(row.input_json) + 3 * len(row.output_json or "")  # an entry and an event repeat an output
+    return _ROW_BYTES + len(row.input_json) + _OUTPUT_COPIES * len(row.output_json or "")
 
 
 def _remove(index: dict[str, tuple[str, ...]], key: str, id: str) -> None:

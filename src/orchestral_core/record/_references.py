@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
+from itertools import product
 from operator import attrgetter
 from typing import Any
 
@@ -13,8 +14,6 @@ from ._writes import Admit, Emit, Intent, Move, Replace, Reply, Settle
 _ROW = ("id", "input_json", "spec_json", "output_json", "error_json", "notes_json")
 _CALL = ("job_id", "checkpoint_json", "output_json", "failure_json")
 _JOB_AND_TEXTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
-    Emit: attrgetter("job_id", "data_json"),
-    Entry: attrgetter("job_id", "data_json"),
     Move: attrgetter("job_id", "output_json", "error_json", "notes_json", "data_json"),
     Admit: attrgetter(*(f"row.{name}" for name in _ROW)),
     Replace: attrgetter(*(f"new.{name}" for name in _ROW)),
@@ -31,22 +30,28 @@ def metadata_targets(metadata: Mapping[str, str] | None) -> list[str]:
     return [f"metadata-{hashlib.sha256(pair).hexdigest()[:32]}" for pair in pairs]
 
 
-def references(writes: Iterable[object]) -> set[tuple[str, str]]:
+def references(writes: Iterable[Any]) -> set[tuple[str, str]]:
     """Pairs of a target and the job that names it: a media id, the job that it continues, or `metadata_targets`.
 
     After a batch, a store keeps each pair whose job exists, under that job's root, until the tree is erased.
     """
     found: set[tuple[str, str]] = set()
     for write in writes:
-        if read := _JOB_AND_TEXTS.get(type(write)):
+        kind = type(write)
+        if kind is Emit or kind is Entry:
+            if (text := write.data_json) and "sha256-" in text:
+                found.update(product(MEDIA_ID.findall(text), [write.job_id]))
+        elif read := _JOB_AND_TEXTS.get(kind):
             fields = read(write)
-            for text in fields:
-                if text and "sha256-" in text:
-                    found.update((asset_id, fields[0]) for asset_id in MEDIA_ID.findall(text))
-            if type(write) is Admit:
-                row = write.row
-                if write.continues:
-                    found.add((write.continues, row.id))
-                if row.notes_json and row.parent_id is None and '"metadata"' in row.notes_json:
-                    found.update((each, row.id) for each in metadata_targets(load_json(row.notes_json).get("metadata")))
+            for text in filter(None, fields):
+                if "sha256-" in text:
+                    found.update(product(MEDIA_ID.findall(text), fields[:1]))
+            if kind is Admit and (write.continues or (write.row.notes_json and write.row.parent_id is None)):
+                found.update(product(_named_by_root(write), fields[:1]))
     return found
+
+
+def _named_by_root(admit: Admit) -> list[str]:
+    notes = admit.row.notes_json
+    targets = metadata_targets(load_json(notes).get("metadata")) if notes and '"metadata"' in notes else []
+    return [*targets, admit.continues] if admit.continues else targets

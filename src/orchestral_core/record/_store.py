@@ -202,6 +202,13 @@ class RecordStore(ABC):
         """
         return None
 
+    async def version(self) -> object:
+        """A value that is cheap to read and differs after any write, or `None` if the store has no such thing.
+
+        It only saves time: while it stays the same, the runtime reads the `pulses` of many jobs less often.
+        """
+        return None
+
     def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
         """Call `changed`, on the loop, soon after another process writes; return a function that stops this.
 

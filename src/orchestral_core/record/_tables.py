@@ -67,6 +67,22 @@ class Call(NamedTuple):
     metadata_json: str | None = None
     """An object of strings. A store reads it, to group calls."""
 
+    def ended(
+        self,
+        status: CallStatus,
+        at: int,
+        cost: float | None,
+        request_id: str | None,
+        checkpoint_json: str | None,
+        output_json: str | None,
+    ) -> "Call":
+        """The same call, once its end is known."""
+        return Call(
+            self.id, self.account, self.root_id, self.job_id, self.key, self.pattern_id, self.step, self.model, status,
+            self.started_at, self.price, cost, at, request_id, checkpoint_json, output_json, self.failure_json,
+            self.session_id, self.metadata_json,
+        )  # fmt: skip
+
 
 QuestionState: TypeAlias = Literal["open", "proposed", "answered", "withdrawn"]
 

@@ -64,7 +64,7 @@ class Move(NamedTuple):
 
     def applied_to(self, row: Row) -> Row:
         """The row after this write."""
-        # It runs four times for each step, and `_replace` is three times slower.
+        # It runs three times for each step, and `_replace` is three times slower.
         return Row(
             row.id, row.root_id, row.parent_id, row.pattern_id, row.key, self.status, row.input_json, row.spec_json,
             row.session_id, row.kind, row.created_at, self.at, self.output_json, self.error_json,

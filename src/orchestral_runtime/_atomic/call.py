@@ -81,7 +81,11 @@ class ModelCall:
             job.tree.owner.used_models.add(model)
 
     async def make(
-        self, attach_to: Call | None, is_skipped: Callable[[], bool], *, may_repeat: bool = False
+        self,
+        attach_to: Call | None,
+        is_withdrawn: Callable[[ModelCapability], bool] | None,
+        *,
+        may_repeat: bool = False,
     ) -> ValidatedJson:
         """Raises `CallFailed` if the call was made and failed, and any other error if it was not made."""
         job, policy, tracer = self.job, self._config.policy, self._config.tracer
@@ -94,7 +98,7 @@ class ModelCall:
         self.ctx = job.dispatch_context(self._request.spec, listener)
         self.ctx.may_repeat = may_repeat
         try:
-            if slot is not None and is_skipped():
+            if slot is not None and is_withdrawn and is_withdrawn(self.model):
                 raise CallWithdrawn
             await (self._declare() if attach_to is None else self._reopen(attach_to))
             self.ctx.call_id = self.call.id
@@ -180,22 +184,12 @@ class ModelCall:
         job.calls_made += 1
         self._list_price, price = price, tree.price_corrections.apply(model.id, price)
         row, cost = job.row, None if model.billed else 0.0
+        id = f"{row.id}.{tree.lease.token}.{job.calls_made}{f'~{self._token}' if self._token else ''}"
+        metadata = dump_json(labels) if row.notes_json and (labels := metadata_of(row)) else None
         self.call = Call(
-            id=f"{row.id}.{tree.lease.token}.{job.calls_made}{f'~{self._token}' if self._token else ''}",
-            account=tree.account,
-            root_id=tree.id,
-            job_id=row.id,
-            key=row.key,
-            pattern_id=self._request.pattern.id,
-            step=job.path.name,
-            model=model.id,
-            status="open",
-            started_at=now_ms(),
-            price=price,
-            cost=cost,
-            session_id=tree.row.session_id,
-            metadata_json=dump_json(metadata) if (metadata := metadata_of(row)) else None,
-        )
+            id, tree.account, tree.id, row.id, row.key, self._request.pattern.id, job.path.name, model.id, "open",
+            now_ms(), price, cost, session_id=tree.row.session_id, metadata_json=metadata,
+        )  # fmt: skip
         caps: tuple[Cap, ...] = ()
         if job.spend_limits and price != 0:
             with job.scope.at(StopReason.HALTED):
@@ -213,7 +207,7 @@ class ModelCall:
         if not model.billed:
             tree.droppable.add(job.scope)
         else:
-            tree.awaited_calls[job.scope] = AwaitedCall(model.id, is_fake=model.fake)
+            tree.awaited_calls[job.scope] = AwaitedCall(model.id, model.fake)
         if not allowed or job.scope.reason > StopReason.HALTED:
             unsent = self._settled("failed", 0.0)
             if allowed:
@@ -241,7 +235,7 @@ class ModelCall:
     async def _prepare_to_resend(self, call: Call) -> None:
         lost = await self.job.tree.recorder.read(partial(read_lost_call, self._config, call))
         self.ctx.order, self.is_resent = lost.order if lost else None, True
-        self.job.tree.awaited_calls[self.job.scope] = AwaitedCall(self.model.id, is_fake=self.model.fake)
+        self.job.tree.awaited_calls[self.job.scope] = AwaitedCall(self.model.id, self.model.fake)
 
     async def _recover(self, error: Exception, attempts: int) -> bool:
         """Whether a call in doubt can go on: with the remote job that was found, or under its token."""
@@ -346,14 +340,7 @@ class ModelCall:
     ) -> Call:
         """The call as it ended. The budget is charged what it cost in place of what was reserved."""
         call = self.call
-        ended = call._replace(
-            status=status,
-            cost=cost,
-            ended_at=now_ms(),
-            request_id=self.request_id(),
-            checkpoint_json=checkpoint_json,
-            output_json=output_json,
-        )
+        ended = call.ended(status, now_ms(), cost, self.request_id(), checkpoint_json, output_json)
         if (self.job.budgets or self.job.spend_limits) and call.account == self.job.tree.account:
             settle_reserve(self.job.budgets, call, ended)
             self.job.tree.price_corrections.note(call.model, self._list_price or call.price, cost)

@@ -37,7 +37,7 @@ async def invoke(
             raise
         raise ProviderError(f"a task inside {model.id} was cancelled.", kind="uncertain") from error
     finally:
-        deadlines.due.pop(scope, None)
+        deadlines.cancel(scope)
 
 
 async def _wait_for_thread(

@@ -80,6 +80,7 @@ class AdapterListener:
             call.ctx.request_id = request_id_in(checkpoint)
         call.call = call.call._replace(checkpoint_json=text, request_id=call.request_id())
         tree.recorder.checkpoint(call.call)
+        tree.owner.slow_start.answered(call.model.id)
         self.may_be_dropped()
 
     def may_be_dropped(self) -> None:

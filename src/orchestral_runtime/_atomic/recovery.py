@@ -100,7 +100,8 @@ async def find_lost_call(tree: JobTree, scope: StopScope, call: Call) -> Call | 
     for attempt in count(1):
         try:
             with scope.at(StopReason.DETACHED):
-                matches = await asyncio.wait_for(_ask_provider(tree, scope, lost), _SEARCH_SECONDS)
+                async with asyncio.timeout(_SEARCH_SECONDS):
+                    matches = await _ask_provider(tree, scope, lost)
             if matches is None:
                 break
             if isinstance(lost.model.recovery, Search) and matches:

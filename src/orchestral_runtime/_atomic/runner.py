@@ -32,6 +32,7 @@ from .facts import asker_of, read_call_facts, stored_output
 from .recovery import find_lost_call
 
 _OUTAGE_POLL_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 5.0
 
 
 class ModelsExhausted(Exception):
@@ -51,7 +52,8 @@ class AtomicRunner:
     alternative, if the host has enabled those; that pattern's calls come through here again.
 
     A model whose circuit breaker is open is skipped if there is a next one. Under `outage_wait` the last is skipped
-    too, and the models that are down are walked again until the wait is over. Those had cost nothing.
+    too, and the models that are down are walked again until the wait is over. Those had cost nothing. `SlowStart`
+    gives the breaker time to open before a whole burst of calls has left.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class AtomicRunner:
         self._given_up: list[str] = []
         self._depth = self._config.fallback_depth if routing.fallback_depth is None else routing.fallback_depth
         self._breaker = job.tree.owner.breaker
+        self._slow_start = job.tree.owner.slow_start
         self._down: list[str] = []
         """Those of the models given up that were skipped, or that refused for an outage."""
         self._may_wait = bool(self._config.policy.outage_wait)
@@ -88,6 +91,9 @@ class AtomicRunner:
                     config.redactor.learn([model])
                 if self._is_skipped(model):
                     self._skip(model)
+                elif not self._slow_start.admits(model.id) and self._may_go_around(model):
+                    with self._job.scope.at(StopReason.HALTED):
+                        await self._slow_start.wait(model.id)
                 elif (output := await self._attempt(model, why)) is not None:
                     return output
         except Stopped as stopped:
@@ -129,12 +135,13 @@ class AtomicRunner:
 
     async def _decide(self, asker: Asker) -> tuple[Action, Facts]:
         """Decide again after each wait or search, since the call may have been settled meanwhile."""
-        job, has_searched = self._job, False
+        job, has_searched, pause = self._job, False, 0.05
         while True:
             facts = await self._read_facts()
             action = decide(facts := replace(facts, recovery=None) if has_searched else facts, asker)
             if action is Action.WAIT:
-                await job.scope.sleep(0.05)  # its job is cancelled, but the call may yet bring a result
+                await job.scope.sleep(pause)  # its job is cancelled, but the call may yet bring a result
+                pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
             elif action is not Action.SEARCH or facts.call is None:
                 return action, facts
             elif found := await find_lost_call(job.tree, job.scope, facts.call):
@@ -196,8 +203,9 @@ class AtomicRunner:
         return model, f"fallback after {given_up[-1]}"
 
     def _is_skipped(self, model: ModelCapability) -> bool:
-        if not self._breaker.is_open(model.id):
-            return False
+        return self._breaker.is_open(model.id) and self._may_go_around(model)
+
+    def _may_go_around(self, model: ModelCapability) -> bool:
         return self._may_wait or self._next_model([*self._given_up, model.id]) is not None
 
     def _skip(self, model: ModelCapability) -> None:
@@ -242,10 +250,10 @@ class AtomicRunner:
         earlier, self._unaccepted = self._unaccepted, None
         token = token_of_call(earlier.id) if earlier is not None and earlier.model == model.id else None
         is_probe = attach_to is None and self._breaker.begin_probe(model.id)
+        is_withdrawn = self._is_skipped if attach_to is None and not is_probe else None
         try:
-            output = await ModelCall(self._job, self._request, model, why, token).make(
-                attach_to, lambda: attach_to is None and not is_probe and self._is_skipped(model), may_repeat=may_repeat
-            )
+            call = ModelCall(self._job, self._request, model, why, token)
+            output = await call.make(attach_to, is_withdrawn, may_repeat=may_repeat)
         except CallWithdrawn:
             self._unaccepted = earlier
             return None
@@ -253,13 +261,22 @@ class AtomicRunner:
             failed = caught
         else:
             self._breaker.succeeded(model.id)
+            self._slow_start.answered(model.id)
             return output
         finally:
             if is_probe:
                 self._breaker.end_probe(model.id)
 
+        await self._follow_failure(failed, model, attach_to)
+        return None
+
+    async def _follow_failure(self, failed: CallFailed, model: ModelCapability, attach_to: Call | None) -> None:
+        """Record the failure with the next move: the same model again, the next model, or an error."""
+
         def record_failure(then: NextMove) -> None:
             observe(self._breaker, self._recorder.call_failed(failed.call, failed.failure, then))
+            if self._breaker.is_open(model.id):
+                self._slow_start.release(model.id)
 
         self._attempts += 1
         self._last_error = failed.failure.to_exception()
@@ -282,7 +299,6 @@ class AtomicRunner:
         else:
             record_failure("stop")
             raise self._last_error
-        return None
 
     async def _retry_delay(self, failed: CallFailed, model: ModelCapability) -> float | None:
         host, retry = self._config.transient_retry, failed.failure_class.retry

@@ -16,9 +16,9 @@ def check_limits(input: Any, policy: Policy) -> None:
 
     A part that is referred to many times is visited once a level, so a few lists that expand to gigabytes cost little.
     """
-    least_bytes, limit = -1, policy.max_input_bytes
-    level: Iterable[tuple[Any, int]] = [((input,), 1)]
-    for _ in range(policy.max_input_depth + 1):
+    least_bytes, limit, is_object = -1, policy.max_input_bytes, type(input) is dict
+    level: Iterable[tuple[Any, int]] = [(input if is_object else (input,), 1)]
+    for _ in range(policy.max_input_depth + (not is_object)):
         below: dict[int, tuple[Any, int]] = {}
         for parent, times in level:
             least_bytes += 2 * len(parent) * times

@@ -29,5 +29,9 @@ async def accept_output(
 
 def assets_of(output: Any) -> list[dict[str, str]]:
     """The assets that a JSON output lists, as events show them."""
-    fields = ("assetId", "modality", "url")
-    return [{key: asset[key] for key in fields if type(asset.get(key)) is str} for asset in listed_assets(output)]
+    shown = []
+    for asset in listed_assets(output):
+        shown.append(fields := {"assetId": asset["assetId"], "modality": asset["modality"]})
+        if type(asset.get("url")) is str:
+            fields["url"] = asset["url"]
+    return shown

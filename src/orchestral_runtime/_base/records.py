@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic_core import to_json
+from pydantic_core import SchemaSerializer, core_schema
 
 from orchestral_core._internal import load_json
 from orchestral_core.record import Entry
@@ -19,6 +19,13 @@ REPLAY_CONTEXT = "context"
 
 RECORD_PREFIX = "#"
 """Starts the `call` of every record, as against a job's other entries."""
+
+_SERIALIZER = SchemaSerializer(core_schema.any_schema())
+
+
+def record_json(fields: dict[str, Any]) -> str:
+    """JSON for fields that the runtime made itself. It is faster than `dump_json`, and refuses less."""
+    return _SERIALIZER.to_json(fields, by_alias=True).decode()
 
 
 class StepRecord:
@@ -130,7 +137,7 @@ class StepRecord:
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:
-        return to_json(vars(self)).decode()
+        return record_json(vars(self))
 
 
 _FIELDS_OF_0_1_0 = (

@@ -51,22 +51,13 @@ class ValidatedRequest:
 
     def row(self, redactor: Redactor, key: str, parent: Row | None = None, spec_json: str | None = None) -> Row:
         """The queued row of a new job for this request."""
-        id, now = new_id(), now_ms()
-        return Row(
-            id=id,
-            root_id=parent.root_id if parent else id,
-            parent_id=parent.id if parent else None,
-            pattern_id=self.pattern.id,
-            key=key,
-            status="queued",
-            input_json=redactor.seal(self.input_json),
-            spec_json=spec_json,
-            session_id=self.spec.session_id,
-            kind=self.spec.job_kind or "pattern",
-            created_at=now,
-            updated_at=now,
-            notes_json=redactor.json(dump_json({"metadata": self.spec.metadata})) if self.spec.metadata else None,
+        id, now, spec = new_id(), now_ms(), self.spec
+        root_id, parent_id = (parent.root_id, parent.id) if parent else (id, None)
+        input_json, session_id, kind = redactor.seal(self.input_json), spec.session_id, spec.job_kind or "pattern"
+        row = Row(
+            id, root_id, parent_id, self.pattern.id, key, "queued", input_json, spec_json, session_id, kind, now, now
         )
+        return row._replace(notes_json=redactor.json(dump_json({"metadata": spec.metadata}))) if spec.metadata else row
 
     def family_of(self, key: str) -> str | None:
         return family_of(self.pattern.kind, self.spec, key)

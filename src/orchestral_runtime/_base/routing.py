@@ -29,17 +29,14 @@ _NO_OPTIONS = ResolveContext.model_construct()
 
 async def resolve_context(config: Config, request: ValidatedRequest) -> ResolveContext:
     """The host's routing options for a request, or else the spec's own hints. The spec's `model` is the pin."""
-    routing = await _host_context(config, request)
-    return routing if request.spec.model is None else routing.model_copy(update={"pinned_model": request.spec.model})
-
-
-async def _host_context(config: Config, request: ValidatedRequest) -> ResolveContext:
-    if request.routing is not None:
-        return request.routing
-    if config.resolve_ctx_provider is not None:
-        return ResolveContext.model_validate(await resolved(config.resolve_ctx_provider(request.public_spec())) or {})
-    hints = request.spec.resolve_hints
-    return _NO_OPTIONS if hints is None else ResolveContext(exclude_model=hints.exclude_model)
+    spec, routing = request.spec, request.routing
+    if routing is None and config.resolve_ctx_provider is not None:
+        given = await resolved(config.resolve_ctx_provider(request.public_spec()))
+        routing = ResolveContext.model_validate(given or {})
+    elif routing is None:
+        hints = spec.resolve_hints
+        routing = _NO_OPTIONS if hints is None else ResolveContext(exclude_model=hints.exclude_model)
+    return routing if spec.model is None else routing.model_copy(update={"pinned_model": spec.model})
 
 
 async def pin_of(config: Config, request: ValidatedRequest) -> str | None:

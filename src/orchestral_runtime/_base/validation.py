@@ -2,7 +2,8 @@
 
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -25,7 +26,8 @@ _SNAKE_KEY = re.compile(r'_\w*":')
 _RAW_OUTPUT_LIMIT = 2**20
 
 
-class ValidatedJson(NamedTuple):
+@dataclass(slots=True)
+class ValidatedJson:
     """A value as it is stored, and as its schema parses it."""
 
     json: str
@@ -63,7 +65,7 @@ def check_input(pattern: Pattern, text: str) -> ValidatedJson:
         raise InputError(message, details={"patternId": pattern.id, "issues": issues}) from None
     if not isinstance(parsed, BaseModel):
         return ValidatedJson(text, parsed)
-    filled = parsed.model_dump_json(by_alias=True, round_trip=True, warnings=False)
+    filled = parsed.__pydantic_serializer__.to_json(parsed, by_alias=True, round_trip=True, warnings=False).decode()
     if filled == text or parsed.__pydantic_root_model__:
         return ValidatedJson(text, parsed)
     try:
@@ -111,7 +113,9 @@ def check_output(pattern: Pattern, text: str, *, strict: bool) -> ValidatedJson:
     except ValidationError as error:
         raw = load_json(text) if len(text) <= _RAW_OUTPUT_LIMIT else text[:_RAW_OUTPUT_LIMIT]
         raise _mismatch(pattern, error, raw) from None
-    return ValidatedJson(dump_json(_with_aliases(load_json(text), parsed)) if _SNAKE_KEY.search(text) else text, parsed)
+    if "_" in text and _SNAKE_KEY.search(text):
+        text = dump_json(_with_aliases(load_json(text), parsed))
+    return ValidatedJson(text, parsed)
 
 
 def _mismatch(pattern: Pattern, error: ValueError, raw: Any) -> OutputError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from orchestral_core import AgentPattern, CallOutcomeUnknown, JobSpec, OrchestralError
@@ -21,7 +21,6 @@ from .._base.requests import (
     check_holder,
     check_permissions,
     key_of_step,
-    metadata_of,
     validate_request,
 )
 from .._base.spend_limits import with_own_limits
@@ -50,18 +49,25 @@ class ChildJob:
         self._pending = pending
         self._replayer = pending.replayer
         self._record = pending.record
-        if inherited := metadata_of(pending.replayer.job.row):  # they win, so that no step leaves a spend limit's group
-            step = step._replace(spec=step.spec.model_copy(update={"metadata": (step.spec.metadata or {}) | inherited}))
         self._step = step
         self._job: RunningJob | None = None
         self._reused = self._expired = False
         self._timer: asyncio.TimerHandle | None = None
 
-    async def run(self) -> None:
-        replayer, record, retry, began = self._replayer, self._record, self._step.retry, time.monotonic()
+    async def run(self, complete: Callable[[], Awaitable[StepRequest]] | None) -> None:
+        replayer, record, step = self._replayer, self._record, self._step
+        if replayer.is_new_in_replay(record):
+            await replayer.wait_for_recorded_steps(self._pending, step.input_json)
+        if complete is not None:
+            step = await complete()
+        if inherited := replayer.metadata:  # they win, so that no step leaves a spend limit's group
+            step.spec = step.spec.model_copy(update={"metadata": (step.spec.metadata or {}) | inherited})
+        self._step, retry, began = step, step.retry, time.monotonic()
         try:
             while True:
                 outcome = await self._attempt()
+                if step.check is not None and outcome.output is not None and not self._expired:
+                    outcome.failure = await rejection(replayer, record, step, outcome.output.json)
                 if self._expired:
                     return None
                 if outcome.output is not None:  # one that is rejected was paid for all the same
@@ -92,32 +98,40 @@ class ChildJob:
         if record.child is None:
             record.attempts += 1
         try:
-            outcome = await self._obtain(validate_request(replayer.config, step.spec, step.input_json, step.pattern))
+            found = await self._find_or_admit(
+                validate_request(replayer.config, step.spec, step.input_json, step.pattern)
+            )
+            if isinstance(found, Outcome):
+                return found
+            job = self._job
+            assert job is not None
+            outcome = await replayer.tree.owner.execute(job, found)
         except Exception as error:
             return Outcome("error", failure=Failure.of(error, replayer.config.redactor))
-        if step.check is None or outcome.output is None or self._expired:
-            return outcome
-        rejected = await rejection(replayer, record, step, outcome.output.json)
-        return outcome if rejected is None else Outcome("error", outcome.output, rejected)
+        record.asked, record.is_unbilled, record.made_with = job.asked, job.is_unbilled, job.made_with
+        record.occurrences = job.taken_occurrences if outcome.output and record.occurrence else None
+        return outcome
 
-    async def _obtain(self, request: ValidatedRequest) -> Outcome:
+    async def _find_or_admit(self, request: ValidatedRequest) -> Outcome | Admission | None:
+        """The outcome of a job that has ended; or else the admission of `self._job`, `None` if that is continued."""
         replayer, record, tree, store = self._replayer, self._record, self._replayer.tree, self._replayer.config.store
-        if (allow := self._allowed()) is not None and request.pattern.id not in allow:
+        if (allow := replayer.allow) is not None and request.pattern.id not in allow:
             message = f"{request.pattern.id} is not among the patterns that this job may run. Add it to allow."
             raise OrchestralError(message, code="SUBAGENT_TOOL_OUT_OF_SCOPE", details={"allowlist": list(allow)})
         if _is_independent(request):
             replayer.let_go(self._pending)
         row = await tree.recorder.read(partial(store.row, record.child)) if record.child else None
         if row is None or row.status in LIVE:
-            self._start_clock()
-            if request.pattern.asset_needs:
+            if self._step.timeout is not None and self._timer is None:
+                self._start_clock(self._step.timeout)
+            if request.spec.assets or may_use_handles(replayer.config, request):
                 await self._prepare_assets(request, is_begun=row is not None)
         while True:
             if row is None:
                 self._pending.scope.check()
                 row, admission = await self._admit(request)
                 if admission.holder is None:
-                    return await self._execute(admission)
+                    return admission
                 check_holder(request, row)
                 await check_permissions(replayer.config, request, replayer.job.audience_id)
             elif (
@@ -129,7 +143,7 @@ class ChildJob:
             if row.status in LIVE and row.root_id == tree.id and row.id not in tree.jobs:
                 self._enter(row, request)
                 tree.refresh_soon()  # for a cancel that came after the row was read
-                return await self._execute(None)
+                return None
             if row.status in LIVE:
                 row = await self._wait_for_shared(row)
             if row is not None and row.status == "done" and not await self._is_reusable(request, row):
@@ -139,9 +153,6 @@ class ChildJob:
                 await replayer.job.verify_media(row.output_json)
                 return Outcome.of(row)
             row = None
-
-    def _allowed(self) -> Sequence[str] | None:
-        return None if self._replayer.request.pattern.kind == "agent" else self._replayer.job.allow
 
     async def _wait_for_shared(self, row: Row) -> Row | None:
         """Another job's row, once it has ended. If its owner dies it is marked stale, and a new row takes its call."""
@@ -160,6 +171,8 @@ class ChildJob:
 
     async def _prepare_assets(self, request: ValidatedRequest, *, is_begun: bool) -> None:
         step, config = self._step, self._replayer.config
+        if not request.pattern.asset_needs:
+            return
         if step.step_id and not step.pattern and may_use_handles(config, request):
             await self._resolve_assets(request, is_begun=is_begun)
         if not step.step_id and not step.pattern:
@@ -235,54 +248,34 @@ class ChildJob:
 
     def _enter(self, row: Row, request: ValidatedRequest) -> RunningJob:
         """Make the child known to its tree, before its row exists, so that no cancel can miss it."""
-        parent, record, tree, limit = self._replayer.job, self._record, self._replayer.tree, request.spec.budget
-        self._job = tree.jobs[row.id] = RunningJob(
-            tree=tree,
-            row=row,
-            request=request,
-            scope=self._pending.scope,
-            path=self._step.path,
-            parent=parent,
-            audience_id=parent.audience_id if self._step.step_id else row.id,
-            ancestors=self._replayer.visited,
-            budgets=parent.budgets
-            if limit is None
-            else (*parent.budgets, open_budget(limit, tree.ledger, record.name)),
-            spend_limits=with_own_limits(parent.spend_limits, request.spec),
-            fresh=parent.fresh or bool(request.spec.fresh),
-            allow=request.spec.allow if (allow := self._allowed()) is None else allow,
-            was_told_of_doubt=parent.source is not None and record.previous == CallOutcomeUnknown.code,
-        )
-        self._pass_down(self._job)
-        return self._job
-
-    def _pass_down(self, job: RunningJob) -> None:
-        """What a nested `compose` needs of the one around it. An atomic may be redirected to one."""
-        replayer, record = self._replayer, self._record
+        replayer, record, step, spec = self._replayer, self._record, self._step, request.spec
+        parent, tree = replayer.job, replayer.tree
+        audience_id = parent.audience_id if step.step_id else row.id
+        job = RunningJob(tree, row, request, self._pending.scope, step.path, parent, audience_id, replayer.visited)
+        job.budgets = parent.budgets
+        if spec.budget is not None:
+            job.budgets += (open_budget(spec.budget, tree.ledger, record.name),)
+        job.spend_limits = with_own_limits(parent.spend_limits, spec)
+        job.fresh = parent.fresh or bool(spec.fresh)
+        job.allow = spec.allow if replayer.allow is None else replayer.allow
+        job.was_told_of_doubt = parent.source is not None and record.previous == CallOutcomeUnknown.code
+        # The rest is for a nested `compose`. An atomic may be redirected to one.
         if record.origin:
-            job.source = ReplaySource(
-                (record.origin, *(record.older_origins or ())), "resume", tuple(record.redo or ())
-            )
+            origins = (record.origin, *(record.older_origins or ()))
+            job.source = ReplaySource(origins, "resume", tuple(record.redo or ()))
         elif record.replaces:
             job.source = ReplaySource((record.replaces,), "replace")
-        job.basis, job.follows_a_change = record.basis or "", replayer.has_changed or replayer.job.follows_a_change
-        if self._step.step_id and not self._step.pattern:
+        job.basis, job.follows_a_change = record.basis or "", replayer.has_changed or parent.follows_a_change
+        if step.step_id and not step.pattern:
             job.occurrences = replayer.occurrences
+        self._job = tree.jobs[row.id] = job
+        return job
 
-    async def _execute(self, admission: Admission | None) -> Outcome:
-        job, record = self._job, self._record
-        assert job is not None
-        outcome = await job.tree.owner.execute(job, admission)
-        record.asked, record.is_unbilled, record.made_with = job.asked, job.is_unbilled, job.made_with
-        record.occurrences = job.taken_occurrences if outcome.output and record.occurrence else None
-        return outcome
-
-    def _start_clock(self) -> None:
-        record, seconds = self._record, self._step.timeout
-        if seconds is not None and self._timer is None:
-            record.deadline = record.deadline or now_ms() + round(seconds * 1000)
-            self._replayer.tree.monitor.deadlines[self._pending.scope] = record.deadline
-            self._timer = asyncio.get_running_loop().call_later((record.deadline - now_ms()) / 1000, self._expire)
+    def _start_clock(self, seconds: float) -> None:
+        record = self._record
+        record.deadline = record.deadline or now_ms() + round(seconds * 1000)
+        self._replayer.tree.monitor.deadlines[self._pending.scope] = record.deadline
+        self._timer = asyncio.get_running_loop().call_later((record.deadline - now_ms()) / 1000, self._expire)
 
     def _expire(self) -> None:
         if self._pending.scope.reason <= StopReason.HALTED:
@@ -316,16 +309,10 @@ async def take_step(
     complete: Callable[[], Awaitable[StepRequest]] | None = None,
 ) -> Result:
     """A step's result, recorded or new. `complete` returns the whole request, and is not called for a recorded step."""
-
-    async def run(pending: PendingStep) -> None:
-        if replayer.is_new_in_replay(record):
-            await replayer.wait_for_recorded_steps(pending, step.input_json)
-        await ChildJob(pending, step if complete is None else await complete()).run()
-
     if record.value is not None:
         await review(replayer, record, step)
     try:
-        return await replayer.result_of(record, run)
+        return await replayer.result_of(record, lambda pending: ChildJob(pending, step).run(complete))
     finally:
         if record.made_with:
             replayer.job.note_provenance(record.made_with)

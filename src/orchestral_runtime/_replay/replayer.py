@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Literal, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
 
 from orchestral_core import InputError, MetaPattern, OrchestralError
 from orchestral_core._internal import first_error, load_json, validate_text
@@ -15,14 +16,15 @@ from .._base.failures import Failure
 from .._base.occurrences import Occurrences
 from .._base.outputs import assets_of
 from .._base.records import RECORD_PREFIX, StepRecord
-from .._base.requests import ValidatedRequest
+from .._base.requests import ValidatedRequest, metadata_of
 from .._state.job import RunningJob
 from .._state.scheduler import COMPOSING, ResultQueue
 from .divergence import Expectations, divergence_error
 from .history import add_to_basis, load_history, reserve_occurrences
 
 
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     """What goes through the result queue. The last two fields spare a first run from parsing its own record."""
 
     record: StepRecord
@@ -66,6 +68,9 @@ class Replayer:
         self.job = job
         self.request = request
         self.visited = visited
+        self.metadata = metadata_of(job.row)
+        self.allow = None if request.pattern.kind == "agent" else job.allow
+        """The only patterns that the steps may run. An agent has its own list."""
         self.tree = job.tree
         self.config = job.tree.config
         self.results = ResultQueue(self.tree.owner.scheduler)
@@ -332,9 +337,10 @@ class Replayer:
         """Give a result its turn. It is written before anything that follows from it, so there is no need to wait."""
         record = self.records[result.record.call] = result.record
         record.order, self._next_order = self._next_order, self._next_order + 1
-        is_new_effect = record.kind == "compute" and record.previous is None and record.value == "null"
-        record.is_change = self._had_record and record.summary != record.previous and not is_new_effect
-        self.tree.recorder.step_result(self.job.row.id, record, had_effects=had_effects)
+        if self._had_record:
+            is_new_effect = record.kind == "compute" and record.previous is None and record.value == "null"
+            record.is_change = record.summary != record.previous and not is_new_effect
+        self.tree.recorder.step(self.job.row.id, record, is_result=True, had_effects=had_effects)
         self.results.offer(record.order, pending.waiter, result)
 
     async def caught_up(self, scope: StopScope) -> None:

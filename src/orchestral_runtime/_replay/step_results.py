@@ -1,7 +1,8 @@
 """What a step asks for, and what follows from its output: its check, its event and its line in the ledger."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from orchestral_core import JobSpec, OutputError, Pattern, RetryPolicy
 from orchestral_core._internal import load_json, resolved, validate_text
@@ -16,7 +17,8 @@ from .redo import keys_of
 from .replayer import Replayer
 
 
-class StepRequest(NamedTuple):
+@dataclass(slots=True)
+class StepRequest:
     spec: JobSpec
     input_json: str
     path: StepPath

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from .tree import JobTree
 
 
-class StepPath(NamedTuple):
+@dataclass(slots=True)
+class StepPath:
     """Where a job stands in its tree. The root has only empty strings."""
 
     name: str = ""
@@ -44,7 +45,8 @@ class ReplaySource(NamedTuple):
     redo: tuple[str, ...] = ()
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     """How a job ended."""
 
     status: JobStatus

@@ -16,6 +16,8 @@ from orchestral_core.record import ENTRY_EVENTS, Emit, Move, Pulse, Reply, Row, 
 from .._base.config import Config
 
 POLL_SECONDS = 0.1
+_PULSES_IF_CHANGED, _PULSES_IF_QUIET = 1000, 50
+"""How many pulses may be read for each poll, on average. With more jobs, some polls read none."""
 _LIVE_EVENTS_KEPT = 1000
 _WITH_EVENTS = (Move, Emit)
 TERMINAL_EVENTS = frozenset(ENTRY_EVENTS[status] for status in JOB_TERMINAL_STATUSES)
@@ -72,6 +74,9 @@ class Notifier:
 
     It learns of this process's writes through `written`, and of other processes' by polling the store for as long as
     any job is owned or waited for. `owned` is the worker's live map of its jobs, each of which is given its pulse.
+
+    The cost of polling does not grow with the number of jobs. While the store reports no write, a poll only asks it
+    that, and the pulses are read now and then to notice an owner's death.
     """
 
     def __init__(self, config: Config, owned: Mapping[str, PulseListener]) -> None:
@@ -79,13 +84,16 @@ class Notifier:
         self._owned = owned
         self.watches: dict[str, set[Watch]] = {}
         self.followers = 0
-        self._subscribers: dict[str, dict[Callable[[JobEvent], object], None]] = {}
+        self.subscribers: dict[str, dict[Callable[[JobEvent], object], None]] = {}
         self._callbacks: deque[Awaitable[object]] = deque()
         self._callback_task: asyncio.Task[None] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._poll_task: asyncio.Task[None] | None = None
         self._unwatch: Callable[[], None] | None = None
+        self._version: object = None
+        self._has_changed = False
+        self._polls_since_pulses = 0
 
     def watch(self, job_id: str, *, follows_events: bool = False) -> Watch:
         return Watch(self, job_id, follows_events=follows_events)
@@ -96,23 +104,19 @@ class Notifier:
             watch.wake()
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
-        self._subscribers.setdefault(job_id, {})[callback] = None
+        self.subscribers.setdefault(job_id, {})[callback] = None
 
         def unsubscribe() -> None:
-            callbacks = self._subscribers.get(job_id, {})
+            callbacks = self.subscribers.get(job_id, {})
             callbacks.pop(callback, None)
             if not callbacks:
-                self._subscribers.pop(job_id, None)
+                self.subscribers.pop(job_id, None)
 
         return unsubscribe
 
-    def has_audience(self) -> bool:
-        """Whether anybody wants single events. Those who wait only for a job's end are woken by `wake`."""
-        return bool(self.followers or self._subscribers)
-
     def written(self, writes: Sequence[Write], results: Sequence[Any], row_of: Callable[[str], Row | None]) -> None:
         """Pass on the events of a committed batch. `row_of` gives the rows as they were before it."""
-        subscribers, watches = self._subscribers, self.watches
+        subscribers, watches = self.subscribers, self.watches
         for write, seq in zip(writes, results, strict=True):
             if seq:
                 event: Any = write.event if type(write) is Reply else write
@@ -125,13 +129,13 @@ class Notifier:
             watch.last_seq = seq
             if watch.follows_events or type in TERMINAL_EVENTS:
                 watch.wake()
-        if write.job_id in self._subscribers and (row := row_of(write.job_id)):
+        if write.job_id in self.subscribers and (row := row_of(write.job_id)):
             stored = StoredEvent(write.job_id, seq, type, write.at, write.data_json)
             self.notify(to_event(stored, job_at(write.applied_to(row) if isinstance(write, Move) else row, stored)))
 
     def show_live(self, row: Row, type: str, **fields: Any) -> None:
         """Pass on an event that is not stored. A follower that falls far behind loses the oldest of these."""
-        if row.id in self._subscribers or row.id in self.watches:
+        if row.id in self.subscribers or row.id in self.watches:
             event = JobEvent(type=type, job=row_to_job(row), **fields)
             for watch in self.watches.get(row.id, ()):
                 if watch.follows_events:
@@ -141,7 +145,7 @@ class Notifier:
 
     def notify(self, event: JobEvent) -> None:
         """Call the job's subscribers. Async ones are awaited in turn, apart from the job."""
-        take = self._subscribers.pop if event.type in TERMINAL_EVENTS else self._subscribers.get
+        take = self.subscribers.pop if event.type in TERMINAL_EVENTS else self.subscribers.get
         for callback in list(take(event.job.id, None) or ()):
             try:
                 result = callback(event)
@@ -165,9 +169,14 @@ class Notifier:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self.stop()
-            self._loop, self._unwatch = loop, self._config.store.watch(self._poll_now)
+            self._loop, self._unwatch = loop, self._config.store.watch(self._on_change)
         if self._timer is None and self._poll_task is None:
             self._timer = loop.call_later(POLL_SECONDS, self._poll_now, context=Context())
+
+    def _on_change(self) -> None:
+        self._has_changed = True
+        if len(self._owned) + len(self.watches) <= _PULSES_IF_CHANGED:
+            self._poll_now()
 
     def _poll_now(self) -> None:
         if self._timer is not None and self._loop is not None:
@@ -176,23 +185,34 @@ class Notifier:
 
     async def _poll(self) -> None:
         try:
-            waiting = [
-                (id, watch, watch.seen) for id, watches in self.watches.items() for watch in watches if watch.seen
-            ]
-            ids = {*self._owned, *(id for id, _, _ in waiting)}
-            pulses = await self._config.store.pulses(ids) if ids else {}
-            for id, watch, seen in waiting:
-                if pulses.get(id) != seen:
-                    watch.wake()
-            for id in ids:
-                if tree := self._owned.get(id):
-                    tree.notice(pulses.get(id))
+            if await self._are_pulses_due():
+                await self._read_pulses()
         except StoreError:
-            pass  # the next poll tries again, and an owner hears of it from its own writes
+            self._has_changed = True  # the next poll tries again, and an owner learns of it from its own writes
         finally:
             self._poll_task = None
         if self._loop is not None and (self._owned or self.watches):
             self.keep_polling()
+
+    async def _are_pulses_due(self) -> bool:
+        self._polls_since_pulses += 1
+        count = max(len(self._owned), len(self.watches))
+        if count > _PULSES_IF_QUIET:
+            before, self._version = self._version, await self._config.store.version()
+            self._has_changed |= before != self._version
+        return count <= self._polls_since_pulses * (_PULSES_IF_CHANGED if self._has_changed else _PULSES_IF_QUIET)
+
+    async def _read_pulses(self) -> None:
+        self._has_changed, self._polls_since_pulses = False, 0
+        waiting = [(id, watch, watch.seen) for id, watches in self.watches.items() for watch in watches if watch.seen]
+        ids = {*self._owned, *(id for id, _, _ in waiting)}
+        pulses = await self._config.store.pulses(ids) if ids else {}
+        for id, watch, seen in waiting:
+            if pulses.get(id) != seen:
+                watch.wake()
+        for id in ids:
+            if tree := self._owned.get(id):
+                tree.notice(pulses.get(id))
 
     def stop(self) -> None:
         for pending in (self._timer, self._poll_task):

@@ -3,8 +3,6 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from pydantic_core import to_json
-
 from orchestral_core import AskRequest, JobStatus
 from orchestral_core._internal import dump_json, load_json, now_ms, without_seals
 from orchestral_core.record import (
@@ -39,7 +37,7 @@ from orchestral_core.record import (
 from .._base.config import Config
 from .._base.failures import Failure
 from .._base.keys import new_id
-from .._base.records import StepRecord
+from .._base.records import StepRecord, record_json
 from .._base.webhooks import end_notice, question_notice
 from .notifier import Notifier
 from .scheduler import IdleMonitor
@@ -58,6 +56,8 @@ class Recorder:
     Facts reach the store in the order that they are recorded, and those recorded with no `await` between them share a
     commit. So a method is async only where the caller needs the store's answer. A fact that concerns money is synced
     to disk: an intent, a checkpoint, the end of a call, an answer. All else can be derived again after a power cut.
+    A step's reply is committed before `compose` receives it, and synced before anything outside the process follows
+    from it: the next call, a compute, a question or the end of the root job.
     Once the lease is lost nothing more is written, and the async methods raise `Stopped`.
     """
 
@@ -77,7 +77,7 @@ class Recorder:
             self._monitor.end_work()
 
     async def flush(self) -> None:
-        """Wait until every fact so far is in the store."""
+        """Wait until every fact so far is in the store, and synced if it concerns money."""
         await self._buffer.commit()
 
     # Calls
@@ -89,11 +89,12 @@ class Recorder:
 
     def checkpoint(self, call: Call) -> None:
         self._buffer.add(call, sync=True)
-        self._progressed()
+        if self._owes_progress:
+            self._progressed()
 
     def call_ended(self, call: Call, *, billed: bool) -> None:
-        self._buffer.add(call, sync=billed)
-        if call.output_json is not None:
+        self._buffer.add(call, sync=billed and "soon")
+        if self._owes_progress and call.output_json is not None:
             self._progressed()
 
     def call_failed(self, call: Call, failure: Failure | None, then: NextMove) -> Call:
@@ -113,18 +114,16 @@ class Recorder:
 
     # Steps and questions
 
-    def step(self, job_id: str, record: StepRecord, *, had_effects: bool = False) -> None:
+    def step(self, job_id: str, record: StepRecord, *, is_result: bool = False, had_effects: bool = False) -> None:
         """`had_effects` is for work outside the runtime, which must not be done again after a power cut."""
         self._buffer.add(Entry(job_id, record.call, record.to_json()), sync=had_effects)
-
-    def step_result(self, job_id: str, record: StepRecord, *, had_effects: bool = False) -> None:
-        self.step(job_id, record, had_effects=had_effects)
-        self._progressed()
+        if self._owes_progress and is_result:
+            self._progressed()
 
     async def child_admitted(self, row: Row, record: StepRecord, family: str | None, *, joins: bool) -> Admission:
         """Add a step's job unless another holds its key: a finished one or, with `joins`, one in flight."""
         entry = Entry(row.parent_id or "", record.call, record.to_json())
-        admission: Admission = (await self._buffer.commit(entry, Admit(row, join=joins, family=family)))[-1]
+        admission: Admission = (await self._buffer.commit(entry, Admit(row, True, joins, family), sync="optional"))[1]
         return admission
 
     async def joined(self, job_id: str, record: StepRecord, shared: Row) -> None:
@@ -132,7 +131,10 @@ class Recorder:
 
     def retired(self, keys: Iterable[str] = (), rows: Iterable[Row] = ()) -> None:
         """The results under these keys, and of these rows, are not to be reused."""
-        self._buffer.add(*map(Retire, keys), *map(_retiring, rows))
+        for key in keys:
+            self._buffer.add(Retire(key))
+        for row in rows:
+            self._buffer.add(_retiring(row))
 
     async def question_opened(
         self, root: Row, question: Question, before: Question | None, shown: AskRequest, path: str
@@ -168,7 +170,7 @@ class Recorder:
         return changed
 
     def event(self, job_id: str, type: str, fields: dict[str, Any]) -> None:
-        text = self._config.redactor.json(to_json(fields, by_alias=True).decode())
+        text = self._config.redactor.json(record_json(fields))
         self._buffer.add(Emit(job_id, type, now_ms(), text))
 
     def note(self, job_id: str, name: str, value: Any, *, is_payment: bool = False) -> None:
@@ -186,22 +188,24 @@ class Recorder:
         receipt: dict[str, Any] | None = None,
         retires: bool = False,
         releases: bool = False,
-    ) -> Row | None:
-        """The ended row, or `None` if it had been ended from outside."""
-        error_json, receipt_json = (
-            failure.to_json() if failure else None,
-            to_json(receipt).decode() if receipt else None,
-        )
-        move = Move(row.id, status, now_ms(), output_json, error_json, _with_notes(row, notes), receipt_json)
-        writes: list[Write] = [move, *_end_notices(self._config, row, move)]
+    ) -> Move | None:
+        """Returns the change to the row, or `None` if the job had been ended from outside."""
+        error_json = failure.to_json() if failure else None
+        notes_json = _with_notes(row, notes) if notes else None
+        receipt_json = record_json(receipt) if receipt else None
+        move = Move(row.id, status, now_ms(), output_json, error_json, notes_json, receipt_json)
+        is_root = row.parent_id is None
+        writes: list[Write] = [move, *_end_notices(self._config, row, move)] if is_root else [move]
         if retires:
             writes.append(Retire(row.key))
         if releases:
             writes.append(Release(row.id))
-        return None if (await self._buffer.commit(*writes))[0] is None else move.applied_to(row)
+        results = await self._buffer.commit(*writes, sync=False if is_root else "optional")
+        return None if results[0] is None else move
 
     def abandoned(self, rows: Iterable[Row]) -> None:
-        self._buffer.add(*(Move(row.id, "stale", now_ms()) for row in rows))
+        for row in rows:
+            self._buffer.add(Move(row.id, "stale", now_ms()))
 
     async def released(self) -> None:
         await self._buffer.commit(Release(self._root_id))
@@ -214,9 +218,8 @@ class Recorder:
 
     def _progressed(self) -> None:
         """Reset the count of claims, by which a job that keeps killing its process is found."""
-        if self._owes_progress:
-            self._owes_progress = False
-            self._buffer.add(Progress(self._root_id))
+        self._owes_progress = False
+        self._buffer.add(Progress(self._root_id))
 
 
 class ClientRecorder:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Coroutine
 from contextvars import Context
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from orchestral_core import JobEvent, ModelCapability, OwnershipLost, StoreError
@@ -28,7 +29,8 @@ from .._base.config import Config
 from .._base.failures import Failure
 from .._base.fair_limiter import FairLimiter
 from .._base.requests import ResumeInfo
-from .call_deadlines import CallDeadlines
+from .._base.slow_start import SlowStart
+from .._base.timeouts import Timeouts
 from .notifier import Notifier
 from .recorder import Recorder
 from .scheduler import COMPOSING, IdleMonitor, Scheduler
@@ -47,14 +49,17 @@ class TreeOwner(Protocol):
     limiter: FairLimiter
     threads: FairLimiter
     breaker: CircuitBreaker
-    call_deadlines: CallDeadlines
+    slow_start: SlowStart
+    call_deadlines: Timeouts[StopScope]
+    write_delays: Timeouts[WriteBuffer]
     used_models: set[ModelCapability]
 
     def execute(self, job: RunningJob, admission: Admission | None) -> Awaitable[Outcome]: ...
     async def free_key(self, row: Row, *, was_parked: bool) -> bool: ...
 
 
-class AwaitedCall(NamedTuple):
+@dataclass(slots=True)
+class AwaitedCall:
     """A billed call in flight, which a stopping process waits for unless it becomes droppable."""
 
     model: str
@@ -85,7 +90,7 @@ class JobTree:
         self.lease = lease
         self.resume = resume
         self.monitor = IdleMonitor(self._park if config.ask_user == "park" else None)
-        self.buffer = WriteBuffer(config.store, lease, self)
+        self.buffer = WriteBuffer(config.store, lease, self, owner.write_delays)
         self.recorder = Recorder(config, lease, self.buffer, self.monitor)
         self.jobs: dict[str, RunningJob] = {}
         self.tasks: dict[asyncio.Task[None], StopScope] = {}
@@ -135,7 +140,7 @@ class JobTree:
 
     async def guarded(self, work: Coroutine[Any, Any, None]) -> None:
         COMPOSING.set(None)
-        task = asyncio.current_task()
+        task = asyncio.current_task(self.loop)
         try:
             await work
         except Stopped:
@@ -176,8 +181,9 @@ class JobTree:
         return job.row if job else self.row if job_id == self.id else None
 
     def written(self, writes: list[Write], results: list[Any]) -> None:
-        if self.owner.notifier.has_audience():
-            self.owner.notifier.written(writes, results, self.row_of)
+        notifier = self.owner.notifier
+        if notifier.followers or notifier.subscribers:  # those who wait only for the job's end are woken by `wake`
+            notifier.written(writes, results, self.row_of)
 
     def stalled(self, error: StoreError) -> None:
         if not self._has_stalled:

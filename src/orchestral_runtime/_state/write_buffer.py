@@ -4,16 +4,18 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from orchestral_core import StoreError
 from orchestral_core.record import Lease, RecordStore, Write
 
 from .._base.cancellation import Stopped, StopReason
+from .._base.timeouts import Timeouts
 
 T = TypeVar("T")
 
-_LINGER = 0.003  # seconds that a write waits for a commit to go along with
+WRITE_DELAY_SECONDS = 0.003
+"""How long a write waits for a commit to take it along."""
 _PATIENCE = 0.5  # seconds of failure before those who wait for the job are told
 
 
@@ -36,38 +38,48 @@ class _Batch:
 
 
 class WriteBuffer:
-    """One batch is with the store at a time, and the next gathers behind it.
+    """Sends a job's writes to the store in order: one batch is with the store, and the next gathers behind it.
 
-    So whatever was added before a committed write is committed too, and most writes need no wait of their own. While
-    the store fails, the batch is sent again and again: nothing new is paid for, and what was paid for is not dropped.
+    Whatever was added before a committed write is therefore committed too, so most writes need no wait of their own.
+    While the store fails, the batch is sent again and again: nothing new is paid for, and nothing paid for is dropped.
+
+    A commit survives the death of the process, but only a sync survives a power cut. After `add(..., sync="soon")`,
+    commits with `sync="optional"` may go without one. Any other commit is synced, as is the one that follows within
+    `WRITE_DELAY_SECONDS` at the latest. That is how a step's result shares a sync with the next step's intent.
     """
 
-    def __init__(self, store: RecordStore, lease: Lease, listener: WriteListener) -> None:
+    def __init__(
+        self, store: RecordStore, lease: Lease, listener: WriteListener, delays: "Timeouts[WriteBuffer]"
+    ) -> None:
         self._store = store
         self._lease = lease
-        self._listener = listener
+        self._listener: WriteListener | None = listener
+        self._delays = delays
         self._loop = asyncio.get_running_loop()
         self._gathering = _Batch()
         self._sent: _Batch | None = None
-        self._is_scheduled = False
+        self._owes_sync = False
         self._failing_since: float | None = None
         self.is_closed = False
 
-    def add(self, *writes: Write, sync: bool = False) -> None:
+    def add(self, write: Write, *, sync: bool | Literal["soon"] = False) -> None:
         """Write soon, without waiting."""
         batch = self._gathering
-        batch.writes += writes
-        batch.sync |= sync
-        if not self._is_scheduled and self._sent is None:
-            self._is_scheduled = True
-            self._loop.call_later(_LINGER, self._send_scheduled)
+        if not batch.writes:
+            self._delays.start(self, self._loop)
+        batch.writes.append(write)
+        if sync == "soon":
+            self._owes_sync = True
+        elif sync:
+            batch.sync = True
 
-    async def commit(self, *writes: Write, sync: bool = False) -> list[Any]:
-        """Write now, and give the results. Raises `Stopped` if this process can no longer write for the job."""
+    async def commit(self, *writes: Write, sync: bool | Literal["optional"] = False) -> list[Any]:
+        """Write now, and return the results. Raises `Stopped` if this process can no longer write for the job."""
         batch = self._gathering
         start = len(batch.writes)
         batch.writes += writes
-        batch.sync |= sync
+        if sync != "optional" and (sync or self._owes_sync):
+            batch.sync = True
         if self._sent is None:
             self._send_next()
         if batch.results is None and not self.is_closed:
@@ -91,22 +103,31 @@ class WriteBuffer:
     def close(self) -> None:
         """Give up on all that is not written."""
         self.is_closed = True
+        self._delays.cancel(self)
         for batch in (self._sent, self._gathering):
             if batch is not None:
                 _wake(batch)
+        if self._sent is None:
+            self._listener = None  # or every finished job would be a cycle, left for the garbage collector
 
     def unwritten(self) -> list[Write]:
         """What the store has not confirmed, in order."""
         return [*(self._sent.writes if self._sent else ()), *self._gathering.writes]
 
-    def _send_scheduled(self) -> None:
-        self._is_scheduled = False
-        if self._sent is None and self._gathering.writes:
+    def send_delayed(self) -> None:
+        """Send the writes, and the sync, that no commit has taken along."""
+        batch = self._gathering
+        batch.sync |= self._owes_sync
+        if self._sent is None and (batch.writes or batch.sync):
             self._send_next()
 
     def _send_next(self) -> None:
-        self._sent, self._gathering = self._gathering, _Batch()
-        self._send(self._sent)
+        batch = self._sent = self._gathering
+        self._gathering = _Batch()
+        if batch.sync or not self._owes_sync:
+            self._owes_sync = False
+            self._delays.cancel(self)
+        self._send(batch)
 
     def _send(self, batch: _Batch) -> None:
         if self.is_closed:
@@ -115,8 +136,8 @@ class WriteBuffer:
         try:
             applied = self._store.commit(batch.writes, self._lease, batch.sync)
         except Exception as error:
-            applied = self._loop.create_future()
-            applied.set_exception(error)
+            self._fail(batch, error)
+            return
         if type(applied) is not asyncio.Future:
             applied = asyncio.ensure_future(applied, loop=self._loop)
         if applied.done():
@@ -125,28 +146,33 @@ class WriteBuffer:
             applied.add_done_callback(partial(self._receive, batch))
 
     def _receive(self, batch: _Batch, applied: asyncio.Future[list[Any]]) -> None:
-        error = asyncio.CancelledError() if applied.cancelled() else applied.exception()
+        try:
+            batch.results = applied.result()
+        except (Exception, asyncio.CancelledError) as error:
+            self._fail(batch, error)
+            return
+        self._failing_since = None
+        if batch.waiters:
+            _wake(batch)
+        if self._listener is not None:
+            self._listener.written(batch.writes, batch.results)
+        self._sent = None
+        if self._gathering.waiters or self._gathering.sync:
+            self._send_next()
+        elif self._gathering.writes or self._owes_sync:
+            self._delays.start(self, self._loop)
+
+    def _fail(self, batch: _Batch, error: BaseException) -> None:
         if isinstance(error, StoreError):
             self._failing_since = self._failing_since or time.monotonic()
             self._loop.call_later(self._back_off(error, self._failing_since), self._send, batch)
-        elif error is not None:
+        elif self._listener is not None:
             self.close()
             self._listener.lost(error)
-        else:
-            batch.results = applied.result()
-            self._failing_since = None
-            if batch.waiters:
-                _wake(batch)
-            self._listener.written(batch.writes, batch.results)
-            self._sent = None
-            if self._gathering.waiters or self._gathering.sync:
-                self._send_next()
-            elif self._gathering.writes:
-                self.add()
 
     def _back_off(self, error: StoreError, since: float) -> float:
         failing_for = time.monotonic() - since
-        if failing_for >= _PATIENCE:
+        if failing_for >= _PATIENCE and self._listener is not None:
             self._listener.stalled(error)
         return min(0.02 + failing_for, 1.0)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestral_core import (
+    AgentPattern,
     Alternative,
     AtomicPattern,
     JobSpec,
@@ -69,7 +70,9 @@ class JobExecutor:
                     await self._load()
                 elif self._config.on_job_created is not None:
                     await announce(self._config, job.request, job.row)
-                outcome = Outcome("done", await self._run_with_middleware())
+                self._prepare()
+                running = self._run_with_middleware() if self._config.middleware else self._run()
+                outcome = Outcome("done", await running)
             except Stopped as stopped:
                 if stopped.leaves_job_unfinished:
                     raise
@@ -84,32 +87,48 @@ class JobExecutor:
         job, store = self._job, self._config.store
         job.entries = {entry.call: entry for entry in await self._tree.recorder.read(lambda: store.entries(job.row.id))}
 
-    async def _run_with_middleware(self) -> ValidatedJson:
-        job, config, original = self._job, self._config, self._job.request
+    def _prepare(self) -> None:
+        """Stop a new job that must not start, and give a continued one the request that its middleware had made."""
+        job = self._job
         if job.row.status == "queued":
             job.scope.check()
             if job.standing_failure is not None:
                 raise job.standing_failure.to_exception()
-            if config.middleware and (answer := await before_dispatch(job)) is not None:
-                return answer
-            if job.request is not original:
-                job.remember(_REWRITTEN_SPEC, job.request.public_spec())
-            if job.row.status == "queued":  # unless a cancel came meanwhile
-                job.row = self._tree.recorder.job_started(job.row)
         elif rewritten := job.recall(_REWRITTEN_SPEC):
-            job.request = validate_request(config, JobSpec.model_validate(rewritten), pattern=original.pattern)
-        output = await self._run_by_kind(job.request, (*job.ancestors, job.row.pattern_id), 0)
-        if config.middleware and job.scope.reason is not StopReason.CANCELLED:
-            output = await after_dispatch(job, output)
-        return output
+            job.request = validate_request(self._config, JobSpec.model_validate(rewritten), pattern=job.request.pattern)
 
-    async def _run_by_kind(self, request: ValidatedRequest, visited: tuple[str, ...], redirects: int) -> ValidatedJson:
+    async def _run_with_middleware(self) -> ValidatedJson:
+        job, original = self._job, self._job.request
+        if job.row.status == "queued" and (answer := await before_dispatch(job)) is not None:
+            return answer
+        if job.request is not original:
+            job.remember(_REWRITTEN_SPEC, job.request.public_spec())
+        output = await self._run()
+        return output if job.scope.reason is StopReason.CANCELLED else await after_dispatch(job, output)
+
+    def _run(self) -> Awaitable[ValidatedJson]:
+        job = self._job
+        if job.row.status == "queued":  # unless it is continued, or a cancel came meanwhile
+            job.row = self._tree.recorder.job_started(job.row)
+        return self._run_by_kind(job.request, (*job.ancestors, job.row.pattern_id), 0)
+
+    def _run_by_kind(
+        self, request: ValidatedRequest, visited: tuple[str, ...], redirects: int
+    ) -> Awaitable[ValidatedJson]:
         """`visited` is the pattern ids from the root down to this one, and `redirects` the alternatives taken."""
-        job, pattern = self._job, request.pattern
-        if pattern.check_permissions is not None:
-            await check_permissions(self._config, request, job.audience_id)
-        if isinstance(pattern, AtomicPattern):
-            return await self._run_atomic(request, pattern, visited, redirects)
+        if isinstance(pattern := request.pattern, AtomicPattern):
+            return self._run_atomic(request, pattern, visited, redirects)
+        return self._run_composed(request, pattern, visited, redirects)
+
+    async def _run_composed(
+        self,
+        request: ValidatedRequest,
+        pattern: MetaPattern[Any, Any] | AgentPattern[Any, Any],
+        visited: tuple[str, ...],
+        redirects: int,
+    ) -> ValidatedJson:
+        job = self._job
+        await check_permissions(self._config, request, job.audience_id)
         check_model(self._config, request)
         if pattern.asset_needs and not redirects and not job.entries and job.source is None:
             await self._tree.recorder.read(lambda: check_own_slots(self._config, request))
@@ -133,6 +152,8 @@ class JobExecutor:
         self, request: ValidatedRequest, pattern: AtomicPattern[Any, Any], visited: tuple[str, ...], redirects: int
     ) -> ValidatedJson:
         job, config = self._job, self._config
+        if pattern.check_permissions is not None:
+            await check_permissions(config, request, job.audience_id)
         if job.entries and (taken := job.recall(f"redirect:{redirects}")):
             entry = config.registry.get_entry(pattern.id)
             for alternative in entry.alternatives if entry else ():
@@ -187,15 +208,15 @@ class JobExecutor:
         return Outcome("error", failure=replace(failure, is_cut_short=job.is_cut_short))
 
     async def _end(self, outcome: Outcome) -> Outcome:
-        job, tree, (status, output, failure) = self._job, self._tree, outcome
+        job, tree, output = self._job, self._tree, outcome.output
         # If nothing outlives the job, its lease needs no commit of its own.
         if job.parent is None and len(tree.tasks) == 1 and not tree.lease.claims:
             tree.is_released = True
         ended = await tree.recorder.job_ended(
             job.row,
-            status,
-            output and output.json,
-            failure,
+            outcome.status,
+            output.json if output else None,
+            outcome.failure,
             notes=_notes_of(job),
             receipt=job.receipt if output else None,
             # One person's pick or refusal is no answer to the next request.
@@ -203,8 +224,9 @@ class JobExecutor:
             releases=job.parent is None and tree.is_released,
         )
         if ended is not None:
-            job.row = ended
-            tree.owner.notifier.wake(ended.id)
+            if job.parent is None:  # a step is forgotten at once
+                job.row = ended.applied_to(job.row)
+            tree.owner.notifier.wake(job.row.id)
             return outcome
         stored = await tree.recorder.read(lambda: self._config.store.row(job.row.id))
         tree.ended_outside(job, stored or job.row._replace(status="cancelled"))

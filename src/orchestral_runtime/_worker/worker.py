@@ -28,13 +28,15 @@ from .._base.requests import (
     spec_text,
 )
 from .._base.resubmits import has_fresh_take
+from .._base.slow_start import SlowStart
+from .._base.timeouts import Timeouts
 from .._replay.handles import fill_slots
-from .._state.call_deadlines import CallDeadlines
 from .._state.job import Outcome, RunningJob
 from .._state.notifier import Notifier
 from .._state.recorder import ClientRecorder
 from .._state.scheduler import Scheduler
 from .._state.tree import JobTree
+from .._state.write_buffer import WRITE_DELAY_SECONDS, WriteBuffer
 from .deadline_timer import DeadlineTimer
 from .executor import JobExecutor, announce
 from .late_results import LateResults
@@ -68,7 +70,9 @@ class Worker:
         self.breaker = (
             config.router._breaker if isinstance(config.router, DefaultCapabilityRouter) else CircuitBreaker()
         )
-        self.call_deadlines = CallDeadlines(config.policy.call_deadline)
+        self.slow_start = SlowStart()
+        self.call_deadlines = Timeouts(config.policy.call_deadline, StopScope.expire)
+        self.write_delays = Timeouts(WRITE_DELAY_SECONDS, WriteBuffer.send_delayed)
         self.used_models: set[ModelCapability] = set()
         self.is_closed = False
         self._late_results = LateResults(config.store, self.recorder)

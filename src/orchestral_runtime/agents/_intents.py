@@ -33,7 +33,7 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
             return await call()
     finally:
         del tree.awaited_calls[scope]
-        tree.owner.call_deadlines.due.pop(scope, None)
+        tree.owner.call_deadlines.cancel(scope)
 
 
 def _is_in_doubt(pending: PendingStep) -> bool:

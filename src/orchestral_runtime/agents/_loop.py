@@ -139,7 +139,8 @@ class BuiltinLoop:
 
         redacted = state.replayer.config.redactor.json
         news = {"earlierMessages": self._stored, "messages": self._messages[self._stored :]}
-        return request._replace(
+        return replace(
+            request,
             spec=request.spec.model_copy(update={"provider_options": dict(turn.provider_options) or None}),
             input_json=input_text(input, state.replayer.config.policy),
             row_input_json=redacted(dump_json(news)),  # the whole history in each row would grow with its square

@@ -141,6 +141,10 @@ class SqliteJobStore(RecordStore):
         ids, owners = tuple(job_ids), self._database.owners
         return await self._database.read(lambda connection: queries.select_pulses(connection, ids, owners))
 
+    async def version(self) -> object:
+        # Each connection counts the commits of the others by itself.
+        return await self._database.read(lambda reader: (reader, reader.execute("PRAGMA data_version").fetchone()))
+
     async def claim(self, root_id: str, token: int | None = None) -> Lease | None:
         return await self._database.write(lambda tables: tables.claim(root_id, token), sync=False)
 

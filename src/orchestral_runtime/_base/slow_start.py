@@ -1,0 +1,60 @@
+"""Holding back a burst of calls until the first few have shown whether their model is up."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+FIRST_CALLS = 8
+HOLD_SECONDS = 1.0
+_TRUSTED_SECONDS = 30.0
+
+
+class _Trial:
+    def __init__(self, ends_at: float) -> None:
+        self.ends_at = ends_at
+        self.calls = 0
+        self.ended = asyncio.Event()
+
+
+class SlowStart:
+    """Lets only `FIRST_CALLS` calls leave at once for a model that has not answered lately.
+
+    A circuit breaker opens only after failures have come back, and by then a whole burst may have left. So the other
+    calls wait until the model answers or its breaker opens. They never wait longer than `HOLD_SECONDS`, since a model
+    that has not failed by then is more likely slow than down.
+    """
+
+    def __init__(self) -> None:
+        self._trusted_until: dict[str, float] = {}
+        self._trials: dict[str, _Trial] = {}
+
+    def admits(self, model: str) -> bool:
+        """Count a call, and return whether it may leave now. If it may not, `wait` and ask again."""
+        now = time.monotonic()
+        if now < self._trusted_until.get(model, 0.0):
+            return True
+        trial = self._trials.get(model)
+        if trial is None or trial.ends_at <= now:
+            self.release(model)
+            trial = self._trials[model] = _Trial(now + HOLD_SECONDS)
+        trial.calls += 1
+        return trial.calls <= FIRST_CALLS
+
+    async def wait(self, model: str) -> None:
+        trial = self._trials[model]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(trial.ends_at - time.monotonic()):
+                await trial.ended.wait()
+        if time.monotonic() >= trial.ends_at or not trial.ended.is_set():
+            self.answered(model)
+
+    def answered(self, model: str) -> None:
+        """Trust the model for a while: it returned a result or accepted a job."""
+        self._trusted_until[model] = time.monotonic() + _TRUSTED_SECONDS
+        if self._trials:
+            self.release(model)
+
+    def release(self, model: str) -> None:
+        """Wake the calls that wait, so that they choose their model again."""
+        if trial := self._trials.pop(model, None):
+            trial.ended.set()
