@@ -20,7 +20,10 @@ async def test_waiting_jobs_are_rarely_read_and_still_notice_a_cancel(open_store
 
         monkeypatch.setattr(store, name, counted)
     provider = Provider(script={str(n): [never] for n in range(JOBS)})
-    async with make_runtime(provider, store=store) as runtime, make_runtime(store=open_store(), take_over=False) as other:
+    async with (
+        make_runtime(provider, store=store) as runtime,
+        make_runtime(store=open_store(), take_over=False) as other,
+    ):
         jobs = await asyncio.gather(*(runtime.start_job(request(text=str(n))) for n in range(JOBS)))
         await until(lambda: provider.in_flight == JOBS)
         counts.update(pulses=0, version=0)

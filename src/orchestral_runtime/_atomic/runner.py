@@ -275,8 +275,7 @@ class AtomicRunner:
 
         def record_failure(then: NextMove) -> None:
             observe(self._breaker, self._recorder.call_failed(failed.call, failed.failure, then))
-            if self._breaker.is_open(model.id):
-                self._slow_start.release(model.id)
+            self._slow_start.failed(model.id, is_down=self._breaker.is_open(model.id))
 
         self._attempts += 1
         self._last_error = failed.failure.to_exception()

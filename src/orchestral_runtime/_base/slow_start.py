@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-FIRST_CALLS = 8
+FIRST_CALLS = 6
 HOLD_SECONDS = 1.0
 _TRUSTED_SECONDS = 30.0
 
@@ -17,7 +17,7 @@ class _Trial:
 
 
 class SlowStart:
-    """Lets only `FIRST_CALLS` calls leave at once for a model that has not answered lately.
+    """Lets only `FIRST_CALLS` calls be in flight to a model that has not answered lately.
 
     A circuit breaker opens only after failures have come back, and by then a whole burst may have left. So the other
     calls wait until the model answers or its breaker opens. They never wait longer than `HOLD_SECONDS`, since a model
@@ -29,16 +29,18 @@ class SlowStart:
         self._trials: dict[str, _Trial] = {}
 
     def admits(self, model: str) -> bool:
-        """Count a call, and return whether it may leave now. If it may not, `wait` and ask again."""
+        """Return whether a call may leave now, and count it if so. Otherwise, `wait` and ask again."""
         now = time.monotonic()
         if now < self._trusted_until.get(model, 0.0):
             return True
         trial = self._trials.get(model)
         if trial is None or trial.ends_at <= now:
-            self.release(model)
+            self._release(model)
             trial = self._trials[model] = _Trial(now + HOLD_SECONDS)
+        if trial.calls >= FIRST_CALLS:
+            return False
         trial.calls += 1
-        return trial.calls <= FIRST_CALLS
+        return True
 
     async def wait(self, model: str) -> None:
         trial = self._trials[model]
@@ -52,9 +54,15 @@ class SlowStart:
         """Trust the model for a while: it returned a result or accepted a job."""
         self._trusted_until[model] = time.monotonic() + _TRUSTED_SECONDS
         if self._trials:
-            self.release(model)
+            self._release(model)
 
-    def release(self, model: str) -> None:
+    def failed(self, model: str, *, is_down: bool) -> None:
+        if trial := self._trials.get(model):
+            trial.calls -= 1
+            if is_down or trial.calls <= 0:
+                self._release(model)
+
+    def _release(self, model: str) -> None:
         """Wake the calls that wait, so that they choose their model again."""
         if trial := self._trials.pop(model, None):
             trial.ended.set()
