@@ -3,8 +3,10 @@
 import asyncio
 import os
 import secrets
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
@@ -32,6 +34,7 @@ Templates = Mapping[str, str] | Sequence[tuple[str, str]]
 StrPath = str | os.PathLike[str]
 
 MAX_NOTE = 10_000
+_CLOCK_SKEW_SECONDS = 86_400
 
 
 class Batch:
@@ -83,7 +86,8 @@ class Batch:
             settings = state.settings()
         if settings is None:
             return 0.0
-        report = await self.runtime.spend_report(["metadata.batch"], session_id=settings.session_id)
+        since = datetime.fromtimestamp(max(settings.created - _CLOCK_SKEW_SECONDS, 0), UTC)
+        report = await self.runtime.spend_report(["metadata.batch"], since=since, session_id=settings.session_id)
         return round(sum(row.known + row.reserved for row in report if row.group["metadata.batch"] == settings.id), 9)
 
     async def prepare(
@@ -115,10 +119,11 @@ class Batch:
         template = RowTemplate(found, pairs, table.columns)
         with open_state(self.folder) as state:
             old, stored, sources = state.settings(), state.all(), state.sources()
-        old = old or BatchSettings(secrets.token_hex(8), "", [], "", None, self._session_id)
+        old = old or BatchSettings(secrets.token_hex(8), "", [], "", None, self._session_id, created=time.time())
         columns = distinct_columns(table.columns)
         column = columns[[*map(fold, table.columns)].index(fold(key))]
-        settings = replace(_with_budget(old, budget), pattern_id=found.id, columns=columns, key=column)
+        store = await self.runtime.store.identity()
+        settings = replace(_with_budget(old, budget), pattern_id=found.id, columns=columns, key=column, store=store)
         base = path if path.is_dir() else path.parent
         slots = SlotFiles(self.runtime.media, base, None if root is None else Path(root), self.folder, sources)
         records, faults = await read_records(table, key, found, template, slots, model)
@@ -147,11 +152,9 @@ class Batch:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise unwritable(self.folder, error) from error
-        store = await self.runtime.store.identity()
         with open_state(self.folder, create=True) as state:
             with state.transaction():
-                settings = replace(self._adopt(state, plan), store=store)
-                state.put_settings(settings)
+                settings = self._adopt(state, plan)
             if plan.pending:
                 self._write_results(state)  # a folder that cannot be written is found out before paying
             try:
@@ -196,7 +199,9 @@ class Batch:
     def _adopt(self, state: BatchState, plan: BatchPlan) -> BatchSettings:
         """Make a plan's rows the current ones. What was stored since it was prepared is kept."""
         old, stored = state.settings(), state.all()
-        settings = plan._settings if old is None else replace(plan._settings, id=old.id, session_id=old.session_id)
+        settings = plan._settings
+        if old is not None:
+            settings = replace(settings, id=old.id, session_id=old.session_id, created=old.created)
         is_remake = plan._sources is None
         if is_remake and old is not None:
             settings = replace(old, budget=plan.budget)
@@ -224,6 +229,7 @@ class Batch:
             elif key not in wanted and row.number:
                 changed.append(replace(record, row=replace(row, number=0)))
         state.put(changed)
+        state.put_settings(settings)
         if plan._sources is not None:
             state.put_sources(plan._sources)
         return settings

@@ -44,6 +44,8 @@ class BatchSettings:
     budget: float | None
     """USD over all runs."""
     session_id: str | None
+    created: float = 0.0
+    """When the batch was first prepared, in epoch seconds. Older parts of the ledger need not be read."""
     store: dict[str, str] | None = None
     """The identity of the job store that holds its jobs and their costs, unless that store was in memory."""
 

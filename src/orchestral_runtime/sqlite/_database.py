@@ -50,12 +50,12 @@ class SqliteDatabase:
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """Run a query on the loop, which is usually cheaper than a thread. A slow query is restarted on a thread."""
-        if time.monotonic() > self._yield_at:  # or a caller that makes one quick read after another would hold the loop
-            await asyncio.sleep(0)
-            self._yield_at = time.monotonic() + _YIELD_SECONDS
         writer = self._started()
         if not writer.is_open:
             await self._send("open", False)
+        if time.monotonic() > self._yield_at:  # or a caller that makes one quick read after another would hold the loop
+            await asyncio.sleep(0)
+            self._yield_at = time.monotonic() + _YIELD_SECONDS
         try:
             return writer.readers.read(query, _LOOP_SECONDS)
         except Exception as error:
