@@ -1,1 +1,1 @@
-"""What the library calls: providers, local models, fakes, ffmpeg and stores. Import the module that you need."""
+"""Adapters for providers, local models, fakes, ffmpeg and stores. Import the module that you need."""

@@ -31,13 +31,14 @@ class _Ingredient(NamedTuple):
 
 
 class C2paSigner:
-    """Signs stored pictures, videos and sounds with the host's certificate.
+    """Signs stored pictures, videos and audio as AI-generated, using your certificate.
 
-    `certificate` is the PEM chain, from the signing certificate up, and `private_key` its PEM key in PKCS #8. Without a
-    `timestamp_url`, nothing leaves the machine, and signatures stop being valid when the certificate expires.
+    `certificate` is the PEM chain, starting with the signing certificate, and `private_key` is its PEM key in PKCS #8
+    format. Without a `timestamp_url`, nothing leaves the machine, but signatures become invalid when the certificate
+    expires.
 
-    Signed bytes differ each time. So sign after a job has ended, and do not give a signed file to a paid step: the
-    step would be new work on every run.
+    Signing produces different bytes each time. Sign after a job has ended, and do not pass a signed file to a paid
+    step, because that step would be paid for again on every run.
     """
 
     def __init__(
@@ -55,19 +56,19 @@ class C2paSigner:
         try:
             c2pa.Signer.from_info(self._info).close()
         except c2pa.C2paError:  # its message may quote the key
-            message = f"the certificate or the key cannot be read. Give PEM text, with a PKCS #8 key for {algorithm}."
+            message = f"the certificate or the key cannot be read. Pass PEM text, with a PKCS #8 key for {algorithm}."
             raise InputError(message, code="SIGNING_FAILED") from None
 
     async def sign(
         self, asset_id: str, *, models: Iterable[str] = (), ingredients: Iterable[AssetLike] = ()
     ) -> StoredAsset:
-        """A copy of an asset whose manifest says that AI made it, with which `models` and from which `ingredients`.
+        """Return a signed copy of an asset, stating that AI made it with these `models` from these `ingredients`.
 
-        An ingredient is named by its `label` if it has one, and its `model` is added to `models`. Credentials that the
-        asset or an ingredient already has are carried along. Nothing else about the job is written, so no prompt is.
+        An ingredient is named by its `label`, if it has one, and its `model` is added to `models`. Existing credentials
+        of the asset and its ingredients are preserved. Nothing else about the job, such as a prompt, is written.
         """
         if isinstance(models, str):
-            raise InputError(f"models is one string. Give a list, such as [{models!r}].")
+            raise InputError(f"models must be a list, such as [{models!r}].")
         parts = list({part.asset_id: part for part in ingredients if part.asset_id != asset_id}.values())
         named = list(dict.fromkeys(filter(None, [*models, *(getattr(part, "model", None) for part in parts)])))
         async with AsyncExitStack() as held:

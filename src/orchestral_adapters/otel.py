@@ -1,4 +1,4 @@
-"""Spans for jobs, steps and model calls, after OpenTelemetry's GenAI conventions. Needs the `otel` extra."""
+"""Spans for jobs, steps and model calls, following OpenTelemetry's GenAI conventions. Needs the `otel` extra."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -26,9 +26,10 @@ _REQUEST_FIELDS = {
 
 
 class OtelTracer:
-    """For `InlineRuntime(tracer=OtelTracer())`. By default it uses the global tracer provider.
+    """Reports a runtime's work to OpenTelemetry. Pass it as `InlineRuntime(tracer=OtelTracer())`.
 
-    Prompts, replies, error messages and session ids are left out unless `capture_content` is true. Secrets always are.
+    It uses the global tracer provider by default. Prompts, replies, error messages and session ids are left out unless
+    `capture_content` is true. Secrets are always left out.
     """
 
     def __init__(self, tracer_provider: TracerProvider | None = None, *, capture_content: bool = False) -> None:
@@ -37,7 +38,7 @@ class OtelTracer:
 
     @contextmanager
     def job(self, trace: JobTrace, /) -> Iterator[None]:
-        """A span for one stretch of work on a job or a step."""
+        """Open a span for one period of work on a job or a step."""
         name, conventional = _job_operation(trace)
         attributes = {
             "orchestral.pattern.id": trace.pattern_id,
@@ -51,7 +52,7 @@ class OtelTracer:
 
     @contextmanager
     def call(self, trace: CallTrace, /) -> Iterator[None]:
-        """A client span for a call to a model."""
+        """Open a client span for a call to a model."""
         operation, input = "chat" if trace.capability in _CHATS else "generate_content", _object(trace.input_json)
         attributes = {
             "gen_ai.operation.name": operation,
@@ -155,7 +156,7 @@ def _object(text: str) -> dict[str, Any]:
 
 
 def _number(value: object) -> float | None:
-    """Undeclared keys may hold anything, a prompt included."""
+    """Return the value only if it is a number. An undeclared key may hold anything, including a prompt."""
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 

@@ -1,4 +1,4 @@
-"""Media bytes as files in a folder."""
+"""A media store that keeps each asset as a file in a folder."""
 
 import asyncio
 import errno
@@ -39,9 +39,10 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 class DirectoryMediaStore:
-    """A `MediaStore` in a folder, which several processes may share.
+    """A `MediaStore` in a folder, which several processes can share.
 
-    A file appears whole or not at all. One whose bytes have changed since raises `ASSET_DAMAGED` when it is read.
+    Files are written atomically and synced to disk. Reading a file whose bytes have since changed raises
+    `ASSET_DAMAGED`.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, max_bytes: int = MAX_MEDIA_BYTES) -> None:
@@ -91,7 +92,7 @@ class DirectoryMediaStore:
         return await self._on_disk(read_all)
 
     async def stream(self, asset_id: str, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
-        # No file stays open between chunks, so a reader may walk away at any point.
+        # No file stays open between chunks, so a reader can stop at any point.
         def read_chunk(offset: int, length: int) -> bytes:
             with self._open(asset_id) as file:
                 file.seek(offset)
@@ -122,7 +123,7 @@ class DirectoryMediaStore:
             await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
 
     async def verify(self, asset_id: str) -> None:
-        """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless the asset is whole. An unchanged file is read only once."""
+        """Raise `ASSET_NOT_FOUND` or `ASSET_DAMAGED` unless the asset is intact. An unchanged file is read once."""
 
         def read_through() -> None:
             with self._open_verified(asset_id):
@@ -159,7 +160,7 @@ class DirectoryMediaStore:
             with suppress(FileNotFoundError):
                 if file.stat().st_mtime >= put_before:
                     return False
-                # A put may replace the file at any moment, so judge again the very one that was taken away.
+                # A put may replace the file at any moment, so check the one that was actually moved.
                 self._prepare()
                 taken = file.rename(self._incoming / uuid.uuid4().hex)
                 if taken.stat().st_mtime >= put_before:
@@ -172,7 +173,7 @@ class DirectoryMediaStore:
         return await self._on_disk(delete, self._file(asset_id))
 
     async def add_user(self, name: str, description: str) -> None:
-        """Record that a job store names media here, so that no other deletes it. A runtime does this by itself."""
+        """Record that a job store uses this folder, so that no other deletes its media. The runtime calls this."""
 
         def write() -> None:
             if not (self._users / name).exists():
@@ -184,7 +185,7 @@ class DirectoryMediaStore:
         await self._on_disk(write)
 
     async def users(self) -> dict[str, str]:
-        """What `add_user` has recorded, by the path of each record."""
+        """Return the descriptions that `add_user` recorded, by the path of each record."""
         return await self._on_disk(
             lambda: {str(file): file.read_text("utf-8") for file in self._users.glob("[!.]*.json")}
         )
@@ -234,7 +235,7 @@ class DirectoryMediaStore:
                 os.fsync(file.fileno())
 
     def _publish(self, draft: Path, rest: list[bytes], asset: StoredAsset) -> None:
-        # Bytes that are there already are written again: that renews their time, and mends a damaged file.
+        # Bytes that are there already are written again: that renews their time, and repairs a damaged file.
         self._append(draft, rest, sync=True)
         if draft.stat().st_size != asset.size:
             raise OSError(errno.EIO, "a file was removed while it was being written")
@@ -273,7 +274,7 @@ class DirectoryMediaStore:
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     async def _probe_once(self) -> None:
-        """Really write, which also finds quotas. Callers that arrive together share one write."""
+        """Write a test file, which also detects quotas. Concurrent callers share one write."""
         probing = self._probing
         if probing is None or probing.done() or probing.get_loop() is not asyncio.get_running_loop():
             probing = self._probing = asyncio.create_task(self._on_disk(self._probe))
@@ -288,7 +289,7 @@ class DirectoryMediaStore:
 
 
 def _signature(stat: os.stat_result) -> tuple[int, ...]:
-    """What changes when a file is written to or replaced."""
+    """Return the fields that change when a file is written to or replaced."""
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 

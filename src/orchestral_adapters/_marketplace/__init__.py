@@ -1,1 +1,1 @@
-"""What fal, Replicate and ComfyUI share: many models behind one queue, each with fields of its own."""
+"""Code shared by fal, Replicate and ComfyUI, which run many models with different fields behind one queue."""

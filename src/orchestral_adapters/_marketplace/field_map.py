@@ -1,4 +1,4 @@
-"""From a pattern's input to the order for one model."""
+"""Converting a pattern's input to the order for one model."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from fractions import Fraction
@@ -16,9 +16,9 @@ from .matching import BadValue, NoField, OrderBuilder, ratio_of
 from .schema import FileField, InputSchema
 
 Target: TypeAlias = str | Sequence[str] | Callable[[Any], Mapping[str, Any]] | None
-"""Where a key or a slot goes: a field, several fields, a function from its value to fields, or nowhere.
+"""The destination of a key or a slot: a field, several fields, a function that returns fields, or `None`.
 
-A slot's field takes one URL, or a list of them if its name ends in `[]`. A slot's function is given the list.
+A slot's field receives one URL, or a list of URLs if its name ends in `[]`. A slot's function receives the list.
 """
 
 Links: TypeAlias = Mapping[str, list[str]]
@@ -26,16 +26,16 @@ Links: TypeAlias = Mapping[str, list[str]]
 _MAX_INLINE_BYTES = 256 * 1024
 _RATIO_TOLERANCE = 0.03
 """Models round a picture's edges: their 16:9 is often 1344x768."""
-# Undeclared keys with a meaning of ours. Any other is the model's own field.
+# Undeclared keys that this library interprets. Any other key is taken as the model's own field.
 _CONVENTIONS = ("size", "n", "aspectRatio", "seed", "timestamps", "durationSeconds")
 _NOT_FIELDS = ("references", "providerOptions")
 
 
 class FieldMap:
-    """Builds the orders of one model: by the user's `own` map first, then by the model's schema.
+    """Builds a model's orders, using the user's `own` mapping first and then the model's schema.
 
-    An input that the model cannot carry, or a field that it requires and that nothing fills, makes the model step
-    aside before anything is uploaded or paid for. Without a schema the `usual` names are sent, unchecked.
+    If the model has no field for an input, or requires a field that nothing fills, it is skipped before anything is
+    uploaded or paid for. Without a schema, the `usual` names are sent unchecked.
     """
 
     def __init__(self, needs: Sequence[AssetNeed], usual: Mapping[str, Target], own: Mapping[str, Target]) -> None:
@@ -48,7 +48,7 @@ class FieldMap:
                 raise InputError(f"fields[{key!r}] must be a field's name, a list of names, a function or None.")
 
     async def preview(self, input: BaseModel, call: Call, schema: InputSchema | None) -> dict[str, Any]:
-        """The order, with a stand-in for the link to each file."""
+        """Return the order, with a placeholder for each file's link."""
         links = {
             slot: [f"https://files.invalid/{slot}/{number}" for number in range(1, len(refs) + 1)]
             for slot in self._needs
@@ -163,12 +163,12 @@ def _values(input: BaseModel) -> dict[str, Any]:
 
 
 def _declared(input: BaseModel) -> dict[str, Any]:
-    """The default of each field that the pattern declares."""
+    """Return the default of each field that the pattern declares."""
     return {_camel_case(field.alias or name): field.default for name, field in type(input).model_fields.items()}
 
 
 async def _can_omit(input: BaseModel, call: Call, key: str, values: Mapping[str, Any], error: Exception) -> bool:
-    """Whether an order without this input still asks for what the user did."""
+    """Return whether the order still means the same without this input."""
     value, defaults = values[key], _declared(input)
     # `mode` says what kind of model to choose, and `format` how to present a transcript.
     is_hint = (key == "mode" and key in defaults) or (key == "format" and "language" in defaults)
@@ -184,7 +184,7 @@ async def _can_omit(input: BaseModel, call: Call, key: str, values: Mapping[str,
 
 
 async def _has_ratio_already(call: Call, ratio: Fraction, size: object) -> bool:
-    """Whether the size, or else the picture that the result takes its shape from, has this ratio."""
+    """Return whether the size, or else the picture that sets the result's shape, already has this ratio."""
     shape = ratio_of(size)
     if shape is None and (refs := call.ctx.assets_in("startFrame") or call.ctx.assets_in("source")):
         pixels = refs[0].modality == "image" and await picture_size(call, refs[0])

@@ -1,4 +1,4 @@
-"""Finding the field of a model's schema that carries each input, by general rules of naming and type."""
+"""Matching each input to a field of a model's schema, using general rules about names and types."""
 
 import json
 import math
@@ -62,7 +62,7 @@ class BadValue(Exception):
 
 
 class OrderBuilder:
-    """Fills one order. Each field is used once, and a value is converted only in ways that keep its meaning."""
+    """Fills in one order. Each field is used once, and values are converted only in ways that keep their meaning."""
 
     def __init__(self, schema: InputSchema) -> None:
         self.body: dict[str, Any] = {}
@@ -78,7 +78,7 @@ class OrderBuilder:
             self.body[name] = value
 
     def add_named(self, key: str, name: str, value: Any) -> None:
-        """Put a value in the field that the user chose, in the spelling that it takes."""
+        """Put a value in the field that the user chose, in the form that the field accepts."""
         field = self._schema.fields.get(name)
         spellings = [each for each in _spellings(key, value, field) if not field.problem(each)] if field else []
         self.set(name, spellings[0] if spellings else value)
@@ -107,7 +107,7 @@ class OrderBuilder:
         raise BadValue(f"it cannot take {key}={value!r:.60} ({problem})")
 
     def add_files(self, need: AssetNeed, urls: list[str], *, is_only_source: bool) -> None:
-        """`is_only_source` says that no other slot competes for a plain field such as `image_urls`."""
+        """Add a slot's files. `is_only_source` means that no other slot competes for a field such as `image_urls`."""
         free = [file for file in self._schema.files if file.field.name not in self._taken]
         candidates = _file_fields(need, free, is_only_source)
         for file in candidates:
@@ -146,7 +146,7 @@ class OrderBuilder:
 
 
 def _ranked(items: Iterable[Any], names: str, name_of: Callable[[Any], str]) -> list[Any]:
-    """The items whose name fits one of the alternatives in `names`, in the order of those."""
+    """Return the items whose names match the alternatives in `names`, in the order of those alternatives."""
     alternatives = re.findall(r"(?:\\.|\([^()]*\)|[^|])+", names)
     items = list(items)
     return list(dict.fromkeys(item for each in alternatives for item in items if re.fullmatch(each, name_of(item))))
@@ -180,7 +180,7 @@ def _position(file: FileField) -> tuple[int, str]:
 
 
 def _spellings(key: str, value: Any, field: SchemaField) -> Iterator[Any]:
-    """The forms of a value that a field might take, all with the same meaning."""
+    """Yield the equivalent forms of a value that a field might accept."""
     for form in _FORMS.get(key, _plain_forms)(value, field):
         yield from (choice for choice in field.choices if str(choice).lower() == str(form).lower())
         yield form
@@ -247,7 +247,7 @@ _FORMS: Mapping[str, Callable[[Any, SchemaField], Iterable[Any]]] = {
 
 
 def ratio_of(choice: Any) -> Fraction | None:
-    """The shape that `16:9`, `1280x720`, `portrait_16_9` or `square_hd` stands for."""
+    """Return the ratio that a value such as `16:9`, `1280x720`, `portrait_16_9` or `square_hd` stands for."""
     text = str(choice).lower()
     if numbers := re.fullmatch(r"([a-z]*)_?([1-9]\d*)\s*[:x*_]\s*([1-9]\d*)", text):
         ratio = Fraction(int(numbers[2]), int(numbers[3]))
@@ -256,7 +256,7 @@ def ratio_of(choice: Any) -> Fraction | None:
 
 
 def _sizes_of(ratio: Fraction) -> list[tuple[int, int]]:
-    """Sizes of exactly this shape whose edges are multiples of 16, the nearest to one megapixel first."""
+    """Return the sizes with exactly this ratio and edges that are multiples of 16, nearest to one megapixel first."""
     across, down = ratio.numerator * 16, ratio.denominator * 16
     sizes = [(across * scale, down * scale) for scale in range(1, max(2, 4096 // max(across, down) + 1))]
     return sorted(sizes, key=lambda size: abs(math.log(size[0] * size[1] / _PIXELS)))

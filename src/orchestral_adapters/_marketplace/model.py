@@ -1,4 +1,4 @@
-"""One model on a marketplace: the pattern that it serves, its orders and its results."""
+"""A model on a marketplace: the pattern that it serves, and how its orders and results are translated."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, TypeAlias
@@ -19,10 +19,10 @@ SchemaOption: TypeAlias = Mapping[str, Any] | Literal[False] | None
 
 
 class MarketplaceModel:
-    """Builds a model's orders and reads its results, for an adapter that has only to queue them.
+    """Builds a model's orders and reads its results, so that the adapter only has to queue them.
 
-    `usual` lists the built-in capabilities that are served, each with the field names to send when there is no schema.
-    For any other pattern, `usual_file_field` makes the name of a slot's field from its modality.
+    `usual` maps each supported built-in capability to the field names to send when there is no schema. For any other
+    pattern, `usual_file_field` is a template that makes a slot's field name from its modality.
     """
 
     def __init__(

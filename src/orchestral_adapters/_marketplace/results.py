@@ -1,4 +1,4 @@
-"""From a model's result to a pattern's output."""
+"""Converting a model's result to a pattern's output."""
 
 import mimetypes
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ _MEDIA_KEYS = {
 
 
 class ResultReader:
-    """Finds what a pattern promises in a model's result, at the dotted `path` or else wherever it is."""
+    """Extracts a pattern's output from a model's result, at the dotted `path` or by searching the result."""
 
     def __init__(self, pattern: AtomicPattern[Any, Any], path: str | None) -> None:
         self._is_transcript = pattern.id == "automatic-speech-recognition"
@@ -56,18 +56,18 @@ async def _media(input: BaseModel, call: Call, result: Any, wanted: str) -> dict
     for accepted in ((wanted,), doubtful):
         if found := [asset for asset in assets if asset.modality in accepted]:
             return media_output(input, call, wanted, found)
-    raise call.no_result(f"its result holds no {wanted}")
+    raise call.no_result(f"its result contains no {wanted}")
 
 
 def _modality_of(pattern: AtomicPattern[Any, Any]) -> Any:
-    """The one value that the output's `modality` can have."""
+    """Return the only value that the output's `modality` can have, if there is one."""
     schema = to_json_schema(pattern.outputs) if pattern.outputs is not None else {}
     modality = schema.get("properties", {}).get("modality", {})
     return modality.get("const") or next(iter(modality.get("enum", ())), None)
 
 
 def _may_be(modality: str, url: str) -> bool:
-    """False for what is plainly something else, such as a clip's cover or its log."""
+    """Return false if the URL is clearly another kind of file, such as a clip's cover or its log."""
     mime = mimetypes.guess_type(url.partition("?")[0])[0] or "application/octet-stream"
     return mime.startswith((modality, "application/octet-stream"))
 

@@ -1,4 +1,4 @@
-"""A model's input schema: its fields, and fetching it once."""
+"""Reading and caching a model's input schema."""
 
 import asyncio
 import re
@@ -29,7 +29,7 @@ _MODALITY_WORDS = {
 
 @dataclass(frozen=True, eq=False)
 class SchemaField:
-    """A property of a model's input, or of an object in it, which then has a dotted name."""
+    """A property of a model's input. A property of a nested object has a dotted name."""
 
     name: str
     schema: Any
@@ -86,7 +86,7 @@ class FileField:
 
     @property
     def role(self) -> str:
-        """The name without what every file field may have: `start_image` for `input_start_image_urls`."""
+        """The name without the parts common to file fields: `start_image` for `input_start_image_urls`."""
         return role_of(self.field.name)
 
     @property
@@ -118,7 +118,7 @@ class InputSchema:
 
     @classmethod
     def from_openapi(cls, document: Any, model_id: str) -> "InputSchema":
-        """From the document of fal or of Replicate, or from a bare JSON Schema."""
+        """Read the schema from fal's or Replicate's OpenAPI document, or from a plain JSON Schema."""
         if "properties" in document:
             return cls(document, document)
         paths = document.get("paths") or {}
@@ -129,7 +129,7 @@ class InputSchema:
 
 
 class SchemaCache:
-    """Fetches a model's schema on first use, and keeps it. After a failure that may pass, it asks again in a minute."""
+    """Fetches a model's schema on first use, and caches it. After a transient failure, it retries in a minute."""
 
     def __init__(self, fetch: Callable[[Call], Awaitable[Any]] | None, known: InputSchema | None = None) -> None:
         self._fetch = fetch

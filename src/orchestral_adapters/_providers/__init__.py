@@ -1,1 +1,1 @@
-"""What the shipped adapters share beyond HTTP: reading the atomics' inputs and writing their outputs."""
+"""Code shared by the built-in adapters, for reading the atomic patterns' inputs and building their outputs."""

@@ -1,4 +1,4 @@
-"""Speech and transcripts, as outputs."""
+"""Building the outputs of speech and transcription."""
 
 import math
 import struct
@@ -13,7 +13,7 @@ _MAX_SPAN_CHARACTERS = {"segments": 4096, "words": 256}
 
 
 def wav_of(samples: bytes, rate: int, encoding: str = "pcm", channels: int = 1) -> bytes:
-    """Headerless samples as a file that players can open. `pcm` is 16-bit."""
+    """Wrap raw samples in a WAV header. The `pcm` encoding is 16-bit."""
     if not samples or samples.startswith(b"RIFF"):
         return samples
     tag, width = _WAV_ENCODINGS[encoding]
@@ -31,7 +31,7 @@ async def audio_output(call: Call, audio: bytes) -> dict[str, Any]:
 
 
 def _wav_seconds(wav: bytes) -> float | None:
-    """Not by `wave`, which believes the length of 0 that some streams state."""
+    """Return a WAV's duration. The `wave` module would trust the length of 0 that some streams declare."""
     at, bytes_per_second = 12, 0
     while at + 8 <= len(wav):
         kind, length = struct.unpack_from("<4sI", wav, at)
@@ -45,13 +45,13 @@ def _wav_seconds(wav: bytes) -> float | None:
 
 
 def transcript_output(call: Call, reply: Any, timestamps: object = None) -> dict[str, Any]:
-    """The output for a reply in any of the shapes that servers of Whisper and its peers use."""
+    """Build a transcript's output from any of the reply formats that Whisper servers and similar ones use."""
     if isinstance(reply, list) and all(isinstance(fragment, str) for fragment in reply):
         reply = "".join(reply)
     if isinstance(reply, str):
         reply = {"text": reply}
     if not isinstance(reply, Mapping):
-        raise call.no_result("the reply holds no transcript")
+        raise call.no_result("the reply contains no transcript")
     given = reply.get("segments") or []
     segments = _timed(given)
     nested = (word for segment in given for word in segment.get("words") or [])
@@ -65,7 +65,7 @@ def transcript_output(call: Call, reply: Any, timestamps: object = None) -> dict
     if text is None and "segments" in reply:
         text = " ".join(segment["text"] for segment in segments)
     if not isinstance(text, str):
-        raise call.no_result("the reply holds no transcript")
+        raise call.no_result("the reply contains no transcript")
     output: dict[str, Any] = {"modality": "text", "text": text.strip()}
     if timestamps != "none":
         for name, spans in (("segments", segments), ("words", words)):
@@ -93,5 +93,5 @@ def _timed(items: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def language_code(tag: str | None) -> str | None:
-    """`pt` for `pt-BR`: providers take the language alone."""
+    """Return the language of a tag, such as `pt` for `pt-BR`, because providers do not accept a region."""
     return tag.replace("_", "-").partition("-")[0].lower() if tag else None

@@ -28,7 +28,7 @@ def look_up(provider: str, table: Mapping[str, T], capability: str) -> T:
 
 
 def as_path(name: str, example: str) -> str:
-    """A name that goes into a URL, refused if it could change what the URL means."""
+    """Check a name that will be part of a URL, and reject it if it could change the URL's meaning."""
     if not _PATH.fullmatch(name):
         raise InputError(f"{name!r} is not an id such as {example!r}. Copy it from the provider's site.")
     return name

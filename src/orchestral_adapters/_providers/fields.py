@@ -1,4 +1,4 @@
-"""From a pattern's input to the fields of a request."""
+"""Converting a pattern's input to the fields of a request."""
 
 import re
 from collections.abc import Mapping
@@ -13,13 +13,13 @@ _PROVIDERS = frozenset({"openai", "fal", "replicate", "gemini", "elevenlabs"})
 
 
 def extra(input: BaseModel, key: str) -> Any:
-    """An undeclared key of the input, in either spelling."""
+    """Return an undeclared key of the input, given in camelCase or snake_case."""
     given = input.model_extra or {}
     return given.get(key, given.get(to_snake(key)))
 
 
 def extras(input: BaseModel, *keys: str) -> dict[str, Any]:
-    """Undeclared keys that the provider knows by their snake_case names."""
+    """Return undeclared keys of the input under their snake_case names."""
     return {to_snake(key): extra(input, key) for key in keys}
 
 
@@ -28,13 +28,13 @@ def present(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def request_body(input: BaseModel, call: Call, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that are set, over the model's defaults and the host's options, and under the input's options."""
+    """Merge, in rising priority, the model's defaults, the host's options, `fields` and the input's options."""
     host, own = (_options(call, given) for given in (call.ctx.provider_options, extra(input, "providerOptions")))
     return _merged(call.provider.defaults, host, present(fields), own)
 
 
 def edges(value: object) -> tuple[int, int]:
-    """The numbers of a size or a ratio. Raises `ValueError`."""
+    """Parse a size or a ratio into its two numbers. Raises `ValueError`."""
     if not (match := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX:]\s*([1-9]\d{0,4})\s*", str(value))):
         raise ValueError("a size looks like 1024x768, and a ratio like 16:9")
     return int(match[1]), int(match[2])
@@ -48,7 +48,7 @@ def edges_of(input: BaseModel, call: Call, key: str) -> tuple[int, int]:
 
 
 def _options(call: Call, given: object) -> Mapping[str, Any]:
-    """Options are flat, or grouped by provider so that they survive a fallback to another."""
+    """Return the options for this provider. They may be flat, or grouped by provider name."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):

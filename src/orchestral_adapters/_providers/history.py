@@ -34,7 +34,7 @@ def iso_time(unix_time: float) -> str:
 
 
 def fingerprint(order: Any) -> dict[str, str]:
-    """What `ctx.save_order` keeps of an order. It is equal for JSON that differs only in key order or in `1.0`."""
+    """Hash an order for `ctx.save_order`. Key order, and `1.0` as against `1`, make no difference."""
     whole = json.loads(json.dumps(order), parse_float=lambda text: int(it) if (it := float(text)).is_integer() else it)
     return {"sha256": hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()}
 
@@ -42,7 +42,7 @@ def fingerprint(order: Any) -> dict[str, str]:
 async def matches_on_all_pages(
     call: Call, read_page: Callable[[str | None], Awaitable[tuple[list[Mapping[str, Any]], str | None]]]
 ) -> list[Mapping[str, Any]]:
-    """`read_page(cursor)` gives a page's matches and the next cursor. A match is known to be single only at the end."""
+    """Collect the matches from every page. `read_page(cursor)` returns a page's matches and the next cursor."""
     matches: list[Mapping[str, Any]] = []
     cursor = None
     for _ in range(_MAX_PAGES):

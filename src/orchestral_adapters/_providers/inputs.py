@@ -1,4 +1,4 @@
-"""Photos and recordings as people have them, made into what a provider accepts."""
+"""Converting users' photos and recordings to formats that a provider accepts."""
 
 import asyncio
 import re
@@ -21,7 +21,10 @@ _CMYK_JPEG = re.compile(rb"\xff[\xc0-\xc2]\0\x14\x08....\x04", re.DOTALL)
 async def input_file(
     call: Call, ref: ResolvedAssetRef, formats: Collection[str], max_bytes: int | None = None
 ) -> InputFile:
-    """An input asset in one of `formats`, a picture upright and within `max_bytes`. One that fits is not touched."""
+    """Return an input asset in one of `formats`, converting it only if necessary.
+
+    A picture is also made upright, and reduced to at most `max_bytes`.
+    """
     file = await call.file(ref)
     kind = file.mime.partition("/")[0]
     if kind == "image" and file.mime != "image/svg+xml":
@@ -41,7 +44,7 @@ async def input_file(
 
 
 async def picture_size(call: Call, ref: ResolvedAssetRef) -> tuple[int, int] | None:
-    """The size of a picture as it is shown, if that can be read."""
+    """Return a picture's displayed size, or `None` if it cannot be read."""
     with suppress(ModuleNotFoundError, ValueError):
         from .pictures import upright_size
 
@@ -56,7 +59,7 @@ def named(stem: str, data: bytes) -> InputFile:
 
 @contextmanager
 def converting(call: Call, what: str) -> Iterator[None]:
-    """For work with Pillow or PyAV before an order: a missing extra or a damaged file is refused at no cost."""
+    """Wrap a conversion before an order, so that a missing extra or a damaged file fails at no cost."""
     try:
         with needs_extra("ffmpeg"):
             yield

@@ -1,6 +1,6 @@
-"""Checking a value against a JSON Schema, for orders before they are paid for and for replies after.
+"""Validating against a JSON Schema, for orders before they are paid for and for replies afterwards.
 
-It errs on the side of passing: a keyword that it does not know, or cannot evaluate, holds.
+Validation is lenient: a keyword that is unknown or cannot be evaluated always passes.
 """
 
 import json
@@ -31,14 +31,14 @@ _BOUNDS = (
 
 
 def violation(value: Any, schema: Any, root: Any = None, name: str = "") -> str | None:
-    """The first way in which `value` breaks `schema`, as a phrase. References are looked up in `root`."""
+    """Describe the first way in which `value` violates `schema`. References are resolved in `root`."""
     with suppress(RecursionError, LookupError, TypeError, ValueError, AttributeError):  # the schema is malformed
         return next(_Checker(schema if root is None else root).problems(value, schema, name), None)
     return None
 
 
 def follow(reference: str, root: Any) -> Any:
-    """The schema that a local `$ref` names. Any other reference allows everything."""
+    """Return the schema that a local `$ref` points to. Any other reference allows everything."""
     if not (reference == "#" or reference.startswith("#/")):
         return {}
     for step in reference.split("/")[1:]:
@@ -122,7 +122,7 @@ def _equal(first: Any, second: Any) -> bool:
 
 @lru_cache(maxsize=256)
 def _matcher(pattern: str) -> SchemaValidator:
-    """Not `re`, on which a pattern from a job's input could take exponential time."""
+    """Compile a pattern with pydantic's engine. With `re`, a pattern from a job's input could take exponential time."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=pattern))
     except SchemaError:

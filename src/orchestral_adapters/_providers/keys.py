@@ -1,4 +1,4 @@
-"""Which servers a key from the environment may go to."""
+"""Deciding which servers may receive an API key from the environment."""
 
 import os
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Vendor:
         return all(self.hosts(url) or origin_of(_parse(url)) == origin for url in urls)
 
     def key(self, given: str | None, base_url: str, *other_urls: str) -> str:
-        """The key to send to these URLs: the one given, or else the environment's if all of them may have it."""
+        """Return the key for these URLs: the one given, or else the environment's if all of them may receive it."""
         if given is None and not self.trusts(base_url, *other_urls):
             given = ""
         return api_key_from(given, *self.key_variables, required=self.hosts(base_url))

@@ -1,4 +1,4 @@
-"""What every output may say beside its content: missing items, tokens and cost."""
+"""The parts of an output other than its content: missing items and token usage."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from ..http import Call
 
 
 def media_output(input: BaseModel, call: Call, modality: str, assets: Sequence[StoredAsset]) -> dict[str, Any]:
-    """The output for these assets. If they are fewer than were ordered or billed, it says so."""
+    """Build the output for these assets, and report any that were ordered or billed but are missing."""
     output: dict[str, Any] = {
         "modality": modality,
         "assets": [{"assetId": asset.asset_id, "modality": modality} for asset in assets],
@@ -24,7 +24,7 @@ def media_output(input: BaseModel, call: Call, modality: str, assets: Sequence[S
 
 
 def usage_output(usage: Any, read: str, *written: str) -> dict[str, Any]:
-    """The `usage` field, from the counts under these keys, or nothing if the reply does not have them."""
+    """Return the `usage` field from the counts under these keys, or an empty dict if the reply lacks them."""
     if not isinstance(usage, Mapping):
         return {}
     counts = [usage.get(read), *(usage.get(name) or 0 for name in written)]

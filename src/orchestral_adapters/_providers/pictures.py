@@ -12,7 +12,7 @@ _PHOTO_FORMATS = ("image/jpeg", "image/heic", "image/avif")
 
 
 def convert(data: bytes, max_bytes: int | None) -> bytes:
-    """The picture upright and in sRGB: a photo as JPEG, anything else as PNG. It is shrunk only to fit `max_bytes`."""
+    """Convert a picture to upright sRGB: JPEG for a photo, otherwise PNG. It is scaled only to fit `max_bytes`."""
     with _opened(data) as given:
         picture = _in_srgb(ImageOps.exif_transpose(given))
     is_opaque = picture.mode == "RGB"
@@ -32,7 +32,7 @@ def upright_size(data: bytes) -> tuple[int, int]:
 
 
 def white_to_transparent(mask: bytes, picture: bytes) -> bytes:
-    """Our mask is white where `picture` changes. This one is transparent there, and has the picture's size."""
+    """Convert a mask that is white where `picture` should change to one of its size that is transparent there."""
     with _opened(mask) as given:
         upright = ImageOps.exif_transpose(given).convert("RGBA")
     result = Image.new("RGBA", upright.size, "black")

@@ -1,4 +1,4 @@
-"""Text or sound above a provider's limit: ordered in pieces, each paid for once, and joined."""
+"""Handling text or audio over a provider's limit: order it in pieces, pay for each once, and join the results."""
 
 import asyncio
 import re
@@ -25,10 +25,10 @@ _BREAKS = (
 async def order_in_pieces(
     call: Call, count: int, order: Callable[[int], Awaitable[dict[str, Any]]]
 ) -> list[dict[str, Any]]:
-    """The JSON result of `order(index)` for each piece, in turn.
+    """Call `order(index)` for each piece in turn, and return the JSON results.
 
-    The checkpoint holds the pieces that have come, and says whether a request is out. If one was out when an earlier
-    attempt ended, that piece may have been billed, and is ordered again only when somebody has asked for that.
+    The checkpoint holds the finished pieces, and whether a request is in flight. If one was in flight when an earlier
+    attempt ended, that piece may have been billed, so it is ordered again only if a repeat was requested.
     """
     ctx, saved = call.ctx, call.checkpoint or {}
     if count == 1 and not saved:
@@ -36,7 +36,7 @@ async def order_in_pieces(
     pieces = list(saved.get("pieces", ()))
     may_repeat, ctx.may_repeat = ctx.may_repeat or ctx.policy.uncertain_calls == "repeat", False
     if saved.get("count", count) != count:
-        raise call.error("blocked", "it was begun in pieces of another size, so only a redo of the step can finish it")
+        raise call.error("blocked", "it was started with pieces of another size. Redo the step to finish it")
     if saved.get("pending") and not may_repeat:
         problem = f"piece {len(pieces) + 1} of {count} may have been billed. Resume the job to pay for that one again"
         raise call.error("blocked", problem, code="CALL_OUTCOME_UNKNOWN")
@@ -65,7 +65,7 @@ async def order_in_pieces(
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
-            # With a checkpoint the runtime lets go of a call at once, but this reply can be had only here.
+            # The runtime abandons a checkpointed call at once, but this reply cannot be fetched later.
             await finish_within(task, 0 if ctx.signal.cancelled else _GRACE_SECONDS)
             raise
         task.result()
@@ -77,7 +77,7 @@ async def order_in_pieces(
 async def speak_in_pieces(
     call: Call, text: str, limit: int | None, speak: Callable[[Sequence[str], int], Awaitable[dict[str, Any]]]
 ) -> dict[str, Any]:
-    """One recording of `text`, from the output of `speak(texts, index)` for pieces of at most `limit` characters."""
+    """Speak `text` in pieces of at most `limit` characters with `speak(texts, index)`, and join the audio."""
     texts = split_text(text, limit or len(text))
     if len(texts) == 1:
         return (await order_in_pieces(call, 1, lambda index: speak(texts, index)))[0]
@@ -92,7 +92,7 @@ async def speak_in_pieces(
 
 
 def joined_spans(outputs: Sequence[Mapping[str, Any]], starts: Sequence[float]) -> dict[str, Any]:
-    """The `segments` and `words` of pieces that start at these seconds, on the clock of the whole."""
+    """Join the `segments` and `words` of several pieces, shifting each piece's times by its start."""
     return {
         name: [
             span | {edge: round(span[edge] + start, 3) for edge in ("startSecond", "endSecond")}
@@ -105,7 +105,7 @@ def joined_spans(outputs: Sequence[Mapping[str, Any]], starts: Sequence[float]) 
 
 
 def split_text(text: str, limit: int) -> list[str]:
-    """Pieces that end at a paragraph, else a sentence, a clause or a word, where one ends in their second half."""
+    """Split text at the last paragraph, sentence, clause or word break in the second half of each piece."""
     pieces, at = [], 0
     while len(text) - at > limit:
         window = text[at : at + limit]

@@ -27,7 +27,7 @@ _PAUSE_SEARCH_SECONDS = 20
 
 
 def transcode(files: Sequence[bytes], extension: str) -> bytes:
-    """The sound of these files, one after another, as one file of the type. MP3 stands in for an unknown type."""
+    """Concatenate the audio of these files into one file of the given type, or MP3 if the type is unknown."""
     first = next(_frames(files[0]))
     container, codec = _ENCODERS.get(extension, _ENCODERS["mp3"])
     rates = av.Codec(codec, "w").audio_rates or [first.sample_rate]
@@ -38,7 +38,7 @@ def transcode(files: Sequence[bytes], extension: str) -> bytes:
 
 
 def compress_speech(data: bytes, max_seconds: float) -> list[tuple[float, bytes]]:
-    """A recording as small MP3 files of at most `max_seconds`, cut at pauses, each with its start in seconds."""
+    """Split a recording at pauses into small MP3 files of at most `max_seconds`, each with its start time."""
     limit, pending, done = 2 * int(max_seconds * SPEECH_RATE), bytearray(), 0
     pieces = []
 
@@ -65,7 +65,7 @@ def seconds_of(data: bytes) -> float:
 
 
 def _quietest(samples: bytearray, end: int) -> int:
-    """The offset of the quietest tenth of a second in the last stretch before `end`."""
+    """Return the offset of the quietest tenth of a second shortly before `end`."""
     step = SPEECH_RATE // 10 * 2
     starts = range(end - step, max(end // 2, end - _PAUSE_SEARCH_SECONDS * SPEECH_RATE * 2), -step)
     return min(starts, key=lambda at: sum(map(abs, array("h", samples[at : at + step])))) + step // 2
@@ -85,7 +85,7 @@ def _frames(data: bytes) -> Iterator[av.AudioFrame]:
                     yield frame
         if count:
             return
-    raise ValueError("it is damaged, or holds no sound in a known format")
+    raise ValueError("it is damaged, or has no audio in a known format")
 
 
 def _resampled(data: bytes, rate: int, layout: str) -> Iterator[av.AudioFrame]:

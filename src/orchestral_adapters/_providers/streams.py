@@ -14,7 +14,7 @@ _THINKING_TAGS = ("<think>", "<thinking>")
 
 
 async def json_events(call: Call, response: httpx.Response) -> AsyncIterator[dict[str, Any]]:
-    """Each event's data. A server that ignores the wish for a stream sends one JSON body, which counts as one event."""
+    """Yield each event's JSON. If the server sends one JSON body instead of a stream, that is the only event."""
     if "json" in response.headers.get("content-type", ""):
         call.reply_body = [chunk async for chunk in limited_chunks(response, MAX_REPLY_BYTES)]
         yield lenient_json(b"".join(call.reply_body))
@@ -30,7 +30,7 @@ async def json_events(call: Call, response: httpx.Response) -> AsyncIterator[dic
 
 
 async def _lines(call: Call, response: httpx.Response) -> AsyncIterator[bytes]:
-    """Not `aiter_lines`, which also splits at U+2028, and JSON may hold that as it is."""
+    """Yield lines. httpx's `aiter_lines` also splits at U+2028, which JSON may contain unescaped."""
     line = bytearray()
     async for chunk in limited_chunks(response, MAX_REPLY_BYTES):
         call.reply_body.append(chunk)
@@ -44,7 +44,7 @@ async def _lines(call: Call, response: httpx.Response) -> AsyncIterator[bytes]:
 
 
 class StreamedText:
-    """Collects a reply's text, and shows it as it comes, without the model's thinking or half a character."""
+    """Collects a reply's text and streams it to subscribers, without the model's thinking or split characters."""
 
     def __init__(self, call: Call) -> None:
         self._ctx = call.ctx
@@ -74,6 +74,8 @@ class StreamedText:
 
 
 async def interrupted_error(call: Call, error: object = None) -> Exception:
-    """The provider had begun to answer, so the turn may have been billed."""
+    """Build the error for an interrupted stream. The provider had begun to answer, so it may have billed the turn."""
     said = error.get("message", error) if isinstance(error, dict) else error
-    return call.error("uncertain", f"{await call.keep_reply()}The reply broke off ({said or 'no reason was given'})")
+    return call.error(
+        "uncertain", f"{await call.keep_reply()}The reply was interrupted ({said or 'no reason was given'})"
+    )

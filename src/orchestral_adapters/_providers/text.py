@@ -1,4 +1,4 @@
-"""What to ask a language model, and what counts as its answer."""
+"""Building prompts for a language model, and extracting its answer."""
 
 import json
 from contextlib import suppress
@@ -22,13 +22,13 @@ _TASKS = {
 
 @dataclass(frozen=True)
 class Completion:
-    """What a language model answered, whatever the API."""
+    """A language model's answer, independent of the API."""
 
     text: str
     finish: str
     """`stop`, `length`, `tool_calls`, or the provider's own word for any other end."""
     usage: dict[str, Any]
-    """The output's `usage` field, or nothing."""
+    """The output's `usage` field, or an empty dict."""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -54,7 +54,7 @@ def schema_of(input: TextGenerationInput | ImageToTextInput, call: Call) -> Any:
 
 
 def without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
-    """A schema without its `$schema`, which providers do not know."""
+    """Return a schema without `$schema`, which providers do not accept."""
     return {key: value for key, value in schema.items() if key != "$schema"}
 
 
@@ -65,7 +65,7 @@ def text_output(input: TextGenerationInput | ImageToTextInput, call: Call, reply
     if reply.finish == "length" and (is_json or not text.strip() or not is_generation):
         raise _cut_off(call, reply)
     if not text.strip():
-        raise call.no_result("the reply holds no text", rawOutput=with_whole_characters(reply.text))
+        raise call.no_result("the reply contains no text", rawOutput=with_whole_characters(reply.text))
     output = {"modality": "text", "text": _json_in(call, text, input.json_schema) if is_json else text, **reply.usage}
     if is_generation:
         output["finishReason"] = reply.finish if reply.finish in ("stop", "length", "tool_calls") else "other"
@@ -76,13 +76,13 @@ def chat_output(call: Call, reply: Completion) -> dict[str, Any]:
     if reply.finish == "length":
         raise _cut_off(call, reply)
     if not (reply.answer.strip() or reply.tool_calls):
-        problem = f"the turn ({reply.finish}) holds no text and no tool call"
+        problem = f"the turn ({reply.finish}) has no text and no tool call"
         raise call.no_result(problem, rawOutput=with_whole_characters(reply.text))
     return {"text": reply.answer, "toolCalls": reply.tool_calls, **reply.usage}
 
 
 def refusal_of(call: Call, reason: str, text: str) -> Exception:
-    """A reply that was refused or filtered is no result, but the text that came before that is kept."""
+    """Build the error for a refused or filtered reply, keeping any text that arrived first."""
     details = {"rawOutput": with_whole_characters(text)} if text else None
     return call.error("refused", reason or "content_filter", details=details)
 
@@ -93,7 +93,7 @@ def _cut_off(call: Call, reply: Completion) -> Exception:
 
 
 def _json_in(call: Call, text: str, schema: Any) -> str:
-    """The reply's JSON, which may stand in a code fence or among sentences. Of several, the longest that fits."""
+    """Extract the JSON from a code fence or from prose. Of several values, take the longest that fits."""
     try:
         found: list[object] = [json.loads(text)]
         is_bare = True
@@ -110,4 +110,4 @@ def _json_in(call: Call, text: str, schema: Any) -> str:
             with suppress(ValueError):
                 written = json.dumps(value, ensure_ascii=False, allow_nan=False)
                 return text if is_bare else written
-    raise call.no_result(next(iter(problems), "the reply holds no JSON"), code="REPLY_UNUSABLE", rawOutput=text)
+    raise call.no_result(next(iter(problems), "the reply contains no JSON"), code="REPLY_UNUSABLE", rawOutput=text)

@@ -1,4 +1,4 @@
-"""A workflow on your own ComfyUI server."""
+"""An adapter that runs a workflow on your own ComfyUI server."""
 
 from ._model import comfyui_model
 

@@ -1,4 +1,4 @@
-"""The factory."""
+"""The `comfyui_model` factory."""
 
 import os
 import random
@@ -34,11 +34,21 @@ def comfyui_model(
     poll_interval: float = 1.0,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A workflow in API format, or its file, as the model `comfyui:<name>`. `name` defaults to the file's.
+    """Create a model that runs a ComfyUI workflow.
 
-    `fields` maps input keys and slots to `node.input`, where a node is an id or a title, and `size` to a pair of
-    those. `output` is the node whose files are the result; by default, every node that saves. It is not `billed`
-    unless you say so.
+    The model counts as free. If the workflow has paid nodes, pass `billed=True`.
+
+    Args:
+        workflow: The workflow in API format, or the path of its file.
+        capability: The id of a built-in pattern, or an `AtomicPattern` of your own.
+        fields: Maps each input key and slot to `node.input`, where `node` is an id or a title. `size` maps to a pair,
+            for the width and the height.
+        name: The model's id is `comfyui:<name>`. Defaults to the file's name.
+        output: The node whose files are the result. By default, the files of every node that saves.
+        base_url: The server's URL.
+        api_key: A bearer token, if the server needs one.
+        poll_interval: The seconds between polls, after a few quicker ones.
+        **options: The `Options` that every factory accepts.
     """
     graph, fields = Workflow(workflow), dict(fields)
     for key, target in fields.items():

@@ -13,14 +13,14 @@ from ..http import Call, Fault, InputFile, RemoteJob, json_of, run_queued
 
 
 async def upload(call: Call, file: InputFile) -> str:
-    """The name by which a node loads the file. The route takes sound and video too."""
+    """Upload a file, and return the name that a node loads it by. The endpoint accepts audio and video too."""
     name = f"{hashlib.sha256(file.data).hexdigest()[:32]}.{file.name.rpartition('.')[2]}"
     stored = (await call.request("POST", "upload/image", files={"image": file._replace(name=name)})).json()
     return "/".join(filter(None, (stored.get("subfolder"), stored["name"])))
 
 
 async def run(call: Call, build_graph: Callable[[], Awaitable[Any]], poll_interval: float) -> Mapping[str, Any]:
-    """The outputs of each node. The prompt's id is ours and is saved before the submit, so no call is uncertain."""
+    """Run a prompt, and return each node's outputs. Its id is saved before the submit, so it is never uncertain."""
 
     async def submit() -> RemoteJob:
         graph = await build_graph()
@@ -44,7 +44,7 @@ async def run(call: Call, build_graph: Callable[[], Awaitable[Any]], poll_interv
 
 
 def links_in(call: Call, outputs: Mapping[str, Any]) -> list[str]:
-    """The files that the nodes saved, or else those that they only showed."""
+    """Return links to the files that the nodes saved or, if there are none, to their previews."""
     lists = [items for output in outputs.values() for items in output.values() if isinstance(items, list)]
     files = [item for items in lists for item in items if isinstance(item, dict) and "filename" in item]
     files = [file for file in files if file.get("type") == "output"] or [it for it in files if it.get("type") == "temp"]
@@ -73,7 +73,7 @@ async def _submit(call: Call, id: str, graph: Any) -> RemoteJob:
 
 
 async def _state(call: Call, id: str) -> str | Mapping[str, Any] | None:
-    """The queue that holds the prompt, or its entry in the history, which is where it goes next."""
+    """Return the name of the queue that holds the prompt, or its history entry once it has left the queues."""
     for name, items in (await call.request("GET", "queue")).json().items():
         if numbers := [item[0] for item in items if item[1] == id]:  # prompts run in the order of their numbers
             call.report_position(sum(item[0] < numbers[0] for item in items) if name == "queue_pending" else None)

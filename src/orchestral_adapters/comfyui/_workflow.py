@@ -11,7 +11,7 @@ from orchestral_core import InputError
 
 
 class Workflow:
-    """A node is named by its id, or by its title if no other node has that."""
+    """A workflow's graph. A node is named by its id, or by its title if that is unique."""
 
     def __init__(self, source: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         try:
@@ -28,7 +28,7 @@ class Workflow:
         self.inputs = {f"{name}.{key}": (id, key) for name, id in self.nodes.items() for key in graph[id]["inputs"]}
 
     def filled(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The graph with these inputs set. Raises `KeyError` for one that it lacks."""
+        """Return the graph with these inputs set. Raises `KeyError` for an unknown input."""
         graph = copy.deepcopy(self._graph)
         for name, value in values.items():
             id, key = self.inputs[name]

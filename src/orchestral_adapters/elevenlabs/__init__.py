@@ -1,4 +1,4 @@
-"""ElevenLabs: speech with the time of each word, transcripts, music and sound effects."""
+"""An adapter for ElevenLabs: speech with word times, transcription, music and sound effects."""
 
 from ._model import elevenlabs_model
 

@@ -11,6 +11,6 @@ def pop_query(body: dict[str, Any]) -> dict[str, Any]:
 
 
 def playable(audio: bytes, output_format: object, channels: int = 1) -> bytes:
-    """Some formats come as bare samples, which get a WAV header."""
+    """Add a WAV header to the formats that arrive as raw samples."""
     bare = re.fullmatch(r"(pcm|ulaw|alaw)_(\d+)", str(output_format))
     return wav_of(audio, int(bare[2]), bare[1], channels) if bare else audio

@@ -1,4 +1,4 @@
-"""The account's history, in which speech whose reply was lost is found and fetched again."""
+"""Searching the account's history for speech whose reply was lost, and fetching it again."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from ._formats import playable
 
 
 def identity_of(speech: Mapping[str, Any]) -> dict[str, str]:
-    """All that the history is sure to show of a request."""
+    """Return the parts of a request that the history always shows."""
     return fingerprint([speech.get(name) for name in ("voice_id", "model_id", "text")])
 
 
@@ -48,7 +48,7 @@ async def search(call: Call, voice: str, settings: Any, output_format: object) -
 
 
 async def fetch(call: Call, item_id: str, output_format: object) -> tuple[bytes, Any]:
-    """An item's sound, and the times of its characters if it has them."""
+    """Fetch an item's audio, and the times of its characters if it has them."""
     route = f"history/{quote(item_id, safe='')}"
     item = (await call.request("GET", route)).json()
     audio = (await call.request("GET", f"{route}/audio")).content

@@ -1,4 +1,4 @@
-"""The factory, and ElevenLabs' errors."""
+"""The `elevenlabs_model` factory, and ElevenLabs' errors."""
 
 import re
 from typing import Unpack
@@ -29,7 +29,7 @@ _BY_CODE: dict[str, Reason] = {
     "model": "unknown_model",
     "voice_not_found": "unknown_model",
     "max_character_limit_exceeded": "invalid_input",
-    # The vendor does not say how it words a refusal, and taken for a bad key one would go to the next model.
+    # The wording of a refusal is undocumented. One that was mistaken for a bad key would go to the next model.
     "policy|moderat|terms_of": "refused",
 }
 
@@ -43,10 +43,17 @@ def elevenlabs_model(
     base_url: str | None = None,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A model for speech, transcription, or music and sound effects.
+    """Create an ElevenLabs model.
 
-    Speech needs `voice`, which is a voice's id and not its name, and its output has `words`: the text's own words, each
-    with its time. `api_key` defaults to `ELEVENLABS_API_KEY`.
+    The output of speech includes `words`, which has the time of each word of the text.
+
+    Args:
+        model_id: ElevenLabs' id for the model, such as `eleven_multilingual_v2`.
+        capability: `text-to-speech`, `automatic-speech-recognition`, or `text-to-audio` for music and effects.
+        voice: The id of a voice, not its name. Required for speech.
+        api_key: Defaults to `ELEVENLABS_API_KEY`.
+        base_url: The URL of a gateway or a regional server.
+        **options: The `Options` that every factory accepts.
     """
     handler, base_url = look_up("elevenlabs", _HANDLERS, capability), base_url or BASE_URL
     if handler.serve is speak:

@@ -38,7 +38,7 @@ async def transcribe(input: AutomaticSpeechRecognitionInput, call: Call) -> dict
 
 
 def _sentences(tokens: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The reply times words and the spaces between them, and has no segments."""
+    """Group the reply's timed words and spaces into sentences, because it has no segments."""
     sentences: list[dict[str, Any]] = []
     current = None
     for token in tokens:

@@ -25,7 +25,10 @@ _CHARS_PER_TOKEN = 4
 
 
 def tool_call(name: str, arguments: Mapping[str, Any] | str | None = None, /, **more: Any) -> ChatToolCall:
-    """A call for a script: `tool_call("text-to-image", prompt="a fox")`. A string is sent as it is, JSON or not."""
+    """Build a tool call for a script, as in `tool_call("text-to-image", prompt="a fox")`.
+
+    If `arguments` is a string, it is sent unchanged, even if it is not valid JSON.
+    """
     text = arguments if isinstance(arguments, str) else json.dumps(to_json({**(arguments or {}), **more}))
     return ChatToolCall(name=name, arguments=text)
 
@@ -33,14 +36,16 @@ def tool_call(name: str, arguments: Mapping[str, Any] | str | None = None, /, **
 def fake_chat(
     script: Iterable[Any] = (), *, reply: Any = None, id: str = "fake:chat", cost: float | None = None, **options: Any
 ) -> FakeModel:
-    """A fake for `chat`. It streams its text, and counts four characters as a token.
+    """Create a fake `chat` model, for testing agents. It streams its text, and counts four characters as a token.
 
-    The entry of `script` is chosen by the number of replies in the history, so a restarted conversation goes on at the
-    right one. Past the end it is `reply`. An entry is text; a `tool_call`; a list of those; an exception to raise;
-    `HANG`; or a function of `(input, ctx)`, sync or async, that gives any of these.
+    `script` has one entry for each turn, and `reply` is used once it runs out. The entry is chosen by the number of
+    replies in the history, so a restarted conversation continues at the right one.
+
+    An entry can be text, a `tool_call`, a list of those, an exception to raise or `HANG`. It can also be a sync or
+    async function of `(input, ctx)` that returns any of these.
     """
     if isinstance(script, str | ChatToolCall):
-        raise InputError("script is a list, with one entry for each turn. For one answer to every turn, give reply.")
+        raise InputError("script must be a list with one entry for each turn. To repeat one answer, pass reply.")
     provider, _, model_id = id.rpartition(":")
     provider = provider or "fake"
     name, entries = f"{provider}:{model_id}", deque(script)
@@ -50,7 +55,7 @@ def fake_chat(
         turn = sum(message.role == "assistant" for message in input.messages)
         entry = await _play(entries[turn] if turn < len(entries) else reply, input, ctx)
         if entry is None:
-            raise InputError(f"the script of {name} has no entry for turn {turn + 1}. Add one, or give reply.")
+            raise InputError(f"the script of {name} has no entry for turn {turn + 1}. Add one, or pass reply.")
         parts = entry if isinstance(entry, list | tuple) else [entry]
         text = "".join(part for part in parts if isinstance(part, str))
         asked = [ChatToolCall.model_validate(part) for part in parts if not isinstance(part, str)]

@@ -42,7 +42,7 @@ def fitting_value(schema: Any, rng: random.Random, list_length: int) -> Any:
     try:
         return _ValueGenerator(schema, rng, list_length).fill(schema, _SchemaLocation())
     except (_Unsatisfiable, RecursionError, OverflowError, re.error) as error:
-        message = f"the fake cannot make a value for this JSON schema: {error}. Give the reply in its script."
+        message = f"the fake cannot make a value for this JSON schema: {error}. Put the reply in its script."
         raise ProviderError(message, kind="invalid_input") from None
 
 

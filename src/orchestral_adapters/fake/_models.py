@@ -1,4 +1,4 @@
-"""Fake models: their scripts, and the record of their calls."""
+"""Fake models, their scripts, and the lists of their calls."""
 
 import asyncio
 import enum
@@ -33,7 +33,7 @@ class _Hang(enum.Enum):
 
 
 HANG: Final = _Hang.HANG
-"""In a script: a call that does not return until it is cancelled."""
+"""A script entry for a call that does not return until it is cancelled."""
 
 _order = itertools.count()
 
@@ -53,20 +53,20 @@ class FakeCall:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FakeModel(ModelCapability):
-    """A `ModelCapability` that records its `calls`. Replies that are added to its `script` serve the next ones."""
+    """A `ModelCapability` that lists its `calls`. Append to its `script` to set the replies to later calls."""
 
     fake: bool = True
     calls: list[FakeCall] = field(repr=False)
     script: deque[Any] = field(repr=False)
 
     async def wait_for_calls(self, count: int = 1) -> None:
-        """Return once that many calls have started."""
+        """Wait until `count` calls have started."""
         while len(self.calls) < count:
             await asyncio.sleep(0.002)
 
 
 class FakeModels(Sequence[FakeModel]):
-    """Fakes in a sequence, which a capability indexes too: `models["text-to-image"]`."""
+    """A sequence of fakes that can also be indexed by capability, as in `models["text-to-image"]`."""
 
     def __init__(self, models: Iterable[FakeModel]) -> None:
         self._models = list(models)
@@ -85,11 +85,11 @@ class FakeModels(Sequence[FakeModel]):
 
     @property
     def calls(self) -> list[FakeCall]:
-        """The calls to all of them, in the order that they started."""
+        """The calls to all the fakes, in the order in which they started."""
         return sorted((call for model in self for call in model.calls), key=lambda call: call._place)
 
     def without(self, *capabilities: str) -> "FakeModels":
-        """The same fakes, less those for some capabilities."""
+        """Return the same fakes, except those for the given capabilities."""
         left_out = [self[capability] for capability in capabilities]
         return FakeModels(model for model in self if model not in left_out)
 
@@ -105,20 +105,27 @@ def fake_model(
     list_length: int = 2,
     **options: Any,
 ) -> FakeModel:
-    """A fake for one capability, named `id` or else `fake:<capability>`, that reports `cost` for each call.
+    """Create a fake model for one capability.
 
-    Each call takes the next entry of `script`, and `reply` once that has run out. An entry is `None` for the fake's
-    own answer; an exception to raise; `HANG`; text, or a value to send as JSON text; bytes, a path or a list of those
-    for media; a whole `DispatchResult`; or a function of `(input, ctx)`, sync or async, that gives any of these.
+    An entry of a script can be text, a value to return as JSON text, bytes or a path for media, a list of media, a
+    complete `DispatchResult`, an exception to raise, `HANG`, or `None` for the fake's own answer. It can also be a sync
+    or async function of `(input, ctx)` that returns any of these.
 
-    Equal calls get a new take each time, in the same order on every run, unless they give a `seed` or `vary` is false.
-    With `vary="always"` the takes differ between runs too.
-    Lists in JSON get `list_length` items where their schema allows. `options` are further fields of `ModelCapability`.
+    Args:
+        capability: One of the ten built-in capabilities.
+        id: The model's id. Defaults to `fake:<capability>`.
+        script: One entry for each call, in order.
+        reply: The entry for every call after the script has run out.
+        cost: The cost in USD that each call reports.
+        vary: Whether equal calls without a `seed` get different results. The sequence is the same in every run, unless
+            you pass `"always"`.
+        list_length: The number of items in each JSON list, where its schema allows that.
+        **options: Other fields of `ModelCapability`.
     """
     if capability not in REPLIES:
         raise InputError(f"there is no fake for {capability!r}. Use one of {', '.join(REPLIES)}.")
     if isinstance(script, str | bytes | Mapping):
-        raise InputError("script is a list, with one entry for each call. For one answer to every call, give reply.")
+        raise InputError("script must be a list with one entry for each call. To repeat one answer, pass reply.")
     _, output, inputs = MODALITIES[capability]
     name = id or capability
     provider, model_id = name.split(":", 1) if ":" in name else ("fake", name)
@@ -171,9 +178,12 @@ def fake_models(
     scripts: Mapping[str, Iterable[Any]] | None = None,
     **options: Any,
 ) -> FakeModels:
-    """A fake for each of the ten capabilities. `scripts`, and `cost` if it is a mapping, are keyed by capability.
+    """Create a fake model for each of the ten capabilities.
 
-    `options` go to each `fake_model`.
+    Args:
+        cost: The cost in USD of each call, or a mapping from capabilities to costs.
+        scripts: A mapping from capabilities to scripts, as described for `fake_model`.
+        **options: Passed to each `fake_model`.
     """
     costs = cost if isinstance(cost, Mapping) else dict.fromkeys(REPLIES, cost)
     scripts = scripts or {}
@@ -210,6 +220,6 @@ async def _store(ctx: DispatchContext, media: Any) -> str:
         return media.asset_id
     if not isinstance(media, bytes | str | os.PathLike):
         raise InputError(
-            f"a fake's script gave {type(media).__name__} for media. Give bytes, a path or a DispatchResult."
+            f"a fake's script has {type(media).__name__} for media. Use bytes, a path or a DispatchResult."
         )
     return (await ctx.media.put(media)).asset_id

@@ -35,11 +35,14 @@ from ._replay import play
 def record_models(models: Iterable[ModelCapability], folder: str | os.PathLike[str]) -> Iterator[list[ModelCapability]]:
     """Wrap real models so that their replies and media are saved in `folder`, without keys or signed URLs.
 
-        with record_models(real_models, "tests/recordings/poster") as models:
-            await InlineRuntime(models=models, patterns=patterns).run(poster, brief)
+    ```python
+    with record_models(real_models, "tests/recordings/poster") as models:
+        await InlineRuntime(models=models, patterns=patterns).run(poster, brief)
+    ```
 
-    The calls are real, and are billed. Successful replies that the folder already holds are reused, so a second run
-    pays only for new requests. If a reply cannot be saved, the job still receives it, and the block raises at its end.
+    The calls are real, and are billed. Successful replies that are already in the folder are reused, so a second run
+    pays only for new requests. If a reply cannot be saved, the job still receives it, and the error is raised when the
+    block ends.
     """
     models = list(models)
     recorder = _Recorder(RecordingFolder(folder), models)

@@ -27,8 +27,8 @@ from orchestral_core.media import MEDIA_ID
 
 M = TypeVar("M", bound=WireModel)
 
-_URL = re.compile(r"(https?://)(?:[^\s/@\"'<>]+@)?([^\s?\"'<>]+)(\?[^\s\"'<>\\)]*)?")
-_SIGNATURE = re.compile(r"[?&;][\w.-]*(sig|signature|token|key|credential|auth|hmac|jwt|secret)_*=", re.IGNORECASE)
+_URL = re.compile(r"(https?://)(?:[^\s/@\"'<>]+@)?([^\s?\"'<>]+)(\?(?:[^\s\"'<>\\)]|\\u0026)*)?")
+_SIGNATURE = re.compile(r"[?&;\\][\w.-]*(sig|signature|token|key|credential|auth|hmac|jwt|secret)_*=", re.IGNORECASE)
 _SECRET_FIELD = re.compile(r"(api|access|auth|secret|hf).?(key|token)$|authorization|secret$|password", re.IGNORECASE)
 _NAME_DIGITS = 24
 _MIN_SECRET_LENGTH = 8  # local servers take keys such as "none", and removing those would damage replies
@@ -162,7 +162,7 @@ def without_secrets(value: Any, secrets: Collection[str]) -> Any:
         return [without_secrets(item, secrets) for item in value]
     if not isinstance(value, str):
         return value
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
         for form in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1]):
             value = value.replace(form, REDACTED)
     return _URL.sub(lambda url: url[1] + url[2] + ("" if _SIGNATURE.search(url[3] or "") else url[3] or ""), value)

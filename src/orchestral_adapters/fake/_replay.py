@@ -33,15 +33,17 @@ _EXCERPT_CHARACTERS = 120
 
 @contextmanager
 def replay_models(folder: str | os.PathLike[str], *, ignore: Collection[str] = ()) -> Iterator[list[ModelCapability]]:
-    """Stand-ins for the models that `record_models` recorded in `folder`. They need no key and no network.
+    """Create models that replay what `record_models` saved in `folder`. They need no key and no network.
 
-        with replay_models("tests/recordings/poster") as models:
-            await InlineRuntime(models=models, patterns=patterns).run(poster, brief)
+    ```python
+    with replay_models("tests/recordings/poster") as models:
+        await InlineRuntime(models=models, patterns=patterns).run(poster, brief)
+    ```
 
-    A request that was not recorded fails with `RECORDING_MISSING`, and no other model is tried. The error shows the
-    nearest recorded request and the difference. It is raised again at the end of the block, in case the job caught it.
+    A request that was not recorded fails with `RECORDING_MISSING`, and no other model is tried. The error shows how it
+    differs from the nearest recorded request. It is raised again when the block ends, in case the job caught it.
 
-    `ignore` names fields that do not have to match, at any depth of a request, such as `["seed"]`.
+    `ignore` lists fields that do not have to match, at any depth of a request, such as `["seed"]`.
     """
     recording = RecordingFolder(folder)
     described = recording.read_models()

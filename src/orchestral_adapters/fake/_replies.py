@@ -1,4 +1,4 @@
-"""What each capability answers when nothing is scripted. Pure functions of the request."""
+"""Each capability's default reply, as a pure function of the request."""
 
 import json
 import re
@@ -36,7 +36,7 @@ class FakeRequest:
             return min(default, most)
         text = str(self.fields[key]).removesuffix("s")  # providers take 5, "5" and "5s"
         if not (re.fullmatch(r"\d+(\.\d+)?", text) and 0 < float(text) <= most):
-            raise _refusal(f"{key} is {self.fields[key]!r}. Give a number above 0, up to {most}.")
+            raise _refusal(f"{key} is {self.fields[key]!r}. Use a number above 0, up to {most}.")
         return float(text)
 
     def seconds(self, default: float) -> float:
@@ -56,7 +56,7 @@ class FakeRequest:
             scale = short_side / min(across, down) if short_side else long_side / max(across, down)
             size = max(1, round(across * scale)), max(1, round(down * scale))
         if not 1 <= min(size) <= max(size) <= _MAX_SIDE:
-            raise _refusal(f"the size is {size[0]}x{size[1]}. Give sides from 1 to {_MAX_SIDE}.")
+            raise _refusal(f"the size is {size[0]}x{size[1]}. Use sides from 1 to {_MAX_SIDE}.")
         return size
 
     def _pair(self, keys: tuple[str, ...], sign: str, example: str) -> tuple[float, float] | None:

@@ -1,4 +1,4 @@
-"""Any image, video, speech, music or transcription model on fal's queue."""
+"""An adapter for the image, video, speech, music and transcription models on fal."""
 
 from ._model import fal_model
 

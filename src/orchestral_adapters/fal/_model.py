@@ -1,4 +1,4 @@
-"""The factory."""
+"""The `fal_model` factory."""
 
 import os
 from collections.abc import Mapping
@@ -39,14 +39,21 @@ def fal_model(
     poll_interval: float = 2.0,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """The model at an endpoint such as `fal-ai/flux/dev`.
+    """Create a model that runs on fal's queue.
 
-    Orders follow the model's own input schema, which is fetched once; `schema` gives it instead, or with `False` sends
-    the usual field names unchecked. `fields` maps input keys and slots by hand, and `output` is the dotted path of the
-    media in the result. `capability` may be an `AtomicPattern` of your own.
+    The adapter fetches the model's input schema once, and uses it to map each input to the model's own fields.
 
-    `api_key` defaults to `FAL_KEY`. Uploads go through `storage_url`. If `base_url` names another server,
-    uploads and the look-ups of the schema, the price and a lost call go there too.
+    Args:
+        model_id: The endpoint, such as `fal-ai/flux/dev`.
+        capability: The id of a built-in pattern, or an `AtomicPattern` of your own.
+        api_key: Defaults to `FAL_KEY`.
+        base_url: The URL of a gateway. Uploads, schemas, prices and searches for lost calls then use it too.
+        storage_url: The URL for uploads.
+        fields: Maps input keys and slots to the model's fields, overriding the automatic mapping.
+        output: The dotted path of the media in the result. By default, the result is searched.
+        schema: The schema to use instead of fetching it, or `False` to send the usual field names unchecked.
+        poll_interval: The seconds between polls, after a few quicker ones.
+        **options: The `Options` that every factory accepts.
     """
     base_url = (base_url or BASE_URL).rstrip("/")
     own_urls = (STORAGE_URL, _SITE_URL, _API_URL) if base_url == BASE_URL else (base_url,) * 3

@@ -1,4 +1,4 @@
-"""What fal charged: the units that a result states, at the endpoint's price for one."""
+"""Computing what fal charged: a result's billable units times the endpoint's unit price."""
 
 import time
 from contextlib import suppress
@@ -20,7 +20,7 @@ class UnitPrice:
         self._expires = 0.0
 
     async def of(self, call: Call, stated_units: str) -> float | None:
-        """The cost of so many units, or `None` if it is unknown. A failed look-up never fails the call."""
+        """Return the cost of these units, or `None` if it is unknown. A failed lookup never fails the call."""
         try:
             units = float(stated_units)
         except ValueError:

@@ -49,7 +49,7 @@ async def submit(call: Call, body: Mapping[str, Any]) -> RemoteJob:
 
 
 async def search(api_url: str, input: object, call: Call) -> list[Mapping[str, Any]] | None:
-    """The endpoint's requests that equal the lost order. fal may list one only once it has ended."""
+    """Return the endpoint's requests that match the lost order. fal may list one only after it has ended."""
     if call.ctx.order is None:
         return None
     window = Window.of(call)
@@ -74,7 +74,7 @@ async def poll(call: Call, price: UnitPrice, job: RemoteJob) -> Any:
     has_failed = bool(state.get("error") or state.get("error_type"))
 
     def is_outcome(response: httpx.Response) -> bool:
-        """A job that failed is COMPLETED too. Its error is this reply, which must be told from one of the way there."""
+        """Tell the job's own error from a gateway's. A failed job also has the status COMPLETED."""
         status = response.status_code
         if status >= 500:
             return has_failed or any(name in response.headers for name in _FROM_THE_JOB)
@@ -98,7 +98,7 @@ async def cancel(call: Call, job: RemoteJob) -> None:
 
 
 async def without_flagged(input: object, call: Call, result: Any) -> Any:
-    """fal's safety checker blacks a picture out, and still calls the job a success."""
+    """Remove the pictures that fal's safety checker blacked out. fal reports such a job as a success."""
     flags = result.get("has_nsfw_concepts") if isinstance(result, dict) else None
     if not (isinstance(flags, list) and any(flags)):
         return result
@@ -127,7 +127,7 @@ def read_fault(response: httpx.Response) -> Fault:
 
 
 def _url(call: Call, job: RemoteJob, name: str) -> str:
-    """The URL that fal gave, if the key may go there. Else the one that follows from the id."""
+    """Return the URL that fal provided if it may receive the key, and otherwise build one from the id."""
     given = job.get(name)
     if isinstance(given, str) and call.provider.owns(given):
         return given

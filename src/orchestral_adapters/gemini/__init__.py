@@ -1,4 +1,4 @@
-"""Google's Gemini API."""
+"""An adapter for Google's Gemini API."""
 
 from ._model import gemini_model
 

@@ -61,7 +61,7 @@ def _fields(input: ChatInput) -> dict[str, Any]:
 
 
 def _contents(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
-    """All the results of one turn must be in one content, with no text beside them."""
+    """Convert the history. All the tool results of one turn must be in one content, with no text."""
     return [
         {"role": "model" if role == "assistant" else "user", "parts": [part for it in run for part in _parts(it)]}
         for role, run in groupby(messages, key=lambda message: message.role)

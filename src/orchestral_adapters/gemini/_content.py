@@ -1,4 +1,4 @@
-"""`generateContent`, the one route behind every capability."""
+"""The `generateContent` endpoint, which serves every capability except video."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ..http import Call, InputFile
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 _INLINE_BYTES = 14_000_000
-"""Of all the pictures in a request, which as base64 must stay under 20 MB."""
+"""The limit for all the pictures in a request, which must stay under 20 MB as base64."""
 _REFUSALS = {
     *("SAFETY", "IMAGE_SAFETY", "PROHIBITED_CONTENT", "IMAGE_PROHIBITED_CONTENT", "BLOCKLIST", "SPII"),
     *("RECITATION", "IMAGE_RECITATION", "MODEL_ARMOR", "ESCALATION"),
@@ -27,18 +27,18 @@ class Candidate:
     """The answer, without the model's thoughts and the drafts among them."""
     finish: str
     usage: dict[str, Any]
-    """The output's `usage` field, or nothing."""
+    """The output's `usage` field, or an empty dict."""
 
     @property
     def text(self) -> str:
         return "".join(part.get("text", "") for part in self.parts)
 
     def media(self, call: Call, modality: str) -> list[Mapping[str, str]]:
-        """Each piece of media, with its `data` in base64 and its `mimeType`. There is at least one."""
+        """Return each piece of media, with its base64 `data` and its `mimeType`. Raises if there is none."""
         blobs = [part["inlineData"] for part in self.parts if part.get("inlineData", {}).get("data")]
         if not blobs:
             said = f", and says {self.text!r}" if self.text else ""
-            raise call.no_result(f"the reply ({self.finish or 'no finish reason'}) holds no {modality}{said}")
+            raise call.no_result(f"the reply ({self.finish or 'no finish reason'}) contains no {modality}{said}")
         return blobs
 
 
@@ -47,7 +47,7 @@ def model_path(call: Call) -> str:
 
 
 def first_candidate(call: Call, reply: Mapping[str, Any]) -> Any:
-    """The answer in a reply, or in one event of a stream."""
+    """Return the answer in a reply, or in one event of a stream."""
     call.ctx.request_id = reply.get("responseId", call.ctx.request_id)
     if blocked := reply.get("promptFeedback", {}).get("blockReason"):
         raise call.error("refused", f"the prompt was blocked ({blocked})")
@@ -62,7 +62,7 @@ def first_candidate(call: Call, reply: Mapping[str, Any]) -> Any:
 
 
 def usage_of(reply: Mapping[str, Any]) -> dict[str, Any]:
-    """Thoughts are billed as output."""
+    """Return the output's `usage` field. Thoughts are billed as output."""
     return usage_output(reply.get("usageMetadata"), "promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
 
 

@@ -1,4 +1,4 @@
-"""The factory, and what it serves."""
+"""The `gemini_model` factory."""
 
 from typing import Unpack
 
@@ -29,9 +29,10 @@ def gemini_model(
     voice: str = "Kore",
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A model for an agent's chat, text, vision, images, image edits, speech or video.
+    """Create a Gemini model for an agent's chat, text, vision, images, image edits, speech or video.
 
-    `api_key` defaults to `GOOGLE_API_KEY` or else `GEMINI_API_KEY`, as in Google's SDK.
+    `api_key` defaults to `GOOGLE_API_KEY`, and then to `GEMINI_API_KEY`, as in Google's SDK. `options` are the
+    `Options` that every factory accepts.
     """
     handlers = {
         "chat": Handler(chat),

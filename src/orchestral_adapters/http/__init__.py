@@ -1,4 +1,4 @@
-"""The parts that every HTTP adapter is made of: paying once, classing errors, queues, and guarded downloads."""
+"""Building blocks for HTTP adapters: paid requests, error classification, queues and guarded downloads."""
 
 from orchestral_core._internal import Reason
 

@@ -1,4 +1,4 @@
-"""Which hosts a URL from a provider's reply may lead to."""
+"""Checks on the hosts that a URL in a provider's reply may point to."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ from typing import TypeAlias
 import httpx
 
 Resolver: TypeAlias = Callable[[str], Sequence[str] | Awaitable[Sequence[str]]]
-"""Gives the IP addresses of a host name, or raises `OSError`."""
+"""A function that returns the IP addresses of a host name, or raises `OSError`."""
 
 _NAT64 = ip_network("64:ff9b::/96")
 _FAKE_ADDRESSES = ip_network("198.18.0.0/15")
@@ -22,7 +22,7 @@ async def system_resolver(host: str) -> list[str]:
 
 
 def is_public_address(text: str) -> bool:
-    """Whether an IP address is on the public internet. An IPv6 address that wraps an IPv4 one is judged by that."""
+    """Return whether an IP address is public. For an IPv6 address that wraps an IPv4 one, check the latter."""
     address = ip_address(text)
     if isinstance(address, IPv6Address):
         wrapped = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
@@ -33,7 +33,7 @@ def is_public_address(text: str) -> bool:
 
 
 def is_fake_address(text: str) -> bool:
-    """Whether an address is of the kind that a VPN in fake-IP mode gives for every name."""
+    """Return whether an address is in the range that a VPN in fake-IP mode returns for every name."""
     return ip_address(text) in _FAKE_ADDRESSES
 
 
@@ -57,5 +57,5 @@ def is_allowed_domain(url: httpx.URL, domains: Collection[str] | None) -> bool:
 
 
 def origin_of(url: httpx.URL) -> str:
-    """The scheme, host and port: all of a URL that a message may show, since the rest can be a secret."""
+    """Return a URL's scheme, host and port. Messages show only these, because the rest can be a secret."""
     return f"{url.scheme}://{url.netloc.decode()}"

@@ -1,4 +1,4 @@
-"""Reading a response's body under a limit."""
+"""Reading and decoding response bodies, with size limits."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from pydantic_core import SchemaValidator, core_schema, from_json
 from orchestral_core import sniff_media
 
 MAX_REPLY_BYTES = 512 * 2**20
-"""For replies that are held in memory. Downloads are streamed, and have the policy's limit."""
+"""The limit for replies that are held in memory. Downloads are streamed, and use the policy's limit."""
 
 _HEAD_BYTES = 4096
 _BASE64 = SchemaValidator(core_schema.bytes_schema(), {"val_json_bytes": "base64"})
@@ -25,7 +25,7 @@ class BodyTooLarge(Exception):
 
 
 class NotMedia(Exception):
-    """Text, such as a proxy's error page, where media should be; or a transfer that ended early."""
+    """Raised when a download is text, such as a proxy's error page, or ends early."""
 
 
 class _LenientResponse(httpx.Response):
@@ -34,15 +34,15 @@ class _LenientResponse(httpx.Response):
 
 
 def lenient_json(data: bytes) -> Any:
-    """A stray byte or an unescaped line break does not make a paid reply unreadable."""
+    """Parse JSON, tolerating invalid UTF-8 and unescaped line breaks, because the reply has been paid for."""
     try:
-        return from_json(data)  # nine times quicker on a reply that holds media
+        return from_json(data)  # much faster on a reply that holds media
     except ValueError:
         return json.loads(data.decode("utf-8-sig", "replace"), strict=False)
 
 
 def with_whole_characters(value: Any) -> Any:
-    """JSON in which surrogate pairs are joined and lone halves, which no store takes, are replaced by U+FFFD."""
+    """Return JSON with surrogate pairs joined, and lone surrogates, which no store accepts, replaced by U+FFFD."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, dict):
@@ -57,7 +57,7 @@ def redacted(body: bytes, secrets: Collection[str]) -> bytes:
 
 
 async def read_reply(response: httpx.Response, secrets: Collection[str]) -> httpx.Response:
-    """The response with its body read, and without any key that it echoes."""
+    """Read a response's body, and return a copy of the response with any echoed secrets redacted."""
     chunks = []
     try:
         async for chunk in limited_chunks(response, MAX_REPLY_BYTES):
@@ -84,18 +84,18 @@ async def media_chunks(response: httpx.Response, limit: int) -> AsyncIterator[by
 
 
 def from_base64(text: str) -> bytes:
-    """In either alphabet, padded or not, and bare or as a data URL: servers differ, and the bytes are paid for."""
+    """Decode base64 in either alphabet, with or without padding, on its own or as a data URL."""
     text = text[text.find(",") + 1 :]
     try:
-        return bytes(_BASE64.validate_python(text))  # six times quicker, but it refuses line breaks
+        return bytes(_BASE64.validate_python(text))  # six times faster, but it rejects line breaks
     except ValueError:
         return base64.urlsafe_b64decode(text + "==")
 
 
 def require_media(head: bytes) -> None:
-    """Refuse text. Binary data of an unknown format passes, since it has been paid for."""
+    """Raise `NotMedia` for text. Binary data in an unknown format is accepted, because it has been paid for."""
     if sniff_media(head).modality == "other" and not _CONTROL_CHARACTER.search(head, 0, _HEAD_BYTES):
-        raise NotMedia("text came in place of media")
+        raise NotMedia("the reply is text, not media")
 
 
 async def limited_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:

@@ -1,4 +1,4 @@
-"""One model call over HTTP: its paid request, its free ones, and its media."""
+"""One model call over HTTP: its paid request, its free requests, and its media."""
 
 from __future__ import annotations
 
@@ -49,14 +49,14 @@ T = TypeVar("T")
 # Giving up on a paid request loses it, so only `Policy.call_deadline` limits the wait.
 _PAID_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _FREE_TIMEOUT = httpx.Timeout(60.0, connect=10.0)
-_NO_DOWNLOAD = "the result cannot be downloaded. If its link has expired, only a redo of the step gets another"
+_NO_DOWNLOAD = "the result cannot be downloaded. If its link has expired, redo the step to get a new one"
 _MAX_QUOTE = 600
 _MAX_WARNINGS = 1000
 _CHECKPOINT_FORMAT = 1
 
 
 class InputFile(NamedTuple):
-    """An asset as a file, named and typed from its bytes. httpx takes it as a part of `files`."""
+    """An input asset as a file, with a name and type detected from its bytes. It can be passed in httpx's `files`."""
 
     name: str
     data: bytes
@@ -72,11 +72,13 @@ class InputFile(NamedTuple):
 
 
 class Call:
-    """One attempt at a model call, as a function under `Provider.model` sees it.
+    """One attempt at a model call. A function decorated with `Provider.model` receives it as its second argument.
 
-    It separates the paid request (`order`), which is sent at most once, from free ones (`request`, `put`, `download`),
-    which are retried. Every failure becomes an error whose kind tells the runtime whether money may have been spent,
-    and no message or reply contains the key. URLs may be relative to the base URL, and keywords are those of httpx.
+    Send the paid request with `order`, which never repeats it. Send free requests with `request`, `put` and `download`,
+    which retry after transient errors. Every failure is raised as an error whose kind tells the runtime whether money
+    may have been spent, and the API key is removed from messages and replies.
+
+    URLs may be relative to the provider's base URL. Keyword arguments, such as `json=`, are passed to httpx.
     """
 
     def __init__(self, provider: Provider, model_id: str, ctx: DispatchContext, transport: Transport) -> None:
@@ -84,33 +86,33 @@ class Call:
         self.model_id = model_id
         self.ctx = ctx
         self.is_attached = ctx.checkpoint is not None
-        """Whether this call goes on from the checkpoint of an earlier one."""
+        """Whether this call continues from the checkpoint of an earlier one."""
         self.paid = self.is_attached
         """Whether the provider has accepted a paid request for this step."""
         self.ordered = False
-        """Whether a paid request has left, whatever became of it."""
+        """Whether a paid request has been sent, whatever its outcome."""
         self.reply_body: list[bytes] = []
-        """The reply to the latest paid request as it came, to be kept if it cannot be understood."""
+        """The raw reply to the latest paid request, which is stored if it cannot be parsed."""
         self.lost_results = 0
-        """How many of the results that were paid for are gone, cut off or filtered out."""
+        """The number of paid results that have expired, are truncated or were filtered out."""
         self._transport = transport
         self._last_url: tuple[str, httpx.URL] | None = None
         self._progress: tuple[float, str | None] | None = None
 
     @property
     def checkpoint(self) -> Mapping[str, Any] | None:
-        """What `save_checkpoint` recorded for this step, in this process or an earlier one."""
+        """The checkpoint that was saved for this step, by this process or an earlier one."""
         saved = self.ctx.checkpoint
         if saved is not None and saved.get("format", _CHECKPOINT_FORMAT) != _CHECKPOINT_FORMAT:
             raise self.error("blocked", "its checkpoint needs a newer release of orchestral-python")
         return saved
 
     async def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        """Record how to fetch the paid result. From here on, no failure leads to a second order."""
+        """Record how to fetch the paid result. After this, no failure causes a second order."""
         await self.ctx.save_checkpoint({**checkpoint, "format": _CHECKPOINT_FORMAT})
 
     async def order(self, url: str, **request: Any) -> httpx.Response:
-        """POST the paid request, once, and read its reply. Anything but success is a rightly classed error."""
+        """POST the paid request once, and return its reply. Raises a classified `ProviderError` unless it succeeds."""
         async with self.stream_order(url, **request) as response:
             reply = await read_reply(response, self.provider.secrets)
         self.reply_body = [reply.content]
@@ -118,7 +120,7 @@ class Call:
 
     @asynccontextmanager
     async def stream_order(self, url: str, **request: Any) -> AsyncIterator[httpx.Response]:
-        """Like `order`, with the reply left for the block to read."""
+        """Like `order`, but yields the response unread, for a streamed reply."""
         target, self.ordered = self._url(url), True
         try:
             async with self._transport.open("POST", target, request, timeout=_PAID_TIMEOUT) as response:
@@ -139,29 +141,29 @@ class Call:
     async def request(
         self, method: str, url: str, *, accept: Callable[[httpx.Response], bool] | None = None, **request: Any
     ) -> httpx.Response:
-        """Make a request that costs nothing, such as a poll, and repeat it through passing faults.
+        """Send a free request, such as a poll, and retry it after transient errors.
 
-        An error reply for which `accept` is true is returned, for the caller to judge.
+        An error response raises a `ProviderError`, unless `accept(response)` is true, in which case it is returned.
         """
         return await self._free_request(self._transport, method, url, request, accept)
 
     async def get_public(self, url: str, **request: Any) -> httpx.Response:
-        """Fetch a page whose address is part of the adapter, such as a schema. Another origin gets no key."""
+        """GET a URL that the adapter itself defines, such as a schema's. The key is not sent to other origins."""
         transport = self._transport
         if not self.provider.owns(url):
             transport = replace(transport, origins={origin_of(self._url(url))}, credentials={})
         return await self._free_request(transport, "GET", url, request, None)
 
     async def put(self, url: str, file: InputFile) -> httpx.Response:
-        """Upload a file to a signed URL that the provider gave, on any public host."""
+        """Upload a file to a signed URL from the provider. The URL may be on any public host."""
         return await self.request_signed("PUT", url, content=file.data, headers={"Content-Type": file.mime})
 
     async def request_signed(self, method: str, url: str, **request: Any) -> httpx.Response:
-        """Like `request`, to a signed URL that the provider gave, on any public host."""
+        """Like `request`, but for a signed URL from the provider. The URL may be on any public host."""
         return await self._free_request(self._transport, method, url, request, None, allow_external=True)
 
     async def download(self, url: str) -> StoredAsset:
-        """Stream a result into the media store, under the policy's limits. Save a checkpoint first."""
+        """Stream a result into the media store, within the policy's limits. Save a checkpoint before calling this."""
         if url.startswith("data:"):
             is_base64 = url.endswith(";base64", 0, url.find(","))
             return await self.keep(from_base64(url) if is_base64 else unquote_to_bytes(url.partition(",")[2]))
@@ -187,17 +189,17 @@ class Call:
             if not await is_truncated(self.ctx.media, asset):
                 return asset
             if "content-length" not in response.headers:  # so the file itself may be whole
-                raise NotMedia("the file ends early")
+                raise NotMedia("the file is truncated")
             raise self._truncated(asset)
 
         return await self._with_retries(attempt)
 
     async def download_all(self, urls: Iterable[str]) -> list[StoredAsset]:
-        """Download several results. One that is gone or cut off does not take the others with it."""
+        """Download several results. If some have expired or are truncated, the others are still returned."""
         return await self._store_each(self.download, urls)
 
     async def keep_all(self, encoded: Iterable[str]) -> list[StoredAsset]:
-        """Store several results that came inside the reply as base64. A damaged one does not lose the others."""
+        """Store several base64 results from the reply. If some are damaged, the others are still returned."""
         return await self._store_each(lambda text: self.keep(from_base64(text)), encoded)
 
     async def _store_each(
@@ -215,9 +217,9 @@ class Call:
         return assets
 
     async def keep(self, data: bytes) -> StoredAsset:
-        """Store media that came inside the reply. A cancel waits, since the bytes exist nowhere else."""
+        """Store media from the reply. Cancellation waits for this, because the bytes exist nowhere else."""
         if not data:
-            raise self.no_result("the reply holds no media")
+            raise self.no_result("the reply contains no media")
         require_media(data)
         asset = await uninterrupted(keep_paid(self.ctx.media, data, self.ctx.listener))
         if await is_truncated(self.ctx.media, asset, data):
@@ -225,14 +227,14 @@ class Call:
         return asset
 
     async def keep_reply(self) -> str:
-        """Store a paid reply that could not be understood. Returns a sentence that says where it is, or nothing."""
+        """Store a paid reply that could not be parsed. Returns a sentence naming its asset, or an empty string."""
         with suppress(StoreError, InputError):
             if body := redacted(b"".join(self.reply_body), self.provider.secrets):
                 return f"The reply is kept as the asset {(await uninterrupted(self.ctx.media.put(body))).asset_id}. "
         return ""
 
     def state_cost(self, usd: object) -> None:
-        """Record what the provider says that this call cost. Anything but an amount leaves the cost as it was."""
+        """Record the cost that the provider reports, in USD. A value that is not a valid amount is ignored."""
         if is_amount(usd):
             self.ctx.cost = usd
 
@@ -259,7 +261,7 @@ class Call:
             self.warn(problem)
 
     async def file(self, ref: ResolvedAssetRef) -> InputFile:
-        """An input asset, ready to send."""
+        """Read an input asset as a file that is ready to send."""
         data = await self.ctx.media.read(ref.asset_id)
         kind = sniff_media(data)
         return InputFile(f"{ref.slot}.{kind.extension}", data, kind.mime)
@@ -267,26 +269,28 @@ class Call:
     def error(
         self, reason: Reason, problem: str, *, details: Mapping[str, Any] | None = None, **fields: Any
     ) -> ProviderError:
-        """The error to raise for a reason, with the model's name and the remedy. `fields` are `ProviderError`'s."""
+        """Build the error for a reason, adding the model's name and a remedy. `fields` go to `ProviderError`."""
         kind, remedy = REASONS[reason]
         if reason == "bad_key" and not self.provider.has_key:
-            remedy = "No API key was sent, since one from the environment goes only to its vendor. Pass api_key."
+            remedy = "No API key was sent: a key from the environment is sent only to its own vendor. Pass api_key."
         details = {"reason": reason, **(details or {})}
         return ProviderError(
             self._message(problem, remedy), kind=kind, request_id=self.ctx.request_id, details=details, **fields
         )
 
     def error_for(self, response: httpx.Response, reason: Reason | None = None, **fields: Any) -> ProviderError:
-        """The error to raise for an error reply that has been read."""
+        """Build the error for an error response whose body has been read."""
         return self._status_error(response, self._read_fault(response), reason, **fields)
 
     def no_result(self, problem: str, *, code: str = "PROVIDER_RESULT_EMPTY", **details: Any) -> OutputError:
-        """The error to raise when a call ended, and was presumably billed, with nothing that can be used."""
+        """Build the error for a call that was presumably billed, but returned nothing usable."""
         details |= {"requestId": self.ctx.request_id} if self.ctx.request_id else {}
         return OutputError(self._message(problem, "Resume the job to pay for another."), code=code, details=details)
 
     def _truncated(self, asset: StoredAsset) -> OutputError:
-        return self.no_result(f"its {asset.mime} ends early", code="PROVIDER_RESULT_CUT", assetId=asset.asset_id)
+        return self.no_result(
+            f"the {asset.mime} that it returned is truncated", code="PROVIDER_RESULT_CUT", assetId=asset.asset_id
+        )
 
     async def _free_request(
         self,
@@ -325,16 +329,16 @@ class Call:
             tries += 1
             if (wait := backoff(self.provider.retry, tries, min(failure.retry_after or 0, MAX_RETRY_AFTER))) is None:
                 if failure.http_status in (404, 410):
-                    problem = f"the result is gone (HTTP {failure.http_status}), as providers keep them only for a time"
+                    problem = f"the result is gone (HTTP {failure.http_status}), most likely because it expired"
                     raise self.no_result(problem, code="PROVIDER_RESULT_LOST")
                 raise failure
             await asyncio.sleep(wait)
 
     def _free_error(self, response: httpx.Response, fault: Fault) -> ProviderError:
-        """A free request that fails says nothing about the paid job, so it never ends one."""
+        """A failed free request says nothing about the paid job, so its error never ends that job."""
         status = response.status_code
         reason = reason_for(status, fault)
-        # A new job or file can be a moment late, so it counts as gone only after the repeats.
+        # A new job or file can take a moment to appear, so it counts as gone only after the retries.
         if reason == "uncertain" or (self.paid and status in (404, 410)):
             reason = "busy"
         elif self.paid and reason != "busy":
@@ -346,7 +350,7 @@ class Call:
     ) -> ProviderError:
         status = response.status_code
         if status in (301, 302):
-            fault = Fault("the server redirects, so the base URL is not its API", "unknown_model")
+            fault = Fault("the server redirected the request, so the base URL is not its API's", "unknown_model")
         if reason is None:
             reason = reason_for(status, fault)
             reason = "blocked" if reason == "busy" and forbids_retry(response.headers) else reason
@@ -362,7 +366,7 @@ class Call:
     def _read_fault(self, response: httpx.Response) -> Fault:
         try:
             return self.provider.read_fault(response)
-        except Exception:  # a body of an unforeseen shape must not hide what the status says
+        except Exception:  # an unexpected body must not hide the status
             return Fault(response.text)
 
     def _url(self, url: str) -> httpx.URL:

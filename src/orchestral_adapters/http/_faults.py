@@ -1,4 +1,4 @@
-"""What a provider's error means, and what the user can do about it."""
+"""Interpreting a provider's error responses."""
 
 import math
 import time
@@ -13,18 +13,18 @@ from orchestral_core._internal import Reason, classify_post_status
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """What an error reply says. Without a `reason`, its HTTP status decides."""
+    """The content of an error response, as returned by `read_fault`. If `reason` is `None`, the HTTP status decides."""
 
     message: str
     reason: Reason | None = None
     retry_after: float | None = None
-    """Seconds, where the body gives them. The usual headers are read for you."""
+    """The seconds to wait, if the body states them. The `Retry-After` headers are read automatically."""
     field: str | None = None
-    """The field of the request that was at fault."""
+    """The field of the request that caused the error."""
 
 
 def json_of(response: httpx.Response) -> dict[str, Any]:
-    """The JSON object in an error reply, or an empty one: proxies answer in HTML."""
+    """Return the JSON object in a response, or an empty dict if it has none, as with a proxy's HTML error page."""
     try:
         body = response.json()
     except (ValueError, RecursionError):
@@ -44,12 +44,12 @@ def reason_for(status: int, fault: Fault) -> Reason:
 
 
 def forbids_retry(headers: httpx.Headers) -> bool:
-    """Whether the provider says that the same request would fail again."""
+    """Return whether the provider says that the same request would fail again."""
     return any(headers.get(name, "").lower() == "false" for name in ("x-should-retry", "x-fal-retryable"))
 
 
 def wait_hint(headers: httpx.Headers, fault: Fault) -> float | None:
-    """The seconds that the provider asks for."""
+    """Return the number of seconds that the provider asks the client to wait, if any."""
     millis, header = _number(headers.get("retry-after-ms", "")), headers.get("retry-after", "")
     hints = (None if millis is None else millis / 1000, _number(header), _seconds_until(header), fault.retry_after)
     return next((max(hint, 0.0) for hint in hints if hint is not None), None)

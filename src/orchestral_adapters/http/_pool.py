@@ -68,7 +68,7 @@ class ConnectionPool(httpx.AsyncBaseTransport):
     def _start_timer(self) -> None:
         loop = asyncio.get_running_loop()
         due = loop.time() + _KEEP_ALIVE_SECONDS
-        self._timer = loop.call_at(due, self._close_expired, due, context=Context())  # it is no part of any job
+        self._timer = loop.call_at(due, self._close_expired, due, context=Context())  # outside any job's context
 
     def _close_expired(self, now: float) -> None:
         expired, self._timer = [], None
@@ -90,7 +90,7 @@ async def _read_what_has_arrived(
     max_bytes: int,
     timeout: float | None = None,
 ) -> bytes:
-    """httpcore reads 64 kB or one TLS record at a time, and each piece passes through a dozen layers."""
+    """Read more than httpcore would: it reads 64 kB or one TLS record at a time, and each read has a fixed cost."""
     if tls is None:
         return await read(4 * max_bytes, timeout)
     pieces = [await read(_TLS_RECORD_BYTES, timeout)]
@@ -133,7 +133,7 @@ class _SharedClient:
 
 
 class ClientPool:
-    """One client for each event loop, made on first use. A client that the user gave is never closed."""
+    """Keeps one client for each event loop, created on first use. A client from the user is never closed."""
 
     def __init__(self, given: httpx.AsyncClient | None) -> None:
         self._given = given

@@ -1,4 +1,4 @@
-"""A provider's settings, and the decorator that makes its models."""
+"""A provider's settings, and the decorator that creates its models."""
 
 import os
 import re
@@ -37,27 +37,30 @@ _MIN_SECRET_LENGTH = 8
 
 
 class Options(TypedDict, total=False):
-    """What every factory takes beside its own arguments."""
+    """The keyword arguments that every adapter's factory accepts, in addition to its own."""
 
     defaults: Mapping[str, Any]
-    """Fields of the provider's request, under the provider's names. `None` keeps a field out of every request."""
+    """Default fields of the request, under the provider's names. A value of `None` removes the field."""
     headers: Mapping[str, str]
-    """Further headers. Like the key, they go to the provider's own origins only."""
+    """Extra headers. Like the key, they are sent only to the provider's own origins."""
     client: httpx.AsyncClient | None
-    """Your own client, for a proxy or certificates. You close it."""
+    """Your own client, for example with a proxy or custom certificates. You must close it."""
     resolver: Resolver
-    """Looks up the hosts of downloads."""
+    """Resolves the host names of downloads."""
     retry: RetryPolicy
-    """For requests that cost nothing: polls, uploads and downloads."""
+    """The retry policy for free requests: polls, uploads and downloads."""
     tags: Sequence[str]
     tier: Tier
     billed: bool
     recover: bool
-    """`False` leaves a call whose reply was lost uncertain, where the adapter would recover it."""
+    """Pass `False` to leave a call whose reply was lost uncertain, instead of searching for it."""
 
 
 def api_key_from(given: str | None, *variables: str, required: bool = True) -> str:
-    """The key that was given, or else that in the first of the environment variables which has one."""
+    """Return `given`, or if it is `None`, the first of the environment `variables` that is set.
+
+    Raises `InputError` with `API_KEY_MISSING` if there is no key and one is `required`.
+    """
     key = (next(filter(None, map(os.environ.get, variables)), "") if given is None else given).strip()
     if required and not key:
         raise InputError(f"there is no API key. Set {' or '.join(variables)}, or pass api_key.", code="API_KEY_MISSING")
@@ -65,11 +68,22 @@ def api_key_from(given: str | None, *variables: str, required: bool = True) -> s
 
 
 class Provider:
-    """An HTTP API: its address, its credentials, its connection pool and how to read its errors.
+    """An HTTP API: its address, its credentials, its connection pool and the format of its errors.
 
-    Its `model` decorator makes models that send the key to the configured origins only and never repeat a paid request.
-    `auth` is the header that carries `key`, and `origins` are further URLs whose origin may be given it.
-    `media_domains` are where it keeps results, and `cost_header` is a header that states a call's cost in USD.
+    Use its `model` decorator to create models that never repeat a paid request, and that send the key only to the
+    configured origins.
+
+    Args:
+        name: The provider's name, which is the first part of each model's id.
+        base_url: The URL that relative URLs are resolved against.
+        key: The API key. If it is empty, no key is sent.
+        auth: The name of the header that carries the key, and a template for its value.
+        origins: Other URLs whose origins may receive the key.
+        read_fault: A function that reads an error response.
+        request_id_header: The response header that holds the provider's id for a request.
+        cost_header: The response header that holds a call's cost in USD, if there is one.
+        media_domains: The domains on which the provider stores results.
+        **options: The user's `Options`.
     """
 
     def __init__(
@@ -89,7 +103,7 @@ class Provider:
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             raise InputError(f"{name} has no option {unknown[0]!r}. Put the provider's own fields in defaults={{...}}.")
         if not name or ":" in name:
-            raise InputError(f"{name!r} cannot name a provider. Give a word without a colon.")
+            raise InputError(f"{name!r} is not a valid provider name. Use a word without a colon.")
         headers = options.get("headers", {})
         self.name = name
         self.base_url = _parse_base(base_url)
@@ -106,16 +120,16 @@ class Provider:
         self._credentials = {**({auth[0]: auth[1].format(key=key)} if key else {}), **headers}
         self._pool = ClientPool(options.get("client"))
         for header, value in self._credentials.items():
-            # Caught here, because the HTTP library's own complaint would quote the value.
+            # Caught here, because the HTTP library's own error would quote the value.
             if not (value.isascii() and value.isprintable() and value == value.strip()):
-                raise InputError(f"{name}'s {header} holds a line break or a non-ASCII character. Copy it again.")
+                raise InputError(f"{name}'s {header} contains a line break or a non-ASCII character. Copy it again.")
         values = [key, *(value for header, value in headers.items() if _SECRET_HEADER.search(header))]
         parts = {part for value in values for part in (value, *re.split("[ :]", value))}
         self.has_key = any(values)
         self.secrets = sorted((part for part in parts if len(part) >= _MIN_SECRET_LENGTH), key=len, reverse=True)
 
     def owns(self, url: str) -> bool:
-        """Whether a URL is on one of the configured origins."""
+        """Return whether a URL is on one of the configured origins."""
         try:
             return origin_of(httpx.URL(url)) in self._origins
         except httpx.InvalidURL:
@@ -132,11 +146,18 @@ class Provider:
         search: _Function | None = None,
         **fields: Any,
     ) -> Callable[[_Function], ModelCapability]:
-        """Like `orchestral_core.model`, for an async function of `(input, call)`.
+        """Turn an async function of `(input, call)` into a model, as `orchestral_core.model` does.
 
-        Media in a slot that is not among `slots` makes the model step aside, rather than be paid to ignore it.
-        Once a paid request is accepted, no exception leaves the function in a form that would have it paid again.
-        `look_up` and `search` are the function of a `LookUp` or a `Search`, and take `(input, call)` too.
+        Once the provider has accepted a paid request, no exception from the function can cause a second payment.
+
+        Args:
+            model_id: The provider's id for the model.
+            capability: The id of the atomic pattern that the model serves.
+            slots: The slots whose media the function sends. A call with media in any other slot skips this model.
+            preview: A function of `(input, call)` that returns the request without sending it.
+            look_up: A function of `(input, call)` that finds a lost call, as for `LookUp`.
+            search: A function of `(input, call)` that lists the candidates for a lost call, as for `Search`.
+            **fields: Other fields of `ModelCapability`.
         """
         fields |= {name: value for name, value in self._options.items() if name in ("tags", "tier", "billed")}
         resolver = self._options.get("resolver", system_resolver)
@@ -184,5 +205,5 @@ def _parse_base(text: str) -> httpx.URL:
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
-        raise InputError("a base URL looks like https://host/v1, with no password or query. Send those in headers.")
+        raise InputError("a base URL must look like https://host/v1, with no password or query. Pass those in headers.")
     return url

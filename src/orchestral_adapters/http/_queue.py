@@ -1,4 +1,4 @@
-"""Providers that queue work: submit once, record the job, poll, and cancel only when the user does."""
+"""Running a job on a provider's queue: submit it once, record its id, poll, and forward a user's cancel."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from ._call import Call
 T = TypeVar("T")
 
 RemoteJob: TypeAlias = Mapping[str, Any]
-"""The JSON by which a job is found again: its `id`, and anything else that polling needs."""
+"""The JSON that identifies a remote job: its `id`, and anything else that polling needs."""
 
 _FIRST_WAIT_SECONDS = 0.1
 _POLLS_PER_SECOND = 40  # Replicate allows 3,000 requests a minute
@@ -29,10 +29,16 @@ async def run_queued(
     *,
     poll_interval: float = 2.0,
 ) -> T:
-    """Submit a job, unless this step has one already, and wait for its result.
+    """Submit a job, unless this step already has one, and wait for its result.
 
-    `submit` makes one `call.order`, and nothing after it. `poll` gives the result, or `None` while the job runs, and
-    raises `call.error("failed", ...)` if it is over without one. Waits grow to `poll_interval` seconds.
+    Args:
+        call: The current call.
+        submit: Makes one `call.order` as its last request, and returns the remote job.
+        poll: Returns the result, or `None` while the job is running. If the job has failed, it raises
+            `call.error("failed", ...)`.
+        cancel: Cancels the remote job. It is called only if the user cancels.
+        poll_interval: The seconds between polls, after a few quicker ones. Long jobs poll less often when many are
+            waiting on the same model.
     """
     ctx, queued = call.ctx, call.provider.queued_calls
     queued.add(call)
@@ -54,10 +60,10 @@ async def run_queued(
 
 
 def poll_delay(polls: int, age: float, others: int, interval: float) -> float:
-    """The seconds to wait before the next poll of a job that is `age` seconds old and has been polled `polls` times.
+    """Return the seconds to wait before polling a job that is `age` seconds old and has been polled `polls` times.
 
-    The delay grows from 0 to `interval`. It is longer when `others` wait on the same model, so that together they stay
-    near `_POLLS_PER_SECOND`, but it passes `interval` only by as much as makes a result a quarter late.
+    The delay grows from 0 to `interval`. When `others` are waiting on the same model, it is lengthened so that their
+    total rate stays near `_POLLS_PER_SECOND`, but never beyond the larger of `interval` and a quarter of the age.
     """
     alone = min(_FIRST_WAIT_SECONDS * 1.5 ** min(polls - 1, 30), interval) if polls else 0.0
     return max(alone, min(others / _POLLS_PER_SECOND, max(interval, age / 4)))
@@ -67,7 +73,7 @@ async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> Rem
     async def submit_and_record() -> RemoteJob:
         job = await submit()
         if not (isinstance(job["id"], str | int) and str(job["id"])):
-            raise ValueError("it names no job")
+            raise ValueError("the reply has no job id")
         call.ctx.request_id = str(job["id"])
         job = {**job, "id": call.ctx.request_id}
         await call.save_checkpoint(job)
@@ -77,7 +83,7 @@ async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> Rem
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:
-        # Once the order has left, the provider may have the job, and only its reply can name it.
+        # Once the order is sent, the provider may have the job, and only the reply has its id.
         if not call.ordered:
             task.cancel()
         await finish_within(task, _SUBMIT_GRACE_SECONDS)
@@ -88,7 +94,7 @@ async def _submit(call: Call, submit: Callable[[], Awaitable[RemoteJob]]) -> Rem
 async def _cancel(
     job: RemoteJob, poll: Callable[[RemoteJob], Awaitable[object]], cancel: Callable[[RemoteJob], Awaitable[object]]
 ) -> None:
-    """Ask the provider to stop. If it then says that the job is over, raise that, which settles the ledger."""
+    """Cancel the remote job. If the provider confirms that it has ended, raise that error to settle the ledger."""
 
     async def cancel_and_confirm() -> None:
         await cancel(job)
@@ -100,7 +106,7 @@ async def _cancel(
 
 
 async def finish_within(task: asyncio.Task[Any], seconds: float) -> BaseException | None:
-    """Give a task some time, however often its caller is cancelled meanwhile. Returns the error that ended it."""
+    """Wait up to `seconds` for a task, even if the caller is cancelled. Returns the task's exception, if any."""
     timer = asyncio.get_running_loop().call_later(seconds, task.cancel)
     while not task.done():
         with suppress(asyncio.CancelledError):

@@ -1,4 +1,4 @@
-"""Sending one request: the key goes to the provider's own origins, and any other host is checked first."""
+"""Sending one request. The key is sent only to the provider's own origins, and any other host is checked first."""
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -17,7 +17,7 @@ _MAX_REDIRECTS = 10
 
 
 class RequestBlocked(Exception):
-    """A request that must not be sent."""
+    """Raised for a request that must not be sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Transport:
     credentials: Mapping[str, str] = field(repr=False)
     resolver: Resolver
     trusted_domains: Collection[str]
-    """Where a proxy or a VPN hides a host's address, its name must be among these, and its certificate proves it."""
+    """The domains that may be reached over https when a proxy or a VPN hides their addresses."""
 
     @asynccontextmanager
     async def open(
@@ -42,11 +42,11 @@ class Transport:
         allow_external: bool = False,
         domains: Collection[str] | None = None,
     ) -> AsyncIterator[httpx.Response]:
-        """The response, unread. Every hop of a redirect is checked as the first one is."""
+        """Send a request and yield the unread response. Each redirect is checked like the first URL."""
         for _ in range(_MAX_REDIRECTS + 1):
             origin = origin_of(url)
             if url.scheme not in ("http", "https") or not url.host:
-                raise RequestBlocked("the provider gave a link that is not an http or https URL")
+                raise RequestBlocked("the provider returned a link that is not an http or https URL")
             if not is_allowed_domain(url, domains):
                 raise RequestBlocked(f"{url.host} is not in Policy.allowed_domains")
             if origin in self.origins:

@@ -1,6 +1,7 @@
-"""Models that run on this machine and cost nothing: Piper for speech, faster-whisper for recognition.
+"""Free models that run on your machine: Piper for speech, and faster-whisper for transcription.
 
-They need the `local` extra. Piper is GPL; it runs in a child process, and yours never imports it.
+They need the `local` extra. Piper is licensed under the GPL, so it runs in a child process, and your process never
+imports it.
 """
 
 from ._piper import piper_model

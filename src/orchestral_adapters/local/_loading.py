@@ -1,4 +1,4 @@
-"""What the local models share: where their files come from, and the thread that they work on."""
+"""Code shared by the local models: loading their files, and the thread that they run on."""
 
 import asyncio
 import importlib.util
@@ -16,7 +16,7 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 def require_installed(*modules: str) -> None:
-    """Name the missing extra now, without the time or the licence of an import."""
+    """Raise now if the extra is missing, without importing it, which is slow and may bring in the GPL."""
     with needs_extra("local"):
         for module in modules:
             if importlib.util.find_spec(module) is None:
@@ -33,7 +33,7 @@ def downloading(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # the hub client lets the errors of its HTTP library through
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:160].rstrip(".")
-        remedy = "Check the name and the connection, or give the path of a copy."
+        remedy = "Check the name and the connection, or pass the path of a copy."
         raise unavailable(f"cannot download {name} from Hugging Face ({cause}). {remedy}") from error
 
 
@@ -48,7 +48,7 @@ class SerialExecutor:
         return await asyncio.wrap_future(self._executor.submit(work))
 
     async def close(self, last: Callable[[], None]) -> None:
-        """Run `last` after the work in hand, and let the thread go."""
+        """Run `last` after any pending work, and release the thread."""
         if self._executor is not None:
             await self.run(last)
             self._executor = None

@@ -30,10 +30,14 @@ _DOLLARS = re.compile(r"\$(\d+(?:,\d{3})*)(?:\.(\d\d))?(?![.,]?\w| [mb]illion)")
 def piper_model(
     voice: str | os.PathLike[str] = DEFAULT_VOICE, *, speed: float = 1.0, speaker: int | None = None, **options: Any
 ) -> ModelCapability:
-    """A `text-to-speech` model that gives WAV, the same bytes for the same text.
+    """Create a `text-to-speech` model that runs Piper. It returns WAV, with the same bytes for the same text.
 
-    `voice` is a name in the hub's `rhasspy/piper-voices`, an `.onnx` file, or a folder that holds one. It is loaded
-    on the first call. `speaker` picks from a voice that has several. `options` are fields of `ModelCapability`.
+    Args:
+        voice: A name in `rhasspy/piper-voices` on Hugging Face, an `.onnx` file, or a folder that contains one. It is
+            loaded on the first call.
+        speed: The speaking rate, from 0.25 to 4.
+        speaker: The speaker's number, for a voice that has several.
+        **options: Other fields of `ModelCapability`.
     """
     require_installed("piper", "huggingface_hub")
     if not 0.25 <= speed <= 4:
@@ -41,7 +45,7 @@ def piper_model(
     piper, executor = _Piper(voice, speed, speaker), SerialExecutor()
 
     async def aclose() -> None:
-        piper.stop()  # ends a call in hand at once
+        piper.stop()  # ends a running call at once
         await executor.close(piper.stop)
 
     name = Path(voice).name.removesuffix(".onnx") or "voice"
@@ -64,7 +68,7 @@ def piper_model(
 
 
 def _pieces(text: str, language: str) -> list[str]:
-    """The text as Piper must be given it: in short pieces, without its `[[phoneme]]` syntax."""
+    """Split the text into short pieces for Piper, and disable its `[[phoneme]]` syntax."""
     text = " ".join("".join(c if c.isprintable() else " " for c in re.sub(r"\[\[+", "[", text)).split())
     if language == "en":
         text = _DOLLARS.sub(_say_dollars, _TITLE.sub(r"\1", text))
@@ -101,7 +105,7 @@ class _Piper:
 
 
 class _PiperProcess:
-    """Our end of `_piper_child.py`."""
+    """The parent's side of `_piper_child.py`."""
 
     def __init__(self, *settings: object) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
@@ -135,7 +139,7 @@ class _PiperProcess:
         self._log.seek(0)
         last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
         cause = last_line if status > 0 else f"signal {-status}"
-        raise ProviderError(f"Piper stopped ({cause}). Check that the voice's files are whole.", kind="failed", cost=0)
+        raise ProviderError(f"Piper stopped ({cause}). Check that the voice's files are intact.", kind="failed", cost=0)
 
 
 def _clean_up(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

@@ -22,7 +22,7 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.
 
 
 def read_samples(path: Path) -> NDArray[np.float32]:
-    """Mono samples at 16 kHz."""
+    """Decode a file to mono samples at 16 kHz."""
     resampler, pcm = av.AudioResampler("flt", "mono", _RATE), bytearray()
 
     def keep(frame: av.AudioFrame | None) -> None:
@@ -46,7 +46,7 @@ def read_samples(path: Path) -> NDArray[np.float32]:
                         keep(frame)
         keep(None)
     except (av.FFmpegError, IndexError, ValueError) as error:  # IndexError: it has no audio stream
-        raise ProviderError("the source has no sound that can be decoded. Give audio.", kind="invalid_input") from error
+        raise ProviderError("the source has no sound that can be decoded. Pass audio.", kind="invalid_input") from error
     return np.frombuffer(pcm, np.float32)
 
 

@@ -22,16 +22,16 @@ class Voice:
     """A Piper voice on disk."""
 
     path: Path
-    """The `.onnx` file. Its settings lie beside it, as `.onnx.json`."""
+    """The `.onnx` file. Its settings are next to it, in an `.onnx.json` file."""
     language: str
-    """Such as `en`."""
+    """The language, such as `en`."""
     speakers: int
     digest: str
-    """Changes when the voice's files do."""
+    """A hash that changes when the voice's files change."""
 
 
 def fetch_voice(voice: str | os.PathLike[str] = DEFAULT_VOICE) -> Voice:
-    """Find a voice by its hub name, its `.onnx` file or its folder. It blocks, and downloads only the first time."""
+    """Find a voice by its Hugging Face name, `.onnx` file or folder. Blocks, and downloads it the first time."""
     path = _locate(voice)
     try:
         settings = Path(f"{path}.json").read_bytes()
@@ -44,7 +44,7 @@ def fetch_voice(voice: str | os.PathLike[str] = DEFAULT_VOICE) -> Voice:
         remedy = "A voice is an .onnx file with an .onnx.json file beside it."
         raise unavailable(f"cannot read {error.filename}: {error.strerror}. {remedy}") from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise unavailable(f"{path}.json does not hold the settings of a Piper voice. Download it again.") from error
+        raise unavailable(f"{path}.json does not contain the settings of a Piper voice. Download it again.") from error
 
 
 def _locate(voice: str | os.PathLike[str]) -> Path:
@@ -52,13 +52,13 @@ def _locate(voice: str | os.PathLike[str]) -> Path:
     if path.is_dir():
         found = sorted(path.glob("*.onnx"))
         if len(found) != 1:
-            raise unavailable(f"{path} holds {len(found)} voices. Give the path of one .onnx file.")
+            raise unavailable(f"{path} contains {len(found)} voices. Pass the path of one .onnx file.")
         return found[0].absolute()
     if path.suffix == ".onnx":
         return path.absolute()
     name = _HUB_NAME.fullmatch(os.fspath(voice))
     if name is None:
-        raise unavailable(f"there is no voice {voice}. Give a name such as {DEFAULT_VOICE}, a folder or an .onnx file.")
+        raise unavailable(f"there is no voice {voice}. Use a name such as {DEFAULT_VOICE}, a folder or an .onnx file.")
     with needs_extra("local"):
         from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 

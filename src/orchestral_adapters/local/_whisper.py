@@ -22,10 +22,16 @@ def whisper_model(
     threads: int = 0,
     **options: Any,
 ) -> ModelCapability:
-    """An `automatic-speech-recognition` model that gives text, and the times of segments and words.
+    """Create an `automatic-speech-recognition` model that runs Whisper. It returns text with segment and word times.
 
-    `name` is a size such as `small`, a hub repository in CTranslate2's format, or a folder. It is loaded on the first
-    call. `threads=0` leaves the number to CTranslate2. `options` are fields of `ModelCapability`.
+    Args:
+        name: A size such as `small`, a Hugging Face repository in CTranslate2's format, or a folder. It is loaded on
+            the first call.
+        device: The device for CTranslate2, such as `cpu` or `cuda`.
+        compute_type: The precision for CTranslate2.
+        beam_size: The width of the beam search.
+        threads: The number of CPU threads, or 0 to let CTranslate2 choose.
+        **options: Other fields of `ModelCapability`.
     """
     require_installed("faster_whisper", "av")
     whisper, executor = (
@@ -95,7 +101,7 @@ class _Whisper:
         try:
             return WhisperModel(str(folder), **self._settings)
         except (RuntimeError, ValueError, OSError) as error:
-            remedy = "Give a Whisper model in CTranslate2's format, and a device that this machine has."
+            remedy = "Use a Whisper model in CTranslate2's format, and a device that this machine has."
             raise unavailable(f"cannot load {self._name} ({error}). {remedy}") from error
 
     def _folder(self) -> Path:
@@ -105,7 +111,7 @@ class _Whisper:
         if folder.is_dir():
             return folder
         if not isinstance(self._name, str) or folder.is_absolute():
-            raise unavailable(f"there is no folder {folder}. Give a model's folder, or its name on the hub.")
+            raise unavailable(f"there is no folder {folder}. Pass a model's folder, or its name on the hub.")
         with suppress(OSError, ValueError):
             cached = Path(download_model(self._name, local_files_only=True))
             if all(any(cached.glob(pattern)) for pattern in _FILES):  # an interrupted download leaves only some

@@ -1,4 +1,4 @@
-"""OpenAI, and any server that speaks its API."""
+"""An adapter for OpenAI, and for any server that implements its API."""
 
 from ._model import openai_model
 

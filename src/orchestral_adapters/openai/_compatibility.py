@@ -1,4 +1,4 @@
-"""Where OpenAI's models, and the servers that imitate it, differ from one another."""
+"""Workarounds for differences among OpenAI's models and compatible servers."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _UNKNOWN_FIELD = re.compile("unknown|unrecogni|unexpected|unsupported|not (suppo
 
 
 async def send_with_fallbacks(send: Callable[[dict[str, Any]], Awaitable[T]], body: dict[str, Any]) -> T:
-    """Send a paid request. A rejection is free, so if it names a field that we chose, send it again without."""
+    """Send a paid request. If the server rejects a field that we added, which is free, send it again without."""
     while True:
         try:
             return await send(body)
@@ -28,7 +28,7 @@ async def send_with_fallbacks(send: Callable[[dict[str, Any]], Awaitable[T]], bo
 
 
 def _without_rejected_field(body: dict[str, Any], rejection: str) -> dict[str, Any] | None:
-    """Each rule removes what it applies to, so the attempts end."""
+    """Return the body without the rejected field. Each rule removes its own trigger, so the retries end."""
 
     def is_rejected(name: str) -> bool:
         return name in body and name in rejection
@@ -74,7 +74,7 @@ def without_large_bounds(schema: Any) -> Any:
 
 
 def text_of(content: Any) -> str:
-    """A message's text, which some servers give as a list of parts."""
+    """Return a message's text, which some servers send as a list of parts."""
     if isinstance(content, list):
         return "".join(part["text"] for part in content if part.get("type") == "text")
     return content or ""

@@ -24,7 +24,7 @@ class _PartialToolCall:
 
 
 class _Accumulator:
-    """Adds up the events of a stream. A whole reply counts as one event."""
+    """Accumulates the events of a stream. A complete reply counts as one event."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -37,7 +37,7 @@ class _Accumulator:
         self._by_index: dict[object, _PartialToolCall] = {}
 
     def add(self, event: dict[str, Any]) -> str:
-        """Returns the text that is new."""
+        """Add an event, and return its new text."""
         self._usage = read_usage(self._call, event.get("usage"), "prompt_tokens", "completion_tokens") or self._usage
         choice: dict[str, Any] = next((each for each in event.get("choices") or () if not each.get("index")), {})
         self.finish = choice.get("finish_reason") or self.finish

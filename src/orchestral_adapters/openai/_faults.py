@@ -48,7 +48,7 @@ def read_fault(response: httpx.Response) -> Fault:
 
 
 def result_of(call: Call, response: httpx.Response) -> Any:
-    """The JSON of a 200, which some gateways also use for an error that came after they had begun to answer."""
+    """Return the JSON of a successful response. Some gateways send a late error with status 200, which raises."""
     body = response.json()
     if body.get("error"):
         raise call.error_for(response, "refused" if read_fault(response).reason == "refused" else "uncertain")

@@ -1,4 +1,4 @@
-"""Fields as OpenAI spells them in a multipart form."""
+"""Encoding fields in a multipart form, as OpenAI expects them."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a reasoning model needs back in later turns, carried in the `signature` of its tool calls."""
+"""Carrying the state that a reasoning model needs in later turns, in the `signature` of its tool calls."""
 
 import json
 from collections.abc import Mapping
@@ -13,14 +13,14 @@ RESPONSES_ONLY = "_responses"
 
 
 def signed(call: Call, tool_call: dict[str, Any], own: Mapping[str, Any], turn: Mapping[str, Any]) -> dict[str, Any]:
-    """A tool call that carries fields to send back: its `own`, and those of the message of its `turn`."""
+    """Return a tool call whose signature holds its `own` fields and those of its `turn`'s message."""
     if not (own or turn):
         return tool_call
     return tool_call | {"signature": _prefix(call) + json.dumps({"call": own, "message": turn})}
 
 
 def carried(call: Call, tool_call: ChatToolCall, part: str) -> dict[str, Any]:
-    """The fields for the `call` or its `message`. Another model's mean nothing to this one."""
+    """Return the saved fields for the `call` or its `message`. Fields from another model are ignored."""
     signature, prefix = tool_call.signature or "", _prefix(call)
     return dict(json.loads(signature.removeprefix(prefix))[part]) if signature.startswith(prefix) else {}
 

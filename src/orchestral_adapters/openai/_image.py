@@ -28,7 +28,7 @@ async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> dict[
         if inline := [image["b64_json"] for image in reply["data"] or () if image.get("b64_json")]:
             return media_output(input, call, "image", await call.keep_all(inline)) | usage
         if not (urls := [image["url"] for image in reply["data"] or () if image.get("url")]):
-            raise call.no_result("the reply holds no image")
+            raise call.no_result("the reply contains no image")
         result = {"urls": urls, "usage": usage, "cost": call.ctx.cost}
         # Some compatible servers give links. With those saved, a failed download is not a second order.
         if not any(url.startswith("data:") for url in urls):

@@ -1,4 +1,4 @@
-"""Asking a language model. A request is written for chat completions, and translated if the Responses API serves."""
+"""Calling a language model. Requests are built for chat completions, and translated for the Responses API."""
 
 from functools import partial
 from typing import Any, Literal, TypeAlias

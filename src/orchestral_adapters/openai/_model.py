@@ -1,4 +1,4 @@
-"""The factory, and what it serves."""
+"""The `openai_model` factory."""
 
 import math
 import os
@@ -37,19 +37,25 @@ def openai_model(
     background: bool = False,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """A model for an agent's chat, text, vision, images, image edits, speech or transcription.
+    """Create a model on OpenAI or a compatible server.
 
-    `base_url` defaults to `OPENAI_BASE_URL` or else OpenAI's own, and for those two `api_key` defaults to
-    `OPENAI_API_KEY`. For another server, `provider` gives it a name of its own for prices and limits.
-
-    Text goes to OpenAI by its Responses API, and to other servers by chat completions, unless `api` says otherwise.
-    With `background`, OpenAI stores each response, so that one can be fetched after a crash.
+    Args:
+        model_id: The server's id for the model.
+        capability: `chat`, `text-generation`, `image-to-text`, `text-to-image`, `image-to-image`, `text-to-speech` or
+            `automatic-speech-recognition`.
+        api_key: Defaults to `OPENAI_API_KEY`, which is sent only to OpenAI or to `OPENAI_BASE_URL`.
+        base_url: Defaults to `OPENAI_BASE_URL`, or to OpenAI's own URL.
+        provider: A name for another server, used in the model's id, prices and limits.
+        voice: The default voice for speech.
+        api: The API for text. Defaults to `"responses"` for OpenAI, and to `"chat"` for other servers.
+        background: Whether OpenAI stores each response, so that it can be fetched after a crash.
+        **options: The `Options` that every factory accepts.
     """
     base_url = base_url or os.environ.get("OPENAI_BASE_URL") or BASE_URL
     is_openai = _VENDOR.hosts(base_url)
     api = api or ("responses" if is_openai or background else "chat")
     if api not in ("responses", "chat") or (background and api == "chat"):
-        raise InputError('api is "responses" or "chat", and background needs "responses".')
+        raise InputError('api must be "responses" or "chat", and background needs "responses".')
     route: Api = "background" if background else api
     # A server with a name of its own has its own key and its own limits.
     serves_openai = is_openai or provider == "openai"

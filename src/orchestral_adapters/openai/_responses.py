@@ -1,4 +1,4 @@
-"""`/responses`: a request for chat completions in its terms, and its reply."""
+"""The `/responses` endpoint: translating a chat completions request, and reading the reply."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -55,7 +55,7 @@ async def send_in_background(call: Call, body: dict[str, Any]) -> Completion:
 
 
 def _translated(chat: dict[str, Any]) -> dict[str, Any]:
-    """Options under either API's names are kept."""
+    """Translate a chat completions request. Options may use either API's names."""
     body = {name: value for name, value in chat.items() if name != "stream_options"}
     body["input"] = [item for message in body.pop("messages") for item in _items(message)]
     limits = [body.pop(name) for name in ("max_output_tokens", "max_completion_tokens", "max_tokens") if name in body]

@@ -38,7 +38,7 @@ async def transcribe(max_bytes: float, input: AutomaticSpeechRecognitionInput, c
             if not (is_about_times and body.get("response_format") == "verbose_json"):
                 raise
             if timestamps:
-                raise call.error("unsupported", "it gives no timestamps") from error
+                raise call.error("unsupported", "it returns no timestamps") from error
             body.pop("timestamp_granularities", None)
             body["response_format"] = "json"
             return await transcribe_piece(index)
@@ -66,7 +66,7 @@ def _fields(input: AutomaticSpeechRecognitionInput, call: Call) -> dict[str, Any
         fields["language"] = language
     if call.model_id.startswith("gpt-"):
         if timestamps not in (None, "none"):
-            raise call.error("unsupported", "it gives no timestamps")
+            raise call.error("unsupported", "it returns no timestamps")
     elif timestamps != "none":
         fields["response_format"] = "verbose_json"
         fields["timestamp_granularities"] = ["word", "segment"] if timestamps == "word" else ["segment"]
@@ -74,7 +74,7 @@ def _fields(input: AutomaticSpeechRecognitionInput, call: Call) -> dict[str, Any
 
 
 async def _recordings(call: Call, ref: ResolvedAssetRef, max_bytes: float) -> list[tuple[float, InputFile]]:
-    """The files to send, each with the second at which it starts."""
+    """Return the files to send, each with its start time in seconds."""
     file = await call.file(ref)
     if file.mime in _FORMATS and len(file.data) <= max_bytes:
         return [(0, file)]

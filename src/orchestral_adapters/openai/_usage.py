@@ -1,4 +1,4 @@
-"""The tokens, and the cost, that a reply states."""
+"""Reading the token counts and the cost from a reply."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _USD_PER_TICK = 1e-10
 
 
 def read_usage(call: Call, usage: Any, read: str = "input_tokens", written: str = "output_tokens") -> dict[str, Any]:
-    """The output's `usage` field. The cost that OpenRouter or xAI states beside the tokens is noted on the call."""
+    """Return the output's `usage` field, and record the cost if OpenRouter or xAI states one."""
     if isinstance(usage, dict):
         # With the user's own key, OpenRouter states only its fee.
         call.state_cost(None if usage.get("is_byok") else usage.get("cost"))

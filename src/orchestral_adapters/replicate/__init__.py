@@ -1,4 +1,4 @@
-"""Any image, video, speech, music or transcription model on Replicate."""
+"""An adapter for the image, video, speech, music and transcription models on Replicate."""
 
 from ._model import replicate_model
 

@@ -1,4 +1,4 @@
-"""The factory."""
+"""The `replicate_model` factory."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -32,13 +32,20 @@ def replicate_model(
     poll_interval: float = 2.0,
     **options: Unpack[Options],
 ) -> ModelCapability:
-    """The model `owner/name`, `owner/name:version` or `deployments/owner/name`.
+    """Create a model that runs on Replicate.
 
-    Orders follow the model's own input schema, which is fetched once; `schema` gives it instead, or with `False` sends
-    the usual field names unchecked. `fields` maps input keys and slots by hand, and `output` is the dotted path of the
-    media in the result. `capability` may be an `AtomicPattern` of your own.
+    The adapter fetches the model's input schema once, and uses it to map each input to the model's own fields.
 
-    `api_key` defaults to `REPLICATE_API_TOKEN`.
+    Args:
+        model_id: `owner/name` for an official model, `owner/name:version`, or `deployments/owner/name`.
+        capability: The id of a built-in pattern, or an `AtomicPattern` of your own.
+        api_key: Defaults to `REPLICATE_API_TOKEN`.
+        base_url: The URL of a gateway.
+        fields: Maps input keys and slots to the model's fields, overriding the automatic mapping.
+        output: The dotted path of the media in the result. By default, the result is searched.
+        schema: The schema to use instead of fetching it, or `False` to send the usual field names unchecked.
+        poll_interval: The seconds between polls, after a few quicker ones.
+        **options: The `Options` that every factory accepts.
     """
     model = MarketplaceModel(capability, USUAL_FIELDS, "{}", _predictions.fetch_schema, fields, output, schema)
     route, version = _predictions.route_of(model_id)

@@ -23,7 +23,7 @@ _RESETS_IN = re.compile(r"in ~?(\d+) ?s")
 
 
 def route_of(model_id: str) -> tuple[str, dict[str, str]]:
-    """Where to submit, and what the body needs beside the input."""
+    """Return the endpoint to submit to, and the fields that the body needs besides the input."""
     if not (match := _MODEL_ID.fullmatch(model_id)):
         raise InputError(f"{model_id!r} is not owner/name, owner/name:version or deployments/owner/name.")
     if match["version"]:
@@ -32,7 +32,7 @@ def route_of(model_id: str) -> tuple[str, dict[str, str]]:
 
 
 async def fetch_schema(call: Call) -> Any:
-    """The OpenAPI document of the version that would run."""
+    """Fetch the OpenAPI document of the version that would run."""
     name, _, version = call.model_id.partition(":")
     if name.startswith("deployments/") and name.count("/") == 2:
         release = (await call.request("GET", name)).json()["current_release"]
@@ -47,14 +47,14 @@ async def upload(call: Call, file: InputFile) -> str:
 
 
 async def save_order(call: Call, input: Mapping[str, Any]) -> None:
-    """Replicate does not keep inline files. An order that has no words beside them could be anybody's."""
+    """Save the order's fingerprint, unless only its inline files, which Replicate does not keep, identify it."""
     kept = _as_listed(input)
     if not _has_inline_file(input) or any(value for name, value in kept.items() if re.search("prompt|text", name)):
         await call.ctx.save_order(fingerprint(kept))
 
 
 async def search(input: object, call: Call) -> list[Mapping[str, Any]] | None:
-    """The model's predictions that equal the lost order. Their inputs are kept for an hour."""
+    """Return the model's predictions that match the lost order. Replicate keeps their inputs for an hour."""
     if call.ctx.order is None:
         return None
     window = Window.of(call)
@@ -91,7 +91,7 @@ def _has_inline_file(value: Any) -> bool:
 
 
 def _as_listed(value: Any) -> Any:
-    """An input without its inline files, whether those are whole, cut short, null or missing."""
+    """Return an input without its inline files, which a listing may show whole, truncated or not at all."""
     if isinstance(value, Mapping):
         return {name: kept for name, item in value.items() if (kept := _as_listed(item)) not in (None, [])}
     if isinstance(value, list):
@@ -134,7 +134,7 @@ def read_fault(response: httpx.Response) -> Fault:
     if _REFUSAL.search(message):
         reason = "refused"
     if response.status_code == 404 and re.search(r"/models/[^/]+/[^/]+/predictions$", response.request.url.path):
-        message += ". Only official models run by their name alone, so give any other as owner/name:version"
+        message += ". Only official models run by their name alone, so write any other as owner/name:version"
     return Fault(message, reason, retry_after=float(wait[1]) if wait else None)
 
 

@@ -57,7 +57,7 @@ async def test_secrets_and_signed_links_are_left_out_wherever_they_appear(tmp_pa
     async def echo(input, ctx):
         ctx.delta(KEY[:9])
         ctx.delta(KEY[9:])
-        return f"{KEY} {link} {page} {input.prompt}"
+        return f"{KEY} {link} {page} {input.prompt} https://cdn.test/b?v=1\\u0026sig={SIGNATURE}"
 
     spec = ask(f"the-policys-secret {link}", providerOptions={"openai_api_key": "a-third-key"})
     policy = {"secrets": ["the-policys-secret"]}
