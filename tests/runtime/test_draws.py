@@ -133,3 +133,27 @@ async def test_a_new_meta_does_not_take_the_draws_of_one_that_has_only_moved():
         job = await runtime.submit_job(request(listed, "x"))
         new, *moved = (await runtime.resume_job(job.id, redo=["list"])).output
     assert moved == job.output and new.partition("!")[0] not in " ".join(moved)
+
+
+def shared_parts():
+    value = ["x" * 2**20] * 2**14
+    for _ in range(60):
+        value = [value, value]
+    return value
+
+
+def containing_itself():
+    value = []
+    value.append(value)
+    return value
+
+
+@pytest.mark.parametrize("make", [shared_parts, containing_itself, lambda: 10**5000])
+async def test_a_meta_and_its_draw_may_capture_data_that_cannot_be_printed(make):
+    data = make()
+
+    @recipe()
+    async def capturing(ctx, text):
+        return await ctx.compute("draw", lambda: bool(data), keep=True)
+
+    assert await make_runtime(capturing).run(capturing, {}) is True

@@ -28,6 +28,8 @@ _ALLOWED_MODULES = _SOURCES | {"math", "string", "zoneinfo", "itertools", "opera
 _VALUE_MODULES = frozenset({"datetime", "zoneinfo", "uuid", "decimal", "fractions"})
 _IMPURE_BUILTINS = frozenset({"open", "input", "print", "eval", "exec", "__import__", "globals", "next", "setattr"})
 _MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "clear", "add", "update", "setdefault"})
+_SCALARS = (type(None), str, int, float, bool, bytes, range)
+_SHORT = 64
 _closures: WeakKeyDictionary[MetaPattern[Any, Any], str | None] = WeakKeyDictionary()
 
 
@@ -71,11 +73,12 @@ class _Survey:
         self._keep, self._is_compose = keep, is_compose
         self._seen: set[FunctionType] = set()
         self._names_used: set[str] = set()
+        self._described: dict[int, tuple[object, str]] = {}
 
     def fingerprint(self) -> str:
         try:
             data = [self.describe(value) for value in self.data]
-        except RecursionError:
+        except Exception:  # data that contains itself, say, or a number too long to print
             data, self.is_pure = [], False
         return digest("\n".join([*self.code, *data]))[:16]
 
@@ -146,8 +149,16 @@ class _Survey:
         return [fields[name] for name in attributes] if fields.keys() >= set(attributes) else [value]
 
     def describe(self, value: Any) -> str:
-        """Text that is equal for equal data, in any process."""
-        if value is None or type(value) in (str, int, float, bool, bytes, range):
+        """Return a short text that is equal for equal data, in any process. Shared parts are read only once."""
+        if id(value) not in self._described:
+            text = self._describe_in_full(value)
+            if len(text) <= _SHORT and type(value) in _SCALARS:
+                return text
+            self._described[id(value)] = value, digest(text)  # the value is kept, so that its id stays its own
+        return self._described[id(value)][1]
+
+    def _describe_in_full(self, value: Any) -> str:
+        if type(value) in _SCALARS:
             return repr(value)
         has_behaviour = not self._names_used.isdisjoint(_methods_of(value.__class__))
         self.is_pure &= not has_behaviour and not isinstance(value, Path)  # either can reach the outside world
