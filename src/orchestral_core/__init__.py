@@ -1,4 +1,8 @@
-"""Contracts and pure functions. `media`, `memory`, `record` and `routing` are imported by their own names."""
+"""The types, protocols and decorators for writing patterns and adapters.
+
+The submodules `media`, `memory`, `packages`, `quote`, `record`, `routing`, `timeline` and `tracing` are imported
+separately, as in `from orchestral_core.timeline import Timeline`.
+"""
 
 from typing import TYPE_CHECKING
 

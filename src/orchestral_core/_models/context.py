@@ -87,8 +87,7 @@ class DispatchContext:
     If it is set, fetch that job's result instead of submitting again.
     """
     request_id: str | None = None
-    """Set this to the provider's request id, so that a person can find an uncertain call in the provider's dashboard.
-    """
+    """Set this to the provider's request id, so that an uncertain call can be found in its dashboard."""
     cost: float | None = None
     """In a `@model` function, set this to the cost in USD that the provider reported.
 
