@@ -1,1 +1,4 @@
-"""What calls the library: the command line, the web router, MCP and Temporal. Import the module that you need."""
+"""Ways to run the library: the command line, batches, a web router, MCP and Temporal.
+
+Import the submodule that you need, such as `orchestral_hosts.web`.
+"""

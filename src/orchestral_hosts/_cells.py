@@ -1,4 +1,4 @@
-"""Text that is written into a spreadsheet."""
+"""Escapes text that is written into a spreadsheet."""
 
 import re
 
@@ -7,5 +7,5 @@ _NUMBER = re.compile(r" *[+-](\d[\d.,]*([eE][+-]?\d+)?%?)? *")
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula. A signed number is none."""
+    """Prefix a cell with an apostrophe if a spreadsheet would run it as a formula. Signed numbers are unchanged."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

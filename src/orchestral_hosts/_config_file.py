@@ -1,4 +1,4 @@
-"""Where `orchestral.toml` is. Commands ask before they know whether they need the slow imports of `config`."""
+"""Finds `orchestral.toml`. It is separate from `config`, so that commands can use it without the slow imports."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ FILE_NAME = "orchestral.toml"
 
 
 def find_file(path: str | os.PathLike[str] | None = None) -> Path | None:
-    """The file that is named, or else the current folder's. Parent folders are not searched: they may be another's."""
+    """Return the named config file, or else the current folder's. Parent folders may be untrusted, so are skipped."""
     if named := path or os.environ.get("ORCHESTRAL_CONFIG"):
         return Path(named).expanduser()
     return Path(FILE_NAME) if os.path.lexists(FILE_NAME) else None

@@ -1,4 +1,4 @@
-"""`key=value` words as JSON, typed by the pattern's schema."""
+"""Converts `key=value` arguments to JSON, using the types in a pattern's schema."""
 
 import difflib
 import json
@@ -22,15 +22,15 @@ def split_pair(word: str) -> tuple[str, str]:
 
 
 def parse_json(text: str | bytes, source: str) -> Any:
-    """Bytes may be in any of JSON's encodings, with or without a byte order mark."""
+    """Parse JSON text. Bytes may be in any of JSON's encodings, with or without a byte order mark."""
     try:
-        return json.loads(text, parse_constant=int)  # which refuses NaN
+        return json.loads(text, parse_constant=int)  # int() rejects NaN and Infinity
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not JSON ({error}).") from None
 
 
 class Fields:
-    """A JSON Schema, as far as the command line reads it."""
+    """The parts of a JSON Schema that the command line needs."""
 
     def __init__(self, schema: Json, root: Json | None = None) -> None:
         self._root = root or schema
@@ -54,7 +54,7 @@ class Fields:
             yield schema
 
     def find(self, name: str) -> str | None:
-        """The field's own spelling."""
+        """Return the schema's own spelling of a field name, or `None` if it has no such field."""
         return next((spelt for spelt in (name, to_camel(name)) if spelt in self.properties), None)
 
     def field(self, name: str) -> "Fields":
@@ -68,7 +68,7 @@ class Fields:
         return Fields({"anyOf": [form.get(keyword) for form in self._forms]}, self._root)
 
     def read(self, text: str) -> Any:
-        """The text as JSON if the schema takes that type, and otherwise as it is: `prompt=42` stays a string."""
+        """Parse text as JSON if the schema accepts that type, and otherwise keep it: `prompt=42` stays a string."""
         try:
             value = parse_json(text, "")
         except InputError:
@@ -79,7 +79,7 @@ class Fields:
         return value if not self.types or kind in self.types or (kind == "integer" and "number" in self.types) else text
 
     def refuse_unknown(self, value: Any, path: str = "") -> None:
-        """Refuse a key that the schema does not declare. Below the top, an object may say that it takes any."""
+        """Raise for a key that the schema does not declare, unless it is in a nested object that accepts any key."""
         if isinstance(value, list) and "array" in self.types:
             for item in value:
                 self._inner("items").refuse_unknown(item, path)
@@ -92,7 +92,10 @@ class Fields:
                     raise _unknown(path + name, [path + each for each in self.properties if each != "references"])
 
     def apply(self, input: dict[str, Any], pairs: Sequence[tuple[str, str]], others: Sequence[str] = ()) -> None:
-        """Set each `a.b=text` or `a.b:=JSON`. `others` are further names that a mistyped key may have meant."""
+        """Set each `a.b=text` or `a.b:=JSON` pair in `input`.
+
+        `others` are extra names to suggest for a mistyped key.
+        """
         listed: set[tuple[str, ...]] = set()
         for key, text in pairs:
             is_json, holder, fields, path = key.endswith(":"), input, self, []
@@ -122,7 +125,7 @@ def _types_of(form: Json) -> list[str]:
 
 
 def _unknown(name: str, known: Sequence[str]) -> InputError:
-    """A pattern passes undeclared keys on, so a typing mistake would be paid for."""
+    """Build the error for an unknown key. A pattern would pass the key on, so a typo would be paid for."""
     near = difflib.get_close_matches(name, known, n=1)
-    remedy = f"Did you mean {near[0]}?" if near else f"There are {', '.join(known)}."
-    return InputError(f"there is no field or slot {name[:80]!r}. {remedy} To pass it on all the same, write KEY:=JSON.")
+    remedy = f"Did you mean {near[0]}?" if near else f"The choices are {', '.join(known)}."
+    return InputError(f"there is no field or slot {name[:80]!r}. {remedy} To pass it anyway, write KEY:=JSON.")

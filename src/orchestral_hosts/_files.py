@@ -1,4 +1,4 @@
-"""Media as files for a person: which assets a value holds, and what to call them."""
+"""Finds the assets in a value, and saves them as files."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ _HEAD_BYTES = 4096
 
 
 def media_in(value: Any) -> dict[str, str]:
-    """The stored assets in an output or a question, by id, each with its label or else its modality."""
+    """Map the id of each stored asset in an output or a question to its label, or else its modality."""
     found: dict[str, str] = {}
     for part in json_objects(value):
         asset_id = offered_asset(part) or part.get("assetId")
@@ -25,7 +25,7 @@ def media_in(value: Any) -> dict[str, str]:
 
 
 def offered_asset(part: dict[str, Any]) -> Any:
-    """The asset's id, if this object is an option of a choice between media."""
+    """Return the asset id if this object is a media option of a choice question, and `None` otherwise."""
     return part.get("value") if part.get("tag") in get_args(AssetKind) else None
 
 
@@ -34,7 +34,7 @@ async def extension_of(media: MediaStore, asset_id: str) -> str:
 
 
 async def save_into(media: MediaStore, asset_id: str, folder: Path, label: str) -> Path:
-    """The name holds part of the digest, so no take replaces another, and a file that is there already is left."""
+    """Save an asset in a folder, unless it is already there. Its name includes its digest, so takes never collide."""
     stem = "-".join(re.findall(r"\w+", label.lower()))[:48] or "media"
     path = folder / f"{stem}-{asset_id[-12:]}.{await extension_of(media, asset_id)}"
     if not path.exists():
@@ -44,7 +44,7 @@ async def save_into(media: MediaStore, asset_id: str, folder: Path, label: str) 
 
 
 async def save_asset(media: MediaStore, asset_id: str, path: Path) -> None:
-    """An existing file is replaced only by a finished one."""
+    """Save an asset to a path atomically, so that an existing file is replaced only by a complete one."""
     target = path.resolve()
     draft = target.with_name(f".orchestral-{secrets.token_hex(6)}.part")
     try:

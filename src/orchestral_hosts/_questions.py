@@ -1,4 +1,4 @@
-"""Which questions a host can put as a form of its own."""
+"""Recognizes the questions that a host can present with its own forms."""
 
 from orchestral_core import AskRequest, AskUserChoicePayload, AskUserConfirmPayload, AskUserFormPayload, validate
 
@@ -6,7 +6,7 @@ _PAYLOADS = {"confirm": AskUserConfirmPayload, "choice": AskUserChoicePayload, "
 
 
 def standard_kind(question: AskRequest) -> str | None:
-    """`confirm`, `choice` or `form`; or `None` for a custom question, which may borrow one of those names."""
+    """Return `confirm`, `choice` or `form`, or `None` for a custom question, even if it uses one of those names."""
     try:
         validate(_PAYLOADS[question.kind], question.payload)
     except (KeyError, ValueError):

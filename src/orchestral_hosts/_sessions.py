@@ -1,4 +1,4 @@
-"""The rules that keep one session's jobs and media from another, for every host that serves sessions."""
+"""The rules that isolate each session's jobs and media, shared by every host that serves sessions."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _MEDIA_ID_IN_ANY_CASE = re.compile(MEDIA_ID.pattern, re.IGNORECASE | re.ASCII)
 
 
 async def session_job(runtime: Runtime, session_id: str, job_id: str) -> Job:
-    """Another session's job is refused exactly as one that does not exist."""
+    """Return a session's job. Another session's job raises the same error as one that does not exist."""
     job = await runtime.poll_job(job_id)
     if job.session_id != session_id:
         raise job_not_found(job_id)
@@ -20,5 +20,5 @@ async def session_job(runtime: Runtime, session_id: str, job_id: str) -> Job:
 
 
 def media_ids_in(value: Any) -> set[str]:
-    """Every media id in a caller's JSON. A pattern may read any id that it is handed, whichever session's it is."""
+    """Return every media id in a caller's JSON. They need checking, because a pattern can read any id it receives."""
     return {found.lower() for found in _MEDIA_ID_IN_ANY_CASE.findall(json.dumps(value))}

@@ -1,4 +1,4 @@
-"""Every pattern that ships with the library, for the runtimes that the hosts build."""
+"""Registers all of the library's patterns in the runtimes that the hosts build."""
 
 from orchestral_core import MissingExtraError
 from orchestral_patterns import register_catalog
@@ -7,9 +7,9 @@ from orchestral_runtime import InlineRuntime
 
 
 def register_shipped(runtime: InlineRuntime) -> object:
-    """Register them, and return the media operations that they were given.
+    """Register the library's patterns, and return the media operations that they use.
 
-    Without the `ffmpeg` extra there are none, and the patterns that edit media, and the agent, are left out.
+    Without the `ffmpeg` extra, this returns `None` and skips the agent and the patterns that edit media.
     """
     try:
         from orchestral_adapters.ffmpeg import FfmpegOps

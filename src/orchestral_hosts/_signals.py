@@ -1,4 +1,4 @@
-"""What SIGINT and SIGTERM mean to a runtime, for every host."""
+"""SIGINT and SIGTERM handling, shared by every host."""
 
 import asyncio
 import math
@@ -15,18 +15,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# One Ctrl-C can arrive twice: from the terminal, and from a parent that passes it on. uvicorn's supervisor looks for
-# signals twice a second.
+# One Ctrl-C can arrive twice: from the terminal, and from a parent process that forwards it. uvicorn's supervisor
+# checks for signals twice a second.
 _RELAY_SECONDS = 0.1
 _SUPERVISOR_RELAY_SECONDS = 1.0
 
 
 class StopSignals:
-    """The first signal calls `on_stop` on the loop, and the second cuts off the calls that the runtime waits for.
+    """Stops a runtime in stages as signals arrive.
 
-    Handlers are installed only on the main thread, call those that the application had installed, and are restored.
-    In a process of our own, a third signal ends it, even if the loop is blocked. With `in_server` the process is the
-    server's to end, so a signal for which it has no handler is left alone.
+    The first signal calls `on_stop` on the loop. The second abandons the calls that the runtime is waiting for. The
+    third ends the process, even if the loop is blocked. With `in_server`, the server owns the process, so a third
+    signal does not end it and a signal that the server does not handle is left alone.
+
+    Handlers are installed only on the main thread. They call the application's own handlers, and restore them
+    afterwards.
     """
 
     def __init__(self, runtime: "InlineRuntime", on_stop: Callable[[], object], *, in_server: bool = False) -> None:
@@ -38,7 +41,7 @@ class StopSignals:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """These blocks may overlap, and end in any order."""
+        """Handle signals for the duration of the block. Blocks may overlap, and end in any order."""
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 self._loop = asyncio.get_running_loop()
@@ -48,7 +51,7 @@ class StopSignals:
                     if current is not None and (handler.calls_previous or not self._in_server):
                         stack.enter_context(handler.installed(number, self._receive))
                     if self._in_server and not self.received and getattr(handler.__self__, "should_exit", False):
-                        self._receive(number)  # uvicorn got it while nothing listened here
+                        self._receive(number)  # uvicorn received it before we were listening
             yield
 
     def _receive(self, number: int) -> None:
@@ -62,16 +65,16 @@ class StopSignals:
         self._loop.call_soon_threadsafe(self._on_stop if len(self.received) == 1 else self._cut_off)
 
     def _cut_off(self) -> None:
-        """Cancelling any `aclose` ends the wait of all."""
+        """Cancel a call to `aclose`, which ends the wait of every other call to it too."""
         self._loop.call_soon(self._loop.create_task(self._runtime.aclose()).cancel)
 
 
 async def run_until_stopped(
     runtime: "InlineRuntime", work: Callable[[], Coroutine[Any, Any, T]], *, take_over: bool = False
 ) -> T:
-    """Open the runtime, run `work` and close the runtime. The first signal cancels `work`.
+    """Open the runtime, run `work`, and close the runtime. The first signal cancels `work`.
 
-    A command that soon exits must not begin the jobs of others, so they are taken over only with `take_over`.
+    A short-lived command must not start on other processes' jobs, so orphans are taken over only with `take_over`.
     """
     runtime.take_over &= take_over
     working: asyncio.Task[T] | None = None
@@ -89,15 +92,15 @@ def exit_by_signal(number: int) -> None:
 
 
 class _ChainedHandler:
-    """One signal's handler, for as long as it has listeners."""
+    """The handler for one signal. It stays installed for as long as it has listeners."""
 
     def __init__(self, previous: Any) -> None:
         self._previous = previous
         self._listeners: list[Callable[[int], None]] = []
-        # Python's and asyncio.run's own handlers would interrupt the very task that is to stop in good order.
+        # The default handlers of Python and asyncio.run would interrupt the task that has to shut down cleanly.
         is_asyncio_run = isinstance(getattr(getattr(previous, "func", None), "__self__", None), asyncio.Runner)
         self.calls_previous = callable(previous) and previous is not signal.default_int_handler and not is_asyncio_run
-        self.__self__ = getattr(previous, "__self__", None)  # by which sse-starlette finds uvicorn's server
+        self.__self__ = getattr(previous, "__self__", None)  # sse-starlette uses this to find uvicorn's server
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         for listener in set(self._listeners):
@@ -113,6 +116,6 @@ class _ChainedHandler:
             yield
         finally:
             self._listeners.remove(listener)
-            is_current = signal.getsignal(number) is self  # or the application has replaced it since
+            is_current = signal.getsignal(number) is self  # otherwise the application has replaced it
             if is_current and not self._listeners:
                 signal.signal(number, self._previous)

@@ -1,4 +1,4 @@
-"""Reading what a job has reported so far, without waiting for more."""
+"""Helpers for reading a job's events."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -11,12 +11,15 @@ __all__ = ["events_so_far", "follow"]
 
 
 def follow(runtime: Runtime, job_id: str, after: int = 0) -> aclosing[AsyncGenerator[JobEvent, None]]:
-    """`runtime.events` for a reader that may stop early: `async with follow(...) as events`."""
+    """Wrap `runtime.events` so that it is closed if you stop early: `async with follow(runtime, job_id) as events`."""
     return aclosing(cast("AsyncGenerator[JobEvent, None]", runtime.events(job_id, after)))
 
 
 async def events_so_far(runtime: InlineRuntime, job_id: str, after: int = 0) -> AsyncGenerator[JobEvent, None]:
-    """The events after that `seq` that are stored by now. A job that does not exist has none."""
+    """Yield the stored events whose `seq` is greater than `after`, without waiting for new ones.
+
+    Nothing is yielded for a job that does not exist.
+    """
     pulse = (await runtime.store.pulses([job_id])).get(job_id)
     if pulse is None or pulse.last_seq <= after:
         return

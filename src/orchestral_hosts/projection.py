@@ -1,4 +1,4 @@
-"""A job's events, folded into what a screen shows. Nothing here does I/O."""
+"""Turns a job's events into a view for a user interface, without any I/O."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from orchestral_core._internal import listed_assets
 __all__ = ["JobView", "Media", "Message", "Projection", "StepStatus", "StepView", "project"]
 
 StepStatus: TypeAlias = Literal["running", "waiting", "done", "failed", "stopped"]
-"""`waiting` is for an answer. `stopped` means that the job ended before the step did."""
+"""`waiting` means that the step needs an answer, and `stopped` that the job ended before the step did."""
 
 _ROOT = ""
 
 
 class Media(WireModel):
-    """An asset to show."""
+    """An asset to display."""
 
     asset_id: str
     modality: str
@@ -39,35 +39,38 @@ class Media(WireModel):
 
 
 class Message(WireModel):
-    """What an agent said in one turn, or a tool that it called, with the result once there is one."""
+    """An agent's text from one turn, or one of its tool calls together with the result once it arrives."""
 
     kind: Literal["text", "tool"]
     path: str
-    """The step that the agent is. It is empty for the job itself."""
+    """The full id of the agent's step. It is empty if the agent is the job itself."""
     status: StepStatus = "done"
     text: str | None = None
     tool: str | None = None
     input: Any = None
     output: Any = None
     code: str | None = None
-    """Why the call failed."""
+    """The error code, if the tool call failed."""
     assets: list[Media] = Field(default_factory=list)
 
 
 class _WorkView(WireModel):
     fraction: float | None
     message: str | None
-    """What it last said of its progress."""
+    """The latest progress message."""
     text: str
-    """Text that is being streamed. Only live events have it."""
+    """The text that is being streamed. Only live events provide it."""
     assets: list[Media]
     model: str | None
     why: str | None
     """Why that model was chosen."""
     cost: float | None
-    """USD for its finished calls, or `None` if there is none or a cost is unknown. Failed calls are in the ledger."""
+    """The cost of its finished calls in USD, or `None` if there are none or a cost is unknown.
+
+    Failed calls are not included. They are in the ledger.
+    """
     tokens: int | None
-    """For an agent, the tokens of its own turns so far."""
+    """For an agent, the number of tokens that its own turns have used so far."""
     error: JobError | None
     started_at: int | None
     ended_at: int | None
@@ -75,10 +78,10 @@ class _WorkView(WireModel):
 
 
 class StepView(_WorkView):
-    """A step and the steps inside it, in the order that they began."""
+    """A step, with its nested steps in the order in which they started."""
 
     path: str
-    """The effective id, as `redo` takes it."""
+    """The step's full id, such as `outer/inner`, which can be passed to `redo`."""
     step_id: str
     pattern_id: str | None
     status: StepStatus
@@ -86,22 +89,22 @@ class StepView(_WorkView):
 
 
 class JobView(_WorkView):
-    """A job at one moment."""
+    """A snapshot of a job for display, with its steps, questions and messages."""
 
     status: JobStatus
     seq: int
-    """The last stored event that it includes: go on with `events(after=seq)`."""
+    """The last stored event that the view includes. Continue with `events(after=seq)`."""
     questions: list[AskRequest]
-    """The open ones."""
+    """The questions that are waiting for an answer."""
     messages: list[Message]
-    """Those of its agents and their sub-agents, in order."""
+    """The messages of the job's agents and their sub-agents, in order."""
     previews: list[Artifact]
     notes: list[str]
-    """Fallbacks, alternatives and refused tool calls, as sentences."""
+    """Sentences that describe fallbacks, alternatives and rejected tool calls."""
 
 
 def project(events: Iterable[JobEvent]) -> JobView:
-    """Fold a job's events into a view, in time linear in their number. Unknown types are skipped."""
+    """Build a `JobView` from a job's events, in linear time. Events of unknown types are ignored."""
     projection = Projection()
     for event in events:
         projection.apply(event)
@@ -134,9 +137,9 @@ class _WorkState:
 
 
 class Projection:
-    """The fold behind `project`, for a live screen: `apply` each event, and take a `view` when it is time to draw.
+    """Builds a `JobView` incrementally, for a live display. Call `apply` for each event, and `view` to draw.
 
-    An event that it has seen already changes nothing, so a reader may start again from an earlier `seq`.
+    A stored event that was already applied is ignored, so it is safe to reconnect from an earlier `seq`.
     """
 
     def __init__(self) -> None:
@@ -150,7 +153,7 @@ class Projection:
         self._notes: list[str] = []
 
     def apply(self, event: JobEvent) -> None:
-        """Take in the next event."""
+        """Update the projection with the next event."""
         if event.seq is not None:
             if event.seq <= self.seq:
                 return
@@ -202,7 +205,7 @@ class Projection:
                 self._notes.append(f"{event.caller_pattern_id} may not call {event.pattern_id} ({event.code}).")
 
     def _step(self, event: JobEvent, path: str) -> _WorkState:
-        """A step that is reused ends without having started."""
+        """Return a step's state, creating it if necessary, because a reused step ends without a start event."""
         if path not in self._work:
             self._work[path] = _begin(event, path)
         return self._work[path]
@@ -220,7 +223,7 @@ class Projection:
         self._messages[place] = self._messages[place].model_copy(update={"status": status, **result})
 
     def view(self) -> JobView:
-        """The job as the events so far leave it, in time linear in what it shows."""
+        """Return a view of the job after the events so far. It takes time linear in the size of the view."""
         has_ended = self._status in JOB_TERMINAL_STATUSES
         questions = [] if has_ended else list(self._questions.values())
         asking = {path for _, path in questions}
@@ -236,7 +239,7 @@ class Projection:
 
         def shown(path: str) -> tuple[dict[str, Any], list[float | None]]:
             work, steps = self._work[path], []
-            costs = [work.cost] if work.why or work.cost is not None else []  # only a call has a reason for its model
+            costs = [work.cost] if work.why or work.cost is not None else []  # only a model call has a `why`
             for inner in inside[path]:
                 step, (fields, spent) = self._work[inner], shown(inner)
                 costs += [fields["cost"]] if spent else []

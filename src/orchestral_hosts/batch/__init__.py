@@ -1,4 +1,7 @@
-"""One job for each row of a sheet, with the results in a folder. Only XLSX files need an extra, `xlsx`."""
+"""Runs one job for each row of a sheet, and saves the results in a folder.
+
+Reading XLSX files needs the `xlsx` extra.
+"""
 
 from ._batch import Batch, run_batch
 from ._faults import SheetError

@@ -1,4 +1,4 @@
-"""A batch's public calls, and how a plan's rows become the current ones."""
+"""The `Batch` class and `run_batch`."""
 
 import asyncio
 import os
@@ -38,9 +38,25 @@ _CLOCK_SKEW_SECONDS = 86_400
 
 
 class Batch:
-    """The batch whose results are in `folder`. `prepare` checks and prices a sheet, and `run` pays for it.
+    """A batch of jobs, one for each row of a sheet, whose results are saved in a folder.
 
-    The object holds nothing open, and several processes may use one folder. `session_id` is that of a new batch's jobs.
+    Call `prepare` to check and price the sheet, and then `run` to pay for it. Running it again pays only for the rows
+    that are new, changed or unfinished.
+
+    ```python
+    async def draw_products(runtime):
+        batch = Batch(runtime, "out")
+        plan = await batch.prepare("text-to-image", "products.csv", {"prompt": "{Name} on a table"}, key="SKU")
+        print(f"{len(plan.pending)} rows to run, for {plan.total} USD")
+        return await batch.run(plan)
+    ```
+
+    A `Batch` keeps no files open, and several processes may use the same folder.
+
+    Args:
+        runtime: The runtime that runs the jobs.
+        folder: The folder for the results and the batch's state.
+        session_id: The session of a new batch's jobs. An existing batch keeps its own.
     """
 
     def __init__(self, runtime: InlineRuntime, folder: StrPath, *, session_id: str | None = None) -> None:
@@ -51,25 +67,26 @@ class Batch:
 
     @staticmethod
     def exists(folder: StrPath) -> bool:
-        """Whether a batch has been run into this folder."""
+        """Return whether this folder contains a batch that has been run."""
         if not (path := Path(folder).expanduser()).joinpath(STATE_FILE).is_file():
             return False
         with open_state(path) as state:
             return state.settings() is not None
 
     def settings(self) -> BatchSettings:
+        """Return the settings that the batch was last run with. Raises `BATCH_NOT_FOUND` if it has never run."""
         with open_state(self.folder) as state:
             return self._settings_in(state)
 
     def rows(self) -> list[BatchRow]:
-        """The rows of the sheet as it was last run, in its order."""
+        """Return the rows of the sheet as it was last run, in sheet order."""
         with open_state(self.folder) as state:
             return [record.row for record in state.current()]
 
     async def check_store(self) -> None:
-        """Raise `BATCH_STORE_MISMATCH` unless the runtime has the job store that the batch last ran on.
+        """Raise `BATCH_STORE_MISMATCH` if the runtime's job store is not the one that the batch last ran on.
 
-        Another store knows neither the batch's jobs nor what they cost, so it could not hold the batch to its budget.
+        Another store would have neither the batch's jobs nor their costs, so it could not enforce the batch's budget.
         """
         recorded, current = self.settings().store, await self.runtime.store.identity()
         if recorded is not None and recorded.get("id") != (current or {}).get("id"):
@@ -81,7 +98,7 @@ class Batch:
             raise InputError(message, code="BATCH_STORE_MISMATCH")
 
     async def spent(self) -> float:
-        """USD that count against the budget: all runs and takes, with the price of each call of unknown cost."""
+        """Return the USD counted against the budget, over all runs. A call of unknown cost counts at its price."""
         with open_state(self.folder) as state:
             settings = state.settings()
         if settings is None:
@@ -103,10 +120,22 @@ class Batch:
         worksheet: str | None = None,
         root: StrPath | None = None,
     ) -> BatchPlan:
-        """Check and price every row that is not finished. Raises `SheetError` with all faults. Nothing is paid.
+        """Check and price every unfinished row, without paying for anything. Pass the result to `run`.
 
-        Without a `budget`, the last one holds. `redo` names rows to make again, by key. With `root`, no path in the
-        sheet may lead out of that folder: set it for a sheet that somebody else wrote.
+        Args:
+            pattern: The pattern to run for each row, or its id.
+            sheet: A CSV, XLSX or JSON Lines file, or a folder of media.
+            templates: The pattern's fields and slots, each with a template such as `"{Name} on a table"`. By default,
+                each column fills the field or slot of the same name.
+            key: The column that identifies each row and names its files. It is required, except for a folder.
+            budget: The most that all runs of the batch may cost, in USD. It defaults to the previous budget.
+            redo: The keys of rows to pay for again.
+            model: The model to use for every row, as `provider:model_id`.
+            worksheet: The worksheet to read from an XLSX file.
+            root: A folder that every path in the sheet must be inside. Set it if someone else wrote the sheet.
+
+        Raises:
+            SheetError: If the sheet or any of its rows is invalid. The error lists every problem.
         """
         path, found = Path(sheet).expanduser(), self._pattern(pattern)
         pairs = list(templates.items() if isinstance(templates, Mapping) else templates)
@@ -114,7 +143,7 @@ class Batch:
         if path.is_dir():
             key, pairs = key or "name", _with_file_slot(found, pairs)
         if key is None or not fold(key):
-            raise InputError("name the column that tells the rows apart, such as an id or a SKU, with --key.")
+            raise InputError("name the column that identifies each row, such as an id or a SKU, with --key.")
         table = await asyncio.to_thread(read_sheet, path, [key, *columns_in(pairs)], worksheet)
         template = RowTemplate(found, pairs, table.columns)
         with open_state(self.folder) as state:
@@ -131,7 +160,10 @@ class Batch:
         return await planner.plan(with_history(records, stored), faults, slots, await self.spent())
 
     async def prepare_remake(self, keys: Collection[str], *, budget: float | None = None) -> BatchPlan:
-        """Price a new take of each of these rows. One that failed is continued, and its uncertain call is repeated."""
+        """Price a new take of each of these rows, without reading the sheet. Pass the result to `run`.
+
+        A row that failed is continued instead, which repeats any uncertain call that it made.
+        """
         with open_state(self.folder) as state:
             settings = _with_budget(self._settings_in(state), budget)
             records = [self._find(state, key) for key in dict.fromkeys(_keys(keys))]
@@ -142,12 +174,18 @@ class Batch:
     async def run(
         self, plan: BatchPlan, *, concurrency: int = 8, on_progress: Callable[[BatchProgress], object] | None = None
     ) -> list[BatchRow]:
-        """Run a plan's rows, `concurrency` at a time, until each has ended or asks a question. Gives all rows.
+        """Run a plan until each row has ended or is waiting for an answer, and return all of the batch's rows.
 
-        A row that fails is returned, not raised. Cancelling this starts no more rows, and stops no job.
+        A row that fails is returned with its error, not raised. Cancelling this call starts no more rows, but does not
+        stop the jobs that are running.
+
+        Args:
+            plan: The result of `prepare` or `prepare_remake`.
+            concurrency: How many rows run at once.
+            on_progress: Called each time a row ends or stops at a question.
         """
         if not isinstance(concurrency, int) or concurrency < 1:
-            raise InputError("concurrency is a whole number of rows, 1 or more.")
+            raise InputError("concurrency must be a whole number of rows, 1 or more.")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -156,7 +194,7 @@ class Batch:
             with state.transaction():
                 settings = self._adopt(state, plan)
             if plan.pending:
-                self._write_results(state)  # a folder that cannot be written is found out before paying
+                self._write_results(state)  # discover an unwritable folder before paying
             try:
                 await RowRunner(self.runtime, self.folder, state, settings).run(plan, concurrency, on_progress)
             finally:
@@ -164,9 +202,9 @@ class Batch:
         return rows
 
     async def refresh(self, *, wait: bool = False) -> list[BatchRow]:
-        """Bring unfinished rows up to date with their jobs, as after an answer, and save their files. It starts none.
+        """Update the unfinished rows from their jobs, save any new files, and return all rows. No job is started.
 
-        With `wait`, each job that is at work is first waited for.
+        Use it after answering a question, for example. With `wait=True`, it first waits for each job that is running.
         """
         with open_state(self.folder) as state:
             run, has_changed = RowRunner(self.runtime, self.folder, state, self._settings_in(state)), False
@@ -179,13 +217,15 @@ class Batch:
             return self._write_results(state) if has_changed else [record.row for record in records]
 
     def decide(self, key: str, decision: Decision | None, note: str = "") -> BatchRow:
-        """Approve or reject a finished row, or take that back with `None`. A new take starts undecided."""
+        """Approve or reject a finished row, or clear its decision with `None`. A new take starts with no decision."""
         return self.decide_all([key], decision, note)[0]
 
     def decide_all(self, keys: Collection[str], decision: Decision | None, note: str = "") -> list[BatchRow]:
-        """The same decision on each of these rows, or on none if one is not finished."""
+        """Record the same decision for several rows. If any of them is unfinished, none is changed."""
         if decision not in (None, *get_args(Decision)) or not isinstance(note, str) or len(note) > MAX_NOTE:
-            raise InputError(f'a decision is "approved", "rejected" or None, with a note of {MAX_NOTE:,} characters.')
+            raise InputError(
+                f'a decision must be "approved", "rejected" or None, and its note at most {MAX_NOTE:,} characters.'
+            )
         with open_state(self.folder) as state:
             with state.transaction():
                 records = [self._find(state, key) for key in _keys(keys)]
@@ -197,7 +237,7 @@ class Batch:
         return [record.row for record in records]
 
     def _adopt(self, state: BatchState, plan: BatchPlan) -> BatchSettings:
-        """Make a plan's rows the current ones. What was stored since it was prepared is kept."""
+        """Make a plan's rows the current ones, keeping anything that was stored after the plan was prepared."""
         old, stored = state.settings(), state.all()
         settings = plan._settings
         if old is not None:
@@ -235,7 +275,7 @@ class Batch:
         return settings
 
     def _write_results(self, state: BatchState) -> list[BatchRow]:
-        with state.transaction(is_synced=False):  # so that an older table cannot replace a newer one
+        with state.transaction(is_synced=False):  # the lock stops an older table from replacing a newer one
             rows = [record.row for record in state.current()]
             write_results(self.folder, self._settings_in(state).columns, rows)
         return rows
@@ -269,7 +309,10 @@ async def run_batch(
     budget: float | None = None,
     redo: Collection[str] = (),
 ) -> list[BatchRow]:
-    """`orchestral batch --yes` as one call: `Batch.prepare`, then `Batch.run`."""
+    """Prepare and run a batch without confirming its price, like `orchestral batch --yes`, and return its rows.
+
+    `output` is the folder for the results. See `Batch.prepare` for the other arguments.
+    """
     batch = Batch(runtime, output)
     return await batch.run(await batch.prepare(pattern, sheet, templates, key=key, budget=budget, redo=redo))
 
@@ -280,12 +323,12 @@ def _keys(keys: Collection[str]) -> list[str]:
 
 def _with_budget(settings: BatchSettings, budget: float | None) -> BatchSettings:
     if budget is not None and not is_amount(budget):
-        raise InputError("the budget is a number of USD, 0 or more.")
+        raise InputError("the budget must be a number of USD, 0 or more.")
     return settings if budget is None else replace(settings, budget=budget)
 
 
 def _with_file_slot(pattern: Any, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """A folder's files go in the pattern's first slot, unless a template says where."""
+    """When the sheet is a folder, put its files in the pattern's first required slot, unless a template uses them."""
     needs = sorted(pattern.asset_needs, key=lambda need: not need.required)
     is_placed = "file" in map(fold, columns_in(pairs))
     return pairs if is_placed or not needs else [*pairs, (needs[0].slot, "{file}")]

@@ -1,4 +1,4 @@
-"""Saying what is wrong with a sheet."""
+"""Errors that describe what is wrong with a sheet."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -10,17 +10,18 @@ Fault = tuple[int, str]
 
 
 class SheetError(InputError):
-    """A sheet that cannot be run. `faults` has a row number and a message for each; row 0 is the sheet as a whole."""
+    """Raised when a sheet cannot be run. Nothing has been paid for."""
 
     code = "SHEET_INVALID"
 
     @property
     def faults(self) -> list[Fault]:
+        """A `(row number, message)` pair for each problem. Row 0 stands for the sheet as a whole."""
         return [(fault["row"], fault["message"]) for fault in (self.details or {}).get("faults", ())]
 
 
 def sheet_error(faults: Iterable[Fault]) -> SheetError:
-    """Its message has a line for each kind of fault, with all the rows that have it."""
+    """Build a `SheetError` whose message has one line for each distinct problem, listing the rows that have it."""
     ordered = sorted(dict.fromkeys(faults), key=lambda fault: fault[0])
     rows: dict[str, list[int]] = {}
     for number, message in ordered:

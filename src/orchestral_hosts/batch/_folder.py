@@ -1,4 +1,4 @@
-"""What a person finds in a batch's folder: `files/`, `replaced/` and `results.csv`."""
+"""Writes the visible contents of a batch's folder: `files/`, `replaced/` and `results.csv`."""
 
 import csv
 import hashlib
@@ -27,12 +27,12 @@ _DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\w", re.IGNORECASE)
 
 
 def check_folder(folder: Path, source: Path) -> None:
-    """Refuse a folder in which a batch would overwrite what it did not make."""
+    """Raise if a batch in this folder would overwrite files that it did not create."""
     is_new = not (folder / STATE_FILE).exists()
     if is_own_path(folder, source):
         message = f"{source} is a part of the batch's own results. Copy it elsewhere, or choose another folder."
     elif folder.exists() and not folder.is_dir():
-        message = f"{folder} is a file. Give a folder for the results."
+        message = f"{folder} is a file. Choose a folder for the results."
     elif is_new and (taken := [name for name in (RESULTS, FILES) if (folder / name).exists()]):
         message = f"{folder / taken[0]} exists, and belongs to no batch. Move it, or choose another folder."
     else:
@@ -45,9 +45,9 @@ def is_own_path(folder: Path, path: Path) -> bool:
 
 
 def stem_for(key: str, taken: set[str]) -> str:
-    """The key itself where every file system takes it, and otherwise what it can keep, with a digest of the whole.
+    """Return a file name stem for a key: the key itself if it is portable, or else a cleaned form plus a digest.
 
-    It has no dot, so the numbers of one row's files cannot clash with another's name. `taken` holds folded stems.
+    A stem has no dots, so one row's numbered files cannot clash with another row's. `taken` holds case-folded stems.
     """
     stem = re.sub(r"[^\w -]+", "-", key).encode()[:_STEM_BYTES].decode(errors="ignore").strip("- ")
     if stem != key or _DEVICE.fullmatch(stem) or fold(stem) in taken:
@@ -57,7 +57,7 @@ def stem_for(key: str, taken: set[str]) -> str:
 
 
 async def save_output(media: MediaStore, output: Any, folder: Path, stem: str) -> list[str]:
-    """The media as `KEY.png`, `KEY.2.png` and so on. An output that has none is saved as text or JSON."""
+    """Save an output's media as `KEY.png`, `KEY.2.png` and so on. An output without media is saved as text or JSON."""
     names = []
     with _writing(folder / FILES):
         (folder / FILES).mkdir(exist_ok=True)
@@ -72,7 +72,7 @@ async def save_output(media: MediaStore, output: Any, folder: Path, stem: str) -
 
 
 def set_aside(folder: Path, files: Iterable[str]) -> None:
-    """Move the files of an earlier take to `replaced/`, since they may be the only copy of paid work."""
+    """Move an earlier take's files to `replaced/`, because they may be the only copy of paid work."""
     for path in (folder / name for name in files):
         with _writing(folder / REPLACED):
             if path.exists():
@@ -90,11 +90,11 @@ def write_results(folder: Path, columns: Sequence[str], rows: Iterable[BatchRow]
         cost = "" if row.cost is None else f"{row.cost:.9f}".rstrip("0").rstrip(".")
         ours = row.status, cost, row.error or "", "; ".join(row.files), row.decision or "", row.note
         writer.writerow(map(as_text, [*(row.cells.get(name, "") for name in columns), *ours]))
-    _replace(folder / RESULTS, "\ufeff" + text.getvalue())  # without the mark, Excel does not read UTF-8
+    _replace(folder / RESULTS, "\ufeff" + text.getvalue())  # Excel needs the byte order mark to read UTF-8
 
 
 def distinct_columns(columns: Sequence[str]) -> list[str]:
-    """A column that is named like an earlier one, or like one that results.csv adds, gets a number."""
+    """Add a number to each column name that repeats an earlier one, or one of the columns that results.csv adds."""
     taken, names = set(_OUR_COLUMNS), []
     for column in columns:
         name, number = column, 1

@@ -1,4 +1,4 @@
-"""Working out what a run would do and cost. Nothing here pays, or writes to the batch's folder."""
+"""Works out what a run would do and cost, without paying for anything or writing to the batch's folder."""
 
 import hashlib
 import json
@@ -26,37 +26,38 @@ MEDIA_LOST = ("ASSET_NOT_FOUND", "ASSET_DAMAGED")
 
 @dataclass(frozen=True, kw_only=True)
 class BatchPlan:
-    """What `Batch.run` would do, and its price in USD."""
+    """What `Batch.run` would do, and its price in USD. `Batch.prepare` returns one."""
 
     rows: int
+    """The number of rows that were considered, including those that are already finished."""
     pending: list[str]
     """The keys of the rows that would be started or continued."""
     total: float | None
-    """For those rows, if each call succeeds on its first model. `None` if any price is unknown."""
+    """The price of the pending rows if every call succeeds on its first model, or `None` if any price is unknown."""
     known: float
     """The sum of the prices that are known."""
     estimate: PriceRange | None
-    """In place of `total`, for pipelines that say which calls to expect."""
+    """An estimated range, if `total` is unknown but the pattern declares which calls to expect."""
     spent: float
-    """By earlier runs."""
+    """What earlier runs have spent."""
     budget: float | None
     _settings: BatchSettings = field(repr=False)
     _records: list[RowRecord] = field(repr=False)
     _rehearsed: frozenset[str] = field(repr=False)
-    """The keys whose stored results were made by fakes that the runtime lacks."""
+    """The keys of rows whose stored results came from fake models that this runtime does not have."""
     _redone_jobs: dict[str, str] = field(repr=False)
-    """By key. A redo answers only for the job that was priced, so a plan that is run twice repeats no call twice."""
+    """The job to redo for each key. A redo applies only to the priced job, so running a plan twice pays once."""
     _sources: dict[str, list[str]] | None = field(repr=False)
-    """`None` for a remake, which read no sheet."""
+    """`None` for a remake, which does not read the sheet."""
 
     @property
     def requests(self) -> list[dict[str, Any]]:
-        """Each row's `patternId`, `input` and `assets`, for a host that checks them before it runs the plan."""
+        """Each row's `patternId`, `input` and `assets`, for an application that checks them before running the plan."""
         return [record.request for record in self._records]
 
 
 def spec_of(settings: BatchSettings, record: RowRecord) -> JobSpec:
-    """The first take is known by its content, as any job is. A later one has a key, so that it is made only once."""
+    """Return a row's spec. The first take uses the derived key, and a later one an explicit key, so it runs once."""
     row = hashlib.sha256(f"{record.row.key}\0{record.digest}".encode()).hexdigest()[:16]
     is_remake = record.row.take > 1
     spec = {
@@ -70,19 +71,19 @@ def spec_of(settings: BatchSettings, record: RowRecord) -> JobSpec:
 
 
 async def latest_job(runtime: InlineRuntime, row: BatchRow) -> Job | None:
-    """`None` if the row has no job, or the store has it no longer."""
+    """Return the row's latest job, or `None` if it has none or the job was deleted."""
     if row.job_id is None or await runtime.store.row(row.job_id) is None:
         return None
     return await runtime.poll_job(row.job_id, latest=True)
 
 
 def needs_redo(row: BatchRow, job: Job | None) -> bool:
-    """Whether a plain submit might repeat a billed call: after a cancel, or once the store has forgotten a doubt."""
+    """Return whether a plain submit could pay twice: after a cancel, or if an uncertain job has been deleted."""
     return row.error_code in (UNCERTAIN, CANCELLED) if job is None else job.status == "cancelled"
 
 
 def blank(record: RowRecord, take: int) -> RowRecord:
-    """The record as if its row had never been run."""
+    """Return the record as if its row had never run."""
     row = record.row
     return replace(record, row=BatchRow(key=row.key, number=row.number, cells=row.cells, take=take), fakes={})
 
@@ -90,16 +91,18 @@ def blank(record: RowRecord, take: int) -> RowRecord:
 async def read_records(
     sheet: Sheet, key: str, pattern: Pattern, template: RowTemplate, slots: SlotFiles, model: str | None
 ) -> tuple[list[RowRecord], list[Fault]]:
-    """A blank record for each row that makes a request, and a fault for each that does not."""
+    """Return a blank record for each valid row, and a fault for each invalid one."""
     columns, at = distinct_columns(sheet.columns), [*map(fold, sheet.columns)].index(fold(key))
     records, faults = [], list(sheet.faults)
     first: dict[str, int] = {}
     for number, cells in sheet.rows:
         try:
             if not (name := cell_text(cells[at], key)):
-                faults.append((number, f"the key in {key} is empty. Give each row one of its own."))
+                faults.append((number, f"the key in {key} is empty. Give each row a unique key."))
             elif first.setdefault(name, number) != number:
-                faults.append((number, f"its key {name[:80]!r} is that of row {first[name]}. Give each row its own."))
+                faults.append(
+                    (number, f"its key {name[:80]!r} is that of row {first[name]}. Give each row a unique key.")
+                )
             input, paths = template.fill(cells)
             request = {"patternId": pattern.id, "input": input}
             optional: dict[str, Any] = {"assets": await slots.assets(pattern, paths), "model": model}
@@ -114,7 +117,7 @@ async def read_records(
 
 
 def with_history(records: Iterable[RowRecord], stored: dict[tuple[str, str], RowRecord]) -> list[RowRecord]:
-    """Each record with what is stored of its row. One whose key was renamed is given the old row's job."""
+    """Merge each record with its row's stored state. A row whose key was renamed keeps the old row's job."""
     records = list(records)
     keys = {record.row.key for record in records}
     left = {old.digest: old for old in stored.values() if old.row.key not in keys and old.row.status == "done"}
@@ -182,7 +185,7 @@ class Planner:
         )
 
     def _renewed(self, record: RowRecord) -> RowRecord:
-        if not all(map(self._is_offered, record.fakes.items())):  # a rehearsal's result is no result of a real run
+        if not all(map(self._is_offered, record.fakes.items())):  # a real run must not reuse a fake model's result
             self._rehearsed.add(record.row.key)
             return blank(record, record.row.take)
         is_remade = record.row.key in self._redo and (
@@ -202,12 +205,12 @@ class Planner:
             self._redone_jobs[record.row.key] = record.row.job_id if job is None else job.id
         if (job is not None and job.outcome == "ok") or (needs_redo(record.row, job) and not is_redone):
             return []
-        # With a budget, the quote refuses a model that has no price.
+        # With a budget, the quote rejects a model that has no price.
         spec = spec_of(self._settings, record).model_copy(
             update={"budget": self._settings.budget, "metadata_budgets": None}
         )
         quote = await self._runtime.quote(spec)
-        if is_redone and any(map(_is_uncertain, quote.lines)):  # at most a whole new take
+        if is_redone and any(map(_is_uncertain, quote.lines)):  # the worst case is a whole new take
             quote = await self._runtime.quote(spec.model_copy(update={"fresh": True, "idempotency_key": None}))
         for line in quote.lines:
             if line.status == "unservable" and not (line.reason or "").startswith((UNCERTAIN, *MEDIA_LOST)):

@@ -1,4 +1,4 @@
-"""Running the rows of a batch, and storing what becomes of each."""
+"""Runs the rows of a batch, and stores the outcome of each."""
 
 import asyncio
 import time
@@ -31,21 +31,22 @@ _STOPS_FOR_A_PERSON = (UNCERTAIN, "REPLAY_DIVERGED")
 
 @dataclass(frozen=True)
 class BatchProgress:
-    """How far a run is, after `row` has ended or stopped at a question."""
+    """The progress of a run, reported when `row` has ended or stopped at a question."""
 
     row: BatchRow
     finished: int
     total: int
-    """The rows of this run."""
+    """The number of rows in this run."""
     spent: float
-    """USD by this run's rows, of the costs that are known."""
+    """What this run has spent so far in USD, counting only the costs that are known."""
     seconds_left: float
 
 
 class RowRunner:
-    """Takes rows to their jobs, and jobs back to their rows.
+    """Starts a job for each row, and copies each job's outcome back to its row.
 
-    A kill at any point loses nothing: a row whose job was not noted submits the same request again, and so joins it.
+    The process can be killed at any point. A row whose job id was not yet saved submits the same request again, which
+    joins the existing job.
     """
 
     def __init__(self, runtime: InlineRuntime, folder: Path, state: BatchState, settings: BatchSettings) -> None:
@@ -97,12 +98,13 @@ class RowRunner:
             resumed = await self._runtime.start_resume(failed.id, metadata_budgets=spec.metadata_budgets)
             return await self._follow(record, resumed)
         job = await self._follow(record, await self._runtime.start_job(spec))
-        if _code_of(job) == _OVER_BUDGET and job.metadata != spec.metadata:  # it had joined a job of another budget
+        # it joined a job that had a different budget
+        if _code_of(job) == _OVER_BUDGET and job.metadata != spec.metadata:
             return await self._runtime.submit_job(spec)
         return job
 
     async def _resumes_unasked(self, failed: Job) -> bool:
-        """A resume keeps a job's answers, which a submit does not. But it would also repeat an uncertain call."""
+        """Return whether to resume instead of resubmit. A resume keeps answers, but would repeat an uncertain call."""
         has_answers = failed.resumed_from is not None or bool(await self._runtime.store.questions(failed.id))
         if not has_answers or _code_of(failed) in _STOPS_FOR_A_PERSON:
             return False
@@ -113,7 +115,7 @@ class RowRunner:
         return await self._runtime.wait_job(job.id)
 
     async def note_job(self, record: RowRecord, job: Job) -> BatchRow:
-        """Store what a row's job has come to, and save its files."""
+        """Store the current state of a row's job, and save its files if it is done."""
         own = spec_of(self._settings, record).metadata
         cost = (await self._runtime.spend(job.id)).total if job.metadata == own else 0.0
         seen: dict[str, Any] = {"job_id": job.id, "cost": cost, "questions": job.waiting, "files": []}
@@ -133,10 +135,10 @@ class RowRunner:
 
     def _reason(self, job: Job) -> str:
         if job.error is None:
-            return f"its job is {job.status}. To make it all the same, redo the row."
+            return f"its job is {job.status}. To run it anyway, redo the row."
         details, cause = job.error.details or {}, message_of(job.error)
         if job.error.code == UNCERTAIN:
-            return f"a call may have been billed, and gave no result. To pay for it again, redo the row. ({cause})"
+            return f"a call may have been billed, but returned no result. To pay for it again, redo the row. ({cause})"
         if job.error.code == _OVER_BUDGET and details.get("per") == "metadata.batch":
             return f"the batch's budget of ${details['limit']:g} is used up. Run it again with a larger one."
         return cause
@@ -146,7 +148,7 @@ class RowRunner:
         return fakes_of(row) if row else {}
 
     def _still_current(self, record: RowRecord) -> RowRecord | None:
-        """The record as it is stored now, unless another run has replaced it."""
+        """Return the record as it is now stored, or `None` if another run has replaced it."""
         found = self._state.find(record.row.key)
         return found if found and (found.digest, found.row.take) == (record.digest, record.row.take) else None
 
@@ -155,7 +157,7 @@ class RowRunner:
             if (found := self._still_current(record)) is None:
                 return record.row
             if found.row.job_id not in (None, changes.get("job_id", found.row.job_id)):
-                found = blank(found, found.row.take)  # a decision is about one result
+                found = blank(found, found.row.take)  # a decision applies only to the result that was reviewed
             row = replace(found.row, **changes)
             self._state.put([replace(found, row=row, fakes=found.fakes if fakes is None else fakes)])
         return row

@@ -1,7 +1,7 @@
-"""Reading CSV, XLSX, JSON Lines and folders as rows of text.
+"""Reads CSV, XLSX, JSON Lines and folders as rows of text.
 
-Nothing is guessed from the data. The header is the first row that has the columns which the caller names, and a CSV's
-separator is the one that gives such a row.
+Nothing is guessed from the data. The header is the first row that contains the columns that the caller names, and a CSV
+file's separator is the one that produces such a row.
 """
 
 import csv
@@ -29,7 +29,7 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 class SheetRow(NamedTuple):
     number: int
-    """As a spreadsheet shows it."""
+    """The row number that a spreadsheet shows."""
     cells: list[str]
 
 
@@ -48,16 +48,16 @@ class Sheet:
 
 
 class BrokenCell(str):
-    """A cell that has no value, such as `#N/A`. It is a fault only in a column that is used."""
+    """A cell that has an error instead of a value, such as `#N/A`. It matters only if its column is used."""
 
 
 def fold(name: str) -> str:
-    """What counts in a column's name: not its letter case, nor its spacing."""
+    """Normalize a column name so that letter case and spacing are ignored."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
 
 
 def read_sheet(path: Path, needed: Sequence[str], worksheet: str | None = None) -> Sheet:
-    """`needed` are the columns that it must have, each once."""
+    """Read a sheet, which must have each of the `needed` columns exactly once."""
     try:
         sheet = _read(path, needed, worksheet)
     except OSError as error:
@@ -74,7 +74,10 @@ def read_sheet(path: Path, needed: Sequence[str], worksheet: str | None = None) 
 
 
 def sheet_columns(path: str | Path) -> list[str]:
-    """The likely header, to suggest before any column is named: the first of the fullest rows near the top."""
+    """Return a sheet's likely column names, for suggesting to a user before any column has been chosen.
+
+    The header is taken to be the first of the fullest rows near the top.
+    """
     path = Path(path)
     _check_size(path)
     if path.suffix.lower() in (".xlsx", ".xlsm"):
@@ -114,7 +117,7 @@ def _text_of(path: Path) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise unreadable(f'line {line} of {path.name} is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
     if "\0" in text:
-        raise unreadable(f"{path.name} holds NUL bytes, so it is damaged or in UTF-16. Save it as UTF-8.")
+        raise unreadable(f"{path.name} contains NUL bytes, so it is damaged or in UTF-16. Save it as UTF-8.")
     return text
 
 
@@ -140,7 +143,7 @@ def _read_json_lines(text: str) -> Sheet:
         if len(names) > MAX_COLUMNS:
             raise unreadable(f"the sheet has more than {MAX_COLUMNS:,} columns.")
     if sheet.faults and not objects:
-        raise unreadable(sheet.faults[0][1] + " Give one object on each line.", sheet.faults[0][0])
+        raise unreadable(sheet.faults[0][1] + " Put one object on each line.", sheet.faults[0][0])
     sheet.columns = list(names.values())
     for number, cells in objects:
         if any(cells.values()):
@@ -149,7 +152,7 @@ def _read_json_lines(text: str) -> Sheet:
 
 
 def _cells_of_object(line: str, names: dict[str, str]) -> dict[str, str]:
-    """By folded name, which it adds to `names`. A number keeps its spelling."""
+    """Return a line's cells by folded name, adding new names to `names`. Numbers keep their original spelling."""
     spelt = json.loads(line, parse_int=str, parse_float=str, parse_constant=_refuse, object_pairs_hook=tuple)
     if not isinstance(spelt, tuple):
         raise ValueError("it is another kind of value")
@@ -159,7 +162,7 @@ def _cells_of_object(line: str, names: dict[str, str]) -> dict[str, str]:
             raise ValueError(f"it has {name!r} twice")
         is_text = value is None or isinstance(value, str)
         cells[fold(name)] = text = (value or "") if is_text else _json_text(json.loads(line)[name])
-        (name + text).encode()  # which refuses half of a surrogate pair
+        (name + text).encode()  # raises for a lone surrogate
         names.setdefault(fold(name), name)
     return cells
 
@@ -177,10 +180,10 @@ def _records(text: str, separator: str, **options: Any) -> Iterator[list[str]]:
 
 
 def _heads(text: str) -> dict[str, list[list[str]]]:
-    """The first rows, as each separator would split them."""
+    """Return the first rows as each possible separator would split them."""
     heads: dict[str, list[list[str]]] = {separator: [] for separator in _SEPARATORS}
     for separator, rows in heads.items():
-        with suppress(csv.Error):  # under the wrong separator, a whole line may pass the limit on a cell's size
+        with suppress(csv.Error):  # with the wrong separator, a whole line may exceed the limit on a cell's size
             rows.extend(islice(_records(text, separator, skipinitialspace=True), _HEADER_WITHIN))
     return heads
 
@@ -256,7 +259,7 @@ def _below_header(rows: Iterable[list[str]], at: int, needed: Sequence[str]) -> 
         if not any(cell.strip() for cell in cells):
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
-            remedy = "Give each column a name, and in a CSV put quotes around a cell that holds the separator."
+            remedy = "Give each column a name, and in a CSV put quotes around a cell that contains the separator."
             sheet.faults.append((number, f"it has more cells than the header in row {at + 1}. {remedy}"))
         elif all(index < len(cells) and fold(cells[index]) == name for index, name in used):
             sheet.faults.append((number, f"it repeats the header in row {at + 1}. Delete one of them."))

@@ -1,4 +1,4 @@
-"""The files that rows name for a pattern's slots."""
+"""Loads the files that rows name for a pattern's slots."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from ._folder import is_own_path
 
 
 class SlotFiles:
-    """Puts files in the media store. One that has not changed since the last run is not read again."""
+    """Puts files in the media store, skipping those that have not changed since the last run."""
 
     def __init__(
         self, media: MediaStore, base: Path, root: Path | None, output: Path, known: dict[str, list[str]]
@@ -24,7 +24,7 @@ class SlotFiles:
         for need in pattern.asset_needs:
             names = [name for slot, name in paths if slot == need.slot]
             if need.required and not names:
-                raise InputError(f"the slot {need.slot} needs a file. Give its path, as in '{need.slot}={{Photo}}'.")
+                raise InputError(f"the slot {need.slot} needs a file. Set its path, as in '{need.slot}={{Photo}}'.")
             for name in names:
                 asset_id, modality, mime = await self._store(name)
                 is_recording = (need.modality, modality) == ("audio", "video")
@@ -34,14 +34,14 @@ class SlotFiles:
         return assets
 
     async def ensure_stored(self, assets: Sequence[dict[str, str]]) -> None:
-        """For a row that will run: the store may have been pruned or replaced since its files were read."""
+        """Store the skipped files of a row that will run, because the store may have been pruned or replaced since."""
         for asset in assets:
             if path := self._unread.pop(asset["assetId"], None):
                 await self._media.put(path)
 
     async def _store(self, name: str) -> list[str]:
         if "\0" in name:
-            raise InputError("a path holds a NUL character. Type it again.")
+            raise InputError("a path contains a NUL character. Type it again.")
         try:
             path = (self._base / name.replace("\\", "/")).resolve()
             if self._root is not None and not path.is_relative_to(self._root):

@@ -1,7 +1,7 @@
-"""What a batch remembers, in an SQLite file in its folder: its settings, and each row's request and job.
+"""A batch's state, in an SQLite file in its folder: its settings, and each row's request and job.
 
-A record belongs to a key and a request, and is kept when its row is edited or deleted. So a row that comes back costs
-nothing. The runtime's store stays the authority on jobs and money.
+A record belongs to a key and a request, and is kept when its row is edited or deleted, so restoring a row costs
+nothing. The runtime's store remains the source of truth for jobs and costs.
 """
 
 import json
@@ -33,40 +33,40 @@ COMMIT;
 
 @dataclass(frozen=True)
 class BatchSettings:
-    """What a batch was last run with."""
+    """The settings that a batch was last run with."""
 
     id: str
-    """Its jobs have this as their metadata `batch`."""
+    """The batch's id, which its jobs have as the metadata value `batch`."""
     pattern_id: str
     columns: list[str]
     key: str
-    """The column that names the rows."""
+    """The column that identifies each row."""
     budget: float | None
-    """USD over all runs."""
+    """The most that all runs together may cost, in USD."""
     session_id: str | None
     created: float = 0.0
     """When the batch was first prepared, in epoch seconds. Older parts of the ledger need not be read."""
     store: dict[str, str] | None = None
-    """The identity of the job store that holds its jobs and their costs, unless that store was in memory."""
+    """The identity of the job store that has the batch's jobs and costs, or `None` if it was in memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchRow:
-    """A row of the sheet, and what has become of it."""
+    """A row of the sheet, with its status and its results."""
 
     key: str
     number: int
-    """Its place in the sheet, as a spreadsheet shows it."""
+    """The row number that a spreadsheet shows."""
     cells: dict[str, str]
     status: Literal["done", "error", "waiting"] = "waiting"
-    """A row waits until it is started, while it runs, and for an answer."""
+    """A row is `waiting` before it starts, while it runs, and while it needs an answer."""
     job_id: str | None = None
     cost: float | None = 0.0
-    """USD for its current take, or `None` if that is unknown. A result that was reused costs 0."""
+    """The cost of the current take in USD, or `None` if it is unknown. A reused result costs 0."""
     error: str | None = None
     error_code: str | None = None
     files: list[str] = field(default_factory=list)
-    """Relative to the batch's folder."""
+    """The paths of the saved results, relative to the batch's folder."""
     questions: list[AskRequest] = field(default_factory=list)
     take: int = 1
     decision: Decision | None = None
@@ -78,11 +78,11 @@ class RowRecord:
     row: BatchRow
     digest: str
     request: dict[str, Any]
-    """The fields of its `JobSpec` that say what to make."""
+    """The fields of its `JobSpec` that describe what to generate."""
     stem: str = ""
-    """What its files are called."""
+    """The name of its files, without the extension."""
     fakes: dict[str, str] = field(default_factory=dict)
-    """The fake models that made its result, each with its capability."""
+    """The fake models that produced its result, each with its capability."""
 
 
 class BatchState:
@@ -91,7 +91,7 @@ class BatchState:
 
     @contextmanager
     def transaction(self, *, is_synced: bool = True) -> Iterator[None]:
-        """What the runtime's store can tell again need not be synced."""
+        """Run a write transaction. Data that can be rebuilt from the runtime's store does not need to be synced."""
         self._db.execute(f"PRAGMA synchronous = {'FULL' if is_synced else 'NORMAL'}")
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
@@ -105,7 +105,7 @@ class BatchState:
         self._db.execute("REPLACE INTO settings VALUES (1, ?)", [json.dumps(vars(settings))])
 
     def current(self) -> list[RowRecord]:
-        """Those of the sheet as it was last run, in its order."""
+        """Return the records of the sheet as it was last run, in sheet order."""
         return self._select("WHERE number IS NOT NULL ORDER BY number")
 
     def find(self, key: str) -> RowRecord | None:
@@ -124,11 +124,11 @@ class BatchState:
         return records
 
     def put(self, records: Iterable[RowRecord]) -> None:
-        """A record with the number 0 is not in the sheet."""
+        """Insert or replace records. The row number 0 marks a record that is no longer in the sheet."""
         self._db.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", map(_values_of, records))
 
     def sources(self) -> dict[str, list[str]]:
-        """The id and the type of each file that was read for a slot, by its path, size and times."""
+        """Return the asset id and type of each file that was read for a slot, keyed by its path, size and times."""
         return {signature: json.loads(asset) for signature, asset in self._db.execute("SELECT * FROM sources")}
 
     def put_sources(self, sources: dict[str, list[str]]) -> None:
@@ -145,7 +145,7 @@ def _values_of(record: RowRecord) -> tuple[Any, ...]:
 
 @contextmanager
 def open_state(folder: Path, *, create: bool = False) -> Iterator[BatchState]:
-    """A folder that has no batch reads as an empty one, and is left as it is."""
+    """Open a batch's state. Without `create`, a folder that has no batch reads as empty and is left untouched."""
     path = folder / STATE_FILE
     try:
         target = path if create or path.exists() else ":memory:"

@@ -1,4 +1,4 @@
-"""From a row's cells to a job's input, by `FIELD=TEMPLATE`."""
+"""Builds a job's input from a row's cells, using `FIELD=TEMPLATE` pairs."""
 
 import json
 import re
@@ -23,14 +23,14 @@ def columns_in(pairs: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def cell_text(cell: str, column: str) -> str:
-    """A cell as a job gets it, so that the way in which a file was saved makes no row a changed one."""
+    """Normalize a cell's text, so that saving the file differently does not make a row count as changed."""
     if isinstance(cell, BrokenCell):
         raise InputError(f"the cell in {column} is {cell}. Correct it in a spreadsheet program, and save the file.")
     return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", cell).strip())
 
 
 class RowTemplate:
-    """Fills a pattern's fields and slots from cells. With no templates, columns fill those of the same name."""
+    """Fills a pattern's fields and slots from cells. Without templates, each column fills the one of the same name."""
 
     def __init__(self, pattern: Pattern, pairs: Sequence[tuple[str, str]], columns: Sequence[str]) -> None:
         self._fields = Fields(to_json_schema(input_schema(pattern)))
@@ -39,7 +39,7 @@ class RowTemplate:
         self._pairs = list(pairs) or self._by_name(columns)
         known = [name for name in (*self._fields.properties, *self._slots.properties) if name != "references"]
         if not self._pairs:
-            message = f"no column is named like a field of {pattern.id}. Give templates, such as 'prompt={{Name}}'."
+            message = f"no column is named like a field of {pattern.id}. Add templates, such as 'prompt={{Name}}'."
             raise InputError(f"{message} Its fields and slots are: {', '.join(known)}.")
         for name, _ in self._pairs:
             top = name.split(".")[0]
@@ -56,7 +56,7 @@ class RowTemplate:
         names.pop("references", None)
         pairs = [(names[bare(column)], f"{{{column}}}") for column in columns if bare(column) in names]
         if len(dict(pairs)) < len(pairs):
-            raise InputError("two columns are named like the same field. Rename one, or give templates.")
+            raise InputError("two columns are named like the same field. Rename one, or add templates.")
         return pairs
 
     def _types_of(self, name: str) -> set[str]:
@@ -66,7 +66,10 @@ class RowTemplate:
         return fields.types - {"null"}
 
     def fill(self, cells: Sequence[str]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-        """The input, and the paths by slot. A template whose cells are all empty leaves its field unset."""
+        """Return the input and the `(slot, path)` pairs.
+
+        A plain `{Column}` template with an empty cell is left unset.
+        """
         input: dict[str, Any] = {}
         words, paths = [], []
         for name, template in self._pairs:
@@ -84,7 +87,7 @@ class RowTemplate:
         return input, paths
 
     def _spelt(self, name: str, text: str, *, is_cell: bool) -> str:
-        """A spreadsheet's spelling of a truth value or a number, as JSON spells it."""
+        """Convert a spreadsheet's spelling of a boolean or a number to JSON's."""
         types = self._types[name]
         if types == {"boolean"}:
             return _WORDS.get(text.lower(), text)
@@ -100,7 +103,7 @@ def _fill_text(template: str, values: dict[str, str]) -> str:
 
 
 def _fill_json(template: str, values: dict[str, str]) -> str:
-    """Inside a JSON string a cell stays text, whatever quotes it holds. Elsewhere it must be one JSON value."""
+    """Fill a JSON template. Inside a string, a cell is escaped as text. Elsewhere it must be one JSON value."""
 
     def fill(found: re.Match[str]) -> str:
         if found[1]:

@@ -1,4 +1,4 @@
-"""The cells of an XLSX file as text."""
+"""Reads the cells of an XLSX file as text."""
 
 import re
 import warnings
@@ -37,7 +37,7 @@ class XlsxFile:
         return self._stack.enter_context(closing(load_workbook(self._path, read_only=True, data_only=data_only)))
 
     def rows(self, name: str) -> Iterator[list[str]]:
-        """A formula gives the value that was saved with it. The formulas are read only if a cell has none."""
+        """Yield a worksheet's rows, using each formula's saved value. Formulas are read only if a cell has no value."""
         formulas: Iterator[tuple[int, Any]] | None = None
         for number, row in enumerate(_cells(self._values[name])):
             texts = [_text_of(cell) for cell in row]
@@ -63,7 +63,7 @@ def open_workbook(path: Path) -> Iterator[XlsxFile]:
     except OrchestralError:
         raise
     except Exception as error:  # openpyxl has no error type of its own
-        cause = f"{path.name} is damaged, has a password or is no XLSX file ({str(error)[:100]})."
+        cause = f"{path.name} is damaged, has a password or is not an XLSX file ({str(error)[:100]})."
         raise unreadable(f"{cause} Save it again as XLSX or CSV.") from error
 
 
@@ -73,7 +73,7 @@ def _cells(sheet: Any) -> Iterator[Any]:
 
 
 def _is_unset(cell: Any) -> bool:
-    """A formula whose result is empty text has the type `str`."""
+    """Return whether a cell has no saved value. A formula that returned empty text has the type `str` instead."""
     return cell.value is None and cell.data_type == "n"
 
 
@@ -95,7 +95,7 @@ def _text_of(cell: Any) -> str:
 
 
 def _number_as_shown(value: float, format: str) -> str:
-    """With its format's zeros, decimals, percent sign and text. Other formats give the plain number."""
+    """Format a number as the sheet shows it, with zeros, decimals, percent sign and text. Other formats are ignored."""
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
     tokens = [match.groups() for match in _FORMAT_TOKEN.finditer(format.split(";")[0])]
     code = "".join(token[3] or ("-" if "-" in token[:2] else "\0") for token in tokens)

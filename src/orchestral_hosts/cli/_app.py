@@ -1,4 +1,4 @@
-"""The commands. Each has a module of its own, and imports what is slow or optional only when it runs."""
+"""The Typer app. Commands import slow or optional modules only when they run."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`orchestral batch`: its options."""
+"""The options of `orchestral batch`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A batch in the foreground: its price, its progress, its questions, and what to do next."""
+"""Runs a batch in the foreground, showing its price, progress and questions, and what to do next."""
 
 import asyncio
 import shlex
@@ -57,7 +57,7 @@ class ForegroundBatch:
                 if not has_answered_all:
                     break
         except asyncio.CancelledError:
-            say("\nInterrupted. Paid calls in flight are awaited and kept. Run the same command to go on.")
+            say("\nInterrupted. Paid calls in flight are awaited and kept. Run the same command to continue.")
             return CommandResult({"plan": price}, exit=Exit.INTERRUPTED)
         return await self._report(rows, price)
 
@@ -72,7 +72,10 @@ class ForegroundBatch:
             price = "about " + " to ".join(dict.fromkeys([usd(plan.estimate.low), usd(most := plan.estimate.high)]))
         say(f"Price: {price}. Spent so far: {usd(plan.spent)}. {budget}")
         if plan.budget is not None and (needed := round(plan.spent + most, 6)) > plan.budget:
-            note("warning", f"the budget may run out before the last row. For all, give --budget {usd(needed)[1:]}.")
+            note(
+                "warning",
+                f"the budget may run out before the last row. To cover every row, use --budget {usd(needed)[1:]}.",
+            )
         if isinstance(self._batch.runtime.store, InMemoryJobStore):
             note("warning", "this app keeps jobs in memory, so the budget counts this run only. Use SqliteJobStore.")
 
@@ -90,7 +93,7 @@ class ForegroundBatch:
                 continue
 
     async def _ask_all(self, rows: Sequence[BatchRow]) -> bool:
-        """False if the person leaves a question for later."""
+        """Ask the open questions. Return `False` if the user leaves one for later."""
         runtime, offered = self._batch.runtime, Destination(self._batch.folder / "questions")
         try:
             for key, question in _questions_of(rows):
@@ -127,12 +130,12 @@ class ForegroundBatch:
 
 
 def _questions_of(rows: Sequence[BatchRow]) -> list[tuple[str, AskRequest]]:
-    """With their rows' keys. Equal rows share a job, and so its questions."""
+    """Return each open question once, with its row's key. Identical rows share a job, and so its questions."""
     return list({question.id: (row.key, question) for row in rows for question in row.questions}.values())
 
 
 def _reporter(show: ShowProgress) -> Callable[[BatchProgress], None]:
-    """A bar on a terminal, and otherwise a line now and then."""
+    """Return a callback that draws a progress bar on a terminal, and otherwise prints a line periodically."""
     logged = time.monotonic()
 
     def report(progress: BatchProgress) -> None:

@@ -1,4 +1,4 @@
-"""Patterns, routes and quotes, for a person to read."""
+"""Formats patterns, routing explanations and quotes as text."""
 
 import json
 from collections.abc import Iterable
@@ -67,7 +67,7 @@ def pattern_page(pattern: Pattern) -> str:
 
 
 async def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> list[RoutingExplanation]:
-    """One for each atomic pattern that this one declares, at any depth."""
+    """Explain the routing of each atomic pattern that this pattern declares, at any depth."""
     reached = {pattern.id: pattern}
     for each in (pending := [pattern]):
         for id in _declared_steps(each, input if each is pattern else {}):
@@ -78,7 +78,7 @@ async def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> 
     if any(isinstance(each, AgentPattern) for each in reached.values()):
         atomics.insert(0, CHAT_PATTERN)
     if not atomics:
-        message = f"{pattern.id} does not declare its steps for this input. Give its input, or name one of its steps."
+        message = f"{pattern.id} does not declare its steps for this input. Pass its input, or name one of its steps."
         raise InputError(message, code="STEPS_UNDECLARED")
     return [await runtime.explain(each.id) for each in atomics]
 
@@ -86,7 +86,7 @@ async def explanations(runtime: InlineRuntime, pattern: Pattern, input: Any) -> 
 async def previews(
     runtime: InlineRuntime, pattern: Pattern, input: Any, files: Iterable[tuple[str, str]]
 ) -> list[dict[str, Any]]:
-    """For an atomic pattern with a valid input: the order that each of its models would get, where that can say."""
+    """Return the request that each model would be sent, for an atomic pattern with a valid input."""
     if not isinstance(pattern, AtomicPattern):
         return []
     try:
@@ -116,7 +116,7 @@ def order_page(preview: dict[str, Any]) -> str:
 
 
 def _declared_steps(pattern: Pattern, input: Any) -> Iterable[str]:
-    """Most metas declare the same steps whatever the input, so they are asked even without a valid one."""
+    """Return a pattern's declared steps. Most metas ignore the input for this, so ask even if it is invalid."""
     if isinstance(pattern, AgentPattern):
         return [*pattern.loop.tool_pattern_ids, *pattern.loop.async_tool_pattern_ids]
     if isinstance(pattern, MetaPattern) and pattern.planned_dispatches is not None:
@@ -129,7 +129,7 @@ def _declared_steps(pattern: Pattern, input: Any) -> Iterable[str]:
 
 
 def route_page(explanation: RoutingExplanation) -> str:
-    """Without the models that are for other capabilities, which are most of them."""
+    """Format an explanation, leaving out the models for other capabilities, which are usually the majority."""
     able = [each for each in explanation.candidates if each.dropped_by != "capability-not-declared"]
     return format_routing_explanation(explanation.model_copy(update={"candidates": able}))
 

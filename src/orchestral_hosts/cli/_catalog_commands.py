@@ -1,4 +1,4 @@
-"""The commands that say what a runtime would do. None of them calls a model."""
+"""The commands that show what a runtime would do, without calling a model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def patterns(
     runner: CommandRunner,
     target: Annotated[str | None, Argument(metavar="[PATTERN]", help="A pattern's id, or a plan file.")] = None,
 ) -> None:
-    """List the patterns, or show the fields and slots of one. Without an app, those of the catalog."""
+    """List the patterns, or show the fields and slots of one. Without an app, it uses the built-in catalog."""
     from ._catalog import pattern_data, pattern_list, pattern_page
     from ._request import find_pattern
 
@@ -43,7 +43,7 @@ def _catalog_alone() -> InlineRuntime:
 
 
 def explain(runner: CommandRunner, target: Target, words: Pairs = None, input: Input = None) -> None:
-    """Show which model would serve a pattern or each of its steps, why, and with what order."""
+    """Show which model would serve a pattern or each of its steps, why, and what request it would be sent."""
     from ._catalog import explanations, order_page, previews, route_page
     from ._request import find_pattern, read_input
 

@@ -1,4 +1,4 @@
-"""`--fake`: the whole catalog on fake models."""
+"""The runtime for `--fake`, which runs the whole catalog on fake models."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from orchestral_runtime.sqlite import SqliteJobStore
 from .._shipped import register_shipped
 
 PRICE = 0.01
-"""What each call pretends to cost, so that budgets and quotes can be tried."""
+"""The pretend cost of each call, so that budgets and quotes can be tried out."""
 
 
 def fake_runtime(folder: Path) -> InlineRuntime:
@@ -28,7 +28,7 @@ def fake_runtime(folder: Path) -> InlineRuntime:
 
 
 def _deliver(input: ChatInput, _: DispatchContext) -> ChatToolCall:
-    """Hand in the picture that the last tool call made, whose handle depends on what the session holds already."""
+    """Deliver the image from the last tool call. Its handle depends on what the session already contains."""
     handles = re.findall(r"\bimage_\d+", input.messages[-1].model_dump_json())
     deliverables = [{"handle": handle} for handle in handles[:1]]
     return tool_call("complete_task", summary="A fake drew one picture.", deliverables=deliverables)

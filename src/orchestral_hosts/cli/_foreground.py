@@ -1,4 +1,4 @@
-"""Following a job until it ends or parks, and saying what to do next."""
+"""Follows a job until it ends or parks, and tells the user what to do next."""
 
 import asyncio
 import sys
@@ -43,13 +43,13 @@ class ForegroundJob:
             _add_plan(runtime, plan)
 
     def require_pattern(self, job: Job) -> None:
-        """Without it this process would wait for ever for a job that nobody runs."""
+        """Raise if the job's pattern is not registered. Otherwise we would wait forever for a job that nobody runs."""
         if job.pattern_id not in self._runtime.registry and job.status != "done":
             message = f"this runtime has no {job.pattern_id}. If the job was run from a plan file, add --plan FILE."
             raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
 
     async def follow(self, starting: Awaitable[Job]) -> CommandResult:
-        """`starting` sets the job going. It is never interrupted, as the job may be spending before it returns."""
+        """Start a job and follow it. `starting` is never interrupted, because the job may spend before it returns."""
         started = asyncio.ensure_future(starting)
         try:
             job = await asyncio.shield(started)
@@ -65,7 +65,7 @@ class ForegroundJob:
             return CommandResult(await summary(self._runtime, job), exit=Exit.INTERRUPTED)
 
     async def _ask_all(self, job: Job) -> bool:
-        """False if the person leaves a question for later."""
+        """Ask the open questions. Return `False` if the user leaves one for later."""
         try:
             for question in job.waiting:
                 files = await self._offered(question)
@@ -93,7 +93,9 @@ class ForegroundJob:
             code, message = (job.error.code, job.error.message) if job.error else ("", job.cancel_reason or "")
             note(state_of(job), f"{message.removeprefix(f'{code}: ')} [{code or job.status.upper()}]")
             more = ["--budget", "USD"] if code == "BUDGET_EXCEEDED" else []
-            lead = "To pay for that call again" if code == "CALL_OUTCOME_UNKNOWN" else "Finished steps are kept. Go on"
+            lead = (
+                "To pay for that call again" if code == "CALL_OUTCOME_UNKNOWN" else "Finished steps are kept. Continue"
+            )
             say(f"{cost} {self._next(f'{lead}:', 'resume', job.id, *more)}")
             return CommandResult(data, exit=Exit.FAILED)
         say(f"Paused. {cost}")
@@ -104,11 +106,11 @@ class ForegroundJob:
 
     def _after_interrupt(self, job: Job) -> str:
         if job.outcome is not None:
-            return self._next("Go on:", "resume", job.id)
+            return self._next("Continue:", "resume", job.id)
         if self._runtime.engine is not None:
-            return self._next("The job goes on at the workers. Follow it:", "resume", job.id)
+            return self._next("The job continues on the workers. Follow it:", "resume", job.id)
         limit = "" if (seconds := self._runtime.drain_timeout) is None else f", for up to {seconds:g} s"
-        lead = f"Paid calls in flight are awaited and kept{limit}. A second Ctrl-C cuts them off. Go on:"
+        lead = f"Paid calls in flight are awaited and kept{limit}. A second Ctrl-C cuts them off. Continue:"
         return self._next(lead, "resume", job.id)
 
     def _next(self, lead: str, *words: str) -> str:
@@ -124,7 +126,7 @@ async def ask_until_taken(runtime: InlineRuntime, question: AskRequest) -> None:
         except OrchestralError as error:
             if error.code not in (*_CLOSED, "ASK_ANSWER_INVALID", "INPUT_VALIDATION_FAILED"):
                 raise
-            note("not taken", error.message.partition(": ")[2])
+            note("not accepted", error.message.partition(": ")[2])
             if error.code in _CLOSED:
                 return None
 
@@ -133,10 +135,10 @@ def _add_plan(runtime: InlineRuntime, path: Path) -> None:
     known = len(runtime.registry)
     register_plan(runtime.registry, path)
     if runtime.engine is not None and len(runtime.registry) > known:
-        message = f"the workers of this app do not know {path}. Register it in the app, with load_plan."
+        message = f"the workers of this app do not have the plan {path}. Register it in the app, with load_plan."
         raise RegistryError(message, code="PATTERN_NOT_REGISTERED")
 
 
 async def summary(runtime: InlineRuntime, job: Job) -> dict[str, Any]:
-    """A job as `--json` gives it: its row, with its ledger and the files that were saved."""
+    """Return a job as `--json` prints it, with its ledger and a place for the files that were saved."""
     return {**job.model_dump(mode="json"), "spend": await runtime.spend(job.id), "files": {}}

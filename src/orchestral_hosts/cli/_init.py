@@ -9,7 +9,7 @@ from .._config_file import FILE_NAME
 
 
 def init() -> None:
-    """Write orchestral.toml in this folder. As it is, it speaks with a local voice, which needs no key."""
+    """Write orchestral.toml in this folder. By default it uses a local voice, which needs no API key."""
     template = files(__package__).joinpath("orchestral.template.toml").read_bytes()
     try:
         with Path(FILE_NAME).open("xb") as file:

@@ -45,12 +45,12 @@ def run(runner: CommandRunner, arguments: JobArguments, output: Output = OUTPUT)
 def resume(
     runner: CommandRunner,
     job_id: JobId,
-    redo: Annotated[list[str] | None, Option(metavar="STEP", help="Take this step again, and pay for it.")] = None,
+    redo: Annotated[list[str] | None, Option(metavar="STEP", help="Run this step again, and pay for it.")] = None,
     budget: Budget = None,
     plan: Plan = None,
     output: Output = OUTPUT,
 ) -> None:
-    """Go on with a job, paying only for what is missing."""
+    """Continue a job, paying only for what is missing."""
     from ._foreground import ForegroundJob
 
     runner = runner.with_budget(budget)
@@ -73,7 +73,7 @@ def answer(
     plan: Plan = None,
     output: Output = OUTPUT,
 ) -> None:
-    """Answer a question, and go on with its job. Without an answer, it is asked."""
+    """Answer a question, and continue its job. If you omit the answer, you are prompted for it."""
     from ._foreground import ForegroundJob
     from ._questions import read_answer
 
@@ -94,9 +94,10 @@ def answer(
 
 
 async def _question_named(runtime: InlineRuntime, job: Job, id: str) -> AskRequest:
-    """A command that is repeated finds the same question, or none. So a job's id never names a later question.
+    """Find the question that `id` names. A job's id works only if the job has asked exactly one.
 
-    A closed question is found too: giving the same answer again is harmless, and another is refused.
+    A repeated command therefore never answers a later question by accident. Closed questions are found too, because
+    repeating the same answer is harmless and a different one is rejected.
     """
     from ..history import events_so_far
 
@@ -106,7 +107,7 @@ async def _question_named(runtime: InlineRuntime, job: Job, id: str) -> AskReque
     if id == job.id and len(asked) == 1:
         return asked.popitem()[1]
     waiting = ", ".join(question.id for question in job.waiting)
-    remedy = f"Name one of {waiting}." if waiting else f"The job is {job.status}, and waits for no answer."
+    remedy = f"Name one of {waiting}." if waiting else f"The job is {job.status}, and is not waiting for an answer."
     why = ", since the job has asked several" if id == job.id and asked else ""
     raise InputError(f"{id} does not name one question{why}. {remedy}", code="ASK_NOT_FOUND")
 
@@ -116,7 +117,7 @@ def cancel(
     job_id: JobId,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Kept with the job.")] = None,
 ) -> None:
-    """End a job, wherever it runs. Its finished steps are kept for a resume."""
+    """Cancel a job, in whichever process it runs. Its finished steps are kept for a resume."""
 
     async def command(runtime: InlineRuntime) -> CommandResult:
         await runtime.cancel_job(job_id, reason)

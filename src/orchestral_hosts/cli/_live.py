@@ -1,4 +1,4 @@
-"""A job's progress on standard error: a line for each step that ends and, on a terminal, the steps at work."""
+"""Shows a job's progress on standard error: a line for each finished step and, on a terminal, the running steps."""
 
 import asyncio
 import sys
@@ -21,10 +21,10 @@ _MOST_ROWS = 10
 
 
 class ProgressDisplay:
-    """Shows one job's events, each once, over any number of waits."""
+    """Shows each of a job's events once, across any number of waits."""
 
     def __init__(self, runtime: InlineRuntime, job: Job, since: int) -> None:
-        """Steps that ended before `since`, in epoch milliseconds, get no line."""
+        """Steps that ended before `since`, in epoch milliseconds, are not printed."""
         self._runtime = runtime
         self._job = job
         self._since = since
@@ -34,7 +34,7 @@ class ProgressDisplay:
         self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
 
     async def wait(self) -> Job:
-        """`wait_job`, with progress shown meanwhile."""
+        """Wait for the job like `wait_job`, showing its progress in the meantime."""
         showing = [asyncio.create_task(self._follow())]
         if sys.stderr.isatty():
             showing.append(asyncio.create_task(self._draw()))

@@ -1,4 +1,4 @@
-"""`orchestral narrate`: its options."""
+"""The options of `orchestral narrate`."""
 
 import os
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""`orchestral narrate`: the recipe, wired to Piper, ffmpeg and a state folder."""
+"""Implements `orchestral narrate` by connecting the recipe to Piper, ffmpeg and a state folder."""
 
 import asyncio
 import time
@@ -45,7 +45,7 @@ class Narration:
     root: Path | None
     state: Path
     keep: timedelta | None
-    """How long finished work stays in `state`, or `None` for ever."""
+    """How long finished work is kept in `state`, or `None` to keep it forever."""
     show: ShowProgress
     _new_steps: Counter[str | None] = field(default_factory=Counter)
 
@@ -54,7 +54,7 @@ class Narration:
         scenes, font = asyncio.run(self._read())
         self.show(None, "Fetching the voice")
         voice = fetch_voice(self.voice)  # outside the loop, so that Ctrl-C ends a download at once
-        # A job is known by its input and not by the model that serves it, so the input names the voice.
+        # A job's key depends on its input and not on its model, so the input has to identify the voice.
         options = {"voice": voice.digest, "speed": self.speed}
         input = NarratedSlidesInput(scenes=scenes, language=voice.language, speech_options=options, font=font)
         return asyncio.run(self._narrate(input, speech))
@@ -91,7 +91,7 @@ class Narration:
     async def _make(self, runtime: InlineRuntime, input: NarratedSlidesInput, *, fresh: bool) -> NarratedSlidesOutput:
         began = time.time_ns() // 1_000_000
         job = await runtime.start_job(JobSpec(pattern_id=NARRATED_SLIDES_PATTERN_ID, input=input, fresh=fresh))
-        async for event in runtime.events(job.id):  # it starts with those of any earlier run
+        async for event in runtime.events(job.id):  # this replays the events of any earlier run first
             if event.type == "job:progress":
                 self.show(event.fraction, event.message or "")
             elif event.type == "job:step" and not event.reused and (event.at or 0) >= began:

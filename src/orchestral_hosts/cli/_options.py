@@ -14,7 +14,7 @@ App = Annotated[
     Option("--app", metavar="MODULE:ATTRIBUTE", help="Your runtime, or a function for it. Default: $ORCHESTRAL_APP."),
 ]
 Fake = Annotated[bool, Option("--fake", help="Use the catalog on fake models, which need no key and cost nothing.")]
-State = Annotated[Path | None, Option("--state", metavar="DIR", help="Where jobs are kept, unless --app says.")]
+State = Annotated[Path | None, Option("--state", metavar="DIR", help="Where jobs are kept, unless you use --app.")]
 ConfigPath = Annotated[
     Path | None, Option("--config", metavar="FILE", help="Default: $ORCHESTRAL_CONFIG, or ./orchestral.toml.")
 ]
@@ -33,7 +33,7 @@ Input = Annotated[
     str | None, Option("--input", "-i", metavar="JSON|FILE|-", help="The input as JSON. KEY=VALUE overrides it.")
 ]
 Files = Annotated[
-    list[str] | None, Option("--file", metavar="SLOT=FILE", help="Media for a slot that a field is named like.")
+    list[str] | None, Option("--file", metavar="SLOT=FILE", help="Media for a slot that has the same name as a field.")
 ]
 Budget = Annotated[float | None, Option(min=0, metavar="USD", help="The most that the job and its resumes may cost.")]
 Fresh = Annotated[bool, Option("--fresh", help="Pay for a new take, even if an identical job exists.")]
@@ -41,8 +41,8 @@ Model = Annotated[
     str | None,
     Option(metavar="PROVIDER:ID", help="The model to use. In a meta or a plan, for each step that it serves."),
 ]
-Session = Annotated[str | None, Option(metavar="ID", help="The session. Sessions share no work.")]
-Metadata = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A pair of the job's metadata.")]
+Session = Annotated[str | None, Option(metavar="ID", help="The session. Results are not shared between sessions.")]
+Metadata = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One entry of the job's metadata.")]
 Output = Annotated[
     Path, Option("--output", "-o", metavar="DIR|FILE", help="A folder for the media, or a file for the first asset.")
 ]
@@ -53,7 +53,7 @@ OUTPUT = Path("output")
 
 @dataclass(frozen=True)
 class JobArguments:
-    """What `run` and `quote` are told about a job."""
+    """The arguments of `run` and `quote` that describe a job."""
 
     target: Target
     words: Pairs = None
@@ -67,12 +67,12 @@ class JobArguments:
 
 
 def read_metadata(pairs: list[str] | None) -> dict[str, str] | None:
-    """The runtime refuses a pair that has no value."""
+    """Parse `KEY=VALUE` pairs. A missing value is left for the runtime to reject."""
     return {key: value for key, _, value in (pair.partition("=") for pair in pairs)} if pairs else None
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass that a command takes, since it has no way to share options."""
+    """Expand each dataclass parameter of a command into its fields, because Typer has no way to share options."""
     own = signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
     shared = [

@@ -1,4 +1,4 @@
-"""Checking where a result will go."""
+"""Checks an output path."""
 
 import tempfile
 from pathlib import Path
@@ -9,9 +9,9 @@ from .._files import unwritable
 
 
 def check_output(path: Path, suffix: str) -> None:
-    """Refuse now what could not be written after the work."""
+    """Raise before the work starts if its result could not be written to `path`."""
     if path.suffix.lower() != suffix or path.is_dir():
-        raise InputError(f"cannot write {path}. Give the name of a {suffix} file.", code="OUTPUT_UNWRITABLE")
+        raise InputError(f"cannot write {path}. Use the name of a {suffix} file.", code="OUTPUT_UNWRITABLE")
     try:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:

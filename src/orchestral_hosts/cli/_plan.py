@@ -69,7 +69,7 @@ def _check(file: str, options: AppOptions) -> PlanCheck:
     from orchestral_core.memory import InMemoryJobStore
     from orchestral_patterns.plan import check_plan_file
 
-    if config := options.config_file:  # a check needs its patterns, but none of its keys or servers
+    if config := options.config_file:  # checking needs its patterns, but not its keys or servers
         with redirect_stdout(sys.stderr):
             runtime = load_config(config, models=[], store=InMemoryJobStore(), media=None, engine=None)
         return check_plan_file(file, runtime.registry)
@@ -86,7 +86,7 @@ def _compiled(file: str, options: AppOptions) -> CompiledPlan:
 
 
 def _write(text: str) -> None:
-    """The same bytes in every locale and on every system, so that the hash of a saved copy is the version."""
+    """Write the same bytes in every locale and on every system, so that a saved copy's hash equals the version."""
     typer.echo(text.encode(), nl=False)
 
 

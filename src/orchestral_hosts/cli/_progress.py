@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 ShowProgress = Callable[[float | None, str], None]
-"""Takes the fraction that is done, if it is known, and what is being done."""
+"""Takes the completed fraction, or `None` if it is unknown, and a description of the current work."""
 
 
 @contextmanager

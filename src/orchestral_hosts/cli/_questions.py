@@ -1,4 +1,4 @@
-"""Questions as text, and typed words as answers."""
+"""Formats questions as text, and parses typed answers."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ _SHAPES = {"confirm": "yes|no", "choice": "OPTION", "form": "KEY=VALUE...", None
 
 
 def describe(question: AskRequest, files: Mapping[str, str]) -> str:
-    """`files` are the saved copies of the media that it offers."""
+    """Format a question. `files` maps the ids of the media that it offers to their saved copies."""
     kind, payload = standard_kind(question), question.payload
     if kind is None:
         lines = [f"{question.kind}: {json.dumps(payload, indent=2, ensure_ascii=False)}", *files.values()]
@@ -40,12 +40,12 @@ def describe(question: AskRequest, files: Mapping[str, str]) -> str:
 
 
 def shape_of(question: AskRequest) -> str:
-    """What `orchestral answer` takes for it."""
+    """Return a placeholder for the answer that `orchestral answer` expects."""
     return _SHAPES[standard_kind(question)]
 
 
 def read_answer(question: AskRequest, words: Sequence[str]) -> Any:
-    """A whole answer may always be given as JSON."""
+    """Parse command-line words as an answer. A complete answer in JSON is always accepted."""
     kind, text = standard_kind(question), " ".join(words).strip()
     chosen = _option_named(question.payload["options"], text) if kind == "choice" else None
     if chosen is not None:
@@ -55,7 +55,7 @@ def read_answer(question: AskRequest, words: Sequence[str]) -> Any:
     if kind == "confirm":
         return {"confirmed": _yes_or_no(text)}
     if kind == "choice":
-        raise _invalid(f"{text[:80]!r} is not one of the options. Give an option as it is listed.")
+        raise _invalid(f"{text[:80]!r} is not one of the options. Enter an option as it is listed.")
     fields = {field["key"]: field for field in question.payload["fields"]}
     given = dict(map(split_pair, words))
     if unknown := given.keys() - fields.keys():
@@ -64,7 +64,7 @@ def read_answer(question: AskRequest, words: Sequence[str]) -> Any:
 
 
 def discard_typed_ahead() -> None:
-    """What was typed before a question is shown, such as the last answer once more, is no answer to it."""
+    """Discard input that was typed before a question appeared, so that it is not taken as the answer."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -92,7 +92,7 @@ async def ask(question: AskRequest) -> Any:
 
 
 def _can_number(options: Sequence[Mapping[str, str]]) -> bool:
-    """If options are numbers themselves, `2` could mean two of them."""
+    """Options are not numbered if any of them is itself a number, because `2` would be ambiguous."""
     return not any(option[key].strip().isdigit() for option in options for key in ("label", "value"))
 
 
@@ -136,7 +136,7 @@ def _invalid(message: str) -> InputError:
 
 
 async def _read_line(prompt: str) -> str:
-    """On a daemon thread and past `sys.stdin`'s lock, so that Ctrl-C need not wait for a line."""
+    """Read a line on a daemon thread, bypassing `sys.stdin`'s lock so that Ctrl-C does not wait for the line."""
     line: Future[bytes] = Future()
     line.set_running_or_notify_cancel()
 

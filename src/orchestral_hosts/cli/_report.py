@@ -1,4 +1,4 @@
-"""How every command talks to its user. It uses no extra, and never reads text as markup."""
+"""Prints notes and errors for every command. It needs no extra, and never interprets text as markup."""
 
 import io
 import logging
@@ -14,26 +14,26 @@ DEBUG = "ORCHESTRAL_DEBUG"
 
 
 def note(label: str, text: str) -> None:
-    """One line on standard error. A file name cannot break the line, or send the terminal a control sequence."""
+    """Print one line on standard error, replacing any line breaks and control characters in the text."""
     line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
     print(f"{label}: {line}", file=sys.stderr)
 
 
 def show_logs() -> None:
-    """For a command that serves: its warnings, such as which calls a stop is waiting for, go to standard error."""
+    """Send warnings to standard error, such as the calls that a shutdown is waiting for. For long-running commands."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
 @contextmanager
 def errors_as_one_line() -> Iterator[None]:
     """Turn any error into one line and a non-zero exit. With `ORCHESTRAL_DEBUG` set, show logs and the traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell is no error
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot encode must not be an error
         sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get(DEBUG):
         logging.basicConfig(level=logging.INFO)
         yield
         return
-    logging.getLogger("orchestral").addHandler(logging.NullHandler())  # or Python would print the error once more
+    logging.getLogger("orchestral").addHandler(logging.NullHandler())  # otherwise Python would print the error again
     try:
         yield
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""From a command's words to a `JobSpec`. All that can be wrong with them is refused here, before any payment."""
+"""Builds a `JobSpec` from a command's arguments, rejecting invalid ones before anything is paid for."""
 
 import difflib
 import re
@@ -31,7 +31,7 @@ def is_plan_file(target: str) -> bool:
 
 
 def find_pattern(registry: PatternRegistry, target: str) -> Pattern:
-    """By id or short name. A plan file is registered first."""
+    """Find a pattern by id or short name. If `target` is a plan file, register it first."""
     if is_plan_file(target):
         return register_plan(registry, Path(target))
     pattern = registry.get(target) or registry.get(registry.resolve_short_name(target) or f"meta_{target}")
@@ -69,7 +69,7 @@ async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
 
 
 def _with_model_word(arguments: JobArguments, pattern: Pattern) -> JobArguments:
-    """`model=provider:id` means `--model`, unless the pattern has such a field. As input it would be ignored."""
+    """Treat `model=provider:id` as `--model`, unless the pattern has a `model` field. As input it would be ignored."""
     named = [word for word in arguments.words or () if re.match(r"model=[\w.-]+:", word)]
     if not named or arguments.model or Fields(to_json_schema(input_schema(pattern))).find("model"):
         return arguments
@@ -78,7 +78,7 @@ def _with_model_word(arguments: JobArguments, pattern: Pattern) -> JobArguments:
 
 
 def read_input(arguments: JobArguments, pattern: Pattern, max_bytes: int) -> tuple[Any, list[tuple[str, str]]]:
-    """The input, and the files by slot."""
+    """Return the input, and the `(slot, path)` pairs of the files."""
     fields, slots = Fields(to_json_schema(input_schema(pattern))), _slots_of(pattern)
     pairs: list[tuple[str, str]] = []
     files = [split_pair(word) for word in arguments.file or ()]
@@ -86,7 +86,7 @@ def read_input(arguments: JobArguments, pattern: Pattern, max_bytes: int) -> tup
         (files if slots.find(key) and not fields.find(key) else pairs).append((key, value))
     input = _read_json(arguments.input, max_bytes)
     if pairs and not isinstance(input, dict):
-        raise InputError("--input must be a JSON object to go with key=value.")
+        raise InputError("--input must be a JSON object when it is combined with key=value.")
     fields.refuse_unknown(input)
     fields.apply(input, pairs, list(slots.properties))
     return input, [(slots.find(slot) or slot, path) for slot, path in files]
@@ -107,7 +107,7 @@ def _read_json(given: str | None, max_bytes: int) -> Any:
         with Path(given.removeprefix("@")).expanduser().open("rb") as file:
             text = file.read(max_bytes + 1)
     if len(text) > max_bytes:
-        raise InputError(f"the input is over {max_bytes:,} bytes. Give media as slot=FILE.", code="INPUT_TOO_LARGE")
+        raise InputError(f"the input is over {max_bytes:,} bytes. Pass media as slot=FILE.", code="INPUT_TOO_LARGE")
     return parse_json(text, "standard input" if given == "-" else given)
 
 
@@ -119,7 +119,7 @@ async def _store(
         if slot not in needs:
             raise InputError(f"{pattern.id} has no slot {slot!r}. Its slots are: {', '.join(needs) or 'none'}.")
     if isinstance(input, dict) and input.get("references"):
-        raise InputError("references names handles, which only agents have. Give media as slot=FILE.")
+        raise InputError("references names handles, which only agents have. Pass media as slot=FILE.")
     for need in needs.values():
         count, most = sum(slot == need.slot for slot, _ in files), 1 if need.cardinality == "single" else need.max
         if need.required and not count:
@@ -130,11 +130,11 @@ async def _store(
     for slot, path in files:
         asset, wanted = await runtime.media.put(Path(path).expanduser()), needs[slot].modality
         if wanted in ("image", "audio", "video") and asset.modality != wanted and not _may_be(asset.mime, wanted):
-            raise InputError(f"the slot {slot} takes {wanted}, and {path} holds {asset.mime}. Give another file.")
+            raise InputError(f"the slot {slot} takes {wanted}, and {path} holds {asset.mime}. Use another file.")
         refs.append(ResolvedAssetRef(slot=slot, asset_id=asset.asset_id, modality=wanted))
     return refs
 
 
 def _may_be(mime: str, wanted: str) -> bool:
-    """A container's first bytes do not always tell sound from film, as with the `.m4a` of many phones."""
+    """Accept a video container as audio, because its first bytes can be ambiguous, as in many phones' `.m4a` files."""
     return wanted == "audio" and mime in ("video/mp4", "video/webm", "video/x-matroska")

@@ -1,4 +1,4 @@
-"""Where a job's media goes."""
+"""Saves a job's media to the output folder or file."""
 
 import tempfile
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Destination:
         return self.path.parent if self.is_file else self.path
 
     def check(self) -> None:
-        """Refuse now what could not be written after the work. The folder is made only when it is needed."""
+        """Raise before the work starts if the destination is not writable. The folder is created only when needed."""
         folder = self.folder.absolute()
         try:
             tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.parents) if each.exists())).close()
@@ -35,11 +35,11 @@ class Destination:
             raise InputError(message, code="OUTPUT_UNWRITABLE") from error
 
     async def save_all(self, media: MediaStore, value: Any) -> dict[str, str]:
-        """Every asset in a JSON value. Gives the paths by asset id."""
+        """Save every asset in a JSON value, and return the paths by asset id."""
         return {id: str(await save_into(media, id, self.folder, label)) for id, label in media_in(value).items()}
 
     async def save_result(self, media: MediaStore, output: Any, text: str) -> dict[str, str]:
-        """A file takes the first asset, or else the text."""
+        """Save a job's output. If the destination is a file, it receives the first asset, or else the text."""
         if not self.is_file:
             return await self.save_all(media, output)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -52,5 +52,5 @@ class Destination:
         if extension not in (_SPELLINGS.get(suffix, suffix), "bin"):
             note("warning", f"{self.path} holds {extension}. Media is saved as it was made.")
         if len(ids) > 1:
-            note("note", f"the job made {len(ids)} files. Give --output a folder to save them all.")
+            note("note", f"the job made {len(ids)} files. Pass a folder to --output to save them all.")
         return {ids[0]: str(self.path)}

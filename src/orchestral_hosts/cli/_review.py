@@ -1,4 +1,4 @@
-"""The command that opens a batch's grid."""
+"""`orchestral review`, which opens a batch's results in a grid."""
 
 import asyncio
 from contextlib import aclosing
@@ -23,7 +23,7 @@ def review(
     from ..batch import Batch
 
     if not Batch.exists(folder):
-        message = f"{folder} holds no batch. Give the folder that orchestral batch wrote to with -o."
+        message = f"{folder} holds no batch. Pass the folder that orchestral batch wrote to with -o."
         raise InputError(message, code="BATCH_NOT_FOUND")
     runtime, batches = options.runtime(), web.BatchFolders(existing={"local": [folder]})
     address = f"#/batches/{batches.of('local')[0].id}"

@@ -1,4 +1,4 @@
-"""Finding the runtime that a command is for, and running the command on it."""
+"""Finds the runtime for a command, and runs the command on it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ APP_VARIABLE = "ORCHESTRAL_APP"
 
 
 class Exit(IntEnum):
-    """2 is left for a mistake in the options."""
+    """The exit statuses. 2 is reserved for usage errors."""
 
     DONE = 0
     FAILED = 1
@@ -45,7 +45,7 @@ class Exit(IntEnum):
 
 @dataclass(frozen=True)
 class CommandResult:
-    """What a command prints on standard output, for a script and for a person."""
+    """A command's result: `data` for `--json`, `text` for people, and the exit status."""
 
     data: Any
     text: str = ""
@@ -68,23 +68,23 @@ class AppOptions:
 
     @property
     def config_file(self) -> Path | None:
-        """The `orchestral.toml` that gives the runtime, if one does."""
+        """The `orchestral.toml` that defines the runtime, or `None` if none is used."""
         return None if self.fake or self.named_app else find_file(self.config)
 
     @property
     def fake_folder(self) -> Path:
-        """A folder of its own: a job is known by its input, so a real run would be given a fake's result."""
+        """The folder for `--fake` jobs, which keeps their results apart from real ones."""
         return (self.state or platformdirs.user_state_path("orchestral")).expanduser() / "fake"
 
     def with_budget(self, budget: float | None) -> Self:
-        """A job can only tighten its runtime's budget, so `--budget` has to override the file's too."""
+        """Apply `--budget` to the config file's budget too, because a job can only tighten its runtime's."""
         if budget is None or self.config_file is None:
             return self
         return replace(self, overrides=[*(self.overrides or ()), f"limits.budget={budget}"])
 
     def runtime(self) -> InlineRuntime:
         if self.fake and self.app:
-            raise InputError("give --app or --fake, not both.", code="APP_INVALID")
+            raise InputError("use --app or --fake, not both.", code="APP_INVALID")
         if file := self.config_file:
             with redirect_stdout(sys.stderr):
                 return load_config(file, self.overrides or (), self.state)
@@ -92,13 +92,13 @@ class AppOptions:
             message = "run `orchestral init` here, or name your runtime with --app module:attribute, or try --fake."
             raise InputError(f"this folder has no {FILE_NAME}: {message}", code="APP_REQUIRED")
         if self.config or self.overrides:
-            raise InputError("--config and --set go with neither an app nor --fake.", code="APP_INVALID")
+            raise InputError("--config and --set cannot be combined with an app or --fake.", code="APP_INVALID")
         if not self.named_app:
             from ._fakes import fake_runtime
 
             return fake_runtime(self.fake_folder)
         if self.state is not None:
-            message = f"--state goes with --fake or {FILE_NAME}. Your app names its own stores."
+            message = f"--state applies only to --fake or {FILE_NAME}. Your app sets its own stores."
             raise InputError(message, code="APP_INVALID")
         with redirect_stdout(sys.stderr):
             return load_app(self.named_app)
@@ -119,7 +119,7 @@ class AppOptions:
         return self.runtime()
 
     def command(self, *words: str) -> str:
-        """A command for the same runtime, to paste into a shell."""
+        """Return a shell command that runs `words` against the same runtime, for the user to paste."""
         where = ["--fake"] if self.fake else ["--app", self.named_app] if self.named_app else []
         if file := self.config_file:
             where += ["--config", str(file)] if self.config or file != Path(FILE_NAME) else []

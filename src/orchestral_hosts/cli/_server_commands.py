@@ -14,7 +14,7 @@ from ._runner import AppOptions
 def serve(
     options: AppOptions,
     host: Annotated[str, Option(metavar="ADDRESS", help="A loopback address.")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", help="0 takes a free one.")] = 8000,
+    port: Annotated[int, Option(metavar="N", help="The port. 0 picks a free one.")] = 8000,
     batches: Annotated[
         Path | None, Option(metavar="DIR", help="Where batches that are started on the page go. Default: batches.")
     ] = None,
@@ -50,7 +50,7 @@ def mcp(
     """Serve the patterns as MCP tools, on standard input and output."""
     from ..mcp import serve_stdio
 
-    # A client starts its servers in a folder of its own choice, so the default cannot be relative.
+    # MCP clients start their servers in an arbitrary folder, so the default must not be a relative path.
     default = options.fake_folder / "output" if options.fake else platformdirs.user_downloads_path() / "orchestral"
     serving = serve_stdio(
         options.runtime(),

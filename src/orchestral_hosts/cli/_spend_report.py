@@ -1,4 +1,4 @@
-"""A spend report as a table, or as CSV."""
+"""Formats a spend report as a table or as CSV."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ def _sums(rows: Sequence[SpendRow]) -> list[str]:
 
 
 def report_csv(names: Sequence[str], rows: Sequence[SpendRow]) -> str:
-    """`total_usd` is empty where a cost is unknown."""
+    """Format a report as CSV. `total_usd` is empty if any cost in the row is unknown."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow([*names, "calls", "total_usd", "known_usd", "unknown_calls", "reserved_usd"])

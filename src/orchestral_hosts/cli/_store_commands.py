@@ -1,4 +1,4 @@
-"""The commands that read and delete stored jobs. None of them sets a job going."""
+"""The commands that read and delete stored jobs. None of them starts a job."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def jobs(
     from ._views import job_list
 
     async def command(runtime: InlineRuntime) -> CommandResult:
-        statuses: Any = status or ()  # the runtime refuses an unknown one
+        statuses: Any = status or ()  # the runtime rejects an unknown status
         page = await runtime.list_jobs(
             session_id=session,
             status=statuses,
@@ -102,7 +102,7 @@ def spend(
     session: Session = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
 ) -> None:
-    """Sum what was spent, by group. Dates are UTC."""
+    """Report what was spent, by group. Dates are in UTC."""
     from ._spend_report import report_csv, report_table
 
     async def command(runtime: InlineRuntime) -> CommandResult:
@@ -127,12 +127,12 @@ def prune(
     runner: CommandRunner,
     older_than: Annotated[str, Option(metavar="AGE", help="How long ago a job must have ended, such as 30d or 12h.")],
 ) -> None:
-    """Delete old jobs that have ended, and the media that only they name."""
+    """Delete old jobs that have ended, and the media that no other job uses."""
 
     async def command(runtime: InlineRuntime) -> CommandResult:
         age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", older_than)
         if age is None:
-            raise InputError(f"{older_than!r} is not an age. Give a number and s, m, h, d or w, such as 30d.")
+            raise InputError(f"{older_than!r} is not an age. Use a number followed by s, m, h, d or w, such as 30d.")
         removed = await runtime.prune(float(age[1]) * _SECONDS[age[2]])
         later = f" Left for a later prune, as they may be in use: {removed.media_deferred}." * bool(
             removed.media_deferred

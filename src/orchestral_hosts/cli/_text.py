@@ -1,4 +1,4 @@
-"""Text for a terminal. What users and models wrote must not move the cursor, or pass for another line."""
+"""Terminal output. Text from users and models must not be able to move the cursor or fake another line."""
 
 import re
 import sys
@@ -21,12 +21,12 @@ def one_line(text: object, most: int | None = None) -> str:
 
 
 def say(text: str, end: str = "\n") -> None:
-    """For the person, on standard error."""
+    """Print a message for the user on standard error."""
     print(plain(text), end=end, file=sys.stderr, flush=True)
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
-    """Aligned columns, which are never cut or wrapped, so that an id can be copied."""
+    """Format aligned columns. They are never truncated or wrapped, so that ids can be copied."""
     cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in cells)

@@ -1,4 +1,4 @@
-"""Jobs as text. Nothing here does I/O."""
+"""Formats jobs as text, without any I/O."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -80,7 +80,7 @@ def doing(work: JobView | StepView) -> str:
 
 
 def event_line(event: JobEvent) -> str | None:
-    """What stays on the screen, or in a log, of an event."""
+    """Return the line to print permanently for an event, or `None` if it needs none."""
     match event.type:
         case "job:step":
             state, facts = "reused" if event.reused else "done", [event.model, not event.reused and _cost(event.cost)]
@@ -94,7 +94,7 @@ def event_line(event: JobEvent) -> str | None:
 
 
 def output_text(output: Any) -> str:
-    """What an output says beside the media that is saved."""
+    """Return the part of an output to print, which excludes the media that is saved as files."""
     if isinstance(output, dict):
         listed = output.get("assets")
         unsaved = [each for each in listed if not media_in(each)] if isinstance(listed, list) else listed

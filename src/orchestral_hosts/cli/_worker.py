@@ -18,7 +18,7 @@ def worker(
     options: AppOptions,
     jobs: Annotated[int, typer.Option(min=1, help="Root jobs to run at once. Parked jobs do not count.")] = 100,
     sweep_interval: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How often to look for jobs that Temporal never heard of.")
+        float, typer.Option(metavar="SECONDS", help="How often to look for jobs that were never sent to Temporal.")
     ] = 10.0,
 ) -> None:
     """Run jobs for a fleet. SIGTERM or Ctrl-C hands them over to the other workers."""

@@ -1,4 +1,4 @@
-"""A runtime described by `orchestral.toml`. The command line builds its own with the same call."""
+"""Builds a runtime from `orchestral.toml`, in the same way as the command line does."""
 
 from ._building import load_runtime
 

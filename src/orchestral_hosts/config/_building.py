@@ -1,4 +1,4 @@
-"""From settings to a runtime."""
+"""Builds a runtime from validated settings."""
 
 import os
 from collections.abc import Mapping
@@ -22,10 +22,18 @@ _POSTGRES_VARIABLE = "ORCHESTRAL_POSTGRES_URL"
 def load_runtime(
     path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None, **options: Any
 ) -> InlineRuntime:
-    """The runtime of the file at `path`, or else `$ORCHESTRAL_CONFIG`, or else `orchestral.toml` in this folder.
+    """Build a runtime from an `orchestral.toml` file.
 
-    The environment overrides the file, and `overrides`, such as `{"limits.budget": 2}`, override both. `options` are
-    arguments of `InlineRuntime`, and each replaces what the file would give. Questions park by default.
+    Environment variables override the file, and `overrides` take precedence over both. By default, the runtime parks
+    jobs that ask a question.
+
+    Args:
+        path: The file. It defaults to `$ORCHESTRAL_CONFIG`, or else `orchestral.toml` in the current folder.
+        overrides: Values by dotted key, such as `{"limits.budget": 2}`.
+        **options: Arguments of `InlineRuntime`. Each replaces the value that the file would provide.
+
+    Raises:
+        InputError: With the code `CONFIG_NOT_FOUND` if the file cannot be read, or `CONFIG_INVALID` if it is wrong.
     """
     config = ConfigFile(find_file(path) or Path(FILE_NAME), overrides or {})
     if "router" not in options:
@@ -53,7 +61,7 @@ def _job_store(config: ConfigFile) -> JobStore:
         from orchestral_runtime.sqlite import SqliteJobStore
 
         return SqliteJobStore(config.resolve(stores.folder) / "jobs.db")
-    # The address is not for the file to give: libpq would send PGPASSWORD to whichever host it named.
+    # The file must not set the address, because libpq would send PGPASSWORD to whichever host it named.
     if not (url := os.environ.get(_POSTGRES_VARIABLE)):
         raise config.mistake(["stores", "jobs"], f"set {_POSTGRES_VARIABLE} to the database's URL.")
     from orchestral_adapters.postgres import PostgresJobStore
@@ -69,7 +77,9 @@ def _media_store(config: ConfigFile) -> MediaStore:
     if not is_url:
         return DirectoryMediaStore(config.resolve(stores.media))
     if scheme != "s3":
-        raise config.mistake(["stores", "media"], "give a folder or s3://BUCKET, and a server in AWS_ENDPOINT_URL.")
+        raise config.mistake(
+            ["stores", "media"], "use a folder or s3://BUCKET, and set any custom server in AWS_ENDPOINT_URL."
+        )
     from orchestral_adapters.s3 import S3MediaStore
 
     bucket, _, prefix = rest.partition("/")
@@ -81,7 +91,7 @@ def _engine(config: ConfigFile) -> object:
     temporal = config.settings.temporal
     if temporal.address is None:
         if temporal.model_fields_set:
-            raise config.mistake(["temporal"], "give the server's address too.")
+            raise config.mistake(["temporal"], "set the server's address too.")
         return None
     from ..temporal import TemporalEngine
 
@@ -90,7 +100,7 @@ def _engine(config: ConfigFile) -> object:
 
 
 def _register_patterns(config: ConfigFile, runtime: InlineRuntime) -> None:
-    """Only installed packages can be named, so a file cannot run code from its own folder."""
+    """Register the patterns. A file can name only installed packages, so it cannot run code from its own folder."""
     from orchestral_patterns.atomics import utility_patterns  # the catalog is slow to import
 
     from .._shipped import register_shipped

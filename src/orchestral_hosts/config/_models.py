@@ -1,4 +1,4 @@
-"""From `provider:model` to a model, with keys from the environment alone."""
+"""Builds models from `provider:model` settings. API keys come only from the environment."""
 
 import os
 import re
@@ -23,7 +23,7 @@ PROVIDERS = {
     "whisper": ("device", "compute_type"),
     "fake": (),
 }
-"""The options that each takes. Any other provider is a server with OpenAI's API."""
+"""The options that each provider accepts. Any other provider is treated as an OpenAI-compatible server."""
 
 _LOCAL = {"piper": "text-to-speech", "whisper": "automatic-speech-recognition"}
 
@@ -61,13 +61,13 @@ def _build(config: ConfigFile, capability: str, entry: ModelSettings) -> ModelCa
     if provider in PROVIDERS:
         return _call(provider, provider, name, capability, **options)
     if "base_url" not in options:
-        advice = "For a server with OpenAI's API, give its base_url."
+        advice = "For a server with OpenAI's API, set its base_url."
         raise _refusal(f"there is no provider {provider}. {nearest(provider, PROVIDERS)} {advice}")
     return _call("openai", "openai", name, capability, provider=provider, **options)
 
 
 def _server(provider: str, url_in_file: str | None) -> dict[str, str]:
-    """Where a provider's requests go. A file may be anyone's, so a server that only the file names gets no key."""
+    """Return a provider's URL and key. The file may be untrusted, so a server that only it names is sent no key."""
     prefix = f"ORCHESTRAL_PROVIDER_{re.sub(r'[^A-Z0-9]', '_', provider.upper())}"
     url, key = (os.environ.get(name, "").strip() for name in (f"{prefix}_BASE_URL", f"{prefix}_API_KEY"))
     if url:

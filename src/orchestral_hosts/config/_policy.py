@@ -1,4 +1,4 @@
-"""From `[prices]` and `[limits]` to a `Policy`."""
+"""Builds a `Policy` from the `[prices]` and `[limits]` tables."""
 
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
@@ -31,7 +31,7 @@ def build_policy(config: ConfigFile, models: Iterable[ModelCapability]) -> Polic
 
 
 def _check_names(config: ConfigFile, table: tuple[str, ...], names: Collection[str], ids: Collection[str]) -> None:
-    """Refuse a name that looks misspelt. One for a model that is merely not in use stays, ready for its return."""
+    """Reject a name that looks like a typo. An entry for a model that is simply not in use is allowed."""
     used = [*ids, *(id.partition(":")[0] for id in ids)]
     unnamed = [name for name in used if name not in names]
     for name in names:

@@ -1,4 +1,4 @@
-"""Settings from the file, then the environment, then the caller."""
+"""Reads settings from the file, and applies overrides from the environment and then from the caller."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _TABLE_PREFIXES = tuple(f"ORCHESTRAL_{name.upper()}_" for name in ("models", *TA
 
 
 def read_value(text: str) -> Any:
-    """A variable's or an option's value: a TOML value if it is one, and otherwise text."""
+    """Parse the value of a variable or an option as TOML, or return it as text if it is not valid TOML."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
@@ -36,7 +36,7 @@ def read_value(text: str) -> Any:
 
 
 class ConfigFile:
-    """A file with its overrides applied. It remembers who set each key, so that an error names the right place."""
+    """A config file with its overrides applied. It tracks where each key was set, so that errors name the source."""
 
     def __init__(self, path: Path, overrides: Mapping[str, Any]) -> None:
         self.path = path
@@ -59,7 +59,7 @@ class ConfigFile:
             raise _invalid(" ".join(text for each in error.errors() for text in self._describe(each))) from None
 
     def resolve(self, path: str) -> Path:
-        """Paths are relative to the file, so that a command finds the same stores from any folder."""
+        """Resolve a path relative to the config file, so that a command finds the same stores from any folder."""
         return self.folder / Path(path).expanduser()
 
     def mistake(self, key: Sequence[str | int], problem: str) -> InputError:
@@ -67,7 +67,7 @@ class ConfigFile:
 
     @contextmanager
     def blaming(self, *key: str | int) -> Iterator[None]:
-        """Name the key in the refusal of whatever is built from it."""
+        """Add the key and its source to any input error that the block raises."""
         try:
             yield
         except (InputError, ManifestError) as error:
@@ -104,7 +104,7 @@ class ConfigFile:
         return f"{_dotted(self._as_written(key))} in {sources[-1] if sources else self.path}"
 
     def _as_written(self, key: Sequence[str | int]) -> list[str | int]:
-        """The key without the levels that a short form leaves out."""
+        """Return the key as the user wrote it, without the levels that a short form omits."""
         written: list[str | int] = []
         value: Any = self._data
         for part in key:
@@ -118,7 +118,7 @@ class ConfigFile:
         return written
 
     def _describe(self, problem: Mapping[str, Any]) -> Iterator[str]:
-        """Values are never shown, since one may be a key that was put there by mistake."""
+        """Describe a validation error without showing its value, which might be a misplaced API key."""
         cause = problem.get("ctx", {}).get("error")
         if isinstance(cause, UnknownKeys):
             for name, remedy in cause.remedies.items():
@@ -130,7 +130,7 @@ class ConfigFile:
 
 
 def _split(name: str) -> Key:
-    """`limits.concurrency.fal` as its parts. A model's id may have dots of its own, and needs no quotes."""
+    """Split a dotted key such as `limits.concurrency.fal`. A model id may contain dots, and needs no quotes."""
     parts = name.strip().split(".", 1 if name.startswith("prices.") else 2)
     return tuple(part.strip("\"'") for part in parts)
 

@@ -1,4 +1,4 @@
-"""What `orchestral.toml` may say."""
+"""The schema of `orchestral.toml`."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -20,13 +20,13 @@ AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [v
 
 
 def nearest(name: str, known: Collection[str]) -> str:
-    """A sentence with the known name that is nearest to `name`, or else with all of them."""
+    """Return a sentence that suggests the known name closest to `name`, or else lists all of them."""
     near = get_close_matches(name[:200].lower(), known, n=1)
     return f"Did you mean {near[0]}?" if near else f"Use one of {', '.join(known) or 'none'}."
 
 
 class UnknownKeys(ValueError):
-    """Keys that a table does not take, each with its remedy."""
+    """Raised for keys that a table does not accept, with a remedy for each."""
 
     def __init__(self, remedies: dict[str, str]) -> None:
         self.remedies = remedies
@@ -84,7 +84,7 @@ class ModelSettings(SettingsTable):
 
 
 class PriceSettings(SettingsTable):
-    """USD, in one of four units."""
+    """A price in USD, in one of four units."""
 
     per_item: Amount | None = None
     per_1000_characters: Amount | None = None
@@ -99,7 +99,7 @@ class PriceSettings(SettingsTable):
         given = self.model_fields_set
         if given != by_tokens and (len(given) != 1 or given & by_tokens):
             raise ValueError(
-                "give one of per_item, per_1000_characters and per_second, or else all of per_million_input_tokens,"
+                "set one of per_item, per_1000_characters and per_second, or else all of per_million_input_tokens,"
                 " per_million_output_tokens and estimate"
             )
         return self
@@ -114,7 +114,7 @@ class SpendSettings(SettingsTable):
 
 
 class LimitSettings(SettingsTable):
-    """Fields of `Policy`, whose defaults hold for those that are left out."""
+    """Fields of `Policy`. Those that are omitted keep its defaults."""
 
     budget: Amount | None = None
     spend: Annotated[list[SpendSettings], AS_LIST] = []
@@ -138,7 +138,7 @@ class TemporalSettings(SettingsTable):
 
 
 def _short_for(key: str) -> BeforeValidator:
-    """A bare value stands for a table that has only `key`."""
+    """Accept a bare value as shorthand for a table that has only `key`."""
     return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 

@@ -1,4 +1,4 @@
-"""A runtime's patterns as tools for an MCP client. Needs the `mcp` extra."""
+"""Serves a runtime's patterns as tools for an MCP client. It needs the `mcp` extra."""
 
 from orchestral_core import needs_extra
 

@@ -1,4 +1,4 @@
-"""One tool call, from its arguments to its result."""
+"""Handles one tool call, from its arguments to its result."""
 
 import json
 import time
@@ -21,7 +21,7 @@ from ._tools import ADD_FILE, ANSWER_QUESTION, CANCEL_JOB, GET_JOB, AnswerInput,
 
 _RESOURCE_LINKS = "2025-06-18"
 _FORMS_IN_RESULTS = "2026-07-28"
-"""From this protocol on, a server sends no requests: it returns its forms, and the client repeats the call."""
+"""From this protocol version on, a server sends no requests. It returns its forms, and the client calls again."""
 
 
 class ToolCallHandler:
@@ -69,7 +69,7 @@ class ToolCallHandler:
         return await session.toolbox.start(tool, arguments)
 
     async def _follow(self, job: Job, left_open: str | None = None) -> types.CallToolResult | types.InputRequiredResult:
-        """`left_open` says why a form gave no answer. The user is then not asked again in this call."""
+        """Wait for a job, asking its questions. `left_open` explains an unanswered form, and stops further asking."""
         while True:
             job = await self._session.wait(job, self._give_up - time.monotonic(), self._progress)
             forms = await self._forms(job) if job.outcome == "paused" and left_open is None else {}
@@ -99,7 +99,10 @@ class ToolCallHandler:
         return forms
 
     async def _take_forms(self, job: Job, replies: Mapping[str, object]) -> str | None:
-        """A form that is dismissed is no answer, not even a no: the question stays open."""
+        """Submit the forms' answers, and return any problem.
+
+        A dismissed form is not a "no", so its question stays open.
+        """
         problem = None
         for question in questions_of(job):
             if question.request.id in replies:
@@ -130,7 +133,7 @@ class ToolCallHandler:
         return reply
 
     async def _save(self, names: Mapping[str, str]) -> tuple[dict[str, str], str | None]:
-        """A full disk must not make paid work look like a failure."""
+        """Save media, returning any error as a note, so that a full disk does not make paid work look failed."""
         try:
             return await self._media.save(names), None
         except (OSError, OrchestralError) as error:

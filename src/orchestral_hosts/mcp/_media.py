@@ -1,4 +1,4 @@
-"""Media between a model and the user's disk."""
+"""Moves media between an MCP client's model and the user's disk."""
 
 import asyncio
 import base64
@@ -15,13 +15,13 @@ from .._files import save_into
 from ._questions import OFFER
 
 MAX_RESOURCE_BYTES = 32 * 2**20
-_PICTURE_BYTES = 700_000  # for one result: clients refuse more than about 1 MB, and base64 adds a third
+_PICTURE_BYTES = 700_000  # for each result: clients reject more than about 1 MB, and base64 adds a third
 _PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _HEAD_BYTES = 4096
 
 
 class MediaExchange:
-    """Reads media only from the named folders, and writes it only to the output folder, under names of its own."""
+    """Reads media only from the allowed folders, and writes only to the output folder, choosing the names itself."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class MediaExchange:
         return {"handle": await self._toolbox.add(asset, label=path.name), "modality": asset.modality}
 
     def _find(self, name: str) -> Path:
-        """One refusal for all that is not offered, so that it tells nothing of other files."""
+        """Find an allowed file. Every failure raises the same error, so that it reveals nothing about other files."""
         for folder in self.folders:
             try:
                 path = (folder / Path(name).expanduser()).resolve()
@@ -59,14 +59,14 @@ class MediaExchange:
         raise InputError(message, code="FILE_NOT_OFFERED")
 
     async def save(self, names: Mapping[str, str]) -> dict[str, str]:
-        """The path of each asset's copy, by its name. `names` are by asset id."""
+        """Save the assets, and return their paths by name. `names` maps asset ids to names."""
         if self._output is None:
             return {}
         stems = {id: OFFER if name.startswith(OFFER) else name for id, name in names.items()}
         return {names[id]: str(await save_into(self._store, id, self._output, stem)) for id, stem in stems.items()}
 
     async def blocks(self, names: Mapping[str, str], *, as_links: bool) -> list[types.ContentBlock]:
-        """Each asset's name, and as many of the pictures as fit. Only a handle can be a link."""
+        """Return a block that names each asset, plus as many inline images as fit. Only handles can be links."""
         blocks: list[types.ContentBlock] = []
         room = _PICTURE_BYTES
         for asset_id, name in names.items():

@@ -1,4 +1,4 @@
-"""A job's question as a model is shown it, and as a form for the client. Nothing here does I/O."""
+"""Presents a job's question to a model, and as a form for the client, without any I/O."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,16 +25,16 @@ _DEFAULT_TYPES = {"string": (str,), "number": (int, float), "boolean": (bool,)}
 
 @dataclass(frozen=True)
 class McpQuestion:
-    """One open question, with the media ids in it replaced by names, which are mapped back in its answer."""
+    """An open question whose media ids are replaced by names. The names are mapped back to ids in its answer."""
 
     request: AskRequest
 
     @cached_property
     def names(self) -> dict[str, str]:
-        """For the media that it offers, by asset id.
+        """A name for each asset that the question offers, by asset id.
 
-        They are not handles. A slot that is left out takes the latest handle, so a call that is repeated while its
-        job waits would take a draft for its source, and be paid for as another job.
+        These are deliberately not handles. An omitted slot takes the latest handle, so a call that is repeated while
+        its job waits would use a draft as its source, and be billed as a different job.
         """
         return {asset_id: f"{OFFER}_{asset_id[-8:]}" for asset_id in media_in(self.request.payload)}
 
@@ -54,7 +54,7 @@ class McpQuestion:
         return _map_text(answer, lambda text: ids.get(text, text))
 
     def form(self, files: Mapping[str, str]) -> types.ElicitRequestFormParams | None:
-        """`None` for a custom question, whose schema only its meta knows. `files` are the saved copies, by name."""
+        """Return the question as a form, or `None` for a custom question. `files` maps names to saved copies."""
         kind, payload = standard_kind(self.request), self._payload
         if kind is None:
             return None
@@ -63,7 +63,7 @@ class McpQuestion:
             properties: dict[str, Any] = {"confirmed": {"type": "boolean", "title": "Yes"}}
         elif kind == "choice":
             options = {option["value"]: option["label"] for option in payload["options"]}
-            # Titles by `enumNames`, since clients of the first protocol with forms know no other way.
+            # Use `enumNames` for titles, because clients of the first protocol version with forms support nothing else.
             chosen = {"type": "string", "title": "Your choice", "enum": [*options], "enumNames": [*options.values()]}
             properties = {"chosen": chosen}
             lines += [f"{label}: {files[value]}" for value, label in options.items() if value in files]

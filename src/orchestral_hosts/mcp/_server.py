@@ -1,4 +1,4 @@
-"""The server, and serving it on standard input and output."""
+"""Creates the MCP server, and serves it on standard input and output."""
 
 import asyncio
 import math
@@ -28,25 +28,28 @@ class ServerOptions(TypedDict, total=False):
     """The keyword arguments of `create_server` and `serve_stdio`."""
 
     session_id: Required[str]
-    """Owns the jobs and the handles. No tool reaches another session's."""
+    """The session that owns the jobs and the handles. No tool can access another session's."""
     budget: Required[float]
-    """USD for one job."""
+    """The most that one job may cost, in USD."""
     daily_budget: Required[float]
-    """USD for all of the session's jobs in a UTC day."""
+    """The most that all of the session's jobs may cost in a UTC day, in USD."""
     files: Iterable[str | os.PathLike[str]]
-    """The folders whose images, sound and video the model may use. By default none."""
+    """The folders whose images, audio and video the model may use. By default there are none."""
     output: str | os.PathLike[str] | None
-    """The folder where media is saved. By default it is only served as resources."""
+    """The folder in which to save media. By default, media is available only as MCP resources."""
     allow: Sequence[str] | None
-    """The patterns that may run, the steps of metas included. By default all that are exposed to a chat."""
+    """The patterns that may run, including as steps of metas. The default is all that are exposed to a chat."""
     model_answers: bool
     """Whether the model may answer a job's questions, which may approve spending. By default only a person can."""
     wait: float
-    """Seconds that a call waits for its job, by default 45. Many clients give up after 60."""
+    """How many seconds a tool call waits for its job. The default is 45, because many clients give up after 60."""
 
 
 def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> Server[Any]:
-    """An SDK server for one session, for any transport. Whoever can reach it spends that session's budget."""
+    """Create an MCP SDK `Server` for one session, to run on any transport.
+
+    Anyone who can reach the server can spend that session's budget. See `ServerOptions` for the keyword arguments.
+    """
     budget, daily_budget, wait = options["budget"], options["daily_budget"], options.get("wait", 45.0)
     if not all(isinstance(limit, int | float) and 0 <= limit < math.inf for limit in (budget, daily_budget, wait)):
         raise InputError("budget, daily_budget and wait must be finite numbers, 0 or more.")
@@ -90,9 +93,10 @@ def create_server(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> S
 
 
 async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) -> None:
-    """Serve until the client leaves, or until SIGINT or SIGTERM ends the process. It opens and closes the runtime.
+    """Serve MCP on standard input and output, until the client disconnects or a signal stops the process.
 
-    It turns `runtime.take_over` off: unfinished jobs are kept, and continue only when the client asks for them again.
+    It opens and closes the runtime, and turns `runtime.take_over` off. Unfinished jobs are kept, but continue only when
+    the client asks for them again. See `ServerOptions` for the keyword arguments.
     """
     server, diversion = create_server(runtime, **options), ExitStack()
     stopping: asyncio.Future[None] = asyncio.Future()
@@ -100,7 +104,7 @@ async def serve_stdio(runtime: InlineRuntime, **options: Unpack[ServerOptions]) 
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):
-            diversion.enter_context(redirect_stdout(sys.stderr))  # what the app prints would reach the client
+            diversion.enter_context(redirect_stdout(sys.stderr))  # otherwise the app's prints would reach the client
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     runtime.take_over = False

@@ -1,4 +1,4 @@
-"""One session's jobs, as a model may start and see them."""
+"""Starts and describes one session's jobs on behalf of a model."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -32,7 +32,7 @@ _HINTS = {
 
 @dataclass
 class ProgressNotifier:
-    """The notifications of one request. Their number must only grow, so it is the event's place in its job."""
+    """Sends one request's progress notifications. Their value must always increase, so it is the event's `seq`."""
 
     report: Callable[[float, float | None, str], Awaitable[None]]
     seq: int = 0
@@ -78,7 +78,7 @@ class McpSession:
         return await self.job(job_id)
 
     async def wait(self, job: Job, seconds: float, progress: ProgressNotifier) -> Job:
-        """The job once it has ended or parked, or as it is when the time is up."""
+        """Return the job when it ends or parks, or in its current state when the time is up."""
 
         async def relay() -> None:
             async with follow(self._runtime, job.id, progress.seq) as events:
@@ -116,7 +116,7 @@ class McpSession:
             raise InputError(MEDIA_ID.sub("[asset]", error.message), code=error.code) from None
 
     async def outcome(self, job: Job) -> tuple[dict[str, Any], dict[str, str]]:
-        """What the model is told of a job, and the names of its media by asset id."""
+        """Return the description of a job for the model, and the names of its media by asset id."""
         result, spend = await self.toolbox.result(job), await self._runtime.spend(job.id)
         facts = {"job_id": job.id, "cost_usd": spend.total}
         if job.outcome == "ok":

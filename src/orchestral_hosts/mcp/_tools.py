@@ -1,4 +1,4 @@
-"""The tools that the server adds to the catalog's."""
+"""The tools that the server offers in addition to the catalog's."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ class JobInput(BaseModel):
 
 class AnswerInput(BaseModel):
     question_id: str = Field(description="From the questions of a JOB_PAUSED result.")
-    # Spelt out, because some clients refuse a property without a type, or send it as a string.
+    # List the types explicitly, because some clients reject an untyped property or send it as a string.
     answer: dict[str, Any] | list[Any] | str | int | float | bool = Field(description="In the question's shape.")
 
 
@@ -56,5 +56,5 @@ def list_tools(catalog: Sequence[ToolDescriptor], folders: Sequence[Path], model
 
 
 def _hints(name: str) -> types.ToolAnnotations | None:
-    """Clients may call a read-only tool unasked. `get_job` is not one: it goes on with a job that was interrupted."""
+    """Mark read-only tools, which clients may call without asking. `get_job` is not one, as it can continue a job."""
     return types.ToolAnnotations(read_only_hint=True) if name == FIND_PATTERN_TOOL_NAME else None

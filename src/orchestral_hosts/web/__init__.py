@@ -1,4 +1,4 @@
-"""Jobs over HTTP: a FastAPI router for your own app, and a jobs page for this machine."""
+"""Serves jobs over HTTP, as a FastAPI router for your own app or as a local jobs page. It needs the `web` extra."""
 
 from orchestral_core import needs_extra
 

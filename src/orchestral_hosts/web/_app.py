@@ -1,4 +1,4 @@
-"""The jobs page and the router, as one app."""
+"""Combines the jobs page and the router into one app."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
@@ -16,7 +16,7 @@ from ._router import MAX_UPLOAD_BYTES, create_router
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _STATIC = Path(__file__).with_name("static")
-# Not left to `mimetypes`, which a machine's settings can make wrong; a browser then runs no module.
+# Not taken from `mimetypes`, because a machine's settings can make it wrong, and browsers then refuse to run modules.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -33,10 +33,19 @@ def create_app(
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
     batches: BatchFolders | None = None,
 ) -> FastAPI:
-    """The jobs page at `/`, with the routes of `create_router`. It opens, recovers and closes the runtime.
+    """Create a FastAPI app that serves the jobs page at `/`, along with the routes of `create_router`.
 
-    It answers only to the names in `hosts`, and only to its own origin. Without a `session` dependency, everyone who
-    can reach it is the session `local`.
+    The app opens the runtime and recovers unfinished jobs on startup, and closes the runtime on shutdown. It rejects
+    requests from other origins.
+
+    Args:
+        runtime: The runtime to serve.
+        session: A FastAPI dependency that returns the caller's session id. Without it, everyone who can reach the app
+            shares the session `local`.
+        hosts: The host names that the app responds to. The default is the loopback names.
+        patterns: The ids of the patterns that callers may start. See `create_router`.
+        max_upload_bytes: The maximum size of one upload.
+        batches: Where to find and keep batches.
     """
 
     @asynccontextmanager

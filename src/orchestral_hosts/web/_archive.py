@@ -1,4 +1,4 @@
-"""Files as a ZIP archive that is sent while it is written, so its size costs neither memory nor disk."""
+"""Streams files as a ZIP archive while it is being written, so it is never held in memory or on disk."""
 
 import io
 import zipfile
@@ -10,7 +10,7 @@ _CHUNK_BYTES = 2**20
 
 
 class _Pipe(io.RawIOBase):
-    """It cannot seek, so `zipfile` writes each file's size and checksum after its bytes."""
+    """An unseekable stream, which makes `zipfile` write each file's size and checksum after its bytes."""
 
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
@@ -25,7 +25,7 @@ class _Pipe(io.RawIOBase):
 
 
 def zip_chunks(paths: Iterable[Path]) -> Iterator[bytes]:
-    """Each file under its own name. Media is compressed already, so it is only stored."""
+    """Yield a ZIP archive of the files. They are stored uncompressed, because media is already compressed."""
     pipe = _Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
         for path in paths:

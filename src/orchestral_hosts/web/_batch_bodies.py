@@ -1,4 +1,4 @@
-"""The JSON that the routes for batches take and give."""
+"""The request and response bodies of the batch routes."""
 
 from typing import Annotated, Literal
 
@@ -12,14 +12,14 @@ from ._bodies import _Budget, _StrictBody
 
 
 class SeenRow(_StrictBody):
-    """A row, with the job that the caller saw in it. A request about a take that has been replaced is refused."""
+    """A row, with the job that the caller last saw in it. The request is rejected if that job has been replaced."""
 
     key: str
     job_id: str | None
 
 
 class DecisionRequest(_StrictBody):
-    """One decision for some finished rows. `None` takes a decision back."""
+    """One decision for several finished rows. `null` clears their decisions."""
 
     rows: list[SeenRow]
     decision: Literal["approved", "rejected"] | None
@@ -35,21 +35,21 @@ class SheetMapping(_StrictBody):
 
 
 class BatchWork(_StrictBody):
-    """Either the uploaded sheet, or rows to make again or to finish."""
+    """The work to do: `start` the uploaded sheet, or `remake` rows to generate them again or finish them."""
 
     start: SheetMapping | None = None
     remake: list[SeenRow] = Field(default_factory=list)
 
 
 class RunRequest(BatchWork):
-    """Work to pay for. It is refused if its known price is now above `quoted`."""
+    """A request to pay for work. It is rejected if the known price is now higher than `quoted`."""
 
     budget: _Budget | None = None
     quoted: _Budget
 
 
 class BatchQuote(WireModel):
-    """What some rows would cost in USD, beside what the batch has spent and may spend."""
+    """What some rows would cost in USD, along with the batch's spending so far and its budget."""
 
     rows: int
     total: float | None
@@ -60,21 +60,21 @@ class BatchQuote(WireModel):
 
 
 class UploadedSheet(WireModel):
-    """A batch that has a sheet and has not started."""
+    """A new batch whose sheet has been uploaded, but which has not started."""
 
     id: str
     columns: list[str]
-    """Those of the row that is most likely its header."""
+    """The cells of the row that is most likely the sheet's header."""
 
 
 class UploadedFile(WireModel):
-    """Media that the sheet can name."""
+    """An uploaded media file that the sheet can refer to by name."""
 
     name: str
 
 
 class ResultFile(WireModel):
-    """A file of a row."""
+    """A result file of a row."""
 
     name: str
     modality: str
@@ -90,7 +90,7 @@ class GridRow(WireModel):
     cost: float | None
     error: str | None
     uncertain: bool
-    """Its call may have been charged, so a retry may pay twice."""
+    """Whether the row's call may have been billed, in which case a retry may pay twice."""
     files: list[ResultFile]
     questions: list[AskRequest]
     decision: str | None
@@ -98,7 +98,7 @@ class GridRow(WireModel):
 
 
 class QuestionMedia(WireModel):
-    """What a question is about, besides the assets that it names."""
+    """Media that gives context to a question, in addition to the assets that the question names."""
 
     handles: dict[str, Asset]
     made: list[Media]
@@ -106,7 +106,7 @@ class QuestionMedia(WireModel):
 
 
 class BatchInfo(WireModel):
-    """A batch in a list."""
+    """A summary of a batch, as it appears in a list."""
 
     id: str
     name: str
@@ -114,7 +114,7 @@ class BatchInfo(WireModel):
 
 
 class BatchList(WireModel):
-    """The caller's batches, and whether this server takes sheets."""
+    """The caller's batches, and whether this server accepts uploaded sheets."""
 
     batches: list[BatchInfo]
     can_start: bool
@@ -126,7 +126,7 @@ class BatchDetail(BatchInfo):
     budget: float | None
     spent: float
     running: bool
-    """This process is running it."""
+    """Whether this process is running the batch."""
     error: str | None
-    """Why this process's last run of it stopped early."""
+    """Why this process's last run of the batch stopped early, if it did."""
     rows: list[GridRow]

@@ -1,4 +1,4 @@
-"""Which batch folders a session may reach. A caller names a batch only by its id, never by a path."""
+"""Decides which batch folders a session can access. Callers refer to a batch only by id, never by path."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ class BatchLocation:
 
     @property
     def sheet(self) -> Path | None:
-        """The uploaded sheet. The media that it names lies beside it."""
+        """The path of the uploaded sheet. The media that it refers to is in the same folder."""
         return self.uploads and self.uploads / self.name
 
     @property
@@ -33,10 +33,13 @@ class BatchLocation:
 
 
 class BatchFolders:
-    """Where the router finds batches.
+    """Tells the router where batches are kept.
 
-    Sheets that callers upload, and their results, are kept under `root`, apart for each session; without it, none is
-    taken. `existing` gives sessions the output folders of batches that were made elsewhere: `{"local": ["out"]}`.
+    Args:
+        root: The folder for uploaded sheets and their results, which has a subfolder for each session. Without it,
+            uploads of sheets are rejected.
+        existing: The output folders of batches that were run elsewhere, by the session that may review them, such as
+            `{"local": ["out"]}`.
     """
 
     def __init__(
@@ -50,13 +53,13 @@ class BatchFolders:
             self._existing[session] = {_id_of(path): BatchLocation(_id_of(path), path) for path in resolved}
 
     def of(self, session: str) -> list[BatchLocation]:
-        """The existing folders, then the session's own, newest first."""
+        """Return a session's batches: its `existing` folders, and then its uploaded ones, newest first."""
         names = self._home(session).glob("*/name") if self.root else ()
         own = [self.find(session, name.parent.name) for name in sorted(names, key=lambda name: -name.stat().st_mtime)]
         return [*self._existing.get(session, {}).values(), *own]
 
     def find(self, session: str, id: str) -> BatchLocation:
-        """Another session's batch is refused exactly as one that does not exist."""
+        """Return a session's batch. Another session's batch raises the same error as one that does not exist."""
         if found := self._existing.get(session, {}).get(id):
             return found
         if self.root and _ID.fullmatch(id) and (folder := self._home(session) / id).joinpath("name").exists():
@@ -64,7 +67,7 @@ class BatchFolders:
         raise InputError(f"there is no batch {id[:200]!r}. GET /batches lists yours.", code="BATCH_NOT_FOUND")
 
     def create(self, session: str, sheet_name: str) -> Path:
-        """The empty folder of uploads of a new batch, whose id is the name of the folder above."""
+        """Create a new batch and return its empty uploads folder. The parent folder's name is the batch's id."""
         check_file_name(sheet_name)
         folder = self._home(session) / secrets.token_hex(8)
         (folder / "uploads").mkdir(parents=True)
@@ -73,7 +76,7 @@ class BatchFolders:
 
     def _home(self, session: str) -> Path:
         if self.root is None:
-            message = "this server takes no sheets. Give its BatchFolders a root."
+            message = "this server does not accept sheets. To enable uploads, pass a root to its BatchFolders."
             raise InputError(message, code="UPLOAD_INVALID")
         return self.root / hashlib.sha256(session.encode(errors="surrogatepass")).hexdigest()[:32]
 
@@ -83,7 +86,7 @@ def _id_of(folder: Path) -> str:
 
 
 def is_file_name(name: str) -> bool:
-    """Whether it names a file directly inside a folder, on any system."""
+    """Return whether `name` is a plain file name, with no folder, that is valid on every system."""
     return bool(_FILE_NAME.fullmatch(name)) and len(name.encode(errors="replace")) <= _NAME_BYTES
 
 

@@ -1,4 +1,4 @@
-"""What a session can do with one batch, and the runs that it has started."""
+"""The operations that a session can perform on one batch, and the runs that it has started."""
 
 import asyncio
 import logging
@@ -59,9 +59,10 @@ class _RunState:
 
 
 class BatchActivity:
-    """What this process knows beyond the folders: its runs, and the media that it has shown in open questions.
+    """The batch state that exists only in this process: its runs, and the media shown in open questions.
 
-    A batch from the command line has jobs of another session, so a question's media is not otherwise its reviewer's.
+    The jobs of a batch from the command line belong to another session, so its reviewer could not otherwise access a
+    question's media.
     """
 
     def __init__(self) -> None:
@@ -74,7 +75,7 @@ class BatchActivity:
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
-        """A stop starts no more rows. The jobs in flight are the runtime's to finish."""
+        """On shutdown, stop starting rows. The runtime is responsible for the jobs that are already running."""
         try:
             yield
         finally:
@@ -85,7 +86,7 @@ class BatchActivity:
 
 
 class BatchReview:
-    """One batch, as the session that it belongs to may use it."""
+    """The operations on one batch that are available to the session that owns it."""
 
     def __init__(self, guard: SessionGuard, location: BatchLocation, activity: BatchActivity) -> None:
         self.location, self._guard, self._activity = location, guard, activity
@@ -155,7 +156,7 @@ class BatchReview:
             if plan.known > request.quoted + _ROUNDING:
                 raise InputError(f"the price is now ${plan.known:g}. Get it again.", code="BATCH_CHANGED")
             self._run.error, self._run.task = None, asyncio.create_task(self._execute(plan))
-            await asyncio.sleep(0)  # the run stores its rows before it first waits
+            await asyncio.sleep(0)  # the run stores its rows before its first await
         if self._run.error is not None:
             raise InputError(self._run.error, code="OUTPUT_UNWRITABLE")
 
@@ -183,7 +184,7 @@ class BatchReview:
 
     async def _plan(self, work: BatchWork, budget: float | None) -> BatchPlan:
         if (work.start is None) == (not work.remake):
-            raise InputError("give either start or remake.")
+            raise InputError("set either start or remake.")
         if work.start is not None:
             return await self._plan_sheet(work.start, budget)
         if self.location.uploads is not None:
@@ -202,7 +203,7 @@ class BatchReview:
         return plan
 
     def _open_question(self, ask_id: str) -> tuple[str, AskRequest]:
-        """With its row's job."""
+        """Return the id of the job that asks an open question, and the question."""
         for row in self._batch.rows():
             for question in row.questions:
                 if question.id == ask_id and row.job_id is not None:
@@ -210,7 +211,7 @@ class BatchReview:
         raise OrchestralError(f"the batch has no open question {ask_id[:200]!r}.", code="ASK_NOT_FOUND")
 
     def _as_seen(self, seen: Iterable[SeenRow]) -> Sequence[BatchRow]:
-        """So a request that is sent twice remakes a row once, and nobody approves a take that they have not seen."""
+        """Return the rows if they are unchanged. This stops a double remake, and the approval of an unseen take."""
         self._pattern_id()
         rows, wanted = {row.key: row for row in self._batch.rows()}, {each.key: each.job_id for each in seen}
         for key, job_id in wanted.items():

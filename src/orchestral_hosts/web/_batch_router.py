@@ -1,4 +1,4 @@
-"""The routes for batches. They are included in the router, and so are behind its session and origin checks."""
+"""The batch routes. They are included in the main router, so its session and origin checks apply to them."""
 
 import asyncio
 import secrets
@@ -54,14 +54,14 @@ def batch_router(
 
     @router.get("")
     async def list_batches(guard: Guard) -> BatchList:
-        """The caller's batches that have been started."""
+        """List the caller's batches that have been started."""
         started = [location for location in folders.of(guard.session) if Batch.exists(location.output)]
         batches = [BatchReview(guard, location, activity).info() for location in started]
         return BatchList(batches=batches, can_start=folders.root is not None)
 
     @router.post("", openapi_extra={"requestBody": UPLOAD_BODY})
     async def upload_sheet(name: str, request: Request, guard: Guard) -> UploadedSheet:
-        """Keep a sheet, whose `name` gives its format, for a new batch. Nothing runs yet."""
+        """Upload a sheet for a new batch. The extension of `name` determines its format. Nothing runs yet."""
         uploads = folders.create(guard.session, name)
         try:
             await _save_upload(request, uploads / name, max_upload_bytes)
@@ -72,16 +72,19 @@ def batch_router(
 
     @router.post("/{batch_id}/media", openapi_extra={"requestBody": UPLOAD_BODY})
     async def upload_batch_media(name: str, request: Request, batch: OwnBatch) -> UploadedFile:
-        """Keep a file that the uploaded sheet names for a slot. A sheet can name no other."""
+        """Upload a media file that the sheet refers to. A sheet can refer only to files that were uploaded this way."""
         check_file_name(name)
         if batch.location.uploads is None or name == batch.location.name:
-            raise InputError("media goes with an uploaded sheet, under a name of its own.", code="UPLOAD_INVALID")
+            raise InputError(
+                "media can be added only to an uploaded sheet, and its name must differ from the sheet's.",
+                code="UPLOAD_INVALID",
+            )
         await _save_upload(request, batch.location.uploads / name, max_upload_bytes)
         return UploadedFile(name=name)
 
     @router.get("/{batch_id}")
     async def get_batch(batch: OwnBatch) -> BatchDetail:
-        """Every row, brought up to date with its job."""
+        """Return the batch, with every row updated from its job."""
         return await batch.detail()
 
     @router.post("/{batch_id}/quote")
@@ -91,19 +94,19 @@ def batch_router(
 
     @router.post("/{batch_id}/run")
     async def run_batch(request: RunRequest, batch: OwnBatch) -> BatchDetail:
-        """Start the work that was quoted, and give the batch at once."""
+        """Start the work that was quoted, and return the batch immediately."""
         await batch.start(request)
         return await batch.detail()
 
     @router.post("/{batch_id}/stop")
     async def stop_batch(batch: OwnBatch) -> BatchDetail:
-        """Start no more rows. Those that are at work finish."""
+        """Stop starting new rows. Rows that are already running finish."""
         await batch.stop()
         return await batch.detail()
 
     @router.post("/{batch_id}/decisions")
     async def decide_rows(request: DecisionRequest, batch: OwnBatch) -> list[GridRow]:
-        """Approve or reject finished rows, and give them as they are stored."""
+        """Approve or reject finished rows, and return the updated rows."""
         return batch.decide(request)
 
     @router.post("/{batch_id}/answers")
@@ -114,23 +117,23 @@ def batch_router(
 
     @router.get("/{batch_id}/question")
     async def get_question_media(ask_id: Annotated[str, Query(alias="askId")], batch: OwnBatch) -> QuestionMedia:
-        """The media to show with an open question."""
+        """Return the media to show with an open question."""
         return await batch.question_media(ask_id)
 
     @router.get("/{batch_id}/files/{name}", response_class=Response)
     def download_result(name: str, batch: OwnBatch) -> Response:
-        """One of the rows' files, or a range of it."""
+        """Download a row's result file. Range requests are supported."""
         if not is_file_name(name) or not (path := batch.location.output / "files" / name).is_file():
             raise InputError(f"the batch has no file {name[:200]!r}.", code="ASSET_NOT_FOUND")
         with path.open("rb") as file:
             kind = sniff_media(file.read(_HEAD_BYTES))
-        # Whatever it holds, a tab that opens it runs no script.
+        # The sandbox ensures that the file runs no script if it is opened in a tab.
         headers = {"Cache-Control": "private, no-cache", "Content-Security-Policy": "sandbox; default-src 'none'"}
         return FileResponse(path, headers=headers, media_type=kind.mime, filename=name)
 
     @router.get("/{batch_id}/archive", response_class=Response)
     async def download_approved(batch: OwnBatch) -> Response:
-        """The files of the approved rows, as one ZIP archive."""
+        """Download the files of the approved rows as one ZIP archive."""
         name = quote(f"{Path(batch.location.name).stem}-approved.zip", safe="", errors="replace")
         headers = {"Content-Disposition": f"attachment; filename*=utf-8''{name}"}
         return StreamingResponse(zip_chunks(batch.approved_files()), headers=headers, media_type="application/zip")
@@ -139,7 +142,7 @@ def batch_router(
 
 
 async def _save_upload(request: Request, path: Path, limit: int) -> None:
-    """An upload that is cut off replaces nothing."""
+    """Save an upload atomically, so that an interrupted one replaces nothing."""
     draft = path.parent.with_name(f"{secrets.token_hex(6)}.part")
     try:
         with draft.open("xb") as file:

@@ -1,4 +1,4 @@
-"""The JSON that the routes take and give."""
+"""The request and response bodies of the job routes."""
 
 from typing import Annotated, Any
 
@@ -40,23 +40,23 @@ class CancelRequest(_StrictBody):
 
 
 class ResumeRequest(_StrictBody):
-    """Steps to take again, and a new total for the job and its resumes."""
+    """The steps to run again, and a new total budget for the job and its resumes."""
 
     redo: list[str] = Field(default_factory=list, max_length=1000)
     budget: _Budget | None = None
 
 
 class JobDetail(Job):
-    """A job's row, with what a screen shows of it and its ledger."""
+    """A job, with a view of its steps for display and its ledger."""
 
     projection: JobView
     spend: Spend
     handles: dict[str, Asset]
-    """The media behind each handle in its input and its open questions."""
+    """The asset for each handle in the job's input and open questions."""
 
 
 class Take(WireModel):
-    """One job of a request: the first, a resume, a redo or a fresh take."""
+    """One job of a request: the original, a resume, a redo or a fresh take."""
 
     id: str
     status: JobStatus
@@ -65,12 +65,12 @@ class Take(WireModel):
     redo: list[str]
     budget: float | None
     assets: list[ResolvedAssetRef]
-    """What its slots were given."""
+    """The assets that were passed in its slots."""
     total: float | None
-    """USD for this job's own calls, or `None` if a cost is unknown."""
+    """The cost of this job's own calls in USD, or `None` if any cost is unknown."""
     known: float
     declined: bool
-    """It ended because its last question was answered with No."""
+    """Whether it ended because its last question was answered with no."""
 
 
 class ResumeQuote(WireModel):
@@ -78,15 +78,15 @@ class ResumeQuote(WireModel):
 
     low: float
     high: float | None
-    """`None` if a part of it has no price."""
+    """The highest expected cost, or `None` if part of the work has no price."""
     spent: float
-    """What counts against the budget already."""
+    """What already counts against the budget."""
     budget: float | None
-    """The job's own."""
+    """The job's own budget."""
 
 
 class UploadedAsset(StoredAsset):
-    """Stored media, and the handle by which an input's `references` can name it."""
+    """Stored media, and the handle that refers to it in an input's `references`."""
 
     handle: str | None
 
@@ -103,7 +103,7 @@ class PatternInfo(WireModel):
 
 
 class Problem(WireModel):
-    """Why a request was refused."""
+    """The body of an error response."""
 
     code: str
     message: str

@@ -1,4 +1,4 @@
-"""Stored media as a response: with ranges, and never as a page."""
+"""Serves stored media, with support for ranges, in a way that a browser never runs as a page."""
 
 import mimetypes
 import re
@@ -16,7 +16,7 @@ _EXTENSIONS = {"audio/wav": ".wav", "audio/mp4": ".m4a", "image/webp": ".webp", 
 
 def download(request: Request, media: MediaStore, asset: StoredAsset) -> Response:
     etag = f'"{asset.asset_id}"'
-    # A browser keeps the bytes but asks each time, since the next person to sign in on it may not have them.
+    # The browser caches the bytes but must revalidate, because the next user to sign in may not have access.
     headers = {"ETag": etag, "Cache-Control": "private, no-cache", "Accept-Ranges": "bytes", **_presentation(asset)}
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
@@ -24,7 +24,9 @@ def download(request: Request, media: MediaStore, asset: StoredAsset) -> Respons
     span = _span(wanted, asset.size)
     start, end = span or (0, asset.size)
     if span and start >= end:
-        error = InputError(f"the asset has {asset.size:,} bytes. Ask for some of those.", code="RANGE_NOT_SATISFIABLE")
+        error = InputError(
+            f"the asset has {asset.size:,} bytes. Request a range within them.", code="RANGE_NOT_SATISFIABLE"
+        )
         return problem_response(error, {"Content-Range": f"bytes */{asset.size}"})
     headers["Content-Length"] = str(end - start)
     if span:
@@ -36,7 +38,7 @@ def download(request: Request, media: MediaStore, asset: StoredAsset) -> Respons
 
 
 def _span(header: str, size: int) -> tuple[int, int] | None:
-    """From `start` up to `end`. RFC 9110 lets a server ignore a malformed range, or several."""
+    """Parse a `Range` header as `(start, exclusive end)`. RFC 9110 allows ignoring malformed or multiple ranges."""
     first, last = found.groups() if (found := _ONE_RANGE.fullmatch(header)) else ("", "")
     if not first:
         return (max(size - int(last), 0), size) if last else None
@@ -46,7 +48,7 @@ def _span(header: str, size: int) -> tuple[int, int] | None:
 
 
 def _presentation(asset: StoredAsset) -> dict[str, str]:
-    """Only formats that cannot hold a script are opened in a tab. An SVG still shows in an `<img>`, which runs none."""
+    """Serve inline only the formats that cannot contain a script. An SVG still displays in an `<img>`, safely."""
     extension = _EXTENSIONS.get(asset.mime) or mimetypes.guess_extension(asset.mime) or ""
     name = f'filename="{asset.modality}-{asset.asset_id[-8:]}{extension}"'
     if asset.modality in ("image", "audio", "video") and "xml" not in asset.mime:

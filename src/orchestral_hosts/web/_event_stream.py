@@ -1,7 +1,7 @@
-"""A job's events as server-sent events.
+"""Streams a job's events as server-sent events.
 
-FastAPI's own response for these logs a traceback when a client leaves in the middle of a burst, and does not close its
-source.
+FastAPI's own response class is not used, because it logs a traceback when a client disconnects during a burst, and does
+not close its source.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -21,7 +21,7 @@ _PING_SECONDS = 15
 
 
 class EventStream(Response):
-    """Each event is read only once the one before it is sent, so a stalled client makes nothing pile up."""
+    """Reads each event only after the previous one is sent, so a stalled client causes no backlog."""
 
     media_type = "text/event-stream"
 
@@ -56,9 +56,9 @@ class EventStream(Response):
                 async with self._events as events:
                     async for event in events:
                         await write(self._encode(event))
-                        await checkpoint()  # a send need not yield, and a long history would hold up every job
+                        await checkpoint()  # a send may not yield, and a long history would block every job
             except OrchestralError as error:
-                await write(f": {error.code}\n\n")  # it is too late for a status; the client will connect again
+                await write(f": {error.code}\n\n")  # too late for an error status; the client will reconnect
 
         try:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
@@ -71,7 +71,7 @@ class EventStream(Response):
                 tasks.cancel_scope.cancel()
             await write("", more=False)
         except* OSError:
-            pass  # how some servers say that the client has left
+            pass  # some servers report a disconnected client this way
         if self.background is not None:
             await self.background()
 

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class LruCache(Generic[T]):
-    """The values of the keys that were used last. Any other key gets a new value."""
+    """Keeps the values of the most recently used keys, and creates a new value for any other key."""
 
     def __init__(self, make: Callable[[], T], size: int) -> None:
         self._make = make

@@ -1,4 +1,4 @@
-"""Refusing the requests that other sites make through a user's browser."""
+"""Rejects the requests that other sites make through a user's browser."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -27,19 +27,21 @@ _HEADERS = {
 
 
 def read_origins(origins: Iterable[str]) -> frozenset[str]:
-    """Each as a browser writes it in `Origin`."""
+    """Validate origins, and normalize them to the form that browsers send in `Origin`."""
     found = frozenset(origin.lower().removesuffix("/") for origin in origins)
     if not all(re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\s]+", origin) for origin in found):
-        message = 'origins is a list of whole origins with no path or wildcard, such as ["https://app.example.com"].'
+        message = (
+            'origins must be a list of whole origins with no path or wildcard, such as ["https://app.example.com"].'
+        )
         raise InputError(message, code="ROUTER_OPTIONS_INVALID")
     return frozenset(re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", origin) for origin in found)
 
 
 def is_cross_origin(headers: Headers) -> bool:
-    """Whether a browser sent this for a page of another origin. Pages can set neither header, and other clients do not.
+    """Return whether a browser sent this request for a page on another origin.
 
-    `Sec-Fetch-Site` comes first, as it stays true behind a proxy that rewrites `Host`. Browsers leave it out over plain
-    HTTP to another machine.
+    Pages cannot set either header, and other clients do not send them. `Sec-Fetch-Site` takes precedence, because it
+    stays correct behind a proxy that rewrites `Host`. Browsers omit it over plain HTTP to another machine.
     """
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
@@ -48,7 +50,7 @@ def is_cross_origin(headers: Headers) -> bool:
 
 
 class SameOriginMiddleware:
-    """Middleware that refuses other host names and origins, and limits what a page may load."""
+    """Middleware that rejects other host names and origins, and restricts what a page may load."""
 
     def __init__(self, app: ASGIApp, hosts: Collection[str]) -> None:
         self._app = app
@@ -69,7 +71,7 @@ class SameOriginMiddleware:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         name, _, port = host.rpartition(":")
-        # A site can point its own name at this machine, and would then be the page's origin.
+        # Guard against DNS rebinding, in which a site points its own name at this machine.
         if (name if port.isdecimal() else host).strip("[]") not in self._hosts:
             message = "this server does not answer to that host name. Use its own, or add that one to hosts."
             return OrchestralError(message, code="HOST_REFUSED")

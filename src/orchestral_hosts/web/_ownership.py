@@ -1,4 +1,4 @@
-"""Which media belongs to a session."""
+"""Decides which media belongs to a session."""
 
 import asyncio
 import re
@@ -49,12 +49,12 @@ class AssetOwnership:
         return await self._runtime.assets.record(session, upload)
 
     async def require(self, session: str, asset_id: str) -> None:
-        """Refuse another's asset exactly as one that does not exist."""
+        """Raise unless the session owns the asset. Another's asset raises the same error as one that does not exist."""
         if not await self._owns(session, asset_id):
             raise asset_not_found(asset_id)
 
     async def require_all_named(self, session: str, value: Any) -> None:
-        """Each id in the JSON, in whatever field, must be the session's own."""
+        """Require that the session owns every asset whose id appears anywhere in the JSON."""
         for asset_id in media_ids_in(value):
             await self.require(session, asset_id)
 
@@ -81,7 +81,7 @@ class AssetOwnership:
 
 
 async def handles_in(runtime: InlineRuntime, job: Job) -> dict[str, Asset]:
-    """The session's media that the job's input or open questions name by handle."""
+    """Return the session's assets that the job's input or open questions refer to, by handle."""
     named = set(_HANDLE.findall(dump_json([job.input, [question.payload for question in job.waiting]])))
     records = await runtime.assets.list_context(job.session_id) if named and job.session_id else []
     return {
@@ -90,7 +90,7 @@ async def handles_in(runtime: InlineRuntime, job: Job) -> dict[str, Asset]:
 
 
 def _reported(event: JobEvent) -> Iterator[str]:
-    """Assets count only where they stand as assets. An id inside text, which a model may have echoed, does not."""
+    """Yield the assets that an event reports. An id inside text does not count, because a model may have echoed it."""
     yield from (asset.asset_id for asset in event.assets or ())
     if event.artifact and MEDIA_ID.fullmatch(event.artifact.uri):
         yield event.artifact.uri

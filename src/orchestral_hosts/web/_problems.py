@@ -1,4 +1,4 @@
-"""The library's errors as HTTP responses."""
+"""Converts the library's errors to HTTP responses."""
 
 import logging
 
@@ -36,7 +36,9 @@ def problem_response(error: OrchestralError, headers: dict[str, str] | None = No
     status = _STATUS_OF_CODE.get(error.code, otherwise)
     problem = Problem(code=error.code, message=error.message, details=error.details)
     if status >= 500 and error.code not in _STATUS_OF_CODE:
-        # Such a message is for the host, and may name its files and servers.
+        # Log the real message instead of returning it, because it may name the server's files and hosts.
         _log.error("a request failed", exc_info=error)
-        problem = Problem(code=error.code, message=f"{error.code}: the server could not do this. Its log says why.")
+        problem = Problem(
+            code=error.code, message=f"{error.code}: the request failed. See the server's log for details."
+        )
     return Response(problem.model_dump_json(fallback=str), status, headers, media_type="application/json")

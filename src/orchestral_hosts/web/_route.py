@@ -1,6 +1,6 @@
-"""What every route has in common: no change from another site, a bounded JSON body, and refusals as JSON with a code.
+"""The behavior that all routes share: an origin check, a limit on the JSON body, and errors as JSON with a code.
 
-A router cannot add exception handlers or middleware to its host's app, so this is a route class.
+It is a route class, because a router cannot add exception handlers or middleware to the app that includes it.
 """
 
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -20,7 +20,7 @@ from ._problems import problem_response
 
 
 class Route(APIRoute):
-    """A route that refuses changes from untrusted origins, and JSON over `body_limit`, before any dependency runs.
+    """A route that rejects changes from untrusted origins, and JSON over `body_limit`, before any dependency runs.
 
     The library's errors become `Problem` responses.
     """
@@ -57,7 +57,7 @@ class Route(APIRoute):
 
 
 async def bounded_body(request: Request, limit: int, too_large: InputError) -> AsyncIterator[bytes]:
-    """The body in chunks. One that declares too great a length is refused unread."""
+    """Yield the body in chunks. If its declared length is over the limit, raise without reading it."""
     declared, size = request.headers.get("content-length", ""), 0
     if declared.isdecimal() and float(declared) > limit:
         raise too_large
@@ -83,7 +83,7 @@ async def _read_json(request: Request, limit: int) -> Request:
     message = f"the body is over {limit:,} bytes. Upload media to /assets, not inside JSON."
     too_large = InputError(message, code="INPUT_TOO_LARGE", details={"maxBytes": limit})
     body = b"".join([chunk async for chunk in bounded_body(request, limit, too_large)])
-    # Another site's form can post any other type without the browser asking this server first.
+    # Another site's form can post other content types without a preflight request.
     if body and request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise InputError("send the body with Content-Type: application/json.", code="CONTENT_TYPE_UNSUPPORTED")
     try:

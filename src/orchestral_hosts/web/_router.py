@@ -1,4 +1,4 @@
-"""The routes. Each is a thin layer over a runtime call, behind the session's `SessionGuard`."""
+"""The job routes. Each is a thin layer over a runtime call, behind the session's `SessionGuard`."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
@@ -53,7 +53,7 @@ from ._uploads import UPLOAD_BODY, upload_of
 MAX_UPLOAD_BYTES = 100 * 2**20
 _PROJECTIONS_KEPT = 256
 _REFUSAL = {
-    "description": "A refusal, with the library's code.",
+    "description": "An error, with the library's error code.",
     "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
 }
 _EVENT_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -74,11 +74,26 @@ def create_router(
     max_json_bytes: int = 2**20,
     batches: BatchFolders | None = None,
 ) -> APIRouter:
-    """Routes for jobs, assets, patterns and quotes, to include in a FastAPI app that keeps `runtime` open.
+    """Create a router with endpoints for jobs, assets, patterns and quotes, to include in your own FastAPI app.
 
-    `session` is a FastAPI dependency that gives the caller's session id, such as their user id. `patterns` are the
-    ids that callers may start; by default, those exposed to `chatTurn`. A browser may change something only from
-    the app's own origin, or from one of `origins`. `batches` adds the routes that start and review batches.
+    The app must keep the runtime open, typically in its lifespan. Each caller can access only their own session's jobs
+    and media.
+
+    ```python
+    from fastapi import FastAPI
+
+    def add_jobs_api(app: FastAPI, runtime, current_user_id) -> None:
+        app.include_router(create_router(runtime, session=current_user_id), prefix="/api")
+    ```
+
+    Args:
+        runtime: The runtime that runs the jobs.
+        session: A FastAPI dependency that returns the caller's session id as a string, such as their user id.
+        patterns: The ids of the patterns that callers may start. The default is those exposed to `chatTurn`.
+        origins: Other origins from which a browser may make changes, in addition to the app's own.
+        max_upload_bytes: The maximum size of one upload.
+        max_json_bytes: The maximum size of a JSON request body.
+        batches: Where batches are kept. If it is set, the routes that start and review batches are added.
     """
     if not callable(session) or isinstance(patterns, str) or min(max_upload_bytes, max_json_bytes) < 1:
         message = "create_router takes a function as session, a list of ids as patterns, and limits above 0."
@@ -110,7 +125,7 @@ def create_router(
 
     @router.post("/jobs")
     async def start_job(request: JobRequest, guard: Guard) -> Job:
-        """Start a job and give its row at once. An identical job, in flight or finished, is given instead."""
+        """Start a job and return it immediately. If an identical job is running or finished, it is returned instead."""
         return await runtime.start_job(await guard.spec(request))
 
     @router.get("/jobs")
@@ -122,7 +137,7 @@ def create_router(
         cursor: str | None = None,
         latest: bool = False,
     ) -> JobPage:
-        """A page of the caller's jobs, newest first. `latest` keeps only the newest job of each request."""
+        """List the caller's jobs, newest first. With `latest`, only the newest job of each request is included."""
         return await runtime.list_jobs(
             session_id=guard.session,
             status=status or (),
@@ -134,7 +149,10 @@ def create_router(
 
     @router.get("/jobs/{job_id}")
     async def get_job(job: OwnJob) -> JobDetail:
-        """A job's row, its steps and its spend. Follow its events from `projection.seq`."""
+        """Return a job with its steps and spending.
+
+        To follow it from there, stream its events after `projection.seq`.
+        """
         projection = projections[job.id]
         async for event in events_so_far(runtime, job.id, projection.seq):
             projection.apply(event)
@@ -142,7 +160,7 @@ def create_router(
         # Read last, so that a client that follows from the view's `seq` misses no change to them.
         row, spend = await runtime.poll_job(job.id), await runtime.spend(job.id)
         for entry in spend.entries:
-            entry.checkpoint = None  # it leads into the host's account with the provider
+            entry.checkpoint = None  # it identifies a job in the application's provider account
         return JobDetail(**dict(row), projection=view, spend=spend, handles=await handles_in(runtime, row))
 
     @router.get("/jobs/{job_id}/events", status_code=200, response_class=EventStream, responses=_EVENT_RESPONSES)
@@ -151,47 +169,47 @@ def create_router(
         after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
         last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
     ) -> Response:
-        """Each event as JSON, with its `seq` as its id, until the job ends. The row in it has no `input`."""
+        """Stream the job's events as JSON until it ends. Each event's id is its `seq`, and its job omits `input`."""
         seq = after if last_event_id is None else last_event_id
         if job.status in JOB_TERMINAL_STATUSES:
             pulse = (await runtime.store.pulses([job.id])).get(job.id)
             if pulse is None or pulse.last_seq <= seq:
-                # Nothing else stops an EventSource from connecting again.
+                # Only a 204 stops an EventSource from reconnecting.
                 return Response(status_code=204, media_type=EventStream.media_type)
         return EventStream(follow(runtime, job.id, seq), shutdown)
 
     @router.post("/jobs/{job_id}/answers")
     async def answer_question(request: AnswerRequest, job: OwnJob, guard: Guard) -> Job:
-        """Answer one of the job's questions. An invalid answer leaves it open."""
+        """Answer one of the job's questions. An invalid answer leaves the question open."""
         await guard.answer(job, request.ask_id, request.answer)
         return await runtime.poll_job(job.id)
 
     @router.post("/jobs/{job_id}/cancel")
     async def cancel_job(job: OwnJob, request: CancelRequest | None = None) -> Job:
-        """End a job and its steps."""
+        """Cancel a job and its steps."""
         await runtime.cancel_job(job.id, request.reason if request else None)
         return await runtime.poll_job(job.id)
 
     @router.post("/jobs/{job_id}/resume")
     async def resume_job(job: OwnJob, guard: Guard, request: ResumeRequest | None = None) -> Job:
-        """Go on with an ended job, paying only for what is missing or named in `redo`. Gives the new row at once."""
+        """Resume an ended job, paying only for what is missing or named in `redo`. Returns the new job immediately."""
         guard.pattern(job.pattern_id)
         request = request or ResumeRequest()
         return await runtime.start_resume(job.id, redo=request.redo, budget=request.budget)
 
     @router.post("/jobs/{job_id}/resume/quote")
     async def quote_resume(job: OwnJob, request: ResumeRequest | None = None) -> ResumeQuote:
-        """An estimate of what that resume would cost. No model is called."""
+        """Estimate what a resume would cost. No model is called."""
         return await price_resume(runtime, job, request.redo if request else ())
 
     @router.get("/jobs/{job_id}/takes")
     async def list_takes(job: OwnJob) -> list[Take]:
-        """The jobs of the same request, oldest first, each with its own cost."""
+        """List the jobs of the same request, oldest first, each with its own cost."""
         return await takes_of(runtime, job)
 
     @router.post("/assets", openapi_extra={"requestBody": UPLOAD_BODY})
     async def upload_asset(request: Request, guard: Guard) -> UploadedAsset:
-        """Store a file, sent as the body or as a form's only part. Its type is read from its bytes."""
+        """Upload a file, as the request body or as a form's only part. Its type is detected from its bytes."""
         asset = await runtime.media.put(upload_of(request, max_upload_bytes))
         if await is_truncated(runtime.media, asset):
             raise InputError("the file is cut off. Save or download it again.", code="UPLOAD_INVALID")
@@ -200,19 +218,19 @@ def create_router(
     @router.head("/assets/{asset_id}", include_in_schema=False)
     @router.get("/assets/{asset_id}", response_class=Response, responses={200: _BYTES, 206: _BYTES})
     async def download_asset(asset_id: str, request: Request, guard: Guard) -> Response:
-        """The bytes of an asset that the caller uploaded or one of their jobs made, or one range of them."""
+        """Download an asset that the caller uploaded or that one of their jobs produced. Ranges are supported."""
         if not batch_activity.offers(guard.session, asset_id):
             await ownership.require(guard.session, asset_id)
         return download(request, runtime.media, await runtime.media.stat(asset_id))
 
     @router.get("/patterns")
     async def list_patterns(guard: Guard) -> list[PatternInfo]:
-        """The patterns that the caller may start."""
+        """List the patterns that the caller may start."""
         return [_described(pattern) for pattern in guard.patterns()]
 
     @router.post("/quote")
     async def quote_job(request: JobRequest, guard: Guard) -> Quote:
-        """What starting this job would cost. No model is called."""
+        """Return what this job would cost. No model is called."""
         return await runtime.quote(await guard.spec(request))
 
     router.include_router(ag_ui_router(session_guard, shutdown, ConfiguredRoute))
@@ -225,7 +243,7 @@ def _checked(session_id: object) -> str:
     if session_id is None or (isinstance(session_id, str) and not session_id.strip()):
         raise OrchestralError("this request has no session. Sign in first.", code="SESSION_REQUIRED")
     if not isinstance(session_id, str):
-        message = f"the session dependency gave {type(session_id).__name__}. Return a string, such as str(user.id)."
+        message = f"the session dependency returned {type(session_id).__name__}. Return a string, such as str(user.id)."
         raise OrchestralError(message, code="SESSION_INVALID")
     return session_id
 

@@ -1,4 +1,4 @@
-"""Serving the jobs page on this machine."""
+"""Serves the jobs page on the local machine."""
 
 import ipaddress
 import socket
@@ -26,9 +26,10 @@ async def serve(
     max_upload_bytes: int = MAX_UPLOAD_BYTES,
     batches: BatchFolders | None = None,
 ) -> None:
-    """Serve `create_app(runtime)` on a loopback address until SIGINT or SIGTERM, which leave its jobs recoverable.
+    """Serve the jobs page on a loopback address until SIGINT or SIGTERM. Unfinished jobs can be recovered later.
 
-    `on_ready` is given the page's URL. Port 0 takes a free one.
+    The page has no sign-in, so other addresses are rejected. Pass `port=0` to use any free port. `on_ready` is called
+    with the page's URL. See `create_app` for the other arguments.
     """
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]

@@ -1,4 +1,4 @@
-"""The runtime as one session may use it."""
+"""Restricts the runtime to what one session may do."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -29,10 +29,10 @@ from ._ownership import AssetOwnership
 
 @dataclass(frozen=True)
 class SessionGuard:
-    """Every check between one HTTP caller and the runtime.
+    """Performs every check between one HTTP caller and the runtime.
 
     A request passes only if its patterns are exposed and every asset that it names belongs to the session. Anything
-    else is refused as if it did not exist, and before a job is started or answered.
+    else is reported as not existing, before a job is started or answered.
     """
 
     runtime: InlineRuntime
@@ -56,9 +56,9 @@ class SessionGuard:
         return pattern.tool is not None and resolve_exposure(pattern.exposure).chat_turn
 
     async def answer(self, job: Job, ask_id: str, answer: object) -> None:
-        # Not `job.waiting`: the same answer sent twice is no error.
+        # Check all questions instead of `job.waiting`, because sending the same answer twice is not an error.
         if all(question.id != ask_id for question in await self.runtime.store.questions(job.id)):
-            message = f"the job has no question {ask_id[:200]!r}. Take the id from its waiting."
+            message = f"the job has no question {ask_id[:200]!r}. Use an id from the job's waiting list."
             raise OrchestralError(message, code="ASK_NOT_FOUND")
         try:
             await self.ownership.require_all_named(self.session, answer)
@@ -69,7 +69,7 @@ class SessionGuard:
 
     async def spec(self, request: JobRequest) -> JobSpec:
         pattern, key = self.pattern(request.pattern_id), request.idempotency_key
-        # With the length, no session and key can spell those of another.
+        # The length prefix stops one session and key from spelling the same string as another pair.
         scoped = None if key is None else f"session:{len(self.session)}:{self.session}:{key}"
         spec = JobSpec.model_validate({**dict(request), "session_id": self.session, "idempotency_key": scoped})
         await self.check_input(pattern, request.input)
@@ -89,7 +89,7 @@ class SessionGuard:
             for step_pattern in _chosen_steps(pattern, input):
                 self.pattern(step_pattern)
         except RegistryError as error:
-            if pattern.origin == "plan":  # its other problems, as if only the offered patterns existed
+            if pattern.origin == "plan":  # report its other problems, as if only the offered patterns existed
                 problems = validate_plan(validate(Plan, input), {each.id: each for each in self.patterns()})
                 error.details["problems"] = to_json(problems)
             raise
@@ -97,7 +97,7 @@ class SessionGuard:
     async def _referenced(
         self, pattern: Pattern, input: object, given: list[ResolvedAssetRef]
     ) -> list[ResolvedAssetRef]:
-        """The assets that the input's handles name, and the latest upload for a required slot that is left empty."""
+        """Resolve the input's handles, and fill any empty required slot with the latest upload."""
         filled = {ref.slot for ref in given}
         needs = [n.model_copy(update={"required": False}) if n.slot in filled else n for n in pattern.asset_needs]
         has_handles = isinstance(input, dict) and bool(input.get("references"))
@@ -110,7 +110,7 @@ class SessionGuard:
         return resolution.assets
 
     async def _check_slots(self, pattern: Pattern, assets: list[ResolvedAssetRef]) -> None:
-        """Unlike the runtime, this goes by an asset's stored bytes, and refuses a meta before it has a job."""
+        """Unlike the runtime's slot check, this uses the stored bytes, and rejects a meta before its job exists."""
         needs = {need.slot: need for need in pattern.asset_needs}
         if not needs and pattern.kind != "atomic":
             return  # metas and agents may take assets without declaring slots
@@ -120,14 +120,14 @@ class SessionGuard:
                 raise InputError(message, code="UNKNOWN_SLOT", details={"declaredSlots": list(needs)})
             most = 1 if needs[slot].cardinality == "single" else needs[slot].max
             if most is not None and count > most:
-                message = f"the slot {slot!r} got {count} assets. Give at most {most}."
+                message = f"the slot {slot!r} got {count} assets. Pass at most {most}."
                 raise InputError(message, code="CARDINALITY_VIOLATION", details={"slot": slot})
         for ref in set(assets):
             for modality in (await self._stored_modality(ref), ref.modality):
                 wanted = needs[ref.slot].modality
-                # A recording is often saved in a container for video.
+                # Audio is often saved in a video container.
                 if wanted not in (modality, "other") and (wanted, modality) != ("audio", "video"):
-                    message = f"the slot {ref.slot!r} takes {wanted}, but this asset is {modality}. Give another."
+                    message = f"the slot {ref.slot!r} takes {wanted}, but this asset is {modality}. Use another asset."
                     raise InputError(message, code="MODALITY_MISMATCH", details={"slot": ref.slot})
 
     async def _stored_modality(self, ref: ResolvedAssetRef) -> str:
@@ -138,11 +138,11 @@ class SessionGuard:
 
 
 def _chosen_steps(pattern: Pattern, input: object) -> Sequence[str]:
-    """The patterns that a caller's own plan would run. A meta has a `check_call` when its input names its steps."""
+    """Return the patterns that a caller's own plan would run. A meta whose input names its steps has `check_call`."""
     if not isinstance(pattern, MetaPattern) or pattern.check_call is None or pattern.planned_dispatches is None:
         return ()
     try:
         plan = validate(input_schema(pattern), input)
     except ValueError:
-        return ()  # the runtime refuses it, with the reasons
+        return ()  # the runtime will reject it, with the reasons
     return pattern.planned_dispatches(plan)

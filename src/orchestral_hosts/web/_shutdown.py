@@ -1,4 +1,4 @@
-"""Passing a server's stop on to the runtime."""
+"""Closes the runtime when the server shuts down."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -12,11 +12,11 @@ _LAST_REQUESTS_SECONDS = 5.0
 
 
 class GracefulShutdown:
-    """Sees that the runtime is closed once its server is told to stop.
+    """Ensures that the runtime is closed when its server receives a stop signal.
 
     A server such as uvicorn waits for every open response before it ends the app's lifespan, and an event stream may
-    never end. So the signal ends the streams, whose clients reconnect and miss nothing. If some other response still
-    holds the lifespan up after a few seconds, the runtime is closed from here.
+    never end. So the signal ends the streams, whose clients reconnect without missing anything. If another response is
+    still blocking the lifespan after a few seconds, this class closes the runtime itself.
     """
 
     def __init__(self, runtime: InlineRuntime) -> None:
@@ -32,7 +32,7 @@ class GracefulShutdown:
 
     @contextmanager
     def stream(self, end: Callable[[], None]) -> Iterator[None]:
-        """A stream listens too, since an app that is mounted in another has no lifespan."""
+        """Register a stream. It also listens for signals, because an app that is mounted in another has no lifespan."""
         self._streams.add(end)
         try:
             with self._signals.listening():

@@ -1,4 +1,4 @@
-"""The jobs of one request, and the price of one more."""
+"""Lists the jobs of one request, and estimates the cost of resuming it."""
 
 import math
 from collections.abc import Sequence
@@ -46,14 +46,15 @@ async def takes_of(runtime: InlineRuntime, job: Job) -> list[Take]:
 
 
 async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) -> ResumeQuote:
-    """The steps in `redo` are paid for again, and any call that came after them may be.
+    """Estimate the cost of a resume. The steps in `redo` are paid for again, and any later call may be.
 
-    What an unfinished job still lacks is the price of a whole take, less that of the steps that it has.
+    For an unfinished job, the remaining cost is the price of a whole take minus that of the steps it has completed.
     """
     row, spend = await _row_of(runtime, job), await runtime.spend(job.id)
     finished = {entry.step: entry for entry in spend.entries if entry.status == "reused"}
     finished |= {entry.step: entry for entry in spend.entries if entry.status == "billed"}
-    outer = {path for step in finished for path in _paths_to(step)[1:]}  # a reused meta, whose own calls are there too
+    # reused metas, whose inner calls are listed too
+    outer = {path for step in finished for path in _paths_to(step)[1:]}
     prices = {step: await _price_again(runtime, entry) for step, entry in finished.items() if step not in outer}
     parts = []
     if redo:
@@ -77,7 +78,7 @@ async def price_resume(runtime: InlineRuntime, job: Job, redo: Sequence[str]) ->
 
 
 def _paths_to(step: str) -> list[str]:
-    """A step's path, then those of the steps around it."""
+    """Return a step's path, followed by the paths of the steps that contain it."""
     return [step.rsplit("/", up)[0] for up in range(step.count("/") + 1)]
 
 
@@ -98,7 +99,7 @@ async def _price_afresh(runtime: InlineRuntime, row: Row) -> tuple[float, float]
 
 
 async def _places(runtime: InlineRuntime, job_id: str) -> dict[str, tuple[int, int]]:
-    """The `seq` of each step's first and last event."""
+    """Return the `seq` of each step's first and last event."""
     places: dict[str, tuple[int, int]] = {}
     async for event in events_so_far(runtime, job_id):
         if event.path and event.seq:
@@ -107,7 +108,7 @@ async def _places(runtime: InlineRuntime, job_id: str) -> dict[str, tuple[int, i
 
 
 async def _was_declined(runtime: InlineRuntime, row: Row) -> bool:
-    """Whether a No was followed by no step and no new media. Otherwise it only turned down a part."""
+    """Return whether the job ended on a "no", with no later step or new media. Otherwise only a part was declined."""
     questions = await runtime.store.questions(row.id)
     refused = {each.id for each in questions if load_json(each.answer_json or "null") == {"confirmed": False}}
     if not refused:

@@ -1,4 +1,4 @@
-"""An upload's bytes as they arrive: the whole body, or the one file of a form."""
+"""Streams an upload's bytes as they arrive, from the whole body or from a form's single file."""
 
 from collections.abc import AsyncIterator
 
@@ -18,7 +18,7 @@ UPLOAD_BODY = {
         "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BINARY}}},
     },
 }
-"""For OpenAPI, which cannot learn it from a route that reads its own body."""
+"""The OpenAPI request body, which FastAPI cannot infer for a route that reads the body itself."""
 
 
 async def upload_of(request: Request, limit: int) -> AsyncIterator[bytes]:
@@ -36,7 +36,7 @@ async def upload_of(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def _only_part(body: AsyncIterator[bytes], boundary: bytes) -> AsyncIterator[bytes]:
-    """Starlette's `request.form()` would copy the file to disk first, with no limit."""
+    """Stream a form's only part. Starlette's `request.form()` would first copy it to disk, with no size limit."""
     data: list[bytes] = []
     parts_ended = 0
 

@@ -27,7 +27,7 @@ REFUSED = [
     ("a.csv", b"SKU,Name,Price\n1,x,4\nTotal,,4\n", "row 3: it looks like a row of totals"),
     ("a.jsonl", b'{"SKU": 1, "Name": NaN}', "JSON has no NaN"),
     ("a.jsonl", b'{"SKU": 1, "Name": "x", "name": "y"}', "twice"),
-    ("a.xlsx", b"SKU,Name\n1,x\n", "no XLSX file"),
+    ("a.xlsx", b"SKU,Name\n1,x\n", "not an XLSX file"),
     ("a.xls", b"", "Save it as"),
 ]
 

@@ -73,7 +73,7 @@ def test_ctrl_c_loses_nothing(orchestral):
     with terminal(*WRITE, "--yes") as screen:
         screen.expect("1 of 2 rows, $0.25")
         screen.process.send_signal(signal.SIGINT)
-        screen.expect("Run the same command to go on")
+        screen.expect("Run the same command to continue")
         assert screen.process.wait() == 130
     assert "1,slow,waiting" in Path("out/results.csv").read_text()
 

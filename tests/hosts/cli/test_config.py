@@ -138,7 +138,7 @@ def test_a_plan_is_checked_against_the_files_patterns_without_its_keys(orchestra
         ('models.text-to-image = "fake:draw"\nprices."fake:drw" = 1', "Did you mean fake:draw?"),
         ('models.text-to-image = "fake:a"\nlimits.concurrency.fak = 1', "Did you mean fake?"),
         ('prices.fal = "$1"', "prices.fal in orchestral.toml: it should be a valid number"),
-        ("prices.fal = { per_second = 1, estimate = 1 }", "give one of"),
+        ("prices.fal = { per_second = 1, estimate = 1 }", "set one of"),
         ("limits.budget = nan", "limits.budget in orchestral.toml"),
         ('limits.spend = [{ amount = 1, per = "user" }]', "limits.spend[0] in orchestral.toml"),
         ("limits = 5", "it should be a table"),

@@ -143,7 +143,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         ("# A", ["--voice", "nobody"], "there is no voice nobody"),
         ("# A", ["--font", "doc.md"], "the font cannot be read"),
         ("# A", ["--state", "doc.md"], "doc.md"),
-        ("# A", ["-o", "doc.md"], "Give the name of a .mp4 file"),
+        ("# A", ["-o", "doc.md"], "Use the name of a .mp4 file"),
         ("# A", ["-o", "absent/out.mp4"], "cannot write absent/out.mp4"),
     ],
 )

@@ -62,9 +62,9 @@ def test_a_local_file_fills_a_slot(orchestral):
         (["text-to-image", "-i", "absent.json"], "absent.json: No such file"),
         (["text-to-image", "prompt=x", "-o", "notes.txt/out"], "cannot write to notes.txt/out"),
         (["text-to-image", "prompt=x", "--fake", "--app", "a:b"], "not both"),
-        (["text-to-image", "prompt=x", "--state", "here"], "--state goes with --fake"),
+        (["text-to-image", "prompt=x", "--state", "here"], "--state applies only to --fake"),
         (["text-to-image", "prompt=x", "--app", "studio.py"], "module:attribute"),
-        (["text-to-image", "prompt=x", "--app", f"{SAMPLE_APP}:PRICE"], "gives a float"),
+        (["text-to-image", "prompt=x", "--app", f"{SAMPLE_APP}:PRICE"], "provides a float"),
         (["image-to-image", "prompt=x"], "Add source=FILE"),
         (["image-to-image", "prompt=x", "source=absent.png"], "cannot read absent.png"),
         (["image-to-image", "prompt=x", "source=notes.txt"], "takes image"),
@@ -196,7 +196,7 @@ def test_an_app_with_an_engine_leaves_the_work_to_it(orchestral):
     paused = orchestral("run", "logo", *app, "--json")
     assert paused.code == 3
     assert orchestral("answer", paused.json["id"], "1", *app).code == 0
-    assert "workers of this app do not know" in orchestral("run", EXAMPLE, "place=Oslo", *app).err
+    assert "workers of this app do not have the plan" in orchestral("run", EXAMPLE, "place=Oslo", *app).err
 
 
 @pytest.mark.parametrize("words", [["--model", "acme:typo"], ["model=acme:typo"]])
