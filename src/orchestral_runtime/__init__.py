@@ -3,6 +3,7 @@
 from ._base.asset_bridge import AgentAssetBridge, AssetBridge
 from ._base.config import Attempt, CatalogOptions, Engine, TransientRetry
 from ._base.keys import IdempotencyNotSerialisableError, derive_idempotency_key
+from ._base.overrides import StepOverride, override_steps
 from ._base.webhooks import Webhook
 from ._blocking import BlockingRuntime
 from ._client.retention import JobPage, Removed
@@ -23,9 +24,11 @@ __all__ = [
     "InlineRuntime",
     "JobPage",
     "Removed",
+    "StepOverride",
     "TransientRetry",
     "Webhook",
     "derive_idempotency_key",
     "fork_execution_context",
+    "override_steps",
     "resolve_assets",
 ]

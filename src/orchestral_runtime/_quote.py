@@ -39,6 +39,7 @@ from ._base.budget import check_priced, tightest
 from ._base.config import Config
 from ._base.key_lookup import final_key
 from ._base.keys import join_path, named_path, step_content
+from ._base.overrides import Overrides, StepCall
 from ._base.requests import (
     ValidatedRequest,
     find_pattern,
@@ -132,6 +133,7 @@ class _QuotedJob:
     above: tuple[str, ...] = ()
     assets_known: bool = True
     alternative: AvailableAlternative | None = None
+    overrides: Overrides | None = None
 
 
 class _Quoter:
@@ -175,7 +177,8 @@ class _Quoter:
 
     async def _atomic(self, work: _QuotedJob) -> Any:
         try:
-            route = await first_route(self._config, work.request.spec, work.request.input_json)
+            request = work.request
+            route = request.own_model or await first_route(self._config, request.spec, request.input_json)
             if isinstance(route, ModelCapability):
                 await self._price(work, route)
             elif route is not None:
@@ -214,8 +217,11 @@ class _Quoter:
 
     async def _meta(self, work: _QuotedJob) -> Any:
         request, pattern, steps = work.request, work.request.pattern, None
+        work = replace(work, overrides=Overrides.of(pattern, work.overrides))
         try:
             check_model(self._config, request)
+            if work.overrides is not None:
+                work.overrides.check_before(self._config, pattern, request.input)
         except OrchestralError as error:
             self._add(work, "unservable", reason=error.message)
             return PENDING
@@ -227,7 +233,7 @@ class _Quoter:
                 if isinstance(error, OrchestralError) or not is_partial:
                     raise
         if steps is None or (is_partial and request.input.needed_pending):
-            self._add(work, "unknown", reason=await self._why_unknown(request), estimate=await self._estimate(work))
+            self._add(work, "unknown", reason=await self._why_unknown(work), estimate=await self._estimate(work))
             return PENDING
         outputs: dict[str, Any] = {}
         for step in steps:
@@ -249,7 +255,9 @@ class _Quoter:
         for calls in (each for each in expected if each.most):
             one = _Quoter(self._config, self._root)
             step = PlannedStep(step_id=calls.pattern_id, pattern_id=calls.pattern_id, input=calls.input, assets=None)
-            await one._step(work, step, {})
+            overrides = work.overrides
+            call = overrides.common_to(self._config, pattern, calls.pattern_id, calls.input) if overrides else None
+            await one._step(work, step, {}, call)
             priced = Quote.of(one.lines)
             if priced.bounds is not None:
                 parts.append((priced.bounds[0] * calls.least, priced.bounds[1] * calls.most))
@@ -257,24 +265,26 @@ class _Quoter:
                 return None
         return PriceRange.of(parts)
 
-    async def _why_unknown(self, request: ValidatedRequest) -> str:
-        pattern, ids, models = request.pattern, [], []
+    async def _why_unknown(self, work: _QuotedJob) -> str:
+        request, pattern, ids, models = work.request, work.request.pattern, [], []
         if isinstance(pattern, MetaPattern) and pattern.planned_dispatches is not None:
             with suppress(Exception):  # it may read what is pending
                 ids = list(dict.fromkeys(pattern.planned_dispatches(request.input)))
         for id in ids:
             try:
-                pin = inherited_model(self._config, request.spec, id)
-                model = await first_model(
-                    self._config, JobSpec(pattern_id=id, session_id=self._root.session_id, model=pin)
-                )
+                call = work.overrides.common_to(self._config, pattern, id, {}) if work.overrides else StepCall(id, {})
+                pin = call.model or inherited_model(self._config, request.spec, call.pattern_id)
+                spec = JobSpec(pattern_id=call.pattern_id, session_id=self._root.session_id, model=pin)
+                model = call.own_model or await first_model(self._config, spec)
                 models.append(f"{id} on {model.id}" if model else id)
             except OrchestralError:
                 models.append(f"{id} (which nothing serves)")
         decider = "a language model" if pattern.kind == "agent" else "code"
         return f"{decider} decides its steps" + (f", among {', '.join(models)}" if models else "")
 
-    async def _step(self, parent: _QuotedJob, step: PlannedStep, outputs: Mapping[str, Any]) -> Any:
+    async def _step(
+        self, parent: _QuotedJob, step: PlannedStep, outputs: Mapping[str, Any], call: StepCall | None = None
+    ) -> Any:
         config = self._config
         if len(self.lines) >= config.policy.max_steps:
             message = f"the job has more than {config.policy.max_steps:,} steps. Split it, or raise max_steps."
@@ -286,8 +296,14 @@ class _Quoter:
                 raise InputError(f"{step.pattern_id} would run itself. Write a loop.", code="CIRCULAR_META_STEP")
             if step.bind is not None:
                 step = step.bind(outputs, (parent.request.spec.assets or ()) if parent.assets_known else None)
-            request, key = await self._request_of(step, name, parent.request.spec)
-            return await self.job(_QuotedJob(request, name, above, step.assets is not None, parent.alternative), key)
+            if call is None:
+                call = StepCall(step.pattern_id, step.input, step.model)
+                if parent.overrides is not None:
+                    parent.overrides.apply(config, step.step_id, call)
+            step = replace(step, pattern_id=call.pattern_id, input=call.input)
+            request, key = await self._request_of(step, call, name, parent.request.spec)
+            work = _QuotedJob(request, name, above, step.assets is not None, parent.alternative, call.inner)
+            return await self.job(work, key)
         except OrchestralError as error:
             if error.code in ("STEP_LIMIT_EXCEEDED", "STORE_UNAVAILABLE"):
                 raise
@@ -295,7 +311,9 @@ class _Quoter:
             self.lines.append(QuoteLine(pattern_id=step.pattern_id, step_id=name, status="unservable", reason=reason))
             return PENDING
 
-    async def _request_of(self, step: PlannedStep, name: str, outer: JobSpec) -> tuple[ValidatedRequest, str | None]:
+    async def _request_of(
+        self, step: PlannedStep, call: StepCall, name: str, outer: JobSpec
+    ) -> tuple[ValidatedRequest, str | None]:
         """A step's request and key, as `ctx.step` makes them. There is no key while its content is pending."""
         config, root = self._config, self._root
         spec = JobSpec(
@@ -304,7 +322,8 @@ class _Quoter:
             assets=list(step.assets or ()) or None,
             session_id=root.session_id,
             asset_context_id=root.asset_context_id,
-            model=step.model or inherited_model(config, outer, step.pattern_id),
+            provider_options=call.provider_options,
+            model=call.model or inherited_model(config, outer, step.pattern_id),
         )
         if is_pending(step.input):
             pattern = find_pattern(config, step.pattern_id)
@@ -312,12 +331,15 @@ class _Quoter:
             request = ValidatedRequest(pattern, spec, PartialInput(input_schema(pattern), step.input), dump_json(known))
         else:
             request = validate_request(config, spec)
+        request.own_model = call.own_model
         with_handles = await resolve_step_assets(config, request) if step.assets is not None else None
         if with_handles is not None:
             request.spec = spec.model_copy(update={"assets": with_handles})
         if step.idempotency_key is not None or root.fresh or step.assets is None or is_pending(step.input):
             return request, step.idempotency_key and session_key(step.idempotency_key, root.session_id)
-        content = step_content(step.pattern_id, step.input, spec.assets, None, spec.model)
+        content = call.with_inner(
+            step_content(step.pattern_id, step.input, spec.assets, spec.provider_options, spec.model)
+        )
         return request, key_of_step(request, content, named_path(name), has_handles=with_handles is not None)
 
     def stop(self, work: _QuotedJob, cause: str) -> None:

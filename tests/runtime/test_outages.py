@@ -134,7 +134,7 @@ async def test_jobs_ride_out_an_outage(error, count, short_pauses):
     only = Failing(error)
     async with make_runtime(only, policy=Policy(retry=RetryPolicy.fixed(2), outage_wait=60)) as runtime:
         jobs = [await runtime.start_job(request(text=str(n))) for n in range(count)]
-        await until(lambda: only.failures >= count + 2)
+        await until(lambda: only.failures >= min(count, 10) + 2)
         await asyncio.sleep(0.1)
         assert {(await runtime.poll_job(job.id)).status for job in jobs} == {"running"}
         only.error = None

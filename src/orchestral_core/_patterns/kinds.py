@@ -123,10 +123,16 @@ class MetaPattern(BasePattern[InputT, OutputT]):
     """Returns the exact steps for an input, if they are known in advance. Quotes use it to price the job."""
     expected_calls: Callable[[InputT], Sequence[ExpectedCalls]] | None = None
     """Returns how many steps of each kind to expect, if the exact steps are unknown. Quotes use it for an estimate."""
+    named_steps: Mapping[str, str] | None = None
+    """The id of every step that `compose` may run, such as `"draft-*"`, with its pattern's id, or `""` if that varies.
+
+    With it, a mistake in a step override is reported before anything is paid for.
+    """
     check_call: Callable[[InputT, str], Sequence[Mapping[str, Any]]] | None = None
     """Returns any problems, beyond schema errors, for which a tool call from the given audience is rejected."""
     checks_slots_itself: bool = False
     """Whether `compose` reports wrong or missing media itself, so that the runtime skips its own check."""
+    _overrides: Mapping[str, Any] = field(default_factory=dict, repr=False)
     _code: str | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

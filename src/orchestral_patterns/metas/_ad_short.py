@@ -163,6 +163,7 @@ def create_product_ad_short_meta(
         "spot to advertise, promote, sell, showcase or launch a product, app, business or brand, for Instagram, "
         "YouTube or TV",
         steps=(text_generation, text_to_image, image_to_video, text_to_audio),
+        names={"plan": text_generation, "draft-*": text_to_image, "clip": image_to_video, "music": text_to_audio},
         expected_calls=lambda input: [
             plans(),
             calls(text_to_image, 1, input.variant_count),

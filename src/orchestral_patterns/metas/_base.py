@@ -1,6 +1,6 @@
 """Field types and a factory that the catalog's metas share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import Field
@@ -21,11 +21,16 @@ def pipeline(
     compose: Callable[[InputT, ExecutionContext], Awaitable[OutputT]],
     *,
     steps: Sequence[PatternFn[Any, Any]] | Callable[[InputT], Sequence[PatternFn[Any, Any]]],
+    names: Mapping[str, PatternFn[Any, Any] | None],
     **options: Any,
 ) -> MetaPattern[InputT, OutputT]:
-    """Create a meta in the catalog's namespace, declaring the steps that it may run."""
+    """Create a meta in the catalog's namespace, declaring the steps that it may run.
+
+    `names` has the id of each step with its pattern, or with `None` if that varies.
+    """
 
     def planned(input: InputT) -> list[str]:
         return [step.pattern_id for step in (steps(input) if callable(steps) else steps)]
 
-    return meta(id, namespace="meta-pipelines", planned_dispatches=planned, **options)(compose)
+    named = {name: step.pattern_id if step else "" for name, step in names.items()}
+    return meta(id, namespace="meta-pipelines", planned_dispatches=planned, named_steps=named, **options)(compose)

@@ -185,6 +185,7 @@ def create_image_best_of_n_meta(
         "attempts, then judge, compare, score or rank them and automatically choose, select or keep the winner, the "
         "top, strongest or nicest one; highest quality",
         steps=_steps,
+        names={"candidate-*": None, "judge": image_to_text},
         expected_calls=_expected,
         version=prompts_version(IMAGE_BEST_OF_N_DEFAULT_PROMPTS, say),
     )

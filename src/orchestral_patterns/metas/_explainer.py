@@ -169,6 +169,7 @@ def create_explainer_short_meta(
         "or beginners: educational lesson, course, training, tutorial, how-to, walkthrough, overview, presentation, "
         "mini documentary or faceless slideshow with a voiceover, about a concept or subject",
         steps=steps,
+        names={"plan": text_generation, "scene-*-image": text_to_image, "scene-*-vo": text_to_speech},
         expected_calls=lambda input: [
             plans(),
             calls(text_to_image, 1, input.scene_count),

@@ -99,6 +99,7 @@ def create_product_photo_pack_meta(
         "as Amazon, Etsy, eBay or Shopify: a bundle or gallery of studio packshots on white, lifestyle, close-up, "
         "detail and different angle shots of an item to sell",
         steps=(text_generation, text_to_image),
+        names={"plan": text_generation, "shot-*": text_to_image},
         expected_calls=lambda input: [plans(), calls(text_to_image, 1, input.max_slots)],
         version=prompts_version(PRODUCT_PHOTO_PACK_DEFAULT_PROMPTS, say),
     )

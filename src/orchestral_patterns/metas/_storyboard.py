@@ -258,6 +258,7 @@ def create_storyboard_meta(prompts: Mapping[str, str] | None = None) -> MetaPatt
         "panels for a story; sketch, plan, map out or visualize a scene shot by shot before filming, with the same "
         "consistent characters throughout",
         steps=(text_generation, image_to_image, image_best_of_n),
+        names={"decompose-json": text_generation, "decompose-xml": text_generation, "panel-*": None},
         expected_calls=lambda input: [
             plans(),
             calls(image_to_image, input.best_of_n or 1, (input.best_of_n or 1) * input.max_shots),

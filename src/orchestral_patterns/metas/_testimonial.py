@@ -192,6 +192,13 @@ def create_ugc_testimonial_meta(
         "influencer talking to camera, raving about, praising or vouching for what they love; review, recommendation, "
         "endorsement, unboxing, vlog or talking head for TikTok, Reels or social media",
         steps=(*always, automatic_speech_recognition),
+        names={
+            "plan": text_generation,
+            "voiceover": text_to_speech,
+            "hero": text_to_image,
+            "shot-*": image_to_video,
+            "transcript": automatic_speech_recognition,
+        },
         expected_calls=lambda input: [
             plans(),
             speech(round(2.5 * input.target_seconds)),

@@ -106,6 +106,7 @@ def create_image_to_image_via_caption_pattern() -> MetaPattern[
         "the change. Faces and layout are not kept.",
         search_hint="fallback: recreate or reimagine something similar from its description, loosely",
         steps=(image_to_text, text_to_image),
+        names={"caption": image_to_text, "redraw": text_to_image},
         expected_calls=lambda input: [
             calls(image_to_text, mode="describe"),
             calls(text_to_image, size=_SIZES[input.tier]),

@@ -180,7 +180,7 @@ class AtomicRunner:
         self._recorder.call_ended(call, billed=not is_free)
 
     def _model_of(self, call: Call) -> ModelCapability:
-        if (model := model_named(self._config, self._pattern.id, call.model)) is not None:
+        if (model := self._request.own_model or model_named(self._config, self._pattern.id, call.model)) is not None:
             self._config.redactor.learn([model])
             return model
         raise RoutingError(
@@ -193,6 +193,8 @@ class AtomicRunner:
     def _next_model(self, given_up: list[str]) -> tuple[ModelCapability, str] | None:
         if len(given_up) > self._depth:
             return None
+        if (own := self._request.own_model) is not None:
+            return None if given_up else (own, "overridden")
         if not given_up:
             return first_choice(self._config, self._pattern, self._routing)
         excluded = [*(self._routing.exclude_model or ()), *given_up]

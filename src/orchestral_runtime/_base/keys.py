@@ -14,7 +14,7 @@ from orchestral_core import InputError, JobSpec, Pattern
 from orchestral_core._internal import dump_json, json_encoder, model_as_json
 
 KEY_LENGTH = 64
-_ORDERED_VERSION = re.compile(r"v?(\d{1,20}(?:[.-]\d{1,20})*)")
+_ORDERED_VERSION = re.compile(r"v?(\d{1,20}(?:[.-]\d{1,20})*)(?:\+.*)?")
 
 _write_sorted = json_encoder(sort_keys=True).encode
 

@@ -8,6 +8,7 @@ import orchestral_core
 from orchestral_core import (
     InputError,
     JobSpec,
+    ModelCapability,
     OrchestralError,
     Pattern,
     Permission,
@@ -44,6 +45,8 @@ class ValidatedRequest:
     input_json: str
     routing: ResolveContext | None = None
     """The host's routing options, if they were asked for to make the key."""
+    own_model: ModelCapability | None = None
+    """The model that serves it, if that is an override's function and so unknown to the router."""
 
     def public_spec(self) -> JobSpec:
         """The spec as the host's callbacks see it, with a copy of the input as JSON."""

@@ -62,14 +62,23 @@ def inherited_model(config: Config, outer: JobSpec, pattern_id: str) -> str | No
 
 def check_model(config: Config, request: ValidatedRequest) -> None:
     """Refuse the `model` of a meta or an agent if it could serve no step. The router refuses that of an atomic."""
-    if (id := request.spec.model) is None:
-        return
-    atomics = [each.id for each in config.registry.values() if each.kind == "atomic"]
-    capabilities = ["chat"] if request.pattern.kind == "agent" else atomics
+    if (id := request.spec.model) is not None:
+        _check_serves(config, id, request.pattern.id, ["chat"] if request.pattern.kind == "agent" else _atomics(config))
+
+
+def check_any_step_has_model(config: Config, id: str, pattern_id: str) -> None:
+    _check_serves(config, id, pattern_id, [*_atomics(config), "chat"])
+
+
+def _atomics(config: Config) -> list[str]:
+    return [each.id for each in config.registry.values() if each.kind == "atomic"]
+
+
+def _check_serves(config: Config, id: str, pattern_id: str, capabilities: Sequence[str]) -> None:
     if not any(model_named(config, capability, id) for capability in capabilities):
         offers = (config.router.check_satisfiable(each, (), _NO_OPTIONS).candidates for each in capabilities)
         known = list(dict.fromkeys(model.id for offer in offers for model in offer))
-        raise ModelExcludedError(id, capability=request.pattern.id, candidates=known)
+        raise ModelExcludedError(id, capability=pattern_id, candidates=known)
 
 
 def select(config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext) -> tuple[ModelCapability, str]:

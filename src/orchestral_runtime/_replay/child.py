@@ -266,6 +266,8 @@ class ChildJob:
         elif record.replaces:
             job.source = ReplaySource((record.replaces,), "replace")
         job.basis, job.follows_a_change = record.basis or "", replayer.has_changed or parent.follows_a_change
+        if step.overridden is not None:
+            request.own_model, job.overrides = step.overridden.own_model, step.overridden.inner
         if step.step_id and not step.pattern:
             job.occurrences = replayer.occurrences
         self._job = tree.jobs[row.id] = job

@@ -5,9 +5,18 @@ import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, cast
 
-from orchestral_core import AskUser, AssetNeed, ExecutionContext, JobSpec, OrchestralError, ResolvedAssetRef
+from orchestral_core import (
+    AskUser,
+    AssetNeed,
+    ExecutionContext,
+    JobSpec,
+    ModelCapability,
+    OrchestralError,
+    ResolvedAssetRef,
+)
 
 from .._base.budget import check_priced
+from .._base.overrides import StepCall
 from .._base.requests import ValidatedRequest, find_pattern, validate_request
 from .._base.routing import check_model, first_model, inherited_model
 from .._state.scheduler import COMPOSING
@@ -59,10 +68,12 @@ class MetaContext:
             return  # it passed before the first step, and what has been paid for since needs no model
         policy = self._config.policy
         for pattern_id in pattern_ids:
-            spec = self._spec(pattern_id).model_copy(update={"model": model} if model else {})
-            chosen = await first_model(self._config, spec)
+            spec, chosen = self._spec(StepCall(pattern_id, {}, model))
+            chosen = chosen or await first_model(self._config, spec)
             if chosen is None:
-                check_model(self._config, ValidatedRequest(find_pattern(self._config, pattern_id), spec, None, "{}"))
+                check_model(
+                    self._config, ValidatedRequest(find_pattern(self._config, spec.pattern_id), spec, None, "{}")
+                )
             if (
                 any(budget.needs_prices for budget in self._replayer.job.budgets)
                 and chosen
@@ -75,20 +86,23 @@ class MetaContext:
 
     async def can_run(self, pattern_id: str) -> bool:
         try:
-            await first_model(self._config, self._spec(pattern_id))
+            spec, chosen = self._spec(StepCall(pattern_id, {}))
+            if chosen is None:
+                await first_model(self._config, spec)
         except OrchestralError:
             return False
         return True
 
     async def price(self, pattern_id: str, input: Any) -> float | None:
         try:
-            request = validate_request(self._config, self._spec(pattern_id, input))
-            model = await first_model(self._config, request.spec, request.input_json)
+            spec, model = self._spec(StepCall(pattern_id, input or {}))
+            request = validate_request(self._config, spec)
+            model = model or await first_model(self._config, request.spec, request.input_json)
         except OrchestralError:
             return None
         if model is None or not model.billed:
             return None if model is None else 0.0
-        return await self._config.policy.price_of(model.id, request.input)
+        return await self._config.policy.price_of(model.id, request.input, spec.provider_options)
 
     async def resolve_references(
         self, references: Mapping[str, Any], needs: Sequence[AssetNeed]
@@ -98,9 +112,19 @@ class MetaContext:
             lambda: resolve_references(self._config, self._replayer.request.spec, input, needs)
         )
 
-    def _spec(self, pattern_id: str, input: Any = None) -> JobSpec:
-        model = inherited_model(self._config, self._replayer.request.spec, pattern_id)
-        return JobSpec(pattern_id=pattern_id, input=input or {}, session_id=self.session_id, model=model)
+    def _spec(self, call: StepCall) -> tuple[JobSpec, ModelCapability | None]:
+        """The spec of a step that is yet to come, and the model of an override's function if that serves it."""
+        replayer, named = self._replayer, call.model
+        if replayer.overrides is not None:
+            call = replayer.overrides.common_to(self._config, replayer.request.pattern, call.pattern_id, call.input)
+        spec = JobSpec(
+            pattern_id=call.pattern_id,
+            input=call.input,
+            session_id=self.session_id,
+            provider_options=call.provider_options,
+            model=call.model or named or inherited_model(self._config, replayer.request.spec, call.pattern_id),
+        )
+        return spec, call.own_model
 
 
 def fork_execution_context(parent: ExecutionContext, **overrides: Any) -> ExecutionContext:

@@ -15,6 +15,7 @@ from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.failures import Failure
 from .._base.occurrences import Occurrences
 from .._base.outputs import assets_of
+from .._base.overrides import Overrides
 from .._base.records import RECORD_PREFIX, StepRecord
 from .._base.requests import ValidatedRequest, metadata_of
 from .._state.job import RunningJob
@@ -68,6 +69,7 @@ class Replayer:
         self.job = job
         self.request = request
         self.visited = visited
+        self.overrides = Overrides.of(request.pattern, job.overrides)
         self.metadata = metadata_of(job.row)
         self.allow = None if request.pattern.kind == "agent" else job.allow
         """The only patterns that the steps may run. An agent has its own list."""
@@ -95,6 +97,8 @@ class Replayer:
     async def play(self, compose: Callable[[], Awaitable[Any]]) -> Any:
         """What `compose` returns. If it raises, calls in flight are first left to finish."""
         job = self.job
+        if self.overrides is not None:
+            self.overrides.check_before(self.config, self.request.pattern, self.request.input)
         await self._load()
         job.scope.check()
         divergence = self.tree.divergence = self.tree.divergence or self.tree.loop.create_future()
@@ -109,6 +113,8 @@ class Replayer:
                     raise asyncio.CancelledError
                 raise OrchestralError("a task that compose was waiting for was cancelled.", code="CANCELLED")
             output = composing.result()
+            if self.overrides is not None:
+                self.overrides.check_after(self.request.pattern.id)
             if self.is_replay:
                 self._report_strays()
             return output

@@ -10,6 +10,7 @@ from orchestral_core._internal import load_json, resolved, validate_text
 from .._base.failures import Failure
 from .._base.keys import with_version
 from .._base.outputs import assets_of
+from .._base.overrides import StepCall
 from .._base.provenance import ALL_BUT_PINS, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated, unpinned_by_default
 from .._base.records import StepRecord
 from .._state.job import StepPath
@@ -34,6 +35,7 @@ class StepRequest:
     """Set by an agent, which has also resolved the handles and made `content` the whole key."""
     row_input_json: str | None = None
     """What the row keeps in place of the input."""
+    overridden: StepCall | None = None
 
 
 def note_kind(replayer: Replayer, record: StepRecord, pattern_id: str) -> None:

@@ -22,6 +22,7 @@ from orchestral_core._internal import load_json, merged_options, now_ms, row_to_
 
 from .._base.input_limits import check_limits
 from .._base.keys import derive_idempotency_key, digest, join_path, named_path, step_content
+from .._base.overrides import StepCall
 from .._base.records import StepRecord
 from .._base.routing import inherited_model
 from .._base.validation import input_text
@@ -141,19 +142,26 @@ class Steps:
         is_named = options.get("identity") == "id"
         if options:
             _check_options(options)
+        model, provider_options, call = options.get("model"), options.get("provider_options"), None
+        if replayer.overrides is not None:
+            call = StepCall(pattern_id, input, model, provider_options)
+            replayer.overrides.apply(replayer.config, given_id or "", call)
+            pattern_id, input, model, provider_options = call.pattern_id, call.input, call.model, call.provider_options
         number = self.next_number()
         step_id = replayer.config.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
         self._check_unique(step_id, is_given=bool(given_id))
         self._check_not_circular(pattern_id)
-        text = self._input_text(input, options.get("provider_options"))
+        text = self._input_text(input, provider_options)
         spec = self._specs.get(pattern_id) or self._first_of(pattern_id)
-        if assets or explicit_key is not None or options.get("provider_options"):
+        if assets or explicit_key is not None or provider_options:
             refs = to_asset_refs(assets or ()) or None
-            own = {"assets": refs, "provider_options": options.get("provider_options"), "idempotency_key": explicit_key}
+            own = {"assets": refs, "provider_options": provider_options, "idempotency_key": explicit_key}
             spec = JobSpec.model_validate(spec.__dict__ | own)
-        if (model := options.get("model")) is not None:
+        if model is not None:
             spec = JobSpec.model_validate(spec.__dict__ | {"model": model})
         content = step_content(pattern_id, input, spec.assets, spec.provider_options, spec.model)
+        if call is not None:
+            content = call.with_inner(content)
         known_by = (
             content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")
         )
@@ -179,6 +187,7 @@ class Steps:
             None if retry is None else RetryPolicy.model_validate(retry),
             options.get("timeout"),
             options.get("check"),
+            overridden=call,
         )
 
     def _first_of(self, pattern_id: str) -> JobSpec:

@@ -20,6 +20,7 @@ from .._base.validation import ValidatedJson
 if TYPE_CHECKING:
     from orchestral_core._internal import CallListener
 
+    from .._base.overrides import Overrides
     from .tree import JobTree
 
 
@@ -79,6 +80,8 @@ class RunningJob:
     fresh: bool = False
     allow: Sequence[str] | None = None
     """The only patterns that its steps may run."""
+    overrides: Overrides | None = None
+    """The changes that the meta around it makes to its steps."""
     source: ReplaySource | None = None
     basis: str = ""
     """A hash of the results that the metas around it had received when it was called."""

@@ -1,6 +1,7 @@
 """Paid steps are found again, whatever failed and in whatever order things ended."""
 
 import asyncio
+from fnmatch import fnmatchcase
 
 import pytest
 
@@ -156,3 +157,15 @@ async def test_a_resume_does_not_order_a_skipped_draft_again():
     resumed = await runtime.resume_job(failed.id)
 
     assert (failed.status, resumed.status, len(models["text-to-image"].calls)) == ("error", "done", 3)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+async def test_each_meta_declares_the_steps_that_it_runs(name):
+    async with Harness(scenario(name)) as harness:
+        job = await harness.submit()
+        declared = harness.runtime.registry.get(job.pattern_id).named_steps
+        events = [event async for event in harness.runtime.events(job.id) if event.type == "job:step"]
+    own = {event.path: event.pattern_id for event in events if "/" not in event.path}
+    assert own
+    for step, pattern_id in own.items():
+        assert any(fnmatchcase(step, glob) and id in ("", pattern_id) for glob, id in declared.items()), step

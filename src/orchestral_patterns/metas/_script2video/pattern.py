@@ -191,6 +191,15 @@ def create_script2video_meta(
         "trailer, drama, skit or cinematic narrative, with actors and several or multiple shots, cuts or camera "
         "angles",
         steps=steps,
+        names={
+            **dict.fromkeys(("characters", "shots", "keyframes-*", "cameras"), text_generation),
+            "portrait-*-front": text_to_image,
+            "portrait-*-side": image_to_image,
+            "portrait-*-back": image_to_image,
+            "frame-*": None,
+            "clip-*": image_to_video,
+            "transition-*": image_to_video,
+        },
         expected_calls=_expected,
         exposure_mode="always-load",
         version=prompts_version(SCRIPT2VIDEO_DEFAULT_PROMPTS, say),

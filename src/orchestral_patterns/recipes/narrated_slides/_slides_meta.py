@@ -78,6 +78,7 @@ def create_narrated_slides_meta(ops: MediaOps) -> MetaPattern[NarratedSlidesInpu
         version=1,
         exposure="no-tool",
         planned_dispatches=lambda _: steps,
+        named_steps={"say-*": text_to_speech.pattern_id, "scene-*": NARRATED_SCENE_PATTERN_ID},
         expected_calls=_expected,
     )
     async def narrated_slides(input: NarratedSlidesInput, ctx: ExecutionContext) -> NarratedSlidesOutput:

@@ -53,6 +53,14 @@ PRODUCT_VIDEO_PATTERN_ID = "meta_product-video"
 
 _OPS = ("probe", "find_faults", "concat_audio", "render", "create_subtitle_asset")
 _STEPS = (image_to_text, text_generation, image_to_image, image_to_video, text_to_speech, text_to_audio)
+_NAMES: dict[str, PatternFn[Any, Any]] = {
+    "describe": image_to_text,
+    "script": text_generation,
+    "scenes": text_generation,
+    "draft-*": image_to_image,
+    "video": image_to_video,
+    "music": text_to_audio,
+}
 _PHOTO = AssetNeed(slot="photo", modality="image", required=True, description="A photo of the product.")
 _LOGO = AssetNeed(slot="logo", modality="image", description="A logo, for a corner and the end card.")
 _LOSS = "The camera moves slowly over the still draft; the product and its scene do not move."
@@ -83,6 +91,7 @@ def create_product_video_meta(
         namespace="meta-pipelines",
         search_hint="an ad, commercial or promo from my own product picture, with voiceover, music and captions",
         planned_dispatches=lambda _: [VOICE_OVER_PATTERN_ID, *(step.pattern_id for step in _STEPS)],
+        named_steps={"voice": VOICE_OVER_PATTERN_ID, **{name: step.pattern_id for name, step in _NAMES.items()}},
         expected_calls=_expected,
     )
     async def product_video(input: ProductVideoInput, ctx: ExecutionContext) -> ProductVideoOutput:

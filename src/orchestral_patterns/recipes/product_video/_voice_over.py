@@ -56,6 +56,7 @@ def create_voice_over_meta(ops: MediaOps) -> MetaPattern[VoiceOverInput, VoiceOv
         VOICE_OVER_PATTERN_ID,
         exposure="no-tool",
         planned_dispatches=lambda _: [text_to_speech.pattern_id],
+        named_steps={"line-*": text_to_speech.pattern_id},
         expected_calls=VoiceOverInput.expected_calls,
     )
     async def voice_over(input: VoiceOverInput, ctx: ExecutionContext) -> VoiceOverOutput:
