@@ -21,6 +21,7 @@ nav:
           - docs/adapters.md
       - Build pipelines:
           - docs/plans.md
+          - docs/overrides.md
           - docs/agents.md
           - docs/packages.md
           - docs/from-typescript.md
