@@ -2,7 +2,10 @@
 
 import asyncio
 import selectors
-from unittest.mock import patch
+import time
+
+import pytest
+from anyio import to_thread
 
 _EPOCH = 1_800_000_000
 
@@ -16,8 +19,13 @@ class _JumpingSelector(selectors.SelectSelector):
         return []
 
 
+async def _run_without_a_thread(function, *arguments, limiter=None):
+    await asyncio.sleep(0)
+    return function(*arguments)
+
+
 class SimulatedLoop(asyncio.SelectorEventLoop):
-    """Whenever no task can run, the time jumps to the next timer. It suits code that uses no socket and no thread."""
+    """Whenever no task can run, the time jumps to the next timer. It has no sockets, and runs sync functions inline."""
 
     def __init__(self):
         self._clock = _JumpingSelector()
@@ -30,5 +38,9 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
         def wall():
             return _EPOCH + self.time()
 
-        with patch.multiple("time", monotonic=self.time, time=wall, time_ns=lambda: int(wall() * 1e9)):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(time, "monotonic", self.time)
+            patch.setattr(time, "time", wall)
+            patch.setattr(time, "time_ns", lambda: int(wall() * 1e9))
+            patch.setattr(to_thread, "run_sync", _run_without_a_thread)
             super().run_forever()

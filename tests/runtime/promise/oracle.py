@@ -3,12 +3,13 @@
 It knows what was asked for and what the provider did. It knows nothing of keys, records or replay.
 """
 
+import asyncio
 import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.runtime.promise.programs import prompt_of, walk
+from tests.runtime.promise.programs import FAKE, RACERS, SECOND, checksum, edition_of, prompt_of, walk
 
 
 @dataclass(eq=False)
@@ -46,6 +47,7 @@ class Request:
     """False for a plain resubmit after an uncertain call."""
     resumes: tuple = ()
     """The failed jobs that it continues with no redo. What was answered there is not asked again."""
+    is_resume: bool = False
     is_done: bool = False
     stale: set[str] = field(default_factory=set)
     """The takes that it was asked to replace."""
@@ -67,6 +69,8 @@ class Oracle:
         """For each answer, the results that the person saw."""
         self._payments = defaultdict(list)
         self._granted = {}
+        self._last_tries = {}
+        self._tokens = set()
         self._released = set()
         self._cancelled = set()
         self._pruned = set()
@@ -106,7 +110,7 @@ class Oracle:
             if payment.job == job and payment.state == "delivered":
                 self._pruned.add(payment)
                 if payment in self._granted:  # the take that it replaced is not served again
-                    self.grants.append(Grant(session, {_label(payment)}, 1))
+                    self.grants.append(Grant(session, {payment.label}, 1))
 
     def _of(self, session):
         return [payment for work, payments in self._payments.items() if work[0] == session for payment in payments]
@@ -115,27 +119,56 @@ class Oracle:
 
     def tried(self, payment):
         """A repeat that was asked for writes off the lost call, even if the provider turns it away for free."""
-        request = self.jobs[payment.job]
-        # A slip's prompt is never the same, so it is known by its request.
-        work = payment.session, request.name if _label(payment) == "slip" else payment.prompt
-        self._released |= request.may_repeat.intersection(self._payments[work])
-        return work
+        work = self._work_of(payment)
+        self._released |= self.jobs[payment.job].may_repeat.intersection(self._payments[work])
+        version = payment.process.program.version
+        self.require(version >= self.jobs[payment.job].version, f"version {version} has taken over a newer one's job")
+        self.require(payment.label != "misfit", "a call left without its required media")
+        self.require(payment.token not in self._tokens, f"{payment.take} has the token of a call that was billed")
+        last = self._last_tries.get((payment.job, work))
+        if last and last.model == payment.model and payment.label.startswith(("step", "planned", "last")):
+            is_same_process = last.process is payment.process
+            self.require(last.fault != "throttled" or not is_same_process, "an adapter's own refused POST was retried")
+            is_same_call = last.fault == "busy" and is_same_process
+            self.require(not is_same_call or last.token == payment.token, "a retry has a new token")
+        self._last_tries[payment.job, work] = payment
+
+    def _work_of(self, payment):
+        """Two payments for the same work are a repeat. A model that is named or pinned is part of the work."""
+        if payment.label == "slip":  # its prompt is never the same
+            return payment.session, self.jobs[payment.job].name, payment.process.program.pin
+        node = payment.process.program.node(payment.label)
+        is_named = node is not None and node.style == "named"
+        return payment.session, payment.prompt, is_named or payment.process.program.pin
 
     def paid(self, payment):
-        request, work = self.jobs[payment.job], self.tried(payment)
+        request, work = self.jobs[payment.job], self._work_of(payment)
         self._check_repeat(payment, [each for each in self._payments[work] if self._still_counts(each)])
         self._payments[work].append(payment)
+        self._tokens.add(payment.token)
+        self._check_budget(payment, request)
         request.account.append(payment)
-        self.require(len(request.account) <= request.budget, f"{payment.take} passes a budget of {request.budget}")
         self.require(request.may_pay, f"{payment.take} follows an uncertain call, and nobody has resumed the job")
         self._check_seeds(payment)
 
+    def _check_budget(self, payment, request):
+        """A model that has cost more than its price is expected to do so again."""
+        now = asyncio.get_running_loop().time()
+        known = [each for each in request.account if each.ended_at is not None and each.ended_at < now - 0.01]
+        spent = sum(each.cost if each in known else min(each.cost, each.price) for each in request.account)
+        spent -= sum(each.price - 1 for each in request.account if each.fault == "failed" and each.state == "lost")
+        factor = max([1, *(each.cost / each.price for each in known if each.model == payment.model)])
+        expected = spent + payment.price * factor
+        self.require(expected <= request.budget, f"{payment.take} passes a budget of {request.budget}")
+
     def _still_counts(self, payment):
-        is_written_off = payment.state == "lost" and payment in self._released
+        is_written_off = payment.state == "lost" and (
+            payment in self._released or self.programs[0].uncertain_calls == "repeat"
+        )
         return not (payment.state == "failed" or is_written_off or payment in self._pruned)
 
     def _check_repeat(self, payment, earlier):
-        label = _label(payment)
+        label = payment.label
         calls_in_one_job = max(_count(program, label) for program in self.programs)
         if sum(each not in self._granted for each in earlier) < calls_in_one_job:
             return
@@ -156,17 +189,22 @@ class Oracle:
     def _check_seeds(self, payment):
         """A new seed makes a new prompt, and so would hide a second payment."""
         request = self.jobs[payment.job]
-        for label, seed in re.findall(r"(draw\d+)=(\d+)", payment.prompt):
+        for label, drawn_with, seed in re.findall(r"(draw\d+)\.([\d.]+)=(\d+)", payment.prompt):
             if all(seed not in seeds for seeds in self._seeds.values()):
-                seeds = self._seeds[request.name, label]
+                seeds = self._seeds[request.name, label, drawn_with]
                 seeds.add(seed)
                 allowed = 1 + self._redraws[request.session, label] + self._redraws[request.session, None]
+                if len({(node.wording, node.uses) for node in self._versions_of(label)} | {(0, None)}) > 1:
+                    allowed += len(self.programs) - 1  # a deploy may change it, and another change it back
                 is_root = any(label in program.nodes() for program in self.programs)
                 # A nested meta with another input is another request, with draws of its own.
                 has_one_input = is_root or all(_is_constant_around(program, label) for program in self.programs)
                 self.require(
                     len(seeds) <= allowed or not has_one_input, f"{payment.take} pays on a new {label}, unasked"
                 )
+
+    def _versions_of(self, label):
+        return [program.node(label) for program in self.programs]
 
     def cut_off(self, payment):
         self.require(payment.is_queued or payment in self._cancelled, f"{payment.take} was cut off, with no cancel")
@@ -181,6 +219,10 @@ class Oracle:
         for found, expected in zip(faults, labels, strict=True):
             found += [f"{label} is of other code" for label in {key.partition(":")[0] for key in output} - expected]
         self.require(not all(faults), f"the output {output} is stale: {faults}")
+        self.check_models(job, output, bill, programs)
+        for label, reader in output.items():
+            is_own = not label.startswith("read") or reader == job or request.is_resume
+            self.require(is_own, f"{label} was computed by an earlier job, and a resubmit has kept it")
         takes = [value for value in output.values() if value in bill]
         self.require(len(set(takes)) == len(takes), f"two calls share a take in {output}")
         self.require(not request.stale.intersection(takes), f"a take that was to be replaced is in {output}")
@@ -190,32 +232,60 @@ class Oracle:
                 unseen = {key: output[key] for key, seen in self.shown[answer].items() if output.get(key, seen) != seen}
                 self.require(not unseen, f"{answer} to {label} was for {self.shown[answer]}, and approved {unseen}")
 
+    def check_models(self, job, output, bill, programs):
+        """A resume and an explicit key keep what they have, whatever is pinned now. Nothing keeps a missing fake."""
+        request, models = self.jobs[job], {bill[value].model for value in output.values() if value in bill}
+        has_fake = any(FAKE in program.models for program in programs)
+        self.require(has_fake or FAKE not in models, f"a fake's take is in {output}, and no runtime has that fake")
+        is_pinned = all(program.pin for program in programs) and not request.is_resume and request.key is None
+        self.require(not is_pinned or models <= {SECOND}, f"{output} was made by {models}, against the pin")
 
-def _label(payment):
-    return payment.prompt.partition(" ")[0]
+    def check_quote(self, quote, job, cost, was_done):
+        """`job` was submitted straight after the quote. It met no fault and had no budget."""
+        code = job.error and job.error.code
+        self.require(not was_done or quote.total == 0, f"a finished job was returned, and the quote was {quote}")
+        self.require(self.jobs[job.id].may_pay or not quote.runnable, f"an uncertain call stands, against {quote}")
+        if not quote.runnable:
+            self.require(code and cost <= quote.known, f"the job paid {cost} and is {job.status}, against {quote}")
+        elif quote.total is not None and code != "CHECKPOINT_MODEL_MISSING":
+            self.require((code, cost) == (None, quote.total), f"the job paid {cost} with error {code}, against {quote}")
+
+    def check_ledger(self, charged, bill, is_exact):
+        """What a call cost stays in the ledger. A reserve that is left over or was raised can add to it."""
+        billed = sum(payment.cost for payment in bill.values())
+        self.require(charged == billed if is_exact else charged >= billed, f"{billed} was billed, and {charged} booked")
 
 
 def _count(program, label):
-    return sum(node.kind == "twin" for node in program.nodes().values()) if label == "twin" else 1
+    """How many calls for this label one job can make, each with a take of its own."""
+    if label == "twin":
+        return sum(node.kind == "twin" for node in program.nodes().values())
+    return 2 if (node := program.node(label)) and node.style == "by hand" else 1
 
 
 def _is_constant_around(program, label):
     nodes = program.nodes()
     around = [node for node in nodes.values() if node.kind == "meta" and label in (n.label for _, n in walk([node]))]
-    return all(node.uses in (None, "input") for node in around)
+    return all(node.uses in (None, "input") and not node.wording for node in around)
 
 
 def _mismatches(block, text, output, request, bill):
     for node in block:
         used = text if node.uses == "input" else output.get(node.uses, "")
         for inner in node.blocks:
-            yield from _mismatches(inner, used if node.kind == "meta" else text, output, request, bill)
-        for row in request.rows if node.kind == "rows" else [""] * (not node.blocks):
+            inner_text = used + edition_of(node) if node.kind == "meta" else text
+            yield from _mismatches(inner, inner_text, output, request, bill)
+        for row in {"rows": request.rows, "race": RACERS}.get(node.kind, [""] * (not node.blocks)):
             value = output.get(f"{node.label}:{row}" if row else node.label)
             if node.kind == "compute":
                 is_right = value == f"of({used})"
-            elif value in bill and node.kind != "slip":
+            elif node.kind == "draw":
+                is_right = str(value).startswith(f"{node.label}.{node.wording}.{checksum(used)}=")
+            elif node.kind == "slip":
+                is_right = value in bill
+            elif value in bill:
                 is_right = (bill[value].session, bill[value].prompt) == (request.session, prompt_of(node, used, row))
+                is_right &= node.style != "named" or bill[value].model == SECOND
             else:
                 is_right = value is not None
             if not is_right:

@@ -1,33 +1,34 @@
-"""Random metas: as data, as source text, and as patterns."""
+"""Random metas as data, and the changes that a developer deploys."""
 
-import functools
-import hashlib
 import itertools
-import linecache
-import random  # noqa: F401 (for the generated code)
+import zlib
 from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
-from pydantic import BaseModel
 
-from orchestral_core import ExecutionContext, ProviderError, meta, parallel  # noqa: F401
-from orchestral_patterns import text_generation
-
-ROOT = "meta_root"
-shown = {}
-"""By job and question: the results that `compose` had received when it last asked. This is what a person sees."""
+FIRST, SECOND, THIRD, FAKE = "acme:first", "acme:second", "acme:third", "stand:in"
+"""Only `SECOND` is ever named or pinned, and every runtime has it."""
 
 
 @dataclass(frozen=True)
 class Node:
     """One statement of a meta. It stores its result under `label`, which no other statement has.
 
-    - `step`, `optional`: a paid call, whose prompt holds the result named by `uses`. An optional one may be refused.
+    - `step`: a paid call, whose prompt holds the result named by `uses`. Its `style` may be `named`, which names a
+      model, or `pair`, which orders two items.
+    - `optional`: a step that may be refused. `planned`: a step with `identity="id"`, which a quote can see.
+    - `retried`: a step with a second try, by its `retry` option or, in the style `by hand`, as `<id>-try-2`.
     - `twin`: a paid call that equals every other twin.
     - `rows`: a paid call for each row of the input, all at once, with ids by position.
+    - `race`: two paid calls at once. Its own result is the name of the one that arrived first.
     - `slip`: a paid call with an unrecorded random number in its prompt, so it never replays.
-    - `draw`, `compute`, `ask`: a random seed, a function of `uses`, and a question.
-    - `meta`: a nested meta, whose input is `uses` and whose body is the one block. `parallel`: blocks that run at once.
+    - `misfit`: a call that lacks its required media. `nap`: a second of sleep.
+    - `draw`: a seed that captures `uses`, in one of the styles of `DRAWS`.
+    - `compute`: a function of `uses`, async or in the style `sync`. `read`: a compute that tells which job ran it.
+    - `ask`: a question.
+    - `meta`: a nested meta, whose input is `uses` and whose body is the one block. Its `wording` is kept outside its
+      file, and is also its version.
+    - `parallel`: blocks that run at once.
     """
 
     kind: str
@@ -35,17 +36,30 @@ class Node:
     uses: str | None = None
     wording: int = 0
     blocks: tuple[tuple["Node", ...], ...] = ()
+    style: str = ""
 
 
 @dataclass(frozen=True)
 class Program:
+    """The code of a process, and its settings."""
+
     body: tuple[Node, ...]
     version: int = 1
     comment: int = 0
+    models: tuple[str, ...] = (FIRST, SECOND)
+    pin: str | None = None
+    uncertain_calls: str = "fail"
 
     def nodes(self):
         """Each node by its path, as `redo` takes it."""
         return dict(walk(self.body))
+
+    def node(self, label):
+        return next((node for _, node in walk(self.body) if node.label == label), None)
+
+    @property
+    def is_planned(self):
+        return all(node.kind == "planned" for node in self.body)
 
 
 def walk(block, prefix=""):
@@ -55,7 +69,48 @@ def walk(block, prefix=""):
             yield from walk(inner, f"{prefix}{node.label}/" if node.kind == "meta" else prefix)
 
 
-_LEAVES = ["step", "draw", "step", "ask", "compute", "optional", "twin", "ask", "twin", "rows"]
+def prompt_of(node, used, row=""):
+    return "twin" if node.kind == "twin" else f"{node.label} {node.wording} {row} {used}"
+
+
+def checksum(used):
+    """A draw's value is `<label>.<wording>.<checksum of what it captured>=<random number>`."""
+    return zlib.crc32(used.encode())
+
+
+def edition_of(meta):
+    return f"~{meta.wording}" if meta.wording else ""
+
+
+DRAWS = {
+    "": "random.getrandbits(48)",
+    "secrets": "secrets.randbits(48)",
+    "uuid": "uuid.uuid4().int",
+    "generator": "GENERATOR.getrandbits(48)",
+    "kept": "int.from_bytes(os.urandom(6))",
+}
+RACERS = ("slow", "quick")
+_STYLES = {
+    "step": ["", "", "", "named", "pair"],
+    "draw": list(DRAWS),
+    "compute": ["", "sync"],
+    "retried": ["", "by hand"],
+}
+_LEAVES = [
+    "step",
+    "draw",
+    "step",
+    "ask",
+    "compute",
+    "optional",
+    "twin",
+    "ask",
+    "twin",
+    "rows",
+    "race",
+    "retried",
+    "draw",
+]
 
 
 @st.composite
@@ -65,41 +120,73 @@ def programs(draw):
     def block(depth, visible, least, most):
         nodes, visible = [], list(visible)
         for _ in range(draw(st.integers(least, most))):
-            kind = draw(st.sampled_from(_LEAVES + ["meta", "meta", "parallel"] * (depth < 2)))
+            kind = draw(st.sampled_from(_LEAVES + ["meta", "meta", "parallel"] * (depth < 2) + ["read"] * (not depth)))
             label, uses = f"{kind}{next(numbers)}", draw(st.sampled_from([*visible[:-3:-1], None]))
-            blocks = ()
+            style, blocks = draw(st.sampled_from(_STYLES[kind])) if kind in _STYLES else "", ()
             if kind == "meta":
                 blocks = (block(depth + 1, ["input"], 1, 3),)
             elif kind == "parallel":
                 blocks = tuple(block(depth + 1, visible, 1, 2) for _ in range(2))
-            nodes.append(Node(kind, label, None if kind in ("draw", "ask", "twin", "parallel") else uses, 0, blocks))
-            if kind in ("draw", "compute"):  # so that the value is paid on
+            if kind in ("ask", "twin", "parallel", "read") or (kind == "draw" and not str(uses).startswith("step")):
+                uses = None
+            nodes.append(Node(kind, label, uses, 0, blocks, style))
+            if kind in ("draw", "compute", "race"):  # so that the value is paid on
                 nodes.append(Node("step", f"step{next(numbers)}", label))
-            visible += [label] * (kind in ("step", "optional", "draw", "compute", "twin"))
+            visible += [label] * (kind in ("step", "optional", "draw", "compute", "twin", "retried"))
         return tuple(nodes)
 
-    body = block(0, [], 2, 4)
-    if draw(st.integers(0, 7)) == 7:
-        body = (Node("slip", "slip"), *body)
-    return Program((*body, Node("step", "last")))
+    def plan():
+        labels = [*(f"planned{number}" for number in range(draw(st.integers(1, 3)))), "last"]
+        for number, label in enumerate(labels):
+            uses, style = draw(st.sampled_from([*labels[:number], None])), draw(st.sampled_from(_STYLES["step"]))
+            yield Node("planned", label, uses, style=style)
+
+    shape = draw(st.sampled_from(["code"] * 6 + ["slip", "plan"]))
+    slip = [Node("slip", "slip")] * (shape == "slip")
+    body = tuple(plan()) if shape == "plan" else (*slip, *block(0, [], 2, 4), Node("step", "last"))
+    return Program(body, uncertain_calls=draw(st.sampled_from(["fail"] * 9 + ["repeat"])))
+
+
+_CALLS = ("step", "optional", "planned")
+_TARGETS = {
+    "reword": (*_CALLS, "draw"),
+    "name a model": _CALLS,
+    "inner version": ("meta",),
+    **dict.fromkeys(["insert", "add a twin", "delete"], (*_CALLS, "twin", "ask")),
+}
+EDITS = [*_TARGETS, "comment", "version", "other models", "fake", "pin"]
 
 
 def edited(program, edit, place, serial):
-    """A program after a developer's change. `serial` is new for each edit."""
-    if edit == "comment":
-        return replace(program, comment=serial)
-    if edit == "version":
-        return replace(edited(program, "reword", place, serial), version=program.version + 1)
-    kinds = ("step", "optional") if edit == "reword" else ("step", "optional", "twin", "ask")
-    targets = [node for node in program.nodes().values() if node.kind in kinds]
-    nested = [node for path, node in program.nodes().items() if node.kind in kinds and "/" in path]
-    targets = (nested if place % 2 else None) or targets
-    target = targets[place // 2 % len(targets)]
+    """A program after a developer's change. `serial` is new for each edit. An edit of the settings toggles them."""
+    match edit:
+        case "comment":
+            return replace(program, comment=serial)
+        case "version":
+            return replace(edited(program, "reword", place, serial), version=program.version + 1)
+        case "other models":
+            return replace(program, models=(THIRD, SECOND) if FIRST in program.models else (FIRST, SECOND))
+        case "fake":
+            return replace(program, models=program.models[1:] if FAKE in program.models else (FAKE, *program.models))
+        case "pin":
+            return replace(program, pin=None if program.pin else SECOND)
+    targets = {path: node for path, node in program.nodes().items() if node.kind in _TARGETS[edit]}
+    nested = [node for path, node in targets.items() if "/" in path]
+    if not (targets := (nested if place % 2 else None) or list(targets.values())):
+        return program
+    target, last = targets[place // 2 % len(targets)], program.body[-1]
+    added = Node(last.kind, f"added{serial}")
+    # An error is not a result, so a runtime cannot tell that the `optional` step before a compute has gone.
+    is_needed = target is last or (
+        target.kind == "optional" and target.label in (n.uses for _, n in walk(program.body))
+    )
     replacement = {
         "reword": [replace(target, wording=serial)],
-        "insert": [Node("step", f"added{serial}"), target],
-        "add a twin": [Node("twin", f"twin_added{serial}"), target],
-        "delete": [target] * (target.label in ("last", *(node.uses for node in program.nodes().values()))),
+        "inner version": [replace(target, wording=serial)],
+        "name a model": [replace(target, style=target.style or "named")],
+        "insert": [added, target],
+        "add a twin": [added if program.is_planned else Node("twin", f"twin_added{serial}"), target],
+        "delete": [target] * is_needed,
     }[edit]
 
     def changed(block):
@@ -107,103 +194,3 @@ def edited(program, edit, place, serial):
         return tuple(replace(node, blocks=tuple(map(changed, node.blocks))) for node in itertools.chain(*nodes))
 
     return replace(program, body=changed(program.body))
-
-
-def prompt_of(node, used, row=""):
-    return "twin" if node.kind == "twin" else f"{node.label} {node.wording} {row} {used}"
-
-
-def source_of(block, comment=0):
-    """The file of one meta. Its output is every result by label, those of nested metas included."""
-    head = (
-        f"# edit {comment}\n" * (comment + 1) + "async def compose(input: Input, ctx: ExecutionContext) -> Results:\n"
-    )
-    lines = ["got = {}", *_statements(block, []), "return got"]
-    return head + "".join(f"    {line}\n" for line in lines)
-
-
-def _statements(block, before):
-    """`before` has the labels whose results are certain to have been received by now."""
-    for node in block:
-        label, used = node.label, "input.text" if node.uses == "input" else f"got.get({node.uses!r}, '')"
-        seen = f"received(ctx, input, got, {before})"
-        if node.kind == "draw":
-            yield f"async def {label}(): return '{label}=%d' % random.getrandbits(48)"
-        elif node.kind == "compute":
-            yield f"async def {label}(): return 'of(%s)' % {used}"
-        for number, branch in enumerate(node.blocks * (node.kind == "parallel")):
-            yield f"async def {label}_{number}():"
-            yield from (f"    {line}" for line in ["pass", *_statements(branch, before)])
-        yield {
-            "draw": f"got[{label!r}] = await ctx.compute({label!r}, {label})",
-            "compute": f"got[{label!r}] = await ctx.compute({label!r}, {label})",
-            "ask": f"got[{label!r}] = await ask(ctx, {label!r}, {seen})",
-            "meta": f"got.update(await nested(ctx, {label!r}, {used}, input.rows, {seen}))",
-            "parallel": f"await parallel({label}_0(), {label}_1())",
-            "rows": f"got.update(await rows(ctx, {replace(node, uses=None)}, {used}, input.rows))",
-            "slip": f"got[{label!r}] = await write(ctx, {node}, input.rows + str(random.random()))",
-        }.get(node.kind, f"got[{label!r}] = await write(ctx, {node}, {used})")
-        before = [*before, *(each.label for _, each in walk([node]))]
-
-
-Results = dict[str, str]
-
-
-class Input(BaseModel):
-    rows: str
-    text: str = ""
-    meta: str = ""
-
-
-async def write(ctx, node, used, row="", step_id=None):
-    prompt = prompt_of(node, used, row)
-    try:
-        step = text_generation(ctx, {"prompt": prompt}, step_id=step_id or node.label, check=_is_usable)
-        return (await step).text
-    except ProviderError as error:
-        if node.kind != "optional" or error.kind != "refused":
-            raise
-        return "skipped"
-
-
-def _is_usable(output):
-    return output.text != "junk"
-
-
-async def rows(ctx, node, used, letters):
-    takes = await parallel(write(ctx, node, used, row, f"{node.label}-{n}") for n, row in enumerate(letters))
-    return {f"{node.label}:{row}": take for row, take in zip(letters, takes, strict=True)}
-
-
-def received(ctx, input, got, labels):
-    around = shown[ctx.root_job_id, input.meta] if input.meta else {}
-    return around | {key: value for key, value in got.items() if key.partition(":")[0] in labels}
-
-
-async def ask(ctx, label, results):
-    """The question does not mention the results, so only the runtime can tie its answer to them."""
-    shown[ctx.root_job_id, label] = results
-    return (await ctx.ask_user.form(label, [{"key": "word", "label": "Word", "type": "text"}]))["word"]
-
-
-async def nested(ctx, label, text, letters, results):
-    shown[ctx.root_job_id, label] = results
-    return await ctx.step(f"meta_{label}", {"rows": letters, "text": text, "meta": label}, step_id=label)
-
-
-def patterns_of(program):
-    """Each meta has a file of its own, so an edit inside one leaves the code around it unchanged."""
-    inner = [node for node in program.nodes().values() if node.kind == "meta"]
-    return [
-        _load(ROOT, source_of(program.body, program.comment), program.version),
-        *(_load(f"meta_{node.label}", source_of(node.blocks[0]), 1) for node in inner),
-    ]
-
-
-@functools.lru_cache(256)
-def _load(id, source, version):
-    name = f"/generated/{hashlib.sha256(source.encode()).hexdigest()}.py"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    module = globals() | {"__name__": id, "__file__": name}
-    exec(compile(source, name, "exec"), module)
-    return meta(id, version=version)(module["compose"])

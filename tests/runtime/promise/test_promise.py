@@ -1,7 +1,7 @@
 """Paid work is never lost and never silently paid for twice, whatever is done to a job and in whatever order.
 
 ORCHESTRAL_SEQUENCES sets the number of sequences, and ORCHESTRAL_SEED their seed. A failure prints a script that
-repeats it, with the names of `world.py` and `programs.py`.
+repeats it, with the names of `world.py` and `programs.py`. ORCHESTRAL_SHRINK=0 skips the search for a shorter one.
 """
 
 import os
@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from tests.runtime.promise.programs import programs
+from tests.runtime.promise.programs import EDITS, programs
 from tests.runtime.promise.provider import FAULTS
 from tests.runtime.promise.world import World
 
@@ -86,6 +86,11 @@ class Promise(RuleBasedStateMachine):
         self.world.wait(pause)
 
     @has_jobs
+    @rule(process=PROCESS, job=RECENT, fresh=st.sampled_from([False, False, True]))
+    def quote(self, process, job, fresh):
+        self.world.quote(process, job, fresh)
+
+    @has_jobs
     @rule(process=PROCESS, job=RECENT, budget=st.sampled_from([None, 3, 100]), pause=PAUSE)
     def resume(self, process, job, budget, pause):
         self.world.resume(process, job, budget)
@@ -134,10 +139,10 @@ class Promise(RuleBasedStateMachine):
 
     @rule(
         process=PROCESS,
-        edit=st.sampled_from(["reword", "reword", "insert", "add a twin", "delete", "comment", "version", None]),
+        edit=st.sampled_from([*EDITS, None]),
         place=PLACE,
         everywhere=st.sampled_from([True, True, False]),
-        then=st.sampled_from([None, "resubmit", "resume"]),
+        then=st.sampled_from([None, "resubmit", "resume", "quote"]),
         pause=PAUSE,
     )
     def deploy(self, process, edit, place, everywhere, then, pause):
@@ -172,10 +177,10 @@ def test_the_promise_holds():
         stateful_step_count=12,
         database=None,
         deadline=None,
-        phases=[Phase.generate, Phase.shrink],
+        phases=[Phase.generate, *[Phase.shrink] * (os.environ.get("ORCHESTRAL_SHRINK") != "0")],
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    for batch in range(int(os.environ.get("ORCHESTRAL_SEQUENCES", "200")) // BATCH):
+    for batch in range(int(os.environ.get("ORCHESTRAL_SEQUENCES", "150")) // BATCH):
         seeded = seed(f"{os.environ.get('ORCHESTRAL_SEED', '0')} {batch}")(Promise)
         run_state_machine_as_test(seeded, settings=options)

@@ -13,19 +13,24 @@ from orchestral_core import (
     OwnershipLost,
     Policy,
     Reject,
+    ResolveContext,
     silent_diagnostics_logger,
 )
 from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.record import Admit, Lease, RecordStore, Release
-from orchestral_patterns import create_text_generation_pattern
+from orchestral_patterns import create_image_to_text_pattern, create_text_generation_pattern
 from orchestral_runtime import InlineRuntime
-from tests.runtime.promise import programs
+from tests.runtime.promise import metas, programs
 from tests.runtime.promise.clock import SimulatedLoop
 from tests.runtime.promise.oracle import Oracle, Request
 from tests.runtime.promise.provider import Provider
 
-_TEXT = create_text_generation_pattern()
-_STOPS = {"QUOTA", "PROVIDER_REFUSED", "PROVIDER_FAILED", "OUTPUT_REJECTED", "BUDGET_EXCEEDED", "CALL_OUTCOME_UNKNOWN"}
+_ATOMICS = [create_text_generation_pattern(), create_image_to_text_pattern()]
+_STOPS = {"QUOTA", "PROVIDER_REFUSED", "PROVIDER_FAILED", "BUDGET_EXCEEDED"}
+_STOPS_BY_FAULT = {
+    "OUTPUT_REJECTED": {"junk"},
+    "DISPATCH_EXECUTE_FAILED": {"throttled", "unreachable", "unclassed"},
+}
 _REFUSALS = {"JOB_STILL_RUNNING", "JOB_ALREADY_TERMINAL", "REDO_STEP_UNKNOWN", "ASK_CLOSED"}
 
 
@@ -39,8 +44,9 @@ class Process:
         self.runtime = InlineRuntime(
             store=self,
             models=world.provider.models(self),
-            patterns=[_TEXT, *programs.patterns_of(program)],
-            policy=Policy(prices={"acme": 1}),
+            patterns=[*_ATOMICS, *metas.patterns_of(program)],
+            policy=Policy(prices={"acme": 1}, uncertain_calls=program.uncertain_calls),
+            resolve_ctx_provider=(lambda spec: ResolveContext(pinned_model=program.pin)) if program.pin else None,
             ask_user="park",
             middleware=[Middleware(before_dispatch=world.check_quota)],
             logger=silent_diagnostics_logger,
@@ -66,6 +72,7 @@ class Process:
     def die(self):
         if not self.is_dead:
             self.is_dead, written = True, repr(self._written)
+            self._world.has_had_accidents = True
             for payment in self._world.provider.bill.values():
                 is_kept = payment.state == "failed" or (payment.state == "delivered" and f'"{payment.take}"' in written)
                 if payment.process is self and not is_kept:
@@ -118,8 +125,13 @@ class World:
         self._loop, self._background = SimulatedLoop(), []
         self._asking, self._questions, self._fresh_keys, self._answered = None, {}, set(), set()
         self._candidates, self._resumes, self._is_over_quota = {}, {}, False
-        programs.shown.clear()
+        self._faults, self.has_had_accidents = set(), False
+        metas.shown.clear()
         self.processes = [self._loop.run_until_complete(self._start(program)) for _ in range(2)]
+
+    @property
+    def newest(self):
+        return _pick(self.jobs.values(), 0)
 
     @property
     def ended(self):
@@ -146,6 +158,30 @@ class World:
             budget = None if request.budget == math.inf else request.budget
         await self._submit(process, request.rows, request.session, request.key, budget, fresh)
 
+    @operation
+    async def quote(self, process, job, fresh=False):
+        """Once all is quiet, quote an earlier request, submit it, and compare."""
+        request = self.oracle.jobs[_pick(self.jobs, job)]
+        self._stop_accidents()
+        await self._settle()
+        if any(job.outcome is None for job in self.jobs.values()):
+            return  # a job waits for a newer version
+        spec = self._spec(request.rows, request.session, request.key, None, fresh)
+        quote, paid_before = await self.processes[process].runtime.quote(spec), len(self.provider.bill)
+        done_before = {job.id for job in self.ended}
+        id = (await self._submit(process, request.rows, request.session, request.key, None, fresh)).id
+        await self._settle()
+        cost = sum(payment.cost for payment in list(self.provider.bill.values())[paid_before:])
+        self.oracle.check_quote(quote, self.jobs[id], cost, id in done_before)
+
+    def _spec(self, rows, session, key, budget, fresh):
+        """Equal requests have their sets and dicts in either order."""
+        numbers = [0, 8][:: 1 if len(self.oracle.jobs) % 2 else -1]
+        input = metas.Input(rows=rows, sizes=set(numbers), tags={str(number): number for number in numbers})
+        return JobSpec(
+            pattern_id=metas.ROOT, input=input, session_id=session, idempotency_key=key, budget=budget, fresh=fresh
+        )
+
     async def _submit(self, number, rows, session, key, budget, fresh):
         process, oracle = self.processes[number], self.oracle
         request = Request(session, rows, key, process.program.version, budget or math.inf)
@@ -163,24 +199,25 @@ class World:
                 request.may_pay = False
         elif any(job.status in ("done", "cancelled") for job in same):
             oracle.grant(session, [programs.Node("slip", "slip")])  # the request is over, and this is a new one
-        spec = JobSpec(
-            pattern_id=programs.ROOT,
-            input={"rows": rows},
-            session_id=session,
-            idempotency_key=key,
-            budget=budget,
-            fresh=fresh,
-        )
-        job = await self._ask(process.runtime.start_job(spec), request, grant)
+        finished = same[-1] if key and same and not fresh and self._is_final(same[-1]) else None
+        job = await self._ask(process.runtime.start_job(self._spec(rows, session, key, budget, fresh)), request, grant)
         if fresh and key:
             self._fresh_keys.add((session, key))
         oracle.require(job.session_id == session, f"{session} was given a job of {job.session_id}")
-        if job.status == "done" and key is None:
-            oracle.check_output(job.id, job.output, self.provider.bill, [process.program])
+        oracle.require(finished is None or job.id == finished.id, "an explicit key did not return its finished job")
+        if job.status == "done":
+            check = oracle.check_output if key is None else oracle.check_models
+            check(job.id, job.output, self.provider.bill, [process.program])
+        return job
+
+    def _is_final(self, job):
+        """A job that asked anything is run again for the next submit, and so may be one that a fake served."""
+        is_final = job.status == "done" and self.oracle.jobs[job.id].is_done
+        return is_final and not any(label.startswith("ask") for label in job.output)
 
     @operation
     async def resume(self, process, job, budget=None, redo=None):
-        """`redo` is the number of a statement."""
+        """`redo` is the path or the number of a statement."""
         await self._resume(self.processes[process], _pick(self.jobs.values(), job), budget, redo)
 
     async def _resume(self, process, job, budget, redo=None):
@@ -189,6 +226,7 @@ class World:
         budget_then = budget or max(each.budget for each in chain)
         answers = set().union(*(each.answers for each in oracle.jobs.values() if each.session == earlier.session))
         request = replace(earlier, budget=budget_then, answers=answers, is_done=False, stale=set(), may_pay=True)
+        request.is_resume = True
         request.version, grant, paths = process.program.version, None, []
         stops = {
             each.error.code for each in self.jobs.values() if each.error and oracle.jobs[each.id].name == earlier.name
@@ -201,8 +239,8 @@ class World:
             oracle.grant(earlier.session, [programs.Node("slip", "slip")])
         if redo is not None:
             named = {path: node for path, node in process.program.nodes().items() if node.kind != "parallel"}
-            path = _pick(named, redo)
-            node, paths = named[path], [f"{path}-0" if named[path].kind == "rows" else path]
+            path = redo if redo in named else _pick(named, redo)
+            node, paths = named[path], [f"{path}-0" if named[path].kind in ("rows", "race") else path]
             grant = oracle.grant(
                 earlier.session, [each for _, each in programs.walk([node])], math.inf if node.blocks else 1
             )
@@ -258,6 +296,7 @@ class World:
         if self.unfinished:
             job = _pick(self.unfinished, job)
             self.oracle.cancelled(job.session_id)
+            self.has_had_accidents = True
             await self.processes[process].runtime.cancel_job(job.id)
 
     @operation
@@ -301,6 +340,7 @@ class World:
     @operation
     async def fault(self, kind, after_calls=0):
         self.provider.faults += [None] * after_calls + [kind]
+        self._faults.add(kind)
 
     @operation
     async def refuse_next_job(self):
@@ -308,7 +348,7 @@ class World:
         self._is_over_quota = True
 
     def check_quota(self, spec):
-        if self._is_over_quota and spec.pattern_id == programs.ROOT:
+        if self._is_over_quota and spec.pattern_id == metas.ROOT:
             self._is_over_quota = False
             return Reject("QUOTA", "Over today's quota.")
         return None
@@ -332,12 +372,18 @@ class World:
     @operation
     async def finish(self):
         """Once nothing goes wrong any more, a person can bring the newest job to its end."""
-        self.provider.faults.clear()
+        self._stop_accidents()
+        if self._has_lost_models():
+            models = (*self.oracle.programs[-1].models, programs.FIRST, programs.THIRD)
+            self.oracle.programs.append(replace(self.oracle.programs[-1], models=tuple(dict.fromkeys(models))))
         for process in list(self.processes):
-            process.writes_left = math.inf
             if process.program != self.oracle.programs[-1]:
                 await self._replace(process, self.oracle.programs[-1])
         await self._settle()
+        charged = sum(row.known + row.reserved for row in await self.processes[0].runtime.spend_report([]))
+        self.oracle.check_ledger(
+            charged, self.provider.bill, is_exact=not (self.has_had_accidents or "dear" in self._faults)
+        )
         if not self.jobs or {"slip", "ask"} <= {node.kind for node in self.oracle.programs[0].nodes().values()}:
             return  # such a job diverges after every answer
         id = _pick(self.jobs, 0)
@@ -350,6 +396,23 @@ class World:
                 id = (await self._resume(self.processes[0], job, 1000)).id
             await self._settle()
         self.oracle.violations.append(f"the job cannot be finished: {job.error}")
+
+    def _stop_accidents(self):
+        self.provider.faults.clear()
+        self._is_over_quota = False
+        for process in self.processes:
+            process.writes_left = math.inf
+
+    def _has_lost_models(self):
+        return any(programs.FIRST not in program.models for program in self.oracle.programs)
+
+    def _may_stop_with(self, code):
+        first = self.oracle.programs[0]
+        return {
+            "REPLAY_DIVERGED": "slip" in first.nodes(),
+            "CHECKPOINT_MODEL_MISSING": self._has_lost_models(),
+            "CALL_OUTCOME_UNKNOWN": first.uncertain_calls == "fail",
+        }.get(code, code in _STOPS or self._faults & _STOPS_BY_FAULT.get(code, set()))
 
     def close(self):
         async def stop():
@@ -383,14 +446,14 @@ class World:
             is_over = id in before and before[id].outcome in ("ok", "error")
             self.jobs[id] = job = before[id] if is_over else await reader.poll_job(id)
             for question in job.waiting:
-                self._questions.setdefault(question.id, programs.shown[id, question.payload["title"]])
+                self._questions.setdefault(question.id, metas.shown[id, question.payload["title"]])
             if job.status == "done" and not is_over:
-                oracle.jobs[id].is_done = "skipped" not in job.output.values()  # or a take is still owed
+                owed = {"skipped", *(take for take, each in self.provider.bill.items() if each.model == programs.FAKE)}
+                oracle.jobs[id].is_done = owed.isdisjoint(job.output.values())
                 able = [program for program in self._candidates[id] if program.version >= oracle.jobs[id].version]
                 oracle.check_output(id, job.output, self.provider.bill, able)
             elif job.status == "error" and not is_over:
-                has_cause = job.error.code == "REPLAY_DIVERGED" and "slip" in oracle.programs[0].nodes()
-                oracle.require(has_cause or job.error.code in _STOPS, f"a job stopped needlessly: {job.error.message}")
+                oracle.require(self._may_stop_with(job.error.code), f"a job stopped needlessly: {job.error.message}")
         for id in before.keys() - self.jobs.keys():
             oracle.pruned(id)
             self._fresh_keys.discard((oracle.jobs[id].session, oracle.jobs[id].key))

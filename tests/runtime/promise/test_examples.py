@@ -1,0 +1,329 @@
+"""Sequences that chance is slow to find. The world's oracle judges them, as it does the random ones."""
+
+import pytest
+
+from tests.runtime.promise.programs import DRAWS, Node, Program
+from tests.runtime.promise.provider import FAULTS
+from tests.runtime.promise.world import World
+
+STEP, ASK, TWIN = Node("step", "step0"), Node("ask", "ask1"), Node("twin", "twin2")
+ROWS = Node("rows", "rows3")
+UNQUEUED = "garbled"
+"""A harmless fault. A call that has one saves no checkpoint."""
+
+
+def paid_on(kind, uses=None, style=""):
+    """A statement, and a step whose prompt holds its result."""
+    return Node(kind, f"{kind}4", uses, style=style), Node("step", "step5", f"{kind}4")
+
+
+def nested(*body, uses=None, label="meta6"):
+    return Node("meta", label, uses, blocks=(body,))
+
+
+@pytest.fixture
+def start():
+    """Starts a world on these statements and a last step."""
+    worlds = []
+
+    def start(*body, last="step", **settings):
+        worlds.append(World(Program((*body, Node(last, "last")), **settings)))
+        return worlds[-1]
+
+    yield start
+    for world in worlds:
+        world.close()
+
+
+def run(world, process=0, **request):
+    world.submit(process, **request)
+    world.wait()
+    return world.newest
+
+
+def deploy(world, edit, place=0):
+    world.deploy(0, edit, place)
+    world.deploy(1)
+
+
+def resume(world, redo=None, job=0):
+    world.resume(0, job, 100, redo)
+    world.wait()
+    return world.newest
+
+
+def answer(world):
+    world.answer(0, 0)
+    world.wait()
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_of_the_provider(start, fault):
+    world = start(STEP, Node("step", "step1", style="pair"))
+    world.fault(fault)
+    for budget in (2, 2, 5):
+        run(world, budget=budget)
+    world.quote(0, 0)
+    world.finish()
+
+
+@pytest.mark.parametrize("accident", ["timeout", "crash"])
+def test_a_policy_that_repeats_uncertain_calls(start, accident):
+    world = start(uncertain_calls="repeat")
+    world.fault("timeout" if accident == "timeout" else UNQUEUED)
+    world.submit(0)
+    world.wait(0.1)
+    if accident == "crash":
+        world.crash(0)
+    world.finish()
+
+
+def test_a_doubt_stops_a_resubmit_before_its_other_steps(start):
+    world = start(Node("optional", "optional0"))
+    world.fault("refused")
+    world.fault("timeout")
+    run(world)
+    world.quote(0, 0)
+    world.finish()
+
+
+def test_a_resume_meets_the_uncertain_call_of_another_request(start):
+    world = start(ROWS)
+    run(world, rows="a", budget=1)
+    world.fault("timeout", 1)
+    run(world, rows="b")
+    assert resume(world, job=1).error.code == "CALL_OUTCOME_UNKNOWN"
+    world.finish()
+
+
+def test_a_resume_meets_a_call_that_became_uncertain_after_it_began(start):
+    world = start(Node("nap", "nap0"), ROWS)
+    world.fault("timeout")
+    run(world, rows="a", key="order")
+    run(world, rows="a")
+    world.fault("timeout")
+    world.resume(0, 1)
+    world.wait(0.5)
+    assert resume(world, job=1).error.code == "CALL_OUTCOME_UNKNOWN"
+
+
+def test_a_submit_follows_a_cancel_that_the_owner_has_not_seen_yet(start):
+    world = start()
+    world.fault(UNQUEUED)
+    world.submit(0)
+    world.wait(0.1)
+    world.cancel(1, 0)
+    assert run(world, process=1).status == "done"
+
+
+def test_a_resume_has_a_budget_that_is_still_too_small(start):
+    world = start(ROWS)
+    run(world, budget=1)
+    world.resume(0, 0, 2)
+    world.wait()
+    assert world.newest.error.code == "BUDGET_EXCEEDED"
+
+
+def test_a_submit_after_a_cancel_pays_and_one_before_it_does_not(start):
+    world = start(Node("nap", "nap0"))
+    world.fault(UNQUEUED)
+    world.submit(0, "a")
+    world.wait(0.5)
+    world.submit(1, "b")
+    world.wait(0.6)
+    world.cancel(0, 1)
+    world.wait()
+    assert world.newest.error.code == "CALL_OUTCOME_UNKNOWN"
+    assert run(world, rows="a").status == "done"
+
+
+@pytest.mark.parametrize("writes", range(2, 9))
+def test_a_crash_at_each_write(start, writes):
+    world = start(STEP, Node("step", "step3"))
+    world.crash(0, writes)
+    run(world)
+    world.finish()
+
+
+def test_two_jobs_need_one_step_at_once(start):
+    world = start(STEP)
+    world.fault(UNQUEUED)
+    world.submit(0, "a")
+    world.submit(1, "b")
+    world.deploy(0)
+    world.finish()
+
+
+def test_rows_are_deleted_and_inserted(start):
+    world = start(ROWS)
+    for rows in ("ab", "b", "cab"):
+        run(world, rows=rows)
+    run(world, session="bob")
+
+
+def test_equal_steps_in_nested_metas(start):
+    world = start(STEP, nested(TWIN))
+    run(world)
+    deploy(world, "add a twin")
+    run(world, key="order")
+    run(world, session="bob")
+
+
+def test_a_plan_is_quoted_as_it_runs(start):
+    world = start(Node("planned", "planned0"), Node("planned", "planned1", "planned0", style="pair"), last="planned")
+    run(world, budget=1)
+    world.quote(0, 0)
+    world.quote(0, 0)
+    world.quote(0, 0, fresh=True)
+
+
+@pytest.mark.parametrize("style", DRAWS)
+def test_a_draw_is_kept_until_there_is_a_reason(start, style):
+    world = start(STEP, *paid_on("draw", "step0", style))
+    run(world, budget=2)
+    seed = run(world).output["draw4"]
+    assert resume(world, redo="last").output["draw4"] == seed
+    assert resume(world, redo="draw4").output["draw4"] != seed
+    resume(world, redo="step0")
+    deploy(world, "reword", 2)
+    run(world)
+
+
+def test_a_nested_meta_gets_a_new_input(start):
+    world = start(STEP, nested(*paid_on("draw"), uses="step0"))
+    assert run(world).output["draw4"] == resume(world, redo="step0").output["draw4"]
+
+
+@pytest.mark.parametrize("style", ["", "sync"])
+def test_a_compute_is_never_stale(start, style):
+    world = start(Node("read", "read1"), STEP, *paid_on("compute", "step0", style))
+    run(world, budget=2)
+    run(world)
+    resume(world, redo="step0")
+    deploy(world, "delete")
+    resume(world, redo="last")
+
+
+def test_a_resubmit_asks_again(start):
+    world = start(STEP, ASK)
+    run(world, budget=1)
+    answer(world)
+    run(world)
+    world.finish()
+
+
+def test_a_slip_stops_the_job_until_it_is_resumed(start):
+    world = start(Node("slip", "slip"))
+    run(world, budget=1)
+    assert run(world).error.code == "REPLAY_DIVERGED"
+    world.finish()
+
+
+def test_a_branch_sleeps_before_its_recorded_step(start):
+    outlasting = [Node("step", f"step{number}") for number in range(3, 9)]
+    branches = (Node("nap", "nap2"), STEP), (*outlasting, ASK, Node("step", "step9"))
+    world = start(Node("parallel", "parallel10", blocks=branches))
+    run(world)
+    world.finish()
+
+
+@pytest.mark.parametrize("edit", ["reword", "inner version", "version"])
+@pytest.mark.parametrize("key", [None, "order"])
+def test_a_finished_job_meets_new_code(start, edit, key):
+    world = start(nested(Node("step", "step0", "input")))
+    run(world, key=key)
+    deploy(world, edit)
+    run(world, key=key)
+    run(world, key=key, session="bob")
+
+
+@pytest.mark.parametrize("question", [ASK, nested(ASK), nested(nested(ASK), label="meta7")], ids=["0", "1", "2"])
+def test_a_deploy_changes_what_a_question_follows(start, question):
+    world = start(STEP, question)
+    run(world)
+    deploy(world, "reword")
+    answer(world)
+    world.finish()
+
+
+def test_a_race_is_replayed(start):
+    world = start(*paid_on("race"), ASK)
+    run(world)
+    answer(world)
+    assert world.newest.output["race4"] == "quick"
+
+
+@pytest.mark.parametrize("edit", ["name a model", "pin", "other models"])
+def test_the_models_change(start, edit):
+    world = start(STEP)
+    run(world)
+    deploy(world, edit)
+    world.quote(0, 0)
+    run(world, rows="b")
+
+
+@pytest.mark.parametrize("key", [None, "order"])
+def test_a_fake_is_taken_away(start, key):
+    world = start(STEP)
+    deploy(world, "fake")
+    run(world, key=key)
+    deploy(world, "fake")
+    world.quote(0, 0)
+
+
+def test_fresh_with_a_key_is_sent_again_and_resumed(start):
+    world = start(TWIN)
+    run(world)
+    run(world, key="order", fresh=True, budget=1)
+    deploy(world, "add a twin")
+    resume(world)
+    run(world, key="order", fresh=True)
+    assert len(world.provider.bill) == 2 + 3
+
+
+def test_fresh_with_a_key_is_sent_again_after_a_plain_submit_was_cancelled(start):
+    world = start(nested(STEP, ROWS))
+    run(world, key="order", fresh=True, budget=1)
+    world.submit(0, key="order")
+    world.cancel(0, 0)
+    run(world, key="order", fresh=True)
+
+
+@pytest.mark.parametrize("style", ["", "by hand"])
+def test_a_redone_step_needs_its_second_try_again(start, style):
+    world = start(Node("retried", "retried0", style=style))
+    world.fault("junk")
+    run(world)
+    world.fault("junk")
+    assert resume(world, redo="retried0").status == "done"
+
+
+def test_a_job_is_resumed_twice_across_versions(start):
+    world = start(STEP)
+    run(world, budget=1)
+    deploy(world, "version", 2)
+    resume(world)
+    deploy(world, "version", 2)
+    resume(world, job=1)
+
+
+def test_a_resume_never_begins(start):
+    world = start(*paid_on("draw"), ASK)
+    run(world, budget=1)
+    answer(world)
+    world.refuse_next_job()
+    resume(world)
+    world.finish()
+
+
+def test_an_older_version_finds_an_answered_job(start):
+    world = start(STEP, ASK)
+    world.deploy(0, "version")
+    run(world)
+    world.answer(1, 0)
+    world.wait()
+    world.finish()
+
+
+def test_a_step_lacks_its_media(start):
+    assert run(start(Node("misfit", "misfit0"))).output["misfit0"] == "REQUIRED_ASSET_MISSING"
