@@ -66,7 +66,7 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     work, key = _QuotedJob(request), await _root_key(config, request)
     quoter = _Quoter(config, request.spec.model_copy(update={"fresh": key is None}))
     if key is not None and (failed := await find_unfinished(config, request, key)):
-        resume = continuing(config, failed)
+        resume = await continuing(config, failed)
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
         if request.pattern.kind != "atomic" and await standing_failure(config, failed, quoter.asker):
             quoter.stop(work, f"job {failed.id} stopped on a call that may have been billed")

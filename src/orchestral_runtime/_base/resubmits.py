@@ -22,11 +22,12 @@ async def find_unfinished(config: Config, request: ValidatedRequest, key: str, o
     return None
 
 
-def continuing(config: Config, row: Row) -> ResumeInfo:
+async def continuing(config: Config, row: Row) -> ResumeInfo:
     """How an identical submit relates to that job. After a failure they share one ledger, so no budget is refilled."""
     spec, earlier = read_spec(config, row)
     after = "CANCELLED" if row.status == "cancelled" else None
-    is_one_take = bool(spec.fresh) and spec.idempotency_key is not None
+    is_keyed_cancel = after is not None and spec.idempotency_key is not None
+    is_one_take = is_keyed_cancel and has_fresh_take(config, await config.store.rows(RowFilter(key=row.key)))
     return ResumeInfo(earlier.account or row.id if is_one_take or not after else None, resubmits=row.id, after=after)
 
 
