@@ -1,4 +1,4 @@
-"""`BlockingRuntime`: the runtime's calls for code that has no event loop, or must not use its own."""
+"""`BlockingRuntime`, a synchronous interface to the runtime for code that has no event loop or cannot use it."""
 
 import asyncio
 import concurrent.futures.thread
@@ -35,7 +35,7 @@ def _iterating(
 ) -> "Callable[Concatenate[BlockingRuntime, P], Iterator[T]]":
     @wraps(method)
     def iterate(self: "BlockingRuntime", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        # If the caller stops early, the loop closes the generator once that is dropped.
+        # If the caller stops early, the loop closes the generator when it is garbage-collected.
         items = getattr(self.runtime, method.__name__)(*args, **kwargs)
         while (item := self.call(anext, items, None)) is not None:
             yield item
@@ -46,7 +46,7 @@ def _iterating(
 class _LoopThread(threading.Thread):
     def __init__(self, client: "BlockingRuntime") -> None:
         super().__init__(name="orchestral-loop", daemon=True)
-        self.client = client  # so that it is closed at exit, even if the host has dropped it
+        self.client = client  # keeps it alive so that it is closed at exit, even if the application drops it
         self.loop = asyncio.new_event_loop()
         self.stopping = asyncio.Event()
 
@@ -62,16 +62,29 @@ class _LoopThread(threading.Thread):
 
 
 class BlockingRuntime:
-    """An `InlineRuntime`'s calls as ordinary functions, for Django, Celery, scripts and notebooks.
+    """A synchronous interface to an `InlineRuntime`, for Django, Celery, scripts and notebooks.
 
-    The runtime runs on a thread of its own, so a job keeps running after `start_job` has returned. Any thread may
-    call. The thread starts on first use, and again in a forked child, which leaves the parent's jobs to the parent.
-    `close`, the end of a `with` block and a normal exit of the process all stop it as `InlineRuntime.aclose` does.
+    It has the same methods as `InlineRuntime`, but they block instead of being awaited.
+
+    ```python
+    from orchestral_adapters.fake import fake_models
+    from orchestral_patterns import atomic_patterns
+    from orchestral_runtime import BlockingRuntime, InlineRuntime
+
+    with BlockingRuntime(InlineRuntime(models=fake_models(), patterns=atomic_patterns())) as client:
+        output = client.run("text-to-image", {"prompt": "a fox"})
+    ```
+
+    The runtime runs on its own thread, so a job keeps running after `start_job` returns, and any thread may call the
+    client. The thread starts on first use. A forked child starts its own, and leaves the parent's jobs to the parent.
+
+    Calling `close`, leaving the `with` block, or exiting the process normally shuts the runtime down in the same way as
+    `InlineRuntime.aclose`.
     """
 
     def __init__(self, runtime: InlineRuntime) -> None:
         if not isinstance(runtime, InlineRuntime):
-            raise InputError("BlockingRuntime takes an InlineRuntime.", code="RUNTIME_OPTIONS_INVALID")
+            raise InputError("BlockingRuntime needs an InlineRuntime.", code="RUNTIME_OPTIONS_INVALID")
         self.runtime = runtime
         self._guard = threading.Lock()
         self._thread: _LoopThread | None = None
@@ -105,7 +118,7 @@ class BlockingRuntime:
     prune = _blocking(InlineRuntime.prune)
 
     def subscribe(self, job_id: str, callback: Callable[[Any], object]) -> Callable[[], None]:
-        """`InlineRuntime.subscribe`. The callback runs on the runtime's thread, so it must not block."""
+        """Like `InlineRuntime.subscribe`. The callback runs on the runtime's thread, so it must not block."""
         unsubscribe = self.call(self.runtime.subscribe, job_id, callback)
         loop = self._started().loop
 
@@ -116,7 +129,10 @@ class BlockingRuntime:
         return stop
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call any function on the runtime's loop and wait for it, as in `client.call(runtime.media.read, id)`."""
+        """Run any function on the runtime's event loop, and return its result. An awaitable result is awaited.
+
+        For example, `client.call(runtime.media.read, asset_id)` returns an asset's bytes.
+        """
         pending = self._started().submit(lambda: function(*args, **kwargs))
         try:
             return pending.result()
@@ -134,7 +150,10 @@ class BlockingRuntime:
         self.close()
 
     def close(self) -> None:
-        """Wait for billed calls in flight, and leave the jobs recoverable. Ctrl-C cuts the calls off."""
+        """Wait for billed calls in flight, and stop the runtime. Unfinished jobs can be recovered later.
+
+        Pressing Ctrl-C during the wait abandons those calls.
+        """
         self._refuse_own_thread()
         with self._guard:
             thread, self._thread, self._is_closed = self._thread, None, True
@@ -164,7 +183,7 @@ class BlockingRuntime:
             raise OrchestralError(message, code="BLOCKING_CALL_ON_LOOP")
 
     def _start_afresh(self) -> None:
-        """In a fork. The parent's tasks are kept from the garbage collector, which would run their clean-up here."""
+        """Reset after a fork. Keep the parent's tasks referenced, so that their cleanup never runs in the child."""
         self._guard = threading.Lock()
         if self._thread is not None:
             _inherited.append((self._thread, self.runtime._replace_worker()))
@@ -192,5 +211,5 @@ def _at_exit() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-# `atexit` is too late: by then thread pools refuse work, and a paid reply could not be stored.
+# `atexit` runs too late: by then thread pools reject work, so a paid reply could not be stored.
 threading._register_atexit(_at_exit)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Which models are down, judged by their last calls."""
+"""Tracks which models are down, based on their recent calls."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from .explanation import RoutingExplanation
 from .router import ResolveContext
 
 MIN_FAILURES, MIN_REQUESTS = 5, 3
-# The first and the longest pause, in seconds. A probe that may be billed and lost is worth making less often.
+# The first and the longest pause, in seconds. Probes that may be billed and lost are made less often.
 _PAUSES_IF_FREE, _PAUSES_IF_BILLED = (2.0, 30.0), (30.0, 300.0)
 
 
@@ -22,24 +22,24 @@ class _Streak:
 
 
 class CircuitBreaker:
-    """Opens for a model after five failed calls in a row, for at least three different requests.
+    """Opens for a model after five consecutive failed calls that span at least three different requests.
 
-    One request cannot open it, since its input may be at fault. After a pause, one call is let through as a probe. A
-    success closes the breaker, and a failure doubles the pause. Times are those of `time.time`.
+    A single request cannot open it, because its input may be at fault. After a pause, one call is let through as a
+    probe. A success closes the breaker, and a failure doubles the pause. Times come from `time.time`.
     """
 
     def __init__(self) -> None:
         self._streaks: dict[str, _Streak] = {}
 
     def is_open(self, model: str) -> bool:
-        """Whether a call should be held back now."""
+        """Return whether calls to the model should be held back now."""
         streak = self._streaks.get(model)
         if streak is None or streak.probe_at is None:
             return False
         return streak.is_probing or time.time() < streak.probe_at
 
     def begin_probe(self, model: str) -> bool:
-        """Whether the next call is the probe. If it is, call `end_probe` whatever becomes of it."""
+        """Return whether the next call is the probe. If so, the caller must call `end_probe` whatever the outcome."""
         streak = self._streaks.get(model)
         if streak is None or streak.probe_at is None or self.is_open(model):
             return False
@@ -65,7 +65,7 @@ class CircuitBreaker:
             streak.probe_at = at + streak.pause
 
     def outage(self, model: str) -> str | None:
-        """Why the model is held back, or `None` if it is not."""
+        """Return why the model is being held back, or `None` if it is not."""
         if not self.is_open(model):
             return None
         streak = self._streaks[model]
@@ -74,7 +74,7 @@ class CircuitBreaker:
         return f"its last {streak.failures} calls failed or were left uncertain; {probe}"
 
     def explain(self, route: Callable[[ResolveContext], RoutingExplanation], ctx: ResolveContext) -> RoutingExplanation:
-        """`route(ctx)`, with each outage noted, and the model that a job gets after skipping those that are down."""
+        """Return `route(ctx)` with outages noted, and with the model that a job would get after skipping them."""
         explanation = route(ctx)
         outcome, excluded = explanation.outcome, list(ctx.exclude_model or ())
         while outcome.model and outcome.model not in excluded and self.is_open(outcome.model):

@@ -1,4 +1,4 @@
-"""The job store in memory."""
+"""An in-memory job store."""
 
 import asyncio
 import heapq
@@ -36,9 +36,10 @@ from ._transcripts import InMemoryTranscriptStore
 
 
 class InMemoryJobStore(RecordStore):
-    """A store that behaves as the database stores do, for tests and scripts. It lasts as long as the process.
+    """A job store that keeps everything in memory, for tests and scripts. It behaves like the database stores.
 
-    Once its jobs take about `max_bytes` of memory it refuses new ones, since forgetting old ones would cost money.
+    Its jobs are lost when the process exits. When they take up about `max_bytes` of memory, it rejects new jobs instead
+    of evicting old ones, because forgotten results would be paid for again.
     """
 
     assets: InMemoryAssetStore

@@ -1,4 +1,4 @@
-"""The record's tables as dicts, and how each write changes them."""
+"""The record's tables as dicts, and the effect of each write on them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -38,7 +38,7 @@ from ..record import (
 )
 
 _ADDED = Admission()
-# Measured: what a row and a call take with their events, entries and indexes, texts aside.
+# The measured size of a row and of a call, with their events, entries and indexes but without their texts.
 _ROW_BYTES, _CALL_BYTES = 2000, 1000
 _OUTPUT_COPIES = 3  # an entry and an event repeat an output
 
@@ -72,7 +72,7 @@ class MemoryTables:
         self.call_ids_by_key: dict[str, tuple[str, ...]] = {}
         self.call_ids_by_account: dict[str, list[str]] = {}
         self._call_ids_by_root: defaultdict[str, list[str]] = defaultdict(list)
-        """With calls that a later root has taken over."""
+        """This may include calls that a later root has taken over."""
         self.roots_by_target: dict[str, set[str]] = {}
         self._targets_by_root: dict[str, set[str]] = {}
         self._readers_by_root: dict[str, set[str]] = {}
@@ -150,7 +150,7 @@ class MemoryTables:
         return row is not None and row.status in LIVE
 
     def check_admissions(self, writes: Sequence[Write]) -> None:
-        """Raise the errors that a batch can meet, before any of it is applied."""
+        """Raise any error that a batch would cause, before any of it is applied."""
         added = set()
         for write in writes:
             if type(write) is Admit:
@@ -160,8 +160,8 @@ class MemoryTables:
                 added.add(id)
                 if write.row.parent_id is None and self._is_full() and self._holder(write) is None:
                     message = (
-                        f"the jobs in memory have passed the limit of {self._max_bytes:,} bytes. Call prune now and "
-                        "then, or use SqliteJobStore."
+                        f"the jobs in memory have exceeded the limit of {self._max_bytes:,} bytes. Call prune "
+                        "periodically, or use SqliteJobStore."
                     )
                     raise StoreError(message, code="STORE_FULL")
 

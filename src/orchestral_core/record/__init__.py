@@ -1,4 +1,7 @@
-"""The replay record: what a store keeps so that a job can be continued. Only authors of stores need this."""
+"""The interface for a durable store, which keeps everything needed to continue a job.
+
+You need this module only to write your own store. Start with `RecordStore`.
+"""
 
 from .._assets.store import AssetContext
 from .._jobs.state import ENTRY_EVENTS

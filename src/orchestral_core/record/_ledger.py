@@ -1,4 +1,4 @@
-"""Grouping the ledger's calls, for spend limits and reports."""
+"""Groups the ledger's calls for spend limits and reports."""
 
 import time
 from typing import NamedTuple, cast
@@ -10,14 +10,14 @@ from ._tables import Call
 _DATE_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 _FIELDS = {"session": "session_id", "model": "model", "pattern": "pattern_id"}
 DIMENSIONS = (*_FIELDS, *_DATE_FORMATS)
-"""What calls can be grouped by, beside `metadata.KEY`."""
+"""The dimensions that calls can be grouped by, in addition to `metadata.KEY`."""
 
 
 class Cap(NamedTuple):
-    """The most that the calls with one call's value of `per`, in its `period`, may be charged together.
+    """A spend limit as the store enforces it: `amount`, for all calls in the same `per` group and `period`.
 
-    A store keeps a running total for each pair of `per` and `period` that it has ever been given. It adds up the
-    ledger when it first meets the pair, and from then on every write of a call updates the total, with caps or not.
+    A store keeps running totals for each `(per, period)` pair that it has ever received. It sums the ledger the first
+    time it sees a pair. After that, every write of a call updates the totals, whether or not that write has caps.
     """
 
     per: str | None
@@ -26,14 +26,14 @@ class Cap(NamedTuple):
 
 
 class Overspend(NamedTuple):
-    """An `Intent` was refused: the place of the first cap that it would pass, and that cap's total so far."""
+    """The result of a rejected `Intent`: the index of the first cap that it would exceed, and that cap's total."""
 
     cap: int
     used: float
 
 
 class CallTotals(NamedTuple):
-    """The sums of one group of calls. `reserved` is the prices of those whose cost is unknown."""
+    """The totals of one group of calls. `reserved` is the sum of the prices of those whose cost is unknown."""
 
     group: tuple[str | None, ...]
     calls: int
@@ -43,12 +43,12 @@ class CallTotals(NamedTuple):
 
 
 def charge_of(call: Call) -> float:
-    """What a call counts for: its cost, or its price for as long as the cost is unknown."""
+    """Return what a call counts for against limits: its cost, or its price while the cost is unknown."""
     return (call.price or 0.0) if call.cost is None else call.cost
 
 
 def group_of(call: Call, dimension: str | None) -> str | None:
-    """A call's value of one of `DIMENSIONS` or of `metadata.KEY`. Dates are those of its start, in UTC."""
+    """Return a call's value for one of `DIMENSIONS` or for `metadata.KEY`. Dates use its start time, in UTC."""
     if dimension is None:
         return None
     if dimension in _DATE_FORMATS:

@@ -1,4 +1,4 @@
-"""What a write refers to, for the index that lets a store delete a job without reading all the others."""
+"""Finds what each write refers to, for the index that lets a store delete a job without reading all the others."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -25,15 +25,16 @@ _JOB_AND_TEXTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
 
 
 def metadata_targets(metadata: Mapping[str, str] | None) -> list[str]:
-    """The targets that a root job with this metadata names, by which `RowFilter.metadata` finds it."""
+    """Return the reference targets for a root job's metadata, which `RowFilter.metadata` searches by."""
     pairs = (f"{key}={value}".encode() for key, value in (metadata or {}).items())
     return [f"metadata-{hashlib.sha256(pair).hexdigest()[:32]}" for pair in pairs]
 
 
 def references(writes: Iterable[Any]) -> set[tuple[str, str]]:
-    """Pairs of a target and the job that names it: a media id, the job that it continues, or `metadata_targets`.
+    """Return a `(target, job id)` pair for each reference in the writes.
 
-    After a batch, a store keeps each pair whose job exists, under that job's root, until the tree is erased.
+    A target is a media id, the id of a job that is being continued, or one of `metadata_targets`. After applying a
+    batch, a store must keep each pair whose job exists, under that job's root, until the tree is erased.
     """
     found: set[tuple[str, str]] = set()
     for write in writes:

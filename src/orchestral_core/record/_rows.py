@@ -1,4 +1,4 @@
-"""Between a stored row and the public `Job`."""
+"""Converts between a stored row and the public `Job`."""
 
 import hashlib
 import re
@@ -17,18 +17,18 @@ _NOTES = {"resumed_from", "alternatives", "cancel_reason", "metadata"}
 
 
 def without_seals(text: str) -> str:
-    """Stored JSON as it may be shown."""
+    """Replace sealed secrets with the redaction marker, so that stored JSON can be shown."""
     return _SEALED.sub(REDACTED, text) if SEAL in text else text
 
 
 def session_key(key: str, session_id: str | None) -> str:
-    """An explicit idempotency key as it is stored, where no other session can name it."""
+    """Return the stored form of an explicit idempotency key, which no other session can produce."""
     key = key.replace(_SESSION_MARK, _SESSION_MARK * 2)
     return key if session_id is None else f"{key}{_SESSION_MARK}{hashlib.sha256(session_id.encode()).hexdigest()[:32]}"
 
 
 def row_to_job(row: Row, **more: Any) -> Job:
-    """The public form of a row, which shares nothing with it."""
+    """Return the public `Job` for a row. The two share no mutable state."""
     return Job(
         id=row.id,
         pattern_id=row.pattern_id,
@@ -48,7 +48,7 @@ def row_to_job(row: Row, **more: Any) -> Job:
 
 
 def job_to_row(job: Job) -> Row:
-    """The stored form of a job, as a root with nothing recorded about how to run it."""
+    """Return the row for a `Job`, as a root with no spec for running it."""
     notes = job.model_dump(mode="json", include=_NOTES)
     return Row(
         id=job.id,
@@ -70,5 +70,5 @@ def job_to_row(job: Job) -> Row:
 
 
 def row_before_its_end(row: Row, status: JobStatus, at: int) -> Row:
-    """The row as it was at an earlier moment, when it was queued or running."""
+    """Return the row as it was at an earlier time, while it was queued or running."""
     return row._replace(status=status, updated_at=at, output_json=None, error_json=None)

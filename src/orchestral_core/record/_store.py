@@ -1,4 +1,4 @@
-"""The contract of a store that can replay jobs, and the `JobStore` methods that follow from it."""
+"""`RecordStore`, the base class for stores that can replay jobs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -23,16 +23,17 @@ from ._tables import Call, Delivery, Entry, Join, Lease, Pulse, Question, Row, S
 from ._writes import Admission, Admit, Move, Replace, Write
 
 LIVE: tuple[JobStatus, ...] = ("queued", "running")
+"""The statuses of a job that has not ended."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RowFilter:
-    """Rows that match every field that is set."""
+    """A filter for `RecordStore.rows`. A row must match every field that is set."""
 
     ids: Collection[str] | None = None
     key: str | None = None
     family: str | None = None
-    """The start of the key, as it was given to `Admit`."""
+    """The key prefix that was passed to `Admit` as `family`."""
     root_id: str | None = None
     parent_id: str | None = None
     roots_only: bool = False
@@ -46,34 +47,34 @@ class RowFilter:
     created_since: int | None = None
     updated_before: int | None = None
     after: tuple[int, str] | None = None
-    """The `created_at` and id of the last row of the page before."""
+    """For paging: the `created_at` and id of the last row of the previous page."""
     oldest_first: bool = False
     limit: int | None = None
 
     def in_order(self, rows: Iterable[Row]) -> list[Row]:
-        """Sort matching rows, given in the order added, and apply the limit."""
+        """Sort matching rows and apply the limit. Pass the rows in the order in which they were added."""
         sign = 1 if self.oldest_first else -1
         return sorted(rows, key=lambda row: (sign * row.created_at, row.id if self.key is None else ""))[: self.limit]
 
 
 class CallLimiter(Protocol):
-    """Holds calls back. Names are providers or models."""
+    """Enforces concurrency and rate limits on model calls. Limits are keyed by provider or by model."""
 
     def hold(self, concurrency: Mapping[str, int], rates: Mapping[str, Rate]) -> AbstractAsyncContextManager[object]:
-        """Wait for a slot under each limit, and keep the slots inside the block."""
+        """Return a context manager that waits for a slot under each limit, and holds the slots until it exits."""
 
 
 class RecordStore(ABC):
-    """Rows, with all that replay needs: entries, calls, questions, events and leases.
+    """The base class for a store of jobs and everything replay needs: entries, calls, questions, events and leases.
 
-    A subclass writes the abstract methods and gets the `JobStore` methods from them. Any method raises `StoreError`
-    when the storage fails. `orchestral_runtime.testing` has the contract as tests.
+    To write a store, implement the abstract methods. The `JobStore` methods are built on them. Every method must raise
+    `StoreError` when the storage fails. Check your store with the contract tests in `orchestral_runtime.testing`.
     """
 
     assets: AssetStore
     transcripts: TranscriptStore
     limiter: CallLimiter | None = None
-    """Set by a store that holds `Policy`'s concurrency and rate limits across processes."""
+    """Set this if the store can enforce `Policy`'s concurrency and rate limits across processes."""
 
     def __init__(self, on_subscriber_error: Callable[[Exception, JobEvent], object] | None = None) -> None:
         self._on_subscriber_error = on_subscriber_error
@@ -81,19 +82,28 @@ class RecordStore(ABC):
 
     @abstractmethod
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
-        """Apply a batch atomically, and give each write's result. Cancelling the wait need not stop it.
+        """Apply a batch of writes atomically, and return the result of each.
 
-        With `lease`, raise `OwnershipLost` and write nothing unless that lease is held under that token. With `sync`,
-        the batch and all before it must survive a power cut. After a `StoreError` the same batch is sent again.
+        Cancelling the returned awaitable does not have to stop the batch. After a `StoreError`, the runtime sends the
+        same batch again.
+
+        Args:
+            writes: The writes to apply, in order.
+            lease: If set, write nothing and raise `OwnershipLost` unless this lease is held with this token.
+            sync: If true, this batch and all earlier ones must survive a power cut.
         """
 
     @abstractmethod
     async def rows(self, where: RowFilter) -> list[Row]:
-        """Matching rows, newest first by default. Equally old ones come by id, or with `where.key` as added."""
+        """Return the matching rows, newest first by default.
+
+        Rows with the same `created_at` are ordered by id or, if `where.key` is set, in the order in which they were
+        added.
+        """
 
     @abstractmethod
     async def entries(self, job_id: str) -> list[Entry]:
-        """A meta's entries, in any order."""
+        """Return a meta's entries, in any order."""
 
     @abstractmethod
     async def calls(
@@ -105,127 +115,143 @@ class RecordStore(ABC):
         unsettled: bool = False,
         request_id: str | None = None,
     ) -> list[Call]:
-        """Calls that match every argument given, in the order first stored. `unsettled` is open or uncertain."""
+        """Return the calls that match every given argument, in the order in which they were first stored.
+
+        `unsettled` selects the calls that are open or uncertain.
+        """
 
     @abstractmethod
     async def call_totals(
         self, group_by: Sequence[str], since: int, until: int, session_id: str | None = None
     ) -> list[CallTotals]:
-        """The calls with `since <= started_at < until`, less `reused` ones, summed by `group_of`, in any order."""
+        """Return totals for the calls with `since <= started_at < until`, grouped by `group_of`, in any order.
+
+        Calls with the status `reused` are not counted.
+        """
 
     @abstractmethod
     async def latest_calls(self, since: int, limit: int) -> list[Call]:
-        """The last calls that started at or after `since`, newest first."""
+        """Return the most recent calls that started at or after `since`, newest first."""
 
     @abstractmethod
     async def deliveries(self, due_by: int, limit: int) -> list[Delivery]:
-        """The deliveries that are due by then, earliest first."""
+        """Return the webhook deliveries that are due by `due_by`, earliest first."""
 
     @abstractmethod
     async def questions(self, root_id: str) -> list[Question]:
-        """A tree's questions, in the order first stored."""
+        """Return a tree's questions, in the order in which they were first stored."""
 
     @abstractmethod
     async def events(self, job_id: str, after: int, limit: int) -> list[StoredEvent]:
-        """A job's next events after that `seq`."""
+        """Return up to `limit` of a job's events whose `seq` is greater than `after`, in order."""
 
     @abstractmethod
     async def joins(self, job_ids: Collection[str]) -> list[Join]:
-        """The joins that have one of these jobs at either end."""
+        """Return the joins that have one of these jobs at either end."""
 
     @abstractmethod
     async def pulses(self, job_ids: Collection[str]) -> dict[str, Pulse]:
-        """The pulse of each job that exists."""
+        """Return the `Pulse` of each of these jobs that exists, by id."""
 
     @abstractmethod
     async def claim(self, root_id: str, token: int | None = None) -> Lease | None:
-        """Take a root's lease, end any parking and count the claim; or give `None`.
+        """Acquire a root job's lease and return it, or return `None` if that is not possible.
 
-        Without `token` it succeeds unless a live process holds the lease, and the token goes up by one. With a token
-        from outside it succeeds, whoever holds the lease, exactly if that is above the stored one.
+        A successful claim ends any parking, and increments the count of claims. Without `token`, it succeeds unless a
+        live process holds the lease, and the token is incremented. With a `token` from an external engine, it succeeds
+        if and only if that token is greater than the stored one, whoever holds the lease.
         """
 
     @abstractmethod
     async def orphans(self, now: int) -> list[str]:
-        """The roots whose lease no live process holds, less those parked with no `wake_at` or one after `now`."""
+        """Return the ids of the roots whose lease no live process holds.
+
+        A parked root is included only if it has a `wake_at` that is not after `now`.
+        """
 
     @abstractmethod
     async def next_wake(self) -> int | None:
-        """The earliest `wake_at` of a parked root."""
+        """Return the earliest `wake_at` of any parked root, or `None`."""
 
     @abstractmethod
     async def erase(self, root_ids: Collection[str], context_id: str | None = None) -> bool:
-        """Delete whole trees atomically, unless a job outside them continues or pins one. Returns whether it did.
+        """Delete whole trees atomically, unless a job outside them continues or pins one. Return whether they were.
 
-        Rows, leases, entries, events, questions, joins and `references` go, with the transcripts and asset contexts
-        that have the id of one of those rows, and the asset context `context_id`. Calls stay, as the ledger, without
-        their outputs and failures; only an unsettled one keeps its checkpoint. The media that was named is released.
+        This deletes the trees' rows, leases, entries, events, questions, joins and `references`. It also deletes the
+        transcripts and asset contexts that have the id of one of those rows, and the asset context `context_id`.
+
+        Calls are kept as the ledger, but lose their outputs and failures. Only an unsettled call keeps its checkpoint.
+        Media that the trees referred to is released (see `released_media`).
         """
 
     @abstractmethod
     async def released_media(self) -> dict[str, int]:
-        """The media ids that `erase` left unnamed, each with the last time that a tree which named it was active.
+        """Return the media ids that `erase` left unreferenced, each with when a tree that used it was last active.
 
-        That is the latest `updated_at` of its rows or `ended_at` of its calls; for `context_id`, the time of erasing.
+        That time is the latest `updated_at` of the tree's rows or `ended_at` of its calls. For media in `context_id`,
+        it is the time of the erase.
         """
 
     @abstractmethod
     async def forget_media(self, asset_ids: Collection[str]) -> None:
-        """Take these ids out of `released_media`."""
+        """Remove these ids from `released_media`."""
 
     @abstractmethod
     async def named_media(self, asset_ids: Collection[str]) -> set[str]:
-        """Those of the ids that a tree's `references` or an asset record name."""
+        """Return those of the ids that a tree's `references` or an asset record still refers to."""
 
     @abstractmethod
     async def working_since(self) -> int | None:
-        """The earliest `created_at` of a root whose lease a live process holds."""
+        """Return the earliest `created_at` of any root whose lease a live process holds, or `None`."""
 
     @abstractmethod
     def texts(self) -> AsyncIterator[str]:
-        """Every stored text that may name media, asset records and transcripts included, in bounded memory."""
+        """Yield every text that may mention media, including asset records and transcripts, in bounded memory."""
 
     async def prepare_caps(self, caps: Sequence[Cap]) -> None:  # noqa: B027
-        """Add up the ledger for caps of a new kind, so that their first `Intent` does not hold up other writes.
+        """Sum the ledger for new kinds of cap in advance, so that their first `Intent` does not block other writes.
 
-        This only saves time. An `Intent` must be checked correctly without it, so it never raises `StoreError`.
+        This is only an optimization. An `Intent` must be checked correctly without it, so it never raises `StoreError`.
         """
 
     async def identity(self) -> dict[str, str] | None:
-        """What tells this store's data from another's on the same media; `None` if it dies with the process."""
+        """Return a value that distinguishes this store from others that share the same media store.
+
+        It is `None` if the store's data is lost when the process exits.
+        """
         return {"class": f"{type(self).__module__}.{type(self).__qualname__}"}
 
     def default_media(self) -> MediaStore | None:
-        """Where a runtime that is given no media store keeps bytes, so that they last as long as their rows.
+        """Return the media store for a runtime that is not given one, so that bytes last as long as their jobs.
 
-        With `None`, it uses the user's state folder.
+        If this returns `None`, the runtime uses the user's state folder.
         """
         return None
 
     async def version(self) -> object:
-        """A value that is cheap to read and differs after any write, or `None` if the store has no such thing.
+        """Return a value that is cheap to read and changes after any write, or `None` if the store has none.
 
-        It only saves time: while it stays the same, the runtime reads the `pulses` of many jobs less often.
+        This is only an optimization. While the value stays the same, the runtime reads `pulses` less often.
         """
         return None
 
     def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
-        """Call `changed`, on the loop, soon after another process writes; return a function that stops this.
+        """Call `changed` on the loop soon after another process writes. Return a function that stops watching.
 
-        It only saves time: the runtime also polls `pulses`.
+        This is only an optimization, because the runtime also polls `pulses`.
         """
         return lambda: None
 
     async def aclose(self) -> None:  # noqa: B027
-        """Free connections and threads, and stop counting as a live process. The store opens again on its next use."""
+        """Release connections and threads, and stop counting as a live process. The store reopens on its next use."""
 
     def commit(self, writes: Sequence[Write], lease: Lease | None = None, sync: bool = True) -> Awaitable[list[Any]]:
-        """`apply`, and notify this store's subscribers of the rows that were added or moved."""
+        """Call `apply`, and then notify this store's subscribers of the rows that were added or changed status."""
         applied = self.apply(writes, lease, sync)
         return self._announce(writes, applied) if self._subscribers else applied
 
     async def row(self, id: str) -> Row | None:
-        """One row."""
+        """Return the row with this id, or `None`."""
         return next(iter(await self.rows(RowFilter(ids=(id,)))), None)
 
     async def insert(self, job: Job) -> None:
@@ -263,7 +289,7 @@ class RecordStore(ABC):
         return [row_to_job(row) for row in await self.rows(where)]
 
     def subscribe(self, callback: JobCallback) -> Callable[[], None]:
-        """Be notified of each change that this store object makes to a row. Returns a function that unsubscribes."""
+        """Call `callback` for each change that this store object makes to a row. Return an unsubscribe function."""
         self._subscribers[callback] = None
         return lambda: self._subscribers.pop(callback, None)
 
@@ -314,16 +340,16 @@ class RecordStore(ABC):
 
 
 def job_not_found(id: str) -> OrchestralError:
-    """The error for an unknown job id."""
+    """Build the error for an unknown job id."""
     message = f"there is no job {id[:128]!r} in this store. Check the id, and that the job was not pruned."
     return OrchestralError(message, code="JOB_NOT_FOUND", details={"jobId": id[:128]})
 
 
 def duplicate_id(id: str) -> OrchestralError:
-    """The error for a row whose id is taken."""
-    return OrchestralError(f"job {id} exists already. Give each job its own id.", code="JOB_STORE_DUPLICATE_ID")
+    """Build the error for a row whose id is already taken."""
+    return OrchestralError(f"job {id} already exists. Give each job its own id.", code="JOB_STORE_DUPLICATE_ID")
 
 
 def ownership_lost(lease: Lease) -> OwnershipLost:
-    """The error for a batch whose lease is no longer held."""
-    return OwnershipLost(f"job {lease.job_id} has another owner now, which continues it.")
+    """Build the error for a batch whose lease is no longer held."""
+    return OwnershipLost(f"job {lease.job_id} now has another owner, which will continue it.")

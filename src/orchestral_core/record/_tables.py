@@ -1,4 +1,4 @@
-"""What the record holds. Fields that end in `_json` are JSON text, which a store keeps as it is."""
+"""The records that a store holds. Fields that end in `_json` are JSON text, which a store keeps unchanged."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -6,7 +6,7 @@ from .._jobs.job import JobKind, JobStatus
 
 
 class Row(NamedTuple):
-    """A job. A root job is its own `root_id`; the jobs that its steps start name it."""
+    """A stored job. `root_id` is the job's own id for a root, and the root's id for any step below it."""
 
     id: str
     root_id: str
@@ -16,7 +16,7 @@ class Row(NamedTuple):
     status: JobStatus
     input_json: str
     spec_json: str | None
-    """All else that is needed to run it again."""
+    """Everything else that is needed to run the job again."""
     session_id: str | None
     kind: JobKind
     created_at: int
@@ -24,13 +24,13 @@ class Row(NamedTuple):
     output_json: str | None = None
     error_json: str | None = None
     notes_json: str | None = None
-    """Further fields of the public `Job`."""
+    """Additional fields of the public `Job`."""
     retired: bool = False
-    """Its result is not to be reused, so it no longer holds its key against `Admit`."""
+    """Whether its result must not be reused. A retired row no longer holds its key against `Admit`."""
 
 
 class Entry(NamedTuple):
-    """One `ctx` call of one meta, and its result once there is one. Keyed by `job_id` and `call`."""
+    """One `ctx` call that a meta made, with its result once there is one. It is keyed by `job_id` and `call`."""
 
     job_id: str
     call: str
@@ -41,11 +41,11 @@ CallStatus: TypeAlias = Literal["open", "billed", "failed", "uncertain", "reused
 
 
 class Call(NamedTuple):
-    """A line of the ledger. It is `open` from just before the call leaves until its end is known."""
+    """A model call in the ledger. It is `open` from just before it is sent until its outcome is known."""
 
     id: str
     account: str
-    """The first root job of a chain of resumes: whose budget this counts against."""
+    """The id of the first root job in a chain of resumes, whose budget the call counts against."""
     root_id: str
     job_id: str
     key: str
@@ -60,12 +60,12 @@ class Call(NamedTuple):
     request_id: str | None = None
     checkpoint_json: str | None = None
     output_json: str | None = None
-    """A paid output that no finished row holds yet."""
+    """A paid output that is not yet stored in a finished row."""
     failure_json: str | None = None
     session_id: str | None = None
     """The session that pays. Like `metadata_json` and `started_at`, it never changes."""
     metadata_json: str | None = None
-    """An object of strings. A store reads it, to group calls."""
+    """A JSON object of strings. A store parses it to group calls."""
 
     def ended(
         self,
@@ -76,7 +76,7 @@ class Call(NamedTuple):
         checkpoint_json: str | None,
         output_json: str | None,
     ) -> "Call":
-        """The same call, once its end is known."""
+        """Return a copy of the call with its outcome filled in."""
         return Call(
             self.id, self.account, self.root_id, self.job_id, self.key, self.pattern_id, self.step, self.model, status,
             self.started_at, self.price, cost, at, request_id, checkpoint_json, output_json, self.failure_json,
@@ -88,7 +88,7 @@ QuestionState: TypeAlias = Literal["open", "proposed", "answered", "withdrawn"]
 
 
 class Question(NamedTuple):
-    """A question. An answer is only `proposed` while it waits for the meta's own schema to check it."""
+    """A stored question. Its state is `proposed` while an answer waits to be checked against the meta's schema."""
 
     id: str
     root_id: str
@@ -96,11 +96,11 @@ class Question(NamedTuple):
     data_json: str
     answer_json: str | None = None
     rejection_json: str | None = None
-    """Why the last proposed answer was turned down."""
+    """Why the last proposed answer was rejected."""
 
 
 class StoredEvent(NamedTuple):
-    """An event. `seq` counts each job's events from 1, without gaps."""
+    """A stored event. `seq` numbers each job's events from 1, without gaps."""
 
     job_id: str
     seq: int
@@ -110,31 +110,31 @@ class StoredEvent(NamedTuple):
 
 
 class Lease(NamedTuple):
-    """The right to run a root job and write to its tree. Every unfinished root job has a lease, held or not."""
+    """The right to run a root job and write to its tree. Every unfinished root has a lease, even if nobody holds it."""
 
     job_id: str
     token: int
     claims: int = 0
-    """Claims since the job last made progress or was released."""
+    """The number of claims since the job last made progress or was released."""
     pokes: int = 0
 
 
 class Pulse(NamedTuple):
-    """Enough of a job's state to tell whether it changed. All but the first two fields are of its root's lease."""
+    """The few fields that are polled to detect a change in a job. All but the first two describe its root's lease."""
 
     status: JobStatus
     last_seq: int
     pokes: int = 0
     token: int = 0
     owned: bool = False
-    """A live process holds the lease."""
+    """Whether a live process holds the lease."""
     parked: bool = False
     wake_at: int | None = None
-    """When a parked job must go on even with no answer."""
+    """When a parked job must continue even if it has no answer."""
 
 
 class Join(NamedTuple):
-    """The meta `waiter_id` waits for the call `job_id`, which another started."""
+    """Records that the meta `waiter_id` is waiting for the job `job_id`, which something else started."""
 
     job_id: str
     waiter_id: str

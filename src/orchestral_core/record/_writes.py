@@ -1,7 +1,7 @@
-"""What can be written. A batch is a list of these, applied in order, all or none.
+"""The writes that a store applies. A batch is a list of them, applied in order and atomically.
 
-An `Entry`, `Call` or `Join` in a batch is stored as it is, replacing one with the same key. A write's result is
-`None` unless its docstring names one.
+An `Entry`, `Call` or `Join` in a batch is stored as it is, replacing any with the same key. A write's result is `None`
+unless its docstring says otherwise.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -14,19 +14,20 @@ from ._tables import Call, Delivery, Entry, Join, Question, QuestionState, Row
 class Admit(NamedTuple):
     """Add a row unless another holds its key. The result is an `Admission`.
 
-    In order:
+    The store must follow these steps in order:
 
-    1. If the row has a parent and that is missing or has ended, nothing happens: `refused`. The same if it
-       `continues` a job that its session does not have.
-    2. The holder is the newest row with the key (by `created_at`, the first added among equals) that is not retired
-       and is `done` (if `reuse`) or queued or running (if `join`). If there is one, nothing happens: `holder`.
-    3. A row with the same id raises `JOB_STORE_DUPLICATE_ID`.
-    4. `previous` is the row with the key that was added last; failing that, if `family` is set, the last whose key
-       starts with it.
-    5. The row is added. An unfinished root row gets a lease, held by this store with token 1 if `claim` is set.
+    1. If the row's parent is missing or has ended, or if it `continues` a job that is not in its session, write
+       nothing and set `refused`.
+    2. Look for a holder: the newest row with the same key that is not retired, and is either `done` (if `reuse`) or
+       queued or running (if `join`). Compare by `created_at`, and prefer the first added among equals. If there is one,
+       write nothing and set `holder`.
+    3. If a row has the same id, raise `JOB_STORE_DUPLICATE_ID`.
+    4. Set `previous` to the last row that was added with the same key. If there is none and `family` is set, use the
+       last row whose key starts with `family`.
+    5. Add the row. An unfinished root gets a lease, which this store holds with token 1 if `claim` is set.
 
-    The job is about to read the holder or the previous row. So if the row's root exists, it *pins* the tree of that
-    other row, which cannot be erased for as long as the root has a lease.
+    The job is about to read the holder or the previous row. So if the row's root exists, it *pins* that other row's
+    tree, which then cannot be erased while the root has a lease.
     """
 
     row: Row
@@ -35,11 +36,11 @@ class Admit(NamedTuple):
     family: str | None = None
     claim: bool = False
     continues: str | None = None
-    """The root job whose record this one reads, which cannot be erased without it."""
+    """The root job whose record this one reads. That job cannot be erased without this one."""
 
 
 class Admission(NamedTuple):
-    """What became of an `Admit`."""
+    """The result of an `Admit`."""
 
     holder: Row | None = None
     previous: Row | None = None
@@ -47,11 +48,13 @@ class Admission(NamedTuple):
 
 
 class Move(NamedTuple):
-    """Change the status of an unfinished row, and add the event of that change, with `data_json`.
+    """Change the status of an unfinished row, and add the event for that change with `data_json`.
 
-    `output_json` and `error_json` replace the row's, and `notes_json` does if it is set. A root that ends while nobody
-    holds its lease loses the lease. The result is the event's `seq`, or `None` if nothing was written because the row
-    is missing, has ended or has that status already.
+    `output_json` and `error_json` replace the row's values, and so does `notes_json` if it is set. If a root ends while
+    nobody holds its lease, the lease is deleted.
+
+    The result is the event's `seq`. It is `None`, and nothing is written, if the row is missing, has ended or already
+    has that status.
     """
 
     job_id: str
@@ -63,8 +66,8 @@ class Move(NamedTuple):
     data_json: str | None = None
 
     def applied_to(self, row: Row) -> Row:
-        """The row after this write."""
-        # It runs three times for each step, and `_replace` is three times slower.
+        """Return the row as it is after this write."""
+        # This runs three times for each step, and `_replace` is three times slower.
         return Row(
             row.id, row.root_id, row.parent_id, row.pattern_id, row.key, self.status, row.input_json, row.spec_json,
             row.session_id, row.kind, row.created_at, self.at, self.output_json, self.error_json,
@@ -82,9 +85,9 @@ class Emit(NamedTuple):
 
 
 class Replace(NamedTuple):
-    """Overwrite a row if it still equals `old`, with no event. The result says whether it did.
+    """Overwrite a row if it still equals `old`, without adding an event. The result is whether it was overwritten.
 
-    As with `Move`, a root that ends while nobody holds its lease loses the lease.
+    As with `Move`, if a root ends while nobody holds its lease, the lease is deleted.
     """
 
     old: Row
@@ -98,9 +101,9 @@ class Retire(NamedTuple):
 
 
 class Intent(NamedTuple):
-    """Store a call that is about to leave, unless its job has ended. The result says whether it may leave.
+    """Store a call that is about to be sent, unless its job has ended. The result is whether it may be sent.
 
-    If its charge would take a total above one of `caps`, it is not stored, and the result is an `Overspend`.
+    If its charge would take a total above one of `caps`, the call is not stored and the result is an `Overspend`.
     """
 
     call: Call
@@ -108,16 +111,16 @@ class Intent(NamedTuple):
 
 
 class Settle(NamedTuple):
-    """Overwrite a call if it still equals `old`. The result says whether it did."""
+    """Overwrite a call if it still equals `old`. The result is whether it was overwritten."""
 
     old: Call
     new: Call
 
 
 class Reply(NamedTuple):
-    """Store a question if its stored state is `expected`, `None` for absent, and then emit `event`.
+    """Store a question if its current state is `expected` (`None` if it must be new), and then emit `event`.
 
-    The result is `None` if nothing was stored; otherwise the event's `seq`, or 0 if there is none.
+    The result is `None` if nothing was stored. Otherwise it is the event's `seq`, or 0 if there is no event.
     """
 
     question: Question
@@ -126,22 +129,22 @@ class Reply(NamedTuple):
 
 
 class Poke(NamedTuple):
-    """Tell a root's owner that its tree was changed from outside: count one poke, and end any parking."""
+    """Signal to a root's owner that its tree was changed from outside, by incrementing `pokes` and ending parking."""
 
     root_id: str
 
 
 class Progress(NamedTuple):
-    """Set the count of claims on a root's lease to 0."""
+    """Reset the count of claims on a root's lease to 0."""
 
     root_id: str
 
 
 class Release(NamedTuple):
-    """Give up a root's lease, and set its count of claims to 0. The lease of a root that has ended is deleted.
+    """Release a root's lease, and reset its count of claims. If the root has ended, the lease is deleted.
 
-    With `parked_at`, an unfinished root is parked until `wake_at` or a poke, provided that its count of pokes is still
-    `parked_at`. The result says whether it was parked.
+    With `parked_at`, an unfinished root is parked until `wake_at` or a `Poke`, provided that its count of pokes still
+    equals `parked_at`. The result is whether it was parked.
     """
 
     root_id: str
@@ -150,7 +153,7 @@ class Release(NamedTuple):
 
 
 class Enqueue(NamedTuple):
-    """Store a delivery if the job has that status, unless one with its id is stored."""
+    """Store a webhook delivery if the job has this status, unless a delivery with the same id already exists."""
 
     delivery: Delivery
     job_id: str
@@ -158,9 +161,9 @@ class Enqueue(NamedTuple):
 
 
 class Reschedule(NamedTuple):
-    """Give a delivery a new `due_at` and count of attempts or, with no `due_at`, delete it.
+    """Set a delivery's `due_at` and `attempts`, or delete it if `due_at` is `None`.
 
-    Nothing happens unless its `due_at` and `attempts` are still those of `old`. The result says whether they were.
+    Nothing happens unless its stored `due_at` and `attempts` still match `old`. The result is whether they matched.
     """
 
     old: Delivery

@@ -1,1 +1,1 @@
-"""Running an atomic pattern: the decision to pay, retries and fallbacks, and each model call."""
+"""Runs an atomic pattern: the decision to pay, retries and fallbacks, and each model call."""

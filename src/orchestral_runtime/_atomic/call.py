@@ -1,4 +1,4 @@
-"""One model call: reserve, record the intent, call, and record what came of it."""
+"""Makes one model call: reserve its price, record the intent, call the adapter, and record the outcome."""
 
 import asyncio
 import time
@@ -41,7 +41,7 @@ MAX_ADAPTER_THREADS = 64
 
 
 class CallFailed(Exception):
-    """The runner decides what follows, and writes that down together with the call."""
+    """Raised for a failed call. The runner decides what follows, and records that together with the call."""
 
     def __init__(self, call: Call, raised: Exception, failure: Failure, failure_class: FailureClass) -> None:
         self.call, self.raised, self.failure, self.failure_class = call, raised, failure, failure_class
@@ -52,11 +52,11 @@ class CallWithdrawn(Exception):
 
 
 class ModelCall:
-    """One call to one model, and its line in the ledger.
+    """One call to one model, and its entry in the ledger.
 
     The price is reserved and the intent is on disk before the adapter is entered, and a reply is recorded before
-    anything else can see it. With a checkpoint, a failure only makes it fetch again, and never order again.
-    Without one, a call that ends in doubt is recovered in the way that its model declares, if any.
+    anything else can see it. After a checkpoint, a failure leads only to fetching the result again, never to a new
+    request. Without a checkpoint, an uncertain call is recovered using the strategy that its model declares, if any.
     """
 
     call: Call
@@ -65,7 +65,7 @@ class ModelCall:
     def __init__(
         self, job: RunningJob, request: ValidatedRequest, model: ModelCapability, why: str, token: str | None
     ) -> None:
-        """`token` is that of an earlier try which was not accepted."""
+        """`token` is the call token of an earlier attempt that was not accepted, if there was one."""
         self.job = job
         self.is_resent = False
         self._token = token
@@ -87,7 +87,7 @@ class ModelCall:
         *,
         may_repeat: bool = False,
     ) -> ValidatedJson:
-        """Raises `CallFailed` if the call was made and failed, and any other error if it was not made."""
+        """Make the call. Raises `CallFailed` if it was made and failed, and any other error if it was not made."""
         job, policy, tracer = self.job, self._config.policy, self._config.tracer
         slot = (
             await self._wait_for_slot(attach_to)
@@ -106,7 +106,7 @@ class ModelCall:
         finally:
             listener.close()
             if not self._left_behind:
-                self.ctx.listener = None  # or the call would be a cycle, left for the garbage collector
+                self.ctx.listener = None  # break the reference cycle, so that the call is freed at once
             job.tree.droppable.discard(job.scope)
             job.tree.awaited_calls.pop(job.scope, None)
             for working in self._left_behind:
@@ -114,7 +114,7 @@ class ModelCall:
                 if not self.model.billed:
                     job.tree.droppable.add(scope)
                 job.tree.spawn(self._record_late(working, scope, slot), scope)
-                slot = None  # the provider is still at work on it
+                slot = None  # the provider is still working on it, so it keeps the slot
             if slot is not None:
                 await slot.aclose()
 
@@ -157,9 +157,8 @@ class ModelCall:
                     await self.job.tree.recorder.read(
                         lambda: slot.enter_async_context(limiter.hold(concurrency, rates, session))
                     )
-                if (
-                    self.model.blocking
-                ):  # so that a call which still waits for its thread has no intent, and can be stopped
+                # Get the thread first, so that a call that is waiting for one has no intent and can be stopped.
+                if self.model.blocking:
                     threads = {"threads": max([MAX_ADAPTER_THREADS, *policy.concurrency.values()])}
                     await slot.enter_async_context(self.job.tree.owner.threads.hold(threads, {}, session))
         except BaseException:
@@ -168,7 +167,7 @@ class ModelCall:
         return slot
 
     async def _declare(self) -> None:
-        """Reserve the price and write the intent. Once this returns, the call may leave."""
+        """Reserve the price and write the intent. Once this returns, the call may be sent."""
         job, config, model, tree = self.job, self._config, self.model, self.job.tree
         price: float | None = 0.0
         if model.billed:
@@ -238,10 +237,13 @@ class ModelCall:
         self.job.tree.awaited_calls[self.job.scope] = AwaitedCall(self.model.id, self.model.fake)
 
     async def _recover(self, error: Exception, attempts: int) -> bool:
-        """Whether a call in doubt can go on: with the remote job that was found, or under its token."""
+        """Try to recover an uncertain call, by finding its remote job or resending it.
+
+        Return whether it can continue.
+        """
         job, recovery = self.job, self.model.recovery
         if recovery is None or isinstance(error, CallDeadlineExceeded):
-            return False  # the deadline is the end of waiting; the next job to meet the call recovers it
+            return False  # the deadline ends the wait; the next job to encounter the call recovers it
         await job.tree.recorder.flush()
         if not isinstance(recovery, Resend):
             if (found := await find_lost_call(job.tree, job.scope, self.call)) is not None:
@@ -256,7 +258,7 @@ class ModelCall:
         return may_be_resent(self.model, self.call)
 
     async def _wait_to_attach_again(self, error: Exception, attempts: int) -> None:
-        """Return if there is a checkpoint or a token to go back to. Otherwise the call is over, and this raises."""
+        """Return if the call can continue from a checkpoint or a token. Otherwise it has failed, and this raises."""
         scope, policy, call = self.job.scope, self._config.policy, self.call
         price = call.price if self._reply_cost is None else self._reply_cost
         failure_class = classify_failure(
@@ -285,7 +287,7 @@ class ModelCall:
             raise
 
     def _attach_delay(self, error: Exception, attempts: int) -> float | None:
-        """Once the retries are used up, `outage_wait` allows more."""
+        """Return the delay before reattaching. When the retries are used up, `outage_wait` allows more."""
         policy, now = self._config.policy, time.monotonic()
         delay = retry_delay(policy.retry, attempts, error)
         if delay is not None or not policy.outage_wait or not is_outage(error):
@@ -338,7 +340,7 @@ class ModelCall:
     def _settled(
         self, status: CallStatus, cost: float | None, output_json: str | None = None, checkpoint_json: str | None = None
     ) -> Call:
-        """The call as it ended. The budget is charged what it cost in place of what was reserved."""
+        """Return the call with its outcome, and replace its reservation in the budget with its actual cost."""
         call = self.call
         ended = call.ended(status, now_ms(), cost, self.request_id(), checkpoint_json, output_json)
         if (self.job.budgets or self.job.spend_limits) and call.account == self.job.tree.account:
@@ -366,7 +368,7 @@ class ModelCall:
         return CallFailed(call, error, failure.changed(details=details, cause=cause), failure_class)
 
     def _leave(self, reason: StopReason, answered: CallFailed | None = None) -> None:
-        """Record a call that was cut short. One that is only let go of stays open, for the next owner."""
+        """Record a call that was interrupted. If the job was only released, the call stays open for the next owner."""
         recorder = self.job.tree.recorder
         if reason is not StopReason.CANCELLED:
             if answered is not None and answered.failure_class.status != "uncertain":

@@ -1,4 +1,4 @@
-"""What a failed call means for the money, and for what may be tried next."""
+"""Classifies a failed call by what it may have cost, and by what may be tried next."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import REASONS, Reason, classify_post_status, is_amount
 
-# By name, so that errors of httpx, requests, aiohttp and vendors' SDKs are known without importing them.
+# Matched by name, so that errors of httpx, requests, aiohttp and vendors' SDKs are recognized without imports.
 _NEVER_SENT = {
     "ConnectError",
     "ConnectTimeout",
@@ -55,22 +55,22 @@ _EITHER = {
 _AFTER_A_REPLY = {"LengthFinishReasonError", "ContentFilterFinishReasonError", "MidStreamFallbackError"}
 _DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
 _SDKS = {"elevenlabs": False, "urllib": False, "google": True, "replicate": True, "fal_client": True}
-"""Clients whose errors have a status and may have no method, with whether one of their calls also polls."""
+"""SDKs whose errors have a status but may lack the HTTP method, and whether one of their calls also polls."""
 
 
 class CallDeadlineExceeded(ProviderError, tag="call-deadline"):
     def __init__(self, model: str, seconds: float | None) -> None:
-        message = f"{model} gave no result within the call deadline of {seconds:g} s. See Policy.call_deadline."
+        message = f"{model} returned no result within the call deadline of {seconds:g} s. See Policy.call_deadline."
         super().__init__(message, kind="uncertain", code="CALL_DEADLINE_EXCEEDED")
 
 
 class FailureClass(NamedTuple):
-    """The ledger's line for a failed call, and what may follow it. An unknown `cost` keeps its reserve."""
+    """How a failed call is recorded in the ledger, and what may follow. An unknown `cost` keeps its reservation."""
 
     status: Literal["billed", "failed", "uncertain"]
     cost: float | None
     retry: Literal["no", "yes", "if-transient", "attach"]
-    """`if-transient` leaves it to the host's `transient_retry`, and `attach` goes back to the checkpoint."""
+    """`if-transient` defers to the runtime's `transient_retry` option, and `attach` returns to the checkpoint."""
     may_fall_back: bool
     keeps_checkpoint: bool = False
 
@@ -93,12 +93,12 @@ def classify_failure(
     if kind == "failed":
         return FailureClass("failed", unknown, "no", may_fall_back=True)
     if is_resent and not has_checkpoint and kind != "refused":
-        # Turning the copy away says nothing about the original.
+        # A rejection of the resent request says nothing about the original.
         return FailureClass(
             "uncertain", cost, "yes" if policy.uncertain_calls == "repeat" else "no", may_fall_back=False
         )
     if kind in ("invalid_input", "refused"):
-        # With a checkpoint the provider took the job on, and may charge for it.
+        # With a checkpoint, the provider accepted the job and may charge for it.
         return FailureClass(
             "failed",
             unknown if has_checkpoint or is_resent else cost or 0.0,
@@ -138,7 +138,7 @@ def classify_failure(
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the provider turned the request away as busy, or was never reached."""
+    """Return whether the provider rejected the request as busy, or was never reached."""
     if isinstance(error, ProviderError):
         return error.kind == "transient"
     for link in _chain(error):
@@ -150,7 +150,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def _foreign_reason(error: BaseException) -> Reason | None:
-    """What an error of an HTTP client, of a vendor's SDK or of Python itself says about the order."""
+    """Infer what happened to the request from an error of an HTTP client, a vendor's SDK or Python itself."""
     if isinstance(error, BaseExceptionGroup):
         reasons = [_foreign_reason(each) for each in error.exceptions]
         return "uncertain" if "uncertain" in reasons or _may_have_been_billed(error) else reasons[0]
@@ -158,10 +158,10 @@ def _foreign_reason(error: BaseException) -> Reason | None:
         return "uncertain"  # most likely a paid reply was misread
     for link in _chain(error):
         if type(link) is TimeoutError:
-            return None  # what lies below it is an earlier try, made before the one that timed out
+            return None  # its context is an earlier attempt, not the one that timed out
         method, status, package = _method_of(link), _status_of(link), type(link).__module__.partition(".")[0]
         if method not in (None, "POST"):
-            return "uncertain"  # most likely a poll or a download failed after the order
+            return "uncertain"  # most likely a poll or a download failed after the paid request
         if _follows_a_reply(link):
             return "uncertain"
         if status is not None and (method or package in _SDKS):
@@ -174,7 +174,7 @@ def _foreign_reason(error: BaseException) -> Reason | None:
 
 
 def _follows_a_reply(error: BaseException) -> bool:
-    """Whether an SDK raised the error after the provider had accepted the request and begun to answer."""
+    """Return whether an SDK raised the error after the provider had accepted the request and begun to answer."""
     # OpenAI's SDK, and those generated like it, raise their base class for an error event in a stream.
     is_stream_event = type(error).__name__ == "APIError" and hasattr(error, "body") and not hasattr(error, "response")
     return is_stream_event or bool(_names_of(error) & _AFTER_A_REPLY)
@@ -198,7 +198,7 @@ def _status_of(error: BaseException) -> int | None:
 
 def _was_not_accepted(error: BaseException) -> bool:
     if isinstance(error, InputError | MissingExtraError):
-        return True  # our own refusals come before any request
+        return True  # the library raises these before any request is sent
     status = _status_of(error)
     if status is not None:
         return classify_post_status(status) != "uncertain"
@@ -217,7 +217,7 @@ def _may_have_been_billed(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return any(map(_may_have_been_billed, error.exceptions))
     if isinstance(error, StoreError):
-        return True  # the media store failed, most likely while taking the result
+        return True  # the media store failed, most likely while storing the result
     in_doubt = False
     for link in _chain(error):
         names = _names_of(link)

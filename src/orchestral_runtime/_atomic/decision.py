@@ -1,16 +1,17 @@
 """The decision to pay: what to do about a request, given what is recorded under its key.
 
-When in doubt, do not pay. A billed call leaves only if:
+When in doubt, do not pay. A billed call is sent only if:
 
 - it is new work, which includes work whose result was pruned;
-- the earlier try definitely gave no usable result; or
+- the earlier attempt definitely produced no usable result; or
 - somebody asked for it again: by `redo` or `fresh`, by `resume_job` after an uncertain call, by a submit made after a
-  cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit is no such request.
+  cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit does not count.
 
-A call in doubt is first recovered, if its adapter declares a way. Sending it again under its token is no second order.
+An uncertain call is first recovered, if its adapter declares a strategy. Resending it with its token is not a second
+payment.
 
-`decide` is pure, and both running and quoting call it. Whether one failed call may be followed by another within the
-same job is decided in `classification`.
+`decide` is pure, and both running and quoting call it. `classification` decides whether one failed call may be followed
+by another within the same job.
 """
 
 from dataclasses import dataclass
@@ -31,15 +32,15 @@ class Action(Enum):
     ATTACH = auto()
     """The provider has the job, so its result is only fetched."""
     RESEND = auto()
-    """It may have been billed, and the provider bills its token only once. Send it again as the same call."""
+    """It may have been billed, but the provider bills each token only once. Send it again as the same call."""
     SEARCH = auto()
-    """It may have been billed. Ask the provider for its job, and decide again with what that gives."""
+    """It may have been billed. Ask the provider for its job, and decide again with the answer."""
     UNCERTAIN = auto()
     """It may have been billed, and nobody has asked for it again. Fail with `CALL_OUTCOME_UNKNOWN`."""
     FAIL = auto()
-    """This very job had met a final error when it was interrupted."""
+    """This same job had already met a final error when it was interrupted."""
     CALL = auto()
-    """Call a model. This is the only action that places a new order."""
+    """Call a model. This is the only action that makes a new paid request."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +54,9 @@ class Asker:
     """When its root job was submitted or resumed."""
     repeats_uncertain_calls: bool
     was_requested_again: bool = False
-    """Its root job comes from `resume_job`, or from a submit after the request was cancelled."""
+    """Whether its root job came from `resume_job`, or from a submit after the request was cancelled."""
     was_told_of_doubt: bool = False
-    """This very step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps over another request's call."""
+    """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,17 +64,17 @@ class Facts:
     """What the store holds under one key."""
 
     holder: Row | None = None
-    """Another job that holds the key. A running job has none, since the store admits a job only if there is none."""
+    """Another job that holds the key. It is `None` for a running job, which was admitted because there was none."""
     call: Call | None = None
     """The asker's own last call or else the last of any job."""
     row: Row | None = None
     """The job that made that call. It is retired after `redo`, `fresh` or a `check` that rejected its output."""
     is_in_flight: bool = False
-    """The process that made the call is alive, and still waits for the reply."""
+    """Whether the process that made the call is alive and still waiting for the reply."""
     is_usable: bool = True
-    """False for work of a fake that this runtime lacks or of outdated code, and for an output that no longer fits."""
+    """False for the work of a missing fake model or of outdated code, and for an output that no longer validates."""
     recovery: Literal["resend", "search"] | None = None
-    """The way that is still open to recover the call, if it is in doubt."""
+    """The recovery strategy that is still available, if the call is uncertain."""
 
 
 def decide(facts: Facts, asker: Asker) -> Action:
@@ -102,7 +103,7 @@ def decide(facts: Facts, asker: Asker) -> Action:
         return Action.RESEND if facts.recovery == "resend" else Action.SEARCH
     if is_in_doubt or (is_own and call.status == "billed"):  # the second was settled before its job was recovered
         return Action.CALL if may_repeat(call, row, asker) else Action.UNCERTAIN
-    return Action.CALL  # the earlier try definitely gave no usable result
+    return Action.CALL  # the earlier attempt definitely produced no usable result
 
 
 def may_repeat(call: Call, row: Row | None, asker: Asker) -> bool:
@@ -110,12 +111,12 @@ def may_repeat(call: Call, row: Row | None, asker: Asker) -> bool:
 
 
 def was_asked_again(call: Call, row: Row | None, asker: Asker) -> bool:
-    """Whether somebody who had given up on this call asked for its result again."""
+    """Return whether somebody explicitly asked for this call's result again after it was left uncertain."""
     if call.root_id == asker.root_id:
-        return False  # the doubt arose after they asked
+        return False  # the call became uncertain after they asked
     if row is not None and row.status == "cancelled" and asker.submitted_at >= row.updated_at:
         return True  # a submit or a resume after the cancel that cut the call off
-    # A resume answers only for a doubt that its own request had met by then.
+    # A resume covers only an uncertain call that its own request had encountered by then.
     is_their_doubt = call.account == asker.account or asker.was_told_of_doubt
     return asker.was_requested_again and is_their_doubt and asker.submitted_at >= (call.ended_at or 0)
 

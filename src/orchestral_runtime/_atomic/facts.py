@@ -1,4 +1,4 @@
-"""Reading from the store the facts that `decide` needs."""
+"""Reads from the store the facts that `decide` needs."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -30,7 +30,7 @@ def asker_of(tree: JobTree, job_id: str, *, was_told_of_doubt: bool = False) -> 
 
 
 async def read_facts(config: Config, request: ValidatedRequest, key: str) -> Facts:
-    """The facts for a job that has not been admitted."""
+    """Read the facts for a job that has not been admitted yet."""
     for row in await config.store.rows(RowFilter(key=key, statuses=(*LIVE, "done"))):
         if not row.retired:
             check_holder(request, row)
@@ -40,7 +40,7 @@ async def read_facts(config: Config, request: ValidatedRequest, key: str) -> Fac
 
 
 async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], job_id: str | None) -> Facts:
-    """The facts about the last of a key's calls, for the job `job_id`."""
+    """Read the facts about the latest of a key's calls, preferring a call of the job `job_id`."""
     store, calls = config.store, [call for call in calls if call.pattern_id == pattern.id]
     if not calls:
         return Facts()
@@ -52,7 +52,7 @@ async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], j
         pulse = (await store.pulses([row.id])).get(row.id)
         if row.status != "stale" and pulse is not None and pulse.owned:
             return Facts(call=call, row=row, is_in_flight=True)
-        # Its owner may have recorded the result and let go between the two reads.
+        # Its owner may have recorded the result and released the lease between the two reads.
         call = next(iter(await store.calls(id=call.id)), call)
     fakes = provenance_of(row) or fakes_named_in(pattern.id, call.output_json)
     is_foreign_fake = f"fake:{call.model}" in fakes and await is_outdated(config, fakes, None, ONLY_FAKES)
@@ -81,7 +81,7 @@ def stored_output(config: Config, pattern: Pattern, call: Call) -> ValidatedJson
 async def standing_failure(
     config: Config, failed: Row, asker: Asker, find: Callable[[Call], Awaitable[bool]] | None = None
 ) -> Failure | None:
-    """The failure of a job that stopped on an uncertain call, if that call would stop an identical submit too.
+    """Return the failure of a job that stopped on an uncertain call, if that call would also stop an identical submit.
 
     `find` searches for the call, and returns whether it now has a checkpoint.
     """
@@ -89,7 +89,7 @@ async def standing_failure(
     if failure is None or failure.error.code != CallOutcomeUnknown.code or asker.repeats_uncertain_calls:
         return None
     if (call_id := (failure.error.details or {}).get("callId")) is None:
-        return failure  # the doubt is about a host's own agent loop
+        return failure  # the uncertain work is a turn of a host's own agent loop
     for call in await config.store.calls(id=call_id):
         if pattern := config.registry.get(call.pattern_id):
             facts = await read_call_facts(config, pattern, await config.store.calls(key=call.key), None)

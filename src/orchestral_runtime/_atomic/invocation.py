@@ -1,4 +1,4 @@
-"""Being inside an adapter: under the call deadline, open to a cancel, and on a thread if it blocks."""
+"""Runs an adapter under the call deadline, open to cancellation, and on a thread if it blocks."""
 
 import asyncio
 from contextlib import suppress
@@ -20,7 +20,7 @@ async def invoke(
     ctx: DispatchContext,
     left: list[asyncio.Future[Any]],
 ) -> Any:
-    """The adapter's reply. A thread that had to be left behind is put in `left`, for its result to be kept."""
+    """Call the adapter and return its reply. An abandoned thread is added to `left`, so its result can be saved."""
     deadlines = tree.owner.call_deadlines
     try:
         with scope.at(StopReason.ABORTED):
@@ -48,7 +48,7 @@ async def _wait_for_thread(
     ctx: DispatchContext,
     left: list[asyncio.Future[Any]],
 ) -> Any:
-    """A thread cannot be stopped, so a cancel does not end the wait for it. The deadline does."""
+    """Wait for a blocking adapter. A thread cannot be stopped, so only the deadline or an abort ends the wait."""
     working = asyncio.ensure_future(call_off_loop(model.call, input, ctx, is_limited=False))
     while not working.done():
         try:
@@ -61,7 +61,7 @@ async def _wait_for_thread(
 
 
 async def pass_on_cancel(model: ModelCapability, input: Any, ctx: DispatchContext) -> None:
-    """For a cancel that came between two attachments: enter the adapter only to cancel it, and so its remote job."""
+    """Start the adapter and cancel it at once, so it cancels its remote job. For a cancel between two attachments."""
     if not model.blocking:
         with suppress(Exception):
             async with asyncio.timeout(0):

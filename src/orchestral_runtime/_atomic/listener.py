@@ -1,4 +1,4 @@
-"""The runtime's end of an adapter's `ctx`. A sync adapter calls it from its own thread."""
+"""The runtime's side of an adapter's `ctx`. A sync adapter calls it from its own thread."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class AdapterListener:
         self._on_loop(self._show_delta, text)
 
     def waits_out(self, error: StoreError) -> bool:
-        """Whether paid bytes are to be held until the media store works again. Those who wait for the job are told."""
+        """Report the stall, and return whether to hold paid bytes until the media store works again."""
         self._job.tree.stalled(error)
         return self._job.scope.reason < StopReason.ABORTED
 
@@ -52,7 +52,7 @@ class AdapterListener:
         try:
             text = self._job.tree.config.redactor.seal(dump_json(checkpoint))
         except ValueError as error:
-            # The provider has the job by now, so this must not look like a failure that another model could mend.
+            # The provider has accepted the job, so this error must not trigger a fallback to another model.
             raise ProviderError(f"the checkpoint is not JSON ({error})", kind="uncertain") from error
         return self._save(partial(self._note, checkpoint, text))
 
@@ -110,7 +110,7 @@ class AdapterListener:
             job.emit("job:artifact", artifact=artifact)
 
     async def _store_artifact(self, artifact: Artifact) -> None:
-        """Events hold no media bytes, so an inline preview is named by its asset id."""
+        """Store an inline preview and emit it by asset id, because events hold no media bytes."""
         job = self._job
         try:
             asset = await job.tree.config.media.put(decode_data_url(artifact.uri))
@@ -129,7 +129,7 @@ class AdapterListener:
 
 
 class _Flush:
-    """Unlike a coroutine, this may go unawaited: the checkpoint is on its way to the store either way."""
+    """An awaitable that, unlike a coroutine, may be left unawaited. The checkpoint is written either way."""
 
     def __init__(self, listener: AdapterListener) -> None:
         self._listener = listener

@@ -1,4 +1,4 @@
-"""Finding a call whose reply was lost. Nothing here can spend money: a job that is found becomes a checkpoint."""
+"""Finds a call whose reply was lost. Nothing here can spend money: a job that is found becomes a checkpoint."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ from .._state.tree import JobTree
 
 _SEARCH_SECONDS = 120.0
 _LIST_LAG_MS = 600_000
-"""A provider's list may lack a job this young, so a search that finds nothing is repeated."""
+"""A provider's list may not yet show a job younger than this, so a search that finds nothing is repeated."""
 _RIVAL_MS = 3_600_000
 """An order sent this long before another cannot be among that one's matches."""
 _MOST_CALLS_COMPARED = 20_000
@@ -37,9 +37,9 @@ _MOST_CALLS_COMPARED = 20_000
 
 @dataclass(frozen=True)
 class LostCall:
-    """A call to a model that declares a recovery, with what was recorded about it before it left.
+    """A call to a model that declares a recovery, with what was recorded before it was sent.
 
-    Only such a call has this record, so one that sent no token is never sent again or looked up by one.
+    Only such calls have this record, so a call that sent no token is never resent or looked up by token.
     """
 
     call: Call
@@ -49,7 +49,7 @@ class LostCall:
     order: Mapping[str, Any] | None
 
     def equals(self, other: "LostCall") -> bool:
-        """Whether a search could take one for the other."""
+        """Return whether a search could mistake one call for the other."""
         if self.order is not None or other.order is not None:
             return self.order == other.order
         return all(self.spec.get(name) == other.spec.get(name) for name in ("input", "assets", "providerOptions"))
@@ -60,7 +60,7 @@ def may_be_resent(model: ModelCapability, call: Call) -> bool:
 
 
 def note_request(job: RunningJob, call: Call, model: ModelCapability, request: ValidatedRequest) -> None:
-    """Record what a recovery would need. It shares a commit with the intent."""
+    """Record what a recovery would need. It is written in the same commit as the call's intent."""
     job.remember(f"call:{call.id}", {"recovery": type(model.recovery).__name__, "spec": request.public_spec()})
 
 
@@ -69,7 +69,7 @@ def note_order(job: RunningJob, call: Call, order: Mapping[str, Any]) -> None:
 
 
 async def read_lost_call(config: Config, call: Call) -> LostCall | None:
-    """`None` unless the call's model recovers calls, in the way that it did when the call was made."""
+    """Read a call's recovery record. Return `None` unless its model still uses the same kind of recovery."""
     model = model_named(config, call.pattern_id, call.model)
     if model is None or model.recovery is None:
         return None
@@ -84,7 +84,7 @@ async def read_lost_call(config: Config, call: Call) -> LostCall | None:
 
 
 async def settle_if_found(job: RunningJob, call: Call) -> bool:
-    """Give another job's lost call its checkpoint, as `runtime.settle` would."""
+    """Search for another job's lost call and save its checkpoint, as `runtime.settle` would."""
     if (found := await find_lost_call(job.tree, job.scope, call)) is not None:
         job.tree.recorder.late_result(call, found._replace(failure_json=None))
         await job.tree.recorder.flush()
@@ -92,7 +92,7 @@ async def settle_if_found(job: RunningJob, call: Call) -> bool:
 
 
 async def find_lost_call(tree: JobTree, scope: StopScope, call: Call) -> Call | None:
-    """The call with its remote job as its checkpoint, or `None` if that was not found beyond doubt."""
+    """Return the call with its remote job as its checkpoint, or `None` if there is no single certain match."""
     config = tree.config
     if (lost := await tree.recorder.read(partial(read_lost_call, config, call))) is None:
         return None
@@ -135,10 +135,10 @@ async def _ask_provider(tree: JobTree, scope: StopScope, lost: LostCall) -> Sequ
 
 
 async def _only_ours(config: Config, lost: LostCall, matches: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """The matches that no other call holds, or none while an equal order has not named its own job.
+    """Return the matches that no other call holds, or none while an identical order has no known remote job.
 
-    The order of the reads matters. Whoever placed a match had recorded its intent before the provider was asked, so it
-    is either still unsettled at the first read, or has ended by the second, or holds its job by the third.
+    The order of the reads matters. Whoever placed a match recorded its intent before the provider was searched, so that
+    call is either still unsettled at the first read, or has ended by the second, or holds its job by the third.
     """
     call, store = lost.call, config.store
     unsettled = await store.calls(unsettled=True)

@@ -1,4 +1,4 @@
-"""Running an atomic pattern: act on the decision to pay, then try each model in turn."""
+"""Runs an atomic pattern: acts on the decision whether to pay, then tries each model in turn."""
 
 import random
 from dataclasses import replace
@@ -36,24 +36,24 @@ _LONGEST_PAUSE_SECONDS = 5.0
 
 
 class ModelsExhausted(Exception):
-    """No model is left, so an alternative may be taken. `last_error` is `None` if there was none to begin with."""
+    """No model is left, so an alternative may run. `last_error` is `None` if no model was available at all."""
 
     def __init__(self, last_error: Exception | None) -> None:
         self.last_error = last_error
 
 
 class AtomicRunner:
-    """Gets the output of one atomic job. Every order of the library is placed by `_attempt`.
+    """Produces the output of one atomic job. Every provider call in the library goes through `_attempt`.
 
-    A call is made only if `decide` finds no earlier work to go on from, or after a failure that `classify_failure`
+    A call is made only if `decide` finds no earlier work to continue from, or after a failure that `classify_failure`
     allows to be retried or passed to the next model. Each failure is recorded with the move that followed it, so a
-    recovered job continues where it was and gains no further attempts. `decide` is skipped only for a key that the
-    store had never seen. When no model is left it raises `ModelsExhausted`, on which the executor may run the pattern's
-    alternative, if the host has enabled those; that pattern's calls come through here again.
+    recovered job continues where it was and gains no extra attempts. `decide` is skipped only for a key that the store
+    has never seen. When no model is left the runner raises `ModelsExhausted`. The executor may then run the pattern's
+    alternative, if the host has enabled alternatives, and that pattern's calls come through here again.
 
-    A model whose circuit breaker is open is skipped if there is a next one. Under `outage_wait` the last is skipped
-    too, and the models that are down are walked again until the wait is over. Those had cost nothing. `SlowStart`
-    gives the breaker time to open before a whole burst of calls has left.
+    A model whose circuit breaker is open is skipped if there is a next one. With `outage_wait` the last model is
+    skipped too, and the models that are down, which cost nothing, are tried again until the wait is over. `SlowStart`
+    gives the breaker time to open before a whole burst of calls has been sent.
     """
 
     def __init__(
@@ -70,13 +70,13 @@ class AtomicRunner:
         self._breaker = job.tree.owner.breaker
         self._slow_start = job.tree.owner.slow_start
         self._down: list[str] = []
-        """Those of the models given up that were skipped, or that refused for an outage."""
+        """The models in `_given_up` that were skipped, or that refused because of an outage."""
         self._may_wait = bool(self._config.policy.outage_wait)
         self._wait_ends_at: int | None = None
         self._waits = 0
         self._attempts = 0
         self._unaccepted: Call | None = None
-        """The last try, if the next one to the same model is to carry its token."""
+        """The last attempt, if the next attempt on the same model must reuse its token."""
         self._last_error: Exception | None = None
 
     async def run(self) -> ValidatedJson:
@@ -127,7 +127,7 @@ class AtomicRunner:
         if action is Action.FAIL:
             raise Failure.from_json(call.failure_json or "").to_exception()
         if call.status == "open" and call.checkpoint_json is None and not facts.is_in_flight:
-            is_replaced = facts.row is not None and facts.row.retired  # its own job must still find it in doubt
+            is_replaced = facts.row is not None and facts.row.retired  # its own job must still see it as uncertain
             self._close_abandoned(call, is_given_up=is_replaced or was_asked_again(call, facts.row, asker))
         if action is Action.UNCERTAIN:
             raise outcome_unknown(call, "it was cut off before its result was recorded")
@@ -140,7 +140,7 @@ class AtomicRunner:
             facts = await self._read_facts()
             action = decide(facts := replace(facts, recovery=None) if has_searched else facts, asker)
             if action is Action.WAIT:
-                await job.scope.sleep(pause)  # its job is cancelled, but the call may yet bring a result
+                await job.scope.sleep(pause)  # its job is cancelled, but the call may still return a result
                 pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
             elif action is not Action.SEARCH or facts.call is None:
                 return action, facts
@@ -156,7 +156,7 @@ class AtomicRunner:
         self._recount([call for call in calls if call.job_id == job.row.id and call.pattern_id == self._pattern.id])
         facts = await self._recorder.read(partial(read_call_facts, self._config, self._pattern, calls, job.row.id))
         if facts.call is not None and facts.call.root_id == job.tree.id and facts.call.job_id not in job.tree.jobs:
-            return replace(facts, is_in_flight=False)  # an earlier owner of this very tree made it
+            return replace(facts, is_in_flight=False)  # an earlier owner of this same tree made the call
         return facts
 
     def _recount(self, own: list[Call]) -> None:
@@ -171,7 +171,7 @@ class AtomicRunner:
                     self._given_up.append(call.model)
 
     def _close_abandoned(self, call: Call, *, is_given_up: bool) -> None:
-        """End the ledger's line for a call whose process died. Unless it is given up, it becomes this job's."""
+        """Close the ledger entry of a call whose process died. Unless it is given up, this job takes it over."""
         is_free = call.cost == 0
         self._unaccepted = call if is_free else None
         call = call._replace(status="failed" if is_free else "uncertain", ended_at=now_ms())
@@ -201,7 +201,7 @@ class AtomicRunner:
         try:
             model, _ = select(self._config, self._pattern, self._routing.model_copy(update={"exclude_model": excluded}))
         except Exception:
-            return None  # the provider's error says more than the router's
+            return None  # the provider's error is more useful than the router's
         return model, f"fallback after {given_up[-1]}"
 
     def _is_skipped(self, model: ModelCapability) -> bool:
@@ -228,7 +228,7 @@ class AtomicRunner:
             job.remember("outage", self._wait_ends_at)
             message = f"waiting up to {seconds:g} s for {' or '.join(self._down)} to recover."
             job.emit("job:outage-wait", capability=self._pattern.id, message=message)
-            job.report_progress(0, message)  # which hosts show, also for a step
+            job.report_progress(0, message)  # hosts show progress, even for a step
         # An open breaker paces the calls of all jobs. Without one, this job backs off by itself.
         turns = 1 if all(map(self._breaker.is_open, self._down)) else min(2 ** min(self._waits, 5), 30)
         asked = getattr(self._last_error, "retry_after", None)
@@ -245,7 +245,7 @@ class AtomicRunner:
     async def _attempt(
         self, model: ModelCapability, why: str, attach_to: Call | None = None, *, may_repeat: bool = False
     ) -> ValidatedJson | None:
-        """One call. `None` means that it failed, and that this model or the next is to be tried."""
+        """Make one call. `None` means that it failed, and that this model or the next should be tried."""
         self._job.is_unbilled = not model.billed
         if model.fake:
             self._job.note_provenance({f"fake:{model.id}": self._pattern.id})
@@ -282,7 +282,7 @@ class AtomicRunner:
         self._attempts += 1
         self._last_error = failed.failure.to_exception()
         if attach_to is not None and failed.failure_class.status == "failed" and next_move(attach_to) == "cancelled":
-            record_failure("retry")  # the remote job went with the cancel, as it should
+            record_failure("retry")  # the cancel ended the remote job, as intended
         elif (delay := await self._retry_delay(failed, model)) is not None:
             record_failure("retry")
             self._unaccepted = failed.call if _was_not_accepted(failed.call, failed.raised) else None
@@ -318,5 +318,5 @@ class AtomicRunner:
 
 
 def _was_not_accepted(retried: Call, error: Exception) -> bool:
-    """As against a call in doubt that the policy repeats, or a remote job that ended with a cancel."""
+    """Return whether the provider refused the call, unlike a repeated uncertain call or a cancelled remote job."""
     return retried.status == "failed" and getattr(error, "kind", None) != "failed"

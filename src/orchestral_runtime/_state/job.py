@@ -1,4 +1,4 @@
-"""A job while it runs."""
+"""The in-memory state of a running job."""
 
 from __future__ import annotations
 
@@ -26,20 +26,20 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class StepPath:
-    """Where a job stands in its tree. The root has only empty strings."""
+    """A job's position in its tree. For the root, every field is empty."""
 
     name: str = ""
     """Its effective id, such as `outer/inner`."""
     key_name: str = ""
-    """The same as keys see it: `ctx.submit_job` starts again from empty."""
+    """The id as it is used in keys, where `ctx.submit_job` restarts from empty."""
     scope: str = ""
-    """The nearest step at or above it that has `identity="id"`. Equal steps are counted within that."""
+    """The nearest step at or above it that has `identity="id"`. Identical steps are counted within that scope."""
     old_position: str = ""
-    """What release 0.1.0 built its key on: a count or a name for each level."""
+    """The position that release 0.1.0 used in keys: a count or a name for each level."""
 
 
 class ReplaySource(NamedTuple):
-    """The earlier jobs whose record a meta starts from: the first of them that began."""
+    """The earlier jobs whose record a meta may start from. It uses the first of them that started running."""
 
     job_ids: tuple[str, ...]
     how: Literal["resume", "resubmit", "replace"]
@@ -74,7 +74,7 @@ class RunningJob:
     audience_id: str
     """The job whose events report this job's steps: the root, or one started by `ctx.submit_job`."""
     ancestors: tuple[str, ...] = ()
-    """The pattern ids of the jobs above."""
+    """The pattern ids of the jobs above this one."""
     budgets: tuple[Budget, ...] = ()
     spend_limits: Sequence[SpendLimit] = ()
     fresh: bool = False
@@ -84,21 +84,21 @@ class RunningJob:
     """The changes that the meta around it makes to its steps."""
     source: ReplaySource | None = None
     basis: str = ""
-    """A hash of the results that the metas around it had received when it was called."""
+    """A hash of the results that the enclosing metas had received when this job was called."""
     occurrences: Occurrences | None = None
-    """Shared with the parent, unless the job counts its steps as a root does."""
+    """Shared with the parent, unless the job counts its steps independently, as a root does."""
     standing_failure: Failure | None = None
-    """The uncertain call that stopped this request before, and still does."""
+    """The uncertain call that stopped this request earlier, and still blocks it."""
     follows_a_change: bool = False
     was_told_of_doubt: bool = False
-    """An earlier try of this very step failed with `CALL_OUTCOME_UNKNOWN`."""
+    """Whether an earlier attempt at this same step failed with `CALL_OUTCOME_UNKNOWN`."""
     has_history: bool = False
     """Whether calls may have been made under this key before."""
     entries: dict[str, Entry] | None = None
     """The job's entries, if it is being continued."""
     notes: dict[str, Any] | None = None
     receipt: dict[str, Any] | None = None
-    """The model that served it, the cost, and why that model."""
+    """The model that served the job, the cost, and the reason that the model was chosen."""
     made_with: dict[str, Any] | None = None
     taken_occurrences: list[str] | None = None
     is_unbilled: bool = False
@@ -124,7 +124,7 @@ class RunningJob:
                 self.emit_to_audience("job:step-progress", path=self.path.name, **fields)
 
     def recall(self, name: str) -> Any:
-        """A decision that this job made before it was interrupted."""
+        """Return a decision that this job saved with `remember` before it was interrupted."""
         entry = self.entries.get(name) if self.entries else None
         return entry and load_json(self.tree.config.redactor.unseal(entry.data_json))
 
@@ -135,12 +135,12 @@ class RunningJob:
         self.tree.recorder.reuse(self.tree.account, job_id, pattern_id, step, model)
 
     async def verify_media(self, json_text: str | None) -> None:
-        """Raise if the JSON names media that our store took and no longer has whole."""
+        """Raise if the JSON refers to media that the media store accepted, but that is now missing or damaged."""
         if json_text and "sha256-" in json_text:
             await self.tree.recorder.read(lambda: verify_media(self.tree.config.media, json_text))
 
     def note_provenance(self, made_with: Mapping[str, Any]) -> None:
-        """What was noted first stays, since it is the older."""
+        """Add to the job's provenance. An existing entry is kept, because it is older."""
         self.made_with = {**made_with, **(self.made_with or {})}
 
     def mark_asked(self) -> None:

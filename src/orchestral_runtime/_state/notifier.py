@@ -1,4 +1,4 @@
-"""Telling subscribers and waiters what happens to jobs, here or in another process."""
+"""Notifies subscribers and waiters of changes to jobs, whether they happen here or in another process."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._base.config import Config
 
 POLL_SECONDS = 0.1
 _PULSES_IF_CHANGED, _PULSES_IF_QUIET = 1000, 50
-"""How many pulses may be read for each poll, on average. With more jobs, some polls read none."""
+"""The average number of pulses that one poll may read. With more jobs than that, some polls are skipped."""
 _LIVE_EVENTS_KEPT = 1000
 _WITH_EVENTS = (Move, Emit)
 TERMINAL_EVENTS = frozenset(ENTRY_EVENTS[status] for status in JOB_TERMINAL_STATUSES)
@@ -28,7 +28,7 @@ class PulseListener(Protocol):
 
 
 class Watch:
-    """One waiter's interest in one job. Enter it before reading the store, and no change is missed."""
+    """One waiter's registration for one job. Enter it before reading the store, so that no change is missed."""
 
     def __init__(self, notifier: Notifier, job_id: str, *, follows_events: bool) -> None:
         self._notifier = notifier
@@ -40,7 +40,7 @@ class Watch:
         self.fault: Exception | None = None
         self.last_seq = 0
         self.live_events: deque[tuple[int, JobEvent]] = deque(maxlen=_LIVE_EVENTS_KEPT if follows_events else 0)
-        """Events that are not stored, each with the `seq` that it came after."""
+        """Events that are not stored, each with the `seq` of the stored event before it."""
 
     def __enter__(self) -> Self:
         self._notifier.watches.setdefault(self._job_id, set()).add(self)
@@ -60,7 +60,7 @@ class Watch:
             self._waiter.set_result(None)
 
     async def wait(self, seen: Pulse | None = None) -> None:
-        """Wait for news from this process, or for the job's pulse to differ from `seen`."""
+        """Wait for a notification from this process, or for the job's pulse to differ from `seen`."""
         self.seen = seen
         self._notifier.keep_polling()
         if not self._has_news:
@@ -70,13 +70,13 @@ class Watch:
 
 
 class Notifier:
-    """Wakes those who wait for a job, and calls its subscribers.
+    """Wakes the tasks that wait for a job, and calls its subscribers.
 
-    It learns of this process's writes through `written`, and of other processes' by polling the store for as long as
-    any job is owned or waited for. `owned` is the worker's live map of its jobs, each of which is given its pulse.
+    It learns of this process's writes through `written`. It learns of other processes' writes by polling the store, for
+    as long as any job is owned or awaited. `owned` is the worker's live map of jobs, each of which receives its pulse.
 
-    The cost of polling does not grow with the number of jobs. While the store reports no write, a poll only asks it
-    that, and the pulses are read now and then to notice an owner's death.
+    The cost of polling does not grow with the number of jobs. While the store reports no writes, a poll checks only
+    that, and reads the pulses occasionally to detect an owner's death.
     """
 
     def __init__(self, config: Config, owned: Mapping[str, PulseListener]) -> None:
@@ -115,7 +115,7 @@ class Notifier:
         return unsubscribe
 
     def written(self, writes: Sequence[Write], results: Sequence[Any], row_of: Callable[[str], Row | None]) -> None:
-        """Pass on the events of a committed batch. `row_of` gives the rows as they were before it."""
+        """Publish the events of a committed batch. `row_of` returns each row as it was before the batch."""
         subscribers, watches = self.subscribers, self.watches
         for write, seq in zip(writes, results, strict=True):
             if seq:
@@ -134,7 +134,7 @@ class Notifier:
             self.notify(to_event(stored, job_at(write.applied_to(row) if isinstance(write, Move) else row, stored)))
 
     def show_live(self, row: Row, type: str, **fields: Any) -> None:
-        """Pass on an event that is not stored. A follower that falls far behind loses the oldest of these."""
+        """Publish an event that is not stored. A follower that falls far behind loses the oldest of these."""
         if row.id in self.subscribers or row.id in self.watches:
             event = JobEvent(type=type, job=row_to_job(row), **fields)
             for watch in self.watches.get(row.id, ()):
@@ -144,7 +144,7 @@ class Notifier:
             self.notify(event)
 
     def notify(self, event: JobEvent) -> None:
-        """Call the job's subscribers. Async ones are awaited in turn, apart from the job."""
+        """Call the job's subscribers. Async ones are awaited one at a time, in a task separate from the job."""
         take = self.subscribers.pop if event.type in TERMINAL_EVENTS else self.subscribers.get
         for callback in list(take(event.job.id, None) or ()):
             try:
@@ -165,7 +165,7 @@ class Notifier:
                 self._config.log.error("a subscriber raised", error)
 
     def keep_polling(self) -> None:
-        """Look for changes from other processes, for as long as any job is owned or waited for."""
+        """Poll for changes from other processes, for as long as any job is owned or awaited."""
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self.stop()
@@ -188,7 +188,7 @@ class Notifier:
             if await self._are_pulses_due():
                 await self._read_pulses()
         except StoreError:
-            self._has_changed = True  # the next poll tries again, and an owner learns of it from its own writes
+            self._has_changed = True  # the next poll retries, and an owner learns of the outage from its own writes
         finally:
             self._poll_task = None
         if self._loop is not None and (self._owned or self.watches):
@@ -231,7 +231,7 @@ class Notifier:
 
 
 def job_at(row: Row, event: StoredEvent) -> Job:
-    """The job as it was at an event."""
+    """Return the job as it was at the time of an event."""
     return row_to_job(row if event.type in TERMINAL_EVENTS else row_before_its_end(row, "running", event.at))
 
 

@@ -1,4 +1,4 @@
-"""Every durable write of the runtime: one method for each fact."""
+"""Every durable write that the runtime makes, with one method for each fact."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -46,19 +46,24 @@ from .write_buffer import WriteBuffer
 T = TypeVar("T")
 
 NextMove: TypeAlias = Literal["retry", "next", "wait", "stop", "cancelled"]
-"""What followed a failed call: the same model again, the next model, the next and this one again after its outage, the
-job's failure, or its cancellation."""
+"""What followed a failed call.
+
+`retry` is the same model again, and `next` is the next model. `wait` is the next model, and then this one again after
+its outage. `stop` is the job's failure, and `cancelled` is its cancellation.
+"""
 
 
 class Recorder:
     """Writes the facts of one job tree, under its lease.
 
-    Facts reach the store in the order that they are recorded, and those recorded with no `await` between them share a
-    commit. So a method is async only where the caller needs the store's answer. A fact that concerns money is synced
-    to disk: an intent, a checkpoint, the end of a call, an answer. All else can be derived again after a power cut.
-    A step's reply is committed before `compose` receives it, and synced before anything outside the process follows
-    from it: the next call, a compute, a question or the end of the root job.
-    Once the lease is lost nothing more is written, and the async methods raise `Stopped`.
+    Facts reach the store in the order in which they are recorded, and those with no `await` between them share a
+    commit. A method is therefore async only if the caller needs the store's answer.
+
+    Facts that concern money are synced to disk: an intent, a checkpoint, the end of a call, and an answer. Everything
+    else can be derived again after a power cut. A step's reply is committed before `compose` receives it. It is synced
+    before it has any effect outside the process: the next call, a compute, a question or the end of the root job.
+
+    Once the lease is lost, nothing more is written and the async methods raise `Stopped`.
     """
 
     def __init__(self, config: Config, lease: Lease, buffer: WriteBuffer, monitor: IdleMonitor) -> None:
@@ -69,7 +74,7 @@ class Recorder:
         self._owes_progress = lease.claims > 0
 
     async def read(self, query: Callable[[], Awaitable[T]]) -> T:
-        """Read from the store, waiting out its failures: they are not failures of the job."""
+        """Read from the store, retrying until it works, because a store failure is not a failure of the job."""
         self._monitor.begin_work()  # `compose` itself may be the reader, and must not be unloaded meanwhile
         try:
             return await self._buffer.read(query)
@@ -83,7 +88,10 @@ class Recorder:
     # Calls
 
     async def intent(self, call: Call, caps: tuple[Cap, ...] = (), *, is_payment: bool) -> bool | Overspend:
-        """A call is about to leave. It may only if this is `True`: not if its job has ended, nor past a cap."""
+        """Record that a call is about to be sent. Send it only if this returns `True`.
+
+        It returns `False` if the job has ended, and an `Overspend` if the call would exceed a cap.
+        """
         verdict: bool | Overspend = (await self._buffer.commit(Intent(call, caps), sync=is_payment))[0]
         return verdict
 
@@ -106,7 +114,7 @@ class Recorder:
         self._buffer.add(Settle(uncertain, billed), sync=True)
 
     def reuse(self, account: str, job_id: str, pattern_id: str, step: str, model: str | None) -> None:
-        """The ledger's line for a result that another job paid for."""
+        """Add a ledger entry for a result that another job paid for."""
         id, now = new_id(), now_ms()  # the id is also its key: no later job looks for it
         self._buffer.add(
             Call(id, account, self._root_id, job_id, id, pattern_id, step, model, "reused", now, 0.0, 0.0, now)
@@ -115,7 +123,7 @@ class Recorder:
     # Steps and questions
 
     def step(self, job_id: str, record: StepRecord, *, is_result: bool = False, had_effects: bool = False) -> None:
-        """`had_effects` is for work outside the runtime, which must not be done again after a power cut."""
+        """Record a step. `had_effects` marks work outside the runtime, which must not be repeated after a power cut."""
         self._buffer.add(Entry(job_id, record.call, record.to_json()), sync=had_effects)
         if self._owes_progress and is_result:
             self._progressed()
@@ -130,7 +138,7 @@ class Recorder:
         await self._buffer.commit(Entry(job_id, record.call, record.to_json()), Join(shared.id, job_id))
 
     def retired(self, keys: Iterable[str] = (), rows: Iterable[Row] = ()) -> None:
-        """The results under these keys, and of these rows, are not to be reused."""
+        """Record that the results under these keys, and those of these rows, must not be reused."""
         for key in keys:
             self._buffer.add(Retire(key))
         for row in rows:
@@ -153,7 +161,7 @@ class Recorder:
         return await self._change_question(Reply(question._replace(state="open", rejection_json=rejection), "proposed"))
 
     async def _change_question(self, reply: Reply) -> Question | None:
-        """The question as it was stored, or `None` if an answer got there first."""
+        """Return the question as it was stored, or `None` if an answer arrived first."""
         (stored,) = await self._buffer.commit(reply, sync=reply.question.state == "answered")
         return None if stored is None else reply.question
 
@@ -165,7 +173,7 @@ class Recorder:
         return move.applied_to(row)
 
     def respecified(self, row: Row, spec_json: str) -> Row:
-        """A root job has learnt which earlier job it continues, or is now run by another version."""
+        """Update a root job's spec, when it turns out to continue an earlier job or is run by another version."""
         self._buffer.add(Replace(row, changed := row._replace(spec_json=spec_json)))
         return changed
 
@@ -174,7 +182,7 @@ class Recorder:
         self._buffer.add(Emit(job_id, type, now_ms(), text))
 
     def note(self, job_id: str, name: str, value: Any, *, is_payment: bool = False) -> None:
-        """A decision that the job must repeat if it is continued."""
+        """Record a decision that the job must repeat if it is continued."""
         self._buffer.add(Entry(job_id, name, self._config.redactor.seal(dump_json(value))), sync=is_payment)
 
     async def job_ended(
@@ -189,7 +197,7 @@ class Recorder:
         retires: bool = False,
         releases: bool = False,
     ) -> Move | None:
-        """Returns the change to the row, or `None` if the job had been ended from outside."""
+        """Record the end of a job. Return the change to its row, or `None` if it was already ended from outside."""
         error_json = failure.to_json() if failure else None
         notes_json = _with_notes(row, notes) if notes else None
         receipt_json = record_json(receipt) if receipt else None
@@ -211,19 +219,19 @@ class Recorder:
         await self._buffer.commit(Release(self._root_id))
 
     async def parked(self, pokes_seen: int, wake_at: int | None, unasked: Iterable[Question]) -> bool:
-        """Release the lease until an answer comes. Returns `False` if one has come already."""
+        """Release the lease until an answer arrives. Return `False` if one has already arrived."""
         writes = [_closing(question, None) for question in unasked]
         paused, release = Emit(self._root_id, "job:paused", now_ms()), Release(self._root_id, pokes_seen, wake_at)
         return bool((await self._buffer.commit(*writes, paused, release))[-1])
 
     def _progressed(self) -> None:
-        """Reset the count of claims, by which a job that keeps killing its process is found."""
+        """Reset the count of claims, which is used to detect a job that keeps crashing its process."""
         self._owes_progress = False
         self._buffer.add(Progress(self._root_id))
 
 
 class ClientRecorder:
-    """Writes the facts that any process may record, with no job of its own. Each is one commit."""
+    """Writes the facts that any process may record without owning the job. Each is one commit."""
 
     def __init__(self, config: Config, notifier: Notifier) -> None:
         self._config = config
@@ -243,11 +251,11 @@ class ClientRecorder:
         """Add a root job unless another holds its key. The last result is the `Admission`."""
         writes: list[Write] = [Retire(row.key)] if retires == "all" else [*map(_retiring, retires)]
         admit = Admit(row, reuse=reuses, family=family, claim=claims, continues=continues)
-        # An owner syncs before it spends. A job that is left for another process must survive as it is.
+        # An owner syncs before it spends. A job that is left for another process must be synced now.
         return self._store.commit([*writes, admit], None, not claims)
 
     async def refusal(self, row: Row, failure: Failure) -> Row:
-        """A failed job that holds no key."""
+        """Record a failed job that holds no key."""
         row, move = row._replace(retired=True), Move(row.id, "error", now_ms(), error_json=dump_json(failure.error))
         await self._store.commit([Admit(row, reuse=False, join=False), move, *_end_notices(self._config, row, move)])
         return move.applied_to(row)
@@ -255,7 +263,7 @@ class ClientRecorder:
     async def jobs_ended(
         self, rows: Sequence[Row], status: JobStatus, notes: dict[str, str] | None = None, lease: Lease | None = None
     ) -> None:
-        """End jobs from outside. Their owners are told, unless this is done under a `lease`, which is then released."""
+        """End jobs from outside, and notify their owners. If `lease` is passed, it is released instead."""
         writes: list[Write] = []
         for row in rows:
             move = Move(row.id, status, now_ms(), notes_json=_with_notes(row, notes))
@@ -264,7 +272,7 @@ class ClientRecorder:
         self._notifier.written(writes, await self._store.commit(writes, lease), {row.id: row for row in rows}.get)
 
     async def answer(self, root: Row, question: Question, text: str, *, is_checked: bool) -> bool:
-        """Returns `False` if the question had changed meanwhile. An unchecked answer is left for its meta to check."""
+        """Store an answer, or return `False` if the question has changed. The meta checks an unchecked answer later."""
         proposal = Reply(question._replace(state="proposed", answer_json=text, rejection_json=None), "open")
         writes: list[Write] = [_closing(question, text) if is_checked else proposal, Poke(root.id)]
         results = await self._store.commit(writes)
@@ -281,7 +289,10 @@ class ClientRecorder:
         await self._store.commit([Release(lease.job_id)], lease, False)
 
     async def deliveries_claimed(self, due: Sequence[Delivery], until: int) -> list[Delivery]:
-        """Those that no other sender took first. The sync keeps a power cut from undoing what a receiver was told."""
+        """Claim deliveries, and return those that no other sender claimed first.
+
+        The commit is synced, so that a power cut cannot undo something that a receiver was already told.
+        """
         results = await self._store.commit([Reschedule(each, until, each.attempts + 1) for each in due])
         claimed = (each for each, is_ours in zip(due, results, strict=True) if is_ours)
         return [each._replace(due_at=until, attempts=each.attempts + 1) for each in claimed]

@@ -1,4 +1,4 @@
-"""When `compose` receives its next result, and when a job is idle enough to be parked.
+"""Decides when `compose` receives its next result, and when a job is idle enough to be parked.
 
 This is the only module that reads the event loop's internals.
 """
@@ -19,22 +19,23 @@ COMPOSING: ContextVar["ResultQueue | None"] = ContextVar("orchestral_composing",
 """Set in a `compose` task, and inherited by every task and callback that it makes."""
 
 _SETTLE_TICKS = 32
-"""Turns of the loop that stand for a look at its queue, where that is hidden."""
+"""How many loop iterations to wait instead of inspecting the ready queue, if the loop hides it."""
 _SPIN_SECONDS = 5.0
-"""A `compose` that is busy for so long is taken to poll for a result, with `sleep(0)` say, and is given it."""
+"""A `compose` that stays busy this long is assumed to be polling, as with `sleep(0)`, and is given its result."""
 _MOST_TASKS_SCANNED = 500
 
 
 def _ready_callbacks(loop: asyncio.AbstractEventLoop) -> Any:
-    """The loop's queue of callbacks, or `None` for a loop that hides it."""
+    """Return the loop's queue of ready callbacks, or `None` if the loop hides it."""
     return getattr(loop, "_ready", None)
 
 
 class ResultQueue:
-    """Delivers results to one `compose`, one at a time, so that a replay can repeat their order.
+    """Delivers results to one `compose`, one at a time, so that a replay can reproduce their order.
 
-    After each result, `compose` and its tasks run until all of them wait again. Only then is the next one delivered:
-    the result with the lowest number among those asked for. A replay has the same numbers, so it takes the same turns.
+    After each result, `compose` and its tasks run until all of them are waiting again. Only then is the next result
+    delivered, which is the lowest-numbered one among those requested. A replay has the same numbers, so it takes the
+    same path.
     """
 
     __slots__ = ("_queue", "_scheduler", "_ties", "is_polling")
@@ -52,7 +53,7 @@ class ResultQueue:
             heapq.heappush(self._queue, (order, next(self._ties), waiter, result))
             self._scheduler.schedule(self, loop)
         elif not waiter.done():
-            waiter.set_result(result)  # nothing at all is ready to run, so its turn has come
+            waiter.set_result(result)  # nothing else is ready to run, so deliver it now
 
     def deliver_next(self) -> bool:
         """Deliver one result, and return whether more are queued."""
@@ -65,10 +66,11 @@ class ResultQueue:
 
 
 class Scheduler:
-    """Advances each result queue whose `compose` is idle. A runtime has one, so the loop is inspected once a turn.
+    """Advances each result queue whose `compose` is idle. A runtime has one, so it inspects the loop once a turn.
 
-    A `compose` is idle when none of the loop's ready callbacks is its own. A loop such as uvloop hides those. There
-    the tasks are inspected instead, twice in `_SETTLE_TICKS` turns, since a wake-up can pass through a few callbacks.
+    A `compose` is idle when none of the loop's ready callbacks belongs to it. Some loops, such as uvloop, hide those
+    callbacks. Then the tasks are inspected instead, twice every `_SETTLE_TICKS` turns, because a wake-up can pass
+    through several callbacks.
     """
 
     def __init__(self) -> None:
@@ -108,7 +110,7 @@ class Scheduler:
         if self._ticks % (_SETTLE_TICKS // 2) or now < self._next_scan_at:
             return set()
         tasks: set[Any] = asyncio.all_tasks()
-        if len(tasks) > _MOST_TASKS_SCANNED:  # or a wide fan-out would take time in the square of its size
+        if len(tasks) > _MOST_TASKS_SCANNED:  # otherwise a wide fan-out would take quadratic time
             self._next_scan_at = now + 20 * (time.monotonic() - now)
         runnable = [task for task in tasks if task._fut_waiter is None or task._fut_waiter.done()]
         # Python 3.11 has no `Task.get_context`.
@@ -121,7 +123,7 @@ class _Wait(NamedTuple):
 
 
 class AnswerWait(NamedTuple):
-    """A task that waits for an answer: what wakes it, and what stops it."""
+    """A task that is waiting for an answer: the event that wakes it, and the scope that stops it."""
 
     news: asyncio.Event
     scope: StopScope
@@ -159,7 +161,7 @@ class IdleMonitor:
             self.begin_work()
 
     def note_activity(self) -> None:
-        """For every `ctx` call, result and answer: `compose` may have more to do."""
+        """Call this for every `ctx` call, result and answer, after which `compose` may have more to do."""
         self._activity += 1
 
     def check(self) -> None:

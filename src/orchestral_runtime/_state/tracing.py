@@ -1,4 +1,4 @@
-"""Telling the host's tracer of jobs and calls. A runtime without one never comes here."""
+"""Reports jobs and calls to the application's tracer. It is not used if the runtime has no tracer."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -59,7 +59,10 @@ def without_cause(failure: Failure) -> JobError:
 
 @contextmanager
 def _isolated(config: Config, begin: Callable[[T], AbstractContextManager[object]], trace: T) -> Iterator[None]:
-    """Neither sees the other's exceptions: the job's may hold a secret, and the tracer's must lose no paid work."""
+    """Keep the job's and the tracer's exceptions apart.
+
+    One may hold a secret, and the other must not lose paid work.
+    """
     block = ExitStack()
     try:
         block.enter_context(begin(trace))

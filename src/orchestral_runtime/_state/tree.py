@@ -1,4 +1,4 @@
-"""A root job and the jobs below it, while this process owns them."""
+"""The state of a root job and the jobs below it, while this process owns them."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 class TreeOwner(Protocol):
-    """What the layers below need of the worker. `execute` closes the loop from a step back to a job."""
+    """What the lower layers need from the worker. `execute` lets a step call back up to run its job."""
 
     config: Config
     notifier: Notifier
@@ -67,7 +67,7 @@ class AwaitedCall:
 
 
 class Parked(NamedTuple):
-    """How a job stood when it was unloaded."""
+    """The state of a job at the moment it was unloaded."""
 
     question_ids: frozenset[str]
     wake_at: int | None
@@ -77,8 +77,8 @@ class Parked(NamedTuple):
 class JobTree:
     """The live state of one root job: its lease, its running jobs and tasks, and its open questions.
 
-    The lease is kept until every task has ended, so a call that outlives its job still records its result. If the
-    lease is lost, the write buffer closes first: no intent can be recorded after that, and so no call can leave.
+    The lease is held until every task has ended, so a call that outlives its job still records its result. If the lease
+    is lost, the write buffer closes first. No intent can be recorded after that, so no call can be sent.
     """
 
     def __init__(self, owner: TreeOwner, row: Row, lease: Lease, resume: ResumeInfo) -> None:
@@ -98,19 +98,19 @@ class JobTree:
         self.ledger: list[Call] = []
         """The account's calls from before this process took the job."""
         self.renewed_keys: set[str] = set()
-        """The keys that this request has had a take of. A resume of a fresh job must not renew them again."""
+        """The keys for which this request already has a take. A resume of a fresh job must not renew them again."""
         self.price_corrections = PriceCorrections()
         self.droppable: set[StopScope] = set()
         """Calls that lose nothing if they are dropped: those with a checkpoint, and unbilled ones."""
         self.awaited_calls: dict[StopScope, AwaitedCall] = {}
         self.step_ids: dict[str, str] = {}
-        """The effective id of each step that has one of its own, with that of the meta that it is in."""
+        """Maps the effective id of each explicitly named step to that of the meta that contains it."""
         self.divergence: asyncio.Future[Failure] | None = None
-        """Made by the first `compose`. Once it has a result, every `compose` of the tree ends with that failure."""
+        """Created by the first `compose`. Once it has a result, every `compose` in the tree ends with that failure."""
         self.stopping = StopReason.NONE
         self.parked: Parked | None = None
         self.unrecorded_loops = 0
-        """Hosts' agent loops that record no turns. While there is one, the job pauses but stays loaded."""
+        """How many custom agent loops record no turns. While any is running, the job pauses but stays loaded."""
         self.paused_on: set[str] | None = None
         self.is_released = False
         self.task: asyncio.Task[None] | None = None
@@ -124,11 +124,11 @@ class JobTree:
 
     @property
     def account(self) -> str:
-        """The first job of the request, whose ledger and budget this one shares."""
+        """The id of the request's first job, whose ledger and budget this one shares."""
         return self.resume.account or self.id
 
     def spawn(self, work: Coroutine[Any, Any, None], scope: StopScope) -> None:
-        """Start a task that the job's lease is kept for."""
+        """Start a task, and hold the job's lease until it ends."""
         self.add_task(self.loop.create_task(self.guarded(work)), scope)
 
     def add_task(self, task: asyncio.Task[None], scope: StopScope) -> None:
@@ -156,7 +156,7 @@ class JobTree:
             self.monitor.end_work()
 
     def stop(self, reason: StopReason) -> None:
-        """Let go of the job, leaving it as it is for whoever claims it next."""
+        """Stop working on the job, leaving it unchanged for whoever claims it next."""
         self.stopping, self.monitor.on_idle = max(reason, self.stopping), None
         for scope in self.tasks.values():
             scope.stop(StopReason.ABORTED if scope in self.droppable else reason)
@@ -187,7 +187,7 @@ class JobTree:
 
     def stalled(self, error: StoreError) -> None:
         if not self._has_stalled:
-            self.config.log.error(f"job {self.id} is held up until its store works again", error)
+            self.config.log.error(f"job {self.id} is blocked until its store works again", error)
         self._has_stalled = True
         self.owner.notifier.wake(self.id, error)
 
@@ -195,7 +195,7 @@ class JobTree:
         self.buffer.close()
         self.stopping, self.monitor.on_idle = StopReason.ABORTED, None
         for scope in self.tasks.values():
-            # A billed reply that is on its way can be had nowhere else, and `LateResults` will keep it.
+            # A billed reply in flight cannot be fetched again, so wait for it and let `LateResults` save it.
             call = None if scope in self.droppable else self.awaited_calls.get(scope)
             is_awaited = call is not None and not call.is_fake and isinstance(error, OwnershipLost)
             scope.stop(StopReason.DETACHED if is_awaited else StopReason.ABORTED)
@@ -211,7 +211,7 @@ class JobTree:
             self.refresh_soon()
 
     def refresh_soon(self) -> asyncio.Task[None]:
-        """Look in the store for cancels and answers."""
+        """Schedule a check of the store for cancels and answers."""
         self._needs_refresh = True
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = asyncio.create_task(self._refresh(), context=Context())

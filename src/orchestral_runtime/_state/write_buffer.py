@@ -1,4 +1,4 @@
-"""An owner's writes: in order, fenced, batched, and kept until the store has taken them."""
+"""Buffers an owner's writes, which are ordered, fenced by the lease, batched, and kept until the store has them."""
 
 import asyncio
 import time
@@ -15,12 +15,12 @@ from .._base.timeouts import Timeouts
 T = TypeVar("T")
 
 WRITE_DELAY_SECONDS = 0.003
-"""How long a write waits for a commit to take it along."""
-_PATIENCE = 0.5  # seconds of failure before those who wait for the job are told
+"""How long a write waits to be included in another commit before it is sent on its own."""
+_PATIENCE = 0.5  # seconds of failure before the job's waiters are notified
 
 
 class WriteListener(Protocol):
-    """Is told that a batch was written, that the store keeps failing, or that the lease is gone."""
+    """Notified when a batch is written, when the store keeps failing, and when the lease is lost."""
 
     def written(self, writes: list[Write], results: list[Any]) -> None: ...
     def stalled(self, error: StoreError) -> None: ...
@@ -38,14 +38,15 @@ class _Batch:
 
 
 class WriteBuffer:
-    """Sends a job's writes to the store in order: one batch is with the store, and the next gathers behind it.
+    """Sends a job's writes to the store in order, one batch at a time, while the next batch accumulates.
 
-    Whatever was added before a committed write is therefore committed too, so most writes need no wait of their own.
-    While the store fails, the batch is sent again and again: nothing new is paid for, and nothing paid for is dropped.
+    Everything that was added before a committed write is therefore committed too, so most writes need not be awaited.
+    While the store is failing, the batch is retried indefinitely, so nothing new is paid for and nothing paid for is
+    dropped.
 
     A commit survives the death of the process, but only a sync survives a power cut. After `add(..., sync="soon")`,
-    commits with `sync="optional"` may go without one. Any other commit is synced, as is the one that follows within
-    `WRITE_DELAY_SECONDS` at the latest. That is how a step's result shares a sync with the next step's intent.
+    commits with `sync="optional"` may skip the sync. Any other commit is synced, and a synced one follows within
+    `WRITE_DELAY_SECONDS` at the latest. This is how a step's result shares a sync with the next step's intent.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class WriteBuffer:
         return batch.results[start : start + len(writes)]
 
     async def read(self, query: Callable[[], Awaitable[T]]) -> T:
-        """Read from the store, waiting out its failures: they are not failures of the job."""
+        """Read from the store, retrying until it works, because a store failure is not a failure of the job."""
         began = time.monotonic()
         while not self.is_closed:
             try:
@@ -101,21 +102,21 @@ class WriteBuffer:
         raise Stopped(StopReason.ABORTED)
 
     def close(self) -> None:
-        """Give up on all that is not written."""
+        """Stop writing, and abandon any writes that are still pending."""
         self.is_closed = True
         self._delays.cancel(self)
         for batch in (self._sent, self._gathering):
             if batch is not None:
                 _wake(batch)
         if self._sent is None:
-            self._listener = None  # or every finished job would be a cycle, left for the garbage collector
+            self._listener = None  # break the reference cycle, so that a finished job is freed at once
 
     def unwritten(self) -> list[Write]:
-        """What the store has not confirmed, in order."""
+        """Return the writes that the store has not confirmed, in order."""
         return [*(self._sent.writes if self._sent else ()), *self._gathering.writes]
 
     def send_delayed(self) -> None:
-        """Send the writes, and the sync, that no commit has taken along."""
+        """Send the writes, and any owed sync, that no commit has included."""
         batch = self._gathering
         batch.sync |= self._owes_sync
         if self._sent is None and (batch.writes or batch.sync):

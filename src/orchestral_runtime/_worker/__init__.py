@@ -1,1 +1,1 @@
-"""Owning jobs: starting, claiming, executing and releasing them."""
+"""Starts, claims, executes and releases jobs."""

@@ -1,4 +1,4 @@
-"""A timer that keeps the earliest of the times that it is set to."""
+"""A timer that fires at the earliest of the times that it is set to."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -7,11 +7,11 @@ from typing import Any
 
 from orchestral_core._internal import now_ms
 
-_LONGEST_SLEEP = 60.0  # the loop's clock stands still while a machine is suspended, and deadlines do not
+_LONGEST_SLEEP = 60.0  # the loop's clock stops while a machine is suspended, but deadlines do not
 
 
 class DeadlineTimer:
-    """Calls `callback` by the earliest time that it was set to. `callback` sets it again."""
+    """Calls `callback` no later than the earliest time that was set. The callback must set the timer again."""
 
     def __init__(self, callback: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._callback = callback
@@ -34,7 +34,7 @@ class DeadlineTimer:
         self._timer = None
 
     async def aclose(self) -> None:
-        """Clear it, and wait for a callback that has begun."""
+        """Clear the timer, and wait for any callback that is running."""
         self.clear()
         if running := [task for task in self._tasks if task.get_loop() is asyncio.get_running_loop()]:
             await asyncio.wait(running, timeout=1)

@@ -1,4 +1,4 @@
-"""One job, from its queued row to its ended one. Roots and steps take the same path."""
+"""Executes one job from queued to ended. Root jobs and steps take the same path."""
 
 from collections.abc import Awaitable
 from dataclasses import replace
@@ -38,9 +38,10 @@ _REWRITTEN_SPEC = "spec"
 
 
 class JobExecutor:
-    """Takes a job through the host's middleware and the runner for its pattern's kind, and ends its row.
+    """Runs a job through the middleware and the runner for its pattern's kind, and records how it ended.
 
-    Every error becomes the row's failure. Only a stop that leaves the job to its next owner escapes, as `Stopped`.
+    Every error becomes the job's failure. The only exception that escapes is `Stopped`, when the job is left unfinished
+    for its next owner.
     """
 
     __slots__ = ("_config", "_job", "_tree")
@@ -51,7 +52,7 @@ class JobExecutor:
         self._config = job.tree.config
 
     def execute(self, admission: Admission | None) -> Awaitable[Outcome]:
-        """Run a job whose row was just admitted or, without an admission, is being continued."""
+        """Run a job that was just admitted or, if `admission` is `None`, one that is being continued."""
         tracer = self._config.tracer
         return self._execute(admission) if tracer is None else self._execute_traced(tracer, admission)
 
@@ -88,7 +89,7 @@ class JobExecutor:
         job.entries = {entry.call: entry for entry in await self._tree.recorder.read(lambda: store.entries(job.row.id))}
 
     def _prepare(self) -> None:
-        """Stop a new job that must not start, and give a continued one the request that its middleware had made."""
+        """Stop a new job that must not start, or restore the request that middleware rewrote for a continued job."""
         job = self._job
         if job.row.status == "queued":
             job.scope.check()
@@ -108,14 +109,14 @@ class JobExecutor:
 
     def _run(self) -> Awaitable[ValidatedJson]:
         job = self._job
-        if job.row.status == "queued":  # unless it is continued, or a cancel came meanwhile
+        if job.row.status == "queued":  # not if it is being continued, or was cancelled in the meantime
             job.row = self._tree.recorder.job_started(job.row)
         return self._run_by_kind(job.request, (*job.ancestors, job.row.pattern_id), 0)
 
     def _run_by_kind(
         self, request: ValidatedRequest, visited: tuple[str, ...], redirects: int
     ) -> Awaitable[ValidatedJson]:
-        """`visited` is the pattern ids from the root down to this one, and `redirects` the alternatives taken."""
+        """`visited` lists the pattern ids from the root to this job, and `redirects` counts the alternatives taken."""
         if isinstance(pattern := request.pattern, AtomicPattern):
             return self._run_atomic(request, pattern, visited, redirects)
         return self._run_composed(request, pattern, visited, redirects)
@@ -209,7 +210,7 @@ class JobExecutor:
 
     async def _end(self, outcome: Outcome) -> Outcome:
         job, tree, output = self._job, self._tree, outcome.output
-        # If nothing outlives the job, its lease needs no commit of its own.
+        # If no task outlives the job, release its lease in the same commit.
         if job.parent is None and len(tree.tasks) == 1 and not tree.lease.claims:
             tree.is_released = True
         ended = await tree.recorder.job_ended(
@@ -219,12 +220,12 @@ class JobExecutor:
             outcome.failure,
             notes=_notes_of(job),
             receipt=job.receipt if output else None,
-            # One person's pick or refusal is no answer to the next request.
+            # One person's choice or refusal must not be reused as the answer to the next request.
             retires=job.asked and output is not None and job.request.spec.idempotency_key is None,
             releases=job.parent is None and tree.is_released,
         )
         if ended is not None:
-            if job.parent is None:  # a step is forgotten at once
+            if job.parent is None:  # a step's state is discarded immediately
                 job.row = ended.applied_to(job.row)
             tree.owner.notifier.wake(job.row.id)
             return outcome

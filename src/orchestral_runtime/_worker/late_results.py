@@ -1,4 +1,4 @@
-"""Keeping what was paid for by a process that lost its job before it could write that down."""
+"""Saves paid results that a process received but could not write before it lost the job."""
 
 import asyncio
 import time
@@ -15,9 +15,9 @@ _CLOSING_SECONDS = 2.0
 
 
 class LateResults:
-    """Settles calls with the outputs and checkpoints that were left unwritten, as a person could with `settle`.
+    """Settles calls with outputs and checkpoints that were left unwritten, as a person could with `settle`.
 
-    This needs no lease, since it changes only a call that is still in doubt. A resume then uses the result.
+    It needs no lease, because it changes only calls that are still uncertain. A resume then uses the result.
     """
 
     def __init__(self, store: RecordStore, recorder: ClientRecorder) -> None:
@@ -26,7 +26,7 @@ class LateResults:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def keep(self, unwritten: Iterable[Write], lease: Lease) -> None:
-        """Start settling, and keep trying for as long as the store is away."""
+        """Start settling the calls, retrying for as long as the store is unavailable."""
         latest = {call.id: call for call in unwritten if isinstance(call, Call)}
         for call in latest.values():
             if call.output_json or call.checkpoint_json:
@@ -40,7 +40,7 @@ class LateResults:
 
     async def _keep(self, call: Call, lease: Lease) -> None:
         wait_until = None
-        with suppress(OwnershipLost):  # the crash checker's store refuses everything from a runtime that it has killed
+        with suppress(OwnershipLost):  # the crash checker's store rejects everything from a runtime that it has killed
             while True:
                 with suppress(StoreError):
                     pulse = (await self._store.pulses([call.job_id])).get(call.job_id)

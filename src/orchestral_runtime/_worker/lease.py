@@ -1,4 +1,4 @@
-"""What is done under a lease: load the root job, run it, and let go of it."""
+"""The work that is done under a lease: load the root job, run it, and release it."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ from .lineage import find_source
 MAX_FRUITLESS_CLAIMS = 10
 LAST_WRITES_SECONDS = 2.0
 GRACE_SECONDS = 10.0
-"""For computes, host tools and subscribers, when the process stops."""
+"""How long to wait for computes, host tools and subscribers when the process stops."""
 _FAKE_SECONDS = 20.0  # a fake that takes longer is waiting for a test that has ended
 _LOG_EVERY_SECONDS = 30.0
 
@@ -33,7 +33,7 @@ _LOG_EVERY_SECONDS = 30.0
 async def run_root(
     tree: JobTree, scope: StopScope, request: ValidatedRequest | None, admission: Admission | None
 ) -> None:
-    """Run a job that was just admitted or, without a request and an admission, one that was claimed."""
+    """Run a root job that was just admitted or, if `request` and `admission` are `None`, one that was claimed."""
     config, store, read = tree.config, tree.config.store, tree.recorder.read
     if request is None:
         stored = await read(lambda: store.row(tree.id))
@@ -74,14 +74,14 @@ async def _load_past(job: RunningJob) -> None:
     job.was_told_of_doubt = tree.resume.after == CallOutcomeUnknown.code
     job.source = source = await read(partial(find_source, config, tree.resume))
     if is_new and source is not None and source.redo:
-        # A second click finds this job and never gets here, so it takes nothing again.
+        # A repeated request joins this job and never gets here, so it redoes nothing.
         same_key = await read(lambda: store.rows(RowFilter(key=job.row.key)))
         keys = await read(partial(keys_to_redo, store, source.job_ids[0], source.redo))
         tree.recorder.retired(keys, [row for row in same_key if row.status not in LIVE])
 
 
 async def _restore(tree: JobTree) -> ValidatedRequest | None:
-    """The request of a job that is being continued, or `None` if the job cannot go on."""
+    """Return the request of a job that is being continued, or `None` if the job cannot continue."""
     if tree.row.status not in LIVE:
         return None
     if tree.lease.claims >= MAX_FRUITLESS_CLAIMS:
@@ -99,7 +99,7 @@ async def _restore(tree: JobTree) -> ValidatedRequest | None:
 
 
 async def wait_and_release(tree: JobTree) -> bool:
-    """Wait for the calls that outlive the job, and give up the lease. Returns whether the job was parked."""
+    """Wait for the calls that outlive the job, and release the lease. Return whether the job was parked."""
     while tree.tasks:
         try:
             await asyncio.wait(list(tree.tasks))
@@ -112,7 +112,7 @@ async def wait_and_release(tree: JobTree) -> bool:
     if tree.is_released:
         return False
     if tree.lease.claims and not tree.stopping:
-        # Steps that were in flight at the crash, and that the replay did not come back to.
+        # Steps that were in flight during the crash, and that the replay did not reach again.
         left = await tree.recorder.read(lambda: tree.config.store.rows(RowFilter(root_id=tree.id, statuses=LIVE)))
         tree.recorder.abandoned(row for row in left if row.id != tree.id)
     if (parked := tree.parked) is None:
@@ -125,9 +125,9 @@ async def wait_and_release(tree: JobTree) -> bool:
 
 
 async def let_go(trees: list[JobTree], timeout: float | None) -> None:
-    """Stop working on jobs and leave them recoverable. Cancelling this cuts off the calls in flight.
+    """Stop working on jobs and leave them recoverable. Cancelling this abandons the calls in flight.
 
-    Without a `timeout`, a billed call that has no checkpoint is waited for until its own deadline.
+    Without a `timeout`, it waits for each billed call that has no checkpoint until that call's own deadline.
     """
     tasks = [tree.task for tree in trees if tree.task]
     try:
@@ -141,7 +141,7 @@ async def let_go(trees: list[JobTree], timeout: float | None) -> None:
             tree.stop(StopReason.ABORTED)
     if not unfinished or not (await asyncio.wait(tasks, timeout=LAST_WRITES_SECONDS))[1]:
         return
-    for tree in trees:  # the store is down, or some host code will not be interrupted
+    for tree in trees:  # the store is down, or some user code cannot be interrupted
         tree.buffer.close()
         for task in tree.tasks:
             task.cancel()

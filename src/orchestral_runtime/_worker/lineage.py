@@ -1,4 +1,4 @@
-"""The earlier jobs of a request: those that were resumed, or that an identical submit continues."""
+"""Finds the other jobs of a request: those that it resumes, or that an identical submit continues."""
 
 from orchestral_core.record import Row, RowFilter
 
@@ -9,7 +9,7 @@ from .._state.job import ReplaySource
 
 
 async def find_source(config: Config, resume: ResumeInfo) -> ReplaySource | None:
-    """The last earlier job that began. One that did not hides nothing, and passes on what it was to redo."""
+    """Find the last earlier job that started running. Jobs that never started are skipped, but their `redo` is kept."""
     redo, id = resume.redo, resume.follows
     while id is not None and not has_begun(await config.store.entries(id)):
         row = await config.store.row(id)
@@ -21,7 +21,10 @@ async def find_source(config: Config, resume: ResumeInfo) -> ReplaySource | None
 
 
 async def later_jobs(config: Config, row: Row, family: str | None) -> dict[str, list[tuple[Row, ResumeInfo]]]:
-    """The root jobs that continue others with this key in any version, newest first, by the id that they follow."""
+    """Return the root jobs that continue a job with this key, in any version, by the id that they continue.
+
+    Each list is ordered newest first.
+    """
     following: dict[str, list[tuple[Row, ResumeInfo]]] = {}
     for other in await config.store.rows(RowFilter(key=None if family else row.key, family=family)):
         if other.parent_id is None and (resume := read_spec(config, other)[1]).follows:

@@ -1,4 +1,4 @@
-"""Calling the host's middleware hooks."""
+"""Calls the application's middleware hooks."""
 
 from orchestral_core import JobSpec, OrchestralError
 from orchestral_core._internal import load_json, resolved, row_to_job
@@ -11,7 +11,7 @@ from .._state.job import RunningJob
 
 
 class HookFailed(Exception):
-    """A middleware hook ended the job. `on_error` runs for the middleware from `first_told` on."""
+    """A middleware hook ended the job. `on_error` runs for the middleware at index `first_told` and after."""
 
     def __init__(self, failure: Failure, first_told: int) -> None:
         self.failure = failure
@@ -19,7 +19,7 @@ class HookFailed(Exception):
 
 
 async def before_dispatch(job: RunningJob) -> ValidatedJson | None:
-    """Returns the output if a hook short-circuits the job. A hook may also replace `job.request`."""
+    """Run the hooks, and return the output if one short-circuits the job. A hook may replace `job.request`."""
     config, pattern = job.tree.config, job.request.pattern
     for index, middleware in enumerate(config.middleware):
         if (hook := getattr(middleware, "before_dispatch", None)) is None:
@@ -44,7 +44,7 @@ async def before_dispatch(job: RunningJob) -> ValidatedJson | None:
 
 async def after_dispatch(job: RunningJob, output: ValidatedJson) -> ValidatedJson:
     config = job.tree.config
-    await job.tree.recorder.flush()  # the paid output is safe before the host's code sees it
+    await job.tree.recorder.flush()  # store the paid output before user code sees it
     for middleware in reversed(config.middleware):
         if (hook := getattr(middleware, "after_dispatch", None)) is None:
             continue

@@ -1,4 +1,4 @@
-"""Sending the store's webhook deliveries, apart from every job."""
+"""Sends the store's webhook deliveries, independently of any job."""
 
 import asyncio
 import random
@@ -24,10 +24,10 @@ _LONGEST_PAUSE_SECONDS = 3600
 
 
 class WebhookSender:
-    """Delivers each at least once. Any number of processes may send from one store.
+    """Sends each webhook at least once. Any number of processes may send from the same store.
 
-    A sender claims a delivery by putting it off for longer than an attempt can take. If the sender dies, the delivery
-    falls due again by itself. It is deleted only after a 2xx reply.
+    A sender claims a delivery by postponing it for longer than an attempt can take. If the sender dies, the delivery
+    simply becomes due again. It is deleted after a 2xx reply, or after `GIVE_UP_DAYS` of failures.
     """
 
     def __init__(self, config: Config, webhook: Webhook, recorder: ClientRecorder) -> None:
@@ -46,7 +46,7 @@ class WebhookSender:
         self._news.set()
 
     async def aclose(self) -> None:
-        """Give what is due a moment to leave. The rest stays in the store."""
+        """Allow a moment to send the deliveries that are due. The rest remain in the store."""
         if (task := self._task) is not None and not task.done():
             self._is_closing = True
             self._news.set()
@@ -57,7 +57,7 @@ class WebhookSender:
             await asyncio.wait([task], timeout=_CLOSING_SECONDS)
 
     async def _serve(self) -> None:
-        client = await asyncio.to_thread(httpx.AsyncClient, timeout=None)  # loading certificates would hold the loop
+        client = await asyncio.to_thread(httpx.AsyncClient, timeout=None)  # loading certificates would block the loop
         sending: set[asyncio.Task[None]] = set()
         async with client, asyncio.TaskGroup() as group:
             while True:
@@ -75,7 +75,7 @@ class WebhookSender:
                         await self._news.wait()
 
     async def _claim(self, most: int) -> list[Delivery]:
-        with suppress(StoreError):  # the jobs report an outage of the store
+        with suppress(StoreError):  # the jobs already report a store outage
             if due := await self._config.store.deliveries(now_ms(), most):
                 return await self._recorder.deliveries_claimed(due, _in(self._webhook.timeout + _CLAIM_MARGIN_SECONDS))
         return []
@@ -90,11 +90,14 @@ class WebhookSender:
                 retry_at = _in(pause * random.uniform(0.5, 1))
                 if delivery.attempts == 1:
                     log.warn(f"the webhook {delivery.id} was not accepted ({problem}), and will be sent again.")
-        with suppress(StoreError):  # then the claim runs out, and it is sent again
+        with suppress(StoreError):  # the claim then expires, and it is sent again
             await self._recorder.delivery_ended(delivery, retry_at)
 
     async def _post(self, client: httpx.AsyncClient, delivery: Delivery) -> str | None:
-        """What went wrong, without the URL, which may hold a secret. Redirects are not followed."""
+        """Send a delivery without following redirects.
+
+        Return any problem, omitting the URL, which may hold a secret.
+        """
         webhook, body = self._webhook, delivery.body_json.encode()
         headers = webhook.headers(delivery.id, body)
         try:

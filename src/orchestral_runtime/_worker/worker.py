@@ -1,4 +1,4 @@
-"""Taking root jobs: new ones, those that were answered, and those whose owner died."""
+"""Takes ownership of root jobs: new ones, those that were answered, and those whose owner died."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -51,10 +51,10 @@ SWEEP_MS = 2000
 
 
 class Worker:
-    """Owns all the live state of a runtime: the jobs that it holds leases on, and what they share.
+    """Holds all of a runtime's live state: the jobs that it has leases on, and the resources that they share.
 
-    A root job has at most one owner among all processes, and each write carries the owner's token, so a worker that
-    has lost a job cannot pay for it. With an `engine`, jobs are not run here unless the engine calls `drive`.
+    A root job has at most one owner across all processes. Each write carries the owner's token, so a worker that has
+    lost a job cannot pay for it. With an `engine`, jobs run here only when the engine calls `drive`.
     """
 
     def __init__(self, config: Config, engine: Engine | None) -> None:
@@ -99,7 +99,7 @@ class Worker:
         return self.engine is not None or self.config.registry.has(pattern_id)
 
     def obstacle_to(self, row: Row) -> OrchestralError | None:
-        """Why this runtime cannot take an unfinished job: it lacks the pattern, or has an older version of it."""
+        """Return why this runtime cannot run an unfinished job: its pattern is missing, or is an older version."""
         if row.status not in LIVE:
             return None
         if (pattern := self.config.registry.get(row.pattern_id)) is None:
@@ -108,7 +108,7 @@ class Worker:
             problem = f"was begun by version {version} of {row.pattern_id}, and this runtime has {pattern.version}"
         else:
             return None
-        message = f"job {row.id} {problem}. It continues in a runtime that has that pattern; or cancel it."
+        message = f"job {row.id} {problem}. Continue it in a runtime that has that pattern, or cancel it."
         return RegistryError(message, code="PATTERN_NOT_REGISTERED", details={"jobId": row.id})
 
     def execute(self, job: RunningJob, admission: Admission | None) -> Awaitable[Outcome]:
@@ -132,7 +132,7 @@ class Worker:
     async def start(
         self, request: ValidatedRequest, key: str, resume: ResumeInfo, retires: Sequence[Row] | Literal["all"] = ()
     ) -> Row:
-        """Add a root job and set it going; or return the row that holds its key."""
+        """Add a root job and start it, or return the row that already holds its key."""
         self.check_open()
         row = request.row(self.config.redactor, key, spec_json=spec_text(self.config, request.spec, resume))
         if resume.resumes is not None:
@@ -150,7 +150,7 @@ class Worker:
 
         continues = resume.resumes
         if continues is None and (run_id := request.spec.resume_from_run_id):
-            first = await self.store.row(run_id)  # a host's own transcript store may have runs that are no jobs
+            first = await self.store.row(run_id)  # a custom transcript store may have runs that are not jobs
             continues = run_id if first and (first.session_id, first.parent_id) == (row.session_id, None) else None
         written = self.recorder.root_admitted(
             row, request.family_of(key), continues, reuses=not resume.redo, claims=self.engine is None, retires=retires
@@ -166,7 +166,7 @@ class Worker:
         return await self._join(request, row, holder)
 
     async def _join(self, request: ValidatedRequest, row: Row, holder: Row) -> Row:
-        """The job that holds the key, or a failed one if the caller may not have its result or its media is gone."""
+        """Return the job that holds the key, or a failed job if permission is denied or the result's media is gone."""
         try:
             await check_permissions(self.config, request, row.id)
             await verify_media(self.config.media, holder.output_json)
@@ -178,19 +178,19 @@ class Worker:
             pulse = (await self.store.pulses([holder.id])).get(holder.id)
             if pulse and not pulse.owned and not pulse.parked:
                 await self.wake(holder.root_id)
-        if request.spec.job_kind == "agent":  # its host learns from the hook which job to follow
+        if request.spec.job_kind == "agent":  # the application learns which job to follow from this hook
             await announce(self.config, request, holder)
         return holder
 
     async def wake(self, root_id: str) -> None:
-        """See that an unfinished job is worked on: by its owner, by the engine's choice of worker, or else here."""
+        """Ensure that an unfinished job is running: in its owner, in a worker that the engine picks, or else here."""
         self.send_webhooks()
         if root_id in self.trees:
             await asyncio.shield(self.trees[root_id].refresh_soon())
         await (self.claim(root_id) if self.engine is None else self.engine.wake(root_id))
 
     async def claim(self, root_id: str, token: int | None = None) -> JobTree | None:
-        """Take a job and continue it, unless it has a live owner or this runtime cannot run it."""
+        """Take over a job and continue it, unless it has a live owner or this runtime cannot run it."""
         row = await self.store.row(root_id)
         if row is None or self.is_closed or self.obstacle_to(row) is not None:
             return None
@@ -202,7 +202,7 @@ class Worker:
         return await _then(self.store.claim(root_id, token), claimed)
 
     async def drive(self, root_id: str, token: int, drain_timeout: float | None) -> None:
-        """Own a job under an engine's token, until this runtime has no more to do for it."""
+        """Own a job with an engine's token, until this runtime has nothing more to do for it."""
         self.check_open()
         row = await self.store.row(root_id)
         if row is not None and (obstacle := self.obstacle_to(row)):
@@ -216,7 +216,7 @@ class Worker:
                 raise
 
     async def recover(self) -> list[str]:
-        """Continue every job that nobody works on and that is not waiting for an answer."""
+        """Continue every job that has no live owner and is not waiting for an answer."""
         self.check_open()
         store, taken = self.store, []
         self._recoveries += 1
@@ -240,7 +240,7 @@ class Worker:
         return taken
 
     def keep_taking_over(self) -> None:
-        """Recover dead owners' jobs from now on, until the worker is closed. An engine does that itself."""
+        """Keep recovering dead owners' jobs until the worker is closed. An engine does this itself."""
         if self.engine is None and not self.is_closed:
             self._sweeper.set(now_ms() + SWEEP_MS)
 
@@ -248,19 +248,18 @@ class Worker:
         try:
             await self.recover()
         except Exception as error:
-            if not self.is_closed and not isinstance(
-                error, StoreError
-            ):  # an outage is reported by the jobs that meet it
+            # A store outage is reported by the jobs that encounter it.
+            if not self.is_closed and not isinstance(error, StoreError):
                 self.config.log.error("looking for jobs to take over failed", error)
         self.keep_taking_over()
 
     async def free_key(self, row: Row, *, was_parked: bool) -> bool:
-        """Mark as stale a step that nobody runs, leaving the rest of its job for whoever recovers that."""
+        """Mark a step that nobody is running as stale, leaving the rest of its job for whoever recovers it."""
         store = self.store
         if row.parent_id is None:
-            await self.wake(row.id)  # somebody submitted this very job, so it should end as itself
+            await self.wake(row.id)  # this job was submitted directly, so run it instead of marking it stale
             return False
-        while self._recoveries:  # which would take this brief claim for a live owner's, and pass the job over
+        while self._recoveries:  # a recovery would mistake this brief claim for a live owner, and skip the job
             await asyncio.sleep(0.01)
         lease = await store.claim(row.root_id)
         if lease is None and (pulse := (await store.pulses([row.id])).get(row.id)) and pulse.token:
@@ -274,13 +273,13 @@ class Worker:
         return True
 
     def watch_deadline(self, at: int | None) -> None:
-        """See that parked jobs are woken by that time. An engine has timers of its own."""
+        """Ensure that parked jobs are woken by this time. An engine has its own timers."""
         if self.engine is None and not self.is_closed:
             self._timer.set(at)
 
     async def _watch_next_deadline(self) -> None:
         if self.engine is None and (wake_at := await self.store.next_wake()) is not None:
-            # One that is overdue belongs to a pattern that is not registered here.
+            # A deadline that is already overdue belongs to a pattern that is not registered here.
             self.watch_deadline(wake_at if wake_at > now_ms() else now_ms() + 1000)
 
     async def _wake_overdue(self) -> None:
@@ -294,7 +293,7 @@ class Worker:
             self.watch_deadline(now_ms() + 1000)
 
     async def aclose(self, timeout: float | None) -> None:
-        """Start nothing new, give calls in flight some time, leave every job recoverable, and close the models."""
+        """Start nothing new, wait for calls in flight, leave every job recoverable, and close the models."""
         self.is_closed = True
         self._timer.clear()
         self._sweeper.clear()
@@ -303,7 +302,7 @@ class Worker:
         await self._late_results.aclose()
         if self._webhooks is not None:
             await self._webhooks.aclose()
-        await self._sweeper.aclose()  # or its next read would open the store again
+        await self._sweeper.aclose()  # otherwise its next read would reopen the store
         await self.notifier.aclose(GRACE_SECONDS if timeout is None else timeout)
         while self.used_models:
             model = self.used_models.pop()
@@ -345,7 +344,7 @@ class Worker:
             if self.trees.get(tree.id) is tree:
                 del self.trees[tree.id]
             self.notifier.wake(tree.id, tree.fault)
-            if tree.stopping is not StopReason.ABORTED:  # else the loop may be ending
+            if tree.stopping is not StopReason.ABORTED:  # otherwise the loop may be shutting down
                 self.send_webhooks()
         if tree.parked:
             self.watch_deadline(tree.parked.wake_at)
@@ -357,7 +356,7 @@ class Worker:
 
 
 async def _then(written: Any, follow_up: Callable[[Any], T]) -> T:
-    """Follow up on a claim even if the caller is cancelled meanwhile, or the job would be owned and never run."""
+    """Run `follow_up` on a claim even if the caller is cancelled, so that a job is never owned but not running."""
     if isinstance(written, asyncio.Future) and written.done():
         return follow_up(written.result())
 
