@@ -153,7 +153,6 @@ from ._patterns.kinds import (
     input_schema,
 )
 from ._patterns.listing import ResolvedExposure, infer_namespace, resolve_exposure, resolve_namespace
-from ._patterns.manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 from ._patterns.output_fields import asset_id_field, asset_kind_field, bounded_text, opaque_token, url_field
 from ._patterns.parallel import Fulfilled, Rejected, parallel
 from ._patterns.references import define_atomic_pattern, derive_references_schema, extend_inputs_with_references
@@ -177,6 +176,7 @@ if TYPE_CHECKING:
     from ._jobs.envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
     from ._jobs.middleware import Continue, Middleware, Reject, ShortCircuit
     from ._patterns.lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
+    from ._patterns.manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 else:
     __getattr__ = lazy_getattr(globals(), lambda name: name in __all__)
 

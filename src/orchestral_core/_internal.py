@@ -9,15 +9,12 @@ from ._assets.index import index_from_records
 from ._assets.integrity import check_digest, verify_media
 from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure
 from ._assets.search import assets_within, json_objects, listed_assets
-from ._assets.transcript import TranscriptSegment, TranscriptWord
 from ._assets.truncation import is_truncated
 from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
 from ._base.json import dump_json, json_encoder, load_json, model_as_json, repaired
 from ._base.lazy import lazy_getattr
-from ._base.reply_text import json_values, without_reasoning
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
 from ._base.schema import Issue, Maybe, adapter_for, describe_issues, issues_of, validate_text
-from ._base.text import WORD_JOINER, clusters, escape_subrip
 from ._jobs.failure import RECORDED_ERROR, first_error, storable, to_job_error
 from ._jobs.job import check_status, now_ms
 from ._jobs.policy import is_amount
@@ -43,8 +40,11 @@ if TYPE_CHECKING:
         describe_tool,
         shown_schema,
     )
+    from ._assets.transcript import TranscriptSegment, TranscriptWord
+    from ._base.reply_text import json_values, without_reasoning
+    from ._base.text import WORD_JOINER, clusters, escape_subrip
+    from ._patterns.manifest import host_operation
     from .record._rows import REDACTED, SEAL, job_to_row, row_before_its_end, row_to_job, session_key, without_seals
     from .record._store import job_not_found
 else:
     __getattr__ = lazy_getattr(globals(), lambda name: not name.startswith("_"))
-from ._patterns.manifest import host_operation

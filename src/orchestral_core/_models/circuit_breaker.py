@@ -12,7 +12,7 @@ MIN_FAILURES, MIN_REQUESTS = 5, 3
 _PAUSES_IF_FREE, _PAUSES_IF_BILLED = (2.0, 30.0), (30.0, 300.0)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Streak:
     failures: int = 0
     requests: set[str] = field(default_factory=set)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .._base.errors import RegistryError
 from .._base.logger import DiagnosticsLogger, console_diagnostics_logger
@@ -12,8 +12,10 @@ from .._models.router import CapabilityRouter, ResolveContext
 from .alternatives import Alternative, Condition
 from .kinds import AgentPattern, AtomicPattern, BasePattern, MetaPattern, Pattern
 from .listing import resolve_namespace
-from .manifest import ManifestResult, MissingOps, build_patterns
 from .registration import KIND_RULE, kind_of_id, not_a_pattern, short_name, stored_form, warnings_for
+
+if TYPE_CHECKING:
+    from .manifest import ManifestResult, MissingOps
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +182,8 @@ class PatternRegistry:
         Raises:
             RegistryError: If the manifest or one of its patterns is invalid, or operations are missing.
         """
+        from .manifest import ManifestResult, build_patterns  # most programs have no manifest
+
         patterns, skipped = build_patterns(manifest, module, ops, only, missing_ops)
         scope = self.scope()
         try:

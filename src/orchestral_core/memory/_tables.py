@@ -43,7 +43,7 @@ _ROW_BYTES, _CALL_BYTES = 2000, 1000
 _OUTPUT_COPIES = 3  # an entry and an event repeat an output
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class LeaseState:
     token: int
     held: bool

@@ -43,7 +43,7 @@ class Action(Enum):
     """Call a model. This is the only action that makes a new paid request."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Asker:
     """The job that wants the result. A quote has no ids."""
 
@@ -59,7 +59,7 @@ class Asker:
     """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Facts:
     """What the store holds under one key."""
 

@@ -35,7 +35,7 @@ _RIVAL_MS = 3_600_000
 _MOST_CALLS_COMPARED = 20_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LostCall:
     """A call to a model that declares a recovery, with what was recorded before it was sent.
 

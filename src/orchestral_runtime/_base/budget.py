@@ -12,7 +12,7 @@ MAX_UNPRICED_CALLS = 20
 _ROUNDING = 1e-9
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Budget:
     """A limit in USD, and how much of it is spent or reserved."""
 

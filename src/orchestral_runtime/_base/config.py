@@ -76,7 +76,7 @@ class Engine(Protocol):
 ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class OldKeys:
     """Remembers whether a store has jobs of release 0.1.0, whose keys were made in another way."""
 
@@ -89,7 +89,7 @@ class OldKeys:
         return self.are_present
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True, eq=False, repr=False)
 class Config:
     """The options and stores of a runtime. It holds no state of any job, so every layer may read it."""
 

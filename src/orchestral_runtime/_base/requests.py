@@ -35,7 +35,7 @@ from .redaction import Redactor
 from .validation import bounded_json, check_input, input_text
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ValidatedRequest:
     """A request that fits its pattern's schema. `spec` holds all but the input, which is here parsed and as JSON."""
 

@@ -26,7 +26,7 @@ _SNAKE_KEY = re.compile(r'_\w*":')
 _RAW_OUTPUT_LIMIT = 2**20
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ValidatedJson:
     """A value as it is stored, and as its schema parses it."""
 

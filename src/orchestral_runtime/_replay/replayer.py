@@ -24,7 +24,7 @@ from .divergence import Expectations, divergence_error
 from .history import add_to_basis, load_history, reserve_occurrences
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Result:
     """What goes through the result queue. The last two fields spare a first run from parsing its own record."""
 

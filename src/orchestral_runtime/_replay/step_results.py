@@ -18,7 +18,7 @@ from .redo import keys_of
 from .replayer import Replayer
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class StepRequest:
     spec: JobSpec
     input_json: str

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .tree import JobTree
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class StepPath:
     """A job's position in its tree. For the root, every field is empty."""
 
@@ -46,7 +46,7 @@ class ReplaySource(NamedTuple):
     redo: tuple[str, ...] = ()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Outcome:
     """How a job ended."""
 
@@ -61,7 +61,7 @@ class Outcome:
         return Outcome(row.status, failure=Failure.from_json(row.error_json) if row.error_json else None)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class RunningJob:
     """One job of a tree, the root or a step, from its admission or its recovery until its row has ended."""
 

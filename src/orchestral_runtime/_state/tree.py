@@ -58,7 +58,7 @@ class TreeOwner(Protocol):
     async def free_key(self, row: Row, *, was_parked: bool) -> bool: ...
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class AwaitedCall:
     """A billed call in flight, which a stopping process waits for unless it becomes droppable."""
 
