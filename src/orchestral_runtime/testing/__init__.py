@@ -1,4 +1,4 @@
-"""For your tests: scripted answers, a crash checker, and the stores' contracts as pytest classes."""
+"""Test helpers: scripted answers, a crash checker, and contract test suites for your own stores."""
 
 from ._answers import ScriptedAnswers, accept_first
 from ._crashes import CrashReport, Trial, check_crashes

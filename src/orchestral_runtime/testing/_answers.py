@@ -6,17 +6,21 @@ from orchestral_core import AskRequest
 
 
 def accept_first(request: AskRequest) -> Any:
-    """An `ask_user` handler that says yes, takes the first option, and leaves a form as it is."""
+    """An `ask_user` handler that confirms, chooses the first option, and submits a form with its default values."""
     if request.kind == "form":
         return {"values": {field["key"]: field["value"] for field in request.payload["fields"] if "value" in field}}
     return _in_full(request, 0 if request.kind == "choice" else True)
 
 
 class ScriptedAnswers:
-    """An `ask_user` handler that gives these answers in turn, and keeps the questions in `asked`.
+    """An `ask_user` handler that returns the given answers in order, and records the questions in `asked`.
 
-    A whole answer is given as it is. For short, write `True` or `False` for a confirmation, an option's value or its
-    index for a choice, and the values for a form.
+    ```python
+    answers = ScriptedAnswers(True, 0, {"title": "Fox Tea"})
+    ```
+
+    Write `True` or `False` for a confirmation, an option's value or index for a choice, and a dict of values for a
+    form. A complete answer, such as `{"confirmed": True}`, is passed through unchanged.
     """
 
     def __init__(self, *answers: Any) -> None:

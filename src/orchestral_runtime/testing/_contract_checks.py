@@ -1,4 +1,4 @@
-"""Checks for the contract suites, which explain themselves without pytest's help."""
+"""Assertions for the contract suites. pytest does not rewrite `assert` in a library, so these show the values."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -61,11 +61,28 @@ async def check_crashes(
     setup: Callable[[InlineRuntime], object] | None = None,
     **options: Any,
 ) -> CrashReport:
-    """Run a job once, then again for each of its writes: crash there, recover, and look for what went wrong.
+    """Check that a job survives a crash at any point without paying twice.
 
-    The job runs many times, so give it fake models. `models` may be a function that makes new ones for each trial, and
-    `store` makes an empty store for each. Questions are parked, then answered by `ask_user`. A call that the crash
-    leaves uncertain is repeated. `setup` is called with each new runtime, and `options`, such as `patterns`, go to it.
+    The job runs once normally, and then once for each write that it makes. Each of those trials crashes at its write,
+    recovers in a new runtime, and is compared with the first. A call that the crash leaves uncertain is repeated.
+
+    ```python
+    report = await check_crashes(spec, models=fake_models, patterns=patterns)
+    assert report.problems == []
+    ```
+
+    Args:
+        spec: The job to run.
+        models: The models, or a function that creates them for each trial. Use fakes, because the job runs many times.
+        ask_user: Answers each question after the job has parked.
+        store: A function that creates an empty store for each trial.
+        media: The media store, which all trials share.
+        policy: The policy of each runtime.
+        setup: A function that is called with each new runtime, for example to register patterns.
+        **options: Other arguments of `InlineRuntime`, such as `patterns`.
+
+    Returns:
+        A report of the steps that were paid for twice and the code that did not replay.
     """
     catalog = models if callable(models) else list(models)
     options |= {"media": media or InMemoryMediaStore(), "policy": replace(policy or Policy(), uncertain_calls="repeat")}

@@ -16,7 +16,10 @@ def job(id: str, **fields: Any) -> Job:
 
 
 class JobStoreContract:
-    """Tests for a store of rows. Subclass it as `Test...`, with a fixture `store` that gives an empty store."""
+    """The pytest tests that every `JobStore` must pass.
+
+    Subclass it under a name that starts with `Test`, and add a `store` fixture that returns an empty store.
+    """
 
     async def test_a_job_comes_back_as_it_was_stored(self, store: JobStore) -> None:
         stored = job(

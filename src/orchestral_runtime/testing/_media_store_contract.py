@@ -25,7 +25,10 @@ async def _streamed(store: MediaStore, asset_id: str, start: int = 0, end: int |
 
 
 class MediaStoreContract:
-    """Tests for a media store. Subclass it as `Test...`, with a fixture `store` that gives an empty store."""
+    """The pytest tests that every `MediaStore` must pass.
+
+    Subclass it under a name that starts with `Test`, and add a `store` fixture that returns an empty store.
+    """
 
     async def test_an_asset_is_named_and_typed_by_its_bytes(self, store: MediaStore) -> None:
         await store.check()

@@ -56,7 +56,10 @@ def message(seq: int, raw: object) -> TranscriptMessage:
 
 
 class RecordStoreContract(JobStoreContract):
-    """Tests for a store that can replay jobs. Subclass it as `Test...`, with a fixture `store` that is empty."""
+    """The pytest tests that every `RecordStore` must pass.
+
+    Subclass it under a name that starts with `Test`, and add a `store` fixture that returns an empty store.
+    """
 
     async def test_admit_finds_the_holder_and_the_previous_row(self, store: RecordStore) -> None:
         done, live = root("done", key="k", status="done"), root("live", key="k")
