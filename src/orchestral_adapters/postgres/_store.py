@@ -189,7 +189,9 @@ class PostgresJobStore(RecordStore):
         return leases[0]
 
     async def orphans(self, now: int) -> list[str]:
-        query = """SELECT job_id FROM leases WHERE NOT parked AND NOT is_alive(owner)
+        query = """WITH holders AS (SELECT DISTINCT owner FROM leases WHERE NOT parked),
+            dead AS MATERIALIZED (SELECT owner FROM holders WHERE NOT is_alive(owner))
+            SELECT job_id FROM leases WHERE NOT parked AND (owner IS NULL OR owner IN (SELECT owner FROM dead))
             UNION ALL SELECT job_id FROM leases WHERE wake_at <= %s ORDER BY job_id"""
         return [job_id for (job_id,) in await self._database.execute(query, now)]
 

@@ -17,7 +17,7 @@ from orchestral_core.record import RecordStore
 from ._activity import MAX_HEARTBEAT_INTERVAL
 from ._engine import TemporalEngine, log, workflow_id
 
-_INTERVAL = 1.0
+_INTERVAL, _MAX_INTERVAL = 1.0, 10.0
 _SILENT_SECONDS = MAX_HEARTBEAT_INTERVAL + 3
 _AT_ONCE = 20
 _RPC_TIMEOUT = timedelta(seconds=5)
@@ -32,7 +32,8 @@ async def fail_over_forever(store: RecordStore, engine: TemporalEngine) -> NoRet
     client: Client | None = None
     cleared: set[str] = set()  # jobs that are only waiting for a free worker, of which there may be thousands
     while True:
-        await asyncio.sleep(_INTERVAL)
+        # A long queue makes each look expensive, and a moved job would only join its end.
+        await asyncio.sleep(min(_INTERVAL + len(cleared) / 1000, _MAX_INTERVAL))
         with suppress(StoreError, RPCError):  # the sweep and the jobs report an outage
             orphans = set(await store.orphans(0))
             pulses = await store.pulses(new) if (new := orphans - cleared) else {}

@@ -22,7 +22,7 @@ class OwnerLocks:
 
     def __init__(self, database: Path) -> None:
         self._folder = Path(f"{database}-owners")
-        self._name = uuid.uuid4().hex
+        self.name = uuid.uuid4().hex
         self._lock: ExclusiveLock | sqlite3.Connection | None = None
 
     def register(self) -> str:
@@ -33,11 +33,11 @@ class OwnerLocks:
         if self._lock is None:
             self._folder.mkdir(exist_ok=True)
             self._sweep()
-            self._lock = _lock(self._folder / self._name)
-        return self._name
+            self._lock = _lock(self._folder / self.name)
+        return self.name
 
     def is_alive(self, name: str | None) -> bool:
-        if name is None or name == self._name:
+        if name is None or name == self.name:
             return name is not None
         file = self._folder / name
         try:
@@ -51,7 +51,7 @@ class OwnerLocks:
         return False
 
     def has_others(self) -> bool:
-        return any(self.is_alive(file.name) for file in self._folder.glob("*") if file.name != self._name)
+        return any(self.is_alive(file.name) for file in self._folder.glob("*") if file.name != self.name)
 
     def close(self) -> None:
         if self._lock is not None:
@@ -61,7 +61,7 @@ class OwnerLocks:
     def unregister(self) -> None:
         self.close()
         with suppress(OSError):
-            (self._folder / self._name).unlink()
+            (self._folder / self.name).unlink()
 
     def _sweep(self) -> None:
         for file in self._folder.iterdir():

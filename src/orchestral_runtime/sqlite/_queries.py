@@ -157,9 +157,9 @@ def select_pulses(connection: sqlite3.Connection, job_ids: Collection[str], owne
 
 
 def select_orphans(connection: sqlite3.Connection, now: int, owners: OwnerLocks) -> list[str]:
-    sql = """SELECT job_id, owner FROM leases WHERE parked = 0
+    sql = """SELECT job_id, owner FROM leases WHERE parked = 0 AND owner IS NOT ?
         UNION ALL SELECT job_id, owner FROM leases WHERE parked = 1 AND wake_at <= ?"""
-    leases = connection.execute(sql, (now,)).fetchall()
+    leases = connection.execute(sql, (owners.name, now)).fetchall()
     dead = {owner for owner in {owner for _, owner in leases} if not owners.is_alive(owner)}
     return sorted(job_id for job_id, owner in leases if owner in dead)
 

@@ -20,7 +20,11 @@ _PAUSE_SECONDS = 2.0
 
 
 class ReaderPool:
-    """Lends each read a connection of its own, on any thread."""
+    """Lends each read a connection of its own, on any thread.
+
+    The last idle connection is reserved for quick reads. `PRAGMA data_version` can only be compared on one connection,
+    so that one must not be away on a slow read when the store's version is polled.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -31,7 +35,7 @@ class ReaderPool:
 
     def read(self, query: Callable[[sqlite3.Connection], T], seconds: float | None = None) -> T:
         """Run a query, which SQLite interrupts once it has taken `seconds`."""
-        connection = self._take()
+        connection = self._take(is_quick=seconds is not None)
         try:
             if seconds is not None:
                 deadline = time.perf_counter() + seconds
@@ -39,7 +43,7 @@ class ReaderPool:
             return query(connection)
         finally:
             connection.set_progress_handler(None, 0)
-            self._give_back(connection, reuse=True)
+            self._give_back(connection, reuse=True, is_quick=seconds is not None)
 
     def pages(self, queries: Sequence[str], lock_timeout: float) -> Iterator[list[str]]:
         """Yield the texts that the queries select, from one snapshot, so that none is missed if it moves meanwhile."""
@@ -77,16 +81,17 @@ class ReaderPool:
             while self._idle:
                 self._idle.pop().close()
 
-    def _take(self) -> sqlite3.Connection:
+    def _take(self, is_quick: bool = False) -> sqlite3.Connection:
         with self._guard:
-            connection = self._idle.pop() if self._idle else connect(self._path, "rw")
+            has_spare = len(self._idle) > (0 if is_quick else 1)
+            connection = self._idle.pop(-1 if is_quick else 0) if has_spare else connect(self._path, "rw")
             self._in_use += 1
             return connection
 
-    def _give_back(self, connection: sqlite3.Connection, reuse: bool) -> None:
+    def _give_back(self, connection: sqlite3.Connection, reuse: bool, is_quick: bool = False) -> None:
         with self._guard:
             if reuse and not self._closed and len(self._idle) < _MAX_IDLE:
-                self._idle.append(connection)
+                self._idle.insert(len(self._idle) if is_quick else 0, connection)
             else:
                 connection.close()
             self._in_use -= 1
