@@ -10,7 +10,7 @@ from ._assets.integrity import check_digest, verify_media
 from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._assets.truncation import is_truncated
-from ._base.callbacks import MaybeAwaitable, call_off_loop, resolved, uninterrupted
+from ._base.callbacks import MaybeAwaitable, call_off_loop, off_loop_if_large, resolved, uninterrupted
 from ._base.json import dump_json, json_encoder, load_json, model_as_json, repaired
 from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff

@@ -1,11 +1,12 @@
 """Asset handles in PostgreSQL."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 from orchestral_core import AssetRecord, NewAsset
+from orchestral_core._internal import off_loop_if_large
 from orchestral_core.record import AssetContext
 
 from ._database import ConnectionThread, PostgresDatabase, fetch
@@ -33,8 +34,12 @@ class PostgresAssetStore:
         self, context_id: str, *, origins: Collection[str] | None = None, include_non_referenceable: bool = False
     ) -> list[AssetRecord]:
         query = "SELECT record_json FROM assets WHERE context_id = %s ORDER BY n"
-        records = [AssetRecord.model_validate_json(text) for (text,) in await self._database.execute(query, context_id)]
-        return AssetContext(context_id, records).select(origins, include_non_referenceable)
+
+        def select(found: Sequence[Any]) -> list[AssetRecord]:
+            records = (AssetRecord.model_validate_json(text) for (text,) in found)
+            return AssetContext(context_id, records).select(origins, include_non_referenceable)
+
+        return await off_loop_if_large(select, await self._database.execute(query, context_id))
 
     async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
         query = "SELECT record_json FROM assets WHERE context_id = %s AND asset_id = %s"

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
 
+_MAX_ITEMS_ON_LOOP = 500
 MAX_LOCAL_THREADS = 40
 _limiters: WeakKeyDictionary[asyncio.AbstractEventLoop, Any] = WeakKeyDictionary()
 
@@ -41,6 +42,11 @@ async def call_off_loop(function: Callable[..., Any], *args: Any, is_limited: bo
     return await resolved(
         await to_thread.run_sync(function, *args, limiter=shared if is_limited else CapacityLimiter(1))
     )
+
+
+async def off_loop_if_large(function: Callable[[Sequence[Any]], T], items: Sequence[Any]) -> T:
+    """Return `function(items)`, computed on a thread if there are so many items that it would stall the event loop."""
+    return function(items) if len(items) <= _MAX_ITEMS_ON_LOOP else await asyncio.to_thread(function, items)
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:

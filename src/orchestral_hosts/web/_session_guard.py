@@ -19,7 +19,7 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._internal import index_from_records, resolution_failure
+from orchestral_core._internal import index_from_records, off_loop_if_large, resolution_failure
 from orchestral_patterns.plan import Plan, validate_plan
 from orchestral_runtime import InlineRuntime
 
@@ -103,7 +103,7 @@ class SessionGuard:
         has_handles = isinstance(input, dict) and bool(input.get("references"))
         if not any(has_handles or need.required for need in needs):
             return []
-        index = index_from_records(await self.runtime.assets.list_context(self.session))
+        index = await off_loop_if_large(index_from_records, await self.runtime.assets.list_context(self.session))
         resolution = resolve_asset_references(input, needs, index)
         if resolution.error is not None:
             raise resolution_failure(resolution.error)

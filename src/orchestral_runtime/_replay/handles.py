@@ -14,7 +14,7 @@ from orchestral_core import (
     build_asset_index,
     resolve_asset_references,
 )
-from orchestral_core._internal import index_from_records, load_json, resolution_failure, resolved
+from orchestral_core._internal import index_from_records, load_json, off_loop_if_large, resolution_failure, resolved
 
 from .._base.config import Config
 from .._base.requests import ValidatedRequest
@@ -37,7 +37,7 @@ async def resolve_references(
     if config.asset_bridge is not None and context_id and not is_agents:
         refs = await resolved(config.asset_bridge.resolve_for_dispatch(context_id, input, needs))
         return [ResolvedAssetRef.model_validate(ref) for ref in refs]
-    resolution = resolve_asset_references(input, needs, index_from_records(records))
+    resolution = resolve_asset_references(input, needs, await off_loop_if_large(index_from_records, records))
     if resolution.error is not None:
         raise resolution_failure(resolution.error)
     return list(resolution.assets)

@@ -1,10 +1,11 @@
 """Asset handles in the job store's file."""
 
 import sqlite3
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from orchestral_core import AssetRecord, NewAsset
+from orchestral_core._internal import off_loop_if_large
 from orchestral_core.record import AssetContext
 
 from ._database import SqliteDatabase
@@ -23,11 +24,13 @@ class SqliteAssetStore:
     async def list_context(
         self, context_id: str, *, origins: Collection[str] | None = None, include_non_referenceable: bool = False
     ) -> list[AssetRecord]:
-        found = await self._database.select(
-            "SELECT record_json FROM assets WHERE context_id = ? ORDER BY n", context_id
-        )
-        records = (AssetRecord.model_validate_json(text) for (text,) in found)
-        return AssetContext(context_id, records).select(origins, include_non_referenceable)
+        query = "SELECT record_json FROM assets WHERE context_id = ? ORDER BY n"
+
+        def select(found: Sequence[Any]) -> list[AssetRecord]:
+            records = (AssetRecord.model_validate_json(text) for (text,) in found)
+            return AssetContext(context_id, records).select(origins, include_non_referenceable)
+
+        return await off_loop_if_large(select, await self._database.select(query, context_id))
 
     async def find(self, context_id: str, asset_id: str) -> AssetRecord | None:
         query = "SELECT record_json FROM assets WHERE context_id = ? AND asset_id = ?"

@@ -49,6 +49,12 @@ async def test_jobs_are_found_by_metadata_that_thousands_have(store):
         assert [row.id for row in await store.rows(RowFilter(roots_only=True, metadata=metadata, limit=2))] == expected
 
 
+async def test_a_context_with_many_assets_is_listed_in_order(store):
+    new = [{"asset_id": f"sha256-{n:064x}", "modality": "image", "origin": "upload"} for n in range(501)]
+    recorded = await asyncio.gather(*(store.assets.record("ada", each) for each in new))
+    assert await store.assets.list_context("ada") == recorded
+
+
 class TestSharing(SharedStoreTests):
     pass
 
