@@ -297,10 +297,10 @@ class _Quoter:
             if step.bind is not None:
                 step = step.bind(outputs, (parent.request.spec.assets or ()) if parent.assets_known else None)
             if call is None:
-                call = StepCall(step.pattern_id, step.input, step.model)
+                call = StepCall(step.pattern_id, step.input, step.model, idempotency_key=step.idempotency_key)
                 if parent.overrides is not None:
                     parent.overrides.apply(config, step.step_id, call)
-            step = replace(step, pattern_id=call.pattern_id, input=call.input)
+            step = replace(step, pattern_id=call.pattern_id, input=call.input, idempotency_key=call.idempotency_key)
             request, key = await self._request_of(step, call, name, parent.request.spec)
             work = _QuotedJob(request, name, above, step.assets is not None, parent.alternative, call.inner)
             return await self.job(work, key)

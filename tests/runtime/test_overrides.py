@@ -1,9 +1,13 @@
 """Changing a named step of a meta, judged by what each provider is paid for."""
 
+import random
+from dataclasses import replace
+
 import pytest
 
-from orchestral_core import InputError, Policy, ProviderError, parallel
+from orchestral_core import InputError, Policy, ProviderError, model, parallel
 from orchestral_core.quote import PlannedStep
+from orchestral_patterns.plan import plan_to_meta
 from orchestral_runtime import StepOverride, override_steps
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, say
 
@@ -175,3 +179,151 @@ async def test_a_quote_agrees_with_the_run():
             quote, job = await runtime.quote(request(planned)), await runtime.submit_job(request(planned))
             assert quote.runnable == (job.status == "done") == (total is not None)
             assert (await runtime.spend(job.id)).total == (total or 0) == (quote.total or 0)
+
+
+LOUD = StepOverride(provider_options={"volume": 11})
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [{"voice": TWO, "voice/*": LOUD}],
+        [{"*": TWO, "voice/line-*": TWO, "v*/line-*": LOUD}],
+        [{"voice": TWO}, {"voice": LOUD}],
+        [{"voice/line-*": StepOverride(model="acme:one"), "voice": TWO}],
+    ],
+)
+async def test_overrides_of_one_step_combine_and_the_later_one_wins(layers):
+    studio = Studio(**DECLARED)
+    for layer in layers[:-1]:
+        studio.outer = override_steps(studio.outer, layer)
+    assert {"line 1", "line 2"} <= set((await studio.run(layers[-1]))[2])
+
+
+async def test_an_override_from_outside_keeps_the_nested_metas_own():
+    studio = Studio()
+    studio.inner = override_steps(studio.inner, {"line-1": TWO})
+    assert (await studio.run({"voice/line-1": LOUD}))[2] == ["line 1"]
+
+
+async def test_the_model_of_a_nested_meta_reaches_every_step_inside_it():
+    @recipe("meta_inner")
+    async def inner(ctx, text):
+        await ctx.submit_job(request(say, "c"))
+        return [await said(ctx, "a", step_id="scene-1/draw"), await said(ctx, "b")]
+
+    studio = Studio()
+    studio.inner = inner
+    assert (await studio.run({"voice": TWO}))[2] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("override", [TWO, LOUD, track("hum"), StepOverride(pattern="meta_shout")])
+async def test_a_step_with_a_key_of_its_own_is_overridden_too(open_store, override):
+    step = PlannedStep(step_id="a", pattern_id=say.id, input={"text": "a"}, idempotency_key="order-7")
+
+    @recipe("meta_outer", planned_steps=lambda _: [step])
+    async def keyed(ctx, text):
+        return (await ctx.step.with_meta(say.id, step.input, step_id="a", idempotency_key="order-7")).value["text"]
+
+    studio = Studio(open_store)
+    studio.outer = keyed
+    first, *_ = await studio.run({})
+    async with studio.runtime({"a": override}) as runtime:
+        assert "reused" not in [line.status for line in (await runtime.quote(request(keyed))).lines]
+    changed, *paid = await studio.run({"a": override})
+    assert changed.status == "done" and (changed.output != first.output or paid == [[], ["a"]])
+    again, *paid = await studio.run({"a": override}, "y")
+    assert (again.output, paid) == (changed.output, [[], []])
+
+
+class Library:
+    def __init__(self, volume):
+        self._volume = volume
+
+    def play(self, input, ctx):
+        return {"text": f"at {self._volume}"}
+
+    def __call__(self, input, ctx):
+        return {"text": f"at {self._volume}"}
+
+
+def through(library):
+    return lambda input, ctx: library.play(input, ctx)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda volume: StepOverride(function=Library(volume).play),
+        lambda volume: StepOverride(function=Library(volume)),
+        lambda volume: StepOverride(function=through(Library(volume))),
+        lambda volume: replace(track("hum"), function=through(Library(volume))),
+    ],
+    ids=["method", "callable object", "captured object", "copied override"],
+)
+async def test_a_function_is_also_known_by_its_object(open_store, make):
+    studio = Studio(open_store)
+    jobs = [(await studio.run({"music": make(volume)}))[0] for volume in (1, 2, 2)]
+    assert [job.output[-1] for job in jobs] == ["at 1", "at 2", "at 2"] and jobs[1].id == jobs[2].id
+
+
+whisper = replace(say, id="test__whisper")
+WHISPERER = model("acme:whisper", whisper.id)(lambda input, ctx: {"text": "psst"})
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"music": StepOverride(model="acme:whisper", optional=True)},
+        {"voice": StepOverride(model="acme:whisper")},
+        {"*": TWO},
+    ],
+    ids=["optional", "nested meta", "a later match"],
+)
+async def test_a_model_that_cannot_serve_its_step_is_refused_before_anything_is_paid_for(overrides):
+    outer, inner = make_metas(named_steps={**DECLARED["named_steps"], "aside": whisper.id})
+    one, two, changed = Provider(), Provider("acme:two"), override_steps(outer, overrides)
+    async with make_runtime(one, two, WHISPERER, whisper, changed, inner) as runtime:
+        job = await runtime.submit_job(request(outer))
+    assert (job.error.code, one.calls + two.calls) == ("OVERRIDE_INVALID", [])
+
+
+async def test_another_pattern_is_not_held_to_the_model_of_the_one_it_replaces():
+    @recipe(named_steps={"a": say.id})
+    async def pinned(ctx, text):
+        await ctx.require(say.id, model="acme:one")
+        return await said(ctx, "a", step_id="a", model="acme:one")
+
+    changed = override_steps(pinned, {"a": StepOverride(pattern=whisper.id)})
+    async with make_runtime(Provider(), WHISPERER, whisper, changed) as runtime:
+        assert await runtime.run(changed, {}) == "psst"
+
+
+async def test_a_plan_needs_no_model_for_a_step_that_a_function_serves():
+    plan = {"steps": [{"id": "a", "pattern": say.id, "input": {"text": "a"}}], "output": {"values": {"a": "$a.text"}}}
+    async with make_runtime() as runtime:
+        planned = plan_to_meta(plan, id="meta_planned", lookup=runtime.registry, require_models=True)
+        runtime.registry.register(planned)
+        assert (await runtime.run(override_steps(planned, {"a": track("hum")}), {})).values == {"a": "hum for a"}
+
+
+async def test_an_override_inside_a_nested_meta_keeps_its_draws(open_store):
+    @recipe("meta_inner")
+    async def inner(ctx, text):
+        seed = await ctx.compute("seed", random.random)
+        return [await said(ctx, f"{n} {seed}", step_id=f"line-{n}") for n in (1, 2)]
+
+    studio = Studio(open_store)
+    studio.inner = inner
+    first, *_ = await studio.run({})
+    changed, by_one, by_two = await studio.run({"voice/line-2": TWO})
+    assert (changed.output, by_one, len(by_two)) == (first.output, [], 1)
+
+
+async def test_copies_with_ids_of_their_own_run_side_by_side():
+    studio = Studio(**DECLARED)
+    copy = replace(override_steps(studio.outer, {"music": TWO}), id="meta_deluxe")
+    async with make_runtime(studio.one, studio.two, studio.outer, studio.inner, copy) as runtime:
+        for id in ("meta_deluxe", "meta_outer"):
+            await runtime.run(id, {})
+    assert (sorted(studio.one.calls), studio.two.calls) == (["line 1", "line 2", "music", "title"], ["music"])

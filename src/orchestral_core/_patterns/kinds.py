@@ -132,7 +132,7 @@ class MetaPattern(BasePattern[InputT, OutputT]):
     """Returns any problems, beyond schema errors, for which a tool call from the given audience is rejected."""
     checks_slots_itself: bool = False
     """Whether `compose` reports wrong or missing media itself, so that the runtime skips its own check."""
-    _overrides: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    _overrides: tuple[tuple[str, Any], ...] = field(default=(), repr=False)
     _code: str | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

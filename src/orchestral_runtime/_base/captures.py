@@ -7,6 +7,7 @@ import dis
 import inspect
 import linecache
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum, EnumType
@@ -33,12 +34,13 @@ _SHORT = 64
 _closures: WeakKeyDictionary[MetaPattern[Any, Any], str | None] = WeakKeyDictionary()
 
 
-def draw_fingerprint(function: Callable[[], Any], *, keep: bool) -> str | None:
+def draw_fingerprint(function: Callable[..., Any], *, keep: bool, reads_objects: bool = False) -> str | None:
     """Return a hash of a draw's code and of the values that it captures, or `None` for any other compute.
 
-    A draw is a compute that uses only randomness or the clock, or that is marked `keep`.
+    A draw is a compute that uses only randomness or the clock, or that is marked `keep`. With `reads_objects`, the
+    attributes of every captured object count too, which suits work that is free to run again.
     """
-    survey = _Survey(keep)
+    survey = _Survey(keep, reads_objects=reads_objects)
     survey.visit(function)
     if not keep and not (survey.is_pure and survey.has_source):
         return None  # before the data is read, which may be large
@@ -66,11 +68,11 @@ class _Survey:
     and its async functions' source, which the pattern's code fingerprint covers.
     """
 
-    def __init__(self, keep: bool, *, is_compose: bool = False) -> None:
+    def __init__(self, keep: bool, *, is_compose: bool = False, reads_objects: bool = False) -> None:
         self.code: list[str] = []
         self.data: list[object] = []
         self.has_source, self.is_pure = False, True
-        self._keep, self._is_compose = keep, is_compose
+        self._keep, self._is_compose, self._reads_objects = keep, is_compose, reads_objects
         self._seen: set[FunctionType] = set()
         self._names_used: set[str] = set()
         self._described: dict[int, tuple[object, str]] = {}
@@ -85,6 +87,9 @@ class _Survey:
     def visit(self, value: object) -> None:
         if not (self.is_pure or self._keep):
             return
+        if self._reads_objects and type(value).__module__.partition(".")[0] not in sys.stdlib_module_names:
+            self.data.append(getattr(value, "__dict__", None))
+            self.visit(type(value).__call__ if callable(value) else None)
         owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
         name = getattr(value, "__name__", "") if callable(value) else ""
         if isinstance(value, partial):

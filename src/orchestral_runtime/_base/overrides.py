@@ -1,7 +1,7 @@
 """Changing a named step of a meta from outside it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from orchestral_core import (
     DispatchContext,
     InputError,
+    JobSpec,
     MetaPattern,
     ModelCapability,
     Pattern,
@@ -23,6 +24,9 @@ from .requests import find_pattern
 from .routing import check_any_step_has_model, model_named
 
 MetaT = TypeVar("MetaT", bound=MetaPattern[Any, Any])
+
+_EVERY_STEP = ""
+"""The name under which a nested meta receives the overrides of the step that runs it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +46,7 @@ class StepOverride:
     """
     optional: bool = False
     """Set this if the meta does not declare its steps, and runs this one only for some inputs."""
-    _code: str = field(default="", repr=False)
+    _code: str = field(default="", init=False, repr=False)
 
     def __post_init__(self) -> None:
         problem = None
@@ -56,8 +60,8 @@ class StepOverride:
             problem = "takes provider_options as a mapping"
         if problem is not None:
             raise InputError(f"a StepOverride {problem}.", code="OVERRIDE_INVALID")
-        if self.function is not None and not self._code:
-            object.__setattr__(self, "_code", draw_fingerprint(self.function, keep=True))  # type: ignore[arg-type]
+        if self.function is not None:
+            object.__setattr__(self, "_code", draw_fingerprint(self.function, keep=True, reads_objects=True))
 
 
 def override_steps(pattern: MetaT, overrides: Mapping[str, StepOverride]) -> MetaT:
@@ -77,9 +81,10 @@ def override_steps(pattern: MetaT, overrides: Mapping[str, StepOverride]) -> Met
             message = 'overrides map step names to changes, as in {"voice": StepOverride(model="acme:voice-2")}.'
             raise InputError(message, code="OVERRIDE_INVALID")
         if pattern.named_steps is not None and not override.optional:
-            _find_step(pattern.id, pattern.named_steps, name)
-    version = f"{pattern.version or 0}+{Overrides(overrides).fingerprint()}"
-    return replace(pattern, version=version, _overrides={**pattern._overrides, **overrides}) if overrides else pattern
+            _find_steps(pattern.id, pattern.named_steps, name)
+    version = f"{pattern.version or 0}+{Overrides(overrides.items()).fingerprint()}"
+    combined = (*pattern._overrides, *overrides.items())
+    return replace(pattern, version=version, _overrides=combined) if overrides else pattern
 
 
 @dataclass(slots=True)
@@ -90,6 +95,7 @@ class StepCall:
     input: Any
     model: str | None = None
     provider_options: Mapping[str, Any] | None = None
+    idempotency_key: str | None = None
     own_model: ModelCapability | None = None
     """The model that wraps an override's function. No router knows it."""
     inner: "Overrides | None" = None
@@ -99,72 +105,85 @@ class StepCall:
         """The step's content hash. A meta whose steps are overridden is not the same work as the meta itself."""
         return content if self.inner is None else digest(f"{content} {self.inner.fingerprint()}")
 
+    def written_to(self, spec: JobSpec) -> JobSpec:
+        names = ("pattern_id", "input", "model", "provider_options", "idempotency_key")
+        return spec.model_copy(update={name: getattr(self, name) for name in names})
+
+    def choices(self) -> str:
+        """A hash of everything that an override may have chosen."""
+        return self.with_inner(digest(canonical([self.pattern_id, self.model, dict(self.provider_options or {})])))
+
 
 class Overrides:
-    """The overrides for one run of one meta, by name. Where several match a step, the later one wins."""
+    """The overrides for one run of one meta, each with a step's name. All that match a step apply, in this order."""
 
-    def __init__(self, by_name: Mapping[str, StepOverride]) -> None:
-        self.by_name = by_name
-        self._unmatched = {name for name, override in by_name.items() if not override.optional}
+    def __init__(self, entries: Iterable[tuple[str, StepOverride]]) -> None:
+        self.entries = tuple(entries)
+        self._unmatched = {name for name, override in self.entries if name != _EVERY_STEP and not override.optional}
         self._seen: dict[str, None] = {}
+        self._declared: Mapping[str, str] | None = None
+        """The meta's steps for this run's input, once `check_before` has read them."""
 
     @staticmethod
     def of(pattern: Pattern, outer: "Overrides | None") -> "Overrides | None":
         """A meta's own overrides, followed by those that the meta around it passes down."""
-        own = pattern._overrides if isinstance(pattern, MetaPattern) else {}
-        return Overrides({**own, **(outer.by_name if outer else {})}) if own or outer else None
+        own = pattern._overrides if isinstance(pattern, MetaPattern) else ()
+        return Overrides([*own, *(outer.entries if outer else ())]) if own or outer else None
 
     def fingerprint(self) -> str:
         parts = [
             [name, each.model, dict(each.provider_options or {}), each.pattern, each._code]
-            for name, each in self.by_name.items()
+            for name, each in self.entries
         ]
         return digest(canonical(parts))[:12]
 
     def apply(self, config: Config, step_id: str, call: StepCall) -> StepCall:
         """Change a call in place. `step_id` is empty for a step that has no name, which only `*` matches."""
         self._seen[step_id] = None
-        own: list[StepOverride] = []
-        inner: dict[str, StepOverride] = {}
-        for name, override in self.by_name.items():
-            if (rest := _rest_of(name, step_id)) is not None:
-                self._unmatched.discard(name)
-                if rest:
-                    inner[rest] = override
-                else:
-                    own.append(override)
-                    call.pattern_id = override.pattern or call.pattern_id
-        if not (own or inner):
+        matches = [(name, rest, each) for name, each in self.entries if (rest := _rest_of(name, step_id)) is not None]
+        if not matches:
             return call
-        if find_pattern(config, call.pattern_id).kind == "meta":
-            call.inner = (
-                Overrides({**_for_every_step(step_id, own), **inner}) if inner or any(map(_cascades, own)) else None
-            )
-            return call
-        if required := [name for name, override in inner.items() if not override.optional]:
-            message = f"the step {step_id} is not a meta, so it has no step {required[0]!r}. Override {step_id!r}."
-            raise InputError(message, code="OVERRIDE_STEP_UNKNOWN")
-        for override in own:
-            _change(config, call, override)
+        before = call.choices()
+        for name, rest, override in matches:
+            self._unmatched.discard(name)
+            if not rest and override.pattern not in (None, call.pattern_id):
+                call.pattern_id, call.model = override.pattern, None  # the meta chose its model for another pattern
+        pattern, inner = find_pattern(config, call.pattern_id), []
+        for name, rest, override in matches:
+            if name != _EVERY_STEP:
+                _check_fits(config, step_id, pattern, rest, override)
+            if pattern.kind != "meta":
+                if not rest:
+                    _change(config, call, override)
+            elif rest:
+                inner.append((rest, override))
+            elif override.model or override.provider_options:
+                inner.append((_EVERY_STEP, replace(override, pattern=None)))
+        call.inner = Overrides(inner) if inner else None
+        if call.idempotency_key is not None and call.choices() != before:  # the key names the original's result
+            call.idempotency_key = digest(f"{call.idempotency_key} {call.choices()}")
         return call
 
     def check_before(self, config: Config, pattern: Pattern, input: Any) -> None:
         """Raise, before any step is paid for, all that can be known from the steps that the meta declares."""
-        for override in self.by_name.values():
+        for _, override in self.entries:
             if override.pattern is not None:
                 find_pattern(config, override.pattern)
             if override.model is not None:
                 check_any_step_has_model(config, override.model, pattern.id)
-        if (declared := _declared_steps(pattern, input)) is None:
+        declared = self._declared = _declared_steps(pattern, input)
+        if declared is None:
             return
-        for name, override in self.by_name.items():
-            if not override.optional:
-                step, pattern_id = _find_step(pattern.id, declared, name)
-                self._unmatched.discard(name)
-                if pattern_id in config.registry:
-                    call = Overrides({name: override}).apply(config, step, StepCall(pattern_id, {}))
-                    if call.inner is not None:
-                        call.inner.check_before(config, find_pattern(config, call.pattern_id), None)
+        steps: dict[str, str] = {}
+        for name, override in self.entries:
+            if name != _EVERY_STEP:
+                steps |= _find_steps(pattern.id, declared, name, is_optional=override.optional)
+        self._unmatched.clear()
+        for step, pattern_id in steps.items():
+            if pattern_id in config.registry:
+                call = self.apply(config, step, StepCall(pattern_id, {}))
+                if call.inner is not None:
+                    call.inner.check_before(config, find_pattern(config, call.pattern_id), None)
 
     def check_after(self, pattern_id: str) -> None:
         """Raise for a name that no step had, in a meta that does not declare its steps."""
@@ -181,44 +200,50 @@ class Overrides:
     def _calls_of(
         self, config: Config, pattern: Pattern, wanted: str, input: Any, above: tuple[str, ...]
     ) -> Iterator[StepCall]:
-        for name, id in (_declared_steps(pattern, None) or {}).items():
+        for name, id in (self._declared or _declared_steps(pattern, None) or {}).items():
             if id in config.registry and id not in above:
-                call = Overrides(self.by_name).apply(config, name, StepCall(id, input if id == wanted else {}))
+                call = Overrides(self.entries).apply(config, name, StepCall(id, input if id == wanted else {}))
                 if id == wanted:
                     yield call
                 elif (nested := find_pattern(config, call.pattern_id)).kind == "meta":
-                    inner = Overrides.of(nested, call.inner) or Overrides({})
+                    inner = Overrides.of(nested, call.inner) or Overrides(())
                     yield from inner._calls_of(config, nested, wanted, input, (*above, id))
 
 
-def _cascades(override: StepOverride) -> bool:
-    return bool(override.model or override.provider_options or override.function)
-
-
-def _for_every_step(step_id: str, overrides: list[StepOverride]) -> dict[str, StepOverride]:
-    """What the overrides of a meta step mean for the steps inside it. `*`, `**` and so on all match every step."""
-    if any(override.function for override in overrides):
+def _check_fits(config: Config, step_id: str, pattern: Pattern, rest: str, override: StepOverride) -> None:
+    """Raise if an override cannot apply to the step that its name matches."""
+    if rest:
+        if pattern.kind != "meta" and not override.optional:
+            message = f"the step {step_id} is not a meta, so it has no step {rest!r}. Override {step_id!r}."
+            raise InputError(message, code="OVERRIDE_STEP_UNKNOWN")
+    elif override.function is not None and pattern.kind != "atomic":
         message = (
-            f"the step {step_id} is a meta, which a function cannot serve. Pass pattern=, or name a step inside it."
+            f"a function can serve only an atomic, and the step {step_id} runs {pattern.id}. "
+            "Pass pattern=, or name a step inside it."
         )
         raise InputError(message, code="OVERRIDE_INVALID")
-    return {
-        "*" * number: StepOverride(model=each.model, provider_options=each.provider_options, optional=True)
-        for number, each in enumerate(filter(_cascades, overrides), 1)
-    }
+    elif override.model is not None and not _may_serve(config, override.model, pattern.id):
+        message = f"{override.model} does not serve {pattern.id}. Override the step {step_id} with a model that does."
+        raise InputError(message, code="OVERRIDE_INVALID")
+
+
+def _may_serve(config: Config, model_id: str, pattern_id: str, above: tuple[str, ...] = ()) -> bool:
+    """Whether the model serves the pattern or, for a meta, may serve one of its steps."""
+    if (pattern := config.registry.get(pattern_id)) is None:
+        return True
+    if not isinstance(pattern, MetaPattern):
+        return model_named(config, "chat" if pattern.kind == "agent" else pattern_id, model_id) is not None
+    return pattern.named_steps is None or any(
+        _may_serve(config, model_id, id, (*above, id)) for id in pattern.named_steps.values() if id not in above
+    )
 
 
 def _change(config: Config, call: StepCall, override: StepOverride) -> None:
     if override.function is not None:
         id = f"function:{getattr(override.function, '__name__', 'call')}-{override._code[:8]}"
         call.model, call.own_model = id, model(id, call.pattern_id, billed=False)(override.function)
-    elif override.model is not None:
-        capability = "chat" if find_pattern(config, call.pattern_id).kind == "agent" else call.pattern_id
-        if model_named(config, capability, override.model) is not None:
-            call.model, call.own_model = override.model, None
-        elif not override.optional:
-            message = f"{override.model} does not serve {capability}. Override the step with a model that does."
-            raise InputError(message, code="OVERRIDE_INVALID")
+    elif override.model is not None and _may_serve(config, override.model, call.pattern_id):
+        call.model, call.own_model = override.model, None
     if override.provider_options:
         call.provider_options = _merged(call.provider_options, override.provider_options)
         fields = as_written(call.input)
@@ -245,19 +270,23 @@ def _declared_steps(pattern: Pattern, input: Any) -> Mapping[str, str] | None:
     return pattern.named_steps
 
 
-def _find_step(pattern_id: str, declared: Mapping[str, str], name: str) -> tuple[str, str]:
-    """A step id that both the name and a declared step match, with that step's pattern."""
+def _find_steps(
+    pattern_id: str, declared: Mapping[str, str], name: str, *, is_optional: bool = False
+) -> dict[str, str]:
+    """For each declared step that the name can match, an id that fits both, with the step's pattern."""
     head = name.partition("/")[0]
-    for step, id in declared.items():
-        if _rest_of(name, step) is not None:
-            return step, id
-        if _rest_of(step, head) == "":
-            return head, id
-    raise _unknown_step(pattern_id, name, list(declared))
+    found = {step: id for step, id in declared.items() if _rest_of(name, step) is not None}
+    if not found and (ids := [id for step, id in declared.items() if _rest_of(step, head) == ""]):
+        return {head: ids[0]}
+    if not (found or is_optional):
+        raise _unknown_step(pattern_id, name, list(declared))
+    return found
 
 
 def _rest_of(name: str, step_id: str) -> str | None:
     """What follows the step in a name that matches it: empty for the step itself. A step's retries count as it."""
+    if name == _EVERY_STEP:
+        return ""
     parts, depth = name.split("/"), step_id.count("/") + 1
     head = "[^/]*".join(map(re.escape, re.split(r"\*+", "/".join(parts[:depth]))))
     return "/".join(parts[depth:]) if re.fullmatch(rf"{head}(-try-\d+)?", step_id) else None

@@ -114,7 +114,7 @@ class MetaContext:
 
     def _spec(self, call: StepCall) -> tuple[JobSpec, ModelCapability | None]:
         """The spec of a step that is yet to come, and the model of an override's function if that serves it."""
-        replayer, named = self._replayer, call.model
+        replayer, named = self._replayer, {call.pattern_id: call.model}
         if replayer.overrides is not None:
             call = replayer.overrides.common_to(self._config, replayer.request.pattern, call.pattern_id, call.input)
         spec = JobSpec(
@@ -122,7 +122,9 @@ class MetaContext:
             input=call.input,
             session_id=self.session_id,
             provider_options=call.provider_options,
-            model=call.model or named or inherited_model(self._config, replayer.request.spec, call.pattern_id),
+            model=call.model
+            or named.get(call.pattern_id)
+            or inherited_model(self._config, replayer.request.spec, call.pattern_id),
         )
         return spec, call.own_model
 

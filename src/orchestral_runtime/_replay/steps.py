@@ -78,16 +78,21 @@ class Steps:
             spec = JobSpec.model_validate(spec)
             if (model := self._first_of(spec.pattern_id).model) and spec.model is None:
                 spec = spec.model_copy(update={"model": model})
+            call = StepCall(spec.pattern_id, spec.input, spec.model, spec.provider_options, spec.idempotency_key)
+            if replayer.overrides is not None:
+                spec = replayer.overrides.apply(replayer.config, "", call).written_to(spec)
             self._check_not_circular(spec.pattern_id)
             text = self._input_text(spec.input, spec.provider_options)
-            key = derive_idempotency_key(spec) if spec.idempotency_key is None else spec.idempotency_key
+            key = (
+                call.with_inner(derive_idempotency_key(spec)) if spec.idempotency_key is None else spec.idempotency_key
+            )
             content = digest(f"{spec.idempotency_key is None} {key}")
             record, occurrence = replayer.identify("job", content, "")
             record.name = record.name or join_path(
                 replayer.job.path.name, f"{spec.pattern_id}#{content[:8]}.{occurrence}"
             )
             note_kind(replayer, record, spec.pattern_id)
-            return self._job_of(record, StepRequest(spec, text, StepPath(record.name), "", key))
+            return self._job_of(record, StepRequest(spec, text, StepPath(record.name), "", key, overridden=call))
         except Exception as error:
             return _raise(error)
 
@@ -144,9 +149,10 @@ class Steps:
             _check_options(options)
         model, provider_options, call = options.get("model"), options.get("provider_options"), None
         if replayer.overrides is not None:
-            call = StepCall(pattern_id, input, model, provider_options)
+            call = StepCall(pattern_id, input, model, provider_options, explicit_key)
             replayer.overrides.apply(replayer.config, given_id or "", call)
             pattern_id, input, model, provider_options = call.pattern_id, call.input, call.model, call.provider_options
+            explicit_key = call.idempotency_key
         number = self.next_number()
         step_id = replayer.config.redactor.text(given_id) if given_id else f"{pattern_id}#{number}"
         self._check_unique(step_id, is_given=bool(given_id))
