@@ -100,10 +100,10 @@ async def test_a_model_may_return_its_call_without_awaiting_it():
 @pytest.mark.parametrize(
     ("mistake", "remedy"),
     [
-        (lambda: InlineRuntime(patterns=atomic_patterns), "patterns is a list"),
+        (lambda: InlineRuntime(patterns=atomic_patterns), "patterns must be a list"),
         (lambda: InlineRuntime(patterns=[atomic_patterns()]), "Unpack it"),
         (lambda: InlineRuntime(patterns=[text_to_image]), "Register its pattern"),
-        (lambda: InlineRuntime(models=fake_models()["text-to-image"]), "models is a list"),
+        (lambda: InlineRuntime(models=fake_models()["text-to-image"]), "models must be a list"),
         (lambda: InlineRuntime(models=[print]), "@model"),
         (lambda: InlineRuntime(store="jobs.db"), "SqliteJobStore"),
         (lambda: InlineRuntime(media="media"), "DirectoryMediaStore"),

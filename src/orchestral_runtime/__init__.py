@@ -1,4 +1,8 @@
-"""The runtime. `sqlite` and `testing` are imported by their own names."""
+"""The runtime that runs, records and resumes jobs.
+
+`InlineRuntime` is the async entry point, and `BlockingRuntime` wraps it for synchronous code. The SQLite store and the
+test helpers are in `orchestral_runtime.sqlite` and `orchestral_runtime.testing`.
+"""
 
 from ._base.asset_bridge import AgentAssetBridge, AssetBridge
 from ._base.config import Attempt, CatalogOptions, Engine, TransientRetry

@@ -1,4 +1,4 @@
-"""Where a runtime that is given no media store keeps bytes."""
+"""Chooses where media is kept when a runtime is given no media store."""
 
 import os
 import sys
@@ -11,11 +11,11 @@ from ._directory_media import DirectoryMediaStore
 
 
 def default_media(store: RecordStore, logger: DiagnosticsLogger) -> MediaStore:
-    """The job store's own choice, or else a folder, because a host's own store may outlive the process."""
+    """Return the job store's default, or else a folder, because a custom job store may outlive the process."""
     if (media := store.default_media()) is not None:
         return media
     folder = _state_folder() / "orchestral" / "media"
-    logger.warn(f"media is kept in {folder}. If other machines or containers use this job store, pass them one media=.")
+    logger.warn(f"media is kept in {folder}. If other machines or containers use this job store, pass a shared media=.")
     return DirectoryMediaStore(folder)
 
 

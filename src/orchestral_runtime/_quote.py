@@ -1,4 +1,4 @@
-"""Quotes: follow a job as far as data decides it, by the keys that its steps would have. Nothing is written."""
+"""Builds quotes by following a job as far as its data allows, using the keys its steps would have. Writes nothing."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -57,11 +57,11 @@ _NO_PRICE = "the policy has no price for it"
 
 
 async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
-    """Raises for a request that is invalid in itself. A step that would fail is a line of the quote."""
+    """Quote a request. An invalid request raises, but a step that would fail becomes a line of the quote."""
     request = validate_request(config, read_job_spec(spec))
     if request.pattern.kind == "atomic":
         check_slots(request.pattern, request.spec.assets, is_complete=False)
-    with suppress(InputError):  # a price may be asked for before the media is there
+    with suppress(InputError):  # a quote may be requested before the media is uploaded
         await fill_slots(config, request)
     work, key = _QuotedJob(request), await _root_key(config, request)
     quoter = _Quoter(config, request.spec.model_copy(update={"fresh": key is None}))
@@ -104,7 +104,7 @@ async def _within_spend_limits(config: Config, spec: JobSpec, quote: Quote) -> Q
 
 
 async def _charged(config: Config, cap: Cap, call: Call) -> float:
-    """What is spent or reserved in the call's group and period."""
+    """Return what is spent or reserved in the call's group and period."""
     today = datetime.fromtimestamp(call.started_at // 1000, UTC).replace(hour=0, minute=0, second=0)
     since = 0 if cap.period is None else (today if cap.period == "day" else today.replace(day=1)).timestamp()
     by = [cap.per] if cap.per else []
@@ -116,7 +116,7 @@ async def _charged(config: Config, cap: Cap, call: Call) -> float:
 
 
 async def _root_key(config: Config, request: ValidatedRequest) -> str | None:
-    """`None` if the submit would make a new take."""
+    """Return the request's key, or `None` if submitting it would make a fresh take."""
     key = key_of(request)
     if not request.spec.fresh:
         return key
@@ -126,7 +126,7 @@ async def _root_key(config: Config, request: ValidatedRequest) -> str | None:
 
 @dataclass(frozen=True)
 class _QuotedJob:
-    """A job that would exist. While a part of its input is pending, `request.input` is a `PartialInput`."""
+    """A job that would be created. While part of its input is pending, `request.input` is a `PartialInput`."""
 
     request: ValidatedRequest
     name: str = ""
@@ -137,7 +137,7 @@ class _QuotedJob:
 
 
 class _Quoter:
-    """Its methods give a job's output where that exists already, and otherwise `PENDING`."""
+    """Collects the lines of a quote. Its methods return a job's output if it already exists, or else `PENDING`."""
 
     def __init__(self, config: Config, root: JobSpec) -> None:
         self.lines: list[QuoteLine] = []
@@ -153,7 +153,7 @@ class _Quoter:
             else await read_facts(self._config, work.request, await final_key(self._config, work.request, key))
         )
         action, source = decide(facts, self.asker), facts.holder or facts.call
-        if action is Action.SEARCH:  # which a quote does not do, so it shows what follows if nothing is found
+        if action is Action.SEARCH:  # a quote does not search, so assume that nothing is found
             action = decide(replace(facts, recovery=None), self.asker)
         if action is Action.RESEND:
             return self._reuse(work, None, "it would be sent again under its token, which is billed only once")
@@ -241,7 +241,7 @@ class _Quoter:
         return steps.output(outputs) if isinstance(steps, PlannedSteps) else PENDING
 
     async def _estimate(self, work: _QuotedJob) -> PriceRange | None:
-        """`None` if a call has no price. An optional call that nothing serves would not be made, so it is left out."""
+        """Estimate a meta's cost, or return `None` if a call has no price. Skip optional calls that nothing serves."""
         pattern, input = work.request.pattern, work.request.input
         if not isinstance(pattern, MetaPattern) or pattern.expected_calls is None:
             return None
@@ -314,7 +314,7 @@ class _Quoter:
     async def _request_of(
         self, step: PlannedStep, call: StepCall, name: str, outer: JobSpec
     ) -> tuple[ValidatedRequest, str | None]:
-        """A step's request and key, as `ctx.step` makes them. There is no key while its content is pending."""
+        """Return a step's request and key, as `ctx.step` would. There is no key while its content is pending."""
         config, root = self._config, self._root
         spec = JobSpec(
             pattern_id=step.pattern_id,

@@ -1,4 +1,4 @@
-"""`InlineRuntime`: the public calls. `docs/architecture.md` follows a job from here to a paid call."""
+"""`InlineRuntime`, the public interface. `docs/architecture.md` follows a job from here to a paid call."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ _runtimes: WeakSet[InlineRuntime] = WeakSet()
 
 
 class RunOptions(TypedDict, total=False):
-    """The fields of `JobSpec` that `run` takes."""
+    """The fields of `JobSpec` that `run` accepts as keyword arguments."""
 
     assets: SlotAssets | None
     session_id: str | None
@@ -89,14 +89,52 @@ class RunOptions(TypedDict, total=False):
 
 
 class InlineRuntime:
-    """Runs jobs on the current event loop. With no arguments but models and patterns, all is kept in memory.
+    """Runs jobs on the current event loop, and records their progress so that paid work is not repeated.
 
-    `models` stands for a default router over them, and `patterns` are registered in `registry`. `ask_user` is a
-    handler for questions, or `"park"` to unload a job until `answer` is called.
+    ```python
+    from orchestral_adapters.fake import fake_models
+    from orchestral_patterns import atomic_patterns
+    from orchestral_runtime import InlineRuntime
 
-    Inside `async with`, it takes over the jobs of owners that have stopped or died, unless `take_over` is false.
-    Leaving the block waits for billed calls that have no checkpoint, for `drain_timeout` seconds if that is set,
-    closes the store and the models' clients, and leaves the jobs recoverable.
+    async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
+        output = await runtime.run("text-to-image", {"prompt": "a fox"})
+    ```
+
+    Leaving the `async with` block waits for billed calls that have no checkpoint, then closes the store and the models'
+    clients. Unfinished jobs stay in the store, where another runtime can continue them.
+
+    Args:
+        models: The models that the default router chooses from. Pass either this or `router`.
+        patterns: Patterns to add to the registry.
+        store: Where jobs are recorded. The default is in memory. Use `SqliteJobStore` to survive a restart.
+        media: Where media bytes are kept. By default the job store chooses.
+        policy: Budgets, prices, retries and limits.
+        ask_user: A function that answers a job's questions, or `"park"` to unload the job until `answer` is called.
+        registry: An existing registry to use instead of a new one.
+        router: Your own router, instead of `models`.
+        alternatives: With `"auto"`, a pattern's alternative runs when no model can serve the pattern.
+        max_alternative_depth: The longest chain of alternatives that a job may follow.
+        fallback_depth: How many further models are tried after the first one fails.
+        transient_retry: Retries for exceptions that are not a `ProviderError`.
+        output_validation: With `"off"`, outputs are not checked against their pattern's schema.
+        middleware: Objects with hooks that run around each job.
+        resolve_ctx_provider: A function that returns the routing options, such as a pinned model, for a `JobSpec`.
+        on_job_created: A function that is called with the id and the spec of each new job.
+        asset_bridge: Resolves asset handles, if your application keeps them itself.
+        agent_run_impl: Your own agent loop, instead of the built-in one.
+        pattern_search: Your own search for an agent's `find_pattern` tool, or `False` for none.
+        catalog_options: Your own wording for parts of an agent's tool descriptions.
+        max_agent_depth: How deeply agents may be nested.
+        transcript_store: Where agents' messages are kept. The default is the job store.
+        engine: Runs the jobs on its own workers, such as Temporal's, instead of in this runtime.
+        tracer: Traces jobs and model calls.
+        webhook: A receiver to notify when a job ends or asks a question.
+        drain_timeout: The longest time, in seconds, that closing waits for billed calls.
+        take_over: Whether to continue, while inside `async with`, the jobs of processes that stopped or died.
+        logger: Receives the runtime's warnings and errors.
+
+    Raises:
+        InputError: If an option is invalid.
     """
 
     def __init__(
@@ -132,28 +170,28 @@ class InlineRuntime:
         logger: DiagnosticsLogger = console_diagnostics_logger,
     ) -> None:
         _require(models is None or router is None, "pass models= or router=, not both")
-        _require(alternatives in ("off", "auto"), 'alternatives is "off" or "auto"')
-        _require(output_validation in ("strict", "off"), 'output_validation is "strict" or "off"')
-        _require(ask_user in (None, "park") or callable(ask_user), 'ask_user is a function or "park"')
-        _require(fallback_depth >= 0 and max_alternative_depth >= 0, "a depth is 0 or more")
-        _require(isinstance(patterns, Iterable), "patterns is a list, such as [*atomic_patterns(), mine]")
-        _require(models is None or isinstance(models, Iterable), "models is a list, even of one model")
-        _require(store is None or hasattr(store, "insert_if_absent"), "store is a store, such as SqliteJobStore(path)")
-        _require(media is None or hasattr(media, "put"), "media is a media store, such as DirectoryMediaStore(path)")
-        _require(policy is None or isinstance(policy, Policy), "policy is a Policy, such as Policy(budget=5.00)")
-        _require(webhook is None or isinstance(webhook, Webhook), "webhook is a Webhook(url, secret)")
-        wordings = CatalogOptions.__annotations__
-        _require(set(catalog_options or ()) <= set(wordings), f"catalog_options takes {' and '.join(wordings)}")
+        _require(alternatives in ("off", "auto"), 'alternatives must be "off" or "auto"')
+        _require(output_validation in ("strict", "off"), 'output_validation must be "strict" or "off"')
+        _require(ask_user in (None, "park") or callable(ask_user), 'ask_user must be a function or "park"')
+        _require(fallback_depth >= 0 and max_alternative_depth >= 0, "a depth must be at least 0")
+        _require(isinstance(patterns, Iterable), "patterns must be a list, such as [*atomic_patterns(), mine]")
+        _require(models is None or isinstance(models, Iterable), "models must be a list, even for one model")
+        _require(store is None or hasattr(store, "insert_if_absent"), "store must be a store, like SqliteJobStore")
+        _require(media is None or hasattr(media, "put"), "media must be a media store, like DirectoryMediaStore")
+        _require(policy is None or isinstance(policy, Policy), "policy must be a Policy, such as Policy(budget=5.00)")
+        _require(webhook is None or isinstance(webhook, Webhook), "webhook must be a Webhook(url, secret)")
+        keys = CatalogOptions.__annotations__
+        _require(set(catalog_options or ()) <= set(keys), f"catalog_options takes only {' and '.join(keys)}")
         if hasattr(asset_bridge, "record_output"):
             absent = [name for name in dir(AgentAssetBridge) if name[0] != "_" and not hasattr(asset_bridge, name)]
             _require(not absent, f"an asset_bridge with record_output also needs {', '.join(absent)}")
         store = InMemoryJobStore() if store is None else store
         if ask_user == "park" and not isinstance(store, RecordStore):
-            message = "a store that keeps only rows cannot hold a parked job. Use SqliteJobStore, or pass a handler."
+            message = "a plain JobStore cannot hold a parked job. Use SqliteJobStore, or pass a handler."
             raise InputError(message, code="STORE_KEEPS_ROWS_ONLY")
         catalog, record, policy = list(models or ()), as_record_store(store), policy or Policy()
         is_model = all(isinstance(model, ModelCapability) for model in catalog)
-        _require(is_model, 'each of models is a ModelCapability, as @model("acme:draw-1", "text-to-image") makes one')
+        _require(is_model, 'each model must be a ModelCapability. Make one with @model("acme:draw-1", "text-to-image")')
         redactor = Redactor([*policy.secrets, *([webhook.secret] if webhook else [])])
         redactor.learn(catalog)
         self._drain_timeout = drain_timeout
@@ -182,7 +220,7 @@ class InlineRuntime:
             pattern_search=pattern_search,
             catalog_options=catalog_options or {},
             max_agent_depth=max_agent_depth,
-            old_keys=OldKeys(are_present=None if record is store else True),  # a host's store does not say
+            old_keys=OldKeys(are_present=None if record is store else True),  # unknown for a plain JobStore
             transcripts=record.transcripts if transcript_store is None else transcript_store,
         )
         self._worker = Worker(config, engine)
@@ -193,40 +231,47 @@ class InlineRuntime:
 
     @property
     def registry(self) -> PatternRegistry:
+        """The registry of the patterns that this runtime can run."""
         return self._config.registry
 
     @property
     def router(self) -> CapabilityRouter:
+        """The router that chooses a model for each call."""
         return self._config.router
 
     @property
     def store(self) -> RecordStore:
+        """The store in which jobs are recorded."""
         return self._config.store
 
     @property
     def media(self) -> MediaStore:
+        """The store that holds media bytes. Use it to add inputs and to read outputs."""
         return self._config.media
 
     @property
     def assets(self) -> AssetStore:
-        """The handles of each session."""
+        """The store of each session's asset handles."""
         return self._config.store.assets
 
     @property
     def transcripts(self) -> TranscriptStore:
-        """The messages of each agent's run."""
+        """The store of each agent run's messages."""
         return self._config.transcripts
 
     @property
     def policy(self) -> Policy:
+        """The budgets, prices, retries and limits that apply to every job."""
         return self._config.policy
 
     @property
     def engine(self) -> Engine | None:
+        """The engine that runs the jobs, or `None` if this runtime runs them itself."""
         return self._worker.engine
 
     @property
     def drain_timeout(self) -> float | None:
+        """The longest time, in seconds, that closing waits for billed calls, or `None` for no extra limit."""
         return self._drain_timeout
 
     async def __aenter__(self) -> Self:
@@ -240,17 +285,17 @@ class InlineRuntime:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Stop, as leaving `async with` does. Cancelling this cuts off the calls in flight."""
+        """Shut the runtime down, as leaving `async with` does. Cancelling this abandons the calls in flight."""
         await self._worker.aclose(self._drain_timeout)
         await self._cleaner.aclose()
-        # A store object is one live owner, so closing it would orphan the jobs of another runtime that shares it.
+        # A store object is a single lease owner, so closing it would orphan the jobs of a runtime that shares it.
         if not any(other.store is self.store and other._worker.trees for other in _runtimes):
             await self.store.aclose()
         if self.engine is not None:
             await self.engine.aclose()
 
     def _replace_worker(self) -> object:
-        """In a fork, which must not run the parent's jobs. Returns the live state that was inherited."""
+        """Reset after a fork, so the child does not run the parent's jobs. Return the inherited state."""
         inherited = self._worker, self._cleaner
         self._worker, self._cleaner = Worker(self._config, self.engine), MediaCleaner(self._config)
         return inherited
@@ -266,10 +311,33 @@ class InlineRuntime:
     @overload
     async def run(self, pattern: str, input: Any, **options: Unpack[RunOptions]) -> Any: ...
     async def run(self, pattern: Any, input: Any, **options: Unpack[RunOptions]) -> Any:
-        """Submit a job and give its output: typed for a pattern or a step function, and JSON for an id.
+        """Run a pattern, wait for it, and return its output.
 
-        A pattern takes the place of an earlier one with its id, as after an edit in a notebook. Raises `JobFailed` or
-        `JobPaused`, each with the row as `.job`.
+        ```python
+        from orchestral_adapters.fake import fake_models
+        from orchestral_patterns import atomic_patterns, text_to_image
+        from orchestral_runtime import InlineRuntime
+
+        async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
+            output = await runtime.run(text_to_image, {"prompt": "a fox"})
+            image = await runtime.media.read(output.assets[0].asset_id)
+        ```
+
+        An identical request reuses the earlier result instead of paying again. Pass `fresh=True` for a new one.
+
+        Args:
+            pattern: A pattern, a step function such as `text_to_image`, or the id of a registered pattern. A pattern
+                is registered first, and replaces any earlier one with its id, for example after an edit in a notebook.
+            input: The pattern's input, as a model or a dict.
+            **options: Fields of `JobSpec`, such as `assets`, `model`, `budget` and `session_id`.
+
+        Returns:
+            The output, parsed by the pattern's output schema. If `pattern` is an id, the output is plain JSON.
+
+        Raises:
+            InputError: If the request is invalid.
+            JobFailed: If the job failed or was cancelled. The job is in the exception's `job`.
+            JobPaused: If the job is parked until a question is answered.
         """
         match pattern:
             case str():
@@ -289,18 +357,39 @@ class InlineRuntime:
         return job.output if outputs is None else validate(outputs, job.output)
 
     async def submit_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
-        """`start_job`, then `wait_job`. A job that fails is returned, not raised."""
+        """Start a job, wait until it ends or is parked, and return it.
+
+        Unlike `run`, this returns a failed job instead of raising, so check `job.outcome`. An invalid request still
+        raises `InputError`.
+        """
         spec = read_job_spec(spec)
         row = await self._start(spec)
         job = await queries.wait(self._worker, row.id)
         if job.error is not None and (fields := _LIMITED_BY.get(job.error.code)):
             joined = read_spec(self._config, row)[0]
             if any(getattr(joined, name) != getattr(spec, name) for name in fields):
-                return await self.submit_job(spec)  # it had joined a job with another limit, which is not its own
+                return await self.submit_job(spec)  # it had joined a job with a different limit
         return job
 
     async def start_job(self, spec: JobSpec | Mapping[str, Any]) -> Job:
-        """Check the request and give its row at once. An identical job, in flight or finished, is given instead."""
+        """Validate a request, start it in the background, and return the job without waiting for it.
+
+        ```python
+        from orchestral_adapters.fake import fake_models
+        from orchestral_patterns import atomic_patterns
+        from orchestral_runtime import InlineRuntime
+
+        async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
+            job = await runtime.start_job({"pattern_id": "text-to-image", "input": {"prompt": "a fox"}})
+            job = await runtime.wait_job(job.id)
+        ```
+
+        If an identical job is running or has succeeded, that job is returned instead.
+
+        Raises:
+            InputError: If the request is invalid.
+            RegistryError: If the pattern is not registered.
+        """
         return await queries.describe(self._worker, await self._start(spec))
 
     async def _start(self, spec: JobSpec | Mapping[str, Any]) -> Row:
@@ -311,39 +400,47 @@ class InlineRuntime:
         return row
 
     async def submit_agent_async(self, spec: JobSpec | Mapping[str, Any]) -> Job:
-        """`start_job`, with `job_kind="agent"` on the row."""
+        """Like `start_job`, but set the job's `job_kind` to `"agent"`."""
         return await self.start_job(read_job_spec(spec).model_copy(update={"job_kind": "agent"}))
 
     async def get_agent_envelope(self, job_id: str) -> AgentEnvelope | None:
-        """How an agent's job went, once it is done or has failed in its loop."""
+        """Return the summary of an agent's run, or `None` unless the agent has finished or failed in its loop."""
         return await queries.agent_envelope(self._worker, job_id)
 
     async def dispose_agent_envelope(self, job_id: str) -> None:
-        """Forget a job's envelope, which otherwise stays for as long as the job."""
+        """Delete an agent's envelope, which is otherwise kept for as long as the job."""
         if await self.get_agent_envelope(job_id) is not None:
             await self._worker.recorder.note_removed(job_id, AGENT_ENVELOPE)
 
     async def wait_job(self, job_id: str, *, latest: bool = False) -> Job:
-        """The row once the job has ended or is parked. A caller that stops waiting stops nothing.
+        """Wait until a job ends or is parked, and return it. Cancelling the wait does not cancel the job.
 
-        With `latest`, it waits for the newest job of the same request: the last resume or resubmit.
+        With `latest=True`, wait for the newest job of the same request, which is its last resume or resubmit.
         """
         return await (latest_job.wait if latest else queries.wait)(self._worker, job_id)
 
     async def poll_job(self, job_id: str, *, latest: bool = False) -> Job:
-        """The row as it is now; with `latest`, that of the newest job of the same request."""
+        """Return the current state of a job. With `latest=True`, return the newest job of the same request."""
         row = await (latest_job.find_row if latest else queries.find_row)(self._worker, job_id)
         return await queries.describe(self._worker, row)
 
     async def cancel_job(self, job_id: str, reason: str | None = None) -> None:
-        """End a job and its steps, from any process. It does not wait for the work to stop."""
+        """Cancel a job and its steps. This works from any process, and does not wait for the work to stop.
+
+        Raises:
+            OrchestralError: With the code `JOB_ALREADY_TERMINAL`, if the job has already ended.
+        """
         await cancel.cancel(self._worker, await queries.find_row(self._worker, job_id), reason)
 
     async def answer(self, ask_id: str, answer: Any) -> None:
-        """Answer a question in `job.waiting`, from any process, and go on with its job.
+        """Answer one of the questions in `job.waiting`, and let its job continue. This works from any process.
 
-        An invalid answer raises `ASK_ANSWER_INVALID` and leaves the question open. A second, different one raises
-        `ASK_ALREADY_ANSWERED`.
+        Repeating the same answer is harmless.
+
+        Raises:
+            OrchestralError: With the code `ASK_ANSWER_INVALID` if the answer is invalid, in which case the question
+                stays open; `ASK_ALREADY_ANSWERED` if it already has a different answer; `ASK_CLOSED` if it can no
+                longer be answered; or `ASK_NOT_FOUND`.
         """
         await answers.answer(self._worker, ask_id, answer)
 
@@ -355,7 +452,10 @@ class InlineRuntime:
         budget: float | None = None,
         metadata_budgets: Mapping[str, float] | None = None,
     ) -> Job:
-        """`start_resume`, then `wait_job`. A job that is still at work is waited for before anything is redone."""
+        """Resume a job as `start_resume` does, wait until it ends or is parked, and return it.
+
+        If the job is still running and you pass `redo` or a budget, this waits for the job before resuming it.
+        """
         if redo or budget is not None or metadata_budgets is not None:
             await self.wait_job(job_id)
         resumed = await self.start_resume(job_id, redo=redo, budget=budget, metadata_budgets=metadata_budgets)
@@ -369,10 +469,20 @@ class InlineRuntime:
         budget: float | None = None,
         metadata_budgets: Mapping[str, float] | None = None,
     ) -> Job:
-        """Go on with an ended job in a new row, paying only for what is missing.
+        """Continue a job that has ended, paying only for what is missing. Return without waiting for it.
 
-        `redo` names steps to take again, such as `"outer/inner"`. `budget` is the new total for the job and all its
-        resumes, and `metadata_budgets` replaces the spec's. A job that has not ended is simply continued.
+        The work continues in a new job, with a new id. Without `redo` or a new budget, a job that has not ended is
+        continued under its own id. Without `redo`, a job that succeeded is returned as it is.
+
+        Args:
+            job_id: The id of a root job.
+            redo: Steps to run and pay for again. Name a step of a nested meta as `"outer/inner"`.
+            budget: The new limit in USD, which covers the job and all its resumes together.
+            metadata_budgets: Replaces the `metadata_budgets` of the job's spec.
+
+        Raises:
+            InputError: If the job is a step of another, if `redo` names an unknown step, or if the job is still
+                running and you pass `redo` or a new budget.
         """
         row = await queries.find_row(self._worker, job_id)
         names = [redo] if isinstance(redo, str) else list(redo or ())
@@ -381,38 +491,67 @@ class InlineRuntime:
         return await queries.describe(self._worker, await resume.resume(self._worker, row, names, limits))
 
     def events(self, job_id: str, after: int = 0, *, latest: bool = False) -> AsyncIterator[JobEvent]:
-        """A job's events after that `seq`, from the store and then live, ending with the job.
+        """Iterate over a job's events, first the stored ones and then new ones, until the job ends.
 
-        With `latest`, they are those of the newest job of the same request. `after` counts only in `job_id` itself.
+        Args:
+            job_id: The id of the job.
+            after: Skip the events up to and including this `seq`. It applies only to the events of `job_id` itself.
+            latest: Follow the newest job of the same request, which is its last resume or resubmit.
         """
         return (latest_job.events if latest else queries.events)(self._worker, job_id, after)
 
     def subscribe(self, job_id: str, callback: Callable[[JobEvent], object]) -> Callable[[], None]:
-        """Hear a job's events in this runtime, from now on. Returns a function that unsubscribes."""
+        """Call `callback` with each new event of a job, and return a function that unsubscribes.
+
+        It receives only events that occur in this runtime. To follow a job in any process, use `events`.
+        """
         return self._worker.notifier.subscribe(job_id, callback)
 
     async def recover(self) -> list[Job]:
-        """Take over the jobs whose process died, and give them. They go on in the background."""
+        """Take over the jobs whose process died, and return them. They continue in the background."""
         return [await self.poll_job(id) for id in await self._worker.recover()]
 
     async def abandon_orphaned_jobs(self) -> list[Job]:
-        """Mark as stale the jobs that are neither owned nor parked, in place of recovering them."""
+        """Mark every job that is neither running nor parked as stale instead of recovering it, and return those."""
         return [row_to_job(row) for row in await cancel.abandon_orphans(self._worker)]
 
     async def drive(self, job_id: str, *, token: int) -> Job:
-        """For an `Engine`'s worker: claim a root job with a token above every earlier one, and run it until it ends,
-        parks or is lost. Cancelling this lets go of the job as a stopping process does."""
+        """Claim a root job and run it until it ends, is parked or is taken over. An `Engine`'s worker calls this.
+
+        `token` must be higher than every earlier token for the job. Cancelling this call releases the job in the same
+        way as shutting down.
+        """
         await self._worker.drive(job_id, token, self._drain_timeout)
         return await self.poll_job(job_id)
 
     async def quote(self, spec: JobSpec | Mapping[str, Any]) -> Quote:
-        """The models and the cost of submitting this now, with no call. Work already paid for counts as free."""
-        from ._quote import quote  # like agents, it is imported only by those who use it
+        """Return the models and the cost that submitting this request now would involve, without calling a model.
+
+        ```python
+        from orchestral_adapters.fake import fake_models
+        from orchestral_patterns import atomic_patterns
+        from orchestral_runtime import InlineRuntime
+
+        async with InlineRuntime(models=fake_models(), patterns=atomic_patterns()) as runtime:
+            quote = await runtime.quote({"pattern_id": "text-to-image", "input": {"prompt": "a fox"}})
+            print(quote.total)  # in USD, or None if a price is unknown
+        ```
+
+        Work that is already paid for counts as free. An invalid request raises `InputError`, but a step that would fail
+        is reported as a line of the quote.
+        """
+        from ._quote import quote  # imported lazily, to keep startup fast
 
         return await quote(self._config, spec)
 
     async def explain(self, pattern_id: str) -> RoutingExplanation:
-        """The router's `explain` for an atomic pattern, with the outages that any process's recent calls show."""
+        """Explain which model the router would choose for an atomic pattern, and why.
+
+        The result includes the outages that recent calls show, whichever process made them.
+
+        Raises:
+            InputError: If the pattern is not atomic, or the router has no `explain` method.
+        """
         pattern, explain = find_pattern(self._config, pattern_id), getattr(self.router, "explain", None)
         if not isinstance(pattern, AtomicPattern):
             raise InputError(f"{pattern_id} calls no model itself. Explain one of its steps.")
@@ -422,7 +561,7 @@ class InlineRuntime:
         return breaker.explain(partial(explain, pattern.id, pattern.primary.model_tags), ResolveContext())
 
     async def spend(self, job_id: str) -> Spend:
-        """The ledger of a job, with its steps and its resumes."""
+        """Return what a job has spent, including its steps and its resumes, with one entry for each call."""
         return await ledger.spend(self._worker, job_id)
 
     async def spend_report(
@@ -433,15 +572,18 @@ class InlineRuntime:
         until: date | None = None,
         session_id: str | None = None,
     ) -> list[SpendRow]:
-        """The ledger of all jobs, pruned ones included, summed by group and sorted by it.
+        """Return the spending of all jobs, including pruned ones, with one row for each group, sorted by group.
 
-        `group_by` takes `session`, `model`, `pattern`, `day`, `month` and `metadata.KEY`. A call counts if it started
-        at or after `since` and before `until`. Each is a date in UTC, or a datetime with a time zone.
+        Args:
+            group_by: Any of `"session"`, `"model"`, `"pattern"`, `"day"`, `"month"` and `"metadata.KEY"`.
+            since: Count only calls that started at or after this time: a date in UTC, or a datetime with a time zone.
+            until: Count only calls that started before this time.
+            session_id: Count only the calls of this session.
         """
         return await ledger.report(self._worker, group_by, since, until, session_id)
 
     async def uncertain_calls(self) -> list[LedgerEntry]:
-        """The calls that may have been billed and gave no result."""
+        """Return the calls that may have been billed but returned no result. Resolve each with `settle`."""
         return await ledger.uncertain_calls(self._worker)
 
     async def settle(
@@ -453,9 +595,20 @@ class InlineRuntime:
         billed: bool | None = None,
         cost: float | None = None,
     ) -> None:
-        """Say what became of an uncertain call: its remote job, its output, or only whether it was billed.
+        """Record what happened to an uncertain call, once you have checked with the provider.
 
-        Then resume its job, which attaches to the checkpoint or takes the output in place of paying again.
+        Pass exactly one of `checkpoint`, `output` and `billed`, and then resume the job. With a checkpoint or an
+        output, the job does not pay for the call again.
+
+        Args:
+            call_id: The id of an entry from `uncertain_calls`.
+            checkpoint: The provider's job, in the form that the adapter saves. The resumed job attaches to it.
+            output: The call's output, if you have it.
+            billed: Whether the provider charged for the call, if that is all you know.
+            cost: The charge in USD, with `output` or `billed=True`. The default is the output's cost, or the price.
+
+        Raises:
+            OrchestralError: With the code `CALL_NOT_UNCERTAIN`, if the call is unknown, settled or still in flight.
         """
         await ledger.settle(self._worker, call_id, checkpoint, output, billed, cost)
 
@@ -470,20 +623,32 @@ class InlineRuntime:
         limit: int = 50,
         cursor: str | None = None,
     ) -> JobPage:
-        """A page of root jobs, newest first, that match every filter. `latest` keeps one job of each request."""
+        """Return a page of the root jobs that match every filter, newest first.
+
+        Args:
+            session_id: List only the jobs of this session.
+            status: List only jobs with one of these statuses.
+            pattern_id: List only the jobs of this pattern.
+            metadata: List only jobs whose metadata has all of these values.
+            latest: Leave out jobs that a later resume or resubmit continues.
+            limit: The page size, from 1 to 1,000.
+            cursor: The `next_cursor` of the previous page.
+        """
         statuses: Any = [status] if isinstance(status, str) else status
         return await retention.list_jobs(
             self._worker, session_id, statuses, pattern_id, limit, cursor, metadata, latest=latest
         )
 
     async def delete_session(self, session_id: str) -> Removed:
-        """Cancel and delete a session's jobs and handles, with the media that nothing else names."""
+        """Cancel and delete a session's jobs, with its handles, its agents' memory and media that nothing else uses."""
         return await retention.delete_session(self._worker, self._cleaner, session_id)
 
     async def prune(self, older_than: float | timedelta, *, unnamed_media: bool = False) -> Removed:
-        """Delete the jobs that ended more than `older_than` seconds ago, with the media that nothing else names.
+        """Delete old jobs, together with the media that nothing else uses. Their ledger entries are kept.
 
-        Their ledger stays. `unnamed_media` also deletes old media that no job ever named.
+        Args:
+            older_than: Delete jobs that ended more than this long ago, in seconds or as a `timedelta`.
+            unnamed_media: Also delete media of that age that no job ever referred to, such as unused uploads.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         return await retention.prune(self._worker, self._cleaner, seconds, unnamed_media=unnamed_media)

@@ -1,1 +1,1 @@
-"""What holds no job's state: configuration, requests, outputs, keys, budgets, routing and redaction."""
+"""The parts of the runtime that hold no job state: configuration, requests, keys, budgets, routing and redaction."""

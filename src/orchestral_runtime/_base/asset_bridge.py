@@ -1,4 +1,4 @@
-"""The contracts of a host that keeps handles itself."""
+"""The protocols for an application that keeps asset handles itself."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -8,7 +8,7 @@ from orchestral_core._internal import MaybeAwaitable
 
 
 class AssetBridge(Protocol):
-    """Resolves the handles in a step's `references`, for a host that keeps handles itself."""
+    """Resolves the handles in a step's `references`, for an application that keeps asset handles itself."""
 
     def resolve_for_dispatch(
         self, context_id: str, input: Any, asset_needs: Sequence[AssetNeed], /
@@ -16,10 +16,11 @@ class AssetBridge(Protocol):
 
 
 class AgentAssetBridge(AssetBridge, Protocol):
-    """A bridge that also keeps the handles of agents' runs, each of which is a context.
+    """An `AssetBridge` that also keeps the handles of agent runs. Each run is one context.
 
-    The ledger must last as long as the jobs, and recording an asset again must leave its handle as it was. For a
-    model's mistake, `resolve_for_dispatch` raises an exception whose `error` is JSON that says what is wrong.
+    Handles must be stored for as long as their jobs, and recording an asset again must not change its handle. When the
+    model makes a mistake, such as an unknown handle, `resolve_for_dispatch` should raise an exception whose `error`
+    attribute is JSON that describes the problem.
     """
 
     def build_seed_announcement(
@@ -31,7 +32,7 @@ class AgentAssetBridge(AssetBridge, Protocol):
         passed_in: Sequence[ResolvedAssetRef],
         inherit_from_context_id: str | None,
     ) -> MaybeAwaitable[str | None]:
-        """Record the job's assets and any that it inherits, and return the text that tells the model of them."""
+        """Record the job's own and inherited assets, and return the text that introduces them to the model."""
 
     def record_output(
         self,
@@ -47,12 +48,12 @@ class AgentAssetBridge(AssetBridge, Protocol):
         """Record the assets in a pattern's or a host tool's output, and return it with a `handle` on each."""
 
     def recorded_asset_ids(self, context_id: str, /) -> MaybeAwaitable[Sequence[str]]:
-        """All of the context's assets, oldest first."""
+        """Return the ids of all the context's assets, oldest first."""
 
     def handles_for(self, context_id: str, asset_ids: Sequence[str], /) -> MaybeAwaitable[Sequence[str]]:
-        """The handles of these assets, in order."""
+        """Return the handles of these assets, in the same order."""
 
     def resolve_handles(
         self, context_id: str, handles: Sequence[str], /
     ) -> MaybeAwaitable[Sequence[Deliverable | Mapping[str, Any]]]:
-        """The assets with these handles, in order."""
+        """Return the assets with these handles, in the same order."""

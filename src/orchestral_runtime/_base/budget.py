@@ -19,13 +19,13 @@ class Budget:
     limit: float
     used: float
     needs_prices: bool = True
-    """If not, a model with no price is called for as long as the costs that are known stay within the limit."""
+    """If false, a model with no price may be called as long as the known costs stay within the limit."""
     unpriced_calls: int = 0
-    """Billed calls whose cost is still unknown and that have no price. An agent's turns have limits of their own."""
+    """The number of billed calls with no price and no known cost yet. An agent's turns are limited separately."""
 
 
 def open_budget(limit: float, ledger: Iterable[Call], step: str) -> Budget:
-    """A budget for a step and all below it; an empty `step` is the whole job."""
+    """Return a budget for a step and its descendants, given the calls so far. An empty `step` is the whole job."""
     calls = [call for call in ledger if is_within(call.step, step)]
     return Budget(limit, sum(map(charge_of, calls)), unpriced_calls=sum(map(_is_unpriced, calls)))
 
@@ -35,7 +35,7 @@ def _is_unpriced(call: Call) -> bool:
 
 
 class PriceCorrections:
-    """Once a call has cost more than its price, the job's later reserves for that model rise in proportion."""
+    """Raises a job's later reservations for a model in proportion, once a call has cost more than its price."""
 
     def __init__(self, ledger: Iterable[Call] = ()) -> None:
         self._factors: dict[str | None, float] = {}
@@ -59,13 +59,13 @@ def tightest(*limits: float | None) -> float | None:
 
 def check_priced(model: str, price: float | None) -> float:
     if price is None:
-        message = f"{model} has no price, so the budget cannot hold. Give it one in Policy(prices=...)."
+        message = f"{model} has no price, so the budget cannot be enforced. Set one in Policy(prices=...)."
         raise BudgetExceeded(message, details={"model": model, "reason": "no-price"})
     return price
 
 
 def reserve(budgets: Sequence[Budget], call: Call) -> None:
-    """Set a call's price aside in every budget, or in none."""
+    """Reserve a call's price in every budget, or raise `BudgetExceeded` and reserve nothing."""
     model, price = call.model or "", call.price
     amount = check_priced(model, price) if any(budget.needs_prices for budget in budgets) else price or 0.0
     for budget in budgets:
@@ -78,7 +78,7 @@ def reserve(budgets: Sequence[Budget], call: Call) -> None:
         if _is_unpriced(call) and budget.unpriced_calls >= MAX_UNPRICED_CALLS:
             raise BudgetExceeded(
                 f"{model} has no price, and this agent has made {MAX_UNPRICED_CALLS} billed calls of unknown cost, so"
-                " its limit on cost cannot hold. Give the models prices in Policy(prices=...), then resume the job.",
+                " its cost limit cannot be enforced. Set prices in Policy(prices=...), then resume the job.",
                 details={"model": model, "reason": "no-price", "maxUnpricedCalls": MAX_UNPRICED_CALLS},
             )
     for budget in budgets:
@@ -87,7 +87,7 @@ def reserve(budgets: Sequence[Budget], call: Call) -> None:
 
 
 def settle_reserve(budgets: Sequence[Budget], opened: Call, ended: Call) -> None:
-    """Charge what a call cost in place of what was reserved."""
+    """Replace a call's reservation with its actual cost."""
     for budget in budgets:
         budget.used += charge_of(ended) - charge_of(opened)
         budget.unpriced_calls += _is_unpriced(ended) - _is_unpriced(opened)

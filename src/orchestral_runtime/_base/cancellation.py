@@ -1,4 +1,4 @@
-"""How work is told to stop. Only marked waits are interrupted, so a write is never cut in half."""
+"""Cooperative cancellation. Only marked waits are interrupted, so a write is never left half done."""
 
 import asyncio
 from enum import IntEnum
@@ -13,17 +13,17 @@ class StopReason(IntEnum):
 
     NONE = 0
     HALTED = 1
-    """Nobody waits for the result any more. A call in flight goes on."""
+    """Nothing is waiting for the result any more. A call in flight continues."""
     DETACHED = 2
-    """This process is letting go of the job, which stays unfinished. A call in flight goes on."""
+    """This process is releasing the job, which stays unfinished. A call in flight continues."""
     ABORTED = 3
-    """The same, with no time left for calls in flight."""
+    """Like `DETACHED`, but calls in flight are abandoned."""
     CANCELLED = 4
-    """The row was ended from outside."""
+    """The job was ended from outside."""
 
 
 class Stopped(BaseException):
-    """Unwinds work whose scope was stopped. It is no `Exception`, so that nothing takes it for a failure."""
+    """Unwinds work whose scope was stopped. It is not an `Exception`, so no handler mistakes it for a failure."""
 
     def __init__(self, reason: StopReason) -> None:
         self.reason = reason
@@ -34,11 +34,11 @@ class Stopped(BaseException):
 
 
 class StopScope:
-    """Tells one task to stop, at the points where stopping is safe.
+    """Stops one task, at the points where stopping is safe.
 
     Unlike `Task.cancel`, `stop` interrupts only a wait inside `with scope.at(reason):`, and only for that reason or a
-    stronger one. The block then raises `Stopped`. So a write is never cut in half, and a paid call can outlive the
-    job that no longer wants its result.
+    stronger one. The block then raises `Stopped`. So a write is never left half done, and a paid call can outlive a job
+    that no longer needs its result.
     """
 
     __slots__ = ("_cancels", "_task", "_threshold", "is_overdue", "reason", "signal")
@@ -55,13 +55,13 @@ class StopScope:
         if reason is StopReason.CANCELLED:
             self.signal.cancelled, self.signal.reason = True, message
         # An abort also ends the clean-up of a call that was cancelled.
-        is_news = reason > self.reason or reason is StopReason.ABORTED
+        must_interrupt = reason > self.reason or reason is StopReason.ABORTED
         self.reason = max(reason, self.reason)
-        if is_news and self._task is not None:
+        if must_interrupt and self._task is not None:
             self._task.get_loop().call_soon(self._interrupt)
 
     def expire(self) -> None:
-        """From a timer: end the current block with `TimeoutError`. Later blocks are not affected."""
+        """End the current block with `TimeoutError`. A timer calls this. Later blocks are not affected."""
         if self._task is not None:
             self.is_overdue = True
             self._cancels += 1
@@ -80,7 +80,7 @@ class StopScope:
             await asyncio.sleep(seconds)
 
     def _interrupt(self) -> None:
-        # This runs between turns of the task, so the cancel lands inside the block.
+        # This runs while the task is suspended, so the cancellation is raised inside the block.
         if self._task is not None and self.reason >= self._threshold:
             self._cancels += 1
             self._task.cancel()

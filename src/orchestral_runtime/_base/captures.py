@@ -1,4 +1,4 @@
-"""Fingerprints of what a function captures, which tell when a draw or a finished meta is out of date."""
+"""Fingerprints of the values that a function captures, used to detect an outdated draw or meta result."""
 
 import ast
 import builtins
@@ -49,7 +49,7 @@ def draw_fingerprint(function: Callable[..., Any], *, keep: bool, reads_objects:
 
 
 def closure_fingerprint(pattern: MetaPattern[Any, Any]) -> str | None:
-    """Return a hash of the values that a factory gave to `compose`, or `None` if there are none.
+    """Return a hash of the values that `compose` captured from its factory, or `None` if there are none.
 
     It is computed once for each pattern, so state that changes while the process runs does not count.
     """
@@ -63,9 +63,9 @@ def closure_fingerprint(pattern: MetaPattern[Any, Any]) -> str | None:
 class _Survey:
     """Follows the names that a function refers to, and sorts what it finds into code and data.
 
-    `is_pure` turns false at the first thing that a draw may not use. The survey of a kept function goes on even so,
-    and leaves out what has no stable description, such as a client. That of a `compose` also leaves out its globals
-    and its async functions' source, which the pattern's code fingerprint covers.
+    `is_pure` becomes false at the first thing that a draw may not use. For a `keep` function the survey continues
+    anyway, and skips anything with no stable description, such as a client. For a `compose` it also skips globals and
+    the source of async functions, which the pattern's code fingerprint covers.
     """
 
     def __init__(self, keep: bool, *, is_compose: bool = False, reads_objects: bool = False) -> None:
@@ -147,7 +147,7 @@ class _Survey:
             self.code.append(_source_of(code, code.co_filename))
 
     def _parts_read(self, value: object, attributes: list[str]) -> list[object]:
-        """`settings.size` and `sys.maxsize` are judged by their values, whatever else their owners hold."""
+        """Return only the attributes that are read, so `settings.size` does not depend on the rest of `settings`."""
         if isinstance(value, ModuleType) and (self._keep or value.__name__ in _ALLOWED_MODULES):
             return [value]
         fields = {} if callable(value) else getattr(value, "__dict__", {})
@@ -193,7 +193,7 @@ def _fields_of(value: object) -> dict[Any, Any] | None:
 
 @lru_cache(maxsize=1024)
 def _methods_of(kind: type) -> frozenset[str]:
-    """The methods and properties that a user's class adds to its fields."""
+    """Return the names of the methods and properties that a user's class defines."""
     libraries = {"builtins", "collections", "enum", "pydantic", *_VALUE_MODULES}
     return frozenset(
         name
@@ -210,7 +210,7 @@ class _References(NamedTuple):
     names: frozenset[str]
     """Every global and attribute that the code mentions."""
     attributes: dict[str, list[str]]
-    """For each outer variable, the attributes read from it; an empty one where it is used whole."""
+    """The attributes read from each outer variable. An empty name means that the variable is used whole."""
     changed: frozenset[str]
     """The outer variables that the code assigns to, or whose contents it changes."""
 
@@ -261,7 +261,7 @@ def _assigns_into(following: list[str]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _source_of(code: CodeType, filename: str) -> str:
-    """The function's body, the same after it is moved or reformatted."""
+    """Return the function's body in a form that does not change when it is moved or reformatted."""
     with suppress(SyntaxError, ValueError):
         found = [
             ast.unparse(ast.Module(node.body, []) if isinstance(node.body, list) else node.body)

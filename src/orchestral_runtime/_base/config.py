@@ -33,7 +33,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Attempt:
-    """The call that just failed. `attempt` counts this model's calls from 1."""
+    """Describes the call that just failed, for `TransientRetry.is_transient`.
+
+    `attempt` counts the calls to this model, starting from 1.
+    """
 
     capability: str
     model: str
@@ -42,35 +45,39 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class TransientRetry:
-    """Retries for errors that are no `ProviderError`. Say true only of a request that was surely not billed."""
+    """Retries for exceptions that are not a `ProviderError`. Pass it to the runtime as `transient_retry`.
+
+    `is_transient` receives the exception and the `Attempt`. Return `True` only if the request was certainly not billed,
+    because a retry sends it again. `policy` sets the number of attempts and the delays.
+    """
 
     is_transient: Callable[[Exception, Attempt], MaybeAwaitable[bool]]
     policy: RetryPolicy
 
     @staticmethod
     def of(given: TransientRetry | Mapping[str, Any]) -> TransientRetry:
-        """The same with its policy checked, from an instance or from a dict of the two fields."""
+        """Return a `TransientRetry` with a validated policy, from an instance or a dict of the two fields."""
         fields = given if isinstance(given, Mapping) else vars(given)
         return TransientRetry(is_transient=fields["is_transient"], policy=RetryPolicy.model_validate(fields["policy"]))
 
 
 class CatalogOptions(TypedDict, total=False):
-    """A host's own wording for the tools `find_pattern` and `dispatch_pattern`."""
+    """Your own wording for parts of an agent's `find_pattern` and `dispatch_pattern` tools."""
 
     query_syntax_hint: str
-    """Replaces `QUERY_SYNTAX_HINT`, for a search with other forms of query."""
+    """Replaces `QUERY_SYNTAX_HINT`, for a search with a different query syntax."""
     slot_default_note: str
-    """Replaces the sentence on slots that are left out, for a bridge that fills them in another way."""
+    """Replaces the sentence about omitted slots, for an asset bridge that fills them differently."""
 
 
 class Engine(Protocol):
-    """Decides where and when jobs tree, in place of the runtime that was asked. Its workers call `drive`."""
+    """Decides where and when jobs run, in place of the runtime that submitted them. Its workers call `drive`."""
 
     async def wake(self, job_id: str) -> None:
-        """Have some worker drive this root job soon. Repeats must be harmless."""
+        """Arrange for a worker to drive this root job soon. Calling it repeatedly must be harmless."""
 
     async def aclose(self) -> None:
-        """Free connections. The engine opens again on its next use."""
+        """Release connections. The engine reopens them when it is next used."""
 
 
 ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping[str, Any] | None]]
@@ -78,7 +85,7 @@ ResolveCtxProvider = Callable[[JobSpec], MaybeAwaitable[ResolveContext | Mapping
 
 @dataclass(eq=False, repr=False)
 class OldKeys:
-    """Remembers whether a store has jobs of release 0.1.0, whose keys were made in another way."""
+    """Remembers whether a store has jobs from release 0.1.0, whose keys were derived differently."""
 
     are_present: bool | None = None
 
@@ -91,7 +98,7 @@ class OldKeys:
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False, repr=False)
 class Config:
-    """The options and stores of a runtime. It holds no state of any job, so every layer may read it."""
+    """The options and stores of a runtime. It holds no job state, so every layer may read it."""
 
     store: RecordStore
     media: MediaStore
@@ -135,5 +142,5 @@ class Config:
         )
 
     def learn_secrets(self) -> None:
-        """Ask the router for its models' keys before anything is stored or read back."""
+        """Collect the API keys of the router's models, so they are known before anything is stored or read."""
         self.redactor.survey(self.registry, self.router)

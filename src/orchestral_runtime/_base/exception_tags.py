@@ -1,4 +1,4 @@
-"""How a stored failure names the class of its exception."""
+"""The tags that identify an exception's class in a stored failure."""
 
 _OURS = "orchestral:"
 _TAGS_OF_0_1_0 = {
@@ -25,17 +25,17 @@ _TAGS_OF_0_1_0 = {
     "CallDeadlineExceeded": "call-deadline",
     "IdempotencyNotSerialisableError": "not-serialisable",
 }
-"""Release 0.1.0 stored our own classes by their module and name, as it did all others."""
+"""Release 0.1.0 stored the library's classes by module and name, like any other class."""
 
 
 def tag_of(kind: type) -> str:
-    """The tag that one of our classes declares. Any other class has only its module and its name."""
+    """Return the tag that a library class declares, or else the class's module and name."""
     own = vars(kind).get("_tag")
     return _OURS + own if isinstance(own, str) else f"{kind.__module__}:{kind.__qualname__}"
 
 
 def class_of(tag: str) -> type[Exception] | None:
-    """The class among those already defined. Nothing is imported on the word of stored data."""
+    """Find the class among those already defined. Stored data is never trusted to trigger an import."""
     module, _, name = tag.partition(":")
     if module.startswith("orchestral_") and name in _TAGS_OF_0_1_0:
         tag = _OURS + _TAGS_OF_0_1_0[name]

@@ -1,7 +1,7 @@
-"""Failures as the record keeps them, and as `compose` receives them.
+"""Failures, as they are stored and as `compose` receives them.
 
-`compose` must take the same `except` branch in a replay as it did the first time. So both times it gets an exception
-that is rebuilt from the record: of the original class, with those of its arguments and attributes that are JSON.
+`compose` must take the same `except` branch in a replay as it did the first time. So both times it receives an
+exception rebuilt from the record, with the original class and with the arguments and attributes that are JSON.
 """
 
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Failure:
     exception: dict[str, Any] | None = None
     """The exception's class, arguments and attributes."""
     is_cut_short: bool = False
-    """The job stopped trying because nobody waited for it, so a job that shares its call must try for itself."""
+    """Whether the job stopped retrying because nothing was waiting for it. A job that shares its call must retry."""
 
     @classmethod
     def of(cls, raised: BaseException, redactor: Redactor, default_code: str = "DISPATCH_EXECUTE_FAILED") -> Self:
@@ -42,7 +42,7 @@ class Failure:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """From `to_json`, or from the bare `JobError` of a row."""
+        """Read the output of `to_json`, or a row's plain `JobError`."""
         fields = load_json(text)
         return cls(JobError.model_validate(fields), fields.get("exception"), fields.get("cutShort", False))
 
@@ -79,7 +79,7 @@ class Failure:
             vars(raised).update(to_json(self.exception["attributes"]))
             str(raised)
         except Exception:
-            return None  # the class cannot do without its constructor
+            return None  # the class does not work without its constructor
         return raised
 
 

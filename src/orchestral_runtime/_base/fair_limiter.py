@@ -1,4 +1,4 @@
-"""Giving a limit's slots to sessions in turn."""
+"""Shares the slots of a limit between sessions in turn."""
 
 import asyncio
 from collections import OrderedDict, deque
@@ -44,9 +44,9 @@ class _RoundRobinLock:
 
 
 class FairLimiter:
-    """Lets one caller at a time wait in a `CallLimiter` for the same limits, and picks that caller by session.
+    """Lets one caller at a time wait in a `CallLimiter` for the same limits, taking sessions in turn.
 
-    So the queue that decides the order is here, whether the slots are counted in this process or in the store.
+    The order is therefore decided here, whether the slots are counted in this process or in the store.
     """
 
     def __init__(self, slots: CallLimiter) -> None:

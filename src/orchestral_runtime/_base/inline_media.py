@@ -1,4 +1,4 @@
-"""Moving media that an adapter returned as `data:` URLs into the media store."""
+"""Moves media that an adapter returned as `data:` URLs into the media store."""
 
 import binascii
 import re
@@ -16,7 +16,7 @@ def may_hold_media(text: str) -> bool:
 
 
 async def store_inline_media(text: str, media: MediaStore, listener: CallListener | None = None) -> str:
-    """The output with each asset whose `url` or `assetId` is a `data:` URL replaced by a stored one."""
+    """Store each asset whose `url` or `assetId` is a `data:` URL, and return the output with its id instead."""
 
     async def visit(value: Any) -> Any:
         if isinstance(value, list):

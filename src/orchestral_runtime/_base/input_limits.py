@@ -12,9 +12,9 @@ _CONTAINERS = (dict, list, tuple)
 
 
 def check_limits(input: Any, policy: Policy) -> None:
-    """Refuse, before it is written out, a value that is too deep or whose JSON is sure to be too large.
+    """Reject a value that is too deep, or whose JSON is certain to be too large, before serializing it.
 
-    A part that is referred to many times is visited once a level, so a few lists that expand to gigabytes cost little.
+    A shared part is visited once per level, so checking a few lists that would expand to gigabytes is cheap.
     """
     least_bytes, limit, is_object = -1, policy.max_input_bytes, type(input) is dict
     level: Iterable[tuple[Any, int]] = [(input if is_object else (input,), 1)]

@@ -1,4 +1,4 @@
-"""Choosing the key that a job is stored under, where that depends on what the store already holds."""
+"""Chooses the key that a job is stored under, when that depends on what the store already holds."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from .routing import pin_of
 
 
 async def final_key(config: Config, request: ValidatedRequest, key: str, old_key: str | None = None) -> str:
-    """`key` with the pinned model in it; or the key that 0.1.0 gave the same work, if that work is in the store."""
+    """Return `key` combined with the pinned model, or the key that 0.1.0 used if the store has that work."""
     spec = request.spec
     if spec.idempotency_key is not None:
         return await _explicit_key(config, spec.idempotency_key, spec.session_id, key)
@@ -26,15 +26,15 @@ async def final_key(config: Config, request: ValidatedRequest, key: str, old_key
     elif key == key_of(request):
         pinned, key = key, key_of(replace(request, spec=spec.model_copy(update={"model": None})))
     else:
-        return key  # a step's has the model in it, and an equal step without one may be in the same job
+        return key  # a step's key has the model, and the same job may have an equal step without one
     calls = await config.store.calls(key=key)
-    # What the same model made without a pin serves the pin too.
+    # A result that the same model made without a pin also satisfies the pinned request.
     is_served = bool(calls) and calls[-1].model == pin and not await _is_used(config, pinned, request)
     return key if is_served else pinned
 
 
 def needs_lookup(config: Config) -> bool:
-    """A quick test that spares most jobs `final_key`."""
+    """Return whether `final_key` is needed. For most runtimes it is not."""
     return config.resolve_ctx_provider is not None or config.old_keys.are_present is not False
 
 
@@ -48,7 +48,7 @@ async def _is_used(config: Config, key: str, request: ValidatedRequest) -> bool:
 
 
 async def _explicit_key(config: Config, given: str, session_id: str | None, key: str) -> str:
-    """Release 0.1.0 stored an explicit key without its session."""
+    """Return the stored form of an explicit key. Release 0.1.0 stored it without its session."""
     if not await config.old_keys.check(config.store):
         return key
     old = await config.store.rows(RowFilter(key=given))

@@ -1,4 +1,4 @@
-"""Identity: job ids, and the keys by which equal requests find each other."""
+"""Job ids, and the idempotency keys that identify equal requests."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ _write_sorted = json_encoder(sort_keys=True).encode
 
 
 class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
-    """An input that is not JSON, so that the job could be neither keyed nor stored."""
+    """Raised when a request cannot be serialized as JSON, so the job can be neither keyed nor stored."""
 
     code = "IDEMPOTENCY_NOT_SERIALISABLE"
 
@@ -29,7 +29,7 @@ class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
 
 
 def new_id() -> str:
-    """A version 7 UUID. It starts with the time, so that an index takes new ids at one end."""
+    """Return a version 7 UUID. It starts with the time, so new ids go to one end of an index."""
     millis, random = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
     return f"{millis[:8]}-{millis[8:]}-7{random[:3]}-a{random[3:6]}-{random[6:]}"
 
@@ -39,7 +39,7 @@ def digest(text: str) -> str:
 
 
 def canonical(value: Any) -> str:
-    """JSON that is the same for equal values: keys sorted, and `1.0` written as `1`."""
+    """Return JSON that is the same for equal values, with keys sorted and `1.0` written as `1`."""
     try:
         text = _write_sorted(value)
         if not text.isascii():
@@ -54,7 +54,7 @@ def _whole_if_possible(literal: str) -> float:
 
 
 def as_written(input: Any) -> Any:
-    """An input without the defaults that its author did not write, so that a model keys as the equal dict does."""
+    """Return an input without its unset defaults, so that a model has the same key as the equivalent dict."""
     if type(input) is dict or not isinstance(input, BaseModel) or input.__pydantic_root_model__:
         return input
     unwritten = {
@@ -68,7 +68,13 @@ def as_written(input: Any) -> Any:
 
 
 def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
-    """The key of a job that has none of its own: a hash of all in the spec that can change the result."""
+    """Return the key that identifies a request which has no `idempotency_key` of its own.
+
+    It is a hash of everything in the spec that can change the result.
+
+    Raises:
+        IdempotencyNotSerialisableError: If the spec cannot be serialized as JSON.
+    """
     spec = spec if isinstance(spec, JobSpec) else JobSpec.model_validate(spec)
     text = (
         f'{{"patternId":{dump_json(spec.pattern_id)},"input":{canonical(as_written(spec.input))}'
@@ -89,23 +95,23 @@ def derive_idempotency_key(spec: JobSpec | Mapping[str, Any]) -> str:
 
 
 def step_content(pattern_id: str, input: Any, assets: Any, provider_options: Any, model: str | None) -> str:
-    """A hash of what a step asks for."""
+    """Return a hash of what a step requests."""
     content = [pattern_id, as_written(input), assets or None, provider_options or None]
     return digest(canonical(content if model is None else [*content, model]))
 
 
 def named_path(effective_id: str) -> str:
-    """The path of a step under `identity="id"`."""
+    """Return the path of a step under `identity="id"`."""
     return f"={effective_id}"
 
 
 def with_version(key: str, pattern: Pattern) -> str:
-    """A derived key for the pattern's current version. All versions of it share their first 64 characters."""
+    """Return a derived key for the pattern's current version. All versions share the first 64 characters."""
     return key[:KEY_LENGTH] if pattern.version is None else f"{key[:KEY_LENGTH]}@{digest(str(pattern.version))[:12]}"
 
 
 def is_older(version: str | int | None, other: str | int | None) -> bool:
-    """False unless both can be ordered: whole numbers, or those joined by dots or dashes, as in `v1.2` or a date."""
+    """Compare two versions. Return false unless both are numbers joined by dots or dashes, like `v1.2` or a date."""
     parts = [_ORDERED_VERSION.fullmatch(str(each)) for each in (version or 0, other)]
     if parts[0] is None or parts[1] is None:
         return False
@@ -114,7 +120,7 @@ def is_older(version: str | int | None, other: str | int | None) -> bool:
 
 
 def join_path(outer: str, name: str) -> str:
-    """The effective id of a step, such as `outer/inner`."""
+    """Return the effective id of a step, such as `outer/inner`."""
     return f"{outer}/{name}" if outer else name
 
 

@@ -10,7 +10,7 @@ from orchestral_core import Rate
 
 
 class LocalLimiter:
-    """A `CallLimiter` that serves callers in the order that they came."""
+    """A `CallLimiter` that serves callers in order of arrival."""
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -1,4 +1,4 @@
-"""Numbering the equal steps of a job."""
+"""Numbers the identical steps of a job."""
 
 from collections.abc import Iterable
 
@@ -6,11 +6,11 @@ from .keys import is_within
 
 
 class Occurrences:
-    """Gives each step of a job, nested metas included, its occurrence among the steps with the same content.
+    """Numbers each step of a job, including nested metas, among the steps that have the same content.
 
-    The occurrence goes into the step's key. So two calls in one job never share a take, and no step's key depends on
-    the unequal steps around it. Nested metas run in any order, so a replay first reserves what its record had taken.
-    Steps are told apart by their effective ids.
+    This occurrence is part of the step's key. So two calls in one job never share a result, and a step's key does not
+    depend on the different steps around it. Nested metas run in any order, so a replay first reserves the occurrences
+    in its record. Steps are identified by their effective ids.
     """
 
     __slots__ = ("_next", "_reserved", "_reserved_for", "_taken")
@@ -26,7 +26,7 @@ class Occurrences:
         self._reserved_for[occurrence.rpartition(".")[0], name] = occurrence
 
     def assign(self, content: str, name: str, *, may_take_reserved: bool) -> str:
-        """The first free occurrence. After a change, one that is reserved may belong to a step that is gone."""
+        """Take the first free occurrence. After a change, a reserved one may belong to a step that was removed."""
         if self._reserved and (own := self._reserved_for.get((content, name))) and self.take([own], name):
             return own
         number = self._next.get(content, 0)
@@ -36,7 +36,7 @@ class Occurrences:
         return free
 
     def take(self, occurrences: list[str], name: str) -> bool:
-        """Take all of them for a step, or none if another step has one."""
+        """Take all the occurrences for a step, or none if another step holds one. Return whether they were taken."""
         if _any_held(self._taken, occurrences, name):
             return False
         self._taken.update(dict.fromkeys(occurrences, name))
@@ -47,6 +47,6 @@ class Occurrences:
 
 
 def _any_held(owners: dict[str, str], occurrences: Iterable[str], name: str) -> bool:
-    """A meta that is run again gets back what it, or the steps inside it, held."""
+    """Return whether another step holds one. A meta that runs again may retake its own and its steps'."""
     held = (owners[each] for each in occurrences if each in owners)
     return any(not is_within(owner, name) and not is_within(name, owner) for owner in held)

@@ -1,4 +1,4 @@
-"""What the ledger's lines say about a model's health."""
+"""Derives a model's health from the ledger."""
 
 from orchestral_core import InputError
 from orchestral_core._internal import CircuitBreaker, load_json, now_ms
@@ -10,7 +10,7 @@ _RECENT_MS, _RECENT_CALLS = 600_000, 2000
 
 
 def observe(breaker: CircuitBreaker, call: Call) -> None:
-    """Count a call that has ended. A cancel, and a failure that the request itself caused, count for nothing."""
+    """Report a finished call to the breaker. Cancellations and failures caused by the request are ignored."""
     if call.model is None:
         return
     if call.status == "billed":
@@ -29,7 +29,7 @@ def observe(breaker: CircuitBreaker, call: Call) -> None:
 
 
 async def breaker_of_ledger(store: RecordStore) -> CircuitBreaker:
-    """A breaker that has seen the recent calls of every process."""
+    """Return a breaker that reflects the recent calls of every process."""
     breaker, calls = CircuitBreaker(), await store.latest_calls(now_ms() - _RECENT_MS, _RECENT_CALLS)
     for call in sorted(calls, key=lambda call: call.ended_at or 0):
         observe(breaker, call)

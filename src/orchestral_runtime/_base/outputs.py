@@ -1,4 +1,4 @@
-"""Taking in an output, wherever it came from."""
+"""Prepares an output for storage, whatever its source."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 async def accept_output(
     config: Config, pattern: Pattern, output: Any, listener: CallListener | None = None
 ) -> ValidatedJson:
-    """The output as it is stored: without media bytes or secrets, and checked. Raises `OutputError`."""
+    """Validate an output and return it as it is stored, without media bytes or secrets. Raises `OutputError`."""
     text = output_text(pattern, output)
     if may_hold_media(text):
         text = await store_inline_media(text, config.media, listener)
@@ -28,7 +28,7 @@ async def accept_output(
 
 
 def assets_of(output: Any) -> list[dict[str, str]]:
-    """The assets that a JSON output lists, as events show them."""
+    """Return the assets that a JSON output lists, in the form that events use."""
     shown = []
     for asset in listed_assets(output):
         shown.append(fields := {"assetId": asset["assetId"], "modality": asset["modality"]})

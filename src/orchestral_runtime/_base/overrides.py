@@ -1,4 +1,4 @@
-"""Changing a named step of a meta from outside it."""
+"""Step overrides, which change a named step of a meta without editing the meta."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -102,7 +102,7 @@ class StepCall:
     """If the step is a meta, the overrides of its steps."""
 
     def with_inner(self, content: str) -> str:
-        """The step's content hash. A meta whose steps are overridden is not the same work as the meta itself."""
+        """Return the step's content hash. A meta with overridden steps is different work from the original."""
         return content if self.inner is None else digest(f"{content} {self.inner.fingerprint()}")
 
     def written_to(self, spec: JobSpec) -> JobSpec:
@@ -126,7 +126,7 @@ class Overrides:
 
     @staticmethod
     def of(pattern: Pattern, outer: "Overrides | None") -> "Overrides | None":
-        """A meta's own overrides, followed by those that the meta around it passes down."""
+        """Return a meta's own overrides, followed by those that the enclosing meta passes down."""
         own = pattern._overrides if isinstance(pattern, MetaPattern) else ()
         return Overrides([*own, *(outer.entries if outer else ())]) if own or outer else None
 
@@ -165,7 +165,7 @@ class Overrides:
         return call
 
     def check_before(self, config: Config, pattern: Pattern, input: Any) -> None:
-        """Raise, before any step is paid for, all that can be known from the steps that the meta declares."""
+        """Raise any error that the meta's declared steps reveal, before a step is paid for."""
         for _, override in self.entries:
             if override.pattern is not None:
                 find_pattern(config, override.pattern)
@@ -186,13 +186,13 @@ class Overrides:
                     call.inner.check_before(config, find_pattern(config, call.pattern_id), None)
 
     def check_after(self, pattern_id: str) -> None:
-        """Raise for a name that no step had, in a meta that does not declare its steps."""
+        """Raise if a name matched no step, in a meta that does not declare its steps."""
         if self._unmatched:
             remedy = " If it runs that step only for some inputs, pass optional=True. Finished steps will be reused."
             raise _unknown_step(pattern_id, min(self._unmatched), list(filter(None, self._seen)), remedy)
 
     def common_to(self, config: Config, pattern: Pattern, pattern_id: str, input: Any) -> StepCall:
-        """A call of `pattern_id` as the meta would make it, if all of its declared steps of that kind agree."""
+        """Return a call of `pattern_id` as the meta would make it, if all its declared steps of that kind agree."""
         calls = list(self._calls_of(config, pattern, pattern_id, input, (pattern.id,)))
         choices = {(each.pattern_id, each.model, canonical(dict(each.provider_options or {}))) for each in calls}
         return calls[0] if len(choices) == 1 else StepCall(pattern_id, input)
@@ -284,7 +284,7 @@ def _find_steps(
 
 
 def _rest_of(name: str, step_id: str) -> str | None:
-    """What follows the step in a name that matches it: empty for the step itself. A step's retries count as it."""
+    """Return the rest of a name after a matching step id, or `None` if it does not match. Retries match too."""
     if name == _EVERY_STEP:
         return ""
     parts, depth = name.split("/"), step_id.count("/") + 1

@@ -1,10 +1,10 @@
-"""What a result was made with, and whether today's runtime would make it the same way.
+"""Records what a result was made with, and checks whether the current runtime would make it the same way.
 
-Provenance is a flat JSON object, kept in the notes of a row. A meta's includes that of its steps.
+Provenance is a flat JSON object in a row's notes. A meta's provenance includes that of its steps.
 
     version:<pattern id>    the pattern's version
     code:<pattern id>       the fingerprint of a meta's code
-    closure:<pattern id>    the fingerprint of the values that its factory gave it
+    closure:<pattern id>    the fingerprint of the values that a meta captured from its factory
     pin:<pattern id>        the model that the host had pinned, if any
     fake:<model id>         the capability that a fake served
 """
@@ -32,19 +32,19 @@ def provenance_of(row: Row) -> dict[str, Any]:
 
 
 def fakes_named_in(pattern_id: str, output_json: str | None) -> dict[str, Any]:
-    """For a result with no provenance: one that 0.1.0 stored, or that a host's own `JobStore` kept."""
+    """Infer the provenance of a result that has none, because 0.1.0 or a plain `JobStore` stored it."""
     output = load_json(output_json) if output_json and '"fake:' in output_json else None
     model = output.get("model") if isinstance(output, dict) else None
     return {f"fake:{model}": pattern_id} if isinstance(model, str) and model.startswith("fake:") else {}
 
 
 def unpinned_by_default(config: Config, spec: JobSpec) -> dict[str, Any]:
-    """The pin to assume for an atomic's result that records none, because its host had no `resolve_ctx_provider`."""
+    """Return the pin to assume for an atomic result that was made without a `resolve_ctx_provider`."""
     return {} if config.resolve_ctx_provider is None or spec.model else {f"pin:{spec.pattern_id}": None}
 
 
 async def is_row_outdated(config: Config, row: Row, request: ValidatedRequest) -> bool:
-    """Whether a finished job must not be reused. An explicit key names its job whatever the code."""
+    """Return whether a finished job must not be reused. With an explicit key, code changes do not count."""
     is_explicit, is_atomic = request.spec.idempotency_key is not None, request.pattern.kind == "atomic"
     # An atomic's own pin is in its key.
     aspects = ONLY_FAKES if is_explicit else ALL_BUT_PINS if is_atomic else EVERYTHING
@@ -74,6 +74,6 @@ async def _differs(config: Config, aspect: str, id: str, recorded: Any, session_
         return isinstance(pattern, MetaPattern) and code_differs(recorded, pattern._code)
     if aspect == "closure":
         return isinstance(pattern, MetaPattern) and recorded != closure_fingerprint(pattern)
-    # The host is asked without the input. If it needs that, the meta runs again and each step asks for itself.
+    # The host is asked without the input. If it needs the input, the meta runs again and each step asks instead.
     spec = JobSpec(pattern_id=id, session_id=session_id)
     return bool(recorded != await pin_of(config, ValidatedRequest(pattern, spec, None, "{}")))

@@ -1,4 +1,4 @@
-"""What is recorded of one `ctx` call."""
+"""The stored record of one `ctx` call."""
 
 import math
 from collections.abc import Iterable
@@ -15,16 +15,16 @@ AGENT_ENVELOPE = "agent-envelope"
 """The entry of an agent's job that holds its envelope."""
 
 REPLAY_CONTEXT = "context"
-"""The entry, written when a `compose` begins, that says what code it ran and after which results."""
+"""The entry that is written when a `compose` starts. It identifies the code and the results that preceded it."""
 
 RECORD_PREFIX = "#"
-"""Starts the `call` of every record, as against a job's other entries."""
+"""The prefix that distinguishes the `call` of a record from a job's other entries."""
 
 _SERIALIZER = SchemaSerializer(core_schema.any_schema())
 
 
 def record_json(fields: dict[str, Any]) -> str:
-    """JSON for fields that the runtime made itself. It is faster than `dump_json`, and refuses less."""
+    """Serialize fields that the runtime made itself. This is faster than `dump_json`, and checks less."""
     return _SERIALIZER.to_json(fields, by_alias=True).decode()
 
 
@@ -39,41 +39,41 @@ class StepRecord:
     name: str
     """The effective id."""
     path: str = ""
-    """What its key is built on under `identity="id"`, and for a step that 0.1.0 stored."""
+    """The basis of its key under `identity="id"`, and for a step that 0.1.0 stored."""
     occurrence: str = ""
-    """What its key is built on otherwise: its place among the equal steps of the whole job."""
+    """The basis of its key otherwise: its position among the identical steps of the whole job."""
     key: str | None = None
     child: str | None = None
-    """The latest attempt's job, or the question."""
+    """The id of the latest attempt's job, or of the question."""
     attempts: int = 0
     order: int | None = None
-    """Its turn among the results of its `compose`, once it has a result."""
+    """Its position among the results of its `compose`, once it has a result."""
     value: str | None = None
     error: str | None = None
     handled: bool = False
-    """The task that received its error went on to another `ctx` call."""
+    """Whether the task that received its error continued to another `ctx` call."""
     asked: bool = False
     duration_ms: int = 0
     deadline: int | None = None
     inherited: Literal["", "resume", "resubmit", "deploy"] = ""
-    """How it came from an earlier job, or from earlier code. It is set until `compose` comes to the call."""
+    """How it was inherited from an earlier job or earlier code. It is cleared when `compose` reaches the call."""
     origin: str | None = None
     """The earlier job that its child resumes, or the earlier question that this one replaces."""
     older_origins: list[str] | None = None
     """Where to look next, if `origin` ended before its `compose` began."""
     replaces: str | None = None
-    """The job of the meta that had this step id and another input. Its draws are kept."""
+    """The job of the meta that had this step id with a different input. Its draws are kept."""
     redo: list[str] | None = None
     reached: int = -1
-    """When this job came to an inherited call, on the scale of `order`, which stays the earlier job's for replay."""
+    """When this job reached an inherited call, on the scale of `order`. `order` keeps the earlier job's value."""
     lapsed: bool = False
-    """Something before it has changed, so a step is no longer expected, and a compute that is no draw runs again."""
+    """Whether something before it changed. If so, a step is no longer expected, and a non-draw compute runs again."""
     needs_same_basis: bool = False
-    """Something before it may have changed, so its answers hold only if it is called with the same `basis`."""
+    """Whether something before it may have changed. If so, its answers are valid only for the same `basis`."""
     previous: str | None = None
     """The `summary` of the result that it had before it was run again."""
     is_change: bool = False
-    """Its result is not the one that the earlier record had."""
+    """Whether its result differs from the one in the earlier record."""
     basis: str | None = None
     """For a question or a meta: a hash of the results that had been received when it was called."""
     draw: str | None = None
@@ -87,14 +87,14 @@ class StepRecord:
     """For a finished meta: the occurrences that the steps inside it took."""
 
     def __init__(self, call: str, kind: Literal["step", "job", "compute", "ask"], name: str, **fields: Any) -> None:
-        """Defaults stay on the class, so that a record holds and writes only what was set."""
+        """Leave the defaults on the class, so that a record holds and stores only the fields that were set."""
         self.call, self.kind, self.name = call, kind, name
         if fields:
             vars(self).update(fields)
 
     @property
     def position(self) -> float:
-        """Where its result stands among this job's, old and new."""
+        """The position of its result among this job's results, both inherited and new."""
         return math.inf if self.order is None else max(self.order, self.reached)
 
     @property
@@ -111,7 +111,7 @@ class StepRecord:
 
     @property
     def summary(self) -> str | None:
-        """Equal for equal results: a hash of the value, or the code of the error."""
+        """A hash of the value, or the code of the error. It is equal for equal results."""
         return self.error_code if self.value is None else f"hash {digest(self.value)[:16]}"
 
     @property
@@ -148,7 +148,7 @@ _FIELDS_OF_0_1_0 = (
 
 
 def read_records(entries: Iterable[Entry]) -> dict[str, StepRecord]:
-    """The records among a job's entries, by `call`."""
+    """Return the records among a job's entries, by `call`."""
     records = {}
     for _, call, text in entries:
         if call.startswith(RECORD_PREFIX):
@@ -159,5 +159,5 @@ def read_records(entries: Iterable[Entry]) -> dict[str, StepRecord]:
 
 
 def has_begun(entries: Iterable[Entry]) -> bool:
-    """Whether a job's `compose` was started, and so has taken over all that the jobs before it had recorded."""
+    """Return whether a job's `compose` has started, and so has inherited everything that earlier jobs recorded."""
     return any(entry.call == REPLAY_CONTEXT or entry.call.startswith(RECORD_PREFIX) for entry in entries)

@@ -1,4 +1,4 @@
-"""Keeping secrets out of everything that is stored or shown."""
+"""Keeps secrets out of everything that is stored or shown."""
 
 import hashlib
 import traceback
@@ -33,10 +33,10 @@ _SHORTEST_KEY = 8  # local servers take keys such as "none", and blanking those 
 
 
 class Redactor:
-    """Knows the policy's secrets, and those of every model seen so far.
+    """Removes the policy's secrets, and those of every model seen so far, from text.
 
-    What is only shown is redacted for good. What `compose` or a model will read again is *sealed*: stored with a hash
-    in place of each secret, which is put back on reading and shown as redacted everywhere else.
+    Text that is only displayed is redacted permanently. Text that `compose` or a model will read again is *sealed*:
+    each secret is stored as a hash, which is restored on reading and displayed as redacted everywhere else.
     """
 
     def __init__(self, secrets: Iterable[str]) -> None:
@@ -72,7 +72,7 @@ class Redactor:
         return text
 
     def json(self, text: str) -> str:
-        """JSON text with secrets replaced inside its strings."""
+        """Return JSON text with the secrets in its strings redacted."""
         text = without_seals(text)
         return _map_strings(text, self.text) if self._in_json and self._reveals(text) else text
 
@@ -80,7 +80,7 @@ class Redactor:
         return any(form in text for form in self._in_json)
 
     def error(self, error: JobError) -> JobError:
-        """The error as it may be shown. An exception that would print a secret is no longer its cause."""
+        """Return the error with its secrets redacted. Its cause is dropped if the traceback would show a secret."""
         if not self._forms:
             return error
         clean = JobError.model_validate_json(self.json(dump_json(error)))
@@ -89,7 +89,7 @@ class Redactor:
         return clean
 
     def seal(self, text: str) -> str:
-        """Like `json`, but a process that knows the same secrets can undo it: for what a model may be asked."""
+        """Like `json`, but reversible by a process that knows the same secrets. Use it for a model's input."""
         return (
             self._swap(text, [(form, _seal_of(form)) for form in self._forms])
             if self._in_json and self._reveals(text)
@@ -124,7 +124,7 @@ def _map_strings(text: str, change: Callable[[str], str]) -> str:
 
 
 class Log:
-    """The host's logger, behind the redactor."""
+    """Wraps the host's logger, and redacts every message."""
 
     def __init__(self, logger: DiagnosticsLogger, redactor: Redactor) -> None:
         self._logger = logger

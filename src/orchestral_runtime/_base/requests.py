@@ -1,4 +1,4 @@
-"""A request once it has been checked, and its row."""
+"""Validates requests, and converts them to and from rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,23 +37,23 @@ from .validation import bounded_json, check_input, input_text
 
 @dataclass(slots=True, eq=False, repr=False)
 class ValidatedRequest:
-    """A request that fits its pattern's schema. `spec` holds all but the input, which is here parsed and as JSON."""
+    """A request that matches its pattern's schema. The input is held apart from `spec`, parsed and as JSON."""
 
     pattern: Pattern
     spec: JobSpec
     input: Any
     input_json: str
     routing: ResolveContext | None = None
-    """The host's routing options, if they were asked for to make the key."""
+    """The host's routing options, if they were already fetched to derive the key."""
     own_model: ModelCapability | None = None
-    """The model that serves it, if that is an override's function and so unknown to the router."""
+    """The model that wraps an override's function, if there is one. The router does not know it."""
 
     def public_spec(self) -> JobSpec:
-        """The spec as the host's callbacks see it, with a copy of the input as JSON."""
+        """Return the spec that the host's callbacks receive, with a copy of the input as JSON."""
         return self.spec.model_copy(update={"input": load_json(self.input_json)})
 
     def row(self, redactor: Redactor, key: str, parent: Row | None = None, spec_json: str | None = None) -> Row:
-        """The queued row of a new job for this request."""
+        """Return the queued row of a new job for this request."""
         id, now, spec = new_id(), now_ms(), self.spec
         root_id, parent_id = (parent.root_id, parent.id) if parent else (id, None)
         input_json, session_id, kind = redactor.seal(self.input_json), spec.session_id, spec.job_kind or "pattern"
@@ -67,7 +67,7 @@ class ValidatedRequest:
 
 
 def family_of(kind: str, spec: JobSpec, key: str) -> str | None:
-    """The prefix that a meta's key shares with those of its other versions."""
+    """Return the key prefix that all versions of a meta share."""
     return None if kind == "atomic" or spec.idempotency_key is not None else key[:KEY_LENGTH]
 
 
@@ -81,7 +81,7 @@ class ResumeInfo(NamedTuple):
     resubmits: str | None = None
     """The failed or cancelled job that this identical submit continues."""
     after: str | None = None
-    """The code that the earlier job ended with, if this one was asked for in answer to that."""
+    """The error code of the earlier job, if this job was requested in response to that error."""
     version: str | int | None = None
     """The pattern's version in the last process that ran the job."""
 
@@ -120,7 +120,7 @@ def find_pattern(config: Config, pattern_id: str) -> Pattern:
 def validate_request(
     config: Config, spec: JobSpec, text: str | None = None, pattern: Pattern | None = None
 ) -> ValidatedRequest:
-    """Check a request. `text` is its input, if that is JSON already."""
+    """Validate a request. Pass its input as `text` if it is already JSON."""
     pattern = pattern or find_pattern(config, spec.pattern_id)
     if spec.provider_options:
         check_limits(spec.provider_options, config.policy)
@@ -129,7 +129,7 @@ def validate_request(
 
 
 def key_of(request: ValidatedRequest) -> str:
-    """The key of a job that was submitted as a spec, not as a step."""
+    """Return the key of a job that was submitted as a spec, not as a step."""
     explicit = request.spec.idempotency_key
     return (
         with_version(derive_idempotency_key(request.spec), request.pattern)
@@ -139,7 +139,7 @@ def key_of(request: ValidatedRequest) -> str:
 
 
 def key_of_step(request: ValidatedRequest, content: str, position: str, *, has_handles: bool) -> str:
-    """The key of a step's job, in which is no parent's id. With `has_handles`, handles gave it some of its assets."""
+    """Return a step's key, which includes no parent id. `has_handles` means that some assets came from handles."""
     spec = request.spec
     if spec.idempotency_key is not None:
         return session_key(spec.idempotency_key, spec.session_id)
@@ -154,14 +154,14 @@ def key_of_step(request: ValidatedRequest, content: str, position: str, *, has_h
 def check_holder(request: ValidatedRequest, holder: Row) -> None:
     if holder.pattern_id != request.pattern.id:
         raise InputError(
-            f"the key {holder.key[:12]}… belongs to a job of {holder.pattern_id}. Use one key for one request.",
+            f"the key {holder.key[:12]}… belongs to a job of {holder.pattern_id}. Use a different key.",
             code="IDEMPOTENCY_KEY_CROSS_PATTERN",
             details={"patternId": request.pattern.id, "heldBy": holder.pattern_id, "jobId": holder.id},
         )
 
 
 def spec_text(config: Config, spec: JobSpec, resume: ResumeInfo) -> str:
-    """What a root's row keeps, beside its input, so that any process can run it."""
+    """Return the spec that a root's row stores beside its input, so that any process can run the job."""
     fields = {
         name: value for name in spec.model_fields_set if name != "input" and (value := getattr(spec, name)) is not None
     }
@@ -170,7 +170,7 @@ def spec_text(config: Config, spec: JobSpec, resume: ResumeInfo) -> str:
 
 
 def read_spec(config: Config, row: Row) -> tuple[JobSpec, ResumeInfo]:
-    """The reverse of `spec_text`. A row that the host inserted itself has only its own fields."""
+    """Read what `spec_text` wrote. For a row that the host inserted itself, use the row's own fields."""
     if row.spec_json is None:
         return JobSpec(pattern_id=row.pattern_id, session_id=row.session_id, idempotency_key=row.key), ResumeInfo()
     config.learn_secrets()

@@ -1,4 +1,4 @@
-"""Finding the failed job that an identical submit continues."""
+"""Finds the failed job that an identical submit continues."""
 
 from orchestral_core.record import LIVE, Row, RowFilter
 
@@ -7,12 +7,12 @@ from .requests import ResumeInfo, ValidatedRequest, read_spec
 
 
 def newest_first(rows: list[Row]) -> list[Row]:
-    """A store returns the rows of one key and one millisecond in the order that they were added."""
+    """Sort rows newest first. A store returns rows with the same key and millisecond in insertion order."""
     return sorted(rows, key=lambda row: row.created_at)[::-1]
 
 
 async def find_unfinished(config: Config, request: ValidatedRequest, key: str, own_id: str | None = None) -> Row | None:
-    """The last root job of this request, if that failed or was cancelled."""
+    """Return the last root job of this request, if it failed or was cancelled."""
     family = request.family_of(key)
     for where in (RowFilter(key=key), *([RowFilter(family=family)] if family else [])):
         for row in newest_first(await config.store.rows(where)):
@@ -23,7 +23,7 @@ async def find_unfinished(config: Config, request: ValidatedRequest, key: str, o
 
 
 async def continuing(config: Config, row: Row) -> ResumeInfo:
-    """How an identical submit relates to that job. After a failure they share one ledger, so no budget is refilled."""
+    """Link an identical submit to that job. After a failure they share one ledger, so the budget is not reset."""
     spec, earlier = read_spec(config, row)
     after = "CANCELLED" if row.status == "cancelled" else None
     is_keyed_cancel = after is not None and spec.idempotency_key is not None
@@ -32,5 +32,5 @@ async def continuing(config: Config, row: Row) -> ResumeInfo:
 
 
 def has_fresh_take(config: Config, rows: list[Row]) -> bool:
-    """Whether `fresh=True` was sent with this explicit key before. It makes one new take, however often it is sent."""
+    """Return whether this explicit key was already sent with `fresh=True`. Repeating it makes no further take."""
     return any(read_spec(config, row)[0].fresh for row in rows)

@@ -1,4 +1,4 @@
-"""Asking the router: which model serves a request, and what to say when none does."""
+"""Asks the router which model serves a request, and builds the error when none does."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,7 +28,7 @@ _NO_OPTIONS = ResolveContext.model_construct()
 
 
 async def resolve_context(config: Config, request: ValidatedRequest) -> ResolveContext:
-    """The host's routing options for a request, or else the spec's own hints. The spec's `model` is the pin."""
+    """Return the host's routing options for a request, or else the spec's hints. The spec's `model` is the pin."""
     spec, routing = request.spec, request.routing
     if routing is None and config.resolve_ctx_provider is not None:
         given = await resolved(config.resolve_ctx_provider(request.public_spec()))
@@ -40,7 +40,7 @@ async def resolve_context(config: Config, request: ValidatedRequest) -> ResolveC
 
 
 async def pin_of(config: Config, request: ValidatedRequest) -> str | None:
-    """The model that the host pins for a request. Its answer is kept for the job, which reports any error."""
+    """Return the model that the host pins for a request. An error is left for the job to report."""
     if config.resolve_ctx_provider is not None:
         with suppress(Exception):
             request.routing = await resolve_context(config, request)
@@ -53,7 +53,7 @@ def model_named(config: Config, capability: str, id: str | None) -> ModelCapabil
 
 
 def inherited_model(config: Config, outer: JobSpec, pattern_id: str) -> str | None:
-    """The model of a meta, for a step of it that names none: if the model serves that step, or the step is a meta."""
+    """Return the meta's model for a step that names none, if the model serves that step or the step is a meta."""
     if outer.model is None or (pattern := config.registry.get(pattern_id)) is None:
         return None
     is_served = pattern.kind == "atomic" and model_named(config, pattern_id, outer.model) is not None
@@ -61,7 +61,7 @@ def inherited_model(config: Config, outer: JobSpec, pattern_id: str) -> str | No
 
 
 def check_model(config: Config, request: ValidatedRequest) -> None:
-    """Refuse the `model` of a meta or an agent if it could serve no step. The router refuses that of an atomic."""
+    """Reject the `model` of a meta or an agent if it can serve no step. The router checks an atomic's model."""
     if (id := request.spec.model) is not None:
         _check_serves(config, id, request.pattern.id, ["chat"] if request.pattern.kind == "agent" else _atomics(config))
 
@@ -82,7 +82,7 @@ def _check_serves(config: Config, id: str, pattern_id: str, capabilities: Sequen
 
 
 def select(config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext) -> tuple[ModelCapability, str]:
-    """The router's model, and the rule that chose it."""
+    """Return the router's model, and the rule that chose it."""
     router, tags = config.router, pattern.primary.model_tags
     choose = getattr(router, "select", None)
     return choose(pattern.id, tags, ctx) if choose else (router.resolve(pattern.id, tags, ctx), "router")
@@ -91,7 +91,7 @@ def select(config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext
 def first_choice(
     config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext
 ) -> tuple[ModelCapability, str] | None:
-    """Like `select`, but `None` if no model can serve. A router with `select` is asked only once."""
+    """Like `select`, but return `None` if no model can serve. A router with `select` is asked only once."""
     router = config.router
     if not hasattr(router, "select") and not router.check_satisfiable(pattern.id, pattern.primary.model_tags, ctx).ok:
         return None
@@ -111,7 +111,7 @@ def alternatives_for(
 def unservable(
     config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext, applicable: Sequence[Alternative]
 ) -> Exception:
-    """The error for a request that no model can serve, and that is not redirected."""
+    """Return the error for a request that no model can serve and that no alternative replaces."""
     tags = pattern.primary.model_tags
     reason = config.router.check_satisfiable(pattern.id, tags, ctx).reason or "no-model-in-catalog"
     if applicable:
@@ -136,7 +136,7 @@ def choose_alternative(
     request: ValidatedRequest,
     error: Exception | None = None,
 ) -> Alternative:
-    """The alternative to take once no model is left. Without one, raises the last model's `error` or says why."""
+    """Return the alternative to run once no model is left. If there is none, raise `error` or a routing error."""
     is_open = request.spec.model is None and (config.takes_alternatives or not error)
     applicable = alternatives_for(config, pattern, ctx, request) if is_open else []
     if applicable and config.takes_alternatives:
@@ -156,7 +156,7 @@ def check_alternative(config: Config, alternative: Alternative, visited: Sequenc
 
 
 async def redirected(config: Config, request: ValidatedRequest, alternative: Alternative) -> ValidatedRequest:
-    """The request that an alternative makes in place of this one."""
+    """Return the request that an alternative makes in place of this one."""
     mapped = await resolved(alternative.via.map_input(load_json(request.input_json)))
     changes = {"pattern_id": alternative.via.pattern_id, "input": mapped, "resolve_hints": None}
     return validate_request(config, request.spec.model_copy(update=changes))
@@ -165,9 +165,9 @@ async def redirected(config: Config, request: ValidatedRequest, alternative: Alt
 async def first_route(
     config: Config, spec: JobSpec, input_json: str = "{}", visited: tuple[str, ...] = ()
 ) -> ModelCapability | Alternative | None:
-    """The model that would be called first, or the alternative that would be taken. `None` is for other kinds.
+    """Return the model that would be called first, or the alternative that would run. `None` if it is not atomic.
 
-    Raises what the job would fail with if nothing can serve it.
+    If nothing can serve the request, raise the error that the job would fail with.
     """
     pattern = find_pattern(config, spec.pattern_id)
     if not isinstance(pattern, AtomicPattern):
@@ -189,7 +189,7 @@ async def first_model(config: Config, spec: JobSpec, input_json: str = "{}") -> 
 
 
 def _atomics_behind(target: Pattern) -> Sequence[str]:
-    """What a redirect would tree, as far as that can be known without its input."""
+    """Return the patterns that an alternative would run, as far as that is known without its input."""
     if isinstance(target, MetaPattern) and target.planned_dispatches is not None:
         with suppress(Exception):
             return target.planned_dispatches(None)

@@ -1,4 +1,4 @@
-"""A host's own `JobStore`, which keeps rows alone, with the rest of the record beside it in memory."""
+"""Adapts a plain `JobStore`, which stores only rows, by keeping the rest of the record in memory."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ _wrappers: WeakValueDictionary[int, RowsOnlyStore] = WeakValueDictionary()
 
 
 def as_record_store(store: JobStore) -> RecordStore:
-    """Runtimes that share a host's store share one record too, so that each knows which jobs the other owns."""
+    """Wrap a plain store. Runtimes that share one also share its wrapper, so each knows which jobs the other owns."""
     return store if isinstance(store, RecordStore) else _wrappers.setdefault(id(store), RowsOnlyStore(store))
 
 
 class RowsOnlyStore(InMemoryJobStore):
-    """Writes each row through to the host's store, which has the last word on keys and statuses.
+    """Writes each row through to the host's store, which is the authority on keys and statuses.
 
-    A row that another process made is taken to have a live owner, since nothing here can tell.
+    A row that another process made is assumed to have a live owner, because there is no way to check.
     """
 
     def __init__(self, host: JobStore) -> None:
@@ -52,7 +52,7 @@ class RowsOnlyStore(InMemoryJobStore):
 
     async def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> list[Any]:
         async with self._turn:
-            # The host has no transactions, so a batch that is sent again goes on from the write that failed.
+            # The host has no transactions, so a batch that is sent again continues from the write that failed.
             _, results = self._half_applied.pop(id(writes), (writes, []))
             await super().apply([], lease, sync)
             try:
@@ -80,7 +80,7 @@ class RowsOnlyStore(InMemoryJobStore):
             if await _guarded(self._host.conditional_update(row.id, patch, row.status)):
                 break
             if not await self._refresh(row.id):
-                raise StoreError(f"the job store would not update job {row.id}, which is {row.status}.")
+                raise StoreError(f"the job store refused to update job {row.id}, which is {row.status}.")
         return await self._local(write)
 
     async def _admit(self, write: Admit) -> Any:
@@ -99,7 +99,7 @@ class RowsOnlyStore(InMemoryJobStore):
         return await self._local(write._replace(row=row, reuse=False, join=False))
 
     async def _take_in(self, job: Job) -> bool:
-        """Bring the copy of a row up to date, and say whether its status changed."""
+        """Update the local copy of a row, and return whether its status changed."""
         known, theirs = await super().row(job.id), job_to_row(job)
         if known is None:
             self._foreign.add(job.id)
@@ -116,7 +116,7 @@ class RowsOnlyStore(InMemoryJobStore):
         return True
 
     async def _cancel_below(self, top: Row) -> None:
-        """Another process cannot see which rows are this one's steps."""
+        """Cancel a row's descendants. The process that cancelled it cannot see which rows are its steps."""
         for child in await super().rows(RowFilter(parent_id=top.id, statuses=LIVE)):
             await self._write(Move(child.id, "cancelled", now_ms()))
             await self._cancel_below(child)
@@ -155,7 +155,7 @@ class RowsOnlyStore(InMemoryJobStore):
                 await self._take_in(job)
 
     async def disown_foreign_jobs(self) -> None:
-        """Take the host's word that no other process is at work."""
+        """Release the jobs of other processes, trusting the host that none of them is still running."""
         await self._take_in_all(JobFilter(status=list(LIVE)))
         while self._foreign:
             await self._local(Release(self._foreign.pop()))
@@ -172,7 +172,7 @@ class RowsOnlyStore(InMemoryJobStore):
 
 
 def _with_stored_key(row: Row) -> Job:
-    """The host's store keeps sessions apart only if it is given the key that includes the session."""
+    """Return the row as a `Job` whose key includes the session, so the host's store keeps sessions apart."""
     return row_to_job(row).model_copy(update={"idempotency_key": row.key})
 
 

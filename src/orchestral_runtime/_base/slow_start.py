@@ -1,4 +1,4 @@
-"""Holding back a burst of calls until the first few have shown whether their model is up."""
+"""Holds back a burst of calls until the first few have shown whether their model is up."""
 
 import asyncio
 import time
@@ -17,11 +17,11 @@ class _Trial:
 
 
 class SlowStart:
-    """Lets only `FIRST_CALLS` calls be in flight to a model that has not answered lately.
+    """Allows only `FIRST_CALLS` calls in flight to a model that has not answered recently.
 
-    A circuit breaker opens only after failures have come back, and by then a whole burst may have left. So the other
-    calls wait until the model answers or its breaker opens. They never wait longer than `HOLD_SECONDS`, since a model
-    that has not failed by then is more likely slow than down.
+    A circuit breaker opens only after failures have come back, and by then a whole burst may have been sent. So the
+    other calls wait until the model answers or its breaker opens. They never wait longer than `HOLD_SECONDS`, since a
+    model that has not failed by then is more likely slow than down.
     """
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class SlowStart:
         self._trials: dict[str, _Trial] = {}
 
     def admits(self, model: str) -> bool:
-        """Return whether a call may leave now, and count it if so. Otherwise, `wait` and ask again."""
+        """Return whether a call may be sent now, and count it if so. Otherwise, `wait` and ask again."""
         now = time.monotonic()
         if now < self._trusted_until.get(model, 0.0):
             return True

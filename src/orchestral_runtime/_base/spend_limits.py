@@ -1,4 +1,4 @@
-"""Spend limits: which of them hold for a call, and what to say when one stops it. The store does the counting."""
+"""Works out which spend limits apply to a call, and the error when one is exceeded. The store keeps the totals."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _ROUNDING = 1e-9
 
 
 def with_own_limits(limits: Sequence[SpendLimit], spec: JobSpec) -> Sequence[SpendLimit]:
-    """With the limits that a spec carries, which hold in whichever process runs it."""
+    """Add the limits that a spec carries, which apply in whichever process runs it."""
     if spec.daily_budget is not None:
         limits = (*limits, SpendLimit(spec.daily_budget, per="session", period="day"))
     if spec.metadata_budgets:
@@ -21,19 +21,19 @@ def with_own_limits(limits: Sequence[SpendLimit], spec: JobSpec) -> Sequence[Spe
 
 
 async def caps_for(limits: Sequence[SpendLimit], call: Call) -> tuple[Cap, ...]:
-    """The limits with their amounts for this call's groups. A call that has no price fits no limit."""
+    """Return the limits with their amounts for this call's groups. Raise if one applies and the call has no price."""
     caps = []
     for limit in limits:
         amount = limit.amount
         if callable(amount):
-            amount = await call_off_loop(amount, group_of(call, limit.per))  # it may well read the host's database
+            amount = await call_off_loop(amount, group_of(call, limit.per))  # it may query the host's database
         if amount == math.inf:
             continue
         if not is_amount(amount):
             message = f"the function of a SpendLimit returned {type(amount).__name__} for {_group(limit.per, call)}."
-            raise InputError(f"{message} Return a float of USD, 0 or more, or math.inf.", code="POLICY_INVALID")
+            raise InputError(f"{message} Return a non-negative amount in USD, or math.inf.", code="POLICY_INVALID")
         if call.price is None:
-            message = f"{call.model} has no price, so a spend limit cannot hold. Give it one in Policy(prices=...)."
+            message = f"{call.model} has no price, so a spend limit cannot be enforced. Set one in Policy(prices=...)."
             raise SpendLimitExceeded(message, details={"model": call.model, "reason": "no-price"})
         caps.append(Cap(limit.per, limit.period, amount + max(amount, 1) * _ROUNDING))
     return tuple(caps)

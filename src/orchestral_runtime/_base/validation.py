@@ -1,4 +1,4 @@
-"""Inputs and outputs, checked against their pattern's schemas and turned into the JSON that is stored."""
+"""Validates inputs and outputs against their pattern's schemas, and converts them to the JSON that is stored."""
 
 import re
 from contextlib import suppress
@@ -35,13 +35,13 @@ class ValidatedJson:
 
 
 def input_text(input: Any, policy: Policy) -> str:
-    """An input as JSON, refused if it is past the policy's limits."""
+    """Serialize an input as JSON, or raise if it exceeds the policy's limits."""
     check_limits(input, policy)
     return bounded_json(input, policy)
 
 
 def bounded_json(input: Any, policy: Policy) -> str:
-    """The same for a value that is known not to be deep."""
+    """Like `input_text`, for a value that is known not to be deeply nested."""
     try:
         text = dump_json(input)
     except ValueError as error:
@@ -52,7 +52,7 @@ def bounded_json(input: Any, policy: Policy) -> str:
 
 
 def check_input(pattern: Pattern, text: str) -> ValidatedJson:
-    """Parse an input. The JSON has its defaults filled in, so that a replay sees the very same values."""
+    """Parse an input. The JSON has its defaults filled in, so that a replay sees exactly the same values."""
     schema = input_schema(pattern)
     try:
         parsed = validate_text(schema, text)
@@ -60,7 +60,7 @@ def check_input(pattern: Pattern, text: str) -> ValidatedJson:
         issues = issues_of(error)
         lacks_only_prompt = pattern.kind == "agent" and all(issue["path"] == ["prompt"] for issue in issues)
         if lacks_only_prompt and not load_json(text).get("prompt"):
-            return ValidatedJson(text, load_json(text))  # it fails the job, with a code of its own
+            return ValidatedJson(text, load_json(text))  # the agent fails the job with a more specific code
         message = f"the input of {pattern.id} does not fit its schema ({describe_issues(issues)})."
         raise InputError(message, details={"patternId": pattern.id, "issues": issues}) from None
     if not isinstance(parsed, BaseModel):
@@ -73,13 +73,13 @@ def check_input(pattern: Pattern, text: str) -> ValidatedJson:
         again = validate_text(schema, filled)
     except ValueError:
         return ValidatedJson(text, parsed)
-    # A user's validators or serialisers may not give back what they were given. Otherwise `again` is the one to use:
-    # as in a replay, its defaults count as set.
+    # A user's validators or serializers may not round-trip. If they do, use `again`, whose defaults count as set, as
+    # they do in a replay.
     return ValidatedJson(filled, again) if again == parsed else ValidatedJson(text, parsed)
 
 
 def _with_defaults(written: Any, filled: Any) -> Any:
-    """What was written, and the defaults that it lacks. A field whose default is `None` stays absent."""
+    """Add the missing defaults to what was written. A field whose default is `None` stays absent."""
     if isinstance(written, list) and isinstance(filled, list) and len(written) == len(filled):
         return list(map(_with_defaults, written, filled))
     if not (isinstance(written, dict) and isinstance(filled, dict)):
@@ -89,7 +89,7 @@ def _with_defaults(written: Any, filled: Any) -> Any:
 
 
 def output_text(pattern: Pattern, output: Any) -> str:
-    """An output as JSON. Types such as dates and dataclasses are written as the pattern's schema says."""
+    """Serialize an output as JSON. Types such as dates and dataclasses follow the pattern's schema."""
     try:
         return dump_json(output)
     except ValueError as error:
@@ -105,7 +105,7 @@ def output_text(pattern: Pattern, output: Any) -> str:
 
 
 def check_output(pattern: Pattern, text: str, *, strict: bool) -> ValidatedJson:
-    """Check an output and keep it whole: unknown keys stay and no default is filled. Only snake_case is respelled."""
+    """Validate an output. Unknown keys are kept and no defaults are added. Only snake_case keys are renamed."""
     if not strict or pattern.outputs is None:
         return ValidatedJson(text, None)
     try:
@@ -127,7 +127,7 @@ def _mismatch(pattern: Pattern, error: ValueError, raw: Any) -> OutputError:
 
 
 def _with_aliases(raw: Any, parsed: Any) -> Any:
-    """`raw` with each field that was given by its Python name under its JSON name."""
+    """Return `raw` with each field's Python name replaced by its JSON name."""
     if isinstance(raw, list) and isinstance(parsed, list | tuple) and len(raw) == len(parsed):
         return [_with_aliases(item, twin) for item, twin in zip(raw, parsed, strict=True)]
     if not (isinstance(raw, dict) and isinstance(parsed, BaseModel)):

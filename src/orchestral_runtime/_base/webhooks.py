@@ -1,4 +1,4 @@
-"""Webhooks by the Standard Webhooks scheme: the receiver, what it is told, and the signature."""
+"""The receiver, payloads and signature of webhooks, following the Standard Webhooks specification."""
 
 import base64
 import hashlib
@@ -17,13 +17,16 @@ _MIN_KEY_BYTES = 24
 
 @dataclass(frozen=True)
 class Webhook:
-    """The receiver that is notified when a job ends or asks a question."""
+    """A receiver to notify when a job ends or asks a question. Pass it to the runtime as `webhook`.
+
+    Deliveries are signed according to the Standard Webhooks specification.
+    """
 
     url: str = field(repr=False)
     secret: str = field(repr=False)
-    """`whsec_` and at least 24 random bytes in base64. The receiver verifies each delivery with it."""
+    """The signing secret: `whsec_` followed by at least 24 random bytes in base64. The receiver needs it too."""
     timeout: float = 15.0
-    """Seconds that the receiver has for its reply."""
+    """How long to wait for the receiver's reply, in seconds."""
 
     def __post_init__(self) -> None:
         try:
@@ -43,7 +46,7 @@ class Webhook:
         return base64.b64decode(self.secret.strip().removeprefix("whsec_"), validate=True)
 
     def headers(self, id: str, body: bytes) -> dict[str, str]:
-        """The headers of one attempt, signed now."""
+        """Return the headers for one delivery attempt, signed with the current time."""
         timestamp = str(now_ms() // 1000)
         signature = hmac.digest(self._key(), f"{id}.{timestamp}.".encode() + body, "sha256")
         return {
@@ -55,7 +58,7 @@ class Webhook:
 
 
 def end_notice(row: Row) -> Enqueue:
-    """For a root job's ended row."""
+    """Return the write that queues the notification that a root job has ended."""
     error = load_json(row.error_json) if row.error_json else None
     shown = error and {name: error[name] for name in ("code", "message", "details") if name in error}
     return _notice(row, ENTRY_EVENTS[row.status].replace(":", "."), row.status, {"error": shown})
@@ -67,7 +70,7 @@ def question_notice(root: Row, question: AskRequest) -> Enqueue:
 
 
 def _notice(row: Row, type: str, occasion: str, more: dict[str, Any]) -> Enqueue:
-    """The id depends only on the occasion, so a receiver can tell a repeat, whichever process recorded it."""
+    """Build a delivery. Its id depends only on the event, so a receiver can detect a repeat from any process."""
     id, now = f"msg_{hashlib.sha256(f'{row.id} {occasion}'.encode()).hexdigest()[:32]}", now_ms()
     notes = load_json(row.notes_json or "{}")
     data = {

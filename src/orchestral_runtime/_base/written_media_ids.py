@@ -1,4 +1,4 @@
-"""Removing the media ids that a model spells out in its text.
+"""Removes the media ids that a model writes in its text.
 
 Media is shared between sessions, and any code that holds an id can read the bytes. A host checks the ids in a request,
 but a user could also have a model write one ("reverse this string") for a pattern that takes an asset from the reply.

@@ -1,1 +1,1 @@
-"""Serving a meta: `compose`, played against its record."""
+"""Runs a meta by replaying its `compose` against its record."""

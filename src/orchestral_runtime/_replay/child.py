@@ -1,4 +1,4 @@
-"""A step that is run for real: its child job is started, continued, joined or found finished."""
+"""Runs a step that has no recorded result, by starting, continuing, joining or reusing its child job."""
 
 import asyncio
 import time
@@ -33,14 +33,14 @@ from .step_results import StepRequest, emit_step_event, rejection, report, revie
 _OUT_OF_MONEY = ("BUDGET_EXCEEDED", "SPEND_LIMIT_EXCEEDED")
 NEVER_RETRIED = frozenset({"CANCELLED", *_OUT_OF_MONEY, "CALL_OUTCOME_UNKNOWN", "REPLAY_DIVERGED"})
 INDEPENDENT = '{"independent":true}'
-"""The `spec_json` of a child that a cancel of its parent does not reach."""
+"""The `spec_json` of a child that is not cancelled with its parent."""
 
 
 class ChildJob:
-    """Gets the result of a step that the record lacks, under the step's `retry`, `timeout` and `check`.
+    """Produces the result of a step that is not in the record, applying its `retry`, `timeout` and `check`.
 
-    The step's job is admitted under its key. If another job holds that key, the step takes that job's result or
-    waits for it, so equal work is done once. A job that this step had begun before a crash is continued.
+    The step's job is admitted under its key. If another job holds that key, the step takes that job's result or waits
+    for it, so identical work is done once. A job that this step started before a crash is continued.
     """
 
     __slots__ = ("_expired", "_job", "_pending", "_record", "_replayer", "_reused", "_step", "_timer")
@@ -60,7 +60,7 @@ class ChildJob:
             await replayer.wait_for_recorded_steps(self._pending, step.input_json)
         if complete is not None:
             step = await complete()
-        if inherited := replayer.metadata:  # they win, so that no step leaves a spend limit's group
+        if inherited := replayer.metadata:  # the parent's wins, so no step escapes a spend limit's group
             step.spec = step.spec.model_copy(update={"metadata": (step.spec.metadata or {}) | inherited})
         self._step, retry, began = step, step.retry, time.monotonic()
         try:
@@ -70,7 +70,7 @@ class ChildJob:
                     outcome.failure = await rejection(replayer, record, step, outcome.output.json)
                 if self._expired:
                     return None
-                if outcome.output is not None:  # one that is rejected was paid for all the same
+                if outcome.output is not None:  # a rejected output was still paid for
                     receipt = self._job.receipt if self._job else None
                     report(replayer, record, self._step, outcome.output.json, receipt, reused=self._reused)
                     if outcome.failure is None:
@@ -113,7 +113,7 @@ class ChildJob:
         return outcome
 
     async def _find_or_admit(self, request: ValidatedRequest) -> Outcome | Admission | None:
-        """The outcome of a job that has ended; or else the admission of `self._job`, `None` if that is continued."""
+        """Return a finished job's outcome, or the admission of a new `self._job`, or `None` for a continued one."""
         replayer, record, tree, store = self._replayer, self._record, self._replayer.tree, self._replayer.config.store
         if (allow := replayer.allow) is not None and request.pattern.id not in allow:
             message = f"{request.pattern.id} is not among the patterns that this job may run. Add it to allow."
@@ -155,7 +155,7 @@ class ChildJob:
             row = None
 
     async def _wait_for_shared(self, row: Row) -> Row | None:
-        """Another job's row, once it has ended. If its owner dies it is marked stale, and a new row takes its call."""
+        """Wait for another job to end and return its row. If its owner dies, it becomes stale and frees its key."""
         tree, store = self._replayer.tree, self._replayer.config.store
         await tree.recorder.joined(self._replayer.job.row.id, self._record, row)
         with tree.owner.notifier.watch(row.id) as watch:
@@ -181,7 +181,7 @@ class ChildJob:
             check_slots(request.pattern, request.spec.assets, is_complete=True)
 
     async def _resolve_assets(self, request: ValidatedRequest, *, is_begun: bool) -> None:
-        """Handles are resolved once, since "the latest image" may be another by the time of a replay."""
+        """Resolve handles once and record them, since "the latest image" may have changed by the time of a replay."""
         job, name = self._replayer.job, f"assets:{self._record.call}"
         refs = job.recall(name) if is_begun else None
         if refs is None and (refs := await resolve_step_assets(self._replayer.config, request)) is not None:
@@ -203,14 +203,14 @@ class ChildJob:
         )
 
     async def _is_reusable(self, request: ValidatedRequest, row: Row) -> bool:
-        """Whether another job's finished result can be this step's. If so, its provenance becomes the step's."""
+        """Return whether this step can reuse another job's result. If so, the step takes over its provenance."""
         replayer, record = self._replayer, self._record
         inside = _occurrences_in(row) if record.occurrence else None
         if await is_row_outdated(replayer.config, row, request):
             return False
         take = replayer.occurrences.take if replayer.has_changed else replayer.occurrences.take_unreserved
         if inside and not take(inside, record.name):
-            return False  # another step of this job has one of its takes, so it is put together again
+            return False  # another step of this job uses one of its results, so the meta must run again
         unpinned = {} if record.is_meta else unpinned_by_default(replayer.config, request.spec)
         record.made_with, record.occurrences = (unpinned | provenance_of(row)) or None, inside
         return True
@@ -247,7 +247,7 @@ class ChildJob:
         return admission.holder, admission
 
     def _enter(self, row: Row, request: ValidatedRequest) -> RunningJob:
-        """Make the child known to its tree, before its row exists, so that no cancel can miss it."""
+        """Register the child with its tree before its row exists, so that no cancellation can miss it."""
         replayer, record, step, spec = self._replayer, self._record, self._step, request.spec
         parent, tree = replayer.job, replayer.tree
         audience_id = parent.audience_id if step.step_id else row.id
@@ -310,7 +310,7 @@ async def take_step(
     step: StepRequest,
     complete: Callable[[], Awaitable[StepRequest]] | None = None,
 ) -> Result:
-    """A step's result, recorded or new. `complete` returns the whole request, and is not called for a recorded step."""
+    """Return a step's result, recorded or new. `complete` builds the full request, and only for a new step."""
     if record.value is not None:
         await review(replayer, record, step)
     try:
@@ -331,7 +331,7 @@ def _is_independent(request: ValidatedRequest) -> bool:
 
 
 def _is_ours_to_take(row: Row) -> bool:
-    """Whether another job's end is this step's too. Its cancel, halt or spent budget says nothing about this one."""
+    """Return whether this step shares another job's outcome. That job's cancellation or budget does not count."""
     if row.status == "error":
         failure = Failure.from_json(row.error_json or "")
         return failure.error.code not in _OUT_OF_MONEY and not failure.is_cut_short

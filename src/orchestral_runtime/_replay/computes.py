@@ -1,4 +1,4 @@
-"""`ctx.compute`: local work, run once for each id."""
+"""Implements `ctx.compute`, which runs local work once for each id."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -17,8 +17,8 @@ from .replayer import PendingStep, Replayer
 class Computes:
     """Runs a meta's computes, and keeps each recorded value unless it is stale.
 
-    A draw is stale once its code or its captures have changed. Any other compute is stale if it has lapsed, or if new
-    code comes to it after other results than the old code did.
+    A draw is stale once its code or its captured values have changed. Any other compute is stale if it has lapsed, or
+    if new code reaches it after different results than the old code did.
     """
 
     def __init__(self, replayer: Replayer) -> None:
@@ -72,7 +72,7 @@ class Computes:
 
     async def _call(self, pending: PendingStep, fn: Callable[[], Any], retry: RetryPolicy) -> Any:
         scope, attempt = pending.scope, 0
-        await self._replayer.tree.recorder.flush()  # its effects must not get ahead of the results that led to it
+        await self._replayer.tree.recorder.flush()  # store the results that led to it before it has any effect
         while True:
             scope.check()
             attempt += 1

@@ -1,4 +1,4 @@
-"""The `ctx` that a meta is given."""
+"""The `ctx` that a meta's `compose` receives."""
 
 import asyncio
 import copy
@@ -30,7 +30,7 @@ _PROGRESS_COUNT = "progress"
 
 
 class MetaContext:
-    """An `ExecutionContext`, which has the documentation."""
+    """The implementation of `ExecutionContext`. See that protocol for the documentation."""
 
     def __init__(self, replayer: Replayer) -> None:
         job, spec = replayer.job, replayer.request.spec
@@ -65,7 +65,7 @@ class MetaContext:
 
     async def require(self, *pattern_ids: str, ask_user: bool = False, model: str | None = None) -> None:
         if self._replayer.is_replay:
-            return  # it passed before the first step, and what has been paid for since needs no model
+            return  # the check passed on the first run, and recorded steps need no model
         policy = self._config.policy
         for pattern_id in pattern_ids:
             spec, chosen = self._spec(StepCall(pattern_id, {}, model))
@@ -113,7 +113,7 @@ class MetaContext:
         )
 
     def _spec(self, call: StepCall) -> tuple[JobSpec, ModelCapability | None]:
-        """The spec of a step that is yet to come, and the model of an override's function if that serves it."""
+        """Return the spec of a future step, and the model of an override's function if one serves it."""
         replayer, named = self._replayer, {call.pattern_id: call.model}
         if replayer.overrides is not None:
             call = replayer.overrides.common_to(self._config, replayer.request.pattern, call.pattern_id, call.input)
@@ -130,7 +130,10 @@ class MetaContext:
 
 
 def fork_execution_context(parent: ExecutionContext, **overrides: Any) -> ExecutionContext:
-    """A context that shares the parent's steps but not its assets: for calling another meta's `compose` inline."""
+    """Return a context that shares the parent's steps but not its assets.
+
+    Use it to call another meta's `compose` inline. `overrides` replaces attributes of the context, such as `assets`.
+    """
     fork = copy.copy(cast(MetaContext, parent))
     vars(fork).update({"assets": [], **overrides})
     return cast(ExecutionContext, fork)

@@ -1,4 +1,4 @@
-"""Holding back a replay that does not repeat its record."""
+"""Detects a replay that does not repeat its record, and stops it before it pays again."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -13,16 +13,16 @@ from orchestral_core._internal import load_json
 from .._base.records import StepRecord
 
 PATIENCE_SECONDS = 5.0
-"""How long a `compose` may do nothing, as a branch that sleeps does, before its replay counts as diverged."""
+"""How long a `compose` may be idle, for example in a sleep, before its replay counts as diverged."""
 
 
 class Expectations:
-    """The recorded calls that `compose` has not come to yet, and what a changed result does to them.
+    """Tracks the recorded calls that `compose` has not reached yet, and how a changed result affects them.
 
-    Until something that `compose` receives differs from the record, it must ask for every recorded paid step before
-    any new step may start. Otherwise a clock or a random number in a prompt would buy the same work on every replay.
-    Once something differs, what was inherited *lapses*: see `StepRecord.lapsed`. A job's own record never lapses for
-    a new result, since the job had come to all of it before that result existed.
+    Until something that `compose` receives differs from the record, it must request every recorded paid step before any
+    new step may start. Otherwise a clock or a random number in a prompt would pay for the same work on every replay.
+    Once something differs, the inherited records *lapse*: see `StepRecord.lapsed`. A job's own records never lapse
+    because of a new result, since the job reached all of them before that result existed.
     """
 
     def __init__(self, records: Iterable[StepRecord], save: Callable[[StepRecord], None]) -> None:
@@ -40,20 +40,20 @@ class Expectations:
         self._drop(record)
 
     def note_deploy(self) -> None:
-        """The runtime is not the one that made the record, so the job's own record can lapse too."""
+        """Note that the runtime has changed since the record was made, so the job's own records can lapse too."""
         for record in self._first_time("deploy"):
             record.inherited = record.inherited or "deploy"
             self._save(record)
         self._applied = {"deploy"}
 
     def note_change(self, changed: StepRecord, *, is_unrecorded: bool) -> None:
-        """`compose` has received a result that the record did not have."""
+        """Note that `compose` has received a result that the record did not have."""
         for record in self._first_time("any"):
             if record.inherited and (record.kind == "compute" or record.may_hold_answers):
                 record.lapsed |= record.kind == "compute"
                 record.needs_same_basis |= record.may_hold_answers
                 self._save(record)
-        # A compute that comes out otherwise may just as well be a slip, so it excuses no missing step.
+        # A changed compute result may be a bug in the meta, so it does not excuse a missing step.
         for record in self._first_time("result") if changed.kind != "compute" else ():
             if record.inherited and record.is_step:
                 record.lapsed = True
@@ -65,10 +65,10 @@ class Expectations:
                 self._save(record)
 
     def is_replaced_for_good(self, old: StepRecord, running: Iterable[str]) -> bool:
-        """Whether a new meta that has the name of `old` may take over its draws. `running` names the steps under way.
+        """Return whether a new meta with the name of `old` may take over its draws. `running` names the active steps.
 
-        A step id settles it. A name such as `meta_card#2` is only a position, and `old` may have moved further down.
-        That is ruled out if a changed result is the cause, and `compose` has got as far as its last such call.
+        With a step id, it always may. A name such as `meta_card#2` is only a position, and `old` may have moved further
+        down. That is ruled out if a changed result is the cause, and `compose` has reached its last such call.
         """
         stem, _, number = old.name.rpartition("#")
         if not stem or not number.isdecimal():
@@ -86,13 +86,13 @@ class Expectations:
         return True
 
     async def wait(self) -> None:
-        """Until no paid step is expected any more, or the patience has run out."""
+        """Wait until no paid step is expected any more, for at most `PATIENCE_SECONDS`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._all_claimed.wait()
 
     def _first_time(self, change: str) -> Iterable[StepRecord]:
-        """The unclaimed records, unless this kind of change has been applied to them already."""
+        """Return the unclaimed records, unless this kind of change has already been applied to them."""
         if change in self._applied:
             return ()
         self._applied.add(change)
@@ -110,19 +110,19 @@ def divergence_error(
     if missing.name == new.name:
         what = f"the step {new.name} differs from its record" + (f" in {field}" if field else "")
     else:
-        what = f"the new step {new.name} was asked for, and the recorded step {missing.name} was not"
+        what = f"the new step {new.name} was requested, and the recorded step {missing.name} was not"
         what += f" (they differ in {field})" if field else ""
     return OrchestralError(
         f"{what}, although the code is unchanged, so nothing more was paid for. The likely cause is randomness, a clock"
-        " or I/O outside ctx.compute, a compute that came out otherwise (pass keep=True), or a change in another file"
-        " (raise the pattern's version). Fix that and resume the job; or resume it now to pay for the new steps.",
+        " or I/O outside ctx.compute, a compute whose result changed (pass keep=True), or a change in another file"
+        " (raise the pattern's version). Fix that and resume the job, or resume it now to pay for the new steps.",
         code="REPLAY_DIVERGED",
         details={"step": new.name, "recordedStep": missing.name, "field": field},
     )
 
 
 def _first_difference(old: Any, new: Any, path: str = "input") -> str | None:
-    """The recorded input has its defaults filled in, so only the fields of the new one are compared."""
+    """Return the path of the first difference. Only the new input's fields count, as the old one has defaults."""
     if isinstance(old, dict) and isinstance(new, dict):
         pairs = [(f"{path}.{key}", old.get(key, old.get(to_camel(key))), value) for key, value in new.items()]
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

@@ -1,4 +1,4 @@
-"""Turning the handles in a step's `references` into assets."""
+"""Resolves the handles in a step's `references` to assets."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,14 +23,17 @@ _IS_REQUIRED = attrgetter("required")
 
 
 def resolve_assets(input: Mapping[str, Any], asset_needs: Sequence[AssetNeed], events: Iterable[Any]) -> Any:
-    """For a host that submits jobs: resolve an input's `references` against its own asset events."""
+    """Resolve the handles in an input's `references` against asset events that your application keeps itself.
+
+    Use it before submitting a job. The result has either the resolved `assets` or an `error`.
+    """
     return resolve_asset_references(input, asset_needs, build_asset_index(events))
 
 
 async def resolve_references(
     config: Config, spec: JobSpec, input: Mapping[str, Any], needs: Sequence[AssetNeed]
 ) -> list[ResolvedAssetRef]:
-    """Raises for a bad handle or an empty required slot."""
+    """Resolve an input's handles. Raise for an invalid handle or an empty required slot."""
     context_id = spec.asset_context_id or spec.session_id
     records = await config.store.assets.list_context(context_id) if context_id else []
     is_agents = bool(spec.asset_context_id and records)  # an agent's handles are in the store, not with the host
@@ -44,7 +47,7 @@ async def resolve_references(
 
 
 def may_use_handles(config: Config, request: ValidatedRequest) -> bool:
-    """A quick test that spares most jobs `resolve_step_assets`."""
+    """Return whether `resolve_step_assets` is needed. For most jobs it is not."""
     return _needs_media(request.pattern) or '"references"' in request.input_json or config.asset_bridge is not None
 
 
@@ -53,7 +56,7 @@ def _needs_media(pattern: Pattern) -> bool:
 
 
 async def resolve_step_assets(config: Config, request: ValidatedRequest) -> list[ResolvedAssetRef] | None:
-    """A step's assets with those of its handles in front, or `None` if it has no handles."""
+    """Return the assets of a step's handles followed by its own, or `None` if it has no handles."""
     input, passed = load_json(request.input_json), request.spec.assets or []
     mentioned, filled = _references_in(input), {ref.slot for ref in passed}
     needs = [need for need in request.pattern.asset_needs if need.slot not in filled or need.slot in mentioned]
@@ -62,15 +65,16 @@ async def resolve_step_assets(config: Config, request: ValidatedRequest) -> list
     refs = await resolve_references(config, request.spec, input, needs)
     for need in needs:
         if need.cardinality == "single" and need.slot in filled and any(ref.slot == need.slot for ref in refs):
-            message = f"the slot {need.slot} takes one asset, but has both a handle and an asset. Give one of them."
+            message = f"the slot {need.slot} takes one asset, but has both a handle and an asset. Pass only one."
             raise InputError(message, code="DUAL_SOURCE_SINGLE_SLOT")
     return [*refs, *passed] if refs else None
 
 
 async def fill_slots(config: Config, request: ValidatedRequest) -> None:
-    """Check the media of an atomic that was submitted as a spec, and give it the assets that its handles name.
+    """Check the media of an atomic that was submitted as a spec, and add the assets that its handles name.
 
-    A slot that has assets is taken as resolved by the host. Only a step or a tool call means "the latest" by none.
+    A slot that has assets counts as resolved by the host. An empty slot means "the latest asset" only in a step or a
+    tool call.
     """
     spec = request.spec
     if request.pattern.kind == "atomic" and (spec.assets or may_use_handles(config, request)):
@@ -100,7 +104,7 @@ async def _resolve_open_slots(
 
 
 def check_slots(pattern: Pattern, assets: Sequence[ResolvedAssetRef] | None, *, is_complete: bool) -> None:
-    """Refuse media that a pattern cannot take. One that declares no slots accepts any."""
+    """Reject media that a pattern cannot take. A pattern that declares no slots accepts anything."""
     if not pattern.asset_needs or not (assets or (is_complete and _needs_media(pattern))):
         return
     needs, counts = {need.slot: need for need in pattern.asset_needs}, Counter(ref.slot for ref in assets or ())
@@ -108,7 +112,7 @@ def check_slots(pattern: Pattern, assets: Sequence[ResolvedAssetRef] | None, *, 
         if (need := needs.get(ref.slot)) is None:
             message = f"{pattern.id} has no slot {ref.slot!r:.200}. Its slots are {', '.join(needs)}."
             raise InputError(message, code="UNKNOWN_SLOT", details={"slot": ref.slot, "declaredSlots": list(needs)})
-        # A recording is often saved in a container for video.
+        # Audio recordings are often saved in a video container.
         if need.modality not in (ref.modality, "other") and (need.modality, ref.modality) != ("audio", "video"):
             message = f"the slot {ref.slot} of {pattern.id} takes {need.modality}, not {ref.modality}. Pass that kind."
             raise InputError(message, code="MODALITY_MISMATCH", details={"slot": ref.slot})

@@ -1,4 +1,4 @@
-"""The record that a `compose` starts from: its own after a crash or a park, or else that of an earlier job."""
+"""Loads the record that a `compose` starts from: its own after a crash or a park, or else an earlier job's."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -22,7 +22,7 @@ from .redo import with_retries
 class History(NamedTuple):
     records: dict[str, StepRecord]
     has_changed: bool = False
-    """The code, or a result in a meta around this one, is not what the record was made with."""
+    """Whether the code, or a result in an enclosing meta, differs from what the record was made with."""
 
 
 async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
@@ -38,7 +38,7 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
     )
     is_new_code |= source is not None and source.how == "replace"
     if source is not None and recorded.get("closure", context["closure"]) != context["closure"]:
-        # Under an unfinished job, another closure may be a slip, such as the time of the import. That must diverge.
+        # For an unfinished job, a changed closure may be a bug, such as a captured import time, so it must diverge.
         earlier = await job.tree.recorder.read(partial(job.tree.config.store.row, entries[0].job_id))
         is_new_code |= earlier is not None and earlier.status == "done"
     if context["closure"]:
@@ -82,30 +82,30 @@ def _context_of(job: RunningJob, request: ValidatedRequest) -> dict[str, Any]:
 
 
 def add_to_basis(basis: int, value: str) -> int:
-    """A basis is a sum, so that the order in which the values were received does not count."""
+    """Add a value to a basis. A basis is a sum, so the order in which values are received does not matter."""
     return basis + int(digest(value)[:32], 16)
 
 
 def _tie_computes_to_earlier_results(records: Iterable[StepRecord], outer_basis: str) -> None:
-    """Note what each compute followed. New code may drop the step that fed one, and then no result looks changed."""
+    """Record the results before each compute. If new code drops a step that fed one, no result looks changed."""
     basis = int(outer_basis or "0", 16)
     for record in sorted(records, key=lambda record: record.position):
         if record.value is None:
             continue
         if record.kind == "compute" and not record.needs_same_basis:
-            record.lapsed |= bool(record.inherited)  # the last run never came to it, so what it followed is unknown
+            record.lapsed |= bool(record.inherited)  # the last run never reached it, so its basis is unknown
             record.needs_same_basis, record.basis = True, f"{basis:x}" if basis else ""
         if not record.inherited:
             basis = add_to_basis(basis, record.value)
 
 
 async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry]]:
-    """The job that this one continues; failing that, the last with the same key. Those that never began are skipped."""
+    """Find the job that this one continues, or else the last with the same key. Skip jobs that never started."""
     store, read, row = job.tree.config.store, job.tree.recorder.read, job.row
     for id in job.source.job_ids if job.source else ():
         if has_begun(entries := await read(partial(store.entries, id))):
             return job.source, entries
-    own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # all that a fresh job may continue
+    own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # a fresh job may continue only these
     if job.has_history and (own_tries is None or own_tries):
         family = job.request.family_of(row.key)
         same_key = await read(partial(store.rows, RowFilter(key=row.key)))
@@ -119,7 +119,7 @@ async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry
 
 
 def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[StepRecord]:
-    """Everything, with the steps that failed or are redone ready to run again. A handled error stays an error."""
+    """Return the records for a resume, with failed and redone steps reset. A handled error stays an error."""
     redo = with_retries(records, redo)
     redone = [
         record for record in records if not record.inherited and any(is_within(name, record.name) for name in redo)
@@ -130,7 +130,7 @@ def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[
     for record in records:
         is_redone = any(is_within(name, record.name) for name in redo)
         if record.may_hold_answers and record.position > first_redone:
-            # It is asked again even if the new take comes out the same, or its branch does not wait for that.
+            # Ask again even if the new take is the same, or if this branch does not wait for it.
             record.needs_same_basis, record.basis = True, None
         record.lapsed |= record.is_step and record.position > first_redrawn
         record.inherited, record.is_change = "resubmit" if record.inherited == "resubmit" else "resume", False
@@ -147,7 +147,7 @@ def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[
 
 
 def _for_resubmit(records: Collection[StepRecord], retired: Mapping[str, bool]) -> Iterable[StepRecord]:
-    """The finished steps and the draws. `retired` says of each child whether a newer take was asked for."""
+    """Yield the records for a resubmit, keeping finished steps and draws. `retired` marks the replaced children."""
     reusable = {
         record.call
         for record in records
@@ -155,7 +155,7 @@ def _for_resubmit(records: Collection[StepRecord], retired: Mapping[str, bool]) 
     }
     last_success = max((record.order or 0 for record in records if record.call in reusable), default=-1)
     for record in records:
-        # Trying a rejected reply again would throw away the second try, and all that was built on it.
+        # Retrying a rejected reply would discard the second attempt and everything that was built on it.
         was_mended = record.handled and (record.order or 0) < last_success and record.error_code in _REJECTIONS
         if record.kind == "compute" and record.value is not None:
             record.lapsed = True
@@ -171,7 +171,7 @@ _REJECTIONS = ("OUTPUT_REJECTED", "REPLY_UNUSABLE")
 
 
 async def reserve_occurrences(job: RunningJob, records: Iterable[StepRecord], occurrences: Occurrences) -> None:
-    """Reserve what the record has taken, and what the unfinished metas below it have."""
+    """Reserve the occurrences that the record uses, including those in its unfinished nested metas."""
     pending = list(records)
     for record in pending:
         for occurrence in filter(None, (record.occurrence, *(record.occurrences or ()))):

@@ -1,4 +1,4 @@
-"""`ctx.ask_user`: a question is opened in the store, and answered there by a handler, a person or its deadline."""
+"""Implements `ctx.ask_user`. A question is stored, then answered by a handler, a person or its default."""
 
 import asyncio
 import weakref
@@ -28,7 +28,7 @@ def check_can_ask(config: Config) -> None:
 
 
 class Questions:
-    """Gives each question its identity when it is called."""
+    """Assigns each question its identity at the moment `ctx.ask_user` is called."""
 
     def __init__(self, replayer: Replayer, next_number: Callable[[], int]) -> None:
         self._replayer = replayer
@@ -42,13 +42,13 @@ class Questions:
         name = ask.id or f"ask#{number}"
         record, _ = replayer.identify("ask", content, join_path(outer, name))
 
-        if replayer.has_lost_its_basis(record):  # the person has not seen what this question now follows
+        if replayer.has_lost_its_basis(record):  # the person has not seen the new results that precede it
             replaced, times = record.child, record.attempts
             record.reset()
             record.origin, record.attempts = replaced, times + 1
 
         async def answer() -> Any:
-            asker = weakref.ref(asyncio.current_task())  # the task itself would tie a parked job up in a cycle
+            asker = weakref.ref(asyncio.current_task())  # a strong reference would keep a parked job alive in a cycle
             if self._askers.setdefault(content, asker) != asker:
                 message = "two tasks ask the same question, so their answers could be mixed up. Give each an id=."
                 raise InputError(message, code="AMBIGUOUS_QUESTION")
@@ -101,7 +101,7 @@ class _OpenQuestion:
         pending.succeed(self._question.answer_json or "null")
 
     def _name(self) -> str:
-        """An id that no other question of the job has, or had before a deploy."""
+        """Return an id that no other question of the job has, or had before a deploy."""
         replayer, record = self._pending.replayer, self._pending.record
         if record.child is None:
             record.child = f"{self._tree.id}:ask:{self._number}"
@@ -135,7 +135,7 @@ class _OpenQuestion:
         await self._write(self._tree.recorder.question_closed(self._question, answer_json))
 
     async def _write(self, change: Awaitable[Question | None]) -> None:
-        """Change the question, unless an answer got there first; either way, know how it now stands."""
+        """Change the question, unless an answer arrived first. Either way, refresh the local copy."""
         tree, before = self._tree, self._tree.questions.get(self._id)
         stored = await change
         if stored is None or tree.questions.get(self._id) is not before:
@@ -184,7 +184,7 @@ class _OpenQuestion:
         try:
             self._ask.check(answer)
         except InputError as error:
-            # A wrong answer from a handler is the host's bug, not a person's slip, so it has the generic code.
+            # An invalid answer from a handler is a bug in the host, not a person's mistake, so use the generic code.
             raise OrchestralError(f"the ask_user handler's answer is invalid. {error}", details=error.details) from None
         return answer
 

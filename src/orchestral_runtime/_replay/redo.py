@@ -1,4 +1,4 @@
-"""New takes. A finished job is never changed: it is retired, so that its key is free for the next take."""
+"""Finds the steps to redo. A finished job is never changed, only retired, which frees its key for a new take."""
 
 import re
 from collections.abc import Collection
@@ -14,7 +14,7 @@ _TRY = re.compile(r"(.*)-try-\d+")
 
 
 def with_retries(records: Collection[StepRecord], redo: Collection[str]) -> list[str]:
-    """The names, with each step's own retries: those named `<id>-try-<n>`, and the equal calls after a failed one."""
+    """Add each step's retries to the names: those named `<id>-try-<n>`, and identical calls after a failed one."""
     names = list(redo)
     if names:
         names += [record.name for record in records if (match := _TRY.fullmatch(record.name)) and match[1] in redo]
@@ -29,7 +29,7 @@ def with_retries(records: Collection[StepRecord], redo: Collection[str]) -> list
 
 
 async def _records_of(store: RecordStore, step: StepRecord) -> list[StepRecord]:
-    """The records inside a step, from the last of its jobs that began."""
+    """Return the records inside a step, from the last of its jobs that started."""
     for id in filter(None, (step.child, step.origin, *(step.older_origins or ()))):
         if has_begun(entries := await store.entries(id)):
             return list(read_records(entries).values())
@@ -37,7 +37,7 @@ async def _records_of(store: RecordStore, step: StepRecord) -> list[StepRecord]:
 
 
 async def keys_of(store: RecordStore, step: StepRecord) -> list[str]:
-    """The keys of a step and of every step below it, from which a meta would otherwise be put together again."""
+    """Return the keys of a step and all its descendants, whose results a meta would otherwise reuse."""
     steps = [step]
     for record in steps:
         steps += [inner for inner in await _records_of(store, record) if inner.key is not None]
@@ -45,7 +45,7 @@ async def keys_of(store: RecordStore, step: StepRecord) -> list[str]:
 
 
 async def keys_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -> list[str]:
-    """The keys of the named steps of a job, and of the metas above them. Raises for an unknown name."""
+    """Return the keys of a job's named steps and of the metas above them. Raise for an unknown name."""
     keys: list[str] = []
     names: list[str] = []
     records = list(read_records(await store.entries(job_id)).values())

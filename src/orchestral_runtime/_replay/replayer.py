@@ -1,4 +1,4 @@
-"""One run of a `compose`: each `ctx` call is answered from the record, or else run and recorded."""
+"""One run of a `compose`, in which each `ctx` call is either answered from the record or run and recorded."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .history import add_to_basis, load_history, reserve_occurrences
 
 @dataclass(slots=True, eq=False, repr=False)
 class Result:
-    """What goes through the result queue. The last two fields spare a first run from parsing its own record."""
+    """An item of the result queue. `parsed` and `failure` save a first run from parsing its own record."""
 
     record: StepRecord
     parsed: Any = None
@@ -34,7 +34,7 @@ class Result:
 
 
 class PendingStep:
-    """A `ctx` call that is being run for real."""
+    """A `ctx` call that has no recorded result and is now running."""
 
     __slots__ = ("is_local", "record", "replayer", "scope", "waiter")
 
@@ -46,7 +46,7 @@ class PendingStep:
         self.waiter = waiter
         self.scope = StopScope()
         self.is_local = is_local
-        """True if it has no row of its own through which a cancel would reach it."""
+        """Whether it has no row of its own through which a cancellation would reach it."""
 
     def succeed(self, value: str, *, parsed: Any = None, had_effects: bool = False) -> None:
         self.record.value = value
@@ -60,9 +60,9 @@ class PendingStep:
 class Replayer:
     """Runs one `compose` against its record.
 
-    Each `ctx` call is matched to a `StepRecord` by its content and its occurrence among equal calls. One with a
-    recorded result gets that result back, in the recorded order. Any other is run as a task of the job tree, which
-    goes on even if `compose` stops waiting, and its result is recorded before `compose` receives it.
+    Each `ctx` call is matched to a `StepRecord` by its content and its occurrence among identical calls. A call with a
+    recorded result gets that result back, in the recorded order. Any other call runs as a task of the job tree, which
+    continues even if `compose` stops waiting, and its result is recorded before `compose` receives it.
     """
 
     def __init__(self, job: RunningJob, request: ValidatedRequest, visited: tuple[str, ...]) -> None:
@@ -95,7 +95,7 @@ class Replayer:
         self._emptied: asyncio.Event | None = None
 
     async def play(self, compose: Callable[[], Awaitable[Any]]) -> Any:
-        """What `compose` returns. If it raises, calls in flight are first left to finish."""
+        """Run `compose` and return its output. If it raises, wait for the calls in flight first."""
         job = self.job
         if self.overrides is not None:
             self.overrides.check_before(self.config, self.request.pattern, self.request.input)
@@ -106,7 +106,7 @@ class Replayer:
         try:
             with job.scope.at(StopReason.HALTED), self.tree.monitor.idle():
                 await asyncio.wait([composing, divergence], return_when=asyncio.FIRST_COMPLETED)
-            if divergence.done():  # no `except` and no `retry` in any meta of the tree can go on from this
+            if divergence.done():  # raised here, so that no `except` or `retry` in any meta can catch it
                 raise divergence.result().to_exception()
             if composing.cancelled():
                 if (task := asyncio.current_task()) and task.cancelling():
@@ -155,15 +155,15 @@ class Replayer:
         self.is_closed = True
         for waiter in self._waiters:
             waiter.cancel()
-        # A cancel reaches child jobs through their rows, which spares the ones that another job waits for.
+        # Child jobs are cancelled through their rows, which spares those that another job is waiting for.
         why = self.job.scope.reason
         for pending in self._pending:
             pending.scope.stop(why if pending.is_local and why is StopReason.CANCELLED else StopReason.HALTED)
 
     async def _wind_down(self, error: BaseException) -> None:
-        """Wait for the calls in flight, so that the error can list all that was paid for."""
+        """Wait for the calls in flight, so that the error can list everything that was paid for."""
         culprit = next((record for raised, record in self._raised if raised is first_error(error)), None)
-        if culprit is not None and culprit.handled:  # by a `finally` block, say: it still ended the job
+        if culprit is not None and culprit.handled:  # for example by a `finally` block, but it still ended the job
             culprit.handled = False
             self.save(culprit)
         if self._pending:
@@ -179,19 +179,19 @@ class Replayer:
         self.job.produced = produced
 
     def _report_strays(self) -> None:
-        """Name what this job had recorded and did not ask for again: the code changed, or is not deterministic."""
+        """Report recorded calls that were not made again, because the code changed or is not deterministic."""
         for record in self.expected.unclaimed.values():
             if record.inherited in ("", "deploy"):
                 self.job.emit_to_audience("job:replay-diverged", path=record.name)
 
     def basis(self) -> str:
-        """A hash of every value received so far, here and in the metas around this one, in any order."""
+        """Return an order-independent hash of every value received so far, here and in the enclosing metas."""
         while self._received:
             self._basis = add_to_basis(self._basis, self._received.pop())
         return f"{self._basis:x}" if self._basis else ""
 
     def has_lost_its_basis(self, record: StepRecord) -> bool:
-        """Whether a question, or a meta that may hold one, now follows other results. Updates `record.basis`."""
+        """Return whether the results that precede a record have changed, and update `record.basis`."""
         if record.basis is not None and not record.needs_same_basis:
             return False
         before, record.basis = record.basis, self.basis()
@@ -200,7 +200,7 @@ class Replayer:
     def identify(
         self, kind: Literal["step", "job", "compute", "ask"], content: str, name: str
     ) -> tuple[StepRecord, int]:
-        """The record of a call, found by its content and its occurrence among equal calls; and that occurrence."""
+        """Return a call's record and its occurrence among identical calls."""
         self.tree.monitor.note_activity()
         self._activity += 1
         self.tree.calls_left -= 1
@@ -230,7 +230,7 @@ class Replayer:
     async def result_of(
         self, record: StepRecord, work: Callable[[PendingStep], Coroutine[Any, Any, None]], *, is_local: bool = False
     ) -> Result:
-        """Wait for a call's turn, running `work` first unless the record has its result. Raises its failure."""
+        """Return a call's result in its turn, or raise its failure. Run `work` if the result is not recorded."""
         if self.is_closed:
             raise asyncio.CancelledError
         waiter: asyncio.Future[Result] = asyncio.Future(loop=self.tree.loop)
@@ -281,9 +281,9 @@ class Replayer:
             self.let_go(pending)
 
     async def wait_for_recorded_steps(self, pending: PendingStep, input_json: str) -> None:
-        """Hold a step that is not in the record until `compose` has come to every recorded paid step.
+        """Hold back a step that is not in the record until `compose` has reached every recorded paid step.
 
-        If it does not, the whole job stops with `REPLAY_DIVERGED`. Time counts only while nothing else is running.
+        If it never does, the whole job stops with `REPLAY_DIVERGED`. Time counts only while nothing else is running.
         """
         expected, record = self.expected, pending.record
         self._held_back += 1
@@ -309,7 +309,7 @@ class Replayer:
         raise Stopped(StopReason.HALTED)
 
     def _report_replaced(self, record: StepRecord) -> None:
-        """Say at once that a step is paid for in place of a recorded one of the same name."""
+        """Emit an event as soon as a new step replaces a recorded one with the same name."""
         if self._by_name is None:
             self._by_name = {
                 each.name: each for each in self.expected.unclaimed.values() if each.value and each.is_step
@@ -327,20 +327,20 @@ class Replayer:
         return self._had_record and record.call not in self.records
 
     def value_of(self, result: Result, returns: Any = None) -> Any:
-        """A result as `compose` receives it."""
+        """Return a result in the form that `compose` receives."""
         if returns is not None and type(result.parsed) is returns:
             return result.parsed
         text = self.config.redactor.unseal(result.record.value or "null")
         return load_json(text) if returns is None else validate_text(returns, text)
 
     def let_go(self, pending: PendingStep) -> None:
-        """Neither stop this call with `compose` nor wait for it."""
+        """Detach a call, so that it is neither stopped with `compose` nor waited for."""
         self._pending.discard(pending)
         if self._emptied is not None and not self._pending:
             self._emptied.set()
 
     def finish(self, pending: PendingStep, result: Result, had_effects: bool) -> None:
-        """Give a result its turn. It is written before anything that follows from it, so there is no need to wait."""
+        """Record a result and queue it. It is written before anything that depends on it, so this need not wait."""
         record = self.records[result.record.call] = result.record
         record.order, self._next_order = self._next_order, self._next_order + 1
         if self._had_record:
@@ -350,7 +350,7 @@ class Replayer:
         self.results.offer(record.order, pending.waiter, result)
 
     async def caught_up(self, scope: StopScope) -> None:
-        """Wait until `compose` has acted on every recorded result that it has asked for."""
+        """Wait until `compose` has acted on every recorded result that it has requested."""
         if self.is_replay:
             turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self.results.offer(self._next_order - 0.5, turn, None)

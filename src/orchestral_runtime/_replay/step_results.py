@@ -1,4 +1,4 @@
-"""What a step asks for, and what follows from its output: its check, its event and its line in the ledger."""
+"""A step's request, and the handling of its output: the check, the event and the ledger entry."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,12 +34,12 @@ class StepRequest:
     pattern: Pattern | None = None
     """Set by an agent, which has also resolved the handles and made `content` the whole key."""
     row_input_json: str | None = None
-    """What the row keeps in place of the input."""
+    """What the row stores instead of the input."""
     overridden: StepCall | None = None
 
 
 def note_kind(replayer: Replayer, record: StepRecord, pattern_id: str) -> None:
-    """For a step that is a meta, note what it follows. If that has changed, its questions are asked again."""
+    """For a step that is a meta, record the results before it. If they changed, its questions are asked again."""
     pattern = replayer.config.registry.get(pattern_id)
     if pattern is not None and pattern.kind != "atomic":
         record.is_meta = True
@@ -48,7 +48,7 @@ def note_kind(replayer: Replayer, record: StepRecord, pattern_id: str) -> None:
 
 
 async def review(replayer: Replayer, record: StepRecord, request: StepRequest) -> None:
-    """Accept a recorded result; or reset it, if today's runtime would not serve it."""
+    """Accept a recorded result, or reset it if the current runtime would not reuse it."""
     if record.value is None:
         return
     if not await _still_holds(replayer, record, request):
@@ -56,7 +56,7 @@ async def review(replayer: Replayer, record: StepRecord, request: StepRequest) -
             replayer.expected.note_deploy()
         record.reset(resumes=record.is_meta and record.inherited != "resubmit")
     elif record.inherited in ("resume", "resubmit"):
-        if request.check is not None:  # or it would take missing bytes for a bad result, which is paid for again
+        if request.check is not None:  # otherwise the check would reject missing bytes, and the step would pay again
             await replayer.job.verify_media(record.value)
         if request.check is not None and await rejection(replayer, record, request, record.value):
             record.reset()
@@ -83,7 +83,7 @@ async def _still_holds(replayer: Replayer, record: StepRecord, request: StepRequ
 
 
 async def rejection(replayer: Replayer, record: StepRecord, request: StepRequest, text: str) -> Failure | None:
-    """Run the step's `check`. What it rejects is retired, so that no job is served it again."""
+    """Run the step's `check`, and return the failure if it rejects. A rejected result is retired, never reused."""
     assert request.check is not None
     cause = None
     try:
@@ -113,7 +113,7 @@ def report(
     *,
     reused: bool,
 ) -> None:
-    """Record the event of a finished step, and the ledger's line if it was another request's work."""
+    """Record a finished step's event, and a ledger entry if it reused another request's work."""
     output = load_json(text)
     named = output.get("model") if isinstance(output, dict) else None
     model = named if isinstance(named, str) else None

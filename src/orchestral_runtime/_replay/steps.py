@@ -1,4 +1,4 @@
-"""`ctx.step`: what a step is known by, and what `compose` gets back from it."""
+"""Implements `ctx.step`: how a step is identified, and what `compose` gets back from it."""
 
 from collections.abc import Coroutine, Mapping
 from typing import Any, NoReturn, Unpack
@@ -35,14 +35,14 @@ _OPTIONS = frozenset(StepOptions.__annotations__)
 
 
 class Steps:
-    """A step takes its number and its identity when it is called. A mistake in it is raised when it is awaited."""
+    """Numbers and identifies a step when it is called. An error in the step is raised when it is awaited."""
 
     def __init__(self, replayer: Replayer) -> None:
         self._replayer = replayer
         self._count = 0
         self._ids: set[str] = set()
         self._specs: dict[str, JobSpec] = {}
-        """By pattern: the spec that all steps without options share. It holds no input."""
+        """The spec that all of a pattern's steps without options share. It holds no input."""
 
     def next_number(self) -> int:
         self._count += 1
@@ -100,7 +100,7 @@ class Steps:
         replayer = self._replayer
         await take_step(replayer, record, request)
         row = await replayer.tree.recorder.read(lambda: replayer.config.store.row(record.child or ""))
-        if row is None:  # pruned since, so the record is all that is left of it
+        if row is None:  # the job has been pruned, so only the record is left
             now = now_ms()
             fields = {"pattern_id": request.spec.pattern_id, "input": load_json(request.input_json), "status": "done"}
             return Job.model_validate(
@@ -134,7 +134,7 @@ class Steps:
             record, request = self._identify(target, {} if input is None else input, assets, returns, options)
         except Exception as error:
             if self._replayer.tree.calls_left < 0:
-                raise  # at once, or `parallel` would go on reading an endless iterable
+                raise  # at once, or `parallel` would keep reading an endless iterable
             return _raise(error)
         return self._output_of(record, request, with_meta)
 
@@ -172,7 +172,7 @@ class Steps:
             content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")
         )
         record, occurrence = replayer.identify("step", known_by, join_path(outer.name, step_id))
-        # A step that was begun keeps its name and place, even if a deploy has since moved it.
+        # A step that has started keeps its name and position, even if a deploy has since moved it.
         if not given_id:
             step_id = f"{pattern_id}#{record.name.rpartition('#')[2]}"
         record.name = join_path(outer.name, step_id)
@@ -211,12 +211,14 @@ class Steps:
         return self._specs.setdefault(pattern_id, spec)
 
     def _check_unique(self, step_id: str, *, is_given: bool) -> None:
-        """An id such as `outer/inner` can also collide with a step inside a nested meta."""
+        """Reject a duplicate step id. An id such as `outer/inner` can also collide with a step of a nested meta."""
         replayer, outer = self._replayer, self._replayer.job.path.name
         may_collide = is_given or bool(outer)
         holder = replayer.tree.step_ids.setdefault(join_path(outer, step_id), outer) if may_collide else outer
         if step_id in self._ids or holder != outer:
-            message = f"the step id {step_id!r} is used twice in {replayer.request.pattern.id}. Give each step its own."
+            message = (
+                f"the step id {step_id!r} is used twice in {replayer.request.pattern.id}. Step ids must be unique."
+            )
             raise InputError(message, code="DUPLICATE_STEP_ID")
         self._ids.add(step_id)
 
@@ -252,7 +254,7 @@ def _check_options(options: StepOptions) -> None:
     if not options.keys() <= _OPTIONS:
         raise InputError(f"a step has no option {min(options.keys() - _OPTIONS)!r}. Use {', '.join(sorted(_OPTIONS))}.")
     if options.get("identity") not in (None, "index", "id"):
-        raise InputError('a step\'s identity is "index" or "id".')
+        raise InputError('a step\'s identity must be "index" or "id".')
     if options.get("identity") == "id" and not options.get("step_id"):
         raise InputError('a step with identity="id" needs a step_id.', code="STEP_IDENTITY_REQUIRES_STEP_ID")
 
