@@ -164,7 +164,7 @@ async def main(options):
         for name, part in PARTS.items():
             if options.only in (None, name):
                 async with Cluster(folder(), postgres.new_database(), s3, s3.new_bucket(), temporal) as cluster:
-                    cluster.settings |= {"heartbeat_timeout": 30.0, "drain_timeout": 10.0}
+                    cluster.settings |= {"heartbeat_timeout": 30.0, "reconnect_grace": 10.0, "drain_timeout": 10.0}
                     await part(cluster, servers, options)
 
 

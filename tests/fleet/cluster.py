@@ -88,6 +88,7 @@ class Cluster(AsyncExitStack):
             "queue": uuid.uuid4().hex,
             "provider": self.provider.url,
             "heartbeat_timeout": NEVER,
+            "reconnect_grace": 3,
             "drain_timeout": None,
             "concurrency": {},
         }

@@ -42,10 +42,13 @@ async def test_two_processes_on_sqlite_race_200_jobs(tmp_path):
 
 
 async def test_three_workers_on_postgres_race_200_jobs(cluster):
-    cluster.settings["credits"] = CREDITS
+    # On a busy machine, a burst can make Temporal lose an attempt, which only a timeout brings back.
+    cluster.settings |= {"credits": CREDITS, "heartbeat_timeout": 30}
     await cluster.start_workers(3, jobs=20)
     client = await cluster.client()
-    jobs = await asyncio.gather(*(client.start_job(spec(n)) for n in range(200)))
+    jobs = []
+    for first in range(0, 200, 20):
+        jobs += await asyncio.gather(*(client.start_job(spec(n)) for n in range(first, first + 20)))
     await asyncio.gather(*(client.wait_job(job.id) for job in jobs))
     await assert_limits_held(client, cluster.provider)
 

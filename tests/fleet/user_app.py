@@ -97,7 +97,7 @@ class InsistentEngine(TemporalEngine):
 def connect(settings, engine=InsistentEngine, **options):
     """A runtime on the fleet's servers. With no options it has no models and no patterns."""
     return InlineRuntime(
-        store=PostgresJobStore(settings["conninfo"], timeout=60, reconnect_grace=3),
+        store=PostgresJobStore(settings["conninfo"], timeout=60, reconnect_grace=settings["reconnect_grace"]),
         media=S3MediaStore(settings["bucket"], **settings["s3"]),
         engine=engine(settings["temporal"], queue=settings["queue"], heartbeat_timeout=settings["heartbeat_timeout"]),
         ask_user="park",

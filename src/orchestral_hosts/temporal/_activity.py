@@ -40,7 +40,7 @@ class DriveActivity:
     async def stop(self) -> None:
         """Release every job, and return once none runs here. Call it on the runtime's loop.
 
-        Temporal cancels activities only after its polls have ended, which takes over a minute if it is unreachable.
+        Temporal cancels its activities too, but that can take over a minute when the server is unreachable.
         """
         self._is_stopping = True
         for attempt in self._attempts.values():
