@@ -10,6 +10,7 @@ from .keys import is_within
 
 MAX_UNPRICED_CALLS = 20
 _ROUNDING = 1e-9
+HOW_TO_PRICE = "Set one in Policy(prices=...), or under [prices] in orchestral.toml."
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -59,7 +60,7 @@ def tightest(*limits: float | None) -> float | None:
 
 def check_priced(model: str, price: float | None) -> float:
     if price is None:
-        message = f"{model} has no price, so the budget cannot be enforced. Set one in Policy(prices=...)."
+        message = f"{model} has no price, so the budget cannot be enforced. {HOW_TO_PRICE}"
         raise BudgetExceeded(message, details={"model": model, "reason": "no-price"})
     return price
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from orchestral_core import InputError, JobSpec, SpendLimit, SpendLimitExceeded
-from orchestral_core._internal import call_off_loop, is_amount
+from orchestral_core._internal import call_off_loop, describe_error, is_amount
 from orchestral_core.record import Call, Cap, Overspend, group_of
+
+from .budget import HOW_TO_PRICE
 
 _ROUNDING = 1e-9
 
@@ -26,14 +28,18 @@ async def caps_for(limits: Sequence[SpendLimit], call: Call) -> tuple[Cap, ...]:
     for limit in limits:
         amount = limit.amount
         if callable(amount):
-            amount = await call_off_loop(amount, group_of(call, limit.per))  # it may query the host's database
+            try:
+                amount = await call_off_loop(amount, group_of(call, limit.per))  # it may query the host's database
+            except LookupError as error:
+                message = f"a SpendLimit has no amount for {_group(limit.per, call)} ({describe_error(error)})."
+                raise InputError(f"{message} Make its function return 0 or more.", code="POLICY_INVALID") from error
         if amount == math.inf:
             continue
         if not is_amount(amount):
             message = f"the function of a SpendLimit returned {type(amount).__name__} for {_group(limit.per, call)}."
             raise InputError(f"{message} Return a non-negative amount in USD, or math.inf.", code="POLICY_INVALID")
         if call.price is None:
-            message = f"{call.model} has no price, so a spend limit cannot be enforced. Set one in Policy(prices=...)."
+            message = f"{call.model} has no price, so a spend limit cannot be enforced. {HOW_TO_PRICE}"
             raise SpendLimitExceeded(message, details={"model": call.model, "reason": "no-price"})
         caps.append(Cap(limit.per, limit.period, amount + max(amount, 1) * _ROUNDING))
     return tuple(caps)
