@@ -1,12 +1,24 @@
 """What a newcomer gets wrong is refused with a message that says what to write."""
 
 import asyncio
+import functools
 
 import pytest
 from pydantic import BaseModel
 
 from orchestral_adapters.fake import fake_models
-from orchestral_core import Asset, ExecutionContext, JobFailed, OrchestralError, meta, model, parallel
+from orchestral_core import (
+    Asset,
+    ExecutionContext,
+    JobFailed,
+    OrchestralError,
+    Policy,
+    SpendLimit,
+    meta,
+    model,
+    parallel,
+)
+from orchestral_hosts.batch import run_batch
 from orchestral_patterns import TextToImageOutput, atomic_patterns, text_generation, text_to_image
 from orchestral_runtime import InlineRuntime
 from orchestral_runtime.testing import accept_first
@@ -97,6 +109,64 @@ async def test_a_model_may_return_its_call_without_awaiting_it():
     assert reply.text == "Brew bold"
 
 
+async def test_a_model_may_be_wrapped_in_a_function_that_supplies_more_arguments():
+    def write(client, input, ctx):
+        return client
+
+    wrapped = model("acme:write-1", "text-generation")(functools.wraps(write)(lambda *both: write("Brew", *both)))
+    assert (await InlineRuntime(models=[wrapped], patterns=atomic_patterns()).run(text_generation, FOX)).text == "Brew"
+
+
+@pytest.mark.parametrize("reply", [b'{"url": "/fox.png"}', b'[\n {"b64": "AAAA"}]', b"\n<!DOCTYPE html><p>Sign in"])
+async def test_a_reply_is_not_taken_for_the_picture_and_is_kept(reply):
+    painter = model("acme:draw-1", "text-to-image")(lambda input, ctx: reply)
+    runtime = InlineRuntime(models=[painter], patterns=atomic_patterns())
+    with pytest.raises(JobFailed, match="JSON or HTML instead of image") as failed:
+        await runtime.run(text_to_image, FOX)
+    assert await runtime.media.read(failed.value.job.error.details["assetId"]) == reply
+
+
+async def test_a_missing_key_is_named_as_one():
+    with pytest.raises(JobFailed, match="KeyError: 'price'"):
+        await run(lambda ctx: {}["price"])
+    painter = model("acme:draw-1", "text-to-image")(lambda input, ctx: {}["url"])
+    with pytest.raises(JobFailed, match=r"may have been billed \(KeyError: 'url'\)"):
+        await run(lambda ctx: text_to_image(ctx, FOX), models=[painter])
+
+
+async def test_a_customer_that_a_spend_limit_does_not_know_is_named():
+    models, limit = fake_models(), SpendLimit(lambda customer: {"ada": 5}[customer], per="session")
+    policy = Policy(prices={"fake": 0.04}, spend_limits=[limit])
+    with pytest.raises(JobFailed, match=r"SpendLimit has no amount for session 'zed'.*return 0"):
+        await InlineRuntime(models=models, patterns=atomic_patterns(), policy=policy).run(
+            text_to_image, FOX, session_id="zed"
+        )
+    assert list(models.calls) == []
+
+
+@pytest.mark.parametrize("limit", [{"budget": 1}, {"spend_limits": [SpendLimit(1)]}])
+async def test_a_missing_price_is_pointed_to_the_settings_file_too(limit):
+    painter = model("acme:draw-1", "text-to-image")(lambda input, ctx: b"")
+    with pytest.raises(JobFailed, match=r"\[prices\] in orchestral\.toml"):
+        await run(lambda ctx: text_to_image(ctx, FOX), models=[painter], policy=Policy(**limit))
+
+
+async def test_a_template_without_braces_does_not_give_every_row_the_same_picture(tmp_path):
+    (sheet := tmp_path / "rows.csv").write_text("id,Name\n1,Jam\n2,Tea\n")
+    runtime = InlineRuntime(
+        models=(models := fake_models()), patterns=atomic_patterns(), policy=Policy(prices={"fake": 1})
+    )
+    with pytest.raises(OrchestralError, match=r"'prompt=\{Name\}'"):
+        await run_batch(
+            runtime, "text-to-image", sheet, {"prompt": "Name"}, key="id", budget=5, output=tmp_path / "out"
+        )
+    assert list(models.calls) == []
+
+
+async def context_first(ctx: ExecutionContext, input: Brief) -> int:
+    return 0
+
+
 @pytest.mark.parametrize(
     ("mistake", "remedy"),
     [
@@ -110,7 +180,11 @@ async def test_a_model_may_return_its_call_without_awaiting_it():
         (lambda: InlineRuntime(policy={"budget": 1}), r"Policy\(budget"),
         (lambda: asyncio.run(InlineRuntime().run(print, {})), "@meta"),
         (lambda: meta(print), "@meta needs an id"),
+        (lambda: meta("meta_mine")(context_first), "input: In, ctx: ExecutionContext"),
         (lambda: model(print), "@model needs a full id"),
+        (lambda: model("acme:draw-1", text_to_image), "and a capability"),
+        (lambda: model("acme:draw-1", "text-to-image")(lambda input: b""), "two arguments"),
+        (lambda: model("acme:draw-1", "text-to-image")(lambda self, input, ctx: b""), "two arguments"),
     ],
 )
 def test_a_mistake_in_the_wiring_is_refused_at_once(mistake, remedy):

@@ -15,7 +15,7 @@ from ._base.json import dump_json, json_encoder, load_json, model_as_json, repai
 from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
 from ._base.schema import Issue, Maybe, adapter_for, describe_issues, issues_of, validate_text
-from ._jobs.failure import RECORDED_ERROR, first_error, storable, to_job_error
+from ._jobs.failure import RECORDED_ERROR, describe_error, first_error, storable, to_job_error
 from ._jobs.job import check_status, now_ms
 from ._jobs.policy import is_amount
 from ._jobs.spend import metadata_key

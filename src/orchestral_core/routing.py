@@ -28,7 +28,7 @@ _REASONS: dict[DropReason, UnsatisfiableReason] = {
     "not-enabled": "not-enabled",
 }
 _REMEDIES: dict[UnsatisfiableReason, str] = {
-    "no-model-in-catalog": "Add a model that declares it, and list that model in ranked_models if you pass a ranking.",
+    "no-model-in-catalog": "Add a model with exactly that capability. If you pass ranked_models, list it there too.",
     "not-enabled": "Enable one of the models that declare it, in get_capability_order.",
     "all-excluded": "Every model that declares it is excluded or has failed. Add another, or remove an exclusion.",
     "tag-mismatch": "Add a model that has every one of the tags.",

@@ -18,6 +18,12 @@ def first_error(error: BaseException) -> BaseException:
     return error
 
 
+def describe_error(error: BaseException) -> str:
+    """Return an exception's message, with its class if the message is empty or is only a missing key."""
+    name, text = type(error).__name__, str(error)
+    return f"{name}: {text}" if text and type(error) is KeyError else text or name
+
+
 def to_job_error(error: BaseException, default_code: str = "DISPATCH_EXECUTE_FAILED") -> JobError:
     """Return the `JobError` for a job that failed with this exception."""
     error = first_error(error)
@@ -35,7 +41,7 @@ def to_job_error(error: BaseException, default_code: str = "DISPATCH_EXECUTE_FAI
             details[key] = value
     return JobError(
         code=code if isinstance(code, str) and code else default_code,
-        message=(str(error) or type(error).__name__).encode(errors="replace").decode(),
+        message=describe_error(error).encode(errors="replace").decode(),
         details={str(key): storable(value) for key, value in details.items()} or None,
         produced_assets=[str(asset) for asset in produced] if isinstance(produced, list | tuple) and produced else None,
         cause=error,

@@ -1,7 +1,9 @@
 """The `@model` decorator, which turns a function into a model adapter."""
 
 import asyncio
+import inspect
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,6 +11,7 @@ from io import BytesIO
 from typing import Any
 
 from .._assets.search import listed_assets
+from .._assets.sniff import SNIFF_BYTES
 from .._assets.truncation import is_truncated
 from .._base.callbacks import call_off_loop, is_async, resolved, uninterrupted
 from .._base.errors import InputError, OutputError, ProviderError, StoreError
@@ -17,6 +20,7 @@ from .capability import MODALITIES, DispatchResult, Modality, ModelCapability
 from .context import CallListener, DispatchContext
 
 _STORE_WAITS = (0.1, 0.4)
+_JSON_OR_HTML = re.compile(rb'[\s\[]*+(\{\s*+"|<!doctype html|<html)', re.IGNORECASE)
 
 
 def model(
@@ -44,13 +48,15 @@ def model(
         A decorator that replaces the function with a `ModelCapability`.
     """
     provider, _, model_id = id.partition(":") if isinstance(id, str) else ("", "", "")
-    if not (provider and model_id and capabilities):
+    if not (provider and model_id and capabilities and all(isinstance(each, str) for each in capabilities)):
         raise InputError('@model needs a full id and a capability, as in @model("acme:draw-1", "text-to-image").')
     known = [MODALITIES[capability] for capability in capabilities if capability in MODALITIES]
     options.setdefault("inputs", list(dict.fromkeys(each.source for each in known)))
     options.setdefault("outputs", list(dict.fromkeys(each.output for each in known)))
 
     def decorate(function: Callable[[Any, DispatchContext], Any]) -> ModelCapability:
+        _check_signature(id, function)
+
         async def call(input: Any, ctx: DispatchContext) -> DispatchResult:
             began = time.monotonic()
             modalities = MODALITIES.get(ctx.pattern_id or capabilities[0])
@@ -79,6 +85,15 @@ def model(
     return decorate
 
 
+def _check_signature(id: str, function: Callable[..., Any]) -> None:
+    """Reject a function that cannot be called. At call time, its `TypeError` would count as an uncertain payment."""
+    try:
+        with suppress(ValueError):  # some built-in callables have no signature
+            inspect.signature(function, follow_wrapped=False).bind("input", "ctx")
+    except TypeError:
+        raise InputError(f"the function of {id} must take two arguments, as in `def call(input, ctx)`.") from None
+
+
 async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchContext) -> dict[str, Any]:
     if isinstance(reply, dict):
         return reply if wanted is None or ctx.pattern_id == "chat" else {"modality": wanted, **reply}
@@ -97,6 +112,9 @@ async def _content(id: str, reply: Any, wanted: Modality | None, ctx: DispatchCo
             f"{id} returned no media. Return bytes or a path, or raise a ProviderError that explains why.", details=kept
         )
     stored = await uninterrupted(_keep_all(id, items, ctx))
+    if wanted is not None:
+        for asset in stored:
+            await _check_not_a_reply(id, asset, wanted, ctx)
     assets = [{"assetId": asset.asset_id, "modality": wanted or asset.modality} for asset in stored]
     return {"modality": assets[0]["modality"], "assets": assets}
 
@@ -116,6 +134,19 @@ async def _keep_all(id: str, items: Sequence[MediaSource | StoredAsset], ctx: Di
     for item, asset in zip(items, stored, strict=True):
         await _check_whole(id, asset, ctx, item if isinstance(item, bytes) else None)
     return stored
+
+
+async def _check_not_a_reply(id: str, asset: StoredAsset, wanted: Modality, ctx: DispatchContext) -> None:
+    """Reject a provider's JSON or error page in place of media. Any other unknown format is kept."""
+    if asset.modality != "other":
+        return
+    with suppress(InputError, StoreError):  # the asset may be stored elsewhere; never fail a paid result for that
+        if _JSON_OR_HTML.match(b"".join([chunk async for chunk in ctx.media.stream(asset.asset_id, 0, SNIFF_BYTES)])):
+            raise OutputError(
+                f"{id} returned JSON or HTML instead of {wanted} data. Check the reply's status, and return the bytes"
+                f" of the file that it contains or links to. The reply is stored as {asset.asset_id}.",
+                details={"assetId": asset.asset_id},
+            )
 
 
 async def _check_listed(id: str, output: Any, ctx: DispatchContext) -> None:

@@ -66,7 +66,8 @@ def meta(id: str, *, asset_needs: Sequence[AssetNeed] = (), **options: Any) -> _
         except NameError as error:
             message = f"the annotations of {id} cannot be read ({error}). Import its schemas at run time."
             raise RegistryError(message, code="META_SIGNATURE_INVALID") from error
-        if not is_async(compose) or len(parameters) < 2 or parameters[0] not in hints or "return" not in hints:
+        has_input = len(parameters) >= 2 and hints.get(parameters[0], ExecutionContext) is not ExecutionContext
+        if not is_async(compose) or not has_input or "return" not in hints:
             message = f"write {id} as `async def compose(input: In, ctx: ExecutionContext) -> Out`, with both types."
             raise RegistryError(message, code="META_SIGNATURE_INVALID")
         fields = {"description": inspect.getdoc(compose) or id, **options}

@@ -46,6 +46,9 @@ class RowTemplate:
             is_known = self._slots.find(name) or (self._fields.find(top) and top != "references")
             if not is_known and self._fields.properties and not name.endswith(":"):
                 raise InputError(f"{pattern.id} has no field or slot {name[:80]!r}. {suggestion(name, known)}")
+        if not columns_in(self._pairs):
+            message = "no template uses a column, so every row would get the same result. Put a column's name in braces"
+            raise InputError(f"{message}, as in '{self._pairs[0][0]}={{{columns[-1][:80]}}}'.")
         self._types = {name: self._types_of(name) for name, _ in self._pairs}
 
     def _by_name(self, columns: Sequence[str]) -> list[tuple[str, str]]:

@@ -17,7 +17,7 @@ from orchestral_core import (
     Resend,
     RetryPolicy,
 )
-from orchestral_core._internal import backoff, dump_json, is_amount, load_json, now_ms, without_seals
+from orchestral_core._internal import backoff, describe_error, dump_json, is_amount, load_json, now_ms, without_seals
 from orchestral_core.record import Call, CallStatus, Cap, Overspend
 from orchestral_core.tracing import Tracer
 
@@ -358,7 +358,7 @@ class ModelCall:
         self.call = call = self._settled(failure_class.status, failure_class.cost, checkpoint_json=kept)
         shown = error
         if failure_class.status == "uncertain" and kept is None:
-            shown = outcome_unknown(call, str(error) or type(error).__name__)
+            shown = outcome_unknown(call, describe_error(error))
             shown.__cause__ = error
         failure = Failure.of(shown, self._config.redactor)
         facts = {"failedModel": self.model.id, "requestId": call.request_id, "cost": failure_class.cost or None}
