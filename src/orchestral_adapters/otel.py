@@ -124,7 +124,7 @@ def _response(trace: CallTrace, output: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _content(input: Mapping[str, Any], output: Mapping[str, Any]) -> dict[str, str]:
-    """The conventions' message lists, as JSON text, since span attributes cannot nest."""
+    """Return the conventions' message lists as JSON text, since span attributes cannot nest."""
     listed = input.get("messages")
     asked = listed if isinstance(listed, list) else [{"content": input.get("prompt") or input.get("text")}]
     reply = {"role": "assistant", "parts": _parts(output.get("text"), output)}

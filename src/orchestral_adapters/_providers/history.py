@@ -34,7 +34,7 @@ def iso_time(unix_time: float) -> str:
 
 
 def fingerprint(order: Any) -> dict[str, str]:
-    """Hash an order for `ctx.save_order`. Key order, and `1.0` as against `1`, make no difference."""
+    """Hash an order for `ctx.save_order`. The order of keys is ignored, and `1.0` equals `1`."""
     whole = json.loads(json.dumps(order), parse_float=lambda text: int(it) if (it := float(text)).is_integer() else it)
     return {"sha256": hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()}
 

@@ -46,7 +46,7 @@ def question_of(input: TextGenerationInput | ImageToTextInput) -> str:
 
 
 def schema_of(input: TextGenerationInput | ImageToTextInput, call: Call) -> Any:
-    """The schema for a JSON reply, if there is one."""
+    """Return the schema for a JSON reply, if there is one."""
     schema = input.json_schema if input.response_format == "json" else None
     if not isinstance(schema, dict | None):
         raise call.error("invalid_input", 'jsonSchema must be an object, such as {"type": "object"}')

@@ -24,7 +24,7 @@ _MAX_CHARACTERS = {"(flash|turbo)_v2_5": 40_000, "(flash|turbo)_v2": 30_000, "li
 
 
 def _request(input: TextToSpeechInput, call: Call) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """The voice, the query and the body."""
+    """Return the voice, the query and the body."""
     body = request_body(input, call, {"text": input.text, **extras(input, *_OPTIONS)}) | {"model_id": call.model_id}
     voice = str(body.pop("voice", ""))
     if not re.fullmatch(r"[\w-]+", voice):

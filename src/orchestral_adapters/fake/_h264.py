@@ -44,7 +44,7 @@ class _YuvFrame:
 
 
 def encode(rows: Iterable[list[Run]], width: int, height: int, frames: int, fps: int, bar: Colour) -> H264Stream:
-    """A Constrained Baseline stream of the picture, with a bar that crosses its foot. The sides must be even."""
+    """Encode the picture as Constrained Baseline, with a progress bar at the bottom. The sides must be even."""
     frame = _YuvFrame(width, height)
     for y, runs in enumerate(rows):
         for run in runs:
@@ -99,7 +99,7 @@ def _coded(header: str, blocks: list[tuple[str, bytes]], ending: str) -> bytes:
 
 
 def _ue(*values: int) -> str:
-    """Exp-Golomb codes. A signed 0 has the same code."""
+    """Return Exp-Golomb codes. A signed 0 has the same code."""
     return "".join("0" * ((value + 1).bit_length() - 1) + f"{value + 1:b}" for value in values)
 
 
@@ -109,7 +109,7 @@ def _pack(bits: str) -> bytes:
 
 
 def _unit(kind: int, payload: bytes) -> bytes:
-    """A NAL unit, in which nothing may look like a start code."""
+    """Return a NAL unit, escaped so that nothing in it looks like a start code."""
     return bytes([kind]) + re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", payload)
 
 

@@ -1,4 +1,4 @@
-"""A plausible value for a JSON Schema: lists are not empty, and indexes count from 0 along their list."""
+"""Generates a plausible value for a JSON Schema. Lists are not empty, and indexes count from 0 along their list."""
 
 import itertools
 import math
@@ -26,16 +26,16 @@ _LABEL = re.compile(r"name|title|label|identifier", re.IGNORECASE)
 
 
 class _Unsatisfiable(Exception):
-    """This branch of the schema has no value that we can make."""
+    """No value can be generated for this branch of the schema."""
 
 
 @dataclass(frozen=True)
 class _SchemaLocation:
     name: str = ""
     position: int = 0
-    """In the nearest list."""
+    """The index in the nearest enclosing list."""
     refs: frozenset[str] = frozenset()
-    """Those being filled. Meeting one again ends the branch, so that a recursive schema gets a finite value."""
+    """The references being filled. Meeting one again ends the branch, so a recursive schema has a finite value."""
 
 
 def fitting_value(schema: Any, rng: random.Random, list_length: int) -> Any:
@@ -102,7 +102,7 @@ class _ValueGenerator:
 
     def _first(self, schema: dict[str, Any], options: list[Any], location: _SchemaLocation) -> Any:
         kinds = [str(option.get("type")) if isinstance(option, dict) else "" for option in options]
-        # An integer that may be null often points at something, such as a parent, and only null is sure to be right.
+        # A nullable integer often refers to something, such as a parent, and only null is certain to be valid.
         late = "integer" if {"integer", "null"} <= set(kinds) else "null"
         *earlier, (_, last) = sorted(zip(kinds, options, strict=True), key=lambda pair: pair[0] == late)
         for _, option in earlier:
@@ -183,7 +183,7 @@ class _ValueGenerator:
 
 
 def _number(schema: dict[str, Any], location: _SchemaLocation) -> int | float:
-    """The allowed multiple that is `position` steps from the one nearest to 0, or to 1 for an amount."""
+    """Return the allowed multiple that is `position` steps from the one nearest to 0, or to 1 for an amount."""
     whole = schema.get("type") == "integer"
     given = {keyword: Fraction(str(limit)) for keyword, limit in schema.items() if keyword in _TIGHTER}
     if "multipleOf" in schema:
@@ -203,7 +203,7 @@ def _number(schema: dict[str, Any], location: _SchemaLocation) -> int | float:
 
 
 def _both(first: Any, second: Any) -> Any:
-    """One schema that asks for what both do."""
+    """Return one schema that has the constraints of both."""
     if not (isinstance(first, dict) and isinstance(second, dict)):
         return False if first is False or second is False else second if first is True else first
     merged = {**first, **second}

@@ -1,4 +1,4 @@
-"""An MP4 file around one H.264 stream (ISO/IEC 14496-12), and the little that the fakes read from one."""
+"""Writes one H.264 stream as an MP4 file (ISO/IEC 14496-12), and reads an MP4's length and size."""
 
 import struct
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from ._h264 import H264Stream
 
 _IDENTITY = struct.pack(">9I", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _TICKS = 512
-"""In one frame."""
+"""The number of clock ticks in one frame."""
 
 
 def mp4(stream: H264Stream, width: int, height: int, fps: int, note: str) -> bytes:
-    """The index comes first, so that a browser can play the file as it arrives."""
+    """Return an MP4 file. The index comes first, so that a browser can play the file as it arrives."""
     samples = [len(frame).to_bytes(4) + frame for frame in stream.frames]
     clock = _ints(0, 0, 0, fps * _TICKS, len(samples) * _TICKS)
     setup = b"\1" + stream.sps[1:4] + b"\xff\xe1" + _sized(stream.sps) + b"\1" + _sized(stream.pps)

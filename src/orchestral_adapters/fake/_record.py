@@ -133,7 +133,7 @@ def _output_of(reply: Any) -> Any:
 
 
 def _describe_error(error: Exception, ctx: DispatchContext) -> dict[str, Any]:
-    """An exception of any other library cannot be rebuilt, and becomes a failed call."""
+    """Describe an error for the recording. Another library's exception cannot be rebuilt, so it is a failed call."""
     if not isinstance(error, OrchestralError):
         error = ProviderError(f"{type(error).__name__}: {error}", kind="failed")
     return {

@@ -118,7 +118,7 @@ class RecordingFolder:
         _write_json(self.path / f"{capability}-{_name_of(key_of(recorded.request).encode())}.json", recorded)
 
     async def write_media(self, value: Any, ctx: DispatchContext) -> dict[str, str]:
-        """Copy the assets that a JSON value names, and remove their links. Returns the file name of each."""
+        """Copy the assets in a JSON value to the folder, remove their links, and return each one's file name."""
         names = {}
         for asset in assets_within(value):
             with suppress(InputError):  # the adapter keeps this one elsewhere
@@ -137,7 +137,7 @@ class RecordingFolder:
 
 
 async def describe_request(model_id: str, input: Any, ctx: DispatchContext, secrets: Collection[str]) -> dict[str, Any]:
-    """What a model is asked, with each input file as the hash of its content and with no secrets."""
+    """Describe a request to a model, with each input file as the hash of its content, and with no secrets."""
     media = [{"slot": ref.slot, "assetId": ref.asset_id} for ref in ctx.assets]
     asked = {"input": input, "providerOptions": ctx.provider_options or None, "media": media or None}
     request = {"model": model_id, "capability": ctx.pattern_id, **to_json(asked)}
@@ -149,13 +149,13 @@ async def describe_request(model_id: str, input: Any, ctx: DispatchContext, secr
 
 
 def key_of(request: Any) -> str:
-    """A prompt from a file has the same key whichever system checked the file out."""
+    """Return a request's key, ignoring line endings and Unicode forms, which vary between checkouts."""
     text = json.dumps(request, sort_keys=True, ensure_ascii=False)
     return unicodedata.normalize("NFC", text).replace(r"\r\n", r"\n")
 
 
 def without_secrets(value: Any, secrets: Collection[str]) -> Any:
-    """A JSON value without these secrets, and without the passwords and signatures of its URLs."""
+    """Return a JSON value without these secrets, and without the passwords and signatures of its URLs."""
     if isinstance(value, dict):
         return {without_secrets(key, secrets): without_secrets(item, secrets) for key, item in value.items()}
     if isinstance(value, list):
@@ -174,7 +174,7 @@ def secrets_of(models: Collection[ModelCapability]) -> set[str]:
 
 
 def _without_credentials(value: Any) -> Any:
-    """Also drops null fields, so that a recording outlives the addition of an optional one."""
+    """Redact credential fields. Also drop null fields, so that adding an optional one breaks no recording."""
     if isinstance(value, list):
         return [_without_credentials(item) for item in value]
     if not isinstance(value, dict):

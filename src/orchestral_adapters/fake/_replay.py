@@ -137,7 +137,7 @@ class _Player:
 
 
 def _final_error(message: str, code: str, details: Any = None, cost: float | None = 0.0) -> OutputError:
-    """An `OutputError` is the one error after which no policy retries the call or tries another model."""
+    """Return an `OutputError`, the only error after which no policy retries the call or tries another model."""
     error = OutputError(message, code=code, details=details)
     vars(error)["cost"] = cost
     return error
@@ -150,7 +150,7 @@ def _without(value: Any, names: Collection[str]) -> Any:
 
 
 def _fields(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
-    """The path and the JSON text of each scalar or empty container in a value."""
+    """Yield the path and the JSON text of each scalar or empty container in a value."""
     if isinstance(value, dict) and value:
         for name, item in value.items():
             yield from _fields(item, f"{path}.{name}" if path else name)
@@ -166,7 +166,7 @@ def _differing(one: dict[str, str], other: dict[str, str]) -> list[str]:
 
 
 def _distance(asked: dict[str, str], recorded: dict[str, str]) -> tuple[bool, float]:
-    """Each field that differs counts 1, less the share of words that its two values have in common."""
+    """Score two requests. Each differing field counts 1, minus the share of words that its values have in common."""
     paths = _differing(asked, recorded)
     words = ((asked.get(path, "").strip('"').split(), recorded.get(path, "").strip('"').split()) for path in paths)
     return "capability" in paths, sum(1 - SequenceMatcher(None, *pair).quick_ratio() for pair in words)

@@ -24,7 +24,7 @@ Size = tuple[int, int]
 @dataclass(frozen=True)
 class FakeRequest:
     fields: Mapping[str, Any]
-    """The input as JSON, over its provider options."""
+    """The input as JSON, merged over its provider options."""
     source: bytes
     """The asset that the call works on, if there is one."""
     seed: ContentSeed
@@ -43,7 +43,7 @@ class FakeRequest:
         return self.number(("durationSeconds", "duration_seconds", "duration"), default, _MAX_SECONDS)
 
     def seeds(self) -> list[ContentSeed]:
-        """One for each of the `n` results."""
+        """Return a seed for each of the `n` results."""
         count = max(1, int(self.number(("n",), 1, _MAX_COUNT)))
         return [ContentSeed(self.seed.digest, self.seed.take * count + place) for place in range(count)]
 

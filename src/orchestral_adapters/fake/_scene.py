@@ -12,7 +12,7 @@ from functools import lru_cache
 
 Colour = tuple[int, int, int]
 Run = tuple[int, int, Colour]
-"""From which column, up to which, in what colour. Later runs cover earlier ones."""
+"""A start column, an end column and a colour. Later runs cover earlier ones."""
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _GOLDEN = 0.381966
@@ -21,7 +21,7 @@ _GOLDEN = 0.381966
 
 @dataclass(frozen=True)
 class ContentSeed:
-    """What a reply is made from: a digest of the request, and how many replies to an equal one came before."""
+    """The seed of a reply: a digest of the request, and the number of earlier replies to an identical request."""
 
     digest: str
     take: int = 0
@@ -43,7 +43,7 @@ def colour(hue: float, lightness: float, saturation: float) -> Colour:
 
 
 def landscape(seed: ContentSeed, width: int, height: int) -> Iterator[list[Run]]:
-    """Each row's runs: a sky, a sun, and three ranges of hills."""
+    """Yield the runs of each row of a picture with a sky, a sun and three ranges of hills."""
     draw, hue = seed.random().random, seed.hue
     sun_x, sun_y, radius = (0.2 + 0.6 * draw()) * width, (0.24 + 0.14 * draw()) * height, 0.12 * min(width, height)
     sun = colour(hue + 0.2, 0.94, 0.9)
@@ -67,7 +67,7 @@ def landscape(seed: ContentSeed, width: int, height: int) -> Iterator[list[Run]]
 
 @lru_cache(maxsize=32)  # the crash checker asks for the same pictures in every trial
 def png(seed: ContentSeed, width: int, height: int) -> bytes:
-    """The landscape, with its seed in a comment so that a fake video can open on the same view."""
+    """Return the landscape as a PNG, with its seed in a comment so that a fake video can start on the same view."""
     packer, packed, row = zlib.compressobj(3), [], bytearray(3 * width)
     for runs in landscape(seed, width, height):
         for start, end, shade in runs:

@@ -42,7 +42,7 @@ def formatted(kind: str, rng: random.Random) -> str | None:
 
 
 def matching(pattern: str, rng: random.Random, shortest: int) -> Iterator[str]:
-    """Strings built along a regular expression, with longer and longer repeats. The caller checks them."""
+    """Yield candidates for a regular expression, with longer and longer repeats. The caller checks them."""
     tree = importlib.import_module("re._parser").parse(pattern)  # the standard library has no public parser
     for repeats in sorted({*range(8), *range(max(0, shortest - 16), shortest + 1)}, key=lambda count: count < 3):
         yield from (_spell(tree, rng, repeats) for _ in range(3))

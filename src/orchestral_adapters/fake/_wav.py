@@ -10,7 +10,7 @@ from ._scene import ContentSeed
 
 RATE = 16_000
 _SYLLABLE, _PAUSE, _BEAT = 2880, 640, 4000
-"""In samples. They give about two and a half words a second."""
+"""Lengths in samples, chosen for about two and a half words a second."""
 _SCALE = (0, 2, 4, 7, 9)
 
 
@@ -19,7 +19,7 @@ def word_samples(word: str) -> int:
 
 
 def speech(seed: ContentSeed, text: str) -> bytes:
-    """One note for every three letters."""
+    """Return a WAV file with one note for every three letters of the text."""
     draw = seed.random().random
     sound = [
         part
@@ -45,7 +45,7 @@ def wav_seconds(data: bytes) -> float | None:
 
 
 def wav_words(data: bytes) -> str | None:
-    """What `speech` was given, if it made these bytes."""
+    """Return the text that `speech` received, if it made these bytes."""
     if data[44:52] != b"INFOISFT" or data[56:61] != b"fake ":
         return None
     at = data.index(b"ICMT", 56) + 4

@@ -76,7 +76,7 @@ Change: TypeAlias = Write | Claim | Erase | AcquireSlots | ReleaseSlots
 
 
 def encode_batch(writes: Sequence[Change], lease: Lease | None) -> bytes:
-    """The batch as JSON, with what to lock for it: the names of keys and limits, and jobs whose trees it touches."""
+    """Return the batch as JSON, with what to lock: the names of keys and limits, and jobs whose trees it touches."""
     names: set[str] = set()
     job_ids: set[str | None] = {lease.job_id} if lease else set()
     for write in writes:

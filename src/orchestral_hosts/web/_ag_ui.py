@@ -126,7 +126,7 @@ def ag_ui_router(
 
     @router.get("/jobs/{job_id}/ag-ui", status_code=200)
     async def follow_job_as_ag_ui(job_id: str, request: Request, guard: Guard) -> Response:
-        """A job's events from the start as one AG-UI run, until the job ends or waits for an answer."""
+        """Stream a job's events from the start as one AG-UI run, until the job ends or waits for an answer."""
         job = await session_job(guard.runtime, guard.session, job_id)
 
         async def from_the_start() -> tuple[str, int]:

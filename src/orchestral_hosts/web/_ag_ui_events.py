@@ -163,7 +163,7 @@ class AgUiTranslator:
         return "\n\n".join(filter(None, [*texts[:1], *links]))
 
     def _links(self, assets: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
-        """The modality and the URL of each asset that has a URL."""
+        """Return the modality and the URL of each asset that has a URL."""
         for asset in assets:
             if MEDIA_ID.fullmatch(asset["assetId"]):
                 yield asset["modality"], self._assets_url + asset["assetId"]
@@ -203,5 +203,5 @@ def _answer_schema(kind: str, payload: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_none(**fields: Any) -> dict[str, Any]:
-    """The protocol leaves an optional field out, and clients refuse a null."""
+    """Drop null fields. The protocol omits optional fields, and clients reject a null."""
     return {name: value for name, value in fields.items() if value is not None}

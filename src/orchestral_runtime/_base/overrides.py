@@ -110,7 +110,7 @@ class StepCall:
         return spec.model_copy(update={name: getattr(self, name) for name in names})
 
     def choices(self) -> str:
-        """A hash of everything that an override may have chosen."""
+        """Return a hash of everything that an override may have chosen."""
         return self.with_inner(digest(canonical([self.pattern_id, self.model, dict(self.provider_options or {})])))
 
 
@@ -273,7 +273,7 @@ def _declared_steps(pattern: Pattern, input: Any) -> Mapping[str, str] | None:
 def _find_steps(
     pattern_id: str, declared: Mapping[str, str], name: str, *, is_optional: bool = False
 ) -> dict[str, str]:
-    """For each declared step that the name can match, an id that fits both, with the step's pattern."""
+    """For each declared step that the name can match, return an id that matches both, with the step's pattern."""
     head = name.partition("/")[0]
     found = {step: id for step, id in declared.items() if _rest_of(name, step) is not None}
     if not found and (ids := [id for step, id in declared.items() if _rest_of(step, head) == ""]):

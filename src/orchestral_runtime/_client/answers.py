@@ -63,5 +63,5 @@ async def _await_verdict(worker: Worker, ask_id: str) -> None:
         if question.state != "proposed" or root.status not in LIVE or not worker.can_run(root.pattern_id):
             return
         if asyncio.get_running_loop().time() > give_up:
-            return  # it stays proposed, and is checked when a worker comes to it
+            return  # it stays proposed, and is checked when a worker reaches it
         await asyncio.sleep(0.01)

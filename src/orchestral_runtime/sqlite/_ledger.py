@@ -42,7 +42,7 @@ _SPAN = f"""{_CALLS} AND started_at >= :since AND started_at < min(:first_midnig
 
 
 def _summarizing(condition: str, sign: int = 1) -> str:
-    """The statement that adds the matching calls to `spend_days`, or subtracts them."""
+    """Return the statement that adds the matching calls to `spend_days`, or subtracts them."""
     sums = ("calls", "known", "unknown_calls", "reserved")
     return f"""INSERT INTO spend_days
         SELECT day, coalesce(session_id, 0), coalesce(model, 0), pattern_id, coalesce(metadata_json, 0),
@@ -162,13 +162,13 @@ def select_totals(
 
 
 def _span(since: int, until: int) -> dict[str, int]:
-    """The parameters of `_SPAN`."""
+    """Return the parameters of `_SPAN`."""
     midnights = {"first_midnight": since + -since % _DAY_MS, "last_midnight": until - until % _DAY_MS}
     return {"since": since, "until": until, **midnights}
 
 
 def _expression(dimension: str) -> str:
-    """`group_of` in SQL. A metadata key cannot contain quotes."""
+    """Return `group_of` as SQL. A metadata key cannot contain quotes."""
     key = metadata_key(dimension)
     return _EXPRESSIONS[dimension] if key is None else f"json_extract(metadata_json, '$.\"{key}\"')"
 

@@ -88,7 +88,7 @@ def _migrate(
 
 
 def _statements(script: str) -> Iterator[str]:
-    # `executescript` would commit first, and so let go of the lock.
+    # `executescript` would commit first, and so release the lock.
     statement = ""
     for line in script.splitlines(keepends=True):
         statement += line
