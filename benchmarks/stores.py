@@ -52,7 +52,7 @@ async def measure(store: RecordStore, steps: int, at_once: int) -> tuple[float, 
     await store.commit([Admit(root, claim=True)])
     planned = [step(root) for _ in range(steps)]
     batches = [
-        ([write for batches in planned[first : first + at_once] for write in batches[phase]], phase > 0)
+        ([write for batches in planned[first : first + at_once] for write in batches[phase]], phase == 1)
         for first in range(0, steps, at_once)
         for phase in range(3)
     ]

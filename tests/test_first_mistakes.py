@@ -18,9 +18,10 @@ from orchestral_core import (
     model,
     parallel,
 )
+from orchestral_core.timeline import Clip
 from orchestral_hosts.batch import run_batch
 from orchestral_patterns import TextToImageOutput, atomic_patterns, text_generation, text_to_image
-from orchestral_runtime import InlineRuntime
+from orchestral_runtime import DirectoryMediaStore, InlineRuntime
 from orchestral_runtime.testing import accept_first
 
 FOX = {"prompt": "a fox"}
@@ -190,3 +191,17 @@ async def context_first(ctx: ExecutionContext, input: Brief) -> int:
 def test_a_mistake_in_the_wiring_is_refused_at_once(mistake, remedy):
     with pytest.raises(OrchestralError, match=remedy):
         mistake()
+
+
+@pytest.mark.parametrize("is_durable", [False, True])
+async def test_an_asset_in_place_of_its_id(is_durable, tmp_path):
+    media = DirectoryMediaStore(tmp_path) if is_durable else InlineRuntime().media
+    asset = await media.put(b'<svg xmlns="http://www.w3.org/2000/svg"/>')
+    assert Clip(source=asset).source == asset.asset_id
+    with pytest.raises(OrchestralError, match=r"Pass asset\.asset_id"):
+        await media.read(asset)
+
+
+async def test_paused_is_no_status():
+    with pytest.raises(OrchestralError, match="is running, and has `parked` set"):
+        await InlineRuntime().list_jobs(status=["paused"])

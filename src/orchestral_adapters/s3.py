@@ -232,7 +232,7 @@ class S3MediaStore:
             self._client.upload_fileobj(file, self.bucket, key, fields, Config=transfer)
 
     def _key(self, asset_id: str) -> str:
-        if not MEDIA_ID.fullmatch(asset_id):
+        if not (isinstance(asset_id, str) and MEDIA_ID.fullmatch(asset_id)):
             raise asset_not_found(asset_id)
         return self._folder + asset_id
 

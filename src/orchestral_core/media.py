@@ -160,8 +160,11 @@ def _described(asset_id: str, head: bytes, size: int, tracks: TrackScanner) -> S
     return StoredAsset(asset_id=asset_id, modality=modality, mime=mime, size=size)
 
 
-def asset_not_found(asset_id: str) -> InputError:
+def asset_not_found(asset_id: object) -> InputError:
     """Build the error that a media store raises for an unknown id."""
+    if not isinstance(asset_id, str):
+        message = f"a media store takes an asset's id, not a {type(asset_id).__name__}. Pass asset.asset_id."
+        return InputError(message, code="ASSET_NOT_FOUND")
     message = (
         f"the media store has no asset {asset_id[:128]!r}. Store the bytes with media.put and use the returned id. If "
         "a job produced the asset, restore the media store, or generate a new result with redo or fresh."

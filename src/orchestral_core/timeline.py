@@ -7,7 +7,7 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from ._assets.transcript import TranscriptSegment
 from ._base.errors import InputError
@@ -33,7 +33,11 @@ AudioFormat: TypeAlias = Literal["mp3", "m4a", "opus", "flac", "wav"]
 CaptionStyle: TypeAlias = Literal["plain", "boxed", "highlight", "word"]
 """How captions look: outlined text, text on a dark box, lines with the spoken word highlighted, or one large word."""
 
-_Source = Annotated[str, Field(min_length=1, max_length=128, description="The media to use.")]
+_Source = Annotated[
+    str,
+    Field(min_length=1, max_length=128, description="The media to use."),
+    BeforeValidator(lambda source: getattr(source, "asset_id", source)),
+]
 _Time = Annotated[float, Field(ge=0, le=1e6)]
 _Length = Annotated[float, Field(gt=0, le=1e6)]
 _Color = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]

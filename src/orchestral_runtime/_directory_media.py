@@ -191,7 +191,7 @@ class DirectoryMediaStore:
         )
 
     def _file(self, asset_id: str) -> Path:
-        if not MEDIA_ID.fullmatch(asset_id):
+        if not (isinstance(asset_id, str) and MEDIA_ID.fullmatch(asset_id)):
             raise asset_not_found(asset_id)
         return self._assets.joinpath(asset_id.removeprefix("sha256-")[:2], asset_id)
 

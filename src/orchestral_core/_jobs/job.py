@@ -30,6 +30,8 @@ def now_ms() -> int:
 def check_status(status: object) -> None:
     if status not in _STATUSES:
         message = f"{status!r} is not a job status. Use one of {', '.join(_STATUSES)}."
+        if status == "paused":
+            message += " A job that waits for an answer is running, and has `parked` set."
         raise OrchestralError(message, code="JOB_STORE_INVALID_STATUS")
 
 

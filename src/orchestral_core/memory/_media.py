@@ -103,7 +103,7 @@ class InMemoryMediaStore:
         return is_older
 
     def _find(self, asset_id: str) -> _Kept:
-        if asset_id not in self._kept:
+        if not isinstance(asset_id, str) or asset_id not in self._kept:
             raise asset_not_found(asset_id)
         return self._kept[asset_id]
 

@@ -55,8 +55,8 @@ class ModelCall:
     """One call to one model, and its entry in the ledger.
 
     The price is reserved and the intent is on disk before the adapter is entered, and a reply is recorded before
-    anything else can see it. After a checkpoint, a failure leads only to fetching the result again, never to a new
-    request. Without a checkpoint, an uncertain call is recovered using the strategy that its model declares, if any.
+    anything else can see it. After a checkpoint, a failure leads only to entering the adapter again with that
+    checkpoint. Without one, an uncertain call is recovered using the strategy that its model declares, if any.
     """
 
     call: Call

@@ -3,7 +3,8 @@
 When in doubt, do not pay. A billed call is sent only if:
 
 - it is new work, which includes work whose result was pruned;
-- the earlier attempt definitely produced no usable result; or
+- the earlier attempt definitely produced no usable result: it failed, its reply was rejected or no longer fits the
+  pattern's schema, or a fake made it; or
 - somebody asked for it again: by `redo` or `fresh`, by `resume_job` after an uncertain call, by a submit made after a
   cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit does not count.
 
@@ -11,7 +12,8 @@ An uncertain call is first recovered, if its adapter declares a strategy. Resend
 payment.
 
 `decide` is pure, and both running and quoting call it. `classification` decides whether one failed call may be followed
-by another within the same job.
+by another within the same job. A resubmitted meta is put to the same decision before it starts, if it had stopped on an
+uncertain call.
 """
 
 from dataclasses import dataclass
@@ -30,7 +32,11 @@ class Action(Enum):
     WAIT = auto()
     """A live process is still working on it."""
     ATTACH = auto()
-    """The provider has the job, so its result is only fetched."""
+    """The provider has the job, so the adapter continues from its checkpoint and fetches the result.
+
+    An adapter that orders a long input in pieces goes on to order the missing ones. It repeats a piece that is in
+    doubt only if `may_repeat` allows that.
+    """
     RESEND = auto()
     """It may have been billed, but the provider bills each token only once. Send it again as the same call."""
     SEARCH = auto()
@@ -40,7 +46,7 @@ class Action(Enum):
     FAIL = auto()
     """This same job had already met a final error when it was interrupted."""
     CALL = auto()
-    """Call a model. This is the only action that makes a new paid request."""
+    """Call a model. This is the only action that starts a new call in the ledger."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
