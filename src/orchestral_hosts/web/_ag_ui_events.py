@@ -1,5 +1,6 @@
 """Translating a job's events into AG-UI events. Nothing here does I/O."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -22,8 +23,8 @@ class AgUiTranslator:
     """Translates the events of one job for one AG-UI run.
 
     It tracks the messages that the client holds, starting with those in its request. Message ids are derived from the
-    job, so a client that reconnects is sent only what it lacks. Streamed text is not stored and can be incomplete, so
-    it is reconciled with the recorded text when its turn ends.
+    job's key, so a client that reconnects, or retries a failed job, is sent only what it lacks. Streamed text is not
+    stored and can be incomplete, so it is reconciled with the recorded text when its turn ends.
     """
 
     def __init__(
@@ -48,17 +49,18 @@ class AgUiTranslator:
     def translate(self, event: JobEvent) -> Iterator[AgUiEvent]:
         job, path = event.job, event.path or ""
         is_turn = path.rpartition("/")[2].startswith(f"{CHAT_PATTERN_ID}#")
+        prefix = hashlib.sha256(job.idempotency_key.encode()).hexdigest()[:24]
         match event.type.removeprefix("job:"):
             case "delta" if event.text and (is_turn or not path):  # a meta's other steps do not speak to the user
-                yield from self._stream(f"{job.id}:{path}", event.text)
+                yield from self._stream(f"{prefix}:{path}", event.text)
             case "usage":
                 turn = f"{path}/{CHAT_PATTERN_ID}#{(event.turn or 1) - 1}".removeprefix("/")
-                self._turns[path] = f"{job.id}:{turn}"
+                self._turns[path] = f"{prefix}:{turn}"
                 yield from self._say(self._turns[path], event.text or "")
             case "tool-call" if event.tool != AGENT_FINISH_TOOL_NAME:
-                yield from self._tool_call(event, f"{job.id}:{path}:{event.call_id}")
+                yield from self._tool_call(event, f"{prefix}:{path}:{event.call_id}")
             case "tool-result" if event.tool != AGENT_FINISH_TOOL_NAME:
-                yield from self._tool_result(event, f"{job.id}:{path}:{event.call_id}")
+                yield from self._tool_result(event, f"{prefix}:{path}:{event.call_id}")
             case "step-started" if not is_turn:
                 yield from self._start_step(path)
             case "step" | "step-failed" if not is_turn:
@@ -66,7 +68,7 @@ class AgUiTranslator:
                 del self._steps[path]
                 yield {"type": "STEP_FINISHED", "stepName": path}
             case "completed":
-                yield from self._say(f"{job.id}:", self._final_text(job.output))
+                yield from self._say(f"{prefix}:", self._final_text(job.output))
                 yield from self._finish({"type": "success"}, result=job.output)
             case "cancelled":
                 yield from self._finish({"type": "cancelled"})
@@ -123,34 +125,41 @@ class AgUiTranslator:
         if id in self._streams:
             yield self._end_stream(id)
         if not text.startswith(sent):  # deltas were missed, or came from a try that failed
-            for other, parts in self._streams.items():
-                self._messages[other]["content"] = "".join(parts)
-            self._messages[id]["content"] = text
-            yield {"type": "MESSAGES_SNAPSHOT", "messages": to_json(list(self._messages.values()))}
+            self._assistant_message(id)["content"] = text
+            yield self._snapshot()
+
+    def _snapshot(self) -> AgUiEvent:
+        for id, parts in self._streams.items():
+            self._messages[id]["content"] = "".join(parts)
+        return {"type": "MESSAGES_SNAPSHOT", "messages": to_json(list(self._messages.values()))}
 
     def _tool_call(self, event: JobEvent, id: str) -> Iterator[AgUiEvent]:
         message = self._assistant_message(self._turns.get(event.path or "", f"{id}:message"))
         calls, arguments = message.get("toolCalls") or [], dump_json(event.input)
-        if all(call["id"] != id for call in calls):
-            call = {"id": id, "type": "function", "function": {"name": event.tool, "arguments": arguments}}
+        call = {"id": id, "type": "function", "function": {"name": event.tool, "arguments": arguments}}
+        if (held := next((each for each in calls if each["id"] == id), None)) is None:
             message["toolCalls"] = [*calls, call]
             names = {"toolCallName": event.tool, "parentMessageId": message["id"]}
             yield {"type": "TOOL_CALL_START", "toolCallId": id, **names}
             yield {"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": arguments}
             yield {"type": "TOOL_CALL_END", "toolCallId": id}
+        elif held.get("function") != call["function"]:  # the turn was taken again, and some providers reuse ids
+            held.update(call)
+            yield self._snapshot()
 
     def _tool_result(self, event: JobEvent, call_id: str) -> Iterator[AgUiEvent]:
         id, content = f"{call_id}:result", dump_json(event.output)
-        if id in self._messages:
-            return
         media = [
             {"type": kind if kind in _PART_TYPES else "document", "source": {"type": "url", "value": url}}
             for kind, url in self._links(to_json(event.assets or []))
         ]
         parts = [{"type": "text", "text": content}, *media] if media and self._has_parts else content
         fields = {"role": "tool", "toolCallId": call_id, "content": parts}
-        self._messages[id] = {"id": id, **fields}
-        yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
+        held, self._messages[id] = self._messages.get(id), {"id": id, **fields}
+        if held is None:
+            yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
+        elif held.get("content") != parts:  # a call that had failed was tried again
+            yield self._snapshot()
 
     def _final_text(self, output: Any) -> str:
         """An assistant's message can hold only text, so media is linked in Markdown, which chat front ends render."""

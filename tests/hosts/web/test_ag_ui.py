@@ -81,6 +81,9 @@ class FrontEnd:
             parent = event["parentMessageId"]
             calls = self.messages.setdefault(parent, {"id": parent, "role": "assistant"}).setdefault("toolCalls", [])
             calls.append({"id": id, "type": "function", "function": {"name": event["toolCallName"], "arguments": ""}})
+        elif type == "TOOL_CALL_ARGS":
+            calls = (call for message in self.messages.values() for call in message.get("toolCalls", ()))
+            next(call for call in calls if call["id"] == id)["function"]["arguments"] += event["delta"]
         elif type == "TOOL_CALL_RESULT":
             assert id not in self.messages and event["toolCallId"] in str(self.messages)
             self.messages[id] = {"id": id, **{key: event[key] for key in ("role", "toolCallId", "content")}}
@@ -159,6 +162,20 @@ async def test_a_thread_is_one_sessions_conversation_and_a_retry_pays_for_nothin
     for other in (studio.front_end("bob"), studio.front_end(thread="t2")):
         await other.say("Draw.")
         assert len(studio.chat.calls[-1].input["messages"]) == 3
+
+
+async def test_a_retry_repeats_no_message_and_corrects_those_that_changed():
+    studio = Studio([["Drawing.", draw()], ProviderError(kind="refused")])
+    page = studio.front_end()
+    assert await page.say("Draw.") == "PROVIDER_REFUSED"
+    _, turn, result = page.messages.values()
+    studio.chat.script[1] = finish(summary="A fox.")
+    assert (await page.run(), page.said, len(page.messages)) == ("success", ["Drawing.", "A fox."], 4)
+    assert "MESSAGES_SNAPSHOT" not in page.types
+
+    result["content"], turn["toolCalls"][0]["function"]["arguments"] = "an earlier failure", '{"prompt": "a cat"}'
+    assert (await page.run(), len(page.messages)) == ("success", 4)
+    assert "earlier failure" not in str(page.messages) and "a cat" not in str(page.messages)
 
 
 async def test_a_waiting_thread_takes_a_new_message_only_once_its_question_is_dismissed():
