@@ -85,6 +85,21 @@ async def test_a_burst_reaches_a_model_that_is_only_slow(sign, monkeypatch):
     assert spare.calls == []
 
 
+async def test_a_burst_is_not_held_again_after_failures_that_are_no_outage(monkeypatch):
+    monkeypatch.setattr(slow_start, "HOLD_SECONDS", 600)
+
+    class Picky(Provider):
+        async def call(self, input, ctx):
+            self.calls.append(input.text)
+            wave = slow_start.FIRST_CALLS if len(self.calls) <= slow_start.FIRST_CALLS else 40
+            await until(lambda: len(self.calls) >= wave)
+            raise ProviderError(kind="refused")
+
+    async with make_runtime(Picky("picky:one"), Provider()) as runtime:
+        jobs = await asyncio.gather(*(runtime.submit_job(request(text=str(n))) for n in range(40)))
+    assert {job.error.code for job in jobs} == {"PROVIDER_REFUSED"}
+
+
 async def test_explain_shows_the_outage_in_any_process(open_store):
     parts = Failing(lambda: ProviderError(kind="uncertain")), Provider()
     async with make_runtime(*parts, store=open_store()) as runtime, make_runtime(*parts, store=open_store()) as other:

@@ -12,7 +12,7 @@ _TRUSTED_SECONDS = 30.0
 class _Trial:
     def __init__(self, ends_at: float) -> None:
         self.ends_at = ends_at
-        self.calls = 0
+        self.calls = self.failures = 0
         self.ended = asyncio.Event()
 
 
@@ -58,8 +58,10 @@ class SlowStart:
 
     def failed(self, model: str, *, is_down: bool) -> None:
         if trial := self._trials.get(model):
-            trial.calls -= 1
-            if is_down or trial.calls <= 0:
+            trial.calls, trial.failures = trial.calls - 1, trial.failures + 1
+            if trial.failures >= FIRST_CALLS and not is_down:
+                self.answered(model)  # its failures, such as refusals, do not open the breaker
+            elif is_down or trial.calls <= 0:
                 self._release(model)
 
     def _release(self, model: str) -> None:
