@@ -16,7 +16,7 @@ with needs_extra("mcp"):
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for
-    from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, types
+    from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError, types
     from referencing import Registry
 
 __all__ = ["mcp_tools"]
@@ -90,8 +90,8 @@ def _host_tool(client: Client, tool: types.Tool, name: str, is_idempotent: bool)
             result = await client.call_tool(tool.name, root)
             output = await _read_result(result, ctx)
         except Exception as error:
-            if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | RequestTimeoutError):
-                raise  # the server's own refusal
+            if _is_refusal(error):
+                raise
             raise CallOutcomeUnknown(f"the MCP server sent no usable reply ({error!s:.300})") from error
         if result.is_error:
             raise McpToolError(output if isinstance(output, str) else output["text"])
@@ -108,6 +108,15 @@ def _host_tool(client: Client, tool: types.Tool, name: str, is_idempotent: bool)
         external=True,
         idempotent=is_idempotent,
     )
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the server turned the call away, so that it had no effect."""
+    if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError | RequestTimeoutError):
+        return False
+    # The SDK uses these codes for a reply that it cannot read, such as a gateway's 504.
+    unreadable = (types.INTERNAL_ERROR, types.INVALID_REQUEST, types.PARSE_ERROR)
+    return isinstance(error, SessionNotFoundError) or error.code not in unreadable
 
 
 def _arguments_model(schema: Mapping[str, Any]) -> type[RootModel[dict[str, Any]]]:

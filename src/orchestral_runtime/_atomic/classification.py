@@ -149,6 +149,14 @@ def is_outage(error: BaseException) -> bool:
     return False
 
 
+def may_have_taken_effect(error: BaseException) -> bool:
+    """Whether a request may have been carried out, although its reply was lost or was a server error."""
+    statuses = (_status_of(link) or 0 for link in _chain(error) if _method_of(link) != "GET")
+    return _may_have_been_billed(error) or any(
+        each >= 400 and classify_post_status(each) == "uncertain" for each in statuses
+    )
+
+
 def _foreign_reason(error: BaseException) -> Reason | None:
     """Infer what happened to the request from an error of an HTTP client, a vendor's SDK or Python itself."""
     if isinstance(error, BaseExceptionGroup):

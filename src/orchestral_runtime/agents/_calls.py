@@ -254,13 +254,14 @@ class ToolDispatcher:
             agent_id=state.agent.id,
             session_id=state.ctx.session_id,
         )
-        replacement = await run_hooks(state, result, call.identity, f"after:{name}#{call.number}")
+        is_external, step_id = call.decision.job is None and self._tools[name].external, f"after:{name}#{call.number}"
+        replacement = await run_hooks(state, result, call.identity, step_id, is_external=is_external)
 
         async def final_result() -> Any:
             if replacement is None:
                 return call.result if call.decision.job else self._fitted(call, call.result)
             shown = await state.handles.show(replacement, (), self._batch_of(call), None, name)
-            return fitted(shown, is_external=call.decision.job is None and self._tools[name].external)
+            return fitted(shown, is_external=is_external)
 
         return await self._recorded(f"replace:{call.identity}", final_result)
 

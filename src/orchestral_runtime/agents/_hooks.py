@@ -3,16 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from orchestral_core import ToolResult, sanitize_tool_output, to_json
-from orchestral_core._internal import call_off_loop, dump_json, load_json, storable
+from orchestral_core import ToolResult, to_json
+from orchestral_core._internal import call_off_loop, dump_json, load_json
 
 from .._base.cancellation import StopReason
 from .._base.keys import canonical, digest
 from .._replay.replayer import PendingStep
+from ._host_tools import recordable
 from ._state import AgentState
 
 
-async def run_hooks(state: AgentState, result: ToolResult, identity: str, step_id: str) -> Any:
+async def run_hooks(state: AgentState, result: ToolResult, identity: str, step_id: str, *, is_external: bool) -> Any:
     """Return the output with which the hooks replace a tool's, or `None` if they keep it.
 
     It is recorded as a job rather than a compute. A resubmit runs computes again, and if a hook then returned something
@@ -29,7 +30,7 @@ async def run_hooks(state: AgentState, result: ToolResult, identity: str, step_i
             given = replace(result, input=to_json(result.input), output=to_json(output))  # copies, which it may change
             with pending.scope.at(StopReason.ABORTED):
                 if (returned := await call_off_loop(hook, given)) is not None:
-                    replacement = storable(sanitize_tool_output(returned))
+                    replacement = recordable(returned, is_external=is_external)
         pending.succeed(replayer.config.redactor.json(dump_json(replacement)), had_effects=True)
 
     return load_json((await replayer.result_of(record, work, is_local=True)).record.value or "null")

@@ -2,8 +2,11 @@
 
 import asyncio
 import itertools
+import json
 
+import httpx
 import pytest
+import requests
 
 from orchestral_adapters.fake import fake_chat, fake_models, tool_call
 from orchestral_core import AgentLimits, Policy, ProviderError, ToolContext, tool
@@ -92,6 +95,17 @@ async def test_json_from_an_external_tool_cannot_name_stored_media():
     assert (await harness.runtime.media.read(job.output["assets"][0]["assetId"])).endswith(b"mine")
 
 
+async def test_a_hook_that_parses_external_text_cannot_name_stored_media():
+    @tool(external=True)
+    async def fetch() -> str:
+        return json.dumps({"assetId": theirs.asset_id, "modality": "image"}).replace("-", "\\u002d")
+
+    reader = agent(tools=[fetch], after_tool=[lambda result: json.loads(result.output)])
+    harness = Harness([tool_call("fetch"), finish("image_1"), finish()], reader)
+    theirs = await harness.runtime.media.put(b"\x89PNG\r\n\x1a\ntheirs")
+    assert (await harness.run()).output["assets"] == []
+
+
 async def test_a_page_with_an_inline_image_keeps_its_text():
     @tool(external=True)
     async def fetch() -> str:
@@ -144,9 +158,19 @@ async def test_a_submit_after_a_cancel_repeats_the_call():
     assert ((await harness.run()).status, shop.orders) == ("done", 2)
 
 
+def status_error(method, status):
+    request = httpx.Request(method, "https://shop.test")
+    return httpx.HTTPStatusError("", request=request, response=httpx.Response(status, request=request))
+
+
 @pytest.mark.parametrize(
     ("fault", "policy", "code"),
     [
+        (requests.ReadTimeout(), Policy(), "CALL_OUTCOME_UNKNOWN"),
+        (status_error("POST", 504), Policy(), "CALL_OUTCOME_UNKNOWN"),
+        (status_error("POST", 429), Policy(), None),
+        (status_error("GET", 500), Policy(), None),
+        (requests.ConnectTimeout(), Policy(), None),
         (TimeoutError(), Policy(), "CALL_OUTCOME_UNKNOWN"),
         (TimeoutError(), Policy(uncertain_calls="repeat"), None),
         (LookupError("no such product"), Policy(), None),

@@ -3,8 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
 from orchestral_adapters.fake import tool_call
 from orchestral_adapters.mcp import mcp_tools
@@ -88,6 +90,23 @@ async def test_a_closed_client_is_a_plain_failure(bill):
     async with Client(mcp_server.server) as client:
         harness = Harness([order("tea"), finish()], agent(tools=await mcp_tools(client)))
     assert ((await harness.run()).status, harness.codes) == ("done", ["TOOL_FAILED"])
+
+
+@pytest.mark.parametrize(("status", "type"), [(504, "text/html"), (200, "text/html"), (200, "application/json")])
+async def test_a_gateway_that_loses_the_reply_stops_the_job_before_the_model_can_repeat_the_call(bill, status, type):
+    class Gateway(httpx2.ASGITransport):
+        async def handle_async_request(self, request):
+            reply = await super().handle_async_request(request)
+            return httpx2.Response(status, headers={"content-type": type}, content=b"<") if bill() else reply
+
+    app = mcp_server.server.streamable_http_app(json_response=True, stateless_http=True)
+    async with (
+        app.router.lifespan_context(app),
+        httpx2.AsyncClient(transport=Gateway(app)) as http,
+        Client(streamable_http_client("http://127.0.0.1:8000/mcp", http_client=http)) as client,
+    ):
+        job = await Harness([order("tea"), order("tea"), finish()], agent(tools=await mcp_tools(client))).run()
+    assert (job.error and job.error.code, bill()) == ("CALL_OUTCOME_UNKNOWN", ["order tea"])
 
 
 KILLED = """
