@@ -1,6 +1,7 @@
 """Running a job on a provider's queue: submit it once, record its id, poll, and forward a user's cancel."""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ RemoteJob: TypeAlias = Mapping[str, Any]
 
 _FIRST_WAIT_SECONDS = 0.1
 _POLLS_PER_SECOND = 40  # Replicate allows 3,000 requests a minute
+_JITTER = random.Random()
 _SUBMIT_GRACE_SECONDS = 10.0
 _CANCEL_SECONDS = 5.0
 
@@ -47,7 +49,8 @@ async def run_queued(
         ctx.request_id = job["id"]
         began, polls = time.monotonic(), 0
         while True:
-            await asyncio.sleep(poll_delay(polls, time.monotonic() - began, len(queued) - 1, poll_interval))
+            others = (len(queued) - 1) * _JITTER.uniform(0.5, 1.5)  # polls that are spread out share connections
+            await asyncio.sleep(poll_delay(polls, time.monotonic() - began, others, poll_interval))
             if (result := await poll(job)) is not None:
                 return result
             polls += 1
@@ -59,7 +62,7 @@ async def run_queued(
         queued.discard(call)
 
 
-def poll_delay(polls: int, age: float, others: int, interval: float) -> float:
+def poll_delay(polls: int, age: float, others: float, interval: float) -> float:
     """Return the seconds to wait before polling a job that is `age` seconds old and has been polled `polls` times.
 
     The delay grows from 0 to `interval`. When `others` are waiting on the same model, it is lengthened so that their
