@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from orchestral_adapters.fake import fake_chat
 from orchestral_core import InputError, Policy, ProviderError, model, parallel
 from orchestral_core.quote import PlannedStep
 from orchestral_patterns.plan import plan_to_meta
 from orchestral_runtime import StepOverride, override_steps
+from tests.runtime.agents.helpers import agent, finish, task
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, say
 
 TWO = StepOverride(model="acme:two")
@@ -327,3 +329,16 @@ async def test_copies_with_ids_of_their_own_run_side_by_side():
         for id in ("meta_deluxe", "meta_outer"):
             await runtime.run(id, {})
     assert (sorted(studio.one.calls), studio.two.calls) == (["line 1", "line 2", "music", "title"], ["music"])
+
+
+@pytest.mark.parametrize(("override", "summary"), [(StepOverride(model="fake:second"), "second"), (LOUD, "loud")])
+async def test_an_overridden_agent_takes_its_turns_again(override, summary):
+    @recipe()
+    async def delegate(ctx, text):
+        return (await ctx.step("agent_artist", task()["input"], step_id="helper"))["summary"]
+
+    first = fake_chat(reply=lambda _, ctx: finish(summary="loud" if ctx.provider_options else "first"))
+    second = fake_chat(reply=finish(summary="second"), id="fake:second")
+    async with make_runtime(first, second, agent(allow=[]), delegate) as runtime:
+        assert await runtime.run(delegate, {}) == "first"
+        assert await runtime.run(override_steps(delegate, {"helper": override}), {}) == summary

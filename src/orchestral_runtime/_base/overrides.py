@@ -52,8 +52,10 @@ class StepOverride:
         problem = None
         if not (self.model or self.provider_options or self.pattern or self.function):
             problem = "needs a model, provider_options, a pattern or a function"
-        elif self.function is not None and (self.model or self.pattern or not callable(self.function)):
-            problem = "takes a function of (input, ctx) instead of a model or a pattern, not together with one"
+        elif self.function is not None and not callable(self.function):
+            problem = "takes a plain function of (input, ctx). Add a @model to the runtime, and pass its id as model"
+        elif self.function is not None and (self.model or self.pattern):
+            problem = "takes a function instead of a model or a pattern, not together with one"
         elif not all(isinstance(id, str | None) for id in (self.model, self.pattern)):
             problem = "takes the id of a model or a pattern. Add the object to the runtime, and pass its id"
         elif not isinstance(self.provider_options, Mapping | None):

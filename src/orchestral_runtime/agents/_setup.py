@@ -15,7 +15,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import Maybe, dump_json, load_json, resolved
 
-from .._base.keys import digest
+from .._base.keys import canonical, digest
 from .._replay.replayer import Replayer
 from ._bridged_handles import BridgedHandles, handles_of_run
 from ._handles import HandleTable
@@ -28,7 +28,7 @@ class RunSetup(WireModel):
     run_id: str
     system: str
     setting: str
-    """A hash of the version and the tools, so that a resubmit after they changed does not inherit the old turns."""
+    """A hash of the version, the tools and the chosen model, so that no turn is inherited after they have changed."""
     history_end: int
     announcement: Maybe[str] = None
 
@@ -42,12 +42,16 @@ async def set_up(
 ) -> RunSetup:
     if replayer.request.spec.resume_from_run_id:
         await transcript.join()
-    handles = handles_of_run(replayer, transcript.run_id)
+    handles, spec = handles_of_run(replayer, transcript.run_id), replayer.request.spec
+    setting = [agent.version, list(tools), list(agent.loop.model_tags)]
+    if replayer.job.parent is not None and (spec.model or spec.provider_options):
+        # Unlike a root job, a step inherits the record of one that asked for something else.
+        setting.append(canonical([spec.model, spec.provider_options]))
     return RunSetup(
         job_id=replayer.job.row.id,
         run_id=transcript.run_id,
         system=await _system_prompt(replayer, agent),
-        setting=digest(dump_json([agent.version, list(tools), list(agent.loop.model_tags)])),
+        setting=digest(dump_json(setting)),
         history_end=transcript.end,
         announcement=await _enter_assets(replayer, ctx, agent, handles),
     )
