@@ -8,6 +8,7 @@ from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.record import Call, Intent
 from orchestral_runtime._worker import worker
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
+from tests.runtime.promise.clock import SimulatedLoop
 
 
 class Disk(InMemoryJobStore):
@@ -88,3 +89,26 @@ async def test_a_reply_is_synced_soon_if_nothing_follows():
         await until(lambda: disk.synced == ["intent", "reply"])
         release.set()
         assert (await runtime.wait_job(job.id)).status == "done"
+
+
+def test_a_store_that_is_slower_than_the_timer_is_sent_no_commit_just_to_sync():
+    sizes = []
+
+    class SlowDisk(Disk):
+        async def apply(self, writes, lease, sync):
+            sizes.append(len(writes))
+            await asyncio.sleep(2 * worker.WRITE_DELAY_SECONDS)
+            return await super().apply(writes, lease, sync)
+
+    @recipe()
+    async def chain(ctx, text):
+        return [await said(ctx, text) for text in "abc"]
+
+    async def run():
+        async with make_runtime(Provider(), chain, store=disk) as runtime:
+            await runtime.run(chain, {})
+
+    disk = SlowDisk()
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        runner.run(run())
+    assert (disk.synced, min(sizes) > 0) == (["intent", "reply"] * 3, True)

@@ -46,7 +46,8 @@ class WriteBuffer:
 
     A commit survives the death of the process, but only a sync survives a power cut. After `add(..., sync="soon")`,
     commits with `sync="optional"` may skip the sync. Any other commit is synced, and a synced one follows within
-    `WRITE_DELAY_SECONDS` at the latest. This is how a step's result shares a sync with the next step's intent.
+    `WRITE_DELAY_SECONDS` of the store becoming free. This is how a step's result shares a sync with the next step's
+    intent.
     """
 
     def __init__(
@@ -158,7 +159,8 @@ class WriteBuffer:
         if self._listener is not None:
             self._listener.written(batch.writes, batch.results)
         self._sent = None
-        if self._gathering.waiters or self._gathering.sync:
+        # An overdue sync with nothing to write waits once more, since the next step's commit is usually about to come.
+        if self._gathering.waiters or (self._gathering.sync and self._gathering.writes):
             self._send_next()
         elif self._gathering.writes or self._owes_sync:
             self._delays.start(self, self._loop)
