@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from orchestral_core import InputError, Job, JobStatus, OrchestralError, WireModel
-from orchestral_core._internal import check_status, kind_of_id
+from orchestral_core import CallOutcomeUnknown, InputError, Job, JobStatus, OrchestralError, WireModel
+from orchestral_core._internal import check_status, kind_of_id, load_json
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
 from .._base.requests import family_of, read_job_spec, read_spec
@@ -150,6 +150,9 @@ async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]
         account = accounts[row.id] = resume.account or row.id
         if account not in chains and row.status != "done":  # the newest comes first
             unfinished.add(account)
+            error = load_json(row.error_json or "{}")
+            if error.get("code") == CallOutcomeUnknown.code and "callId" not in (error.get("details") or {}):
+                needed.add(row.id)  # an agent's tool has no line in the ledger, so only its job records the doubt
         chains.setdefault(account, []).append(row.id)
         conversations[row.id] = spec.resume_from_run_id
         if row.status in LIVE or row.updated_at > cutoff_ms:

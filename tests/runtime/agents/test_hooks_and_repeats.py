@@ -187,3 +187,12 @@ async def test_doubt_is_reported_before_a_budget_stop_in_the_same_turn():
     models = [fake_chat([[draw(), tool_call("order")], finish()]), *fake_models(1.0)]
     runtime = Harness((), shop.agent, models=models, policy=Policy(prices={"fake": 1.0, "fake:chat": 0})).runtime
     assert (await runtime.submit_job(task(budget=0.5))).error.code == "CALL_OUTCOME_UNKNOWN"
+
+
+async def test_prune_keeps_a_job_whose_tool_call_is_in_doubt():
+    shop = Shop(TimeoutError())
+    harness = Harness([tool_call("order"), finish()], shop.agent)
+    job = await harness.run()
+    assert (await harness.runtime.prune(older_than=0)).jobs == 0
+    assert ((await harness.run()).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 1)
+    assert (await harness.runtime.resume_job(job.id)).status == "done"
