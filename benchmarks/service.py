@@ -2,9 +2,12 @@
 
 python benchmarks/service.py ledger [POSTGRES_URL]    (in new schemas of that database; without it, on SQLite)
 python benchmarks/service.py outage
+
+With ORDER_IDS=1 in the environment, each line's metadata also has an id of its own, which is the worst case.
 """
 
 import asyncio
+import os
 import sys
 import tempfile
 import time
@@ -34,7 +37,9 @@ def line(n, lines):
     """All lines fall in this month, and come from 1,000 sessions, 50 campaigns and 4 models."""
     id, at = f"{n:032x}", int(MONTH.timestamp() * 1000) + n * 28 * 86_400_000 // lines
     call = Call(id, id, id, id, id * 2, "text-generation", "", f"acme:{n // 7 % 4}", "billed", at, 0.01, 0.01, at)
-    labels = {"session_id": f"customer-{n * 7919 % 1000}", "metadata_json": f'{{"campaign":"campaign-{n % 50}"}}'}
+    order = f',"order":"{n}"' if os.environ.get("ORDER_IDS") else ""
+    metadata = f'{{"campaign":"campaign-{n % 50}"{order}}}'
+    labels = {"session_id": f"customer-{n * 7919 % 1000}", "metadata_json": metadata}
     return call._replace(output_json=f'{{"text":"{"x" * 200}"}}', **labels)
 
 
