@@ -110,6 +110,8 @@ class AtomicRunner:
         action, facts = await self._decide(asker)
         if (call := facts.call) is None:
             return None
+        if action in (Action.REUSE, Action.ATTACH, Action.RESEND):
+            self._note_provenance_of(call)
         if action is Action.RESEND:
             return await self._attempt(self._model_of(call), "sent again under its token", call)
         if action is Action.REUSE:
@@ -132,6 +134,14 @@ class AtomicRunner:
         if action is Action.UNCERTAIN:
             raise outcome_unknown(call, "it was cut off before its result was recorded")
         return None
+
+    def _note_provenance_of(self, call: Call) -> None:
+        """Describe an earlier call whose row may not have ended. It may have been a fake's, or made before the pin."""
+        job, id = self._job, self._pattern.id
+        if (model := model_named(self._config, id, call.model)) is not None and model.fake:
+            job.note_provenance({f"fake:{model.id}": id})
+        if job.made_with and job.made_with.get(f"pin:{id}") not in (None, call.model):
+            job.made_with[f"pin:{id}"] = None
 
     async def _decide(self, asker: Asker) -> tuple[Action, Facts]:
         """Decide again after each wait or search, since the call may have been settled meanwhile."""

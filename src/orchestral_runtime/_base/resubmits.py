@@ -34,3 +34,10 @@ async def continuing(config: Config, row: Row) -> ResumeInfo:
 def has_fresh_take(config: Config, rows: list[Row]) -> bool:
     """Return whether this explicit key was already sent with `fresh=True`. Repeating it makes no further take."""
     return any(read_spec(config, row)[0].fresh for row in rows)
+
+
+async def keys_of_fresh_take(config: Config, key: str) -> set[str]:
+    """Return the keys of the steps that `fresh=True` with this explicit key has already paid for, in any ledger."""
+    specs = {row.id: read_spec(config, row) for row in await config.store.rows(RowFilter(key=key))}
+    accounts = {resume.account or id for id, (spec, resume) in specs.items() if spec.fresh}
+    return {call.key for account in accounts for call in await config.store.calls(account=account)}

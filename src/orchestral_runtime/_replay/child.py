@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from orchestral_core import AgentPattern, CallOutcomeUnknown, JobSpec, OrchestralError
 from orchestral_core._internal import load_json, now_ms
@@ -138,7 +139,7 @@ class ChildJob:
                 row.parent_id == replayer.job.row.id and row.status not in (*LIVE, "stale") and row.id not in tree.jobs
             ):
                 record.asked = record.asked or row.retired
-                record.made_with, record.occurrences = provenance_of(row) or None, _occurrences_in(row)
+                record.made_with, record.occurrences = self._provenance_of(request, row), _occurrences_in(row)
                 return Outcome.of(row)  # it ended just before a crash
             if row.status in LIVE and row.root_id == tree.id and row.id not in tree.jobs:
                 self._enter(row, request)
@@ -211,9 +212,12 @@ class ChildJob:
         take = replayer.occurrences.take if replayer.has_changed else replayer.occurrences.take_unreserved
         if inside and not take(inside, record.name):
             return False  # another step of this job uses one of its results, so the meta must run again
-        unpinned = {} if record.is_meta else unpinned_by_default(replayer.config, request.spec)
-        record.made_with, record.occurrences = (unpinned | provenance_of(row)) or None, inside
+        record.made_with, record.occurrences = self._provenance_of(request, row), inside
         return True
+
+    def _provenance_of(self, request: ValidatedRequest, row: Row) -> dict[str, Any] | None:
+        unpinned = {} if self._record.is_meta else unpinned_by_default(self._replayer.config, request.spec)
+        return (unpinned | provenance_of(row)) or None
 
     async def _admit(self, request: ValidatedRequest) -> tuple[Row, Admission]:
         replayer, record, tree = self._replayer, self._record, self._replayer.tree

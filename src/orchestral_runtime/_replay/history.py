@@ -47,6 +47,7 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
     if is_new_code and isinstance(request.pattern, MetaPattern):
         _tie_computes_to_earlier_results(records.values(), recorded.get("basis", job.basis))
     if source is not None and source.how == "resume":
+        await _drop_spent_redos(job, records.values())
         records = {record.call: record for record in _for_resume(records.values(), source.redo)}
     elif source is not None:
         children = [record.child for record in records.values() if record.child and record.is_step]
@@ -116,6 +117,14 @@ async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry
             if is_earlier and has_begun(entries := await read(partial(store.entries, other.id))):
                 return ReplaySource((other.id,), "resubmit"), entries
     return None, []
+
+
+async def _drop_spent_redos(job: RunningJob, records: Iterable[StepRecord]) -> None:
+    """A nested meta that began has carried out its `redo`. Passing that on would replace its draws once more."""
+    for record in records:
+        if record.redo and record.child:
+            entries = await job.tree.recorder.read(partial(job.tree.config.store.entries, record.child))
+            record.redo = None if has_begun(entries) else record.redo
 
 
 def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[StepRecord]:

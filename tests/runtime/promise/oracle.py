@@ -71,6 +71,7 @@ class Oracle:
         self._granted = {}
         self._last_tries = {}
         self._tokens = set()
+        self._pins = {}
         self._released = set()
         self._cancelled = set()
         self._pruned = set()
@@ -139,7 +140,8 @@ class Oracle:
             return payment.session, self.jobs[payment.job].name, payment.process.program.pin
         node = payment.process.program.node(payment.label)
         is_named = node is not None and node.style == "named"
-        return payment.session, payment.prompt, is_named or payment.process.program.pin
+        pin = self._pins.setdefault((payment.job, payment.prompt), payment.process.program.pin)  # as the job began it
+        return payment.session, payment.prompt, is_named or pin
 
     def paid(self, payment):
         request, work = self.jobs[payment.job], self._work_of(payment)
@@ -170,12 +172,15 @@ class Oracle:
     def _check_repeat(self, payment, earlier):
         label = payment.label
         calls_in_one_job = max(_count(program, label) for program in self.programs)
-        if sum(each not in self._granted for each in earlier) < calls_in_one_job:
+        is_new = sum(each not in self._granted for each in earlier) < calls_in_one_job
+        if is_new and calls_in_one_job == 1:
             return
         if label == "slip" and len(self.programs) > 1:
             return  # with new code, a new prompt is new work
         known = self.jobs[payment.job].paid_before
-        for grant in sorted(self.grants, key=lambda grant: grant.job != payment.job):
+        # One of several equal calls may be new work or a new take. It counts as a new take if its job asked for one.
+        grants = [grant for grant in self.grants if not is_new or (earlier and grant.job == payment.job)]
+        for grant in sorted(grants, key=lambda grant: grant.job != payment.job):
             is_open = grant.covers(payment.session, label) and not (grant.job and self.jobs[grant.job].is_done)
             # A take that happened to be the first also answers its job's grant, as far as later jobs are concerned.
             made = calls_in_one_job == 1 and sum(each in known and each.job == grant.job for each in earlier)
@@ -184,7 +189,7 @@ class Oracle:
                 self._granted[payment] = grant
                 return
         paid = ", ".join(f"{each.take} ({each.state})" for each in earlier)
-        self.violations.append(f"{payment.take} pays again for {payment.prompt!r}, unasked, after {paid}")
+        self.require(is_new, f"{payment.take} pays again for {payment.prompt!r}, unasked, after {paid}")
 
     def _check_seeds(self, payment):
         """A new seed makes a new prompt, and so would hide a second payment."""

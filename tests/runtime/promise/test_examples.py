@@ -189,6 +189,15 @@ def test_a_draw_is_kept_until_there_is_a_reason(start, style):
     run(world)
 
 
+@pytest.mark.parametrize("fault", [None, "refused"])
+def test_a_draw_in_a_nested_meta_is_redone_once(start, fault):
+    world = start(nested(*paid_on("draw"), STEP))
+    run(world)
+    world.fault(fault)
+    resume(world, redo="meta6/draw4")
+    assert resume(world, redo="meta6/step0").status == "done"
+
+
 def test_a_nested_meta_gets_a_new_input(start):
     world = start(STEP, nested(*paid_on("draw"), uses="step0"))
     assert run(world).output["draw4"] == resume(world, redo="step0").output["draw4"]
@@ -271,6 +280,28 @@ def test_a_fake_is_taken_away(start, key):
     world.quote(0, 0)
 
 
+@pytest.mark.parametrize("setting", ["fake", "pin"])
+@pytest.mark.parametrize("writes", range(2, 7))
+def test_the_models_change_around_a_crash(start, setting, writes):
+    world = start()
+    if setting == "fake":
+        deploy(world, "fake")
+    world.crash(0, writes)
+    world.submit(0)
+    world.wait(0.5 if setting == "pin" else None)
+    deploy(world, setting)
+    world.quote(0, 0)
+
+
+def test_fresh_with_a_key_is_sent_again_after_a_redo_of_an_older_job(start):
+    world = start(STEP, ROWS)
+    run(world, key="order", budget=1)
+    run(world, key="order", fresh=True)
+    world.resume(0, 1, None, "step0")
+    world.wait()
+    run(world, key="order", fresh=True)
+
+
 def test_fresh_with_a_key_is_sent_again_and_resumed(start):
     world = start(TWIN)
     run(world)
@@ -282,7 +313,7 @@ def test_fresh_with_a_key_is_sent_again_and_resumed(start):
 
 
 def test_fresh_with_a_key_is_sent_again_after_a_plain_submit_was_cancelled(start):
-    world = start(nested(STEP, ROWS))
+    world = start(nested(*paid_on("draw"), ROWS))
     run(world, key="order", fresh=True, budget=1)
     world.submit(0, key="order")
     world.cancel(0, 0)

@@ -194,7 +194,9 @@ class World:
             grant = oracle.grant(session, redraws=bool(versions))
             request.stale = set() if key and same else set(self.provider.bill)
         elif same and all(job.status == "error" for job in same):
-            request.account = oracle.jobs[same[-1].id].account
+            last = [each for each in oracle.jobs.values() if each.name == request.name][-1]
+            if last is oracle.jobs[same[-1].id]:  # or a later job, since pruned, may have ended that request
+                request.account = last.account
             if same[-1].error.code == "CALL_OUTCOME_UNKNOWN" and len(same) == len(oracle.jobs) and not fresh:
                 request.may_pay = False
         elif any(job.status in ("done", "cancelled") for job in same):
