@@ -3,8 +3,8 @@
 import asyncio
 import ssl
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from contextvars import Context
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,7 +14,6 @@ import httpx
 
 # Servers often drop idle connections at 5 s, and a paid request that met such a drop would be uncertain.
 _KEEP_ALIVE_SECONDS = 3.0
-_TLS_RECORD_BYTES = 2**14
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS)  # `Policy` limits concurrency
 
 
@@ -46,8 +45,6 @@ class ConnectionPool(httpx.AsyncBaseTransport):
         except BaseException:
             release()
             raise
-        if (network := response.extensions.get("network_stream")) is not None and "read" not in vars(network):
-            network.read = partial(_read_what_has_arrived, network.read, network.get_extra_info("ssl_object"))
         if response.is_closed:  # a test double has no stream to close
             release()
         else:
@@ -82,22 +79,6 @@ class ConnectionPool(httpx.AsyncBaseTransport):
             task.add_done_callback(self._closing.discard)
         if self._idle:
             self._start_timer()
-
-
-async def _read_what_has_arrived(
-    read: Callable[[int, float | None], Awaitable[bytes]],
-    tls: ssl.SSLObject | None,
-    max_bytes: int,
-    timeout: float | None = None,
-) -> bytes:
-    """Read more than httpcore would: it reads 64 kB or one TLS record at a time, and each read has a fixed cost."""
-    if tls is None:
-        return await read(4 * max_bytes, timeout)
-    pieces = [await read(_TLS_RECORD_BYTES, timeout)]
-    with suppress(ssl.SSLError):  # no whole record is left, or there is a fault, which the next read raises again
-        while pieces[-1]:
-            pieces.append(tls.read(_TLS_RECORD_BYTES))
-    return b"".join(pieces)
 
 
 class _ReleasingStream(httpx.AsyncByteStream):
