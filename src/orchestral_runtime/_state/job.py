@@ -141,7 +141,10 @@ class RunningJob:
 
     def note_provenance(self, made_with: Mapping[str, Any]) -> None:
         """Add to the job's provenance. An existing entry is kept, because it is older."""
-        self.made_with = {**made_with, **(self.made_with or {})}
+        noted = self.made_with = {**made_with, **(self.made_with or {})}
+        for name, value in made_with.items():
+            if noted[name] != value and name.startswith("pin:"):
+                noted[name] = ""  # made under two pins, so it matches neither
 
     def mark_asked(self) -> None:
         job: RunningJob | None = self

@@ -293,6 +293,23 @@ def test_the_models_change_around_a_crash(start, setting, writes):
     world.quote(0, 0)
 
 
+def test_a_job_is_finished_under_a_pin_that_it_began_without(start):
+    world = start(STEP)
+    world.submit(0)
+    world.deploy(0, "insert")
+    deploy(world, "pin")
+    world.quote(0, 0)
+
+
+def test_a_cancelled_job_had_met_an_uncertain_call_that_another_job_shared(start):
+    world = start(last="planned")
+    world.fault("timeout")
+    world.submit(0, "a")
+    world.submit(1, "b")
+    world.cancel(0, 1)
+    world.quote(0, 1)
+
+
 def test_fresh_with_a_key_is_sent_again_after_a_redo_of_an_older_job(start):
     world = start(STEP, ROWS)
     run(world, key="order", budget=1)

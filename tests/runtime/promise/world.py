@@ -249,7 +249,7 @@ class World:
             request.stale = {(job.output or {}).get(node.label)}
         first = self.jobs.get(self._resumes.get(job.id)) if redo is None else None
         found = await self._ask(process.runtime.start_resume(job.id, redo=paths, budget=budget), request, grant)
-        if redo is None:
+        if redo is None and oracle.jobs[found.id].is_resume:
             self._resumes[job.id] = found.id
         is_second = first is not None and first.outcome != "error"
         oracle.require(not (is_second and oracle.jobs[found.id] is request), "a second resume did not find the first")
@@ -451,7 +451,8 @@ class World:
                 self._questions.setdefault(question.id, metas.shown[id, question.payload["title"]])
             if job.status == "done" and not is_over:
                 owed = {"skipped", *(take for take, each in self.provider.bill.items() if each.model == programs.FAKE)}
-                oracle.jobs[id].is_done = owed.isdisjoint(job.output.values())
+                has_pins = any(each.pin for each in oracle.programs)  # so the take that was replaced may be another's
+                oracle.jobs[id].is_done = owed.isdisjoint(job.output.values()) and not has_pins
                 able = [program for program in self._candidates[id] if program.version >= oracle.jobs[id].version]
                 oracle.check_output(id, job.output, self.provider.bill, able)
             elif job.status == "error" and not is_over:
