@@ -263,10 +263,10 @@ class MemoryTables:
             self._totals[scope] = {}
             for each in self.calls.values():
                 self._charge(scope, each, charge_of(each))
-        return self._totals[scope].get((group_of(call, cap.per), group_of(call, cap.period)), 0.0)
+        return self._totals[scope].get((group_of(call, cap.per) or None, group_of(call, cap.period)), 0.0)
 
     def _charge(self, scope: tuple[str | None, str | None], call: Call, amount: float) -> None:
-        totals, group = self._totals[scope], (group_of(call, scope[0]), group_of(call, scope[1]))
+        totals, group = self._totals[scope], (group_of(call, scope[0]) or None, group_of(call, scope[1]))
         totals[group] = totals.get(group, 0.0) + amount
 
     def _settle(self, write: Settle) -> bool:
