@@ -1,11 +1,12 @@
 """Finds the steps to redo. A finished job is never changed, only retired, which frees its key for a new take."""
 
+import math
 import re
 from collections.abc import Collection
 from itertools import count
 
 from orchestral_core import InputError
-from orchestral_core.record import RecordStore
+from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
 from .._base.keys import is_within
 from .._base.records import StepRecord, has_begun, read_records
@@ -42,6 +43,14 @@ async def keys_of(store: RecordStore, step: StepRecord) -> list[str]:
     for record in steps:
         steps += [inner for inner in await _records_of(store, record) if inner.key is not None]
     return [record.key for record in steps if record.key is not None]
+
+
+async def rows_behind(store: RecordStore, step: StepRecord) -> list[Row]:
+    """Return the rows that could serve a step's result again, but no newer take that another job has begun since."""
+    own = await store.row(step.child or "")
+    until = math.inf if own is None else own.updated_at if step.is_meta else own.created_at
+    rows = [row for key in await keys_of(store, step) for row in await store.rows(RowFilter(key=key))]
+    return [row for row in rows if row.created_at <= until and row.status not in LIVE and not row.retired]
 
 
 async def keys_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -> list[str]:

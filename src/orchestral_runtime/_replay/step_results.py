@@ -14,7 +14,7 @@ from .._base.overrides import StepCall
 from .._base.provenance import ALL_BUT_PINS, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated, unpinned_by_default
 from .._base.records import StepRecord
 from .._state.job import StepPath
-from .redo import keys_of
+from .redo import rows_behind
 from .replayer import Replayer
 
 
@@ -100,7 +100,8 @@ async def rejection(replayer: Replayer, record: StepRecord, request: StepRequest
     )
     rejected.__cause__ = cause
     record.is_rejected = True
-    replayer.tree.recorder.retired(await replayer.tree.recorder.read(lambda: keys_of(replayer.config.store, record)))
+    recorder = replayer.tree.recorder
+    recorder.retired(rows=await recorder.read(lambda: rows_behind(replayer.config.store, record)))
     return Failure.of(rejected, replayer.config.redactor)
 
 

@@ -346,6 +346,15 @@ def test_a_redone_step_needs_its_second_try_again(start, style):
     assert resume(world, redo="retried0").status == "done"
 
 
+def test_a_job_rejects_a_shared_reply_after_another_has_begun_the_next_try(start):
+    world = start(Node("retried", "retried1"), uncertain_calls="repeat")
+    world.fault("junk", 1)
+    world.submit(0, "a")
+    world.submit(0, "b")
+    world.crash(0)
+    world.wait()
+
+
 def test_a_job_is_resumed_twice_across_versions(start):
     world = start(STEP)
     run(world, budget=1)
