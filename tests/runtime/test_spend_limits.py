@@ -40,10 +40,10 @@ async def test_each_group_spends_its_amount_and_jobs_without_one_share_a_group(p
     assert [(row.calls, row.total) for row in report] == [(3, 0.3)] * (3 if per else 1)
 
 
-async def test_an_empty_value_does_not_open_a_group_of_its_own(open_store):
-    policy = limited(SpendLimit(0.1, per="metadata.team"))
+async def test_an_empty_session_does_not_open_a_group_of_its_own(open_store):
+    policy = limited(SpendLimit(0.1, per="session"))
     async with make_runtime(Provider(), store=open_store(), policy=policy) as runtime:
-        specs = [request(text="a"), request(text="b", metadata={"team": ""})]
+        specs = [request(text="a"), request(text="b", session_id="")]
         assert codes([await runtime.submit_job(spec) for spec in specs]) == [None, STOP]
 
 
