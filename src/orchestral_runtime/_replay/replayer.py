@@ -147,8 +147,8 @@ class Replayer:
         await reserve_occurrences(job, self.records.values(), self.occurrences)
 
     def _close(self, composing: asyncio.Future[Any] | None) -> None:
-        if composing is not None and not composing.done():
-            composing.cancel()
+        if composing is not None:
+            composing.cancel()  # if it has failed already, this keeps asyncio from logging an error that nobody read
             composing.add_done_callback(lambda task: task.cancelled() or task.exception())
         if self.is_closed and self.job.scope.reason is not StopReason.CANCELLED:
             return
