@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 # Hundreds of tests start a Python process, and without bytecode each would compile the library again.
@@ -11,6 +12,9 @@ sys.dont_write_bytecode = False
 
 # Hypothesis mixes in the constants of whichever modules are loaded, so a seeded test would vary with its neighbours.
 providers._get_local_constants = lambda: providers._local_constants
+# On a busy machine, generating examples can be slow without anything being wrong.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
 
 
 @pytest.hookimpl(optionalhook=True)

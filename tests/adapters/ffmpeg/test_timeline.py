@@ -80,7 +80,8 @@ async def test_trims_and_speed_move_picture_and_sound_together(render, put, fiel
     film = await render({"source": await put(marked(1, fps=30)), **fields})
     assert film.lengths == pytest.approx([seconds] * 2, abs=0.002)
     assert film.flashes() == [pytest.approx(mark, abs=0.034)]
-    assert film.beeps() == [pytest.approx(mark, abs=0.034 / min(1, fields.get("speed", 1)))]
+    # atempo moves sound in windows of 43 ms.
+    assert film.beeps() == [pytest.approx(mark, abs=0.043 / min(1, fields.get("speed", 1)))]
 
 
 @pytest.mark.parametrize("extension", ["mp4", "mkv"])
