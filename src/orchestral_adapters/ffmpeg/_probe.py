@@ -251,7 +251,7 @@ def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoI
 def _rate(scan: _Scan, times: list[int]) -> tuple[Fraction, bool]:
     """Return the frame rate and whether it is constant. For a variable rate, return that of a typical frame."""
     assert isinstance(scan.stream, av.VideoStream)
-    for rate in filter(None, (scan.stream.guessed_rate, scan.stream.average_rate)):
+    for rate in map(Fraction, filter(None, (scan.stream.guessed_rate, scan.stream.average_rate))):
         per_tick = float(scan.seconds(1) * rate)
         if all(abs((time - times[0]) * per_tick - place) < 0.25 for place, time in enumerate(times)):
             return rate, True
