@@ -51,8 +51,12 @@ class _LoopThread(threading.Thread):
         self.stopping = asyncio.Event()
 
     def run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+        runner = asyncio.Runner(loop_factory=lambda: self.loop)
+        try:
             runner.run(self.stopping.wait())
+        finally:
+            with suppress(RuntimeError):  # closing starts a thread, which early 3.12 releases refuse to do at exit
+                runner.close()
 
     def submit(self, function: Callable[[], Any]) -> "concurrent.futures.Future[Any]":
         async def work() -> Any:
@@ -79,7 +83,8 @@ class BlockingRuntime:
     client. The thread starts on first use. A forked child starts its own, and leaves the parent's jobs to the parent.
 
     Calling `close`, leaving the `with` block, or exiting the process normally shuts the runtime down in the same way as
-    `InlineRuntime.aclose`.
+    `InlineRuntime.aclose`. Python 3.12.0 to 3.12.2 cannot start threads at exit, which storing media may need, so on
+    those releases, close the client yourself.
     """
 
     def __init__(self, runtime: InlineRuntime) -> None:

@@ -181,7 +181,9 @@ class Notifier:
     def _poll_now(self) -> None:
         if self._timer is not None and self._loop is not None:
             self._timer.cancel()
-            self._timer, self._poll_task = None, self._loop.create_task(self._poll())
+            self._timer = None
+            if self._owned or self.watches:  # otherwise the loop may be ending, and would never run the task
+                self._poll_task = self._loop.create_task(self._poll())
 
     async def _poll(self) -> None:
         try:
