@@ -33,7 +33,7 @@ class Candidate:
     def text(self) -> str:
         return "".join(part.get("text", "") for part in self.parts)
 
-    def media(self, call: Call, modality: str) -> list[Mapping[str, str]]:
+    def media(self, call: Call, modality: str) -> list[dict[str, str]]:
         """Return each piece of media, with its base64 `data` and its `mimeType`. Raises if there is none."""
         blobs = [part["inlineData"] for part in self.parts if part.get("inlineData", {}).get("data")]
         if not blobs:

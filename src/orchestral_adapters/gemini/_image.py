@@ -18,7 +18,7 @@ async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> dict[
     if extra(input, "n") not in (None, 1):
         raise call.error("unsupported", "it cannot draw more than one picture in a call")
     reply = await _order(input, call)
-    assets = await call.keep_all(blob["data"] for blob in reply.media(call, "image"))
+    assets = await call.keep_all(blob.pop("data") for blob in reply.media(call, "image"))  # to free it once decoded
     return media_output(input, call, "image", assets) | reply.usage
 
 

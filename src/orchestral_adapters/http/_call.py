@@ -208,7 +208,9 @@ class Call:
         assets, losses = [], []
         for result in results:
             try:
-                assets.append(await store(result))
+                storing = store(result)
+                del result  # it may be megabytes of base64, and many calls may be waiting for the disk
+                assets.append(await storing)
             except (OutputError, binascii.Error, NotMedia) as error:
                 losses.append(error)
         if losses and not assets:

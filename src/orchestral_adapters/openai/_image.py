@@ -25,8 +25,9 @@ async def draw(input: TextToImageInput | ImageToImageInput, call: Call) -> dict[
     if (result := call.checkpoint) is None:
         reply = await _order(input, call)
         usage = read_usage(call, reply.get("usage"))
-        if inline := [image["b64_json"] for image in reply["data"] or () if image.get("b64_json")]:
-            return media_output(input, call, "image", await call.keep_all(inline)) | usage
+        if inline := [image for image in reply["data"] or () if image.get("b64_json")]:
+            assets = await call.keep_all(image.pop("b64_json") for image in inline)  # popped, to free it once decoded
+            return media_output(input, call, "image", assets) | usage
         if not (urls := [image["url"] for image in reply["data"] or () if image.get("url")]):
             raise call.no_result("the reply contains no image")
         result = {"urls": urls, "usage": usage, "cost": call.ctx.cost}

@@ -1,11 +1,14 @@
 """What passes as a finished result, and what a reply says of its cost."""
 
+import tracemalloc
+
 import httpx
 import pytest
 from pydantic import BaseModel
 
 from orchestral_adapters.openai import openai_model
 from orchestral_core import DispatchResult, JobSpec, meta, model
+from orchestral_core.memory import InMemoryMediaStore
 from orchestral_patterns.moves import Production
 from tests.adapters.mocks.blocking import NAMED, candidate, completion, inline, message, openai_error, response
 from tests.adapters.mocks.media import JPEG, PCM, PNG, WAV, b64, noise, recording
@@ -185,6 +188,30 @@ async def test_a_transcript_survives_times_that_make_no_sense(vendor, mock):
 async def test_telephone_audio_gets_a_header(vendor, mock):
     job, (sound,) = await run_one(vendor.model(mock.url, defaults={"output_format": "ulaw_8000"}), {"text": "Hi"})
     assert (sound[20:22], sound[44:], job.output["audioDurationMs"]) == (b"\7\0", PCM, 600)
+
+
+@pytest.mark.parametrize("name", ["openai", "gemini"])
+async def test_a_picture_that_waits_for_the_media_store_is_not_also_held_as_text(name, vendor, mock):
+    picture, held = PNG + bytes(3_000_000), []
+
+    class MeasuringStore(InMemoryMediaStore):
+        async def put(self, source):
+            snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/orchestral_adapters/*")])
+            held.append(sum(trace.size for trace in snapshot.traces) / len(picture))
+            return await super().put(source)
+
+    replies = {
+        "openai": Reply({"data": [{"b64_json": b64(picture)}]}),
+        "gemini": candidate(inline(picture, "image/png")),
+    }
+    mock.next("order", replies[name])
+    tracemalloc.start()
+    try:
+        async with runtime_of(vendor.model(mock.url), media=MeasuringStore()) as runtime:
+            assert (await runtime.submit_job(vendor.spec)).status == "done"
+    finally:
+        tracemalloc.stop()
+    assert held == [pytest.approx(1 + 4 / 3, abs=0.2)]  # the picture, and the raw reply in case it proves unusable
 
 
 @openai
