@@ -113,7 +113,7 @@ async def take_over(folder):
         assert (await waiting).status == "done"
         return time.perf_counter() - began
 
-    return {**await between_processes(folder, trial), "target_s": 2}
+    return await between_processes(folder, trial)
 
 
 async def cancel(folder):
@@ -127,7 +127,7 @@ async def cancel(folder):
         assert waiting.result().status == "cancelled"
         return seconds
 
-    return {**await between_processes(folder, trial), "target_s": 1}
+    return await between_processes(folder, trial)
 
 
 async def answer(folder):
@@ -142,7 +142,7 @@ async def answer(folder):
         next_step = until(lambda: provider.bill[f"fox{n}-left-colder"])
         return await timed(asyncio.gather(other.answer(waiting[0].id, {"chosen": "colder"}), next_step))
 
-    return {**await between_processes(folder, trial), "target_s": 1}
+    return await between_processes(folder, trial)
 
 
 async def submit_many(runtime, spec_of, numbers, outcome):
@@ -168,7 +168,7 @@ async def parked(folder):
             await asyncio.sleep(0.3)
             sizes.append((resident_mb(), len(asyncio.all_tasks())))
     megabytes, tasks = (after - before for before, after in zip(*sizes, strict=True))
-    return {"jobs": 10_000, "added_mb": round(megabytes, 1), "added_tasks": tasks, "target_mb": 10}
+    return {"jobs": 10_000, "added_mb": round(megabytes, 1), "added_tasks": tasks}
 
 
 async def finished(folder):
