@@ -49,7 +49,7 @@ from ._base.requests import (
     read_job_spec,
     validate_request,
 )
-from ._base.resubmits import continuing, find_unfinished, has_fresh_take
+from ._base.resubmits import continuing, find_unfinished, has_fresh_take, keys_of_fresh_take
 from ._base.routing import check_alternative, check_model, first_model, first_route, inherited_model, redirected
 from ._base.spend_limits import caps_for, limit_exceeded, with_own_limits
 from ._replay.handles import check_slots, fill_slots, resolve_step_assets
@@ -65,7 +65,9 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     with suppress(InputError):  # a quote may be requested before the media is uploaded
         await fill_slots(config, request)
     work, key = _QuotedJob(request), await _root_key(config, request)
-    quoter = _Quoter(config, request.spec.model_copy(update={"fresh": key is None}))
+    quoter = _Quoter(config, request.spec)
+    if key is not None and request.spec.fresh:
+        quoter.renewed_keys = await keys_of_fresh_take(config, key)
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = await continuing(config, failed)
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
@@ -148,6 +150,8 @@ class _Quoter:
         self._config = config
         self._root = root
         self.steps_in_doubt: list[str] = []
+        self.renewed_keys: set[str] = set()
+        """The steps for which a fresh request has its new take already."""
         self.asker = Asker(submitted_at=now_ms(), repeats_uncertain_calls=config.policy.uncertain_calls == "repeat")
 
     async def job(self, work: _QuotedJob, key: str | None) -> Any:
@@ -320,7 +324,7 @@ class _Quoter:
     async def _request_of(
         self, step: PlannedStep, call: StepCall, name: str, outer: JobSpec
     ) -> tuple[ValidatedRequest, str | None]:
-        """Return a step's request and key, as `ctx.step` would. There is no key while its content is pending."""
+        """Return a step's request and key, as `ctx.step` would. A new take or pending content has no key."""
         config, root = self._config, self._root
         spec = JobSpec(
             pattern_id=step.pattern_id,
@@ -341,12 +345,13 @@ class _Quoter:
         with_handles = await resolve_step_assets(config, request) if step.assets is not None else None
         if with_handles is not None:
             request.spec = spec.model_copy(update={"assets": with_handles})
-        if step.idempotency_key is not None or root.fresh or step.assets is None or is_pending(step.input):
+        if step.idempotency_key is not None or step.assets is None or is_pending(step.input):
             return request, step.idempotency_key and session_key(step.idempotency_key, root.session_id)
         content = call.with_inner(
             step_content(step.pattern_id, step.input, spec.assets, spec.provider_options, spec.model)
         )
-        return request, key_of_step(request, content, named_path(name), has_handles=with_handles is not None)
+        key = key_of_step(request, content, named_path(name), has_handles=with_handles is not None)
+        return request, None if root.fresh and await final_key(config, request, key) not in self.renewed_keys else key
 
     def stop(self, work: _QuotedJob, cause: str) -> None:
         self._add(

@@ -49,7 +49,17 @@ async def rows_behind(store: RecordStore, step: StepRecord) -> list[Row]:
     """Return the rows that could serve a step's result again, but no newer take that another job has begun since."""
     own = await store.row(step.child or "")
     until = math.inf if own is None else own.updated_at if step.is_meta else own.created_at
-    rows = [row for key in await keys_of(store, step) for row in await store.rows(RowFilter(key=key))]
+    return await _ended_rows(store, await keys_of(store, step), until)
+
+
+async def rows_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -> list[Row]:
+    """Like `keys_to_redo`, but return only the rows that the job itself could have used, and no newer take."""
+    job = await store.row(job_id)
+    return await _ended_rows(store, await keys_to_redo(store, job_id, redo), job.updated_at) if job and redo else []
+
+
+async def _ended_rows(store: RecordStore, keys: list[str], until: float) -> list[Row]:
+    rows = [row for key in keys for row in await store.rows(RowFilter(key=key))]
     return [row for row in rows if row.created_at <= until and row.status not in LIVE and not row.retired]
 
 

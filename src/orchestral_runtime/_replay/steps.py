@@ -225,6 +225,8 @@ class Steps:
     def _take_occurrence(self, record: StepRecord, content: str) -> None:
         replayer, job = self._replayer, self._replayer.job
         if record.occurrence and not replayer.occurrences.take([record.occurrence], record.name):
+            if not record.inherited:
+                replayer.expected.note_deploy()
             record.reset()  # after a change, an earlier step has taken its result
             record.occurrence, record.key = "", None
         if not record.occurrence:

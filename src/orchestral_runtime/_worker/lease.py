@@ -17,7 +17,7 @@ from .._base.failures import Failure
 from .._base.requests import ValidatedRequest, read_spec, spec_text, validate_request
 from .._base.resubmits import continuing, find_unfinished, keys_of_fresh_take
 from .._base.spend_limits import with_own_limits
-from .._replay.redo import keys_to_redo
+from .._replay.redo import keys_to_redo, rows_to_redo
 from .._state.job import RunningJob, StepPath
 from .._state.tree import JobTree
 from .lineage import find_source
@@ -78,8 +78,11 @@ async def _load_past(job: RunningJob) -> None:
     if is_new and source is not None and source.redo:
         # A repeated request joins this job and never gets here, so it redoes nothing.
         same_key = await read(lambda: store.rows(RowFilter(key=job.row.key)))
-        keys = await read(partial(keys_to_redo, store, source.job_ids[0], source.redo))
-        tree.recorder.retired(keys, [row for row in same_key if row.status not in LIVE])
+        keys = await read(partial(keys_to_redo, store, source.job_ids[0], tree.resume.redo))
+        # A redo that is left from a job that never started may have been paid for since, by any job.
+        left = [name for name in source.redo if name not in tree.resume.redo]
+        rows = await read(partial(rows_to_redo, store, source.job_ids[0], left))
+        tree.recorder.retired(keys, [*rows, *(row for row in same_key if row.status not in LIVE)])
 
 
 async def _restore(tree: JobTree) -> ValidatedRequest | None:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 from tests.runtime.promise.programs import FAKE, RACERS, SECOND, checksum, edition_of, prompt_of, walk
 
+_EDITION = re.compile(r"~\d+")
+
 
 @dataclass(eq=False)
 class Grant:
@@ -181,7 +183,7 @@ class Oracle:
         # One of several equal calls may be new work or a new take. It counts as a new take if its job asked for one.
         grants = [grant for grant in self.grants if not is_new or (earlier and grant.job == payment.job)]
         for grant in sorted(grants, key=lambda grant: grant.job != payment.job):
-            is_open = grant.covers(payment.session, label) and not (grant.job and self.jobs[grant.job].is_done)
+            is_open = grant.covers(payment.session, label) and not self._has_lapsed(grant, payment.job)
             # A take that happened to be the first also answers its job's grant, as far as later jobs are concerned.
             made = calls_in_one_job == 1 and sum(each in known and each.job == grant.job for each in earlier)
             uses = max(made, sum(self._granted.get(each) is grant for each in earlier))
@@ -190,6 +192,11 @@ class Oracle:
                 return
         paid = ", ".join(f"{each.take} ({each.state})" for each in earlier)
         self.require(is_new, f"{payment.take} pays again for {payment.prompt!r}, unasked, after {paid}")
+
+    def _has_lapsed(self, grant, job):
+        """An older job that was overtaken may still make the take that the grant's job had come to replace."""
+        order = list(self.jobs)
+        return grant.job and self.jobs[grant.job].is_done and order.index(job) >= order.index(grant.job)
 
     def _check_seeds(self, payment):
         """A new seed makes a new prompt, and so would hide a second payment."""
@@ -219,7 +226,8 @@ class Oracle:
     def check_output(self, job, output, bill, programs):
         """It must be what one of the programs makes from takes that this session paid for."""
         request = self.jobs[job]
-        faults = [list(_mismatches(program.body, "", output, request, bill)) for program in programs]
+        is_continued = request.is_resume or len(programs) > 1
+        faults = [list(_mismatches(program.body, "", output, request, bill, is_continued)) for program in programs]
         labels = [{node.label for node in program.nodes().values() if not node.blocks} for program in programs]
         for found, expected in zip(faults, labels, strict=True):
             found += [f"{label} is of other code" for label in {key.partition(":")[0] for key in output} - expected]
@@ -274,16 +282,18 @@ def _is_constant_around(program, label):
     return all(node.uses in (None, "input") and not node.wording for node in around)
 
 
-def _mismatches(block, text, output, request, bill):
+def _mismatches(block, text, output, request, bill, is_continued):
+    """A job that continues under new code keeps its computes, though they read the edition of the old."""
     for node in block:
         used = text if node.uses == "input" else output.get(node.uses, "")
         for inner in node.blocks:
             inner_text = used + edition_of(node) if node.kind == "meta" else text
-            yield from _mismatches(inner, inner_text, output, request, bill)
+            yield from _mismatches(inner, inner_text, output, request, bill, is_continued)
         for row in {"rows": request.rows, "race": RACERS}.get(node.kind, [""] * (not node.blocks)):
             value = output.get(f"{node.label}:{row}" if row else node.label)
             if node.kind == "compute":
-                is_right = value == f"of({used})"
+                is_same_input = _EDITION.sub("", str(value)) == _EDITION.sub("", f"of({used})")
+                is_right = value == f"of({used})" or (is_continued and is_same_input)
             elif node.kind == "draw":
                 is_right = str(value).startswith(f"{node.label}.{node.wording}.{checksum(used)}=")
             elif node.kind == "slip":

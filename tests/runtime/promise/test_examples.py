@@ -373,6 +373,42 @@ def test_a_resume_never_begins(start):
     world.finish()
 
 
+@pytest.mark.parametrize("then", ["resume", "resubmit"])
+def test_another_job_makes_the_new_take_of_a_redo_that_never_began(start, then):
+    world = start(STEP)
+    run(world)
+    world.refuse_next_job()
+    resume(world, redo="last")
+    new_take = run(world, rows="b").output["last"]
+    deploy(world, "comment")
+    assert (resume(world, job=1) if then == "resume" else run(world)).output["last"] == new_take
+
+
+@pytest.mark.parametrize("stop", ["before the draw", "after the draw"])
+def test_a_draw_is_redone_in_a_job_that_had_not_reached_the_later_steps(start, stop):
+    world = start(STEP, *paid_on("draw"))
+    run(world)
+    world.resume(0, 0, 100, "step0" if stop == "before the draw" else "step5")
+    world.wait(0)
+    world.cancel(0, 0)
+    assert resume(world, redo="draw4").status == "done"
+
+
+def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
+    world = start(STEP, nested(*paid_on("twin"), ASK))
+    run(world)
+    deploy(world, "add a twin")
+    world.finish()
+
+
+def test_fresh_with_a_key_is_quoted_after_its_first_try_failed(start):
+    world = start(Node("planned", "planned0"), last="planned")
+    run(world, key="order")
+    world.fault("junk")
+    run(world, key="order", fresh=True)
+    world.quote(0, 0, fresh=True)
+
+
 def test_an_older_version_finds_an_answered_job(start):
     world = start(STEP, ASK)
     world.deploy(0, "version")
