@@ -84,6 +84,24 @@ async def test_a_double_click_on_redo_pays_once(harness):
     assert (first.id, provider.bill["picture"]) == (second.id, 2)
 
 
+async def test_a_redo_that_was_cancelled_in_the_queue_is_carried_out_by_its_resume(open_store):
+    class EngineWithoutWorkers:
+        async def wake(self, job_id):
+            pass
+
+        async def aclose(self):
+            pass
+
+    provider = Provider()
+    async with make_runtime(provider, sound, store=open_store()) as runtime:
+        job = await runtime.submit_job(request(sound))
+    async with make_runtime(provider, sound, store=open_store(), engine=EngineWithoutWorkers()) as client:
+        queued = await client.start_resume(job.id, redo=["voice"])
+        await client.cancel_job(queued.id)
+    async with make_runtime(provider, sound, store=open_store()) as runtime:
+        assert (await runtime.resume_job(queued.id)).output == ["voice!2", "music!1"]
+
+
 async def test_fresh_takes_everything_again_and_later_submits_get_the_new_take(harness):
     runtime, _, _, _ = harness
     assert await runtime.run(film, {"text": "x"}, fresh=True) == "picture!2 voice!2+music!2!1"
