@@ -41,9 +41,11 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
     key = row.key if spec.idempotency_key is not None else with_version(row.key, request.pattern)
     after = next((code for code in (_code_of(row), seen_code) if code in _STOPS_FOR_A_PERSON), None)
     wanted = ResumeInfo(earlier.account or row.id, row.id, tuple(redo), after=after, version=request.pattern.version)
-    if redo and (source := await find_source(config, wanted)):
+    source = await find_source(config, wanted)
+    if redo and source:
         await keys_to_redo(worker.store, source.job_ids[0], redo)  # only to refuse unknown steps
-    started = row if row.status in LIVE else await worker.start(request, key, wanted)
+    is_redo = bool(source and source.redo)  # its own, or that of a job that never started
+    started = row if row.status in LIVE else await worker.start(request, key, wanted, reuses=not is_redo)
     if (redo or started.id == row.id) and read_spec(config, started)[1] != wanted:
         message = f"job {started.id} is still running this request. Wait for it, or cancel it first."
         raise InputError(message, code="JOB_STILL_RUNNING", details={"jobId": started.id})

@@ -134,16 +134,15 @@ def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[
         record for record in records if not record.inherited and any(is_within(name, record.name) for name in redo)
     ]
     first_redone = min((record.position for record in redone), default=math.inf)
-    first_redrawn = min((record.position for record in redone if record.kind == "compute"), default=math.inf)
-    is_redrawn = any(record.kind == "compute" and record.name in redo for record in records)
+    redrawn = [record for record in records if record.kind == "compute" and record.name in redo]
+    first_redrawn = min(map(_place, redrawn), default=None)
     kept = []
     for record in records:
         is_redone = any(is_within(name, record.name) for name in redo)
         if record.may_hold_answers and record.position > first_redone:
             # Ask again even if the new take is the same, or if this branch does not wait for it.
             record.needs_same_basis, record.basis = True, None
-        # A step that the job never reached has an earlier job's position, so it may follow any compute.
-        record.lapsed |= record.is_step and (is_redrawn if record.inherited else record.position > first_redrawn)
+        record.lapsed |= record.is_step and first_redrawn is not None and _place(record) > first_redrawn
         record.inherited, record.is_change = "resubmit" if record.inherited == "resubmit" else "resume", False
         if is_redone or record.order is None or (record.error is not None and not record.handled):
             if not record.is_step and (is_redone or not (record.summary or record.previous)):
@@ -155,6 +154,11 @@ def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[
             record.redo = below or None
         kept.append(record)
     return kept
+
+
+def _place(record: StepRecord) -> tuple[bool, float]:
+    """A sort key that puts last the calls that a job never reached, whose positions are those of an earlier job."""
+    return bool(record.inherited), record.position
 
 
 def _for_resubmit(records: Collection[StepRecord], retired: Mapping[str, bool]) -> Iterable[StepRecord]:

@@ -130,9 +130,15 @@ class Worker:
         return await self.start(request, key, ResumeInfo(version=request.pattern.version), retires)
 
     async def start(
-        self, request: ValidatedRequest, key: str, resume: ResumeInfo, retires: Sequence[Row] | Literal["all"] = ()
+        self,
+        request: ValidatedRequest,
+        key: str,
+        resume: ResumeInfo,
+        retires: Sequence[Row] | Literal["all"] = (),
+        *,
+        reuses: bool = True,
     ) -> Row:
-        """Add a root job and start it, or return the row that already holds its key."""
+        """Add a root job and start it, or return the holder of its key: a running job or, with `reuses`, a done one."""
         self.check_open()
         row = request.row(self.config.redactor, key, spec_json=spec_text(self.config, request.spec, resume))
         if resume.resumes is not None:
@@ -153,7 +159,7 @@ class Worker:
             first = await self.store.row(run_id)  # a custom transcript store may have runs that are not jobs
             continues = run_id if first and (first.session_id, first.parent_id) == (row.session_id, None) else None
         written = self.recorder.root_admitted(
-            row, request.family_of(key), continues, reuses=not resume.redo, claims=self.engine is None, retires=retires
+            row, request.family_of(key), continues, reuses=reuses, claims=self.engine is None, retires=retires
         )
         if (holder := await _then(written, admitted)) is None:
             if self.engine is not None:

@@ -394,6 +394,14 @@ def test_a_draw_is_redone_in_a_job_that_had_not_reached_the_later_steps(start, s
     assert resume(world, redo="draw4").status == "done"
 
 
+def test_a_redone_draw_does_not_excuse_a_step_before_it(start):
+    world = start(Node("slip", "slip"), *paid_on("draw"))
+    run(world)
+    world.resume(0, 0, 100, "last")
+    world.cancel(0, 0)
+    assert resume(world, redo="draw4").error.code == "REPLAY_DIVERGED"
+
+
 def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
     world = start(STEP, nested(*paid_on("twin"), ASK))
     run(world)
