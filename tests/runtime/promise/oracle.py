@@ -231,7 +231,9 @@ class Oracle:
         labels = [{node.label for node in program.nodes().values() if not node.blocks} for program in programs]
         for found, expected in zip(faults, labels, strict=True):
             found += [f"{label} is of other code" for label in {key.partition(":")[0] for key in output} - expected]
-        self.require(not all(faults), f"the output {output} is stale: {faults}")
+        # After two deploys, a job may hold a nested meta that ended under the first code and one that ran the last.
+        may_mix = len(programs) > 2 and any(node.kind == "meta" for node in programs[0].nodes().values())
+        self.require(may_mix or not all(faults), f"the output {output} is stale: {faults}")
         self.check_models(job, output, bill, programs)
         for label, reader in output.items():
             is_own = not label.startswith("read") or reader == job or request.is_resume

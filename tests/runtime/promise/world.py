@@ -229,6 +229,9 @@ class World:
         answers = set().union(*(each.answers for each in oracle.jobs.values() if each.session == earlier.session))
         request = replace(earlier, budget=budget_then, answers=answers, is_done=False, stale=set(), may_pay=True)
         request.is_resume = True
+        if any(each.status == "cancelled" and oracle.jobs[each.id] in chain for each in self.jobs.values()):
+            # A submit after a cancel opens a new ledger, and a resume continues the latest try.
+            request.account = min(earlier.account, chain[-1].account, key=len)
         request.version, grant, paths = process.program.version, None, []
         stops = {
             each.error.code for each in self.jobs.values() if each.error and oracle.jobs[each.id].name == earlier.name
@@ -247,6 +250,8 @@ class World:
                 earlier.session, [each for _, each in programs.walk([node])], math.inf if node.blocks else 1
             )
             request.stale = {(job.output or {}).get(node.label)}
+            if len({each.program for each in self.processes}) > 1:  # the other code may need the retired take's prompt
+                oracle.grant(earlier.session, [each for _, each in programs.walk([node])], 1, redraws=False)
         first = self.jobs.get(self._resumes.get(job.id)) if redo is None else None
         found = await self._ask(process.runtime.start_resume(job.id, redo=paths, budget=budget), request, grant)
         if redo is None and oracle.jobs[found.id].is_resume:
