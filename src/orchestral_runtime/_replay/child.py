@@ -135,12 +135,10 @@ class ChildJob:
                     return admission
                 check_holder(request, row)
                 await check_permissions(replayer.config, request, replayer.job.audience_id)
-            elif (
-                row.parent_id == replayer.job.row.id and row.status not in (*LIVE, "stale") and row.id not in tree.jobs
-            ):
+            elif self._has_ended_as_ours(row):
                 record.asked = record.asked or row.retired
                 record.made_with, record.occurrences = self._provenance_of(request, row), _occurrences_in(row)
-                return Outcome.of(row)  # it ended just before a crash
+                return Outcome.of(row)
             if row.status in LIVE and row.root_id == tree.id and row.id not in tree.jobs:
                 self._enter(row, request)
                 tree.refresh_soon()  # for a cancel that came after the row was read
@@ -154,6 +152,13 @@ class ChildJob:
                 await replayer.job.verify_media(row.output_json)
                 return Outcome.of(row)
             row = None
+
+    def _has_ended_as_ours(self, row: Row) -> bool:
+        """Return whether this step's own job ended just before a crash. If so, take the occurrences inside it."""
+        replayer = self._replayer
+        if row.parent_id != replayer.job.row.id or row.status in (*LIVE, "stale") or row.id in replayer.tree.jobs:
+            return False
+        return row.status != "done" or replayer.occurrences.take(_occurrences_in(row) or [], self._record.name)
 
     async def _wait_for_shared(self, row: Row) -> Row | None:
         """Wait for another job to end and return its row. If its owner dies, it becomes stale and frees its key."""

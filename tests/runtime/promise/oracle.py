@@ -110,7 +110,7 @@ class Oracle:
         session = self.jobs[job].session
         self._redraws[session, None] += 1
         for payment in self._of(session):
-            if payment.job == job and payment.state == "delivered":
+            if job in (payment.job, payment.fetched_by) and payment.state == "delivered":
                 self._pruned.add(payment)
                 if payment in self._granted:  # the take that it replaced is not served again
                     self.grants.append(Grant(session, {payment.label}, 1))

@@ -52,6 +52,7 @@ class Payment:
     ended_at: float | None = None
     is_queued: bool = False
     """Its caller has a checkpoint, so the result can be fetched again."""
+    fetched_by: str | None = None
 
     @property
     def label(self):
@@ -91,7 +92,7 @@ class Provider:
             await asyncio.Future()
         if ctx.checkpoint:
             payment = self.bill[ctx.checkpoint["take"]]
-            payment.process, payment.state = process, "in flight"
+            payment.process, payment.state, payment.fetched_by = process, "in flight", ctx.root_job_id
         else:
             payment = await self._order(process, id, input, ctx)
         fault, variety = payment.fault, zlib.crc32(payment.label.encode())

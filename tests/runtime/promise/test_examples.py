@@ -402,6 +402,16 @@ def test_a_redone_draw_does_not_excuse_a_step_before_it(start):
     assert resume(world, redo="draw4").error.code == "REPLAY_DIVERGED"
 
 
+@pytest.mark.parametrize("writes", range(5, 12))
+def test_a_meta_with_a_twin_ends_just_before_a_crash_and_a_deploy(start, writes):
+    world = start(nested(TWIN), *paid_on("twin"))
+    world.deploy(1, "reword")
+    world.crash(0, writes)
+    world.restarts_with_newest_code = True
+    run(world)
+    world.finish()
+
+
 def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
     world = start(STEP, nested(*paid_on("twin"), ASK))
     run(world)

@@ -126,6 +126,7 @@ class World:
         self._asking, self._questions, self._fresh_keys, self._answered = None, {}, set(), set()
         self._candidates, self._resumes, self._is_over_quota = {}, {}, False
         self._faults, self.has_had_accidents = set(), False
+        self.restarts_with_newest_code = False
         metas.shown.clear()
         self.processes = [self._loop.run_until_complete(self._start(program)) for _ in range(2)]
 
@@ -340,7 +341,8 @@ class World:
         for id, pulse in (await self.store.pulses(owned)).items():
             if pulse.owned:  # what the operating system does for a dead process
                 await self.store.commit([Release(id)], Lease(id, pulse.token))
-        self.processes[self.processes.index(dead)] = await self._start(dead.program)
+        program = self.oracle.programs[-1] if self.restarts_with_newest_code else dead.program
+        self.processes[self.processes.index(dead)] = await self._start(program)
         with suppress(TimeoutError, OwnershipLost):
             await asyncio.wait_for(dead.runtime.aclose(), 0.001)
 
