@@ -38,9 +38,8 @@ from ._atomic.facts import read_facts, standing_failure
 from ._base.budget import check_priced, tightest
 from ._base.config import Config
 from ._base.key_lookup import final_key
-from ._base.keys import is_within, join_path, named_path, step_content
+from ._base.keys import join_path, named_path, step_content
 from ._base.overrides import Overrides, StepCall
-from ._base.records import read_records
 from ._base.requests import (
     ValidatedRequest,
     find_pattern,
@@ -49,7 +48,14 @@ from ._base.requests import (
     read_job_spec,
     validate_request,
 )
-from ._base.resubmits import continuing, find_unfinished, has_fresh_take, keys_of_fresh_take
+from ._base.resubmits import (
+    continuing,
+    find_unfinished,
+    has_fresh_take,
+    is_fresh_take_done,
+    keys_of_fresh_take,
+    pruned_results,
+)
 from ._base.routing import check_alternative, check_model, first_model, first_route, inherited_model, redirected
 from ._base.spend_limits import caps_for, limit_exceeded, with_own_limits
 from ._replay.handles import check_slots, fill_slots, resolve_step_assets
@@ -65,15 +71,13 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     with suppress(InputError):  # a quote may be requested before the media is uploaded
         await fill_slots(config, request)
     work, key = _QuotedJob(request), await _root_key(config, request)
-    quoter = _Quoter(config, request.spec)
-    if key is not None and request.spec.fresh:
+    is_fresh = bool(request.spec.fresh) and (key is None or not await is_fresh_take_done(config, key))
+    quoter = _Quoter(config, request.spec.model_copy(update={"fresh": is_fresh}))
+    if key is not None and is_fresh:
         quoter.renewed_keys = await keys_of_fresh_take(config, key)
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = await continuing(config, failed)
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
-        if resume.after is not None:
-            records = read_records(await config.store.entries(failed.id)).values()
-            quoter.steps_in_doubt = [record.name for record in records if record.error_code == CallOutcomeUnknown.code]
         if request.pattern.kind != "atomic" and await standing_failure(config, failed, quoter.asker):
             quoter.stop(work, f"job {failed.id} stopped on a call that may have been billed")
             return Quote.of(quoter.lines)
@@ -149,31 +153,24 @@ class _Quoter:
         self.lines: list[QuoteLine] = []
         self._config = config
         self._root = root
-        self.steps_in_doubt: list[str] = []
+        self._recorded: dict[str, str] = {}
         self.renewed_keys: set[str] = set()
         """The steps for which a fresh request has its new take already."""
         self.asker = Asker(submitted_at=now_ms(), repeats_uncertain_calls=config.policy.uncertain_calls == "repeat")
 
     async def job(self, work: _QuotedJob, key: str | None) -> Any:
         pattern = work.request.pattern
-        facts = (
-            Facts()
-            if key is None
-            else await read_facts(self._config, work.request, await final_key(self._config, work.request, key))
-        )
-        asker = replace(self.asker, was_told_of_doubt=any(is_within(work.name, name) for name in self.steps_in_doubt))
-        action, source = decide(facts, asker), facts.holder or facts.call
+        key = None if key is None else await final_key(self._config, work.request, key)
+        if key in self._recorded:
+            return await self._reuse_intact(work, self._recorded[key])
+        facts = Facts() if key is None else await read_facts(self._config, work.request, key)
+        action, source = decide(facts, self.asker), facts.holder or facts.call
         if action is Action.SEARCH:  # a quote does not search, so assume that nothing is found
-            action = decide(replace(facts, recovery=None), asker)
+            action = decide(replace(facts, recovery=None), self.asker)
         if action is Action.RESEND:
             return self._reuse(work, None, "it would be sent again under its token, which is billed only once")
         if action is Action.REUSE and source is not None:
-            try:
-                await verify_media(self._config.media, source.output_json)
-            except InputError as error:
-                self._add(work, "unservable", reason=error.message)
-                return PENDING
-            return self._reuse(work, source.output_json)
+            return await self._reuse_intact(work, source.output_json)
         if action is Action.ATTACH:
             return self._reuse(work, None, "the provider has it already, so it would only be fetched")
         if action is Action.WAIT and pattern.kind == "atomic":
@@ -183,6 +180,8 @@ class _Quoter:
             return PENDING
         if isinstance(pattern, AtomicPattern):
             return await self._atomic(work)
+        if key is not None and not self._root.fresh:
+            self._recorded |= await pruned_results(self._config, work.request, key)
         return await self._meta(work)
 
     async def _atomic(self, work: _QuotedJob) -> Any:
@@ -357,6 +356,14 @@ class _Quoter:
         self._add(
             work, "unservable", reason=f"{CallOutcomeUnknown.code}: {cause}. Settle that call, or resume its job."
         )
+
+    async def _reuse_intact(self, work: _QuotedJob, output_json: str | None) -> Any:
+        try:
+            await verify_media(self._config.media, output_json)
+        except InputError as error:
+            self._add(work, "unservable", reason=error.message)
+            return PENDING
+        return self._reuse(work, output_json)
 
     def _reuse(self, work: _QuotedJob, output_json: str | None, reason: str | None = None) -> Any:
         output = PENDING if output_json is None else load_json(output_json)

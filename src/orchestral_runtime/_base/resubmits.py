@@ -1,8 +1,10 @@
-"""Finds the failed job that an identical submit continues."""
+"""Finds the earlier jobs that an identical submit continues."""
 
 from orchestral_core.record import LIVE, Row, RowFilter
 
 from .config import Config
+from .provenance import EVERYTHING, is_outdated
+from .records import has_begun, read_records
 from .requests import ResumeInfo, ValidatedRequest, read_spec
 
 
@@ -22,6 +24,31 @@ async def find_unfinished(config: Config, request: ValidatedRequest, key: str, o
     return None
 
 
+async def earlier_tries(config: Config, request: ValidatedRequest, key: str) -> list[Row]:
+    """Return the jobs whose record a meta may start from: those with its key and then other versions, newest first."""
+    family = request.family_of(key)
+    same_key = newest_first(await config.store.rows(RowFilter(key=key)))
+    versions = await config.store.rows(RowFilter(family=family)) if family else []
+    rows = [*same_key, *(row for row in versions if row.key != key)]
+    return [row for row in rows if row.pattern_id == request.pattern.id]
+
+
+async def pruned_results(config: Config, request: ValidatedRequest, key: str) -> dict[str, str]:
+    """Return, by key, the outputs that a meta would take from its record although their own jobs were pruned."""
+    for row in await earlier_tries(config, request, key):
+        if has_begun(entries := await config.store.entries(row.id)):
+            steps = {step.child: step for step in read_records(entries).values() if step.child and step.is_step}
+            for child in await config.store.rows(RowFilter(ids=list(steps))):
+                del steps[child.id]
+            return {
+                step.key: step.value
+                for step in steps.values()
+                if step.key and step.value is not None and not step.asked
+                if not await is_outdated(config, step.made_with or {}, row.session_id, EVERYTHING)
+            }
+    return {}
+
+
 async def continuing(config: Config, row: Row) -> ResumeInfo:
     """Link an identical submit to that job. After a failure they share one ledger, so the budget is not reset."""
     spec, earlier = read_spec(config, row)
@@ -34,6 +61,11 @@ async def continuing(config: Config, row: Row) -> ResumeInfo:
 def has_fresh_take(config: Config, rows: list[Row]) -> bool:
     """Return whether this explicit key was already sent with `fresh=True`. Repeating it makes no further take."""
     return any(read_spec(config, row)[0].fresh for row in rows)
+
+
+async def is_fresh_take_done(config: Config, key: str) -> bool:
+    """Return whether the one take of `fresh=True` with this explicit key was finished, so nothing is left to renew."""
+    return has_fresh_take(config, [row for row in await config.store.rows(RowFilter(key=key)) if row.status == "done"])
 
 
 async def keys_of_fresh_take(config: Config, key: str) -> set[str]:

@@ -14,7 +14,7 @@ from .._base.keys import canonical, digest, is_within
 from .._base.occurrences import Occurrences
 from .._base.records import REPLAY_CONTEXT, StepRecord, has_begun, read_records
 from .._base.requests import ValidatedRequest
-from .._base.resubmits import newest_first
+from .._base.resubmits import earlier_tries
 from .._state.job import ReplaySource, RunningJob
 from .redo import with_retries
 
@@ -108,12 +108,8 @@ async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry
             return job.source, entries
     own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # a fresh job may continue only these
     if job.has_history and (own_tries is None or own_tries):
-        family = job.request.family_of(row.key)
-        same_key = await read(partial(store.rows, RowFilter(key=row.key)))
-        other_versions = await read(partial(store.rows, RowFilter(family=family))) if family else []
-        for other in (*newest_first(same_key), *(other for other in other_versions if other.key != row.key)):
-            is_earlier = other.id != row.id and other.pattern_id == row.pattern_id
-            is_earlier &= own_tries is None or other.root_id in own_tries
+        for other in await read(partial(earlier_tries, job.tree.config, job.request, row.key)):
+            is_earlier = other.id != row.id and (own_tries is None or other.root_id in own_tries)
             if is_earlier and has_begun(entries := await read(partial(store.entries, other.id))):
                 return ReplaySource((other.id,), "resubmit"), entries
     return None, []

@@ -71,6 +71,8 @@ async def _still_holds(replayer: Replayer, record: StepRecord, request: StepRequ
         is_other_version = not is_explicit and record.key != with_version(record.key, pattern)
         if is_other_version and (is_resubmit or (record.is_meta and record.inherited)):
             return False
+        if is_other_version:  # this job keeps the result, but must not be reused as the work of the new version
+            replayer.job.note_provenance({f"version:{pattern.id}": ""})
         if is_resubmit and pattern.check_permissions is not None:
             return False
     aspects = ONLY_FAKES if is_explicit or not record.inherited else EVERYTHING if is_resubmit else ALL_BUT_PINS

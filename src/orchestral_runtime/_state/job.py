@@ -91,7 +91,7 @@ class RunningJob:
     """The uncertain call that stopped this request earlier, and still blocks it."""
     follows_a_change: bool = False
     was_told_of_doubt: bool = False
-    """Whether an earlier attempt at this same step failed with `CALL_OUTCOME_UNKNOWN`."""
+    """Whether this same step, and every job above it, had failed with `CALL_OUTCOME_UNKNOWN`."""
     has_history: bool = False
     """Whether calls may have been made under this key before."""
     entries: dict[str, Entry] | None = None
@@ -143,8 +143,8 @@ class RunningJob:
         """Add to the job's provenance. An existing entry is kept, because it is older."""
         noted = self.made_with = {**made_with, **(self.made_with or {})}
         for name, value in made_with.items():
-            if noted[name] != value and name.startswith("pin:"):
-                noted[name] = ""  # made under two pins, so it matches neither
+            if noted[name] != value and name.startswith(("pin:", "version:")):
+                noted[name] = ""  # made under two pins or versions, so it matches neither
 
     def mark_asked(self) -> None:
         job: RunningJob | None = self

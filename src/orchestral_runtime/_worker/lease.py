@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from functools import partial
 
-from orchestral_core import CallOutcomeUnknown
 from orchestral_core.record import LIVE, Admission, RowFilter
 
 from .._atomic.facts import asker_of, standing_failure
@@ -15,12 +14,12 @@ from .._base.budget import PriceCorrections, open_budget, tightest
 from .._base.cancellation import StopReason, StopScope
 from .._base.failures import Failure
 from .._base.requests import ValidatedRequest, read_spec, spec_text, validate_request
-from .._base.resubmits import continuing, find_unfinished, keys_of_fresh_take
+from .._base.resubmits import continuing, find_unfinished, is_fresh_take_done, keys_of_fresh_take
 from .._base.spend_limits import with_own_limits
 from .._replay.redo import keys_to_redo, rows_to_redo
 from .._state.job import RunningJob, StepPath
 from .._state.tree import JobTree
-from .lineage import find_source
+from .lineage import find_source, has_stopped_on_doubt
 
 MAX_FRUITLESS_CLAIMS = 10
 LAST_WRITES_SECONDS = 2.0
@@ -71,9 +70,10 @@ async def _load_past(job: RunningJob) -> None:
     tree.ledger = await read(lambda: store.calls(account=tree.account))
     tree.renewed_keys = {call.key for call in tree.ledger} if job.fresh else set()
     if job.fresh and request.spec.idempotency_key is not None:
+        job.fresh = not await read(partial(is_fresh_take_done, config, job.row.key))
         tree.renewed_keys |= await read(partial(keys_of_fresh_take, config, job.row.key))
     tree.price_corrections = PriceCorrections(tree.ledger)
-    job.was_told_of_doubt = tree.resume.after == CallOutcomeUnknown.code
+    job.was_told_of_doubt = await read(partial(has_stopped_on_doubt, config, tree.resume))
     job.source = source = await read(partial(find_source, config, tree.resume))
     if is_new and source is not None and source.redo:
         # A repeated request joins this job and never gets here, so it redoes nothing.

@@ -412,6 +412,45 @@ def test_a_meta_with_a_twin_ends_just_before_a_crash_and_a_deploy(start, writes)
     world.finish()
 
 
+def test_a_budget_stop_hides_the_uncertain_call_of_another_request(start):
+    world = start(ROWS)
+    world.fault("timeout")
+    run(world, rows="a")
+    assert run(world, rows="bca", budget=0.5).error.code == "BUDGET_EXCEEDED"
+    assert resume(world).error.code == "CALL_OUTCOME_UNKNOWN"
+    world.refuse_next_job()
+    assert resume(world).error.code == "QUOTA"
+    assert resume(world).status == "done"
+
+
+def test_a_job_keeps_a_nested_meta_of_an_older_version_and_is_submitted_again(start):
+    world = start(nested(Node("step", "step1", "input")), Node("nap", "nap0"))
+    world.submit(0)
+    world.wait(0.7)
+    deploy(world, "inner version")
+    world.wait()
+    run(world)
+
+
+def test_a_resubmit_is_quoted_after_a_step_that_it_shared_was_pruned(start):
+    world = start(Node("planned", "planned0"), last="planned")
+    run(world, rows="a", budget=1)
+    world.wait(3)
+    run(world, rows="b")
+    world.prune(0, 2)
+    deploy(world, "reword", 2)
+    world.quote(0, 0)
+
+
+def test_fresh_with_a_key_is_sent_again_after_its_take_was_finished(start):
+    world = start(*paid_on("optional"))
+    run(world, key="order", fresh=True)
+    world.fault("junk")
+    resume(world, redo="optional4")
+    run(world)
+    run(world, key="order", fresh=True)
+
+
 def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
     world = start(STEP, nested(*paid_on("twin"), ASK))
     run(world)
