@@ -48,6 +48,8 @@ async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], j
     row = await store.row(call.job_id)
     if row is None:
         return Facts(call=call)
+    if row.retired and call.job_id != job_id:
+        call, row = await _call_of_newer_take(config, calls, row) or (call, row)
     if call.job_id != job_id and call.status == "open":
         pulse = (await store.pulses([row.id])).get(row.id)
         if row.status != "stale" and pulse is not None and pulse.owned:
@@ -60,6 +62,13 @@ async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], j
     return Facts(
         call=call, row=row, is_usable=not is_foreign_fake and not is_unfit, recovery=await _recovery_of(config, call)
     )
+
+
+async def _call_of_newer_take(config: Config, calls: list[Call], retired: Row) -> tuple[Call, Row] | None:
+    """A job that was retired while it ran may have made its call after the job that replaces it."""
+    rows = await config.store.rows(RowFilter(key=retired.key))
+    newer = {row.id: row for row in rows if not row.retired and row.created_at >= retired.created_at}
+    return next(((call, newer[call.job_id]) for call in reversed(calls) if call.job_id in newer), None)
 
 
 async def _recovery_of(config: Config, call: Call) -> Literal["resend", "search"] | None:

@@ -451,6 +451,16 @@ def test_fresh_with_a_key_is_sent_again_after_its_take_was_finished(start):
     run(world, key="order", fresh=True)
 
 
+def test_an_overtaken_job_calls_after_the_fresh_take_became_uncertain(start):
+    world = start()
+    world.fault("busy")
+    world.fault("timeout")
+    world.submit(0)
+    world.wait(0.06)
+    assert run(world, fresh=True).error.code == "CALL_OUTCOME_UNKNOWN"
+    assert run(world, rows="b").status == "error"
+
+
 def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
     world = start(STEP, nested(*paid_on("twin"), ASK))
     run(world)
