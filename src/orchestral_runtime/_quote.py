@@ -38,8 +38,9 @@ from ._atomic.facts import read_facts, standing_failure
 from ._base.budget import check_priced, tightest
 from ._base.config import Config
 from ._base.key_lookup import final_key
-from ._base.keys import join_path, named_path, step_content
+from ._base.keys import is_within, join_path, named_path, step_content
 from ._base.overrides import Overrides, StepCall
+from ._base.records import read_records
 from ._base.requests import (
     ValidatedRequest,
     find_pattern,
@@ -78,6 +79,9 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = await continuing(config, failed)
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
+        if resume.after is not None:
+            records = read_records(await config.store.entries(failed.id)).values()
+            quoter.steps_in_doubt = [record.name for record in records if record.error_code == CallOutcomeUnknown.code]
         if request.pattern.kind != "atomic" and await standing_failure(config, failed, quoter.asker):
             quoter.stop(work, f"job {failed.id} stopped on a call that may have been billed")
             return Quote.of(quoter.lines)
@@ -153,6 +157,7 @@ class _Quoter:
         self.lines: list[QuoteLine] = []
         self._config = config
         self._root = root
+        self.steps_in_doubt: list[str] = []
         self._recorded: dict[str, str] = {}
         self.renewed_keys: set[str] = set()
         """The steps for which a fresh request has its new take already."""
@@ -161,12 +166,13 @@ class _Quoter:
     async def job(self, work: _QuotedJob, key: str | None) -> Any:
         pattern = work.request.pattern
         key = None if key is None else await final_key(self._config, work.request, key)
-        if key in self._recorded:
+        if key in self._recorded and pattern.check_permissions is None:
             return await self._reuse_intact(work, self._recorded[key])
         facts = Facts() if key is None else await read_facts(self._config, work.request, key)
-        action, source = decide(facts, self.asker), facts.holder or facts.call
+        asker = replace(self.asker, was_told_of_doubt=any(is_within(work.name, name) for name in self.steps_in_doubt))
+        action, source = decide(facts, asker), facts.holder or facts.call
         if action is Action.SEARCH:  # a quote does not search, so assume that nothing is found
-            action = decide(replace(facts, recovery=None), self.asker)
+            action = decide(replace(facts, recovery=None), asker)
         if action is Action.RESEND:
             return self._reuse(work, None, "it would be sent again under its token, which is billed only once")
         if action is Action.REUSE and source is not None:

@@ -21,8 +21,9 @@ class Failing(Provider):
         if self.error is None:
             return await super().call(input, ctx)
         self.failures += 1
+        error = self.error()  # the test may end the outage during the sleep
         await asyncio.sleep(0.001)
-        raise self.error()
+        raise error
 
 
 def busy():

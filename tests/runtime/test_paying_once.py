@@ -100,7 +100,8 @@ async def test_an_uncertain_call_is_paid_again_only_when_somebody_says_so(open_s
 async def test_a_retry_of_a_meta_does_not_repeat_an_uncertain_call_inside_it():
     @recipe("meta_inner")
     async def inner(ctx, text):
-        await asyncio.gather(said(ctx, "breaks"), said(ctx, "doubtful"))
+        results = await asyncio.gather(said(ctx, "breaks"), said(ctx, "doubtful"), return_exceptions=True)
+        raise results[1] if isinstance(results[0], str) else RuntimeError("try again")
 
     @recipe()
     async def outer(ctx, text):

@@ -62,7 +62,7 @@ class Asker:
     was_requested_again: bool = False
     """Whether its root job came from `resume_job`, or from a submit after the request was cancelled."""
     was_told_of_doubt: bool = False
-    """Whether this same step had stopped the job with `CALL_OUTCOME_UNKNOWN`, perhaps for another request's call."""
+    """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -267,7 +267,7 @@ class ChildJob:
         job.spend_limits = with_own_limits(parent.spend_limits, spec)
         job.fresh = parent.fresh or bool(spec.fresh)
         job.allow = spec.allow if replayer.allow is None else replayer.allow
-        job.was_told_of_doubt = parent.was_told_of_doubt and record.previous == CallOutcomeUnknown.code
+        job.was_told_of_doubt = parent.source is not None and record.previous == CallOutcomeUnknown.code
         # The rest is for a nested `compose`. An atomic may be redirected to one.
         if record.origin:
             origins = (record.origin, *(record.older_origins or ()))

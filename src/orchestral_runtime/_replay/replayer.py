@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
-from orchestral_core import InputError, MetaPattern, OrchestralError
+from orchestral_core import CallOutcomeUnknown, InputError, MetaPattern, OrchestralError
 from orchestral_core._internal import first_error, load_json, validate_text
 from orchestral_core.record import RowFilter
 
@@ -177,6 +177,16 @@ class Replayer:
             elif record.error is not None:
                 produced += load_json(record.error).get("producedAssets", ())
         self.job.produced = produced
+        if isinstance(error, Stopped):
+            self._raise_doubt_after(max((record.position for _, record in self._raised), default=-1))
+        elif culprit is not None and culprit.error_code != CallOutcomeUnknown.code:
+            self._raise_doubt_after(culprit.position)
+
+    def _raise_doubt_after(self, position: float) -> None:
+        """Raise the error of an uncertain call that came too late for `compose`, because a resume would repeat it."""
+        for record in self.records.values():
+            if record.position > position and not record.handled and record.error_code == CallOutcomeUnknown.code:
+                raise Failure.from_json(record.error or "").to_exception()
 
     def _report_strays(self) -> None:
         """Report recorded calls that were not made again, because the code changed or is not deterministic."""

@@ -91,7 +91,7 @@ class RunningJob:
     """The uncertain call that stopped this request earlier, and still blocks it."""
     follows_a_change: bool = False
     was_told_of_doubt: bool = False
-    """Whether this same step, and every job above it, had failed with `CALL_OUTCOME_UNKNOWN`."""
+    """Whether an earlier attempt at this same step failed with `CALL_OUTCOME_UNKNOWN`."""
     has_history: bool = False
     """Whether calls may have been made under this key before."""
     entries: dict[str, Entry] | None = None

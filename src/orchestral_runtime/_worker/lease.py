@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from functools import partial
 
+from orchestral_core import CallOutcomeUnknown
 from orchestral_core.record import LIVE, Admission, RowFilter
 
 from .._atomic.facts import asker_of, standing_failure
@@ -19,7 +20,7 @@ from .._base.spend_limits import with_own_limits
 from .._replay.redo import keys_to_redo, rows_to_redo
 from .._state.job import RunningJob, StepPath
 from .._state.tree import JobTree
-from .lineage import find_source, has_stopped_on_doubt
+from .lineage import find_source
 
 MAX_FRUITLESS_CLAIMS = 10
 LAST_WRITES_SECONDS = 2.0
@@ -73,7 +74,7 @@ async def _load_past(job: RunningJob) -> None:
         job.fresh = not await read(partial(is_fresh_take_done, config, job.row.key))
         tree.renewed_keys |= await read(partial(keys_of_fresh_take, config, job.row.key))
     tree.price_corrections = PriceCorrections(tree.ledger)
-    job.was_told_of_doubt = await read(partial(has_stopped_on_doubt, config, tree.resume))
+    job.was_told_of_doubt = tree.resume.after == CallOutcomeUnknown.code
     job.source = source = await read(partial(find_source, config, tree.resume))
     if is_new and source is not None and source.redo:
         # A repeated request joins this job and never gets here, so it redoes nothing.

@@ -1,6 +1,5 @@
 """Finds the other jobs of a request: those that it resumes, or that an identical submit continues."""
 
-from orchestral_core import CallOutcomeUnknown
 from orchestral_core.record import Row, RowFilter
 
 from .._base.config import Config
@@ -19,15 +18,6 @@ async def find_source(config: Config, resume: ResumeInfo) -> ReplaySource | None
             break
         redo, id = (*redo, *earlier.redo), earlier.follows
     return None if id is None else ReplaySource((id,), "resume" if resume.resumes else "resubmit", redo)
-
-
-async def has_stopped_on_doubt(config: Config, resume: ResumeInfo) -> bool:
-    """Return whether a resume follows a stop with `CALL_OUTCOME_UNKNOWN`, directly or through other resumes."""
-    while resume.after != CallOutcomeUnknown.code:
-        if resume.resumes is None or (row := await config.store.row(resume.resumes)) is None:
-            return False
-        resume = read_spec(config, row)[1]
-    return True
 
 
 async def later_jobs(config: Config, row: Row, family: str | None) -> dict[str, list[tuple[Row, ResumeInfo]]]:

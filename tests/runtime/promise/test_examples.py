@@ -412,15 +412,28 @@ def test_a_meta_with_a_twin_ends_just_before_a_crash_and_a_deploy(start, writes)
     world.finish()
 
 
-def test_a_budget_stop_hides_the_uncertain_call_of_another_request(start):
-    world = start(ROWS)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_budget_stop_does_not_hide_the_uncertain_call_of_another_request(start, is_nested):
+    world = start(nested(ROWS) if is_nested else ROWS)
     world.fault("timeout")
     run(world, rows="a")
-    assert run(world, rows="bca", budget=0.5).error.code == "BUDGET_EXCEEDED"
-    assert resume(world).error.code == "CALL_OUTCOME_UNKNOWN"
-    world.refuse_next_job()
-    assert resume(world).error.code == "QUOTA"
+    assert run(world, rows="bca", budget=0.5).error.code == "CALL_OUTCOME_UNKNOWN"
     assert resume(world).status == "done"
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_refusal_does_not_hide_a_call_that_becomes_uncertain_after_it(start, is_nested):
+    world = start(Node("parallel", "parallel0", blocks=((STEP,), (nested(TWIN) if is_nested else TWIN,))))
+    world.fault("refused")
+    world.fault("timeout")
+    assert run(world).error.code == "CALL_OUTCOME_UNKNOWN"
+    world.finish()
+
+
+def test_fresh_with_a_key_is_quoted_after_it_paid_for_some_steps(start):
+    world = start(Node("planned", "planned0"), last="planned")
+    run(world, key="order", fresh=True, budget=1)
+    world.quote(0, 0, fresh=True)
 
 
 def test_a_job_keeps_a_nested_meta_of_an_older_version_and_is_submitted_again(start):
