@@ -474,6 +474,24 @@ def test_an_overtaken_job_calls_after_the_fresh_take_became_uncertain(start):
     assert run(world, rows="b").status == "error"
 
 
+def test_a_nested_meta_runs_again_after_its_draw_was_redone(start):
+    world = start(nested(*paid_on("draw")), ASK)
+    world.fault("junk")
+    run(world)
+    resume(world, redo="meta6/draw4")
+    deploy(world, "comment")
+    deploy(world, "insert", 1)
+    world.finish()
+
+
+def test_a_nested_meta_fails_after_its_draw_was_redone(start):
+    world = start(nested(*paid_on("draw")))
+    run(world)
+    world.fault("junk")
+    resume(world, redo="meta6/draw4")
+    world.finish()
+
+
 def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
     world = start(STEP, nested(*paid_on("twin"), ASK))
     run(world)
