@@ -177,6 +177,8 @@ class Replayer:
             elif record.error is not None:
                 produced += load_json(record.error).get("producedAssets", ())
         self.job.produced = produced
+        if self.config.policy.uncertain_calls == "repeat":
+            return  # nobody needs to be told of an uncertain call
         if isinstance(error, Stopped):
             self._raise_doubt_after(max((record.position for _, record in self._raised), default=-1))
         elif culprit is not None and culprit.error_code != CallOutcomeUnknown.code:

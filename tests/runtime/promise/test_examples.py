@@ -492,6 +492,13 @@ def test_a_nested_meta_fails_after_its_draw_was_redone(start):
     world.finish()
 
 
+def test_an_uncertain_call_that_the_policy_repeats_hides_no_error(start):
+    world = start(Node("parallel", "parallel0", blocks=((STEP,), (TWIN,))), uncertain_calls="repeat")
+    world.fault("refused")
+    world.fault("timeout")
+    assert run(world).error.code == "PROVIDER_REFUSED"
+
+
 def test_a_new_twin_takes_the_result_of_one_in_a_parked_meta(start):
     world = start(STEP, nested(*paid_on("twin"), ASK))
     run(world)
