@@ -49,14 +49,7 @@ from ._base.requests import (
     read_job_spec,
     validate_request,
 )
-from ._base.resubmits import (
-    continuing,
-    find_unfinished,
-    has_fresh_take,
-    is_fresh_take_done,
-    keys_of_fresh_take,
-    pruned_results,
-)
+from ._base.resubmits import continuing, find_unfinished, has_fresh_take, keys_of_fresh_take, pruned_results
 from ._base.routing import check_alternative, check_model, first_model, first_route, inherited_model, redirected
 from ._base.spend_limits import caps_for, limit_exceeded, with_own_limits
 from ._replay.handles import check_slots, fill_slots, resolve_step_assets
@@ -72,10 +65,9 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
     with suppress(InputError):  # a quote may be requested before the media is uploaded
         await fill_slots(config, request)
     work, key = _QuotedJob(request), await _root_key(config, request)
-    is_fresh = bool(request.spec.fresh) and (key is None or not await is_fresh_take_done(config, key))
-    quoter = _Quoter(config, request.spec.model_copy(update={"fresh": is_fresh}))
-    if key is not None and is_fresh:
-        quoter.renewed_keys = await keys_of_fresh_take(config, key)
+    quoter = _Quoter(config, request.spec)
+    if request.spec.fresh:
+        quoter.renewed_keys = set() if key is None else await keys_of_fresh_take(config, key)
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = await continuing(config, failed)
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
@@ -159,8 +151,9 @@ class _Quoter:
         self._root = root
         self.steps_in_doubt: list[str] = []
         self._recorded: dict[str, str] = {}
-        self.renewed_keys: set[str] = set()
-        """The steps for which a fresh request has its new take already."""
+        """By key, the outputs that only an earlier job's record still holds."""
+        self.renewed_keys: set[str] | None = None
+        """The steps for which a fresh request has its new take already, or `None` if no step is to be renewed."""
         self.asker = Asker(submitted_at=now_ms(), repeats_uncertain_calls=config.policy.uncertain_calls == "repeat")
 
     async def job(self, work: _QuotedJob, key: str | None) -> Any:
@@ -186,7 +179,7 @@ class _Quoter:
             return PENDING
         if isinstance(pattern, AtomicPattern):
             return await self._atomic(work)
-        if key is not None and not self._root.fresh:
+        if key is not None and self.renewed_keys is None:
             self._recorded |= await pruned_results(self._config, work.request, key)
         return await self._meta(work)
 
@@ -356,7 +349,8 @@ class _Quoter:
             step_content(step.pattern_id, step.input, spec.assets, spec.provider_options, spec.model)
         )
         key = key_of_step(request, content, named_path(name), has_handles=with_handles is not None)
-        return request, None if root.fresh and await final_key(config, request, key) not in self.renewed_keys else key
+        is_new_take = self.renewed_keys is not None and await final_key(config, request, key) not in self.renewed_keys
+        return request, None if is_new_take else key
 
     def stop(self, work: _QuotedJob, cause: str) -> None:
         self._add(

@@ -63,13 +63,14 @@ def has_fresh_take(config: Config, rows: list[Row]) -> bool:
     return any(read_spec(config, row)[0].fresh for row in rows)
 
 
-async def is_fresh_take_done(config: Config, key: str) -> bool:
-    """Return whether the one take of `fresh=True` with this explicit key was finished, so nothing is left to renew."""
-    return has_fresh_take(config, [row for row in await config.store.rows(RowFilter(key=key)) if row.status == "done"])
+async def keys_of_fresh_take(config: Config, key: str) -> set[str] | None:
+    """Return the keys of the steps that `fresh=True` with this explicit key has already paid for, in any ledger.
 
-
-async def keys_of_fresh_take(config: Config, key: str) -> set[str]:
-    """Return the keys of the steps that `fresh=True` with this explicit key has already paid for, in any ledger."""
-    specs = {row.id: read_spec(config, row) for row in await config.store.rows(RowFilter(key=key))}
+    Return `None` once that take was finished, because nothing is left to renew.
+    """
+    rows = await config.store.rows(RowFilter(key=key))
+    if has_fresh_take(config, [row for row in rows if row.status == "done"]):
+        return None
+    specs = {row.id: read_spec(config, row) for row in rows}
     accounts = {resume.account or id for id, (spec, resume) in specs.items() if spec.fresh}
     return {call.key for account in accounts for call in await config.store.calls(account=account)}

@@ -54,8 +54,9 @@ async def rows_behind(store: RecordStore, step: StepRecord) -> list[Row]:
 
 async def rows_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -> list[Row]:
     """Like `keys_to_redo`, but return only the rows that the job itself could have used, and no newer take."""
-    job = await store.row(job_id)
-    return await _ended_rows(store, await keys_to_redo(store, job_id, redo), job.updated_at) if job and redo else []
+    if not redo or (job := await store.row(job_id)) is None:
+        return []
+    return await _ended_rows(store, await keys_to_redo(store, job_id, redo), job.updated_at)
 
 
 async def _ended_rows(store: RecordStore, keys: list[str], until: float) -> list[Row]:

@@ -15,7 +15,7 @@ from .._base.budget import PriceCorrections, open_budget, tightest
 from .._base.cancellation import StopReason, StopScope
 from .._base.failures import Failure
 from .._base.requests import ValidatedRequest, read_spec, spec_text, validate_request
-from .._base.resubmits import continuing, find_unfinished, is_fresh_take_done, keys_of_fresh_take
+from .._base.resubmits import continuing, find_unfinished, keys_of_fresh_take
 from .._base.spend_limits import with_own_limits
 from .._replay.redo import keys_to_redo, rows_to_redo
 from .._state.job import RunningJob, StepPath
@@ -71,8 +71,9 @@ async def _load_past(job: RunningJob) -> None:
     tree.ledger = await read(lambda: store.calls(account=tree.account))
     tree.renewed_keys = {call.key for call in tree.ledger} if job.fresh else set()
     if job.fresh and request.spec.idempotency_key is not None:
-        job.fresh = not await read(partial(is_fresh_take_done, config, job.row.key))
-        tree.renewed_keys |= await read(partial(keys_of_fresh_take, config, job.row.key))
+        renewed = await read(partial(keys_of_fresh_take, config, job.row.key))
+        job.fresh = renewed is not None
+        tree.renewed_keys |= renewed or set()
     tree.price_corrections = PriceCorrections(tree.ledger)
     job.was_told_of_doubt = tree.resume.after == CallOutcomeUnknown.code
     job.source = source = await read(partial(find_source, config, tree.resume))
