@@ -306,8 +306,6 @@ class ChildJob:
     def _succeed(self, output: ValidatedJson) -> None:
         if self._record.asked:
             self._replayer.job.mark_asked()
-        if self._record.redo:  # it is done, even if a deploy makes the meta run again
-            self._record.redo = None
         self._pending.succeed(output.json, parsed=output.parsed)
 
     def _fail(self, failure: Failure) -> None:

@@ -46,8 +46,8 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
     has_new_basis = recorded.get("basis", job.basis) != job.basis
     if is_new_code and isinstance(request.pattern, MetaPattern):
         _tie_computes_to_earlier_results(records.values(), recorded.get("basis", job.basis))
+    await _drop_spent_redos(job, records.values())
     if source is not None and source.how == "resume":
-        await _drop_spent_redos(job, records.values())
         records = {record.call: record for record in _for_resume(records.values(), source.redo)}
     elif source is not None:
         children = [record.child for record in records.values() if record.child and record.is_step]
