@@ -6,22 +6,6 @@ separately, as in `from orchestral_core.timeline import Timeline`.
 
 from typing import TYPE_CHECKING
 
-from ._agents.definition import (
-    AGENT_FINISH_TOOL_NAME,
-    DEFAULT_AGENT_FINISH_SPEC,
-    AgentEnvelope,
-    AgentFinish,
-    AgentInput,
-    AgentLoop,
-    AgentUsage,
-    DefaultAgentFinishInputs,
-    DefaultAgentFinishOutputs,
-    Deliverable,
-    FinishFacts,
-    agent_input_schema,
-    default_agent_finish_compose,
-)
-from ._agents.host_tools import HostTool, ToolContext, tool
 from ._agents.transcripts import TranscriptMessage, TranscriptStore
 from ._assets.index import AssetAnnotation, AssetEvent, AssetIndex, AssetIndexEntry, build_asset_index
 from ._assets.resolution import Resolution, ResolutionError, resolve_asset_references
@@ -162,7 +146,23 @@ from .media import MediaSource, MediaStore, StoredAsset
 # What the runtime itself does not need is imported on first use.
 if TYPE_CHECKING:
     from ._agents.chat import ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage, ToolDescriptor
+    from ._agents.definition import (
+        AGENT_FINISH_TOOL_NAME,
+        DEFAULT_AGENT_FINISH_SPEC,
+        AgentEnvelope,
+        AgentFinish,
+        AgentInput,
+        AgentLoop,
+        AgentUsage,
+        DefaultAgentFinishInputs,
+        DefaultAgentFinishOutputs,
+        Deliverable,
+        FinishFacts,
+        agent_input_schema,
+        default_agent_finish_compose,
+    )
     from ._agents.dispatch_target import Audience, DispatchRefusal, DispatchTarget, resolve_dispatch_target
+    from ._agents.host_tools import HostTool, ToolContext, tool
     from ._agents.steering import Gate, Modifier, ToolHook, ToolRequest, ToolResult, Turn, Used, Verdict
     from ._agents.tool_catalog import (
         DispatchPatternInput,

@@ -2,15 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from ._agents.definition import DEFAULT_AGENT_FINISH_SPEC
-from ._agents.host_tools import PORTABLE_TOOL_NAME
 from ._agents.transcripts import parse_transcript_message
 from ._assets.index import index_from_records
 from ._assets.integrity import check_digest, verify_media
 from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._assets.truncation import is_truncated
-from ._base.callbacks import MaybeAwaitable, call_off_loop, off_loop_if_large, resolved, uninterrupted
+from ._base.callbacks import MaybeAwaitable, Ready, call_off_loop, off_loop_if_large, resolved, uninterrupted
 from ._base.json import dump_json, json_encoder, load_json, model_as_json, repaired
 from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
@@ -21,7 +19,7 @@ from ._jobs.policy import is_amount
 from ._jobs.spend import metadata_key
 from ._models.capability import MODALITIES
 from ._models.circuit_breaker import CircuitBreaker
-from ._models.context import SAVED, CallListener
+from ._models.context import CallListener
 from ._models.decorator import keep_paid
 from ._models.http_status import REASONS, Reason, classify_post_status
 from ._models.recovery import first_job_of_call, request_id_in, token_of_call
@@ -32,7 +30,9 @@ from ._patterns.registration import kind_of_id, not_a_pattern, short_name
 
 if TYPE_CHECKING:
     from ._agents.chat_pattern import CHAT_PATTERN, CHAT_PATTERN_ID
+    from ._agents.definition import DEFAULT_AGENT_FINISH_SPEC
     from ._agents.dispatch_target import is_exposed, look_up_pattern
+    from ._agents.host_tools import PORTABLE_TOOL_NAME
     from ._agents.tool_catalog import (
         DISPATCH_PATTERN_TOOL_NAME,
         FIND_PATTERN_TOOL_NAME,

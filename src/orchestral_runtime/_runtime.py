@@ -11,7 +11,6 @@ from weakref import WeakSet
 from typing_extensions import TypedDict
 
 from orchestral_core import (
-    AgentEnvelope,
     AskUserHandler,
     AssetStore,
     AtomicPattern,
@@ -63,6 +62,7 @@ from ._default_media import default_media
 from ._worker.worker import Worker
 
 if TYPE_CHECKING:
+    from orchestral_core import AgentEnvelope
     from orchestral_core.quote import Quote
 
     from ._base.agent_protocols import AgentRunImpl, PatternSearch
@@ -221,6 +221,7 @@ class InlineRuntime:
             catalog_options=catalog_options or {},
             max_agent_depth=max_agent_depth,
             old_keys=OldKeys(are_present=None if record is store else True),  # unknown for a plain JobStore
+            default_choices={} if router is None else None,
             transcripts=record.transcripts if transcript_store is None else transcript_store,
         )
         self._worker = Worker(config, engine)

@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
@@ -14,6 +14,19 @@ MaybeAwaitable: TypeAlias = T | Awaitable[T]
 _MAX_ITEMS_ON_LOOP = 500
 MAX_LOCAL_THREADS = 40
 _limiters: WeakKeyDictionary[asyncio.AbstractEventLoop, Any] = WeakKeyDictionary()
+
+
+class Ready(Generic[T]):
+    """An awaitable whose value is already known. Unlike a future, it needs no loop, and it is safe not to await it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+    def __await__(self) -> Generator[Any, None, T]:
+        yield from ()
+        return self.value
 
 
 async def resolved(value: MaybeAwaitable[T]) -> T:

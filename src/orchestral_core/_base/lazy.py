@@ -11,6 +11,8 @@ _DEFERRED = (
     "_base.text",
     "_base.reply_text",
     "_assets.transcript",
+    "_agents.definition",
+    "_agents.host_tools",
     "_patterns.manifest",
     "_jobs.middleware",
     "_agents.chat",

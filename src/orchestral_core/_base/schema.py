@@ -87,6 +87,7 @@ class Issue(TypedDict):
 
 class _Compiled:
     def __init__(self, schema: Schema) -> None:
+        self.schema = schema
         self.adapter: TypeAdapter[Any] = TypeAdapter(schema)
         self.adapter.rebuild()
         exact = with_exact_constants(self.adapter.core_schema)
@@ -99,16 +100,17 @@ class _Compiled:
 
 def _compiled(schema: Schema) -> _Compiled:
     """Return the schema's cached validator. For a model it is stored on the class, so both are freed together."""
+    compiled: _Compiled | None = getattr(schema, "__orchestral_compiled__", None)
+    if compiled is not None and compiled.schema is schema:  # a subclass inherits the attribute
+        return compiled
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         try:
             return _compiled_type(schema, repr(schema))
         except TypeError:  # not hashable
             return _Compiled(schema)
-    compiled: _Compiled | None = schema.__dict__.get("__orchestral_compiled__")
-    if compiled is None:
-        schema.model_rebuild()
-        compiled = _Compiled(schema)
-        type.__setattr__(schema, "__orchestral_compiled__", compiled)
+    schema.model_rebuild()
+    compiled = _Compiled(schema)
+    type.__setattr__(schema, "__orchestral_compiled__", compiled)
     return compiled
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from .._assets.types import ResolvedAssetRef
+from .._base.callbacks import Ready
 from .._base.errors import StoreError
 from .._base.schema import Maybe, WireModel
 from .._jobs.policy import Policy
@@ -44,15 +45,6 @@ class CallListener(Protocol):
     def waits_out(self, error: StoreError) -> bool: ...
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]: ...
     def save_order(self, order: Mapping[str, Any]) -> Awaitable[None]: ...
-
-
-class _Saved:
-    def __await__(self) -> Any:
-        return iter(())
-
-
-SAVED: Awaitable[None] = _Saved()
-"""An awaitable that is already complete. It is safe not to await it."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -137,7 +129,7 @@ class DispatchContext:
 
         Call it just before sending the paid request. During recovery, the data is available as `ctx.order`.
         """
-        return SAVED if self.listener is None else self.listener.save_order(order)
+        return Ready(None) if self.listener is None else self.listener.save_order(order)
 
     def save_checkpoint(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
         """Save the provider's job id, so that after a crash the result is fetched instead of being paid for again.
@@ -146,4 +138,4 @@ class DispatchContext:
         `await`. On a later attempt, the value is available as `ctx.checkpoint`.
         """
         self.checkpoint = checkpoint
-        return SAVED if self.listener is None else self.listener.save_checkpoint(checkpoint)
+        return Ready(None) if self.listener is None else self.listener.save_checkpoint(checkpoint)

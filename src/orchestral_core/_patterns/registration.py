@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from .._agents.definition import DEFAULT_AGENT_FINISH_SPEC, DefaultAgentFinishOutputs
-from .._agents.host_tools import HostTool
 from .._base.errors import RegistryError
 from .audit import audit_outputs_schema
 from .execution import PatternFn
 from .kinds import AgentPattern, Pattern, PatternKind
 from .listing import FIRST_PARTY_NAMESPACES
 
-_OWN_TOOLS = ("find_pattern", "dispatch_pattern", "complete_task")
 KIND_RULE = "A meta's id starts with meta_, an agent's with agent_, and an atomic's with neither."
 _BOUND_THEM = (
     "The pattern works, but these output strings could flood a language model that calls it. "
@@ -50,33 +46,10 @@ def not_a_pattern(value: object) -> RegistryError:
 def stored_form(pattern: Pattern) -> Pattern:
     """Return the pattern as a registry stores it: without alternatives, and with a default `finish` for an agent."""
     if isinstance(pattern, AgentPattern):
-        _check_agent(pattern)
-        if pattern.outputs is None:
-            pattern = replace(pattern, finish=DEFAULT_AGENT_FINISH_SPEC, outputs=DefaultAgentFinishOutputs)
+        from .._agents.registration import stored_agent  # slow to import, and most programs have no agent
+
+        pattern = stored_agent(pattern)
     return replace(pattern, alternatives=()) if pattern.alternatives else pattern
-
-
-def _check_agent(agent: AgentPattern[Any, Any]) -> None:
-    loop = agent.loop
-    finish, extractor, outputs = (part is not None for part in (agent.finish, loop.output_extractor, agent.outputs))
-    if not all(isinstance(tool, HostTool) for tool in loop.tools):
-        raise RegistryError(f"{agent.id} has a plain function among its tools. Add @tool.", code="PATTERN_INVALID")
-    names = [tool.name for tool in loop.tools]
-    if strays := [tool for tool in loop.async_tool_pattern_ids or () if tool not in loop.tool_pattern_ids]:
-        code, fault = "ASYNC_TOOL_PATTERN_ID_NOT_IN_TOOL_LIST", f"async tools {strays}. Add them to tool_pattern_ids"
-    elif len({*names, *loop.tool_pattern_ids, *_OWN_TOOLS}) < len(names) + len({*loop.tool_pattern_ids, *_OWN_TOOLS}):
-        code, fault = "AGENT_TOOL_NAME_CONFLICT", f"a duplicate tool name in {names}. Rename one with name= or prefix="
-    elif finish and extractor:
-        code, fault = "AGENT_FINISH_EXTRACTOR_CONFLICT", "both a finish and an output_extractor. Keep one"
-    elif finish and not outputs:
-        code, fault = "AGENT_FINISH_REQUIRES_OUTPUTS", "a finish but no outputs. Set outputs to the result's type"
-    elif extractor and not outputs:
-        code, fault = "AGENT_EXTRACTOR_REQUIRES_OUTPUTS", "an output_extractor but no outputs. Declare what it returns"
-    elif outputs and not (finish or extractor):
-        code, fault = "AGENT_OUTPUTS_REQUIRES_FINISH", "outputs but no way to produce them. Add a finish, or drop them"
-    else:
-        return
-    raise RegistryError(f"{agent.id} has {fault}.", code=code)
 
 
 def warnings_for(pattern: Pattern) -> Iterator[tuple[str, str, str | None]]:

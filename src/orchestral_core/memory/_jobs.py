@@ -1,16 +1,14 @@
 """An in-memory job store."""
 
-import asyncio
 import heapq
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from .._base.errors import OrchestralError
+from .._base.callbacks import Ready
 from .._jobs.events import JobEvent
 from .._jobs.job import now_ms
 from ..media import MEDIA_ID, MediaStore
 from ..record import (
-    Admit,
     Call,
     CallTotals,
     Delivery,
@@ -26,8 +24,6 @@ from ..record import (
     Write,
     group_of,
     metadata_targets,
-    ownership_lost,
-    references,
 )
 from ._assets import InMemoryAssetStore
 from ._media import InMemoryMediaStore
@@ -64,25 +60,8 @@ class InMemoryJobStore(RecordStore):
         return None
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
-        applied: asyncio.Future[list[Any]] = asyncio.Future()
-        tables = self._tables
-        if lease is not None:
-            state = tables.leases.get(lease.job_id)
-            if state is None or not state.held or state.token != lease.token:
-                applied.set_exception(ownership_lost(lease))
-                return applied
-        writers = tables.writers
         self._commits += 1
-        try:
-            if Admit in map(type, writes):
-                tables.check_admissions(writes)
-        except OrchestralError as error:
-            applied.set_exception(error)
-        else:
-            applied.set_result([writers[type(write)](write) for write in writes])
-            if pairs := references(writes):
-                tables.add_references(pairs)
-        return applied
+        return Ready(self._tables.apply(writes, lease))
 
     async def version(self) -> object:
         return self._commits

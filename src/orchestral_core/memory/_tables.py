@@ -1,7 +1,7 @@
 """The record's tables as dicts, and the effect of each write on them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..record import (
     Entry,
     Intent,
     Join,
+    Lease,
     Move,
     Overspend,
     Poke,
@@ -35,6 +36,8 @@ from ..record import (
     charge_of,
     duplicate_id,
     group_of,
+    ownership_lost,
+    references,
 )
 
 _ADDED = Admission()
@@ -54,7 +57,7 @@ class LeaseState:
 
 
 class MemoryTables:
-    """The tables and their indexes. `writers` has the method that applies each kind of write."""
+    """The tables and their indexes, with a method for each kind of write."""
 
     def __init__(self, max_bytes: float) -> None:
         self._max_bytes = max_bytes
@@ -80,7 +83,7 @@ class MemoryTables:
         self.joins: dict[str, set[Join]] = {}
         self.deliveries: dict[str, Delivery] = {}
         self._totals: dict[tuple[str | None, str | None], dict[tuple[str | None, str | None], float]] = {}
-        self.writers: dict[type, Callable[[Any], Any]] = {
+        self._writers: dict[type, Callable[[Any], Any]] = {
             Admit: self._admit,
             Move: self._move,
             Emit: self._emit,
@@ -99,17 +102,26 @@ class MemoryTables:
             Reschedule: self._reschedule,
         }
 
+    def apply(self, writes: Sequence[Write], lease: Lease | None) -> list[Any]:
+        if lease is not None:
+            state = self.leases.get(lease.job_id)
+            if state is None or not state.held or state.token != lease.token:
+                raise ownership_lost(lease)
+        self._check_admissions(writes)
+        results = []
+        for write in writes:
+            results.append(self._writers[type(write)](write))
+        for target, job_id in references(writes):
+            if row := self.rows.get(job_id):
+                self.roots_by_target.setdefault(target, set()).add(row.root_id)
+                self._targets_by_root.setdefault(row.root_id, set()).add(target)
+        return results
+
     def tree(self, root_id: str) -> list[str]:
         ids = [root_id] if root_id in self.rows else []
         for id in ids:
             ids.extend(self.ids_by_parent.get(id, ()))
         return ids
-
-    def add_references(self, pairs: Iterable[tuple[str, str]]) -> None:
-        for target, job_id in pairs:
-            if row := self.rows.get(job_id):
-                self.roots_by_target.setdefault(target, set()).add(row.root_id)
-                self._targets_by_root.setdefault(row.root_id, set()).add(target)
 
     def is_needed(self, root_ids: set[str]) -> bool:
         successors = {other for id in root_ids for other in self.roots_by_target.get(id, ())}
@@ -149,16 +161,16 @@ class MemoryTables:
         row = self.rows.get(job_id)
         return row is not None and row.status in LIVE
 
-    def check_admissions(self, writes: Sequence[Write]) -> None:
+    def _check_admissions(self, writes: Sequence[Write]) -> None:
         """Raise any error that a batch would cause, before any of it is applied."""
-        added = set()
+        added: tuple[str, ...] = ()
         for write in writes:
             if type(write) is Admit:
-                id = write.row.id
-                if id in added or (id in self.rows and self._holder(write) is None):
+                row = write.row
+                if (id := row.id) in added or (id in self.rows and self._holder(write) is None):
                     raise duplicate_id(id)
-                added.add(id)
-                if write.row.parent_id is None and self._is_full() and self._holder(write) is None:
+                added += (id,)
+                if row.parent_id is None and self._is_full() and self._holder(write) is None:
                     message = (
                         f"the jobs in memory have exceeded the limit of {self._max_bytes:,} bytes. Call prune "
                         "periodically, or use SqliteJobStore."
@@ -178,57 +190,60 @@ class MemoryTables:
         return holder
 
     def _admit(self, write: Admit) -> Admission:
-        row = write.row
-        if row.parent_id is not None and not self._is_live(row.parent_id):
+        row, _, _, family, claim, continues = write
+        id, key, parent_id = row.id, row.key, row.parent_id
+        if parent_id is not None and not self._is_live(parent_id):
             return Admission(refused=True)
-        if write.continues and write.continues not in self.roots_by_session.get(row.session_id, ()):
+        if continues and continues not in self.roots_by_session.get(row.session_id, ()):
             return Admission(refused=True)
-        same_key = self.ids_by_key.get(row.key, ())
+        same_key = self.ids_by_key.get(key, ())
         if same_key and (holder := self._holder(write)):
             self._pin(holder, row)
             return Admission(holder=holder)
         previous = self.rows[same_key[-1]] if same_key else None
-        if write.family is not None:
-            relatives = self.ids_by_family.get(write.family, ())
+        if family is not None:
+            relatives = self.ids_by_family.get(family, ())
             previous = previous or (self.rows[relatives[-1]] if relatives else None)
-            self.ids_by_family[write.family] = (*relatives, row.id)
-            self._families[row.id] = write.family
-        self.rows[row.id], self.events[row.id] = row, []
+            self.ids_by_family[family] = (*relatives, id)
+            self._families[id] = family
+        self.rows[id], self.events[id] = row, []
         self._row_bytes += _size(row)
-        self.ids_by_key[row.key] = (*same_key, row.id)
-        if row.parent_id is not None:
-            self.ids_by_parent.setdefault(row.parent_id, []).append(row.id)
+        self.ids_by_key[key] = (*same_key, id)
+        if parent_id is not None:
+            self.ids_by_parent.setdefault(parent_id, []).append(id)
         else:
-            self.roots_by_session.setdefault(row.session_id, set()).add(row.id)
+            self.roots_by_session.setdefault(row.session_id, set()).add(id)
             if row.status in LIVE:
-                self.leases[row.id] = LeaseState(token=int(write.claim), held=write.claim)
+                self.leases[id] = LeaseState(int(claim), claim)
         if previous is None:
             return _ADDED
         self._pin(previous, row)
         return Admission(previous=previous)
 
     def _move(self, write: Move) -> int | None:
-        row, status = self.rows.get(write.job_id), write.status
-        if row is None or row.status not in LIVE or row.status == status:
+        job_id, status, at, _, _, _, data_json = write
+        row = self.rows.get(job_id)
+        if row is None or (before := row.status) not in LIVE or before == status:
             return None
         self._put_row(row, write.applied_to(row))
-        events = self.events[row.id]
-        events.append((ENTRY_EVENTS[status], write.at, write.data_json))
+        events = self.events[job_id]
+        events.append((ENTRY_EVENTS[status], at, data_json))
         return len(events)
 
     def _put_row(self, old: Row, row: Row) -> None:
-        if row.output_json:
-            self._row_bytes += _OUTPUT_COPIES * (len(row.output_json) - len(old.output_json or ""))
-        self.rows[row.id] = row
-        if row.parent_id is None and row.status not in LIVE and (lease := self.leases.get(row.id)) and not lease.held:
-            del self.leases[row.id]
+        id = row.id
+        if output := row.output_json:
+            self._row_bytes += _OUTPUT_COPIES * (len(output) - len(old.output_json or ""))
+        self.rows[id] = row
+        if (lease := self.leases.get(id)) and not lease.held and row.status not in LIVE:
+            del self.leases[id]
 
     def _emit(self, write: Emit) -> int | None:
-        row = self.rows.get(write.job_id)
-        if row is None or row.status not in LIVE:
+        job_id, type, at, data_json = write
+        if not self._is_live(job_id):
             return None
-        events = self.events[row.id]
-        events.append(write[1:])
+        events = self.events[job_id]
+        events.append((type, at, data_json))
         return len(events)
 
     def _replace(self, write: Replace) -> bool:
@@ -252,11 +267,16 @@ class MemoryTables:
         call, caps = write
         if not self._is_live(call.job_id):
             return False
+        if caps and (overspend := self._overspend(call, caps)):
+            return overspend
+        self._put_call(call)
+        return True
+
+    def _overspend(self, call: Call, caps: Sequence[Cap]) -> Overspend | None:
         for place, cap in enumerate(caps):
             if (used := self._used(cap, call)) + charge_of(call) > cap.amount:
                 return Overspend(place, used)
-        self._put_call(call)
-        return True
+        return None
 
     def _used(self, cap: Cap, call: Call) -> float:
         if (scope := (cap.per, cap.period)) not in self._totals:
@@ -275,15 +295,16 @@ class MemoryTables:
         return unchanged
 
     def _put_call(self, call: Call) -> None:
-        before = self.calls.get(call.id)
+        id = call.id
+        before = self.calls.get(id)
         for scope in self._totals:
             self._charge(scope, call, charge_of(call) - (charge_of(before) if before else 0.0))
         if before is None:
-            self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), call.id)
-            self.call_ids_by_account.setdefault(call.account, []).append(call.id)
+            self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), id)
+            self.call_ids_by_account.setdefault(call.account, []).append(id)
         if before is None or before.root_id != call.root_id:
-            self._call_ids_by_root[call.root_id].append(call.id)
-        self.calls[call.id] = call
+            self._call_ids_by_root[call.root_id].append(id)
+        self.calls[id] = call
 
     def _enqueue(self, write: Enqueue) -> None:
         if (row := self.rows.get(write.job_id)) and row.status == write.status:

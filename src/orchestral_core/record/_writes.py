@@ -68,10 +68,11 @@ class Move(NamedTuple):
     def applied_to(self, row: Row) -> Row:
         """Return the row as it is after this write."""
         # This runs three times for each step, and `_replace` is three times slower.
+        _, status, at, output, error, new_notes, _ = self
+        id, root, parent, pattern, key, _, input, spec, session, kind, created_at, _, _, _, notes, retired = row
         return Row(
-            row.id, row.root_id, row.parent_id, row.pattern_id, row.key, self.status, row.input_json, row.spec_json,
-            row.session_id, row.kind, row.created_at, self.at, self.output_json, self.error_json,
-            self.notes_json or row.notes_json, row.retired,
+            id, root, parent, pattern, key, status, input, spec, session, kind, created_at, at, output, error,
+            new_notes or notes, retired,
         )  # fmt: skip
 
 

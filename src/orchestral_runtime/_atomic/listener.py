@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from orchestral_core import Artifact, ProviderError, StoreError
-from orchestral_core._internal import SAVED, dump_json, repaired, request_id_in
+from orchestral_core._internal import Ready, dump_json, repaired, request_id_in
 
 from .._base.cancellation import StopReason, StopScope
 from .._base.inline_media import decode_data_url, is_data_url
@@ -59,7 +59,7 @@ class AdapterListener:
     def save_order(self, order: Mapping[str, Any]) -> Awaitable[None]:
         call = self._call
         if call.model.recovery is None or call.is_resent or call.call.checkpoint_json:
-            return SAVED  # nothing would read it
+            return Ready(None)  # nothing would read it
         return self._save(partial(note_order, self._job, call.call, order))
 
     def _save(self, record: Callable[[], None]) -> Awaitable[None]:
@@ -72,7 +72,7 @@ class AdapterListener:
             await self.flush()
 
         asyncio.run_coroutine_threadsafe(from_thread(), self._loop).result()
-        return SAVED
+        return Ready(None)
 
     def _note(self, checkpoint: Mapping[str, Any], text: str) -> None:
         call, tree = self._call, self._job.tree
@@ -105,7 +105,7 @@ class AdapterListener:
         if not job.tree.allows_progress():
             return
         if is_data_url(artifact.uri):
-            job.tree.spawn(self._store_artifact(artifact), StopScope())
+            job.tree.spawn(self._store_artifact(artifact), StopScope(self._loop))
         else:
             job.emit("job:artifact", artifact=artifact)
 

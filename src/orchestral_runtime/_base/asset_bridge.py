@@ -1,10 +1,15 @@
 """The protocols for an application that keeps asset handles itself."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from __future__ import annotations
 
-from orchestral_core import AssetNeed, Deliverable, ResolvedAssetRef
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from orchestral_core import AssetNeed, ResolvedAssetRef
 from orchestral_core._internal import MaybeAwaitable
+
+if TYPE_CHECKING:
+    from orchestral_core import Deliverable
 
 
 class AssetBridge(Protocol):

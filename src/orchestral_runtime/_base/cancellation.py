@@ -41,14 +41,14 @@ class StopScope:
     that no longer needs its result.
     """
 
-    __slots__ = ("_cancels", "_task", "_threshold", "is_overdue", "reason", "signal")
+    __slots__ = ("_cancels", "_loop", "_task", "_threshold", "is_overdue", "reason", "signal")
 
-    def __init__(self) -> None:
-        self.reason = StopReason.NONE
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.reason = self._threshold = StopReason.NONE
         self.signal = Signal()
         self.is_overdue = False
+        self._loop = loop
         self._task: asyncio.Task[Any] | None = None
-        self._threshold = StopReason.HALTED
         self._cancels = 0
 
     def stop(self, reason: StopReason, message: str | None = None) -> None:
@@ -58,7 +58,7 @@ class StopScope:
         must_interrupt = reason > self.reason or reason is StopReason.ABORTED
         self.reason = max(reason, self.reason)
         if must_interrupt and self._task is not None:
-            self._task.get_loop().call_soon(self._interrupt)
+            self._loop.call_soon(self._interrupt)
 
     def expire(self) -> None:
         """End the current block with `TimeoutError`. A timer calls this. Later blocks are not affected."""
@@ -88,7 +88,7 @@ class StopScope:
     def __enter__(self) -> None:
         if self.reason >= self._threshold:
             raise Stopped(self.reason)
-        self._task, self.is_overdue = asyncio.current_task(), False
+        self._task, self.is_overdue = asyncio.current_task(self._loop), False
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         task, self._task = self._task, None

@@ -12,6 +12,8 @@ from orchestral_core import (
     DispatchContext,
     JobSpec,
     MediaStore,
+    ModelCapability,
+    Pattern,
     PatternRegistry,
     Policy,
     ResolveContext,
@@ -125,6 +127,8 @@ class Config:
     max_agent_depth: int
     transcripts: TranscriptStore
     old_keys: OldKeys
+    default_choices: dict[Pattern, tuple[ModelCapability, str]] | None
+    """Caches each pattern's model for a request without routing options. It is `None` if the models can change."""
 
     def dispatch_context(
         self, spec: JobSpec, root_job_id: str, signal: Signal, listener: CallListener | None = None

@@ -92,13 +92,18 @@ def first_choice(
     config: Config, pattern: AtomicPattern[Any, Any], ctx: ResolveContext
 ) -> tuple[ModelCapability, str] | None:
     """Like `select`, but return `None` if no model can serve. A router with `select` is asked only once."""
-    router = config.router
+    router, cache = config.router, config.default_choices if ctx is _NO_OPTIONS else None
+    if cache and pattern in cache:
+        return cache[pattern]
     if not hasattr(router, "select") and not router.check_satisfiable(pattern.id, pattern.primary.model_tags, ctx).ok:
         return None
     try:
-        return select(config, pattern, ctx)
+        choice = select(config, pattern, ctx)
     except NoModelForCapabilityError:
         return None
+    if cache is not None:
+        cache[pattern] = choice
+    return choice
 
 
 def alternatives_for(

@@ -7,7 +7,8 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from orchestral_core import AgentEnvelope, Job, JobEvent
+import orchestral_core
+from orchestral_core import Job, JobEvent
 from orchestral_core._internal import job_not_found, now_ms, row_to_job, validate_text
 from orchestral_core.record import LIVE, Pulse, Row
 
@@ -18,6 +19,8 @@ from .._state.notifier import TERMINAL_EVENTS, Watch, job_at, to_event
 from .._worker.worker import Worker
 
 if TYPE_CHECKING:
+    from orchestral_core import AgentEnvelope
+
     from .._state.tree import JobTree
 
 _EVENT_PAGE = 200
@@ -52,7 +55,7 @@ async def agent_envelope(worker: Worker, job_id: str) -> AgentEnvelope | None:
     row = await worker.store.row(job_id)
     entries = await worker.store.entries(job_id) if row is not None and row.status in ("done", "error") else []
     text = next((entry.data_json for entry in entries if entry.call == AGENT_ENVELOPE), "null")
-    envelope: AgentEnvelope | None = validate_text(AgentEnvelope | None, text)
+    envelope: AgentEnvelope | None = validate_text(orchestral_core.AgentEnvelope | None, text)
     return envelope
 
 

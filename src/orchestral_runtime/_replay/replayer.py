@@ -44,7 +44,7 @@ class PendingStep:
         self.replayer = replayer
         self.record = record
         self.waiter = waiter
-        self.scope = StopScope()
+        self.scope = StopScope(replayer.tree.loop)
         self.is_local = is_local
         """Whether it has no row of its own through which a cancellation would reach it."""
 

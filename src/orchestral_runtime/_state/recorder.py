@@ -57,13 +57,13 @@ class Recorder:
     """Writes the facts of one job tree, under its lease.
 
     Facts reach the store in the order in which they are recorded, and those with no `await` between them share a
-    commit. A method is therefore async only if the caller needs the store's answer.
+    commit. A method therefore needs to be awaited only if the caller needs the store's answer.
 
     Facts that concern money are synced to disk: an intent, a checkpoint, the end of a call, and an answer. Everything
     else can be derived again after a power cut. A step's reply is committed before `compose` receives it. It is synced
     before it has any effect outside the process: the next call, a compute, a question or the end of the root job.
 
-    Once the lease is lost, nothing more is written and the async methods raise `Stopped`.
+    Once the lease is lost, nothing more is written and the awaited methods raise `Stopped`.
     """
 
     def __init__(self, config: Config, lease: Lease, buffer: WriteBuffer, monitor: IdleMonitor) -> None:
@@ -87,13 +87,12 @@ class Recorder:
 
     # Calls
 
-    async def intent(self, call: Call, caps: tuple[Cap, ...] = (), *, is_payment: bool) -> bool | Overspend:
+    def intent(self, call: Call, caps: tuple[Cap, ...] = (), *, is_payment: bool) -> Awaitable[bool | Overspend]:
         """Record that a call is about to be sent. Send it only if this returns `True`.
 
         It returns `False` if the job has ended, and an `Overspend` if the call would exceed a cap.
         """
-        verdict: bool | Overspend = (await self._buffer.commit(Intent(call, caps), sync=is_payment))[0]
-        return verdict
+        return self._buffer.commit(Intent(call, caps), sync=is_payment)
 
     def checkpoint(self, call: Call) -> None:
         self._buffer.add(call, sync=True)
@@ -128,11 +127,10 @@ class Recorder:
         if self._owes_progress and is_result:
             self._progressed()
 
-    async def child_admitted(self, row: Row, record: StepRecord, family: str | None, *, joins: bool) -> Admission:
+    def child_admitted(self, row: Row, record: StepRecord, family: str | None, *, joins: bool) -> Awaitable[Admission]:
         """Add a step's job unless another holds its key: a finished one or, with `joins`, one in flight."""
         entry = Entry(row.parent_id or "", record.call, record.to_json())
-        admission: Admission = (await self._buffer.commit(entry, Admit(row, True, joins, family), sync="optional"))[1]
-        return admission
+        return self._buffer.commit(Admit(row, True, joins, family), entry, sync="optional")
 
     async def joined(self, job_id: str, record: StepRecord, shared: Row) -> None:
         await self._buffer.commit(Entry(job_id, record.call, record.to_json()), Join(shared.id, job_id))
@@ -162,7 +160,7 @@ class Recorder:
 
     async def _change_question(self, reply: Reply) -> Question | None:
         """Return the question as it was stored, or `None` if an answer arrived first."""
-        (stored,) = await self._buffer.commit(reply, sync=reply.question.state == "answered")
+        stored = await self._buffer.commit(reply, sync=reply.question.state == "answered")
         return None if stored is None else reply.question
 
     # Jobs
@@ -208,8 +206,8 @@ class Recorder:
             writes.append(Retire(row.key))
         if releases:
             writes.append(Release(row.id))
-        results = await self._buffer.commit(*writes, sync=False if is_root else "optional")
-        return None if results[0] is None else move
+        seq = await self._buffer.commit(*writes, sync=False if is_root else "optional")
+        return None if seq is None else move
 
     def abandoned(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -220,9 +218,10 @@ class Recorder:
 
     async def parked(self, pokes_seen: int, wake_at: int | None, unasked: Iterable[Question]) -> bool:
         """Release the lease until an answer arrives. Return `False` if one has already arrived."""
-        writes = [_closing(question, None) for question in unasked]
-        paused, release = Emit(self._root_id, "job:paused", now_ms()), Release(self._root_id, pokes_seen, wake_at)
-        return bool((await self._buffer.commit(*writes, paused, release))[-1])
+        for question in unasked:
+            self._buffer.add(_closing(question, None))
+        self._buffer.add(Emit(self._root_id, "job:paused", now_ms()))
+        return bool(await self._buffer.commit(Release(self._root_id, pokes_seen, wake_at)))
 
     def _progressed(self) -> None:
         """Reset the count of claims, which is used to detect a job that keeps crashing its process."""

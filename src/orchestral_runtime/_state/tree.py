@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Coroutine
 from contextvars import Context
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from orchestral_core import JobEvent, ModelCapability, OwnershipLost, StoreError
@@ -58,12 +57,13 @@ class TreeOwner(Protocol):
     async def free_key(self, row: Row, *, was_parked: bool) -> bool: ...
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class AwaitedCall:
-    """A billed call in flight, which a stopping process waits for unless it becomes droppable."""
+class Callee(Protocol):
+    """What a billed call is made to: a model, or code of the host's."""
 
-    model: str
-    is_fake: bool = False
+    @property
+    def id(self) -> str: ...
+    @property
+    def fake(self) -> bool: ...
 
 
 class Parked(NamedTuple):
@@ -80,6 +80,13 @@ class JobTree:
     The lease is held until every task has ended, so a call that outlives its job still records its result. If the lease
     is lost, the write buffer closes first. No intent can be recorded after that, so no call can be sent.
     """
+
+    __slots__ = (
+        "_has_stalled", "_needs_refresh", "_pokes_seen", "_progress_left", "_refreshing", "awaited_calls",
+        "buffer", "calls_left", "config", "divergence", "droppable", "fault", "id", "is_released", "jobs", "lease",
+        "ledger", "loop", "monitor", "outcome", "owner", "parked", "paused_on", "price_corrections", "questions",
+        "recorder", "renewed_keys", "resume", "row", "step_ids", "stopping", "task", "tasks", "unrecorded_loops",
+    )  # fmt: skip
 
     def __init__(self, owner: TreeOwner, row: Row, lease: Lease, resume: ResumeInfo) -> None:
         self.owner = owner
@@ -102,7 +109,8 @@ class JobTree:
         self.price_corrections = PriceCorrections()
         self.droppable: set[StopScope] = set()
         """Calls that lose nothing if they are dropped: those with a checkpoint, and unbilled ones."""
-        self.awaited_calls: dict[StopScope, AwaitedCall] = {}
+        self.awaited_calls: dict[StopScope, Callee] = {}
+        """The billed calls in flight, which a stopping process waits for unless they become droppable."""
         self.step_ids: dict[str, str] = {}
         """Maps the effective id of each explicitly named step to that of the meta that contains it."""
         self.divergence: asyncio.Future[Failure] | None = None
@@ -196,8 +204,8 @@ class JobTree:
         self.stopping, self.monitor.on_idle = StopReason.ABORTED, None
         for scope in self.tasks.values():
             # A billed reply in flight cannot be fetched again, so wait for it and let `LateResults` save it.
-            call = None if scope in self.droppable else self.awaited_calls.get(scope)
-            is_awaited = call is not None and not call.is_fake and isinstance(error, OwnershipLost)
+            callee = None if scope in self.droppable else self.awaited_calls.get(scope)
+            is_awaited = callee is not None and not callee.fake and isinstance(error, OwnershipLost)
             scope.stop(StopReason.DETACHED if is_awaited else StopReason.ABORTED)
         if isinstance(error, Exception) and not isinstance(error, OwnershipLost):
             self.config.log.error(f"job {self.id} was dropped and is left for recovery", error)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, Protocol, TypeVar
 
 from orchestral_core import StoreError
+from orchestral_core._internal import Ready
 from orchestral_core.record import Lease, RecordStore, Write
 
 from .._base.cancellation import Stopped, StopReason
@@ -75,10 +76,10 @@ class WriteBuffer:
         elif sync:
             batch.sync = True
 
-    async def commit(self, *writes: Write, sync: bool | Literal["optional"] = False) -> list[Any]:
-        """Write now, and return the results. Raises `Stopped` if this process can no longer write for the job."""
+    async def commit(self, *writes: Write, sync: bool | Literal["optional"] = False) -> Any:
+        """Write now, and return the first write's result. Raises `Stopped` if this process has lost the job."""
         batch = self._gathering
-        start = len(batch.writes)
+        first = len(batch.writes)
         batch.writes += writes
         if sync != "optional" and (sync or self._owes_sync):
             batch.sync = True
@@ -90,7 +91,7 @@ class WriteBuffer:
             await waiter
         if batch.results is None:
             raise Stopped(StopReason.ABORTED)
-        return batch.results[start : start + len(writes)]
+        return batch.results[first] if writes else None
 
     async def read(self, query: Callable[[], Awaitable[T]]) -> T:
         """Read from the store, retrying until it works, because a store failure is not a failure of the job."""
@@ -134,30 +135,30 @@ class WriteBuffer:
     def _send(self, batch: _Batch) -> None:
         if self.is_closed:
             return
-        applied: Any
         try:
             applied = self._store.commit(batch.writes, self._lease, batch.sync)
         except Exception as error:
             self._fail(batch, error)
             return
-        if type(applied) is not asyncio.Future:
-            applied = asyncio.ensure_future(applied, loop=self._loop)
-        if applied.done():
-            self._receive(batch, applied)
+        if isinstance(applied, Ready):
+            self._succeed(batch, applied.value)
         else:
-            applied.add_done_callback(partial(self._receive, batch))
+            asyncio.ensure_future(applied, loop=self._loop).add_done_callback(partial(self._receive, batch))
 
     def _receive(self, batch: _Batch, applied: asyncio.Future[list[Any]]) -> None:
         try:
-            batch.results = applied.result()
+            results = applied.result()
         except (Exception, asyncio.CancelledError) as error:
             self._fail(batch, error)
-            return
-        self._failing_since = None
+        else:
+            self._succeed(batch, results)
+
+    def _succeed(self, batch: _Batch, results: list[Any]) -> None:
+        batch.results, self._failing_since = results, None
         if batch.waiters:
             _wake(batch)
         if self._listener is not None:
-            self._listener.written(batch.writes, batch.results)
+            self._listener.written(batch.writes, results)
         self._sent = None
         # An overdue sync with nothing to write waits once more, since the next step's commit is usually about to come.
         if self._gathering.waiters or (self._gathering.sync and self._gathering.writes):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from orchestral_core import ModelCapability, OrchestralError, OwnershipLost, RegistryError, StoreError
-from orchestral_core._internal import CircuitBreaker, dump_json, job_not_found, load_json, now_ms, verify_media
+from orchestral_core._internal import CircuitBreaker, Ready, dump_json, job_not_found, load_json, now_ms, verify_media
 from orchestral_core.record import LIVE, Admission, Lease, Row, RowFilter
 from orchestral_core.routing import DefaultCapabilityRouter
 
@@ -326,7 +326,7 @@ class Worker:
         tree = self.trees[row.id] = JobTree(self, row, lease, resume)
         if self.is_closed:
             tree.stop(StopReason.DETACHED)
-        scope = StopScope()
+        scope = StopScope(tree.loop)
         tree.task = tree.loop.create_task(self._hold_lease(tree, run_root(tree, scope, request, admission)))
         tree.add_task(tree.task, scope)
         self.notifier.keep_polling()
@@ -361,10 +361,10 @@ class Worker:
                     self.config.log.error(f"job {tree.id} has an answer, and is left for recovery", error)
 
 
-async def _then(written: Any, follow_up: Callable[[Any], T]) -> T:
+async def _then(written: Awaitable[Any], follow_up: Callable[[Any], T]) -> T:
     """Run `follow_up` on a claim even if the caller is cancelled, so that a job is never owned but not running."""
-    if isinstance(written, asyncio.Future) and written.done():
-        return follow_up(written.result())
+    if isinstance(written, Ready):
+        return follow_up(written.value)
 
     async def both() -> T:
         return follow_up(await written)

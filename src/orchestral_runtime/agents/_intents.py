@@ -1,15 +1,20 @@
 """Calls that the runtime does not make itself but must not repeat: a host loop's turns, and non-idempotent tools."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from orchestral_core import CallOutcomeUnknown
 
 from .._base.cancellation import StopReason
 from .._replay.replayer import PendingStep
-from .._state.tree import AwaitedCall, JobTree
+from .._state.tree import JobTree
 
 T = TypeVar("T")
+
+
+class _HostCode(NamedTuple):
+    id: str
+    fake: bool = False
 
 
 async def call_once(pending: PendingStep, subject: str, call: Callable[[], Awaitable[T]]) -> T:
@@ -26,7 +31,7 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
     record.attempts = 1
     tree.recorder.step(replayer.job.row.id, record, had_effects=True)
     await tree.recorder.flush()
-    tree.awaited_calls[scope] = AwaitedCall(subject)
+    tree.awaited_calls[scope] = _HostCode(subject)
     try:
         with scope.at(StopReason.ABORTED):
             tree.owner.call_deadlines.start(scope, tree.loop)
