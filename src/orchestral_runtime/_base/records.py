@@ -4,9 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic_core import SchemaSerializer, core_schema
-
-from orchestral_core._internal import load_json
+from orchestral_core._internal import dump_lenient_json, load_json
 from orchestral_core.record import Entry
 
 from .keys import digest
@@ -20,19 +18,14 @@ REPLAY_CONTEXT = "context"
 RECORD_PREFIX = "#"
 """The prefix that distinguishes the `call` of a record from a job's other entries."""
 
-_SERIALIZER = SchemaSerializer(core_schema.any_schema())
-
-
-def record_json(fields: dict[str, Any]) -> str:
-    """Serialize fields that the runtime made itself. This is faster than `dump_json`, and checks less."""
-    return _SERIALIZER.to_json(fields, by_alias=True).decode()
-
 
 class StepRecord:
     """One `ctx` call of a meta (a step, a submitted job, a compute or a question), and its result once it has one.
 
     It is stored as an `Entry` under `call`: a JSON object of the fields that are set. Their names are a stored format.
     """
+
+    __slots__ = ("__dict__", "call")  # `call` is the key of the entry, and is not stored again in it
 
     call: str
     kind: Literal["step", "job", "compute", "ask"]
@@ -137,7 +130,7 @@ class StepRecord:
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:
-        return record_json(vars(self))
+        return dump_lenient_json(vars(self))
 
 
 _FIELDS_OF_0_1_0 = (
