@@ -4,14 +4,13 @@ import hashlib
 import json
 import os
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from orchestral_core import InputError, JobSpec, Pattern
-from orchestral_core._internal import dump_json, json_encoder, model_as_json
+from orchestral_core._internal import dump_json, json_encoder, model_as_json, now_ms
 
 KEY_LENGTH = 64
 _ORDERED_VERSION = re.compile(r"v?(\d{1,20}(?:[.-]\d{1,20})*)(?:\+.*)?")
@@ -30,7 +29,7 @@ class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
 
 def new_id() -> str:
     """Return a version 7 UUID. It starts with the time, so new ids go to one end of an index."""
-    millis, random = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    millis, random = now_ms().to_bytes(6).hex(), os.urandom(9).hex()
     return f"{millis[:8]}-{millis[8:]}-7{random[:3]}-a{random[3:6]}-{random[6:]}"
 
 

@@ -118,17 +118,17 @@ def report(
 ) -> None:
     """Record a finished step's event, and a ledger entry if it reused another request's work."""
     output = load_json(text)
-    named = output.get("model") if isinstance(output, dict) else None
-    model = named if isinstance(named, str) else None
-    fields: dict[str, Any] = (
-        {"model": model, "cost": 0, "reused": True} if reused else dict(receipt or {"model": model})
-    )
-    if assets := assets_of(output):
-        fields["assets"] = assets
-    emit_step_event(replayer, record, request, "job:step", fields)
-    is_in_ledger = record.inherited == "resume" or (record.inherited and replayer.tree.resume.account is not None)
-    if reused and not is_in_ledger:
-        replayer.job.record_reuse(record.child or "", request.spec.pattern_id, record.name, model)
+    if reused or receipt is None:
+        named = output.get("model") if isinstance(output, dict) else None
+        receipt = {"model": named if isinstance(named, str) else None} | ({"cost": 0, "reused": True} if reused else {})
+    assets = assets_of(output)
+    emit_step_event(replayer, record, request, "job:step", receipt | {"assets": assets} if assets else receipt)
+    if reused and not _is_in_ledger(replayer, record):
+        replayer.job.record_reuse(record.child or "", request.spec.pattern_id, record.name, receipt["model"])
+
+
+def _is_in_ledger(replayer: Replayer, record: StepRecord) -> bool:
+    return record.inherited == "resume" or (bool(record.inherited) and replayer.tree.resume.account is not None)
 
 
 def emit_step_event(

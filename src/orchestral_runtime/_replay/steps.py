@@ -171,11 +171,11 @@ class Steps:
         known_by = (
             content if given_id is None and explicit_key is None else digest(f"{content} {given_id!r} {explicit_key!r}")
         )
-        record, occurrence = replayer.identify("step", known_by, join_path(outer.name, step_id))
-        # A step that has started keeps its name and position, even if a deploy has since moved it.
-        if not given_id:
-            step_id = f"{pattern_id}#{record.name.rpartition('#')[2]}"
-        record.name = join_path(outer.name, step_id)
+        record, occurrence = replayer.identify("step", known_by, name := join_path(outer.name, step_id))
+        if record.name != name:
+            # A step that has started keeps its name and position, even if a deploy has since moved it.
+            step_id = step_id if given_id else f"{pattern_id}#{record.name.rpartition('#')[2]}"
+            record.name = join_path(outer.name, step_id)
         key_name = join_path(outer.key_name, step_id)
         if is_named:
             record.path = record.path or named_path(key_name)
