@@ -1,7 +1,7 @@
 """The record's tables as dicts, and the effect of each write on them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,8 +76,9 @@ class MemoryTables:
         self.call_ids_by_account: dict[str, list[str]] = {}
         self._call_ids_by_root: defaultdict[str, list[str]] = defaultdict(list)
         """This may include calls that a later root has taken over."""
-        self.roots_by_target: dict[str, set[str]] = {}
+        self._roots_by_target: dict[str, set[str]] = {}
         self._targets_by_root: dict[str, set[str]] = {}
+        self._has_all_references = False
         self._readers_by_root: dict[str, set[str]] = {}
         self.questions: dict[str, dict[str, Question]] = {}
         self.joins: dict[str, set[Join]] = {}
@@ -111,11 +112,30 @@ class MemoryTables:
         results = []
         for write in writes:
             results.append(self._writers[type(write)](write))
+        if self._has_all_references or lease is None:
+            self._add_references(writes)
+        return results
+
+    @property
+    def roots_by_target(self) -> dict[str, set[str]]:
+        """The index of `references`. Most programs never read it, so running jobs add to it only after a first read."""
+        if not self._has_all_references:
+            self._has_all_references = True
+            self._add_references(self._as_writes())
+        return self._roots_by_target
+
+    def _add_references(self, writes: Iterable[Write]) -> None:
         for target, job_id in references(writes):
             if row := self.rows.get(job_id):
-                self.roots_by_target.setdefault(target, set()).add(row.root_id)
+                self._roots_by_target.setdefault(target, set()).add(row.root_id)
                 self._targets_by_root.setdefault(row.root_id, set()).add(target)
-        return results
+
+    def _as_writes(self) -> Iterator[Write]:
+        yield from map(Admit, self.rows.values())
+        yield from self.calls.values()
+        yield from (Emit(id, *event) for id, events in self.events.items() for event in events)
+        yield from (Entry(id, *entry) for id, entries in self.entries.items() for entry in entries.items())
+        yield from (Reply(each, None) for questions in self.questions.values() for each in questions.values())
 
     def tree(self, root_id: str) -> list[str]:
         ids = [root_id] if root_id in self.rows else []
@@ -134,7 +154,10 @@ class MemoryTables:
 
     def erase(self, root_id: str) -> tuple[list[str], set[str], int]:
         """Delete a tree. Returns the ids of its rows, what it referred to, and when it was last active."""
-        ids, active_at = self.tree(root_id), 0
+        ids, active_at, index = self.tree(root_id), 0, self.roots_by_target
+        targets = self._targets_by_root.pop(root_id, set())
+        for target in targets:
+            _discard(index, target, root_id)
         for row in map(self.rows.pop, ids):
             active_at = max(active_at, row.updated_at)
             self._row_bytes -= _size(row)
@@ -152,9 +175,6 @@ class MemoryTables:
             checkpoint = call.checkpoint_json if call.status in ("open", "uncertain") else None
             self.calls[call.id] = call._replace(checkpoint_json=checkpoint, output_json=None, failure_json=None)
         self._readers_by_root.pop(root_id, None)
-        targets = self._targets_by_root.pop(root_id, set())
-        for target in targets:
-            _discard(self.roots_by_target, target, root_id)
         return ids, targets, active_at
 
     def _is_live(self, job_id: str) -> bool:
@@ -302,6 +322,8 @@ class MemoryTables:
         if before is None:
             self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), id)
             self.call_ids_by_account.setdefault(call.account, []).append(id)
+        elif before.checkpoint_json:
+            self._add_references([before])  # it may be the only text that names a piece of the result
         if before is None or before.root_id != call.root_id:
             self._call_ids_by_root[call.root_id].append(id)
         self.calls[id] = call

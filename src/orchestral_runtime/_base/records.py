@@ -130,7 +130,7 @@ class StepRecord:
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:
-        return dump_lenient_json(vars(self))
+        return dump_lenient_json(self.__dict__)
 
 
 _FIELDS_OF_0_1_0 = (

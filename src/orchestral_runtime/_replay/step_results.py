@@ -31,11 +31,11 @@ class StepRequest:
     retry: RetryPolicy | None = None
     timeout: float | None = None
     check: Callable[[Any], object] | None = None
+    overridden: StepCall | None = None
     pattern: Pattern | None = None
     """Set by an agent, which has also resolved the handles and made `content` the whole key."""
     row_input_json: str | None = None
     """What the row stores instead of the input."""
-    overridden: StepCall | None = None
 
 
 def note_kind(replayer: Replayer, record: StepRecord, pattern_id: str) -> None:

@@ -193,7 +193,7 @@ class Steps:
             None if retry is None else RetryPolicy.model_validate(retry),
             options.get("timeout"),
             options.get("check"),
-            overridden=call,
+            call,
         )
 
     def _first_of(self, pattern_id: str) -> JobSpec:

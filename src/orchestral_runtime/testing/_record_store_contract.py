@@ -307,6 +307,22 @@ class RecordStoreContract(JobStoreContract):
         await store.erase([], "s")
         expect([await store.named_media(ids), set(await store.released_media())], [set(), {shared, uploaded}])
 
+    async def test_an_owners_writes_name_media_even_in_a_replaced_checkpoint(self, store: RecordStore) -> None:
+        ids = [f"sha256-{digit * 64}" for digit in "123456"]
+        input, entry, event, question, piece, output = (f'"{id}"' for id in ids)
+        await store.commit([Admit(a := root("a"), claim=True)])
+        for write in (
+            Admit(child("step", a, input_json=input)),
+            Entry("a", "c", entry),
+            Emit("a", "e", 1, event),
+            Reply(Question("q", "a", "open", question), None),
+            call("c", "a", checkpoint_json=piece),
+            call("c", "a", output_json=output),
+        ):
+            await store.commit([write], Lease("a", 1))
+        await store.erase(["a"])
+        expect(set(await store.released_media()), set(ids))
+
     async def test_only_held_leases_count_as_working(self, store: RecordStore) -> None:
         await store.commit([Admit(root("free"))])
         expect(await store.working_since(), None)
