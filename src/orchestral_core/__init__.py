@@ -180,6 +180,9 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_getattr(globals(), lambda name: name in __all__)
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AGENT_FINISH_TOOL_NAME",

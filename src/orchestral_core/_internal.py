@@ -9,7 +9,7 @@ from ._assets.resolution import ResolutionError, UnresolvedReferences, resolutio
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._assets.truncation import is_truncated
 from ._base.callbacks import MaybeAwaitable, Ready, call_off_loop, off_loop_if_large, resolved, uninterrupted
-from ._base.json import dump_json, dump_lenient_json, json_encoder, load_json, model_as_json, repaired
+from ._base.json import dump_json, json_encoder, load_json, model_as_json, repaired
 from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
 from ._base.schema import Issue, Maybe, adapter_for, describe_issues, issues_of, validate_text

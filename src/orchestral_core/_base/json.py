@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import SchemaSerializer, core_schema, from_json
+from pydantic_core import from_json
 
 
 def model_as_json(model: BaseModel, exclude: set[str] | None = None) -> Any:
@@ -72,17 +72,6 @@ def dump_json(value: Any) -> str:
     if not text.isascii():
         text.encode()  # raises for a lone surrogate, which cannot be stored or sent
     return text
-
-
-_ANY = SchemaSerializer(core_schema.any_schema())
-
-
-def dump_lenient_json(value: Any) -> str:
-    """Serialize anything that pydantic can, such as dates, with NaN as `null`. Raises `ValueError` for anything else.
-
-    It is several times faster than `dump_json`, but equal values may give different text, so never hash it for a key.
-    """
-    return _ANY.to_json(value, by_alias=True, round_trip=True).decode()
 
 
 load_json: Callable[[str], Any] = from_json

@@ -1,10 +1,12 @@
 """An in-memory job store."""
 
+import asyncio
 import heapq
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from .._base.callbacks import Ready
+from .._base.errors import OrchestralError
 from .._jobs.events import JobEvent
 from .._jobs.job import now_ms
 from ..media import MEDIA_ID, MediaStore
@@ -61,7 +63,12 @@ class InMemoryJobStore(RecordStore):
 
     def apply(self, writes: Sequence[Write], lease: Lease | None, sync: bool) -> Awaitable[list[Any]]:
         self._commits += 1
-        return Ready(self._tables.apply(writes, lease))
+        try:
+            return Ready(self._tables.apply(writes, lease))
+        except OrchestralError as error:
+            failed: asyncio.Future[list[Any]] = asyncio.Future()
+            failed.set_exception(error)
+            return failed
 
     async def version(self) -> object:
         return self._commits

@@ -130,6 +130,11 @@ class MemoryTables:
                 self._roots_by_target.setdefault(target, set()).add(row.root_id)
                 self._targets_by_root.setdefault(row.root_id, set()).add(target)
 
+    def _overwriting(self, old: Write) -> None:
+        """Keep the references of a record that the index may not have seen. It may be the only one to name an asset."""
+        if not self._has_all_references:
+            self._add_references([old])
+
     def _as_writes(self) -> Iterator[Write]:
         yield from map(Admit, self.rows.values())
         yield from self.calls.values()
@@ -270,6 +275,7 @@ class MemoryTables:
         old, new = write
         if self.rows.get(old.id) != old:
             return False
+        self._overwriting(Admit(old))
         self._put_row(old, new)
         if new.key != old.key:
             _remove(self.ids_by_key, old.key, old.id)
@@ -322,8 +328,8 @@ class MemoryTables:
         if before is None:
             self.call_ids_by_key[call.key] = (*self.call_ids_by_key.get(call.key, ()), id)
             self.call_ids_by_account.setdefault(call.account, []).append(id)
-        elif before.checkpoint_json:
-            self._add_references([before])  # it may be the only text that names a piece of the result
+        elif before.checkpoint_json or before.output_json or before.failure_json:
+            self._overwriting(before)
         if before is None or before.root_id != call.root_id:
             self._call_ids_by_root[call.root_id].append(id)
         self.calls[id] = call
@@ -348,13 +354,19 @@ class MemoryTables:
             self.joins.setdefault(id, set()).add(join)
 
     def _put_entry(self, entry: Entry) -> None:
-        self.entries[entry.job_id][entry.call] = entry.data_json
+        job_id, call, text = entry
+        entries = self.entries[job_id]
+        if "sha256-" in entries.get(call, ""):
+            self._overwriting(Entry(job_id, call, entries[call]))
+        entries[call] = text
 
     def _reply(self, write: Reply) -> int | None:
         question = write.question
         stored = self.questions.get(question.root_id, {}).get(question.id)
         if (stored.state if stored else None) != write.expected:
             return None
+        if stored is not None:
+            self._overwriting(Reply(stored, None))
         self.questions.setdefault(question.root_id, {})[question.id] = question
         return (self._emit(write.event) if write.event else None) or 0
 

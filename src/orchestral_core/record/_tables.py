@@ -77,10 +77,10 @@ class Call(NamedTuple):
         output_json: str | None,
     ) -> "Call":
         """Return a copy of the call with its outcome filled in."""
-        id, account, root, job, key, pattern, step, model, _, began, price, *_, failure, session, metadata = self
         return Call(
-            id, account, root, job, key, pattern, step, model, status, began, price, cost, at, request_id,
-            checkpoint_json, output_json, failure, session, metadata,
+            self.id, self.account, self.root_id, self.job_id, self.key, self.pattern_id, self.step, self.model, status,
+            self.started_at, self.price, cost, at, request_id, checkpoint_json, output_json, self.failure_json,
+            self.session_id, self.metadata_json,
         )  # fmt: skip
 
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from orchestral_core._internal import dump_lenient_json, load_json
+from pydantic_core import SchemaSerializer, core_schema
+
+from orchestral_core._internal import load_json
 from orchestral_core.record import Entry
 
 from .keys import digest
@@ -15,8 +17,18 @@ AGENT_ENVELOPE = "agent-envelope"
 REPLAY_CONTEXT = "context"
 """The entry that is written when a `compose` starts. It identifies the code and the results that preceded it."""
 
+FAKES_CALLED = "fakes"
+"""The entry of an atomic's job that holds the provenance of its calls to fakes, which its row has only once it ends."""
+
 RECORD_PREFIX = "#"
 """The prefix that distinguishes the `call` of a record from a job's other entries."""
+
+_SERIALIZER = SchemaSerializer(core_schema.any_schema())
+
+
+def record_json(fields: dict[str, Any]) -> str:
+    """Serialize fields that the runtime made itself. This is faster than `dump_json`, and checks less."""
+    return _SERIALIZER.to_json(fields, by_alias=True).decode()
 
 
 class StepRecord:
@@ -103,6 +115,11 @@ class StepRecord:
         return load_json(self.error)["code"] if self.error else None
 
     @property
+    def received(self) -> str | None:
+        """The value, or the code of the error: what `compose` can base a decision on."""
+        return self.value or self.error_code
+
+    @property
     def summary(self) -> str | None:
         """A hash of the value, or the code of the error. It is equal for equal results."""
         return self.error_code if self.value is None else f"hash {digest(self.value)[:16]}"
@@ -130,7 +147,7 @@ class StepRecord:
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:
-        return dump_lenient_json(self.__dict__)
+        return record_json(self.__dict__)
 
 
 _FIELDS_OF_0_1_0 = (

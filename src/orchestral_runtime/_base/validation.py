@@ -12,7 +12,6 @@ from orchestral_core._internal import (
     adapter_for,
     describe_issues,
     dump_json,
-    dump_lenient_json,
     issues_of,
     load_json,
     repaired,
@@ -92,8 +91,7 @@ def _with_defaults(written: Any, filled: Any) -> Any:
 def output_text(pattern: Pattern, output: Any) -> str:
     """Serialize an output as JSON. Types such as dates and dataclasses follow the pattern's schema."""
     try:
-        # A meta may run again, and must then give the same text. A model's reply is serialized only once.
-        return dump_lenient_json(output) if pattern.kind == "atomic" else dump_json(output)
+        return dump_json(output)
     except ValueError as error:
         try:
             if pattern.outputs is not None:

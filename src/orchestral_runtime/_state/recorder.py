@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from orchestral_core import AskRequest, JobStatus
-from orchestral_core._internal import dump_json, dump_lenient_json, load_json, now_ms, without_seals
+from orchestral_core._internal import dump_json, load_json, now_ms, without_seals
 from orchestral_core.record import (
     LIVE,
     Admission,
@@ -37,7 +37,7 @@ from orchestral_core.record import (
 from .._base.config import Config
 from .._base.failures import Failure
 from .._base.keys import new_id
-from .._base.records import StepRecord
+from .._base.records import StepRecord, record_json
 from .._base.webhooks import end_notice, question_notice
 from .notifier import Notifier
 from .scheduler import IdleMonitor
@@ -176,7 +176,7 @@ class Recorder:
         return changed
 
     def event(self, job_id: str, type: str, fields: dict[str, Any]) -> None:
-        text = self._config.redactor.json(dump_lenient_json(fields))
+        text = self._config.redactor.json(record_json(fields))
         self._buffer.add(Emit(job_id, type, now_ms(), text))
 
     def note(self, job_id: str, name: str, value: Any, *, is_payment: bool = False) -> None:
@@ -198,7 +198,7 @@ class Recorder:
         """Record the end of a job. Return the change to its row, or `None` if it was already ended from outside."""
         error_json = failure.to_json() if failure else None
         notes_json = _with_notes(row, notes) if notes else None
-        receipt_json = dump_lenient_json(receipt) if receipt else None
+        receipt_json = record_json(receipt) if receipt else None
         move = Move(row.id, status, now_ms(), output_json, error_json, notes_json, receipt_json)
         is_root = row.parent_id is None
         writes: list[Write] = [move, *_end_notices(self._config, row, move)] if is_root else [move]

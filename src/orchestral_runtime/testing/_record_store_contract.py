@@ -307,15 +307,18 @@ class RecordStoreContract(JobStoreContract):
         await store.erase([], "s")
         expect([await store.named_media(ids), set(await store.released_media())], [set(), {shared, uploaded}])
 
-    async def test_an_owners_writes_name_media_even_in_a_replaced_checkpoint(self, store: RecordStore) -> None:
-        ids = [f"sha256-{digit * 64}" for digit in "123456"]
-        input, entry, event, question, piece, output = (f'"{id}"' for id in ids)
+    async def test_an_owners_writes_name_media_even_once_overwritten(self, store: RecordStore) -> None:
+        ids = [f"sha256-{digit * 64}" for digit in "1234567"]
+        input, spec, entry, event, question, piece, output = (f'"{id}"' for id in ids)
         await store.commit([Admit(a := root("a"), claim=True)])
         for write in (
-            Admit(child("step", a, input_json=input)),
+            Admit(step := child("step", a, input_json=input, spec_json=spec)),
+            Replace(step, step._replace(spec_json=None)),
             Entry("a", "c", entry),
+            Entry("a", "c", "null"),
             Emit("a", "e", 1, event),
             Reply(Question("q", "a", "open", question), None),
+            Reply(Question("q", "a", "withdrawn", "null"), "open"),
             call("c", "a", checkpoint_json=piece),
             call("c", "a", output_json=output),
         ):
