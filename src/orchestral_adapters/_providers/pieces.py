@@ -34,7 +34,7 @@ async def order_in_pieces(
     if count == 1 and not saved:
         return [await order(0)]
     pieces = list(saved.get("pieces", ()))
-    may_repeat, ctx.may_repeat = ctx.may_repeat or ctx.policy.uncertain_calls == "repeat", False
+    may_repeat, ctx.may_repeat = ctx.may_repeat, False
     if saved.get("count", count) != count:
         raise call.error("blocked", "it was started with pieces of another size. Redo the step to finish it")
     if saved.get("pending") and not may_repeat:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -318,6 +319,7 @@ class ModelCall:
         elif isinstance(reply, dict) and "output" in reply:
             reply = reply["output"]
         reported = reply.get("cost") if isinstance(reply, dict) else getattr(reply, "cost", None)
+        reported = float(reported) if type(reported) is Decimal and reported.is_finite() else reported
         cost = reported if is_amount(reported) else self.call.price
         self._reply_cost = cost
         reply = without_written_media_ids(reply, self._request.input_json)

@@ -12,8 +12,9 @@ An uncertain call is first recovered, if its adapter declares a strategy. Resend
 payment.
 
 `decide` is pure, and both running and quoting call it. `classification` decides whether one failed call may be followed
-by another within the same job. A resubmitted meta is put to the same decision before it starts, if it had stopped on an
-uncertain call.
+by another within the same job. It counts an exception that it does not recognize as a failure of unknown cost, so the
+next model is tried. A resubmitted meta is put to the same decision before it starts, if it had stopped on an uncertain
+call.
 """
 
 from dataclasses import dataclass
