@@ -3,11 +3,22 @@
 import asyncio
 import threading
 from dataclasses import replace
+from decimal import Decimal
 
 import httpx
 import pytest
 
-from orchestral_core import DispatchResult, Middleware, OrchestralError, Policy, ProviderError, RetryPolicy
+from orchestral_core import (
+    DispatchResult,
+    Middleware,
+    OrchestralError,
+    Policy,
+    ProviderError,
+    RetryPolicy,
+    model,
+    parallel,
+)
+from orchestral_patterns import create_text_generation_pattern
 from tests.runtime.helpers import QUICK_RETRY, Provider, make_runtime, recipe, request, said, statuses, until
 
 PRICED = Policy(retry=QUICK_RETRY, prices={"acme": 0.25})
@@ -316,3 +327,36 @@ async def test_an_output_outlives_a_failing_hook_but_one_off_schema_is_never_reu
         bad = await runtime.submit_job(request(text="bad"))
         assert (bad.error.details["rawOutput"]["text"], (await runtime.spend(bad.id)).total) == (7, 1)
         assert (await runtime.submit_job(request(text="bad"))).output["text"] == "bad!2"
+
+
+async def test_a_cost_that_is_a_decimal_is_accepted_and_booked():
+    @model("acme:writer", "text-generation")
+    async def write(input, ctx):
+        return {"text": "paid", "cost": Decimal("0.01")}
+
+    async with make_runtime(write, create_text_generation_pattern(), policy=PRICED) as runtime:
+        job = await runtime.submit_job({"pattern_id": "text-generation", "input": {"prompt": "x"}})
+        assert job.output["cost"] == (await runtime.spend(job.id)).total == 0.01
+
+
+async def test_an_error_of_the_meta_does_not_hide_a_later_uncertain_call():
+    async def time_out(ctx):
+        await has_crashed.wait()
+        await asyncio.sleep(0.02)
+        raise TimeoutError
+
+    provider, has_crashed = Provider(script={"slow": [time_out]}), asyncio.Event()
+
+    @recipe()
+    async def buggy(ctx, text):
+        async def crash():
+            await until(lambda: provider.in_flight)
+            has_crashed.set()
+            raise RuntimeError("a bug of my own")
+
+        await parallel(said(ctx, "slow"), crash())
+
+    async with make_runtime(provider, buggy) as runtime:
+        job = await runtime.submit_job(request(buggy))
+        assert job.error.code == UNKNOWN
+        assert job.error.message.endswith("a bug of my own")

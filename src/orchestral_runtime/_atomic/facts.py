@@ -2,14 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from orchestral_core import CallOutcomeUnknown, OutputError, Pattern, Resend
+from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Call, Row, RowFilter
 
 from .._base.config import Config
 from .._base.failures import Failure
 from .._base.provenance import ONLY_FAKES, fakes_named_in, is_outdated, is_row_outdated, provenance_of
+from .._base.records import FAKES_CALLED
 from .._base.requests import ValidatedRequest, check_holder
 from .._base.validation import ValidatedJson, check_output
 from .._state.tree import JobTree
@@ -56,12 +58,17 @@ async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], j
             return Facts(call=call, row=row, is_in_flight=True)
         # Its owner may have recorded the result and released the lease between the two reads.
         call = next(iter(await store.calls(id=call.id)), call)
-    fakes = provenance_of(row) or fakes_named_in(pattern.id, call.output_json)
+    fakes = provenance_of(row) or await _fakes_called_by(config, row) or fakes_named_in(pattern.id, call.output_json)
     is_foreign_fake = f"fake:{call.model}" in fakes and await is_outdated(config, fakes, None, ONLY_FAKES)
     is_unfit = call.output_json is not None and stored_output(config, pattern, call) is None
     return Facts(
         call=call, row=row, is_usable=not is_foreign_fake and not is_unfit, recovery=await _recovery_of(config, call)
     )
+
+
+async def _fakes_called_by(config: Config, row: Row) -> dict[str, Any] | None:
+    entries = await config.store.entries(row.id)
+    return next((load_json(entry.data_json) for entry in entries if entry.call == FAKES_CALLED), None)
 
 
 async def _call_of_newer_take(config: Config, calls: list[Call], retired: Row) -> tuple[Call, Row] | None:

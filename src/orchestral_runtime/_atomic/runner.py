@@ -20,6 +20,7 @@ from .._base.config import Attempt
 from .._base.failures import Failure
 from .._base.outages import observe
 from .._base.provenance import provenance_of
+from .._base.records import FAKES_CALLED
 from .._base.requests import ValidatedRequest
 from .._base.routing import first_choice, model_named, select
 from .._base.validation import ValidatedJson
@@ -259,6 +260,7 @@ class AtomicRunner:
         self._job.is_unbilled = not model.billed
         if model.fake:
             self._job.note_provenance({f"fake:{model.id}": self._pattern.id})
+            self._job.remember(FAKES_CALLED, self._job.made_with)
         earlier, self._unaccepted = self._unaccepted, None
         token = token_of_call(earlier.id) if earlier is not None and earlier.model == model.id else None
         is_probe = attach_to is None and self._breaker.begin_probe(model.id)

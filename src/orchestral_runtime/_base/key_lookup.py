@@ -27,10 +27,17 @@ async def final_key(config: Config, request: ValidatedRequest, key: str, old_key
         pinned, key = key, key_of(replace(request, spec=spec.model_copy(update={"model": None})))
     else:
         return key  # a step's key has the model, and the same job may have an equal step without one
-    calls = await config.store.calls(key=key)
     # A result that the same model made without a pin also satisfies the pinned request.
-    is_served = bool(calls) and calls[-1].model == pin and not await _is_used(config, pinned, request)
+    is_served = await _model_of_take(config, key) == pin and not await _is_used(config, pinned, request)
     return key if is_served else pinned
+
+
+async def _model_of_take(config: Config, key: str) -> str | None:
+    """Return the model of the key's current take. A job that was replaced while it ran may have called later."""
+    if not (calls := await config.store.calls(key=key)):
+        return None
+    current = {row.id for row in await config.store.rows(RowFilter(key=key)) if not row.retired}
+    return next((call for call in reversed(calls) if call.job_id in current), calls[-1]).model
 
 
 def needs_lookup(config: Config) -> bool:

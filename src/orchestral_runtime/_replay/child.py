@@ -15,7 +15,7 @@ from .._base.cancellation import Stopped, StopReason
 from .._base.failures import Failure
 from .._base.key_lookup import final_key, needs_lookup
 from .._base.keys import with_version
-from .._base.provenance import is_row_outdated, provenance_of, unpinned_by_default
+from .._base.provenance import ONLY_FAKES, is_outdated, is_row_outdated, provenance_of, unpinned_by_default
 from .._base.records import StepRecord
 from .._base.requests import (
     ValidatedRequest,
@@ -135,7 +135,7 @@ class ChildJob:
                     return admission
                 check_holder(request, row)
                 await check_permissions(replayer.config, request, replayer.job.audience_id)
-            elif self._has_ended_as_ours(row):
+            elif await self._has_ended_as_ours(row):
                 record.asked = record.asked or row.retired
                 record.made_with, record.occurrences = self._provenance_of(request, row), _occurrences_in(row)
                 return Outcome.of(row)
@@ -153,10 +153,12 @@ class ChildJob:
                 return Outcome.of(row)
             row = None
 
-    def _has_ended_as_ours(self, row: Row) -> bool:
+    async def _has_ended_as_ours(self, row: Row) -> bool:
         """Return whether this step's own job ended just before a crash. If so, take the occurrences inside it."""
         replayer = self._replayer
         if row.parent_id != replayer.job.row.id or row.status in (*LIVE, "stale") or row.id in replayer.tree.jobs:
+            return False
+        if row.status == "done" and await is_outdated(replayer.config, provenance_of(row), row.session_id, ONLY_FAKES):
             return False
         return row.status != "done" or replayer.occurrences.take(_occurrences_in(row) or [], self._record.name)
 

@@ -91,13 +91,13 @@ def _tie_computes_to_earlier_results(records: Iterable[StepRecord], outer_basis:
     """Record the results before each compute. If new code drops a step that fed one, no result looks changed."""
     basis = int(outer_basis or "0", 16)
     for record in sorted(records, key=lambda record: record.position):
-        if record.value is None:
+        if (received := record.received) is None:
             continue
-        if record.kind == "compute" and not record.needs_same_basis:
+        if record.kind == "compute" and record.value is not None and not record.needs_same_basis:
             record.lapsed |= bool(record.inherited)  # the last run never reached it, so its basis is unknown
             record.needs_same_basis, record.basis = True, f"{basis:x}" if basis else ""
         if not record.inherited:
-            basis = add_to_basis(basis, record.value)
+            basis = add_to_basis(basis, received)
 
 
 async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry]]:

@@ -179,16 +179,20 @@ class Replayer:
         self.job.produced = produced
         if self.config.policy.uncertain_calls == "repeat":
             return  # nobody needs to be told of an uncertain call
-        if isinstance(error, Stopped):
-            self._raise_doubt_after(max((record.position for _, record in self._raised), default=-1))
-        elif culprit is not None and culprit.error_code != CallOutcomeUnknown.code:
-            self._raise_doubt_after(culprit.position)
+        if culprit is None:
+            self._raise_doubt_after(max((record.position for _, record in self._raised), default=-1), error)
+        elif culprit.error_code != CallOutcomeUnknown.code:
+            self._raise_doubt_after(culprit.position, error)
 
-    def _raise_doubt_after(self, position: float) -> None:
+    def _raise_doubt_after(self, position: float, instead_of: BaseException) -> None:
         """Raise the error of an uncertain call that came too late for `compose`, because a resume would repeat it."""
         for record in self.records.values():
             if record.position > position and not record.handled and record.error_code == CallOutcomeUnknown.code:
-                raise Failure.from_json(record.error or "").to_exception()
+                doubt = Failure.from_json(record.error or "")
+                if isinstance(instead_of, Exception):
+                    first = Failure.of(instead_of, self.config.redactor).error.message
+                    doubt = doubt.changed(message=f"{doubt.error.message} The job had already failed: {first}")
+                raise doubt.to_exception()
 
     def _report_strays(self) -> None:
         """Report recorded calls that were not made again, because the code changed or is not deterministic."""
@@ -197,7 +201,7 @@ class Replayer:
                 self.job.emit_to_audience("job:replay-diverged", path=record.name)
 
     def basis(self) -> str:
-        """Return an order-independent hash of every value received so far, here and in the enclosing metas."""
+        """Return an order-independent hash of every result received so far, here and in the enclosing metas."""
         while self._received:
             self._basis = add_to_basis(self._basis, self._received.pop())
         return f"{self._basis:x}" if self._basis else ""
@@ -272,8 +276,8 @@ class Replayer:
         if record.is_change:
             self.has_changed |= record.kind != "compute" and record.previous is not None
             self.expected.note_change(record, is_unrecorded=is_unrecorded)
+        self._received.append(record.received or "")
         if record.value is not None:
-            self._received.append(record.value)
             return result
         self._received_errors[asyncio.current_task()] = record
         raised = (result.failure or Failure.from_json(record.error or "")).to_exception()

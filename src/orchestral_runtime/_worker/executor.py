@@ -210,6 +210,10 @@ class JobExecutor:
 
     async def _end(self, outcome: Outcome) -> Outcome:
         job, tree, output = self._job, self._tree, outcome.output
+        # One person's choice or refusal must not be reused as the answer to the next request.
+        retires = job.asked and output is not None and job.request.spec.idempotency_key is None
+        if retires and (own := await self._stored_row()) and own.retired:
+            retires = False  # the key now belongs to a new take, which may still be running
         # If no task outlives the job, release its lease in the same commit.
         if job.parent is None and len(tree.tasks) == 1 and not tree.lease.claims:
             tree.is_released = True
@@ -220,8 +224,7 @@ class JobExecutor:
             outcome.failure,
             notes=_notes_of(job),
             receipt=job.receipt if output else None,
-            # One person's choice or refusal must not be reused as the answer to the next request.
-            retires=job.asked and output is not None and job.request.spec.idempotency_key is None,
+            retires=retires,
             releases=job.parent is None and tree.is_released,
         )
         if ended is not None:
@@ -229,9 +232,11 @@ class JobExecutor:
                 job.row = ended.applied_to(job.row)
             tree.owner.notifier.wake(job.row.id)
             return outcome
-        stored = await tree.recorder.read(lambda: self._config.store.row(job.row.id))
-        tree.ended_outside(job, stored or job.row._replace(status="cancelled"))
+        tree.ended_outside(job, await self._stored_row() or job.row._replace(status="cancelled"))
         return Outcome("cancelled")
+
+    async def _stored_row(self) -> Row | None:
+        return await self._tree.recorder.read(lambda: self._config.store.row(self._job.row.id))
 
 
 def _notes_of(job: RunningJob) -> dict[str, Any] | None:

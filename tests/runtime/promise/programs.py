@@ -176,17 +176,13 @@ def edited(program, edit, place, serial):
         return program
     target, last = targets[place // 2 % len(targets)], program.body[-1]
     added = Node(last.kind, f"added{serial}")
-    # An error is not a result, so a runtime cannot tell that the `optional` step before a compute has gone.
-    is_needed = target is last or (
-        target.kind == "optional" and target.label in (n.uses for _, n in walk(program.body))
-    )
     replacement = {
         "reword": [replace(target, wording=serial)],
         "inner version": [replace(target, wording=serial)],
         "name a model": [replace(target, style=target.style or "named")],
         "insert": [added, target],
         "add a twin": [added if program.is_planned else Node("twin", f"twin_added{serial}"), target],
-        "delete": [target] * is_needed,
+        "delete": [target] * (target is last),
     }[edit]
 
     def changed(block):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.promise.programs import DRAWS, Node, Program
+from tests.runtime.promise.programs import DRAWS, FAKE, Node, Program
 from tests.runtime.promise.provider import FAULTS
 from tests.runtime.promise.world import World
 
@@ -520,6 +520,46 @@ def test_an_older_version_finds_an_answered_job(start):
     run(world)
     world.answer(1, 0)
     world.wait()
+    world.finish()
+
+
+def test_a_pin_is_not_served_by_the_call_of_a_replaced_take(start):
+    world = start(Node("optional", "optional0"))
+    world.fault("throttled")
+    world.submit(0)
+    world.wait(0)
+    run(world, fresh=True)
+    deploy(world, "pin")
+    run(world)
+
+
+@pytest.mark.parametrize("commits", range(1, 9))
+def test_a_process_without_the_fake_takes_over_its_job(start, commits):
+    world = start()
+    world.deploy(0, "fake")
+    world.crash(0, commits + 1)
+    world.deploy(1, "fake")
+    world.restarts_with_newest_code = True
+    job = run(world)
+    is_taken_over = world.owners[job.id].program.models == world.oracle.programs[-1].models
+    assert not is_taken_over or world.provider.bill[job.output["last"]].model != FAKE
+    run(world, process=1)
+
+
+def test_an_answered_job_ends_while_its_fresh_take_waits(start):
+    world = start(ASK, *paid_on("draw"))
+    run(world)
+    fresh = run(world, fresh=True)
+    world.answer(0, 1)
+    world.wait()
+    assert run(world).id == fresh.id
+
+
+def test_a_refused_step_is_deleted_before_its_compute(start):
+    world = start(Node("optional", "optional0"), *paid_on("compute", "optional0"), ASK)
+    world.fault("refused")
+    run(world)
+    deploy(world, "delete")
     world.finish()
 
 
