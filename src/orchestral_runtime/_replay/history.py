@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from orchestral_core import MetaPattern
+from orchestral_core import CallOutcomeUnknown, MetaPattern
 from orchestral_core._internal import code_differs, load_json
 from orchestral_core.record import Entry, RowFilter
 
@@ -139,6 +139,8 @@ def _for_resume(records: Collection[StepRecord], redo: Collection[str]) -> list[
             # Ask again even if the new take is the same, or if this branch does not wait for it.
             record.needs_same_basis, record.basis = True, None
         record.lapsed |= record.is_step and first_redrawn is not None and _place(record) > first_redrawn
+        if record.inherited == "resubmit" and record.previous == CallOutcomeUnknown.code:
+            record.previous = None  # the resumed job never reached it, and another request may have met that doubt
         record.inherited, record.is_change = "resubmit" if record.inherited == "resubmit" else "resume", False
         if is_redone or record.order is None or (record.error is not None and not record.handled):
             if not record.is_step and (is_redone or not (record.summary or record.previous)):
