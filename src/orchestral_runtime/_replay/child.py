@@ -14,7 +14,7 @@ from .._base.budget import open_budget
 from .._base.cancellation import Stopped, StopReason
 from .._base.failures import Failure
 from .._base.key_lookup import final_key, needs_lookup
-from .._base.keys import with_version
+from .._base.keys import is_within, with_version
 from .._base.provenance import ONLY_FAKES, is_outdated, is_row_outdated, provenance_of, unpinned_by_default
 from .._base.records import StepRecord
 from .._base.requests import (
@@ -214,13 +214,19 @@ class ChildJob:
         """Return whether this step can reuse another job's result. If so, the step takes over its provenance."""
         replayer, record = self._replayer, self._record
         inside = _occurrences_in(row) if record.occurrence else None
-        if await is_row_outdated(replayer.config, row, request):
+        if await is_row_outdated(replayer.config, row, request) or self._predates_redo(row):
             return False
         take = replayer.occurrences.take if replayer.has_changed else replayer.occurrences.take_unreserved
         if inside and not take(inside, record.name):
             return False  # another step of this job uses one of its results, so the meta must run again
         record.made_with, record.occurrences = self._provenance_of(request, row), inside
         return True
+
+    def _predates_redo(self, row: Row) -> bool:
+        """A redo retires the metas of its own record. One of another version may contain the same take."""
+        tree, name = self._replayer.tree, self._record.name
+        is_redone = any(is_within(each, name) or is_within(name, each) for each in tree.resume.redo)
+        return is_redone and self._record.is_meta and row.created_at < tree.row.created_at
 
     def _provenance_of(self, request: ValidatedRequest, row: Row) -> dict[str, Any] | None:
         unpinned = {} if self._record.is_meta else unpinned_by_default(self._replayer.config, request.spec)

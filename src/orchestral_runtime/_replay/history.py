@@ -36,7 +36,8 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
     is_new_code = code_differs(recorded.get("code"), context["code"]) or any(
         recorded.get(name, context[name]) != context[name] for name in ("version", "input")
     )
-    is_new_code |= source is not None and source.how == "replace"
+    if source is not None and source.how != "resume":  # computes run again, so those of older code may change
+        is_new_code |= source.how == "replace" or any(record.is_of_older_code for record in records.values())
     if source is not None and recorded.get("closure", context["closure"]) != context["closure"]:
         # For an unfinished job, a changed closure may be a bug, such as a captured import time, so it must diverge.
         earlier = await job.tree.recorder.read(partial(job.tree.config.store.row, entries[0].job_id))
@@ -93,7 +94,9 @@ def _tie_computes_to_earlier_results(records: Iterable[StepRecord], outer_basis:
     for record in sorted(records, key=lambda record: record.position):
         if (received := record.received) is None:
             continue
-        if record.kind == "compute" and record.value is not None and not record.needs_same_basis:
+        is_computed = record.kind == "compute" and record.value is not None
+        record.is_of_older_code = is_computed and record.draw is None and record.value != "null"
+        if is_computed and not record.needs_same_basis:
             record.lapsed |= bool(record.inherited)  # the last run never reached it, so its basis is unknown
             record.needs_same_basis, record.basis = True, f"{basis:x}" if basis else ""
         if not record.inherited:

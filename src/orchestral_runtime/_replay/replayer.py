@@ -179,19 +179,21 @@ class Replayer:
         self.job.produced = produced
         if self.config.policy.uncertain_calls == "repeat":
             return  # nobody needs to be told of an uncertain call
-        if culprit is None:
+        if isinstance(error, Stopped):
+            self._raise_doubt_after(-1, error)  # `compose` may have been about to raise one that it had received
+        elif culprit is None:
             self._raise_doubt_after(max((record.position for _, record in self._raised), default=-1), error)
         elif culprit.error_code != CallOutcomeUnknown.code:
             self._raise_doubt_after(culprit.position, error)
 
-    def _raise_doubt_after(self, position: float, instead_of: BaseException) -> None:
+    def _raise_doubt_after(self, position: float, error: BaseException) -> None:
         """Raise the error of an uncertain call that came too late for `compose`, because a resume would repeat it."""
         for record in self.records.values():
             if record.position > position and not record.handled and record.error_code == CallOutcomeUnknown.code:
                 doubt = Failure.from_json(record.error or "")
-                if isinstance(instead_of, Exception):
-                    first = Failure.of(instead_of, self.config.redactor).error.message
-                    doubt = doubt.changed(message=f"{doubt.error.message} The job had already failed: {first}")
+                if isinstance(error, Exception):
+                    other = Failure.of(error, self.config.redactor).error.message
+                    doubt = doubt.changed(message=f"{doubt.error.message} The job also failed with: {other}")
                 raise doubt.to_exception()
 
     def _report_strays(self) -> None:

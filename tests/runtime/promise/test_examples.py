@@ -574,5 +574,35 @@ def test_a_resume_meets_the_uncertain_call_of_another_requests_nested_meta(start
     assert resume(world).status == "done"
 
 
+def test_a_halted_meta_reports_an_uncertain_call_that_it_had_just_received(start):
+    branches = (nested(Node("race", "race2")),), paid_on("draw")
+    world = start(Node("parallel", "parallel0", blocks=branches))
+    world.submit(0, budget=1)
+    world.wait(0)
+    world.crash(0)
+    world.wait()
+    assert run(world, rows="b", budget=1).error.code == "CALL_OUTCOME_UNKNOWN"
+
+
+@pytest.mark.parametrize("redo", ["meta6", "meta6/step0"])
+def test_a_redo_finds_the_old_take_in_a_nested_meta_of_the_next_version(start, redo):
+    world = start(nested(STEP))
+    run(world)
+    deploy(world, "inner version")
+    take = run(world, key="order").output["step0"]
+    assert resume(world, redo=redo, job=1).output["step0"] != take
+
+
+@pytest.mark.parametrize("then", [{}, {"key": "order"}], ids=["the same request", "another request"])
+def test_a_compute_that_was_kept_through_a_deploy_is_not_served_later(start, then):
+    world = start(nested(*paid_on("compute", "input"), TWIN))
+    world.submit(0)
+    world.wait(0.1)
+    deploy(world, "inner version")
+    world.wait()
+    assert world.newest.output["compute4"] == "of()"
+    assert run(world, **then).output["compute4"] == "of(~1)"
+
+
 def test_a_step_lacks_its_media(start):
     assert run(start(Node("misfit", "misfit0"))).output["misfit0"] == "REQUIRED_ASSET_MISSING"

@@ -125,7 +125,7 @@ class World:
         self._loop, self._background = SimulatedLoop(), []
         self._asking, self._questions, self._fresh_keys, self._answered = None, {}, set(), set()
         self._candidates, self._resumes, self._is_over_quota = {}, {}, False
-        self._faults, self.has_had_accidents = set(), False
+        self._faults, self._pruned_requests, self.has_had_accidents = set(), set(), False
         self.restarts_with_newest_code = False
         metas.shown.clear()
         self.processes = [self._loop.run_until_complete(self._start(program)) for _ in range(2)]
@@ -202,7 +202,8 @@ class World:
                 request.may_pay = False
         elif any(job.status in ("done", "cancelled") for job in same):
             oracle.grant(session, [programs.Node("slip", "slip")])  # the request is over, and this is a new one
-        finished = same[-1] if key and same and not fresh and self._is_final(same[-1]) else None
+        is_kept = request.name not in self._pruned_requests  # or the job that is left may be one that was replaced
+        finished = same[-1] if key and same and not fresh and is_kept and self._is_final(same[-1]) else None
         job = await self._ask(process.runtime.start_job(self._spec(rows, session, key, budget, fresh)), request, grant)
         if fresh and key:
             self._fresh_keys.add((session, key))
@@ -466,6 +467,7 @@ class World:
                 oracle.require(self._may_stop_with(job.error.code), f"a job stopped needlessly: {job.error.message}")
         for id in before.keys() - self.jobs.keys():
             oracle.pruned(id)
+            self._pruned_requests.add(oracle.jobs[id].name)
             self._fresh_keys.discard((oracle.jobs[id].session, oracle.jobs[id].key))
 
 
