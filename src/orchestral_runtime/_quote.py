@@ -73,7 +73,9 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
         quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
         if resume.after is not None:
             records = read_records(await config.store.entries(failed.id)).values()
-            quoter.steps_in_doubt = [record.name for record in records if record.error_code == CallOutcomeUnknown.code]
+            quoter.steps_in_doubt = [
+                record.name for record in records if (record.summary or record.previous) == CallOutcomeUnknown.code
+            ]
         if request.pattern.kind != "atomic" and await standing_failure(config, failed, quoter.asker):
             quoter.stop(work, f"job {failed.id} stopped on a call that may have been billed")
             return Quote.of(quoter.lines)

@@ -109,10 +109,15 @@ async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry
     for id in job.source.job_ids if job.source else ():
         if has_begun(entries := await read(partial(store.entries, id))):
             return job.source, entries
-    own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # a fresh job may continue only these
-    if job.has_history and (own_tries is None or own_tries):
-        for other in await read(partial(earlier_tries, job.tree.config, job.request, row.key)):
-            is_earlier = other.id != row.id and (own_tries is None or other.root_id in own_tries)
+    if not job.has_history:
+        return None, []
+    own_tries = {call.root_id for call in job.tree.ledger}  # a fresh job may continue only these
+    if own_tries or not job.fresh:
+        tries = await read(partial(earlier_tries, job.tree.config, job.request, row.key))
+        # This request's own try comes first, because another request's may have made other draws.
+        own_roots = {*own_tries, job.tree.resume.follows}
+        for other in sorted(tries, key=lambda each: each.retired or each.root_id not in own_roots):
+            is_earlier = other.id != row.id and (not job.fresh or other.root_id in own_tries)
             if is_earlier and has_begun(entries := await read(partial(store.entries, other.id))):
                 return ReplaySource((other.id,), "resubmit"), entries
     return None, []

@@ -604,5 +604,29 @@ def test_a_compute_that_was_kept_through_a_deploy_is_not_served_later(start, the
     assert run(world, **then).output["compute4"] == "of(~1)"
 
 
+def test_a_resubmit_keeps_its_own_draw_in_a_nested_meta_that_another_request_also_began(start):
+    world = start(nested(STEP, *paid_on("draw"), ASK))
+    world.submit(0, key="order")
+    world.wait(0)
+    world.submit(0, budget=1)
+    world.fault("refused", after_calls=1)
+    world.wait()
+    world.cancel(0, 0)
+    paid = len(world.provider.bill)
+    run(world, key="order")
+    assert len(world.provider.bill) == paid
+
+
+def test_a_resume_is_cancelled_before_it_reaches_its_uncertain_call(start):
+    world = start(Node("planned", "planned0"), last="planned")
+    world.fault("timeout", after_calls=1)
+    run(world)
+    deploy(world, "reword")
+    world.resume(0, 0)
+    world.wait(0)
+    world.cancel(0, 0)
+    world.quote(0, 0)
+
+
 def test_a_step_lacks_its_media(start):
     assert run(start(Node("misfit", "misfit0"))).output["misfit0"] == "REQUIRED_ASSET_MISSING"

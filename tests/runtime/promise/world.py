@@ -256,7 +256,7 @@ class World:
                 oracle.grant(earlier.session, [each for _, each in programs.walk([node])], 1, redraws=False)
         first = self.jobs.get(self._resumes.get(job.id)) if redo is None else None
         found = await self._ask(process.runtime.start_resume(job.id, redo=paths, budget=budget), request, grant)
-        if redo is None and oracle.jobs[found.id].is_resume:
+        if redo is None and oracle.jobs[found.id].is_resume and found.created_at >= job.created_at:
             self._resumes[job.id] = found.id
         is_second = first is not None and first.outcome != "error"
         oracle.require(not (is_second and oracle.jobs[found.id] is request), "a second resume did not find the first")
