@@ -88,6 +88,8 @@ class SqliteTables:
         self._data_version = None
         self._live: dict[str, _LiveJob] = {}
         self._tokens: dict[str, int] = {}
+        self._ended_root: str | None = None
+        """The root that its owner has just ended in this batch, which usually releases it next."""
         self._events: list[tuple[int, int, str, int, str | None]] = []
         self._entries: list[Entry] = []
 
@@ -121,6 +123,7 @@ class SqliteTables:
             if not self._execute(sql, (lease.job_id, lease.token)).fetchone():
                 raise ownership_lost(lease)
             self._tokens[lease.job_id] = lease.token
+        self._ended_root = None
         results = [_WRITERS[type(write)](self, write) for write in writes]
         if pairs := references(writes):
             self.cursor.executemany("INSERT OR IGNORE INTO refs SELECT ?, root_id FROM jobs WHERE id = ?", pairs)
@@ -246,7 +249,9 @@ class SqliteTables:
         job.status = status
         if status not in LIVE:
             del self._live[job_id]
-            if job.is_root:
+            if job.is_root and job_id in self._tokens:
+                self._ended_root = job_id
+            elif job.is_root:
                 self._drop_lease_unless_held(job_id)
         job.last_seq += 1
         self._events.append((job.n, job.last_seq, ENTRY_EVENTS[status], at, data_json))
@@ -276,6 +281,7 @@ class SqliteTables:
             return False
         self.flush()
         self._live.pop(old.id, None)
+        self._ended_root = None
         self._execute(f"UPDATE jobs SET ({ROW_COLUMNS}) = ({_ROW_MARKS}) WHERE id = ?", (*new, old.id))
         if new.parent_id is None and new.status not in LIVE:
             self._drop_lease_unless_held(new.id)
@@ -347,7 +353,7 @@ class SqliteTables:
 
     def _release(self, write: Release) -> bool:
         root_id, parked_at, wake_at = write
-        if self._live_job(root_id) is None:
+        if root_id == self._ended_root or self._live_job(root_id) is None:
             self._drop_lease(root_id)
             return False
         self._tokens.pop(root_id, None)
