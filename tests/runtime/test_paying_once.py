@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 
@@ -360,3 +361,39 @@ async def test_an_error_of_the_meta_does_not_hide_a_later_uncertain_call():
         job = await runtime.submit_job(request(buggy))
         assert job.error.code == UNKNOWN
         assert job.error.message.endswith("a bug of my own")
+
+
+async def test_a_deploy_repeats_neither_a_compute_nor_the_step_that_it_fed(open_store):
+    """The optional step is tried again, so its error arrives later than it did. The submit is then retried."""
+    uploads, refusal, has_uploaded = [], ProviderError(kind="refused", cost=0), asyncio.Event()
+
+    async def refuse_late(ctx):
+        await has_uploaded.wait()
+        raise refusal
+
+    async def upload():
+        uploads.append(f"url{len(uploads)}")
+        return uploads[-1]
+
+    async def body(ctx, text):
+        async def optional():
+            with suppress(ProviderError):
+                await said(ctx, "music")
+
+        async def main():
+            await said(ctx, "image")
+            url = await ctx.compute("upload", upload)
+            if len(provider.calls) > 3:
+                has_uploaded.set()
+            await said(ctx, url)
+
+        await parallel(optional(), main())
+        return await said(ctx, "last")
+
+    provider = Provider(script={"music": [refusal, refuse_late], "last": [refusal]})
+    async with make_runtime(provider, old := recipe(version=1)(body), store=open_store()) as runtime:
+        failed = await runtime.submit_job(request(old))
+    async with make_runtime(provider, new := recipe(version=2)(body), store=open_store()) as runtime:
+        resumed = await runtime.resume_job(failed.id)
+        assert (await runtime.submit_job(request(new))).id == resumed.id
+    assert (resumed.status, uploads) == ("done", ["url0"])

@@ -6,7 +6,6 @@ Provenance is a flat JSON object in a row's notes. A meta's provenance includes 
     code:<pattern id>       the fingerprint of a meta's code
     closure:<pattern id>    the fingerprint of the values that a meta captured from its factory
     pin:<pattern id>        the model that the host had pinned, if any
-    kept:<pattern id>       a compute whose value is from before a change to the code
     fake:<model id>         the capability that a fake served
 """
 
@@ -22,8 +21,8 @@ from .config import Config
 from .requests import ValidatedRequest
 from .routing import pin_of
 
-CODE_AND_FAKES = ("version", "code", "closure", "fake")
-EVERYTHING = (*CODE_AND_FAKES, "pin", "kept")
+ALL_BUT_PINS = ("version", "code", "closure", "fake")
+EVERYTHING = (*ALL_BUT_PINS, "pin")
 ONLY_FAKES = ("fake",)
 
 
@@ -48,7 +47,7 @@ async def is_row_outdated(config: Config, row: Row, request: ValidatedRequest) -
     """Return whether a finished job must not be reused. With an explicit key, code changes do not count."""
     is_explicit, is_atomic = request.spec.idempotency_key is not None, request.pattern.kind == "atomic"
     # An atomic's own pin is in its key.
-    aspects = ONLY_FAKES if is_explicit else CODE_AND_FAKES if is_atomic else EVERYTHING
+    aspects = ONLY_FAKES if is_explicit else ALL_BUT_PINS if is_atomic else EVERYTHING
     return await is_outdated(config, provenance_of(row), row.session_id, aspects)
 
 
@@ -67,8 +66,6 @@ async def _differs(config: Config, aspect: str, id: str, recorded: Any, session_
         offered = config.router.check_satisfiable(recorded, (), ResolveContext(pinned_model=id)).candidates
         # A fake may have a real model's id, as a replayed one does. 0.1.0 marked its fakes only by their prefix.
         return not any(model.id == id and (model.fake or id.startswith("fake:")) for model in offered)
-    if aspect == "kept":
-        return True
     if (pattern := config.registry.get(id)) is None:
         return False
     if aspect == "version":

@@ -83,8 +83,6 @@ class StepRecord:
     """For a question or a meta: a hash of the results that had been received when it was called."""
     draw: str | None = None
     """For a draw: a hash of its code and of the values that it captures."""
-    is_of_older_code: bool = False
-    """For any other compute: whether its value was kept when the code changed."""
     is_meta: bool = False
     is_unbilled: bool = False
     is_rejected: bool = False
@@ -118,8 +116,8 @@ class StepRecord:
 
     @property
     def received(self) -> str | None:
-        """The value, or the code of the error: what `compose` can base a decision on."""
-        return self.value or self.error_code
+        """What it adds to a basis: its value, or the code of a handled error. A resume retries any other error."""
+        return self.value or (self.error_code if self.handled else None)
 
     @property
     def summary(self) -> str | None:
@@ -145,7 +143,7 @@ class StepRecord:
         self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
         self.previous, self.replaces = self.summary or self.previous, None
         self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
-        self.handled = self.asked = self.is_rejected = self.is_change = self.is_of_older_code = False
+        self.handled = self.asked = self.is_rejected = self.is_change = False
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:

@@ -48,8 +48,6 @@ class Computes:
                 record.reset()
         if record.value is not None:
             self._values.setdefault(id, record.value)
-            if record.is_of_older_code and record.draw is None:
-                self._replayer.job.note_provenance({f"kept:{self._replayer.request.pattern.id}": id})
         result = await self._replayer.result_of(
             record, lambda pending: self._run(pending, id, fn, retry), is_local=True
         )

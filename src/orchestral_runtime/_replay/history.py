@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from orchestral_core import CallOutcomeUnknown, MetaPattern
 from orchestral_core._internal import code_differs, load_json
-from orchestral_core.record import Entry, RowFilter
+from orchestral_core.record import Entry, Row, RowFilter
 
 from .._base.captures import closure_fingerprint
 from .._base.keys import canonical, digest, is_within
@@ -36,8 +36,7 @@ async def load_history(job: RunningJob, request: ValidatedRequest) -> History:
     is_new_code = code_differs(recorded.get("code"), context["code"]) or any(
         recorded.get(name, context[name]) != context[name] for name in ("version", "input")
     )
-    if source is not None and source.how != "resume":  # computes run again, so those of older code may change
-        is_new_code |= source.how == "replace" or any(record.is_of_older_code for record in records.values())
+    is_new_code |= source is not None and source.how == "replace"
     if source is not None and recorded.get("closure", context["closure"]) != context["closure"]:
         # For an unfinished job, a changed closure may be a bug, such as a captured import time, so it must diverge.
         earlier = await job.tree.recorder.read(partial(job.tree.config.store.row, entries[0].job_id))
@@ -94,9 +93,7 @@ def _tie_computes_to_earlier_results(records: Iterable[StepRecord], outer_basis:
     for record in sorted(records, key=lambda record: record.position):
         if (received := record.received) is None:
             continue
-        is_computed = record.kind == "compute" and record.value is not None
-        record.is_of_older_code = is_computed and record.draw is None and record.value != "null"
-        if is_computed and not record.needs_same_basis:
+        if record.kind == "compute" and record.value is not None and not record.needs_same_basis:
             record.lapsed |= bool(record.inherited)  # the last run never reached it, so its basis is unknown
             record.needs_same_basis, record.basis = True, f"{basis:x}" if basis else ""
         if not record.inherited:
@@ -109,18 +106,28 @@ async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry
     for id in job.source.job_ids if job.source else ():
         if has_begun(entries := await read(partial(store.entries, id))):
             return job.source, entries
-    if not job.has_history:
-        return None, []
-    own_tries = {call.root_id for call in job.tree.ledger}  # a fresh job may continue only these
-    if own_tries or not job.fresh:
+    own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # a fresh job may continue only these
+    if job.has_history and (own_tries is None or own_tries):
         tries = await read(partial(earlier_tries, job.tree.config, job.request, row.key))
-        # This request's own try comes first, because another request's may have made other draws.
-        own_roots = {*own_tries, job.tree.resume.follows}
-        for other in sorted(tries, key=lambda each: each.retired or each.root_id not in own_roots):
-            is_earlier = other.id != row.id and (not job.fresh or other.root_id in own_tries)
-            if is_earlier and has_begun(entries := await read(partial(store.entries, other.id))):
-                return ReplaySource((other.id,), "resubmit"), entries
+        tries = [other for other in tries if other.id != row.id and (own_tries is None or other.root_id in own_tries)]
+        if entries := await _first_begun(job, tries):
+            # The newest try may be another request's, whose draws must not replace those that this request has made.
+            own_roots = {job.tree.resume.follows, *(call.root_id for call in job.tree.ledger)}
+            own = await _first_begun(job, [each for each in tries if each.root_id in own_roots and not each.retired])
+            entries = entries if _draws(own) <= _draws(entries) else own
+            return ReplaySource((entries[0].job_id,), "resubmit"), entries
     return None, []
+
+
+async def _first_begun(job: RunningJob, rows: Iterable[Row]) -> list[Entry]:
+    for row in rows:
+        if has_begun(entries := await job.tree.recorder.read(partial(job.tree.config.store.entries, row.id))):
+            return entries
+    return []
+
+
+def _draws(entries: Iterable[Entry]) -> set[tuple[str, str]]:
+    return {(call, record.value) for call, record in read_records(entries).items() if record.draw and record.value}
 
 
 async def _drop_spent_redos(job: RunningJob, records: Iterable[StepRecord]) -> None:

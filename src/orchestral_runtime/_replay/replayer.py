@@ -229,6 +229,7 @@ class Replayer:
         failed = self._received_errors.pop(asyncio.current_task(), None) if self._received_errors else None
         if failed is not None and not failed.handled and not self.is_closed:
             failed.handled = True
+            self._received.append(failed.received or "")
             self.save(failed)
         stem = f"{RECORD_PREFIX}{kind[0]}{content[:32]}"
         occurrence = self._occurrences.get(stem, 0)
@@ -278,7 +279,8 @@ class Replayer:
         if record.is_change:
             self.has_changed |= record.kind != "compute" and record.previous is not None
             self.expected.note_change(record, is_unrecorded=is_unrecorded)
-        self._received.append(record.received or "")
+        if (received := record.received) is not None:
+            self._received.append(received)
         if record.value is not None:
             return result
         self._received_errors[asyncio.current_task()] = record

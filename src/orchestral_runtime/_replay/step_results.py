@@ -11,7 +11,7 @@ from .._base.failures import Failure
 from .._base.keys import with_version
 from .._base.outputs import assets_of
 from .._base.overrides import StepCall
-from .._base.provenance import CODE_AND_FAKES, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated, unpinned_by_default
+from .._base.provenance import ALL_BUT_PINS, EVERYTHING, ONLY_FAKES, fakes_named_in, is_outdated, unpinned_by_default
 from .._base.records import StepRecord
 from .._state.job import StepPath
 from .redo import rows_behind
@@ -75,7 +75,7 @@ async def _still_holds(replayer: Replayer, record: StepRecord, request: StepRequ
             replayer.job.note_provenance({f"version:{pattern.id}": ""})
         if is_resubmit and pattern.check_permissions is not None:
             return False
-    aspects = ONLY_FAKES if is_explicit or not record.inherited else EVERYTHING if is_resubmit else CODE_AND_FAKES
+    aspects = ONLY_FAKES if is_explicit or not record.inherited else EVERYTHING if is_resubmit else ALL_BUT_PINS
     made_with = record.made_with or fakes_named_in(spec.pattern_id, record.value)
     if not record.is_meta and (unpinned := unpinned_by_default(config, spec)):
         record.made_with = made_with = unpinned | made_with

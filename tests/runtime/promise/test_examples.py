@@ -593,15 +593,14 @@ def test_a_redo_finds_the_old_take_in_a_nested_meta_of_the_next_version(start, r
     assert resume(world, redo=redo, job=1).output["step0"] != take
 
 
-@pytest.mark.parametrize("then", [{}, {"key": "order"}], ids=["the same request", "another request"])
-def test_a_compute_that_was_kept_through_a_deploy_is_not_served_later(start, then):
-    world = start(nested(*paid_on("compute", "input"), TWIN))
-    world.submit(0)
-    world.wait(0.1)
-    deploy(world, "inner version")
-    world.wait()
-    assert world.newest.output["compute4"] == "of()"
-    assert run(world, **then).output["compute4"] == "of(~1)"
+def test_a_resubmit_takes_the_draw_of_a_request_that_continued_its_nested_meta(start):
+    world = start(nested(STEP, Node("step", "step1"), *paid_on("draw"), TWIN))
+    world.fault("refused", after_calls=1)
+    run(world)
+    world.fault("refused", after_calls=2)
+    run(world, key="order")
+    paid_on_the_draw = list(world.provider.bill)[-1]
+    assert run(world).output["step5"] == paid_on_the_draw
 
 
 def test_a_resubmit_keeps_its_own_draw_in_a_nested_meta_that_another_request_also_began(start):
