@@ -1,4 +1,6 @@
 import asyncio
+import itertools
+import time
 
 from orchestral_core import ProviderError
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said
@@ -37,3 +39,15 @@ async def test_a_list_of_latest_jobs_has_full_pages(open_store):
         assert (len(page.jobs), rest.next_cursor) == (2, None)
         assert {job.id for job in page.jobs + rest.jobs} == {job.id for job in last.values()}
         assert [job.id for job in (await runtime.list_jobs(latest=True, status=["error"])).jobs] == [last["b"].id]
+
+
+async def test_jobs_of_one_millisecond_are_linked_in_order(open_store, monkeypatch):
+    nanoseconds = itertools.count(time.time_ns() // 10**6 * 10**6, 300)
+    monkeypatch.setattr(time, "time_ns", lambda: next(nanoseconds))
+    provider = Provider(script={"x": [ProviderError(kind="refused")] * 8})
+    async with make_runtime(provider, once, store=open_store()) as runtime:
+        first = last = await runtime.submit_job(request(once))
+        for _ in range(8):
+            last = await runtime.resume_job(last.id)
+            assert (await runtime.poll_job(first.id, latest=True)).id == last.id
+    assert last.created_at == first.created_at

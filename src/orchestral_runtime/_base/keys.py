@@ -4,13 +4,14 @@ import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from orchestral_core import InputError, JobSpec, Pattern
-from orchestral_core._internal import dump_json, json_encoder, model_as_json, now_ms
+from orchestral_core._internal import dump_json, json_encoder, model_as_json
 
 KEY_LENGTH = 64
 _ORDERED_VERSION = re.compile(r"v?(\d{1,20}(?:[.-]\d{1,20})*)(?:\+.*)?")
@@ -28,9 +29,12 @@ class IdempotencyNotSerialisableError(InputError, tag="not-serialisable"):
 
 
 def new_id() -> str:
-    """Return a version 7 UUID. It starts with the time, so new ids go to one end of an index."""
-    millis, random = now_ms().to_bytes(6).hex(), os.urandom(9).hex()
-    return f"{millis[:8]}-{millis[8:]}-7{random[:3]}-a{random[3:6]}-{random[6:]}"
+    """Return a version 7 UUID. It starts with the time, so new ids go to one end of an index.
+
+    The time includes a fraction of the millisecond, because stores order the rows of one millisecond by id.
+    """
+    ticks, random = (time.time_ns() * 4096 // 1_000_000).to_bytes(8).hex(), os.urandom(8).hex()
+    return f"{ticks[1:9]}-{ticks[9:13]}-7{ticks[13:]}-a{random[:3]}-{random[4:]}"
 
 
 def digest(text: str) -> str:
