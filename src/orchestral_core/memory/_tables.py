@@ -188,13 +188,13 @@ class MemoryTables:
 
     def _check_admissions(self, writes: Sequence[Write]) -> None:
         """Raise any error that a batch would cause, before any of it is applied."""
-        added: tuple[str, ...] = ()
+        added = set()
         for write in writes:
             if type(write) is Admit:
                 row = write.row
                 if (id := row.id) in added or (id in self.rows and self._holder(write) is None):
                     raise duplicate_id(id)
-                added += (id,)
+                added.add(id)
                 if row.parent_id is None and self._is_full() and self._holder(write) is None:
                     message = (
                         f"the jobs in memory have exceeded the limit of {self._max_bytes:,} bytes. Call prune "

@@ -32,6 +32,7 @@ from .._base.validation import ValidatedJson
 from .._base.written_media_ids import without_written_media_ids
 from .._state.job import RunningJob
 from .._state.tracing import call_traced, without_cause
+from .._state.tree import AwaitedCall
 from .classification import CallDeadlineExceeded, FailureClass, classify_failure, is_outage
 from .invocation import invoke, pass_on_cancel
 from .listener import AdapterListener
@@ -206,7 +207,7 @@ class ModelCall:
         if not model.billed:
             tree.droppable.add(job.scope)
         else:
-            tree.awaited_calls[job.scope] = model
+            tree.awaited_calls[job.scope] = AwaitedCall(model.id, model.fake)
         if not allowed or job.scope.reason > StopReason.HALTED:
             unsent = self._settled("failed", 0.0)
             if allowed:
@@ -234,7 +235,7 @@ class ModelCall:
     async def _prepare_to_resend(self, call: Call) -> None:
         lost = await self.job.tree.recorder.read(partial(read_lost_call, self._config, call))
         self.ctx.order, self.is_resent = lost.order if lost else None, True
-        self.job.tree.awaited_calls[self.job.scope] = self.model
+        self.job.tree.awaited_calls[self.job.scope] = AwaitedCall(self.model.id, self.model.fake)
 
     async def _recover(self, error: Exception, attempts: int) -> bool:
         """Try to recover an uncertain call, by finding its remote job or resending it.

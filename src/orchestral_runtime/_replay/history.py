@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from orchestral_core import CallOutcomeUnknown, MetaPattern
 from orchestral_core._internal import code_differs, load_json
-from orchestral_core.record import Entry, Row, RowFilter
+from orchestral_core.record import Entry, RowFilter
 
 from .._base.captures import closure_fingerprint
 from .._base.keys import canonical, digest, is_within
@@ -102,26 +102,26 @@ def _tie_computes_to_earlier_results(records: Iterable[StepRecord], outer_basis:
 
 async def _find_source(job: RunningJob) -> tuple[ReplaySource | None, list[Entry]]:
     """Find the job that this one continues, or else the last with the same key. Skip jobs that never started."""
-    store, read, row = job.tree.config.store, job.tree.recorder.read, job.row
-    for id in job.source.job_ids if job.source else ():
-        if has_begun(entries := await read(partial(store.entries, id))):
-            return job.source, entries
-    own_tries = {call.root_id for call in job.tree.ledger} if job.fresh else None  # a fresh job may continue only these
-    if job.has_history and (own_tries is None or own_tries):
-        tries = await read(partial(earlier_tries, job.tree.config, job.request, row.key))
-        tries = [other for other in tries if other.id != row.id and (own_tries is None or other.root_id in own_tries)]
-        if entries := await _first_begun(job, tries):
-            # The newest try may be another request's, whose draws must not replace those that this request has made.
-            own_roots = {job.tree.resume.follows, *(call.root_id for call in job.tree.ledger)}
-            own = await _first_begun(job, [each for each in tries if each.root_id in own_roots and not each.retired])
-            entries = entries if _draws(own) <= _draws(entries) else own
-            return ReplaySource((entries[0].job_id,), "resubmit"), entries
-    return None, []
+    read, row = job.tree.recorder.read, job.row
+    if job.source and (entries := await _first_begun(job, job.source.job_ids)):
+        return job.source, entries
+    own_roots = {call.root_id for call in job.tree.ledger}  # a fresh job may continue only these
+    if not job.has_history or (job.fresh and not own_roots):
+        return None, []
+    tries = await read(partial(earlier_tries, job.tree.config, job.request, row.key))
+    tries = [other for other in tries if other.id != row.id and (not job.fresh or other.root_id in own_roots)]
+    if not (entries := await _first_begun(job, [each.id for each in tries])):
+        return None, []
+    own_ids = [each.id for each in tries if each.root_id in (*own_roots, job.tree.resume.follows) and not each.retired]
+    if entries[0].job_id not in own_ids:  # another request's draws must not replace those that this one has made
+        own = await _first_begun(job, own_ids)
+        entries = entries if _draws(own) <= _draws(entries) else own
+    return ReplaySource((entries[0].job_id,), "resubmit"), entries
 
 
-async def _first_begun(job: RunningJob, rows: Iterable[Row]) -> list[Entry]:
-    for row in rows:
-        if has_begun(entries := await job.tree.recorder.read(partial(job.tree.config.store.entries, row.id))):
+async def _first_begun(job: RunningJob, job_ids: Iterable[str]) -> list[Entry]:
+    for id in job_ids:
+        if has_begun(entries := await job.tree.recorder.read(partial(job.tree.config.store.entries, id))):
             return entries
     return []
 

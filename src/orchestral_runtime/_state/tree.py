@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Coroutine
 from contextvars import Context
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from orchestral_core import JobEvent, ModelCapability, OwnershipLost, StoreError
@@ -57,13 +58,12 @@ class TreeOwner(Protocol):
     async def free_key(self, row: Row, *, was_parked: bool) -> bool: ...
 
 
-class Callee(Protocol):
-    """What a billed call is made to: a model, or code of the host's."""
+@dataclass(slots=True, eq=False, repr=False)
+class AwaitedCall:
+    """A billed call in flight, which a stopping process waits for unless it becomes droppable."""
 
-    @property
-    def id(self) -> str: ...
-    @property
-    def fake(self) -> bool: ...
+    model: str
+    is_fake: bool = False
 
 
 class Parked(NamedTuple):
@@ -109,8 +109,7 @@ class JobTree:
         self.price_corrections = PriceCorrections()
         self.droppable: set[StopScope] = set()
         """Calls that lose nothing if they are dropped: those with a checkpoint, and unbilled ones."""
-        self.awaited_calls: dict[StopScope, Callee] = {}
-        """The billed calls in flight, which a stopping process waits for unless they become droppable."""
+        self.awaited_calls: dict[StopScope, AwaitedCall] = {}
         self.step_ids: dict[str, str] = {}
         """Maps the effective id of each explicitly named step to that of the meta that contains it."""
         self.divergence: asyncio.Future[Failure] | None = None
@@ -204,8 +203,8 @@ class JobTree:
         self.stopping, self.monitor.on_idle = StopReason.ABORTED, None
         for scope in self.tasks.values():
             # A billed reply in flight cannot be fetched again, so wait for it and let `LateResults` save it.
-            callee = None if scope in self.droppable else self.awaited_calls.get(scope)
-            is_awaited = callee is not None and not callee.fake and isinstance(error, OwnershipLost)
+            call = None if scope in self.droppable else self.awaited_calls.get(scope)
+            is_awaited = call is not None and not call.is_fake and isinstance(error, OwnershipLost)
             scope.stop(StopReason.DETACHED if is_awaited else StopReason.ABORTED)
         if isinstance(error, Exception) and not isinstance(error, OwnershipLost):
             self.config.log.error(f"job {self.id} was dropped and is left for recovery", error)

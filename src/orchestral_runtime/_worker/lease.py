@@ -158,10 +158,10 @@ async def let_go(trees: list[JobTree], timeout: float | None) -> None:
 async def _wait_for_billed_calls(trees: list[JobTree], tasks: list[asyncio.Task[None]]) -> None:
     began, logged_at = time.monotonic(), -math.inf
     while awaited := Counter(
-        callee.id
+        call.model
         for tree in trees
-        for scope, callee in tree.awaited_calls.items()
-        if scope.reason < StopReason.ABORTED and not (callee.fake and time.monotonic() - began > _FAKE_SECONDS)
+        for scope, call in tree.awaited_calls.items()
+        if scope.reason < StopReason.ABORTED and not (call.is_fake and time.monotonic() - began > _FAKE_SECONDS)
     ):
         if time.monotonic() - logged_at >= _LOG_EVERY_SECONDS:
             logged_at, calls = time.monotonic(), ", ".join(f"{count} to {model}" for model, count in awaited.items())

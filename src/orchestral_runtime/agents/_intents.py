@@ -1,20 +1,15 @@
 """Calls that the runtime does not make itself but must not repeat: a host loop's turns, and non-idempotent tools."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from orchestral_core import CallOutcomeUnknown
 
 from .._base.cancellation import StopReason
 from .._replay.replayer import PendingStep
-from .._state.tree import JobTree
+from .._state.tree import AwaitedCall, JobTree
 
 T = TypeVar("T")
-
-
-class _HostCode(NamedTuple):
-    id: str
-    fake: bool = False
 
 
 async def call_once(pending: PendingStep, subject: str, call: Callable[[], Awaitable[T]]) -> T:
@@ -31,7 +26,7 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
     record.attempts = 1
     tree.recorder.step(replayer.job.row.id, record, had_effects=True)
     await tree.recorder.flush()
-    tree.awaited_calls[scope] = _HostCode(subject)
+    tree.awaited_calls[scope] = AwaitedCall(subject)
     try:
         with scope.at(StopReason.ABORTED):
             tree.owner.call_deadlines.start(scope, tree.loop)
