@@ -108,11 +108,14 @@ class MemoryTables:
             state = self.leases.get(lease.job_id)
             if state is None or not state.held or state.token != lease.token:
                 raise ownership_lost(lease)
-        self._check_admissions(writes)
+        for write in writes:
+            if type(write) is Admit:
+                self._check_admissions(writes)
+                break
         results = []
         for write in writes:
             results.append(self._writers[type(write)](write))
-        if self._has_all_references or lease is None:
+        if self._has_all_references:
             self._add_references(writes)
         return results
 
@@ -234,6 +237,8 @@ class MemoryTables:
         self.rows[id], self.events[id] = row, []
         self._row_bytes += _size(row)
         self.ids_by_key[key] = (*same_key, id)
+        if continues:  # no stored record says so
+            self._add_references([write])
         if parent_id is not None:
             self.ids_by_parent.setdefault(parent_id, []).append(id)
         else:

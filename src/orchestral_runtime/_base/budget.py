@@ -54,8 +54,8 @@ class PriceCorrections:
         return None if price is None else price * self._factors.get(model, 1.0) or self._floors.get(model, 0.0)
 
 
-def tightest(*limits: float | None) -> float | None:
-    return min([limit for limit in limits if limit is not None], default=None)
+def tightest(first: float | None, second: float | None) -> float | None:
+    return first if second is None else second if first is None else min(first, second)
 
 
 def check_priced(model: str, price: float | None) -> float:

@@ -97,7 +97,7 @@ class JobTree:
         self.lease = lease
         self.resume = resume
         self.monitor = IdleMonitor(self._park if config.ask_user == "park" else None)
-        self.buffer = WriteBuffer(config.store, lease, self, owner.write_delays)
+        self.buffer = WriteBuffer(config.store, lease, self, owner.write_delays, self.loop)
         self.recorder = Recorder(config, lease, self.buffer, self.monitor)
         self.jobs: dict[str, RunningJob] = {}
         self.tasks: dict[asyncio.Task[None], StopScope] = {}

@@ -52,13 +52,18 @@ class WriteBuffer:
     """
 
     def __init__(
-        self, store: RecordStore, lease: Lease, listener: WriteListener, delays: "Timeouts[WriteBuffer]"
+        self,
+        store: RecordStore,
+        lease: Lease,
+        listener: WriteListener,
+        delays: "Timeouts[WriteBuffer]",
+        loop: asyncio.AbstractEventLoop,
     ) -> None:
         self._store = store
         self._lease = lease
         self._listener: WriteListener | None = listener
         self._delays = delays
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._gathering = _Batch()
         self._sent: _Batch | None = None
         self._owes_sync = False

@@ -346,7 +346,8 @@ class Worker:
                     await self.recorder.released(tree.lease)
         finally:
             tree.buffer.close()
-            self._late_results.keep(tree.buffer.unwritten(), tree.lease)
+            if unwritten := tree.buffer.unwritten():
+                self._late_results.keep(unwritten, tree.lease)
             if self.trees.get(tree.id) is tree:
                 del self.trees[tree.id]
             self.notifier.wake(tree.id, tree.fault)
