@@ -61,7 +61,10 @@ class Asker:
     """When its root job was submitted or resumed."""
     repeats_uncertain_calls: bool
     was_requested_again: bool = False
-    """Whether its root job came from `resume_job`, or from a submit after the request was cancelled."""
+    """Whether its root job came from a submit after the request was cancelled, or from `resume_job`.
+
+    A resume does not count for a step whose failure its meta passed over, since nobody was told of that failure.
+    """
     was_told_of_doubt: bool = False
     """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""
 

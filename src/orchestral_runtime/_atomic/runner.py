@@ -107,7 +107,7 @@ class AtomicRunner:
     async def _continue_earlier_work(self) -> ValidatedJson | None:
         """Carry out the decision. `None` means that a model is to be called."""
         job, tree = self._job, self._job.tree
-        asker = asker_of(tree, job.row.id, was_told_of_doubt=job.was_told_of_doubt)
+        asker = asker_of(job)
         action, facts = await self._decide(asker)
         if (call := facts.call) is None:
             return None

@@ -37,13 +37,13 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
 
 
 def _is_in_doubt(pending: PendingStep) -> bool:
-    record, resume = pending.record, pending.replayer.tree.resume
+    record, job = pending.record, pending.replayer.job
     if record.attempts:  # this job began the call, and its process stopped
         return True
-    if record.call not in pending.replayer.records or resume.after == "CANCELLED":
+    if record.call not in pending.replayer.records or job.tree.resume.after == "CANCELLED":
         return False
     # An earlier job began it. A resume asks for it again only once that doubt has been reported.
-    return record.previous is None or (record.previous == CallOutcomeUnknown.code and resume.resumes is None)
+    return record.previous is None or (record.previous == CallOutcomeUnknown.code and not job.is_resumed)
 
 
 def refuse_to_repeat(tree: JobTree, problem: str) -> None:

@@ -1,0 +1,115 @@
+"""A resume repeats an uncertain call only if the job reported it."""
+
+import asyncio
+
+import pytest
+
+from orchestral_core import CallOutcomeUnknown, Policy, parallel
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said
+
+
+async def drafts_of(ctx, limit=None):
+    drafts = await parallel.all_settled((said(ctx, name, step_id=name) for name in "ab"), limit=limit)
+    return [draft.value for draft in drafts if draft.status == "fulfilled"]
+
+
+@recipe()
+async def best_of(ctx, text):
+    return [*await drafts_of(ctx), await said(ctx, "judge", step_id="judge")]
+
+
+@recipe("meta_draft")
+async def draft(ctx, text):
+    try:
+        return await said(ctx, text)
+    except CallOutcomeUnknown as error:
+        raise RuntimeError("no draft") from error
+
+
+@recipe("meta_nested")
+async def best_of_nested(ctx, text):
+    drafts = await parallel.all_settled(ctx.step(draft, {"text": name}) for name in "ab")
+    return [*(each.value for each in drafts if each.status == "fulfilled"), await said(ctx, "judge")]
+
+
+@pytest.mark.parametrize("pattern", [best_of, best_of_nested])
+async def test_resuming_after_another_steps_failure_does_not_repeat_it(open_store, pattern):
+    provider = Provider(script={"a": [TimeoutError()], "judge": [RuntimeError(), RuntimeError()]})
+    async with make_runtime(provider, pattern, draft, store=open_store()) as runtime:
+        job = await runtime.submit_job(request(pattern))
+        assert job.error.code != "CALL_OUTCOME_UNKNOWN"
+        job = await runtime.resume_job(job.id)
+    async with make_runtime(provider, pattern, draft, store=open_store()) as runtime:
+        assert (await runtime.resume_job(job.id)).output == ["b!1", "judge!3"]
+        assert len(await runtime.uncertain_calls()) == 1
+    assert provider.bill == {"a": 1, "b": 1, "judge": 3}
+
+
+async def test_raising_the_budget_does_not_repeat_it():
+    provider = Provider(script={"a": [TimeoutError()]})
+    async with make_runtime(provider, best_of, policy=Policy(prices={"acme": 1})) as runtime:
+        job = await runtime.submit_job(request(best_of, budget=2))
+        assert job.error.code == "BUDGET_EXCEEDED"
+        assert (await runtime.resume_job(job.id, budget=10)).output == ["b!1", "judge!1"]
+    assert provider.bill["a"] == 1
+
+
+async def test_a_redo_repeats_it_only_by_name():
+    provider = Provider(script={"a": [TimeoutError()]})
+    async with make_runtime(provider, best_of) as runtime:
+        job = await runtime.submit_job(request(best_of))
+        job = await runtime.resume_job(job.id, redo=["b"])
+        assert job.output == ["b!2", "judge!1"]
+        assert (await runtime.resume_job(job.id, redo=["a"])).output == ["a!2", "b!2", "judge!1"]
+
+
+async def test_a_resume_uses_what_was_found_for_it():
+    provider = Provider(script={"a": [TimeoutError()], "judge": [RuntimeError()]})
+    async with make_runtime(provider, best_of) as runtime:
+        job = await runtime.submit_job(request(best_of))
+        (call,) = await runtime.uncertain_calls()
+        await runtime.settle(call.id, output={"text": "found"})
+        assert (await runtime.resume_job(job.id)).output == ["found", "b!1", "judge!2"]
+    assert provider.bill["a"] == 1
+
+
+async def test_it_is_repeated_once_a_resume_has_stopped_on_it():
+    @recipe()
+    async def awaited_late(ctx, text):
+        early = asyncio.ensure_future(said(ctx, "a"))
+        await asyncio.wait([early])
+        try:
+            return [await said(ctx, "b"), await early]
+        finally:
+            early.exception()
+
+    provider = Provider(script={"a": [TimeoutError()], "b": [RuntimeError()]})
+    async with make_runtime(provider, awaited_late) as runtime:
+        job = await runtime.submit_job(request(awaited_late))
+        job = await runtime.resume_job(job.id)
+        assert (job.error.code, provider.bill["a"]) == ("CALL_OUTCOME_UNKNOWN", 1)
+        assert (await runtime.resume_job(job.id)).output == ["b!2", "a!2"]
+
+
+@pytest.mark.parametrize(("limit", "code"), [(None, "DISPATCH_EXECUTE_FAILED"), (1, "CALL_OUTCOME_UNKNOWN")])
+async def test_one_resume_mends_a_meta_that_raised_for_want_of_it(limit, code):
+    @recipe()
+    async def needs_both(ctx, text):
+        if len(drafts := await drafts_of(ctx, limit)) < 2:
+            raise RuntimeError("a draft is missing")
+        return drafts
+
+    provider = Provider(script={"a": [TimeoutError()]})
+    async with make_runtime(provider, needs_both) as runtime:
+        job = await runtime.submit_job(request(needs_both))
+        assert (job.error.code, job.error.message.endswith("a draft is missing")) == (code, True)
+        assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1"]
+
+
+async def test_the_policy_may_still_repeat_it():
+    provider = Provider(script={"a": [TimeoutError()], "judge": [RuntimeError()]})
+    async with make_runtime(provider, best_of) as runtime:
+        job = await runtime.submit_job(request(best_of))
+        store = runtime.store
+    async with make_runtime(provider, best_of, store=store, policy=Policy(uncertain_calls="repeat")) as runtime:
+        assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1", "judge!2"]
