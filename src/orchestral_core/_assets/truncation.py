@@ -1,7 +1,7 @@
 """Detects truncated media files from their container structure, without decoding them."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -112,17 +112,75 @@ async def _matroska(read: _Read, size: int) -> bool:
 
 
 async def _ogg(read: _Read, size: int) -> bool:
-    tail = await read(max(size - _HEAD_BYTES, 0), _HEAD_BYTES)
+    tail = await _tail(read, size)
     page = tail[tail.rfind(b"OggS\0") :]
     return size > 128 and len(page) > 27 and len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
 
 
 async def _mp3(read: _Read, size: int) -> bool:
-    """An MP3 file declares its length only in a Xing header, which streamed files lack."""
+    """An MP3 file declares its length only in a Xing header, which streamed files lack.
+
+    A short last frame proves nothing, because players accept it and files that were split by size end that way.
+    """
     tag = await read(0, 10)
     start = 10 + sum(byte << 7 * shift for shift, byte in enumerate(tag[:5:-1])) if tag.startswith(b"ID3") else 0
     stated = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", await read(start, 64), re.DOTALL)
     return stated is not None and size < int.from_bytes(stated[1])
+
+
+async def _aiff(read: _Read, size: int) -> bool:
+    return 64 < size < 7 + int.from_bytes(await read(4, 4)) < _STREAMED_LENGTH
+
+
+async def _adts(read: _Read, size: int) -> bool:
+    """Raw AAC is a chain of frames, each of which starts with the same three bytes and states its length."""
+    start, tail = await read(0, 3), await _tail(read, size)
+    at = tail.find(start)
+    while tail[at : at + 3] == start and (length := int.from_bytes(tail[at + 3 : at + 6]) >> 5 & 0x1FFF):
+        at += length
+    return at > len(tail) > 128
+
+
+async def _flac(read: _Read, size: int) -> bool:
+    """A streamed FLAC file states no length, but every frame ends with a checksum (RFC 9639, section 9)."""
+    at = 4
+    for _ in range(_MAX_BOXES):
+        if len(block := await read(at, 4)) < 4:
+            return False
+        at += 4 + int.from_bytes(block[1:])
+        if block[0] & 0x80:  # the last block of metadata
+            break
+    first, tail = await read(at, 16), await _tail(read, size)
+    if not _is_flac_header(first, first):
+        return False
+    last = len(tail)
+    while (last := tail.rfind(first[:2], 0, last)) >= 0:
+        if _is_flac_header(tail[last : last + 16], first):
+            return 0 not in _checksums(tail[last:], 0x18005)
+    return False
+
+
+def _is_flac_header(head: bytes, first: bytes) -> bool:
+    """Return whether these bytes start a frame with the sample rate and depth of the first one."""
+    if len(head) < 6 or head[0] != 0xFF or (int.from_bytes(head[:4]) ^ int.from_bytes(first[:4])) & 0xFFFF0F0F:
+        return False
+    number_bytes = max(8 - (head[4] ^ 0xFF).bit_length(), 1)
+    extra_bytes = {6: 1, 7: 2}.get(head[2] >> 4, 0) + {12: 1, 13: 2, 14: 2}.get(head[2] & 15, 0)
+    return [*_checksums(head[: 5 + number_bytes + extra_bytes], 0x107)][-1] == 0
+
+
+def _checksums(data: bytes, polynomial: int) -> Iterator[int]:
+    """Yield the CRC after each byte. It is 0 after a block that ends with its own CRC."""
+    crc, width = 0, polynomial.bit_length() - 1
+    for byte in data:
+        crc ^= byte << width - 8
+        for _ in range(8):
+            crc = crc << 1 ^ (polynomial if crc >> width - 1 else 0)
+        yield crc
+
+
+async def _tail(read: _Read, size: int) -> bytes:
+    return await read(max(size - _HEAD_BYTES, 0), _HEAD_BYTES)
 
 
 _CHECKS: dict[str, Callable[[_Read, int], Awaitable[bool]]] = {
@@ -132,6 +190,9 @@ _CHECKS: dict[str, Callable[[_Read, int], Awaitable[bool]]] = {
     "webp": _riff,
     "x-msvideo": _riff,
     "wav": _wav,
+    "aiff": _aiff,
+    "aac": _adts,
+    "flac": _flac,
     "ogg": _ogg,
     "mpeg": _mp3,
     "webm": _matroska,

@@ -23,6 +23,7 @@ openai, gemini, elevenlabs, fal = (
     pytest.mark.parametrize("name", [name]) for name in ("openai", "gemini", "elevenlabs", "fal")
 )
 SOUNDS = {"wav": "pcm_s16le", "mp3": "libmp3lame", "ogg": "libopus", "mp4": "aac", "webm": "libopus"}
+SOUNDS |= {"flac": "flac", "adts": "aac", "aiff": "pcm_s16be"}
 
 
 async def outcome(data, capability="text-to-image", stored=False):
