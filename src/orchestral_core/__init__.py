@@ -64,7 +64,7 @@ from ._jobs.job import (
 )
 from ._jobs.policy import AgentLimits, Policy, Rate, SpendLimit, UsagePrice
 from ._jobs.runtime import AskUserHandler, Runtime
-from ._jobs.spend import LedgerEntry, Spend, SpendRow
+from ._jobs.spend import LedgerEntry, Spend, SpendRow, sum_costs
 from ._jobs.state import JobTransition, next_job_state
 from ._jobs.store import JobFilter, JobStore
 from ._models.capability import (
@@ -173,7 +173,7 @@ if TYPE_CHECKING:
     )
     from ._assets.projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
     from ._assets.sanitising import Stripped, sanitize_tool_output
-    from ._jobs.envelopes import DispatchEnvelope, MetaEnvelope, sum_costs
+    from ._jobs.envelopes import DispatchEnvelope, MetaEnvelope
     from ._jobs.middleware import Continue, Middleware, Reject, ShortCircuit
     from ._patterns.lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
     from ._patterns.manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern

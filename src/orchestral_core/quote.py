@@ -13,8 +13,8 @@ from pydantic.fields import FieldInfo
 
 from ._assets.types import ResolvedAssetRef
 from ._base.schema import Maybe, Schema, WireModel, validate
-from ._jobs.envelopes import sum_costs
 from ._jobs.job import AvailableAlternative
+from ._jobs.spend import sum_costs
 
 __all__ = [
     "PENDING",

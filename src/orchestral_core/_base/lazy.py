@@ -7,10 +7,10 @@ from typing import Any
 _DEFERRED = (
     "record._rows",
     "record._store",
-    "_jobs.envelopes",
     "_base.text",
     "_base.reply_text",
     "_assets.transcript",
+    "_jobs.envelopes",
     "_agents.definition",
     "_agents.host_tools",
     "_patterns.manifest",

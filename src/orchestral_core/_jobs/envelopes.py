@@ -1,7 +1,5 @@
-"""Base classes for outputs that report their cost, and a function that adds costs up."""
+"""Base classes for outputs that report their cost."""
 
-import math
-from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field
@@ -24,16 +22,3 @@ class MetaEnvelope(WireModel):
 
     cost: Usd | None
     latency_ms: Annotated[float, Field(ge=0)]
-
-
-def sum_costs(costs: Iterable[float | None]) -> float | None:
-    """Return the sum of the costs, or `None` if any of them is unknown.
-
-    Leave out the steps that did not run. Passing `None` for them would make the total unknown.
-    """
-    total = 0.0
-    for cost in costs:  # not sum(), whose rounding changed in Python 3.12
-        if cost is None:
-            return None
-        total += cost
-    return total if math.isfinite(total) else None

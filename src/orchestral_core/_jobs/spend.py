@@ -1,6 +1,8 @@
-"""The models that report what jobs have spent."""
+"""The models that report what jobs have spent, and the sum of costs."""
 
+import math
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 from .._base.schema import Maybe, WireModel
@@ -58,3 +60,16 @@ class SpendRow(WireModel):
     """The number of calls whose cost is unknown, including those in flight."""
     reserved: float
     """The amount reserved for the calls whose cost is unknown. A spend limit counts `known + reserved`."""
+
+
+def sum_costs(costs: Iterable[float | None]) -> float | None:
+    """Return the sum of the costs, or `None` if any of them is unknown.
+
+    Leave out the steps that did not run. Passing `None` for them would make the total unknown.
+    """
+    total = 0.0
+    for cost in costs:  # not sum(), whose rounding changed in Python 3.12
+        if cost is None:
+            return None
+        total += cost
+    return total if math.isfinite(total) else None

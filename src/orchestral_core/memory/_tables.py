@@ -48,6 +48,8 @@ _OUTPUT_COPIES = 3  # an entry and an event repeat an output
 
 @dataclass(slots=True, eq=False, repr=False)
 class LeaseState:
+    """The lease of an unfinished root job, whether or not a process holds it."""
+
     token: int
     held: bool
     claims: int = 0

@@ -20,6 +20,8 @@ from .replayer import Replayer
 
 @dataclass(slots=True, eq=False, repr=False)
 class StepRequest:
+    """What `compose` asked for in one step, after any override."""
+
     spec: JobSpec
     input_json: str
     path: StepPath
