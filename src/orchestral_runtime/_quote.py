@@ -70,7 +70,7 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
         quoter.renewed_keys = set() if key is None else await keys_of_fresh_take(config, key)
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = await continuing(config, failed)
-        quoter.asker = replace(quoter.asker, account=resume.account, was_requested_again=resume.after is not None)
+        quoter.asker = replace(quoter.asker, account=resume.account, asked_again_at=now_ms() if resume.after else None)
         if resume.after is not None:
             records = read_records(await config.store.entries(failed.id)).values()
             quoter.steps_in_doubt = [

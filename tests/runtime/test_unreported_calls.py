@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from orchestral_core import CallOutcomeUnknown, Policy, parallel
-from tests.runtime.helpers import Provider, make_runtime, recipe, request, said
+from orchestral_core import CallOutcomeUnknown, Policy, RetryPolicy, parallel
+from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 
-async def drafts_of(ctx, limit=None):
-    drafts = await parallel.all_settled((said(ctx, name, step_id=name) for name in "ab"), limit=limit)
+async def drafts_of(ctx):
+    drafts = await parallel.all_settled(said(ctx, name, step_id=name) for name in "ab")
     return [draft.value for draft in drafts if draft.status == "fulfilled"]
 
 
@@ -91,19 +91,69 @@ async def test_it_is_repeated_once_a_resume_has_stopped_on_it():
         assert (await runtime.resume_job(job.id)).output == ["b!2", "a!2"]
 
 
-@pytest.mark.parametrize(("limit", "code"), [(None, "DISPATCH_EXECUTE_FAILED"), (1, "CALL_OUTCOME_UNKNOWN")])
-async def test_one_resume_mends_a_meta_that_raised_for_want_of_it(limit, code):
+async def test_a_resume_that_fails_for_want_of_it_reports_it():
     @recipe()
     async def needs_both(ctx, text):
-        if len(drafts := await drafts_of(ctx, limit)) < 2:
-            raise RuntimeError("a draft is missing")
-        return drafts
+        first, second = await drafts_of(ctx)
+        return [first, second]
 
     provider = Provider(script={"a": [TimeoutError()]})
     async with make_runtime(provider, needs_both) as runtime:
-        job = await runtime.submit_job(request(needs_both))
-        assert (job.error.code, job.error.message.endswith("a draft is missing")) == (code, True)
+        first = await runtime.submit_job(request(needs_both))
+        job = await runtime.resume_job(first.id)
+        assert (job.error.code, provider.bill["a"]) == ("CALL_OUTCOME_UNKNOWN", 1)
+        assert job.error.message.endswith(first.error.message)
         assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1"]
+
+
+async def test_an_error_that_was_raised_in_its_place_counts_as_its_report(open_store):
+    @recipe()
+    async def all_drafts(ctx, text):
+        return [await ctx.step(draft, {"text": name}) for name in "ab"]
+
+    provider = Provider(script={"a": [TimeoutError()]})
+    async with make_runtime(provider, all_drafts, draft, store=open_store()) as runtime:
+        job = await runtime.submit_job(request(all_drafts))
+        assert job.error.message == "no draft"
+        assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1"]
+
+
+async def test_asking_for_it_holds_through_a_budget_stop():
+    provider = Provider(script={"x": [TimeoutError()]})
+    async with make_runtime(provider, policy=Policy(prices={"acme": 1})) as runtime:
+        job = await runtime.resume_job((await runtime.submit_job(request(budget=1))).id)
+        assert job.error.code == "BUDGET_EXCEEDED"
+        assert (await runtime.resume_job(job.id, budget=2)).output["text"] == "x!2"
+
+
+async def test_a_step_that_timed_out_has_not_reported_it():
+    @recipe()
+    async def hasty(ctx, text):
+        return await said(ctx, "a", timeout=0.01)
+
+    async def lost(ctx):
+        await gave_up.wait()
+        raise TimeoutError
+
+    gave_up, provider = asyncio.Event(), Provider(script={"a": [lost]})
+    async with make_runtime(provider, hasty) as runtime:
+        job = await runtime.submit_job(request(hasty))
+        gave_up.set()
+        await until(runtime.uncertain_calls)
+        assert job.error.code == "STEP_TIMED_OUT"
+        assert (await runtime.resume_job(job.id)).error.code == "CALL_OUTCOME_UNKNOWN"
+    assert provider.bill["a"] == 1
+
+
+async def test_a_check_that_rejects_its_meta_does_not_make_it_new_work():
+    @recipe()
+    async def checked(ctx, text):
+        return await ctx.step(inner, {}, check=lambda drafts: drafts != ["b!1"], retry=RetryPolicy.fixed(2))
+
+    inner = recipe("meta_inner")(lambda ctx, text: drafts_of(ctx))
+    provider = Provider(script={"a": [TimeoutError()]})
+    assert await make_runtime(provider, checked, inner).run(checked, {}) == ["b!2"]
+    assert provider.bill["a"] == 1
 
 
 async def test_the_policy_may_still_repeat_it():

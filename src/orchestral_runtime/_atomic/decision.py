@@ -60,10 +60,11 @@ class Asker:
     submitted_at: int
     """When its root job was submitted or resumed."""
     repeats_uncertain_calls: bool
-    was_requested_again: bool = False
-    """Whether its root job came from a submit after the request was cancelled, or from `resume_job`.
+    asked_again_at: int | None = None
+    """The calls that were uncertain by this time are asked for again.
 
-    A resume does not count for a step whose failure its meta passed over, since nobody was told of that failure.
+    For a submit after a cancel, it is the time of the submit. For `resume_job`, it is when the request last failed on an
+    uncertain call, was cancelled or went stale. Resuming any other failure, or redoing a step, asks for no such call.
     """
     was_told_of_doubt: bool = False
     """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""
@@ -126,9 +127,8 @@ def was_asked_again(call: Call, row: Row | None, asker: Asker) -> bool:
         return False  # the call became uncertain after they asked
     if row is not None and row.status == "cancelled" and asker.submitted_at >= row.updated_at:
         return True  # a submit or a resume after the cancel that cut the call off
-    # A resume covers only an uncertain call that its own request had encountered by then.
     is_their_doubt = call.account == asker.account or asker.was_told_of_doubt
-    return asker.was_requested_again and is_their_doubt and asker.submitted_at >= (call.ended_at or 0)
+    return asker.asked_again_at is not None and is_their_doubt and asker.asked_again_at >= (call.ended_at or 0)
 
 
 def next_move(call: Call) -> NextMove | None:

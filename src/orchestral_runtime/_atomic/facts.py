@@ -14,21 +14,20 @@ from .._base.provenance import ONLY_FAKES, fakes_named_in, is_outdated, is_row_o
 from .._base.records import FAKES_CALLED
 from .._base.requests import ValidatedRequest, check_holder
 from .._base.validation import ValidatedJson, check_output
-from .._state.job import RunningJob
+from .._state.tree import JobTree
 from .decision import Action, Asker, Facts, decide
 from .recovery import may_be_resent, read_lost_call
 
 
-def asker_of(job: RunningJob) -> Asker:
-    tree = job.tree
+def asker_of(tree: JobTree, job_id: str, *, was_told_of_doubt: bool = False) -> Asker:
     return Asker(
-        job_id=job.row.id,
+        job_id=job_id,
         root_id=tree.id,
         account=tree.account,
         submitted_at=tree.row.created_at,
         repeats_uncertain_calls=tree.config.policy.uncertain_calls == "repeat",
-        was_requested_again=job.is_resumed or tree.resume.after == "CANCELLED",
-        was_told_of_doubt=job.was_told_of_doubt,
+        asked_again_at=tree.row.created_at if tree.resume.after == "CANCELLED" else tree.resume.doubt_shown_at,
+        was_told_of_doubt=was_told_of_doubt,
     )
 
 

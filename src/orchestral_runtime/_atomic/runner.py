@@ -107,7 +107,7 @@ class AtomicRunner:
     async def _continue_earlier_work(self) -> ValidatedJson | None:
         """Carry out the decision. `None` means that a model is to be called."""
         job, tree = self._job, self._job.tree
-        asker = asker_of(job)
+        asker = asker_of(tree, job.row.id, was_told_of_doubt=job.was_told_of_doubt)
         action, facts = await self._decide(asker)
         if (call := facts.call) is None:
             return None
@@ -133,7 +133,8 @@ class AtomicRunner:
             is_replaced = facts.row is not None and facts.row.retired  # its own job must still see it as uncertain
             self._close_abandoned(call, is_given_up=is_replaced or was_asked_again(call, facts.row, asker))
         if action is Action.UNCERTAIN:
-            raise outcome_unknown(call, "it was cut off before its result was recorded")
+            tree.doubt = outcome_unknown(call, "it was cut off before its result was recorded")
+            raise tree.doubt
         return None
 
     def _note_provenance_of(self, call: Call) -> None:

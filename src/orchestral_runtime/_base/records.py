@@ -57,8 +57,6 @@ class StepRecord:
     error: str | None = None
     handled: bool = False
     """Whether the task that received its error continued to another `ctx` call."""
-    is_unreported: bool = False
-    """Whether it failed and its meta did not fail with that error. A resume then repeats no uncertain call in it."""
     asked: bool = False
     duration_ms: int = 0
     deadline: int | None = None

@@ -84,6 +84,8 @@ class ResumeInfo(NamedTuple):
     """The error code of the earlier job, if this job was requested in response to that error."""
     version: str | int | None = None
     """The pattern's version in the last process that ran the job."""
+    doubt_shown_at: int | None = None
+    """When the last job that was resumed after an uncertain call, a cancel or the death of its process ended."""
 
     @property
     def follows(self) -> str | None:

@@ -7,6 +7,7 @@ from orchestral_core import InputError, JobSpec
 from orchestral_core._internal import kind_of_id, load_json, verify_media
 from orchestral_core.record import LIVE, Row
 
+from .._base.failures import Failure
 from .._base.keys import with_version
 from .._base.requests import ResumeInfo, family_of, read_spec, validate_request
 from .._replay.redo import keys_to_redo
@@ -21,7 +22,7 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
     config = worker.config
     if row.parent_id is not None:
         raise InputError(f"job {row.id} is a step. Resume its root, {row.root_id}.", code="RESUME_NEEDS_ROOT")
-    seen_code = _code_of(row)
+    seen = row
     if row.status not in LIVE and (redo or row.status != "done"):
         row, redo, was_resumed = await _latest_try(worker, row, tuple(redo))
         if was_resumed and not redo and _code_of(row) in _STOPS_FOR_A_PERSON:
@@ -39,8 +40,9 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
         spec = spec.model_copy(update={"fresh": None})
     request = validate_request(config, spec, row.input_json)
     key = row.key if spec.idempotency_key is not None else with_version(row.key, request.pattern)
-    after = next((code for code in (_code_of(row), seen_code) if code in _STOPS_FOR_A_PERSON), None)
-    wanted = ResumeInfo(earlier.account or row.id, row.id, tuple(redo), after=after, version=request.pattern.version)
+    after = next((code for code in (_code_of(row), _code_of(seen)) if code in _STOPS_FOR_A_PERSON), None)
+    shown_at = next((each.updated_at for each in (row, seen) if _shows_doubt(each)), earlier.doubt_shown_at)
+    wanted = ResumeInfo(earlier.account or row.id, row.id, tuple(redo), None, after, request.pattern.version, shown_at)
     source = await find_source(config, wanted)
     if redo and source:
         await keys_to_redo(worker.store, source.job_ids[0], redo)  # only to refuse unknown steps
@@ -68,6 +70,11 @@ async def _latest_try(worker: Worker, row: Row, redo: tuple[str, ...]) -> tuple[
         row, resume = twin or later[0]
         redo, was_resumed = () if twin else redo, was_resumed or resume.resumes is not None
     return row, redo, was_resumed
+
+
+def _shows_doubt(row: Row) -> bool:
+    """Return whether the way that a job ended tells its caller that a call may have been billed."""
+    return Failure.from_json(row.error_json).is_doubt if row.error_json else row.status in ("stale", "cancelled")
 
 
 def _code_of(row: Row) -> str | None:

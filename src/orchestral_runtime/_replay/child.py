@@ -276,7 +276,6 @@ class ChildJob:
         job.fresh = parent.fresh or bool(spec.fresh)
         job.allow = spec.allow if replayer.allow is None else replayer.allow
         job.was_told_of_doubt = parent.source is not None and record.previous == CallOutcomeUnknown.code
-        job.is_unreported = (record.is_unreported or parent.is_unreported) and record.name not in tree.resume.redo
         # The rest is for a nested `compose`. An atomic may be redirected to one.
         if record.origin:
             origins = (record.origin, *(record.older_origins or ()))

@@ -8,6 +8,7 @@ from itertools import count
 from orchestral_core import InputError
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
+from .._base.failures import Failure
 from .._base.keys import is_within
 from .._base.records import StepRecord, has_begun, read_records
 
@@ -46,10 +47,14 @@ async def keys_of(store: RecordStore, step: StepRecord) -> list[str]:
 
 
 async def rows_behind(store: RecordStore, step: StepRecord) -> list[Row]:
-    """Return the rows that could serve a step's result again, but no newer take that another job has begun since."""
+    """Return the rows that could serve a step's result again, but no newer take that another job has begun since.
+
+    A row with an uncertain call had no part in the result, and retiring it would make that call new work.
+    """
     own = await store.row(step.child or "")
     until = math.inf if own is None else own.updated_at if step.is_meta else own.created_at
-    return await _ended_rows(store, await keys_of(store, step), until)
+    rows = await _ended_rows(store, await keys_of(store, step), until)
+    return [row for row in rows if not (row.error_json and Failure.from_json(row.error_json).is_doubt)]
 
 
 async def rows_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -> list[Row]:

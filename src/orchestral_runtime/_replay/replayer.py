@@ -53,7 +53,7 @@ class PendingStep:
         self.replayer.finish(self, Result(self.record, parsed), had_effects)
 
     def fail(self, failure: Failure) -> None:
-        self.record.error, self.record.is_unreported = failure.to_json(), True
+        self.record.error = failure.to_json()
         self.replayer.finish(self, Result(self.record, failure=failure), False)
 
 
@@ -86,8 +86,6 @@ class Replayer:
         self._occurrences: dict[str, int] = {}
         self._received_errors: dict[object, StepRecord] = {}
         self._raised: list[tuple[Exception, StepRecord]] = []
-        self._passed = 0
-        """How many of the errors in `_raised` were followed by another `ctx` call."""
         self._received: list[str] = []
         self._basis = int(job.basis or "0", 16)
         self.expected = Expectations((), self.save)
@@ -179,33 +177,23 @@ class Replayer:
             elif record.error is not None:
                 produced += load_json(record.error).get("producedAssets", ())
         self.job.produced = produced
-        if self.config.policy.uncertain_calls != "repeat":  # otherwise nobody needs to be told
-            self._report_doubts(error, culprit)
+        if self.config.policy.uncertain_calls == "repeat":
+            return  # nobody needs to be told of an uncertain call
+        if isinstance(error, Stopped):
+            self._raise_doubt_after(-1, error)  # `compose` may have been about to raise one that it had received
+        elif culprit is None:
+            self._raise_doubt_after(max((record.position for _, record in self._raised), default=-1), error)
+        elif culprit.error_code != CallOutcomeUnknown.code:
+            self._raise_doubt_after(culprit.position, error)
 
-    def _report_doubts(self, error: BaseException, culprit: StepRecord | None) -> None:
-        """Mark the failures that `error` reports, because a resume repeats only their uncertain calls.
-
-        An uncertain call that could have stopped `compose`, or may be why it raised, is raised in place of `error`.
-        """
-        failed = [record for record in self.records.values() if record.error is not None]
-        if culprit is not None:
-            reported, hidden = [culprit], [record for record in failed if record.position > culprit.position]
-        else:  # an error of its own is taken to stand for those that it received since its last `ctx` call
-            reported = [] if isinstance(error, Stopped) else [record for _, record in self._raised[self._passed :]]
-            calls = {record.call for record in reported}
-            hidden = [record for record in failed if record.call not in calls]
-        own = Failure.of(error, self.config.redactor).error if isinstance(error, Exception) else None
-        is_doubt = own is not None and own.code == CallOutcomeUnknown.code
-        doubts = [each for each in hidden if not each.handled and each.error_code == CallOutcomeUnknown.code]
-        for record in self.records.values() if is_doubt or doubts else reported:
-            if record.is_unreported:
-                record.is_unreported = False
-                self.save(record)
-        if doubts and not is_doubt:
-            doubt = Failure.from_json(doubts[0].error or "")
-            if own is not None:
-                doubt = doubt.changed(message=f"{doubt.error.message} The job also failed with: {own.message}")
-            raise doubt.to_exception()
+    def _raise_doubt_after(self, position: float, error: BaseException) -> None:
+        """Raise the error of an uncertain call that came too late for `compose`, so that one resume can deal with it."""
+        for record in self.records.values():
+            if record.position > position and not record.handled and record.error_code == CallOutcomeUnknown.code:
+                doubt = Failure.from_json(record.error or "")
+                if isinstance(error, Exception):
+                    doubt = doubt.in_place_of(Failure.of(error, self.config.redactor))
+                raise doubt.to_exception()
 
     def _report_strays(self) -> None:
         """Report recorded calls that were not made again, because the code changed or is not deterministic."""
@@ -237,8 +225,11 @@ class Replayer:
             limit = self.config.policy.max_steps
             message = f"the job has taken more than {limit:,} steps. Split it, or raise Policy.max_steps."
             raise InputError(message, code="STEP_LIMIT_EXCEEDED", details={"maxSteps": limit})
-        if self._raised and not self.is_closed:
-            self._pass_errors()
+        failed = self._received_errors.pop(asyncio.current_task(), None) if self._received_errors else None
+        if failed is not None and not failed.handled and not self.is_closed:
+            failed.handled = True
+            self._received.append(failed.received or "")
+            self.save(failed)
         stem = f"{RECORD_PREFIX}{kind[0]}{content[:32]}"
         occurrence = self._occurrences.get(stem, 0)
         self._occurrences[stem] = occurrence + 1
@@ -249,15 +240,6 @@ class Replayer:
         if record.inherited:
             record.reached, self._next_order = self._next_order, self._next_order + 1
         return record, occurrence
-
-    def _pass_errors(self) -> None:
-        """Note that `compose` has continued after the errors so far. The current task has handled its own."""
-        self._passed = len(self._raised)
-        failed = self._received_errors.pop(asyncio.current_task(), None)
-        if failed is not None and not failed.handled:
-            failed.handled = True
-            self._received.append(failed.received or "")
-            self.save(failed)
 
     def save(self, record: StepRecord) -> None:
         self.records[record.call] = record

@@ -92,8 +92,6 @@ class RunningJob:
     follows_a_change: bool = False
     was_told_of_doubt: bool = False
     """Whether an earlier attempt at this same step failed with `CALL_OUTCOME_UNKNOWN`."""
-    is_unreported: bool = False
-    """Whether this step, or one around it, failed earlier without failing its meta."""
     has_history: bool = False
     """Whether calls may have been made under this key before."""
     entries: dict[str, Entry] | None = None
@@ -108,11 +106,6 @@ class RunningJob:
     asked: bool = False
     is_cut_short: bool = False
     produced: list[str] | None = None
-
-    @property
-    def is_resumed(self) -> bool:
-        """Whether a `resume_job` asked for this job again. It does not ask for a failure that nobody was told of."""
-        return self.tree.resume.resumes is not None and not self.is_unreported
 
     def emit(self, type: str, **fields: Any) -> None:
         self.tree.recorder.event(self.row.id, type, fields)

@@ -27,6 +27,7 @@ from .._base.outputs import accept_output
 from .._base.requests import ValidatedRequest, check_permissions, validate_request
 from .._base.routing import check_alternative, check_model, choose_alternative, redirected, resolve_context
 from .._base.validation import ValidatedJson
+from .._replay.child import NEVER_RETRIED
 from .._replay.context import run_compose
 from .._replay.handles import check_own_slots
 from .._replay.replayer import Replayer
@@ -202,6 +203,8 @@ class JobExecutor:
         if job.scope.reason is StopReason.CANCELLED:
             return Outcome("cancelled")
         failure = raised.failure if isinstance(raised, HookFailed) else Failure.of(raised, self._config.redactor)
+        if job.parent is None and self._tree.resume.resumes and self._tree.doubt and _may_follow_from_doubt(failure):
+            failure = Failure.of(self._tree.doubt, self._config.redactor).in_place_of(failure)
         if job.produced:
             produced = dict.fromkeys([*job.produced, *(failure.error.produced_assets or ())])
             failure = failure.changed(produced_assets=list(produced))
@@ -237,6 +240,12 @@ class JobExecutor:
 
     async def _stored_row(self) -> Row | None:
         return await self._tree.recorder.read(lambda: self._config.store.row(self._job.row.id))
+
+
+def _may_follow_from_doubt(failure: Failure) -> bool:
+    """A resume that fails for want of an uncertain call must report that call, or no later resume could repeat it."""
+    is_other_call = "failedModel" in (failure.error.details or {})
+    return not (failure.is_doubt or is_other_call or failure.error.code in NEVER_RETRIED)
 
 
 def _notes_of(job: RunningJob) -> dict[str, Any] | None:

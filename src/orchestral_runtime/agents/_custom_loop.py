@@ -87,8 +87,8 @@ class CustomLoop:
     def _would_start_over(self) -> bool:
         """Return whether a loop that recorded no turns is about to run again without being asked to."""
         replayer, resume = self._state.replayer, self._state.replayer.tree.resume
-        is_unasked = resume.follows is not None and resume.after != "CANCELLED" and not replayer.job.is_resumed
-        return (is_unasked or bool(replayer.job.recall(_STARTED))) and ran_unrecorded(replayer.records.values())
+        is_resubmit = resume.resubmits is not None and resume.after != "CANCELLED"
+        return (is_resubmit or bool(replayer.job.recall(_STARTED))) and ran_unrecorded(replayer.records.values())
 
     async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
         replayer = self._state.replayer

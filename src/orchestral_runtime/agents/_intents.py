@@ -6,6 +6,7 @@ from typing import TypeVar
 from orchestral_core import CallOutcomeUnknown
 
 from .._base.cancellation import StopReason
+from .._base.keys import is_within
 from .._replay.replayer import PendingStep
 from .._state.tree import AwaitedCall, JobTree
 
@@ -37,16 +38,18 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
 
 
 def _is_in_doubt(pending: PendingStep) -> bool:
-    record, job = pending.record, pending.replayer.job
+    record, resume = pending.record, pending.replayer.tree.resume
     if record.attempts:  # this job began the call, and its process stopped
         return True
-    if record.call not in pending.replayer.records or job.tree.resume.after == "CANCELLED":
+    if record.call not in pending.replayer.records or resume.after == "CANCELLED":
         return False
     # An earlier job began it. A resume asks for it again only once that doubt has been reported.
-    return record.previous is None or (record.previous == CallOutcomeUnknown.code and not job.is_resumed)
+    is_asked_for = resume.doubt_shown_at is not None or any(is_within(record.name, name) for name in resume.redo)
+    return record.previous is None or (record.previous == CallOutcomeUnknown.code and not is_asked_for)
 
 
 def refuse_to_repeat(tree: JobTree, problem: str) -> None:
     """Raise `CallOutcomeUnknown`, unless the policy is to repeat uncertain calls."""
     if tree.config.policy.uncertain_calls != "repeat":
-        raise CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")
+        tree.doubt = CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")
+        raise tree.doubt
