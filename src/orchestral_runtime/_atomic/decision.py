@@ -63,8 +63,8 @@ class Asker:
     asked_again_at: int | None = None
     """The calls that were uncertain by this time are asked for again.
 
-    For a submit after a cancel, it is the time of the submit. For `resume_job`, it is when the request last failed on an
-    uncertain call, was cancelled or went stale. Resuming any other failure, or redoing a step, asks for no such call.
+    For a submit after a cancel, it is the time of the submit. For `resume_job`, it is when the request last failed on
+    an uncertain call, was cancelled or went stale. Resuming any other failure, or redoing a step, repeats no such call.
     """
     was_told_of_doubt: bool = False
     """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""

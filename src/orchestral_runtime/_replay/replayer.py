@@ -187,7 +187,7 @@ class Replayer:
             self._raise_doubt_after(culprit.position, error)
 
     def _raise_doubt_after(self, position: float, error: BaseException) -> None:
-        """Raise the error of an uncertain call that came too late for `compose`, so that one resume can deal with it."""
+        """Raise the error of an uncertain call that came too late for `compose`, so that one resume can repeat it."""
         for record in self.records.values():
             if record.position > position and not record.handled and record.error_code == CallOutcomeUnknown.code:
                 doubt = Failure.from_json(record.error or "")
