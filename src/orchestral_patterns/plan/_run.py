@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from orchestral_core import (
     AssetKind,
     AssetNeed,
+    CallOutcomeUnknown,
     ExecutionContext,
     InputError,
     OrchestralError,
@@ -329,7 +330,8 @@ class Interpreter:
         except ExceptionGroup as group:
             raise first_error(group) from None
         if failures:
-            raise failures[min(failures)]
+            doubts = [index for index, error in failures.items() if to_job_error(error).code == CallOutcomeUnknown.code]
+            raise failures[min(doubts or failures)]
 
     async def _call(self, node: StepNode, sources: _Sources, ctx: ExecutionContext) -> Any:
         step = self._bind(node, sources)

@@ -10,7 +10,6 @@ from orchestral_core import AgentPattern, CallOutcomeUnknown, JobSpec, Orchestra
 from orchestral_core._internal import load_json, now_ms
 from orchestral_core.record import LIVE, Admission, Row
 
-from .._base.budget import open_budget
 from .._base.cancellation import Stopped, StopReason
 from .._base.failures import Failure
 from .._base.key_lookup import final_key, needs_lookup
@@ -271,7 +270,7 @@ class ChildJob:
         job = RunningJob(tree, row, request, self._pending.scope, step.path, parent, audience_id, replayer.visited)
         job.budgets = parent.budgets
         if spec.budget is not None:
-            job.budgets += (open_budget(spec.budget, tree.ledger, record.name),)
+            job.budgets += (tree.budget_for(record.name, spec.budget),)
         job.spend_limits = with_own_limits(parent.spend_limits, spec)
         job.fresh = parent.fresh or bool(spec.fresh)
         job.allow = spec.allow if replayer.allow is None else replayer.allow

@@ -23,7 +23,7 @@ from orchestral_core.record import (
     Write,
 )
 
-from .._base.budget import PriceCorrections
+from .._base.budget import Budget, PriceCorrections, open_budget
 from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.config import Config
 from .._base.failures import Failure
@@ -82,10 +82,41 @@ class JobTree:
     """
 
     __slots__ = (
-        "_has_stalled", "_needs_refresh", "_pokes_seen", "_progress_left", "_refreshing", "awaited_calls",
-        "buffer", "calls_left", "config", "divergence", "doubt", "droppable", "fault", "id", "is_released", "jobs",
-        "lease", "ledger", "loop", "monitor", "outcome", "owner", "parked", "paused_on", "price_corrections",
-        "questions", "recorder", "renewed_keys", "resume", "row", "step_ids", "stopping", "task", "tasks",
+        "_budgets",
+        "_has_stalled",
+        "_needs_refresh",
+        "_pokes_seen",
+        "_progress_left",
+        "_refreshing",
+        "awaited_calls",
+        "buffer",
+        "calls_left",
+        "config",
+        "divergence",
+        "doubt",
+        "droppable",
+        "fault",
+        "id",
+        "is_released",
+        "jobs",
+        "lease",
+        "ledger",
+        "loop",
+        "monitor",
+        "outcome",
+        "owner",
+        "parked",
+        "paused_on",
+        "price_corrections",
+        "questions",
+        "recorder",
+        "renewed_keys",
+        "resume",
+        "row",
+        "step_ids",
+        "stopping",
+        "task",
+        "tasks",
         "unrecorded_loops",
     )  # fmt: skip
 
@@ -128,6 +159,7 @@ class JobTree:
         self.fault: Exception | None = None
         self.calls_left = config.policy.max_steps
         self._progress_left = config.policy.max_progress_events
+        self._budgets: dict[tuple[str, str], Budget] = {}
         self._pokes_seen = lease.pokes
         self._has_stalled = self._needs_refresh = False
         self._refreshing: asyncio.Task[None] | None = None
@@ -136,6 +168,13 @@ class JobTree:
     def account(self) -> str:
         """The id of the request's first job, whose ledger and budget this one shares."""
         return self.resume.account or self.id
+
+    def budget_for(self, step: str, limit: float, kind: str = "job") -> Budget:
+        """Return a budget for a step and its descendants. All the attempts at that step share it."""
+        if (budget := self._budgets.get((step, kind))) is None:
+            budget = self._budgets[step, kind] = open_budget(limit, self.ledger, step)
+        budget.limit = limit
+        return budget
 
     def spawn(self, work: Coroutine[Any, Any, None], scope: StopScope) -> None:
         """Start a task, and hold the job's lease until it ends."""

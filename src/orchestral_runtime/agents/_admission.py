@@ -10,6 +10,7 @@ from orchestral_core import (
     HostTool,
     InputError,
     JobSpec,
+    MetaPattern,
     OrchestralError,
     ToolRequest,
     Verdict,
@@ -18,8 +19,9 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._internal import Maybe, resolved
+from orchestral_core._internal import Maybe, dump_json, resolved
 
+from .._base.keys import digest
 from .._quote import quote
 from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
 from ._guards import allowlist_of, might_reach
@@ -47,10 +49,19 @@ class Decision(WireModel):
     is_alone: bool = False
     has_hooks: bool = False
     """Recorded here, so that adding or removing a hook does not change what a replay shows the model."""
+    rules: Maybe[str] = None
+    """For a call that runs, the `rules_for` under which it was allowed."""
 
     @property
     def runs(self) -> bool:
         return self.job is not None or self.assets is not None
+
+
+def rules_for(state: AgentState, decision: Decision) -> str:
+    """Return a hash of the agent's rules and of the code that a call would run."""
+    pattern = state.replayer.config.registry.get(decision.job.pattern_id) if decision.job else None
+    code = pattern._code if isinstance(pattern, MetaPattern) else None
+    return digest(dump_json([state.rules, pattern and pattern.version, code]))[:16]
 
 
 async def decide(state: AgentState, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
@@ -62,7 +73,7 @@ async def decide(state: AgentState, name: str, input: Any, offered: Collection[s
         return Decision(result=invalid_input(name, ValueError(input), code))
     if refused := spelled_id(name, input):
         return Decision(result=refused)
-    index = await state.handles.index()
+    index = await state.index()
     if name == AGENT_FINISH_TOOL_NAME:
         return Decision(waits=True) if has_company else _finish(state, input, index)
     for tool in state.agent.loop.tools:
@@ -150,7 +161,7 @@ async def _through_gates(
     state: AgentState, allowed: Decision, reaches: list[str], input: dict[str, Any], beyond: Sequence[str] = ()
 ) -> Decision:
     name, questions = reaches[0], []
-    allowed.has_hooks = bool(state.agent.loop.after_tool)
+    allowed.has_hooks, allowed.rules = bool(state.agent.loop.after_tool), rules_for(state, allowed)
     for gate in state.agent.loop.gates:
         request = ToolRequest(
             name=name,

@@ -13,7 +13,6 @@ from typing import Any
 
 from orchestral_core import (
     AGENT_FINISH_TOOL_NAME,
-    CallOutcomeUnknown,
     ChatMessage,
     HostTool,
     JobSpec,
@@ -23,18 +22,19 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._internal import dump_json, load_json, to_job_error, without_seals
+from orchestral_core._internal import assets_within, dump_json, load_json, to_job_error, without_seals
 
 from .._base.cancellation import StopReason
+from .._base.failures import Failure
 from .._base.keys import canonical, derive_idempotency_key, digest
 from .._base.outputs import assets_of
 from .._base.records import StepRecord
 from .._base.validation import input_text
 from .._replay.child import take_step
-from .._replay.replayer import PendingStep
+from .._replay.replayer import PendingStep, Result
 from .._replay.step_results import StepRequest, note_kind
 from .._state.job import StepPath
-from ._admission import Decision, Unparsed, decide, denial_event, denied
+from ._admission import Decision, Unparsed, decide, denial_event, denied, rules_for
 from ._handles import refusal
 from ._hooks import run_hooks
 from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show_outcome
@@ -90,6 +90,7 @@ class ToolDispatcher:
         self._state = state
         self._occurrences: Counter[str] = Counter()
         self._tools: dict[str, HostTool[..., Any]] = {tool.name: tool for tool in state.agent.loop.tools}
+        self._recorded_by_name = {each.name: each for each in state.replayer.records.values() if each.order is not None}
 
     async def serve(self, calls: Sequence[AgentToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
         """Set each call's result. An error that ends the run is raised only after the concurrent calls have ended."""
@@ -127,8 +128,23 @@ class ToolDispatcher:
             return await decide(self._state, call.name, call.input, await offered(), has_company=has_company)
 
         id = f"{'consider' if has_company else 'decide'}:{call.identity}"
+        if (record := self._recorded_by_name.get(self._state.name(id))) and self._is_outdated(call, record):
+            record.reset()
         call.decision = await self._state.ctx.compute(id, decision, returns=Decision)
         return call.decision
+
+    def _is_outdated(self, call: AgentToolCall, record: StepRecord) -> bool:
+        """Return whether a call was allowed under rules that a deploy has changed, and has yet to run."""
+        state, recorded = self._state, self._recorded_by_name
+        if record.value is None:
+            return False
+        decision: Decision = state.replayer.value_of(Result(record), Decision)
+        step_id = f"{decision.job.pattern_id if decision.job else call.name}#{call.number}"
+        answer = recorded.get(state.name(f"approve:{call.identity}"))
+        is_declined = answer is not None and load_json(answer.value or "{}").get("confirmed") is False
+        if decision.rules is None or is_declined or state.name(step_id) in recorded:
+            return False
+        return decision.rules != rules_for(state, decision)
 
     async def _run(self, wave: list[AgentToolCall]) -> None:
         calls, wave[:] = list(wave), []
@@ -137,9 +153,9 @@ class ToolDispatcher:
         fatal = None
         for call, end in zip(calls, ends, strict=True):
             error = end.reason if isinstance(end, Rejected) else None
-            if error is not None and (call.record is None or to_job_error(error).code in ENDS_THE_RUN):
-                # Doubt is reported first, since a resume is taken as the answer to it.
-                fatal = error if fatal is None or to_job_error(error).code == CallOutcomeUnknown.code else fatal
+            failure = error and Failure.of(error, self._state.replayer.config.redactor)
+            if failure and (call.record is None or failure.is_doubt or failure.error.code in ENDS_THE_RUN):
+                fatal = error if fatal is None or failure.is_doubt else fatal  # so that one resume can repeat it
             else:
                 await self._show(call, error)
         if fatal is not None:
@@ -201,6 +217,8 @@ class ToolDispatcher:
 
     async def _take_step(self, call: AgentToolCall, spec: JobSpec) -> str:
         state, config = self._state, self._state.replayer.config
+        if spec.asset_context_id != state.handles.context_id:  # it was decided in the run that a resubmit continues
+            spec = spec.model_copy(update={"asset_context_id": state.handles.context_id})
         key, step_id = derive_idempotency_key(spec), f"{spec.pattern_id}#{call.number}"
         call.record = record = state.replayer.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
         note_kind(state.replayer, record, spec.pattern_id)
@@ -226,11 +244,13 @@ class ToolDispatcher:
                 record.handled = True  # the model sees this failure, so a resume must show it the same
                 state.replayer.save(record)
             has_succeeded = error is None and (record is not None or "value" in call.outcome)
+            outcome = load_json(call.outcome) if isinstance(call.outcome, str) else call.outcome
+            state.shown_assets.update(asset["assetId"] for asset in assets_within(outcome))
             call.result = await self._recorded(f"show:{call.identity}", partial(self._result_of, call, error))
             if decision.has_hooks:
                 call.result = await self._after_hooks(call, has_succeeded)
         else:
-            call.result = decision.result
+            call.result = self._redacted(decision.result)
         if decision.deliverables is not None and state.agent.finish is not None:
             state.finish = Finish(validate(state.agent.finish.inputs, call.input), decision.deliverables)
         call.is_answered = True
@@ -241,7 +261,9 @@ class ToolDispatcher:
             self._tell_result(call, has_succeeded)
 
     async def _recorded(self, id: str, result: Callable[[], Awaitable[Any]]) -> Any:
-        value = await self._state.ctx.compute(id, result)
+        return self._redacted(await self._state.ctx.compute(id, result))
+
+    def _redacted(self, value: Any) -> Any:
         return load_json(self._state.replayer.config.redactor.json(dump_json(value)))
 
     async def _after_hooks(self, call: AgentToolCall, has_succeeded: bool) -> Any:
@@ -254,7 +276,7 @@ class ToolDispatcher:
             agent_id=state.agent.id,
             session_id=state.ctx.session_id,
         )
-        is_external, step_id = call.decision.job is None and self._tools[name].external, f"after:{name}#{call.number}"
+        is_external, step_id = call.decision.job is None and self._is_external(name), f"after:{name}#{call.number}"
         replacement = await run_hooks(state, result, call.identity, step_id, is_external=is_external)
 
         async def final_result() -> Any:
@@ -269,7 +291,10 @@ class ToolDispatcher:
         return f"{self._state.replayer.job.row.id}:{call.identity}"
 
     def _fitted(self, call: AgentToolCall, result: Any) -> Any:
-        return fitted(result, is_external=self._tools[call.name].external, is_error="error" in call.outcome)
+        return fitted(result, is_external=self._is_external(call.name), is_error="error" in call.outcome)
+
+    def _is_external(self, name: str) -> bool:
+        return name not in self._tools or self._tools[name].external  # a deploy may have removed a tool that has run
 
     async def _result_of(self, call: AgentToolCall, error: Exception | None) -> Any:
         handles, spec, child = self._state.handles, call.decision.job, call.record and call.record.child

@@ -3,10 +3,10 @@
 import asyncio
 from typing import Any
 
-from orchestral_core import AgentPattern, CallOutcomeUnknown, Job, JobSpec, SlotAssets, to_asset_refs
-from orchestral_core._internal import load_json
+from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
 from orchestral_core.record import LIVE, Row, RowFilter
 
+from .._base.failures import Failure
 from .._base.keys import canonical, derive_idempotency_key, new_id
 from .._base.records import read_records
 from ._custom_loop import ran_unrecorded
@@ -86,9 +86,12 @@ class Conversation:
             return job
 
     async def _would_pay_again(self, last: Row) -> bool:
+        failure = Failure.from_json(last.error_json) if last.error_json else None
+        if failure and failure.error.code == "REPLAY_DIVERGED":
+            return True
         if self._runtime._config.policy.uncertain_calls == "repeat":
             return False
-        if load_json(last.error_json or "{}").get("code") == CallOutcomeUnknown.code:
+        if failure and failure.is_doubt:
             return True
         records = read_records(await self._runtime._config.store.entries(last.id))
         return last.status != "cancelled" and ran_unrecorded(records.values())

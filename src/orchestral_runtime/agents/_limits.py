@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestral_core import AgentLimits, BudgetExceeded, OrchestralError, Used
 
-from .._base.budget import open_budget, tightest
+from .._base.budget import tightest
 from .._state.job import RunningJob
 
 DEFAULT_LIMITS = AgentLimits(max_turns=40, max_tool_calls=100, max_tokens=1_000_000, max_cost=20.0)
@@ -31,7 +31,7 @@ class UsageMeter:
     def __post_init__(self) -> None:
         job = self.job
         self._host = job.tree.config.policy.agent_limits
-        self.budget = open_budget(self.limit("max_cost"), job.tree.ledger, job.path.name)
+        self.budget = job.tree.budget_for(job.path.name, self.limit("max_cost"), "agent")
         # The default must not refuse the models of a host that has set no prices.
         self.budget.needs_prices = self.own.max_cost is not None or self._host.max_cost is not None
         job.budgets = (*job.budgets, self.budget)

@@ -42,7 +42,7 @@ from ._guards import ToolScope, allowlist_of, reach_of
 from ._host_tools import descriptor_of
 from ._limits import UsageMeter
 from ._loop import BuiltinLoop, chat_pattern_for
-from ._setup import RunSetup, set_up
+from ._setup import SETUP_ID, RunSetup, keep_earlier_run, rules_of, set_up
 from ._state import AgentState
 from ._transcript import Transcript
 
@@ -124,7 +124,10 @@ class _AgentRunner:
         catalog = Catalog(self._config, self._scope, "agent-loop", any_name=self._impl is not None)
         tools = catalog.descriptors + [descriptor_of(tool) for tool in agent.loop.tools]
         tools += [build_finish_descriptor(agent.finish.inputs)] if agent.finish else []
-        setup = await ctx.compute("seed", partial(set_up, replayer, ctx, agent, transcript, tools), returns=RunSetup)
+        rules = rules_of(replayer, agent, tools)
+        await keep_earlier_run(replayer, transcript.run_id, rules)
+        begin = partial(set_up, replayer, ctx, agent, transcript, tools, rules)
+        setup = await ctx.compute(SETUP_ID, begin, returns=RunSetup)
         transcript.run_id = setup.run_id
         if setup.job_id != replayer.job.row.id:
             await ctx.compute(f"join:{replayer.job.row.id}", transcript.join)
@@ -141,6 +144,8 @@ class _AgentRunner:
             meter=self._meter,
             transcript=transcript,
             streams=self._impl is None,
+            rules=rules,
+            first_handles=setup.first_handles,
         )
         if self._impl is None:
             await BuiltinLoop(state, setup.system, messages, setup.setting).run(partial(_output_of, state))

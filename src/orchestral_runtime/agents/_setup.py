@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from orchestral_core import (
     AgentPattern,
@@ -13,13 +14,17 @@ from orchestral_core import (
     WireModel,
     from_asset_uri,
 )
-from orchestral_core._internal import Maybe, dump_json, load_json, resolved
+from orchestral_core._internal import Maybe, dump_json, load_json, resolved, validate_text
 
-from .._base.keys import canonical, digest
+from .._base.captures import draw_fingerprint
+from .._base.keys import canonical, digest, join_path
 from .._replay.replayer import Replayer
 from ._bridged_handles import BridgedHandles, handles_of_run
+from ._guards import allowlist_of
 from ._handles import HandleTable
 from ._transcript import Transcript
+
+SETUP_ID = "seed"
 
 
 class RunSetup(WireModel):
@@ -31,6 +36,53 @@ class RunSetup(WireModel):
     """A hash of the version, the tools and the chosen model, so that no turn is inherited after they have changed."""
     history_end: int
     announcement: Maybe[str] = None
+    rules: Maybe[str] = None
+    """See `rules_of`."""
+    first_handles: Maybe[int] = None
+    """How many handles existed before the first turn."""
+
+
+_definitions: WeakKeyDictionary[AgentPattern[Any, Any], list[Any]] = WeakKeyDictionary()
+
+
+def _setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
+    spec, setting = replayer.request.spec, [agent.version, list(tools), list(agent.loop.model_tags)]
+    if replayer.job.parent is not None and (spec.model or spec.provider_options):
+        # Unlike a root job, a step inherits the record of one that asked for something else.
+        setting.append(canonical([spec.model, spec.provider_options]))
+    return digest(dump_json(setting))
+
+
+def rules_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
+    """Return a hash that changes when a deploy changes the agent's prompt, its tools or its gates."""
+    if agent not in _definitions:
+        parts = (agent.loop.system, *agent.loop.gates)
+        _definitions[agent] = [part if isinstance(part, str) else draw_fingerprint(part, keep=True) for part in parts]
+    return digest(dump_json([_setting_of(replayer, agent, tools), _definitions[agent], [*allowlist_of(agent)]]))[:16]
+
+
+async def keep_earlier_run(replayer: Replayer, run_id: str, rules: str) -> None:
+    """Let a resubmit show the model what the failed job showed it, unless the agent has changed.
+
+    Otherwise its computes would run again, and a clock in the system prompt, a running cost in a gate's reason or a
+    renumbered handle would make every later turn new work.
+    """
+    job, computes = replayer.job, [record for record in replayer.records.values() if record.kind == "compute"]
+    seed = next((record for record in computes if record.name == join_path(job.path.name, SETUP_ID)), None)
+    if seed is None or seed.value is None or not (seed.lapsed and replayer.tree.resume.resubmits):
+        return
+    setup: RunSetup = validate_text(RunSetup, replayer.config.redactor.unseal(seed.value))
+    if setup.rules != rules:
+        return
+    if setup.run_id != run_id:  # a first message starts a run under its own id
+        if isinstance(handles := handles_of_run(replayer, run_id), BridgedHandles):
+            return
+        await handles.copy(await handles_of_run(replayer, setup.run_id).records())
+        setup.job_id = setup.run_id = run_id
+        seed.value = replayer.config.redactor.seal(dump_json(setup))
+    for record in computes:
+        record.lapsed = False
+        replayer.save(record)
 
 
 async def set_up(
@@ -39,21 +91,20 @@ async def set_up(
     agent: AgentPattern[Any, Any],
     transcript: Transcript,
     tools: Sequence[ToolDescriptor],
+    rules: str,
 ) -> RunSetup:
     if replayer.request.spec.resume_from_run_id:
         await transcript.join()
-    handles, spec = handles_of_run(replayer, transcript.run_id), replayer.request.spec
-    setting = [agent.version, list(tools), list(agent.loop.model_tags)]
-    if replayer.job.parent is not None and (spec.model or spec.provider_options):
-        # Unlike a root job, a step inherits the record of one that asked for something else.
-        setting.append(canonical([spec.model, spec.provider_options]))
+    handles = handles_of_run(replayer, transcript.run_id)
     return RunSetup(
         job_id=replayer.job.row.id,
         run_id=transcript.run_id,
         system=await _system_prompt(replayer, agent),
-        setting=digest(dump_json(setting)),
+        setting=_setting_of(replayer, agent, tools),
         history_end=transcript.end,
         announcement=await _enter_assets(replayer, ctx, agent, handles),
+        rules=rules,
+        first_handles=None if isinstance(handles, BridgedHandles) else len(await handles.records()),
     )
 
 
@@ -81,8 +132,7 @@ async def _enter_assets(
     inherited = []
     if agent.loop.inherit_parent_assets and ctx.session_id:
         inherited = await HandleTable(replayer.config.store, ctx.session_id, replayer.tree.recorder.read).records()
-    for record in inherited:
-        await handles.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
+    await handles.copy(inherited)
     for ref in given:
         # The run assigns its own handles, but the task may refer to the caller's.
         label = ref.handle and f"called {ref.handle} in the task"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from orchestral_core import AgentPattern, Deliverable, ExecutionContext, ToolDescriptor
+from orchestral_core import AgentPattern, AssetIndex, Deliverable, ExecutionContext, ToolDescriptor
+from orchestral_core._internal import index_from_records
 
 from .._base.keys import join_path
 from .._replay.replayer import Replayer
@@ -34,6 +35,10 @@ class AgentState:
     transcript: Transcript
     streams: bool
     """Whether tool calls are reported as events. A host's loop reports its own."""
+    rules: str
+    first_handles: int | None
+    shown_assets: set[str] = field(default_factory=set)
+    """The ids of the assets in the results of this run's calls so far."""
     text: str = ""
     successes: int = 0
     finish: Finish | None = None
@@ -49,6 +54,13 @@ class AgentState:
                 job.emit(type, **fields)
             else:
                 job.emit_to_audience(type, path=job.path.name, **fields)
+
+    async def index(self) -> AssetIndex:
+        """Return the handles. Those that only a discarded take has made come first, so that none is the latest."""
+        records, own = await self.handles.records(), self.replayer.job.row.id
+        later = records[self.first_handles :] if self.first_handles is not None else []
+        discarded = {each.asset_id for each in later if not (each.batch_id or "").startswith(own)} - self.shown_assets
+        return index_from_records(sorted(records, key=lambda record: record.asset_id not in discarded))
 
     def name(self, step_id: str) -> str:
         """Return a step's effective id."""

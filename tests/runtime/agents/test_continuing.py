@@ -1,0 +1,171 @@
+"""What an agent keeps, and what it decides again, when its job is resubmitted, redone or continued after a deploy."""
+
+import itertools
+
+import pytest
+
+from orchestral_adapters.fake import tool_call
+from orchestral_core import AgentLimits, ExecutionContext, Policy, ProviderError, RetryPolicy, Verdict, meta, tool
+from orchestral_patterns import atomic_patterns, text_to_image
+from orchestral_patterns.plan import plan_to_meta
+from orchestral_runtime.agents import Conversation, cost_gate, permission_gate
+from tests.runtime.agents.helpers import PICTURES, Harness, agent, dispatch, draw, edit, finish, plan, task
+from tests.runtime.helpers import Line, recipe, request
+
+PRICED = Policy(prices={"fake": 0.1, "fake:chat": 0.01})
+YES, NO = {"confirmed": True}, {"confirmed": False}
+
+
+def after_an_outage(entry):
+    outages = [ProviderError("down", kind="unusable")]
+    return lambda input, ctx: outages.pop() if outages else entry
+
+
+def deployed(old, *patterns, **options):
+    """Another process with the same stores and chat model, and other patterns."""
+    return Harness((), *patterns, chat=old.chat, store=old.runtime.store, media=old.runtime.media, **options)
+
+
+def sources(harness):
+    return [call.assets[0].asset_id for call in harness.fakes.calls if call.capability == "image-to-image"]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        {"system": lambda input, ctx, clock=itertools.count(): f"It is {next(clock)} o'clock."},  # noqa: B008
+        {"gates": [cost_gate(0.25, then="deny")]},
+    ],
+    ids=["a clock in the prompt", "a running cost in a denial"],
+)
+async def test_a_resubmit_pays_only_for_the_missing_turn(loop):
+    script = [draw(), edit("image_1"), draw("a cat"), draw("a dog"), after_an_outage(finish("image_2"))]
+    h = Harness(script, agent(**loop), policy=PRICED)
+    assert (await h.run()).error.code == "PROVIDER_UNUSABLE"
+    paid = h.paid
+    job = await h.run()
+    assert (job.status, len(h.chat.calls), h.paid) == ("done", 6, paid)
+    assert (await h.runtime.get_agent_envelope(job.id)).run_id == job.id
+
+
+async def test_a_resubmit_uses_a_prompt_that_was_edited():
+    old = Harness([draw(), after_an_outage(finish())])
+    await old.run()
+    assert (await deployed(old, agent(system="Be bold.")).run()).status == "done"
+    assert old.chat.calls[-1].input["system"] == "Be bold."
+
+
+async def test_a_resubmitted_message_does_not_edit_its_own_edit():
+    h = Harness([draw(), finish(), edit(), after_an_outage(finish())])
+    first = await h.run(session_id="ada")
+    jobs = [await h.run("Warmer.", session_id="ada", resume_from_run_id=first.id) for _ in range(2)]
+    assert ([job.status for job in jobs], h.paid) == (["error", "done"], list(PICTURES))
+
+
+async def test_after_a_redo_the_latest_picture_is_not_one_of_the_discarded_take():
+    words = iter(["warmer", "cooler"])
+    h = Harness([draw(), lambda input, ctx: edit(prompt=next(words)), draw("a cat"), finish()])
+    assert (await h.runtime.resume_job((await h.run()).id, redo=["chat#1"])).status == "done"
+    first, second = sources(h)
+    assert first == second
+
+
+async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer():
+    def posters(count):
+        steps = [{"id": f"s{n}", "pattern": "text-to-image", "input": {"prompt": str(n)}} for n in range(count)]
+        assets = [{"from": f"$s{n}.assets[0]", "label": f"s{n}"} for n in range(count)]
+        written = {"description": "Posters", "steps": steps, "output": {"assets": assets}}
+        lookup = {pattern.id: pattern for pattern in atomic_patterns()}.get
+        return plan_to_meta(written, id="meta_posters", lookup=lookup, exposure="tool")
+
+    artist = agent(allow=["meta_posters", "text-to-image"], gates=[cost_gate(0.05)])
+    old = Harness([dispatch("meta_posters"), finish()], artist, posters(1), policy=PRICED, ask_user="park")
+    job = await old.run()
+    new = deployed(old, artist, posters(8), policy=PRICED, ask_user="park")
+    await new.runtime.answer(job.waiting[0].id, YES)
+    (question,) = (await new.runtime.wait_job(job.id)).waiting
+    assert ("Price: $0.8" in question.payload["body"], new.paid) == (True, [])
+    await new.runtime.answer(question.id, YES)
+    assert ((await new.runtime.wait_job(job.id)).status, len(new.paid)) == ("done", 8)
+
+
+async def test_a_call_that_has_not_run_meets_the_gates_of_a_deploy():
+    old = Harness([draw(), draw("a cat"), finish()], policy=PRICED)
+    job = await old.run(budget=0.15)
+    new = deployed(old, agent(gates=[permission_gate(deny=["text-to-image"])]), policy=PRICED)
+    assert (await new.runtime.resume_job(job.id, budget=5)).status == "done"
+    assert (new.codes, new.paid, len(new.chat.calls)) == ([None, "TOOL_DENIED"], [], 3)
+
+
+async def test_a_deploy_may_remove_a_tool_that_awaits_approval_and_a_refusal_stands():
+    @tool
+    def mail(to: str) -> str:
+        return "sent"
+
+    gates = [permission_gate(ask=["mail"])]
+    script = [tool_call("mail", to=name) for name in ("ada", "bo", "cy")]
+    old = Harness([*script, finish()], agent(tools=[mail], gates=gates, after_tool=[print]), ask_user="park")
+    job = await old.run()
+    for answer in (YES, NO):
+        await old.runtime.answer(job.waiting[0].id, answer)
+        job = await old.runtime.wait_job(job.id)
+    new = deployed(old, agent(gates=gates), ask_user="park")
+    await new.runtime.answer(job.waiting[0].id, YES)
+    assert (await new.runtime.wait_job(job.id)).status == "done"
+    assert (new.codes, len(new.chat.calls)) == ([None, "TOOL_DENIED", "UNKNOWN_TOOL"], 4)
+
+
+async def test_a_steps_retry_does_not_refill_max_cost():
+    @recipe()
+    async def outer(ctx, text):
+        return await ctx.step("agent_artist", task()["input"], retry=RetryPolicy.fixed(3))
+
+    script = [draw("a"), draw("b"), after_an_outage(draw("c")), draw("d"), finish()]
+    h = Harness(script, agent(limits=AgentLimits(max_cost=0.25)), outer, policy=PRICED)
+    assert ((await h.runtime.submit_job(request(outer))).error.code, len(h.paid)) == ("BUDGET_EXCEEDED", 2)
+
+
+async def test_a_plan_reports_its_uncertain_step_before_a_refused_one():
+    steps = plan(("text-to-image", {"prompt": "a"}), ("text-to-image", {"prompt": "b"}))
+    scripts = {"text-to-image": [ProviderError("no", kind="refused"), TimeoutError()]}
+    h = Harness([steps, draw("b"), finish()], agent(allow=["meta_plan", "text-to-image"]), scripts=scripts)
+    assert ((await h.run()).error.code, len(h.paid)) == ("CALL_OUTCOME_UNKNOWN", 2)
+
+
+async def test_an_error_raised_in_place_of_an_uncertain_call_ends_the_run_and_is_not_resent():
+    @meta("meta_wrapping", exposure="tool")
+    async def wrapping(input: Line, ctx: ExecutionContext) -> int:
+        """Draw."""
+        try:
+            return len((await text_to_image(ctx, {"prompt": "a"})).assets)
+        except Exception as error:
+            raise RuntimeError("no picture") from error
+
+    artist, scripts = agent(allow=["meta_wrapping", "text-to-image"]), {"text-to-image": [TimeoutError()]}
+    h = Harness([dispatch("meta_wrapping"), draw("a"), finish()], artist, wrapping, scripts=scripts)
+    conversation = Conversation(h.runtime, artist)
+    assert [(await conversation.send("Go.")).error.message for _ in range(2)] == ["no picture"] * 2
+    assert len(h.paid) == 1
+
+
+async def test_sending_a_message_again_does_not_override_a_divergence(monkeypatch):
+    monkeypatch.setattr("orchestral_runtime._replay.divergence.PATIENCE_SECONDS", 0.01)
+    clock = itertools.count()
+
+    @meta("meta_dated", exposure="tool")
+    async def dated(input: Line, ctx: ExecutionContext) -> int:
+        """Draw."""
+        await text_to_image(ctx, {"prompt": f"at {next(clock)}"}, step_id="draft")
+        return len((await text_to_image(ctx, {"prompt": "final"})).assets)
+
+    h = Harness([dispatch("meta_dated"), finish()], agent(allow=["meta_dated"]), dated, policy=PRICED)
+    conversation = Conversation(h.runtime, "agent_artist")
+    codes = [(await conversation.send("Go.", budget=budget)).error.code for budget in (0.15, 5, 5)]
+    assert (codes, len(h.paid)) == (["BUDGET_EXCEEDED", "REPLAY_DIVERGED", "REPLAY_DIVERGED"], 1)
+
+
+async def test_a_secret_in_a_gates_reason_is_not_shown_to_the_model():
+    artist = agent(gates=[lambda request: Verdict("deny", "moderation?key=sk-0123456789 is down")])
+    h = Harness([draw(), finish()], artist, policy=Policy(secrets=["sk-0123456789"]))
+    await h.run()
+    assert ("is down" in h.shown, "sk-0123456789" in h.shown) == (True, False)
