@@ -34,7 +34,7 @@ from orchestral_core.quote import (
 from orchestral_core.record import Call, Cap, Overspend, RowFilter, group_of
 
 from ._atomic.decision import Action, Asker, Facts, decide
-from ._atomic.facts import read_facts, standing_failure
+from ._atomic.facts import begun_alternative, read_facts, standing_failure
 from ._base.budget import check_priced, tightest
 from ._base.config import Config
 from ._base.key_lookup import final_key
@@ -159,8 +159,10 @@ class _Quoter:
         self.asker = Asker(submitted_at=now_ms(), repeats_uncertain_calls=config.policy.uncertain_calls == "repeat")
 
     async def job(self, work: _QuotedJob, key: str | None) -> Any:
+        return await self._keyed(work, None if key is None else await final_key(self._config, work.request, key))
+
+    async def _keyed(self, work: _QuotedJob, key: str | None) -> Any:
         pattern = work.request.pattern
-        key = None if key is None else await final_key(self._config, work.request, key)
         if key in self._recorded and pattern.check_permissions is None:
             return await self._reuse_intact(work, self._recorded[key])
         facts = Facts() if key is None else await read_facts(self._config, work.request, key)
@@ -180,6 +182,9 @@ class _Quoter:
             self.stop(work, "an earlier call for it may have been billed")
             return PENDING
         if isinstance(pattern, AtomicPattern):
+            if key is not None and (begun := await begun_alternative(self._config, pattern, key, asker)):
+                await self._redirect(work, begun, key)
+                return PENDING
             return await self._atomic(work)
         if key is not None and self.renewed_keys is None:
             self._recorded |= await pruned_results(self._config, work.request, key)
@@ -215,7 +220,7 @@ class _Quoter:
                 check_priced(model.id, price)
             self._add(work, "unknown", model=model.id, reason=_NO_PRICE)
 
-    async def _redirect(self, work: _QuotedJob, alternative: Alternative) -> None:
+    async def _redirect(self, work: _QuotedJob, alternative: Alternative, key: str | None = None) -> None:
         request, target = work.request, alternative.via.pattern_id
         above = (*work.above, request.pattern.id)
         check_alternative(self._config, alternative, above)
@@ -223,7 +228,7 @@ class _Quoter:
         if isinstance(request.input, PartialInput):
             self._add(work, "unknown", reason=f"{target} would stand in, with an input that does not exist yet")
             return
-        await self.job(replace(work, request=await redirected(self._config, request, alternative)), None)
+        await self._keyed(replace(work, request=await redirected(self._config, request, alternative)), key)
 
     async def _meta(self, work: _QuotedJob) -> Any:
         request, pattern, steps = work.request, work.request.pattern, None

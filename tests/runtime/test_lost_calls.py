@@ -1,11 +1,12 @@
 """Call tokens, and the three ways to recover a call whose reply was lost."""
 
 import asyncio
+import time
 import uuid
 
 import pytest
 
-from orchestral_core import LookUp, ProviderError, Resend, Search, model
+from orchestral_core import LookUp, Policy, ProviderError, Resend, Search, model
 from orchestral_core.memory import InMemoryJobStore
 from tests.runtime.helpers import make_runtime, recipe, request, said, say, until
 
@@ -129,6 +130,37 @@ async def test_a_copy_that_is_turned_away_leaves_the_call_in_doubt(kind):
     assert (await runtime.submit_job(request())).error.code == "CALL_OUTCOME_UNKNOWN"
     assert (await runtime.quote(request())).lines[0].status == "reused"
     assert ((await runtime.submit_job(request())).status, len(set(remote.tokens))) == ("done", 1)
+
+
+async def test_a_resume_makes_a_new_call_if_resending_does_not_help():
+    tokens = []
+
+    @model("acme:one", say.id, recovery=Resend(60))
+    async def replays_its_error(input, ctx):
+        tokens.append(ctx.call_token)
+        if ctx.call_token == tokens[0]:
+            raise LOST
+        return {"text": "new"}
+
+    runtime = make_runtime(replays_its_error)
+    jobs = [await runtime.submit_job(request()) for _ in range(2)]
+    assert ([job.error.code for job in jobs], len(set(tokens))) == (["CALL_OUTCOME_UNKNOWN"] * 2, 1)
+    assert ((await runtime.resume_job(jobs[1].id)).output["text"], len(set(tokens))) == ("new", 2)
+
+
+async def test_a_call_is_not_resent_if_its_time_passes_while_it_waits_for_a_slot(monkeypatch):
+    remote, store, busy = Remote("resend"), InMemoryJobStore(), asyncio.Event()
+    id = await cut_off(remote, store)
+    remote.after.append(busy)
+    runtime = runtime_of(remote, store=store, policy=Policy(concurrency={"acme": 1}))
+    await runtime.start_job(request(text="other"))
+    await until(lambda: len(remote.jobs) == 2)
+    await runtime.recover()
+    await asyncio.sleep(0.05)
+    later = time.time_ns() + 61 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: later)
+    busy.set()
+    assert ((await runtime.wait_job(id)).error.code, len(remote.tokens)) == ("CALL_OUTCOME_UNKNOWN", 2)
 
 
 async def test_a_job_that_another_call_holds_is_not_adopted():

@@ -12,7 +12,8 @@ from .job import Job, JobError, JobSpec
 class Continue:
     """Returned by `before_dispatch` to run the job, optionally with a different spec.
 
-    The stored job keeps its original input and idempotency key.
+    The stored job keeps its original input and idempotency key. The new spec can add metadata, and can tighten a
+    budget, a spend limit or `allow`, but not lift one.
     """
 
     spec: JobSpec | None = None

@@ -49,6 +49,8 @@ def references(writes: Iterable[Any]) -> set[tuple[str, str]]:
                     found.update(product(MEDIA_ID.findall(text), fields[:1]))
             if kind is Admit and (write.continues or (write.row.notes_json and write.row.parent_id is None)):
                 found.update(product(_named_by_root(write), fields[:1]))
+            elif kind is Replace and write.new.notes_json != write.old.notes_json and write.new.parent_id is None:
+                found.update(product(_named_by_root(Admit(write.new)), fields[:1]))
     return found
 
 

@@ -226,6 +226,9 @@ class ModelCall:
             raise Stopped(StopReason.CANCELLED)
         if call.account != tree.account:
             job.record_reuse(job.row.id, call.pattern_id, job.path.name, call.model)
+        if self.is_resent and not may_be_resent(self.model, call):  # it has waited for its slot since the decision
+            late, policy = TimeoutError("the time for resending it has passed"), self._config.policy
+            raise self._failed(late, classify_failure(late, policy, price=None, billed=True, has_checkpoint=False))
 
     def _attach(self, call: Call) -> None:
         self.ctx.checkpoint = load_json(self._config.redactor.unseal(call.checkpoint_json or "{}"))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-from orchestral_core import CallOutcomeUnknown, OutputError, Pattern, Resend
+from orchestral_core import Alternative, CallOutcomeUnknown, OutputError, Pattern, Resend
 from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Call, Row, RowFilter
 
@@ -14,20 +14,21 @@ from .._base.provenance import ONLY_FAKES, fakes_named_in, is_outdated, is_row_o
 from .._base.records import FAKES_CALLED
 from .._base.requests import ValidatedRequest, check_holder
 from .._base.validation import ValidatedJson, check_output
-from .._state.tree import JobTree
+from .._state.job import RunningJob
 from .decision import Action, Asker, Facts, decide
 from .recovery import may_be_resent, read_lost_call
 
 
-def asker_of(tree: JobTree, job_id: str, *, was_told_of_doubt: bool = False) -> Asker:
+def asker_of(job: RunningJob) -> Asker:
+    tree = job.tree
     return Asker(
-        job_id=job_id,
+        job_id=job.row.id,
         root_id=tree.id,
         account=tree.account,
         submitted_at=tree.row.created_at,
         repeats_uncertain_calls=tree.config.policy.uncertain_calls == "repeat",
         asked_again_at=tree.row.created_at if tree.resume.after == "CANCELLED" else tree.resume.doubt_shown_at,
-        was_told_of_doubt=was_told_of_doubt,
+        was_told_of_doubt=job.was_told_of_doubt,
     )
 
 
@@ -64,6 +65,27 @@ async def read_call_facts(config: Config, pattern: Pattern, calls: list[Call], j
     return Facts(
         call=call, row=row, is_usable=not is_foreign_fake and not is_unfit, recovery=await _recovery_of(config, call)
     )
+
+
+async def begun_alternative(config: Config, pattern: Pattern, key: str, asker: Asker) -> Alternative | None:
+    """Return the alternative that holds an earlier job's paid call, which a model that is back must not replace."""
+    if not (config.takes_alternatives and (calls := await config.store.calls(key=key))):
+        return None
+    last = config.registry.get(calls[-1].pattern_id)
+    if last is None or (alternative := _leading_to(config, pattern.id, last.id, {pattern.id})) is None:
+        return None
+    facts = await read_call_facts(config, last, calls, asker.job_id)
+    return None if decide(facts, asker) is Action.CALL else alternative
+
+
+def _leading_to(config: Config, pattern_id: str, target: str, visited: set[str]) -> Alternative | None:
+    entry = config.registry.get_entry(pattern_id)
+    for alternative in entry.alternatives if entry else ():
+        if (id := alternative.via.pattern_id) not in visited:
+            visited.add(id)
+            if id == target or _leading_to(config, id, target, visited):
+                return alternative
+    return None
 
 
 async def _fakes_called_by(config: Config, row: Row) -> dict[str, Any] | None:

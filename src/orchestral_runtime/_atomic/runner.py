@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestral_core import (
     AtomicPattern,
+    CallOutcomeUnknown,
     ModelCapability,
     ResolveContext,
     RoutingError,
@@ -107,14 +108,19 @@ class AtomicRunner:
     async def _continue_earlier_work(self) -> ValidatedJson | None:
         """Carry out the decision. `None` means that a model is to be called."""
         job, tree = self._job, self._job.tree
-        asker = asker_of(tree, job.row.id, was_told_of_doubt=job.was_told_of_doubt)
+        asker = asker_of(job)
         action, facts = await self._decide(asker)
         if (call := facts.call) is None:
             return None
         if action in (Action.REUSE, Action.ATTACH, Action.RESEND):
             self._note_provenance_of(call)
         if action is Action.RESEND:
-            return await self._attempt(self._model_of(call), "sent again under its token", call)
+            try:
+                return await self._attempt(self._model_of(call), "sent again under its token", call)
+            except CallOutcomeUnknown:
+                if not may_repeat(call, facts.row, asker):
+                    raise
+                return None
         if action is Action.REUSE:
             job.receipt = {"model": call.model, "cost": call.cost, "why": "already paid for"}
             if call.account != tree.account:

@@ -175,6 +175,11 @@ class Recorder:
         self._buffer.add(Replace(row, changed := row._replace(spec_json=spec_json)))
         return changed
 
+    def relabelled(self, row: Row, metadata: dict[str, str]) -> Row:
+        notes_json = self._config.redactor.json(_with_notes(row, {"metadata": metadata}) or "")
+        self._buffer.add(Replace(row, changed := row._replace(notes_json=notes_json)))
+        return changed
+
     def event(self, job_id: str, type: str, fields: dict[str, Any]) -> None:
         text = self._config.redactor.json(record_json(fields))
         self._buffer.add(Emit(job_id, type, now_ms(), text))

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from orchestral_core import (
@@ -19,6 +20,7 @@ from orchestral_core._internal import load_json, resolved
 from orchestral_core.record import Admission, Row
 from orchestral_core.tracing import Tracer
 
+from .._atomic.facts import asker_of, begun_alternative
 from .._atomic.runner import AtomicRunner, ModelsExhausted
 from .._base.cancellation import Stopped, StopReason
 from .._base.config import Config
@@ -33,7 +35,7 @@ from .._replay.handles import check_own_slots
 from .._replay.replayer import Replayer
 from .._state.job import Outcome, RunningJob
 from .._state.tracing import job_traced, without_cause
-from .middleware import HookFailed, after_dispatch, before_dispatch, on_error
+from .middleware import HookFailed, after_dispatch, apply_rewrite, before_dispatch, on_error
 
 _REWRITTEN_SPEC = "spec"
 
@@ -97,13 +99,16 @@ class JobExecutor:
             if job.standing_failure is not None:
                 raise job.standing_failure.to_exception()
         elif rewritten := job.recall(_REWRITTEN_SPEC):
-            job.request = validate_request(self._config, JobSpec.model_validate(rewritten), pattern=job.request.pattern)
+            original, spec = job.request, JobSpec.model_validate(rewritten)
+            job.request = validate_request(self._config, spec, pattern=original.pattern)
+            apply_rewrite(job, original)
 
     async def _run_with_middleware(self) -> ValidatedJson:
         job, original = self._job, self._job.request
         if job.row.status == "queued" and (answer := await before_dispatch(job)) is not None:
             return answer
         if job.request is not original:
+            apply_rewrite(job, original)
             job.remember(_REWRITTEN_SPEC, job.request.public_spec())
         output = await self._run()
         return output if job.scope.reason is StopReason.CANCELLED else await after_dispatch(job, output)
@@ -161,6 +166,10 @@ class JobExecutor:
             for alternative in entry.alternatives if entry else ():
                 if alternative.id == taken:
                     return await self._run_alternative(request, alternative, visited, redirects, is_new=False)
+        if job.has_history and config.takes_alternatives:
+            find = partial(begun_alternative, config, pattern, job.row.key, asker_of(job))
+            if (begun := await self._tree.recorder.read(find)) and begun.via.pattern_id not in visited:
+                return await self._run_alternative(request, begun, visited, redirects, is_new=True)
         routing = await resolve_context(config, request)
         if config.resolve_ctx_provider is not None and request.spec.model is None:
             job.note_provenance({f"pin:{pattern.id}": routing.pinned_model})

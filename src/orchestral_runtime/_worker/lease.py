@@ -63,7 +63,7 @@ async def _load_past(job: RunningJob) -> None:
     may_continue = is_new and resume.resumes is None and not (job.fresh and request.spec.idempotency_key is None)
     if may_continue and (failed := await read(partial(find_unfinished, config, request, job.row.key, job.row.id))):
         tree.resume = await read(partial(continuing, config, failed))
-        asker, find = asker_of(tree, tree.id), partial(settle_if_found, job)
+        asker, find = asker_of(job), partial(settle_if_found, job)
         job.standing_failure = await read(partial(standing_failure, config, failed, asker, find))
     tree.resume = tree.resume._replace(version=request.pattern.version)
     if tree.resume != resume:

@@ -5,7 +5,8 @@ from orchestral_core._internal import load_json, resolved, row_to_job
 
 from .._base.failures import Failure
 from .._base.outputs import accept_output
-from .._base.requests import validate_request
+from .._base.requests import ValidatedRequest, metadata_of, validate_request
+from .._base.spend_limits import with_own_limits
 from .._base.validation import ValidatedJson
 from .._state.job import RunningJob
 
@@ -40,6 +41,21 @@ async def before_dispatch(job: RunningJob) -> ValidatedJson | None:
             message = config.redactor.text(decision["message"])
             raise HookFailed(refusal.changed(message=message, cause=None), len(config.middleware))
     return None
+
+
+def apply_rewrite(job: RunningJob, original: ValidatedRequest) -> None:
+    """Give the job the limits and the metadata that hooks have added to its spec. A hook cannot lift a limit."""
+    tree, old, new = job.tree, original.spec, job.request.spec
+    job.request.own_model = original.own_model
+    if new.budget is not None and new.budget != old.budget:
+        job.budgets += (tree.budget_for(job.path.name, new.budget, "middleware"),)
+    if (new.daily_budget, new.metadata_budgets) != (old.daily_budget, old.metadata_budgets):
+        job.spend_limits = with_own_limits(job.spend_limits, new)
+    if new.allow is not None:
+        job.allow = [id for id in new.allow if job.allow is None or id in job.allow]
+    stored, inherited = metadata_of(job.row) or {}, job.parent and metadata_of(job.parent.row)
+    if job.row.status == "queued" and (metadata := stored | (new.metadata or {}) | (inherited or {})) != stored:
+        job.row = tree.recorder.relabelled(job.row, metadata)
 
 
 async def after_dispatch(job: RunningJob, output: ValidatedJson) -> ValidatedJson:
