@@ -153,11 +153,11 @@ async def _flac(read: _Read, size: int) -> bool:
     first, tail = await read(at, 16), await _tail(read, size)
     if not _is_flac_header(first, first):
         return False
-    last = len(tail)
-    while (last := tail.rfind(first[:2], 0, last)) >= 0:
-        if _is_flac_header(tail[last : last + 16], first):
-            return 0 not in _checksums(tail[last:], 0x18005)
-    return False
+    found = (each.start() for each in re.finditer(re.escape(first[:2]), tail))
+    starts = [start for start in found if _is_flac_header(tail[start : start + 16], first)]
+    # Samples can look like a header. The last one is real if a whole frame ends just before it.
+    is_real = len(starts) > 1 and [*_checksums(tail[starts[-2] : starts[-1]], 0x18005)][-1] == 0
+    return is_real and 0 not in _checksums(tail[starts[-1] :], 0x18005)
 
 
 def _is_flac_header(head: bytes, first: bytes) -> bool:
