@@ -1,8 +1,9 @@
-"""SIGINT and SIGTERM handling, shared by every host."""
+"""SIGINT, SIGTERM and SIGHUP handling, shared by every host."""
 
 import asyncio
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -45,16 +46,18 @@ class StopSignals:
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 self._loop = asyncio.get_running_loop()
+                if not self._in_server:
+                    stack.enter_context(stopping_on_hangup())
                 for number in (signal.SIGINT, signal.SIGTERM):
                     current = signal.getsignal(number)  # None if it was installed from C, and could not be restored
                     handler = current if isinstance(current, _ChainedHandler) else _ChainedHandler(current)
                     if current is not None and (handler.calls_previous or not self._in_server):
-                        stack.enter_context(handler.installed(number, self._receive))
+                        stack.enter_context(handler.installed(number, self))
                     if self._in_server and not self.received and getattr(handler.__self__, "should_exit", False):
-                        self._receive(number)  # uvicorn received it before we were listening
+                        self.receive(number)  # uvicorn received it before we were listening
             yield
 
-    def _receive(self, number: int) -> None:
+    def receive(self, number: int) -> None:
         now = time.monotonic()
         if now - self._last < (_SUPERVISOR_RELAY_SECONDS if self._in_server else _RELAY_SECONDS):
             return
@@ -86,6 +89,23 @@ async def run_until_stopped(
             return await (working := asyncio.create_task(work()))
 
 
+@contextmanager
+def stopping_on_hangup() -> Iterator[None]:
+    """Treat SIGHUP as a first SIGTERM, unless it is ignored, as under `nohup`, or the application handles it."""
+    with ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        if sys.platform != "win32" and is_main and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _hang_up))
+        yield
+
+
+def _hang_up(number: int, frame: FrameType | None) -> None:
+    # Closing a terminal is not a request to abandon paid calls, and it often sends SIGHUP twice.
+    handler = signal.getsignal(signal.SIGTERM)
+    if not (isinstance(handler, _ChainedHandler) and handler.is_stopping):
+        signal.raise_signal(signal.SIGTERM)  # uvicorn listens for this, and not for SIGHUP
+
+
 def exit_by_signal(number: int) -> None:
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
@@ -96,20 +116,24 @@ class _ChainedHandler:
 
     def __init__(self, previous: Any) -> None:
         self._previous = previous
-        self._listeners: list[Callable[[int], None]] = []
+        self._listeners: list[StopSignals] = []
         # The default handlers of Python and asyncio.run would interrupt the task that has to shut down cleanly.
         is_asyncio_run = isinstance(getattr(getattr(previous, "func", None), "__self__", None), asyncio.Runner)
         self.calls_previous = callable(previous) and previous is not signal.default_int_handler and not is_asyncio_run
         self.__self__ = getattr(previous, "__self__", None)  # sse-starlette uses this to find uvicorn's server
 
+    @property
+    def is_stopping(self) -> bool:
+        return any(listener.received for listener in self._listeners)
+
     def __call__(self, number: int, frame: FrameType | None) -> None:
         for listener in set(self._listeners):
-            listener(number)
+            listener.receive(number)
         if self.calls_previous:
             self._previous(number, frame)
 
     @contextmanager
-    def installed(self, number: int, listener: Callable[[int], None]) -> Iterator[None]:
+    def installed(self, number: int, listener: StopSignals) -> Iterator[None]:
         self._listeners.append(listener)
         signal.signal(number, self)
         try:

@@ -14,9 +14,12 @@ def main() -> None:
     try:
         from orchestral_core import needs_extra
 
+        from .._signals import stopping_on_hangup
         from ._report import errors_as_one_line
+        from ._streams import outlive_readers
 
-        with errors_as_one_line():
+        outlive_readers()
+        with errors_as_one_line(), stopping_on_hangup():
             with needs_extra("cli"):
                 from ._app import app
 
