@@ -27,6 +27,9 @@ _MAX_AT_ONCE = 8
 _MAX_CUE_CHARACTERS = 2000
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff]")
 _TIMING = re.compile(r"-?\d+:[\d:,.]+\s*-+>")
+_TIME = r"\d++:\d++(?::\d++(?:[,.]\d++)?|\.\d{3})"
+_TWO_TIMES = re.compile(rf"\W*+{_TIME}[^\d{WORD_JOINER}]{{1,16}}{_TIME}(?: ++\w++:\S++)*+\W*+")
+_DIRECTION_MARKS = re.compile(r"[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 _WHOLE_SECOND = re.compile(r"(?<![\d:])\d+:\d+:\d+(?![\d,.:])")
 _CUE_NUMBER = re.compile(rf"^\d+$(?=\n{_TIMING.pattern})|(?<=\n\n)\d+$(?=\n++{_TIMING.pattern})", re.MULTILINE)
 _SUBRIP_TAG = re.compile(
@@ -35,6 +38,7 @@ _SUBRIP_TAG = re.compile(
     re.IGNORECASE,
 )
 _WEB_VTT_TAG = re.compile(r"<rt>[^<]*|<[/\w][^<>]*>|\{\\[^{}]*\}")
+_LITERAL_BACKSLASH = re.compile(r"\b[A-Za-z]:\\|\\(?![Nnh])")
 _ASS_TAG = re.compile(r"(?<!\\)\{[^{}]*\}")
 _ASS_DRAWING = re.compile(r"\{[^{}]*\\p[1-9]")
 _ASS_ESCAPES = str.maketrans({"\\": f"\\{WORD_JOINER}", "{": r"\{", "}": r"\}", "\n": r"\N"})
@@ -111,23 +115,35 @@ def _timed_blocks(lines: Sequence[str], markup: str) -> Iterable[tuple[int, pysu
     """Return each SubRip or WebVTT cue with its line number.
 
     pysubs2 treats any line with two times as a new cue, drops a last line that is a number, and shows a malformed time
-    or a WebVTT comment as text. Such lines are therefore handled before it parses the text.
+    or a WebVTT comment as text. It is therefore given only the timing lines.
     """
     stamp = (WebVTTFormat if markup == "vtt" else SubripFormat).TIMESTAMP
-    numbers, kept, in_cue = [], [], False
+    lines = [_without_direction_marks(line) for line in lines]
+    texts: dict[int, list[str]] = {}
+    text: list[str] | None = None
+    timings = []
     for number, line in enumerate(_CUE_NUMBER.sub("", "\n".join(lines)).split("\n") if markup == "srt" else lines, 1):
-        if _TIMING.match(line):
+        # Two times without a proper arrow are a damaged timing line where a cue could start, and text anywhere else.
+        could_start = text is None or not (before := lines[number - 2]) or (markup == "srt" and before.isdigit())
+        if _TIMING.match(line) or (could_start and _TWO_TIMES.fullmatch(line)):
             timing = _WHOLE_SECOND.sub(r"\g<0>.000", line)
-            if len(stamp.findall(timing)) != 2 or "-->" not in line or line.startswith("-"):
+            if len(stamp.findall(timing)) != 2 or "-->" not in line or not line[0].isdigit():
                 raise invalid(f"have a bad time on line {number}. Write it as 00:00:01.000 --> 00:00:02.500.")
-            numbers.append(number)
-            kept.append(timing)
-            in_cue = True
-        elif line and in_cue:
-            kept.append(line.replace(":", f":{WORD_JOINER}") + WORD_JOINER)
-        elif markup == "vtt" and not (kept and _TIMING.match(kept[-1]) and _is_text(lines, number)):
-            in_cue = False
-    return zip(numbers, pysubs2.SSAFile.from_string("\n".join(kept), markup, keep_html_tags=True), strict=True)
+            timings.append(timing)
+            text = texts[number] = []
+        elif line and text is not None:
+            text.append(line)
+        elif markup == "vtt" and (text or not _is_text(lines, number)):
+            text = None
+    events = pysubs2.SSAFile.from_string("\n".join(timings), markup)
+    for (number, text), event in zip(texts.items(), events, strict=True):
+        yield number, pysubs2.SSAEvent(event.start, event.end, "\n".join(text))
+
+
+def _without_direction_marks(line: str) -> str:
+    """Editors of right-to-left text add invisible marks to cue numbers and times too. Text keeps its own."""
+    bare = _DIRECTION_MARKS.sub("", line).strip()
+    return bare if bare.isdigit() or ("-->" in bare and _TWO_TIMES.fullmatch(bare)) else line
 
 
 def _is_text(lines: Sequence[str], at: int) -> bool:
@@ -138,13 +154,21 @@ def _is_text(lines: Sequence[str], at: int) -> bool:
 def _without_markup(text: str, markup: str) -> str:
     if markup == "ass":
         text = "" if _ASS_DRAWING.search(text) else _ASS_TAG.sub("", text)
-        text = text.replace(r"\n", " ").replace(r"\{", "{").replace(r"\}", "}")
+        text = _expand_spacing(text.replace(r"\n", " ").replace(r"\{", "{").replace(r"\}", "}"))
     elif markup:
-        text = re.sub(r"<br ?/?>", "\n", text.replace(f":{WORD_JOINER}", ":"), flags=re.IGNORECASE)
+        text = re.sub(r"<br ?/?>", "\n", text, flags=re.IGNORECASE)
         text = (_WEB_VTT_TAG if markup == "vtt" else _SUBRIP_TAG).sub("", text)
+        # Files that were converted from ASS keep its escapes, but in a path such as C:\home\New they are text.
+        text = "\n".join(
+            line if _LITERAL_BACKSLASH.search(line) else _expand_spacing(line) for line in text.split("\n")
+        )
     if markup:
-        text = text.replace(r"\N", "\n").replace(r"\h", "\xa0").replace(WORD_JOINER, "")
+        text = text.replace(WORD_JOINER, "")
     return tidy(html.unescape(text) if markup == "vtt" else text)
+
+
+def _expand_spacing(text: str) -> str:
+    return text.replace(r"\N", "\n").replace(r"\h", "\xa0")
 
 
 def read_tracks(file: MediaFile, limits: Limits) -> list[SubtitleTrack]:

@@ -49,6 +49,9 @@ async def test_a_soft_track_changes_nothing_else(ops, subtitle):
         pytest.param(SRT.replace("\n", "\r"), id="old Mac"),
         pytest.param("\n\n" + SRT.replace("\n", " \n\n"), id="loose"),
         pytest.param(SRT.replace("\n\n", "\n"), id="tight"),
+        pytest.param(
+            "\u202b" + SRT.replace("\n2\n", "\n\u200f2\n\u200f").replace(" -", "\u200e -"), id="right to left"
+        ),
         pytest.param(SRT.replace(",", ".").replace("00:00:0", "0:00:0").replace("800", "8 X1:4"), id="other times"),
         pytest.param(SRT[2:].replace("\n2\n", "\n"), id="no numbers"),
         pytest.param("\n\n".join(SRT.split("\n\n")[::-1]), id="out of order"),
@@ -103,6 +106,43 @@ async def test_what_only_resembles_a_tag_or_a_time_is_shown(ops, put, watch):
     text = "<laughs> 1 < 2 > 0 {aside}, from 10:00:00.0 to 11:00:00.0"
     film = await watch(ops.add_subtitles(await put(video()), await put(one_cue(text).encode())))
     assert film.cues == [(0, 1, text)]
+
+
+async def converted(file):
+    ops = FfmpegOps(InMemoryMediaStore())
+    written = await ops.write_subtitles(Captions(source=(await ops.media.put(file.encode())).asset_id))
+    return (await ops.media.read(written.asset_id)).decode().replace("\u2060", "")
+
+
+@pytest.mark.parametrize("arrow", ["→", "\u2014>", "-- >", "- ->", "--&gt;", "--", ""])
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [(SRT, 2), (SRT, 6), (SRT.replace("\n\n", "\n"), 5), (SRT.replace("\n2\n", "\n"), 5), (VTT, 8), (VTT, 16)],
+    ids=["first", "later", "tight", "no number", "vtt settings", "vtt"],
+)
+async def test_a_damaged_arrow_is_refused_with_its_line(file, line, arrow):
+    lines = file.split("\n")
+    lines[line - 1] = lines[line - 1].replace("-->", arrow)
+    with pytest.raises(InputError, match=f"SUBTITLES_INVALID.*bad time on line {line}"):
+        await converted("\n".join(lines))
+
+
+@pytest.mark.parametrize("header", ["", "WEBVTT\n\n"], ids=["srt", "vtt"])
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (r"Open C:\home\New", None),
+        ("Open\n" + r"C:\Program Files\New" + "\nnow", None),
+        (r"\\nas\home", None),
+        ("10:00:00.000 → 11:00:00.000", None),
+        ("1\n9:00 → 10:00", None),
+        ("\u200fתה חם\u200f", None),
+        (r"{\an8}ANN:\Nten\hkm", "ANN:\nten\xa0km"),
+    ],
+    ids=range(7),
+)
+async def test_paths_and_times_stay_text_and_borrowed_escapes_still_work(header, text, shown):
+    assert await converted(header + one_cue(text, "00:00:00.000 --> 00:00:01.000")) == one_cue(shown or text) + "\n"
 
 
 PIECES = ["<i>", "</b>", "{", "}", "\\", "N", "h", "an8", "&amp;", "<", ">", "1", "0:0:1.0", " --> ", ",", "é", "\nx"]
