@@ -72,8 +72,8 @@ def _check(file: str, options: AppOptions) -> PlanCheck:
     if config := options.config_file:  # checking needs its patterns, but not its keys or servers
         with redirect_stdout(sys.stderr):
             runtime = load_config(config, models=[], store=InMemoryJobStore(), media=None, engine=None)
-        return check_plan_file(file, runtime.registry)
-    return check_plan_file(file, _registry_of(options.named_app) if options.named_app else _catalog())
+        return check_plan_file(file, runtime.registry, strict=True)
+    return check_plan_file(file, _registry_of(options.named_app) if options.named_app else _catalog(), strict=True)
 
 
 def _compiled(file: str, options: AppOptions) -> CompiledPlan:

@@ -5,23 +5,19 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
-from pydantic.alias_generators import to_camel
 
-from orchestral_core import AssetKind, AssetNeed, Omittable, input_schema, to_json_schema, validate
+from orchestral_core import AssetKind, AssetNeed, Omittable, to_json_schema, validate
 from orchestral_core._internal import describe_issues, issues_of
 
 from ._graph import Graph
-from ._pattern import GetPattern
-from ._problems import PlanProblem, brief, problem, suggest
+from ._problems import PlanProblem, brief, problem
 from ._references import FIELD, PARAMETERS, SLOT, CallerRef, Path, ValueRef
-from ._shapes import shape_of
 from ._wire import Closed, FieldName, Plan, SlotName, keyed_by, written_as
 
 _Description = Annotated[str, Field(min_length=1, max_length=512)]
 _PLACEHOLDER = re.compile(
     r"(?:\$\{\{?|\{\{) ?(?:(?:inputs?|parameters|params|steps)\.)?(?P<name>[\w-]{1,128})(?:\.[\w.\[\]]{1,128})? ?\}\}?"
 )
-_MOST_KEYS = 64  # finding near misses is slow, and an input with more keys was not written by hand
 _TYPES: dict[str, Any] = {
     "string": str,
     "integer": int,
@@ -161,7 +157,7 @@ def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
             yield from _strings(item, (*path, key))
 
 
-def warnings_of(file: PlanFile, graph: Graph, get_pattern: GetPattern) -> Iterator[PlanProblem]:
+def warnings_of(file: PlanFile, graph: Graph) -> Iterator[PlanProblem]:
     """Yield warnings for things that are allowed, but are probably mistakes."""
     own = [reference for reference in graph.references() if reference.head == PARAMETERS]
     parameters = {reference.segments[0] for reference in own if isinstance(reference, ValueRef)}
@@ -174,12 +170,3 @@ def warnings_of(file: PlanFile, graph: Graph, get_pattern: GetPattern) -> Iterat
         if name not in slots:
             hint = f"Read it as $input.assets[slot={name}], or remove it."
             yield problem("SLOT_UNUSED", ("slots", name), f"Nothing reads slot {name!r}.", hint)
-    for node in graph.nodes:
-        if (pattern := get_pattern(node.step.pattern)) is None:
-            continue
-        declared = shape_of(input_schema(pattern)).fields or []
-        for key in list(node.template)[:_MOST_KEYS]:
-            if key not in declared and to_camel(key[:128]) not in declared and (close := suggest(key, declared)):
-                message = f"{pattern.id} does not declare {brief(key)}, so it may have no effect."
-                at = ("steps", node.index, "input", key)
-                yield node.own(problem("INPUT_KEY_UNKNOWN", at, message, close, key=key))

@@ -14,6 +14,7 @@ from orchestral_core import Exposure, MissingExtraError, PatternRegistry
 
 from ._document import PlanFile, declaration_problems, placeholder_problems, warnings_of
 from ._graph import parse_plan
+from ._input_keys import key_problems
 from ._mermaid import plan_to_mermaid
 from ._metas import plan_to_meta
 from ._pattern import PlanPattern
@@ -86,7 +87,9 @@ class PlanCheck:
         return self.compiled
 
 
-def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "plan") -> PlanCheck:
+def check_plan(
+    source: str | bytes, registry: PatternRegistry, *, name: str = "plan", strict: bool = False
+) -> PlanCheck:
     """Check the contents of a plan file. Problems are reported in the result, and never raised.
 
     Args:
@@ -94,6 +97,8 @@ def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "p
         registry: The registry in which to look up the steps' patterns.
         name: The file name, for diagnostics and for the plan's default id. Its suffix selects JSON or YAML. Without a
             known suffix, text that starts with `{` is read as JSON.
+        strict: Check input keys as the command line does. A likely typo of a known key is then an error, and any other
+            unknown key is a warning.
     """
     text = ""
     try:
@@ -106,7 +111,7 @@ def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "p
         bad = SourceError("ENCODING", len(text), "The file is not valid UTF-8 here.", "Save it as UTF-8.")
         return PlanCheck(name, [_Locations(text).of_error(bad, "error")], source=text)
     places, root = _Locations(text), read.root or Located(None, 0)
-    errors, warnings, compiled = _judge(root.value, registry, name)
+    errors, warnings, compiled = _judge(root.value, registry, name, strict)
     found = [
         *(places.of_error(error, "error") for error in read.errors),
         *(places.of_error(warning, "warning") for warning in read.warnings),
@@ -117,8 +122,11 @@ def check_plan(source: str | bytes, registry: PatternRegistry, *, name: str = "p
     return PlanCheck(name, found, None if read.errors else compiled, text)
 
 
-def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry) -> PlanCheck:
-    """Check a JSON or YAML plan file. Problems, including an unreadable file, are reported and never raised."""
+def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry, *, strict: bool = False) -> PlanCheck:
+    """Check a JSON or YAML plan file. Problems, including an unreadable file, are reported and never raised.
+
+    See `check_plan` for `strict`.
+    """
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
@@ -127,7 +135,7 @@ def check_plan_file(path: str | os.PathLike[str], registry: PatternRegistry) -> 
         message = f"The file cannot be read: {getattr(error, 'strerror', error)}."
         unreadable = SourceError("FILE_UNREADABLE", 0, message, "Check the path.")
         return PlanCheck(name, [_Locations("").of_error(unreadable, "error")])
-    return check_plan(content, registry, name=name)
+    return check_plan(content, registry, name=name, strict=strict)
 
 
 def compile_plan(path: str | os.PathLike[str], registry: PatternRegistry) -> CompiledPlan:
@@ -188,7 +196,7 @@ def _read(text: str, name: str) -> Builder:
 
 
 def _judge(
-    data: Any, registry: PatternRegistry, name: str
+    data: Any, registry: PatternRegistry, name: str, strict: bool
 ) -> tuple[list[PlanProblem], list[PlanProblem], CompiledPlan | None]:
     """Return the errors, the warnings, and the compiled plan if there are no errors."""
     if isinstance(data, dict) and data.get("format", 1) != 1:
@@ -206,7 +214,9 @@ def _judge(
     for error in errors:
         if error.code == "PLAN_PATTERN_NOT_FOUND" and error.details:
             error.hint = suggest(error.details["pattern"], (pattern.id for pattern in registry), "patterns")
-    warnings = list(warnings_of(file, graph, registry.get))
+    misspelled, undeclared = key_problems(graph, registry.get, strict=strict)
+    errors += misspelled
+    warnings = [*warnings_of(file, graph), *undeclared]
     if errors:
         return errors, warnings, None
     text = stable_json(file)

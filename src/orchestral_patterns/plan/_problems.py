@@ -44,14 +44,21 @@ def problem(code: str, path: Path, message: str, hint: str | None = None, /, **d
     return PlanProblem(code=f"PLAN_{code}", path=list(path), message=message, hint=hint, details=details or None)
 
 
+def closest(word: object, choices: Sequence[str], likeness: float) -> str | None:
+    """Return the choice that is most like a word, ignoring case, if their likeness from 0 to 1 is high enough."""
+    by_lower = {choice.lower(): choice for choice in choices[:256]}
+    close = get_close_matches(str(word)[:128].lower(), by_lower, n=1, cutoff=likeness)
+    return by_lower[close[0]] if close else None
+
+
 def suggest(word: object, choices: Iterable[str], noun: str | None = None) -> str | None:
     """Return a "did you mean" hint for a near miss. Otherwise list the choices, if `noun` names them."""
-    by_lower = {choice.lower(): choice for choice in list(choices)[:256]}
-    if close := get_close_matches(str(word)[:128].lower(), by_lower, n=1, cutoff=0.6 if noun else 0.8):
-        return f"Did you mean {by_lower[close[0]]!r}?"
+    known = list(choices)[:256]
+    if meant := closest(word, known, 0.6 if noun else 0.8):
+        return f"Did you mean {meant!r}?"
     if noun is None:
         return None
-    return f"The {noun} are {', '.join(list(by_lower.values())[:24])}." if by_lower else f"There are no {noun}."
+    return f"The {noun} are {', '.join(known[:24])}." if known else f"There are no {noun}."
 
 
 def counted(count: int, noun: str) -> str:

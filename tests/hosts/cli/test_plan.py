@@ -2,16 +2,36 @@ import hashlib
 import json
 import subprocess
 import sys
+from typing import Any
 
 import pytest
+from pydantic import BaseModel
 from typer.testing import CliRunner
 
+from orchestral_core import ExecutionContext, meta
 from orchestral_hosts.cli._plan import app
+from orchestral_runtime import InlineRuntime
 from tests.patterns.plan.plans import EXAMPLE, ROOT, plan, step
 
 
 def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+class Item(BaseModel):
+    color: str = "white"
+
+
+class Order(BaseModel):
+    line_items: list[Item]
+
+
+def with_orders():
+    @meta("meta_order")
+    async def order(input: Order, ctx: ExecutionContext) -> Any:
+        """Take a list of objects."""
+
+    return InlineRuntime(patterns=[order])
 
 
 @pytest.fixture
@@ -41,6 +61,13 @@ def test_check_fails_with_the_place_of_each_error(broken):
         15,
         "Did you mean 'text'?",
     )
+
+
+def test_a_misspelled_key_is_found_at_any_depth(tmp_path):
+    steps = [{"id": "a", "pattern": "meta_order", "input": {"line_items": [{"color": "red"}, {"colr": "blue"}]}}]
+    (path := tmp_path / "plan.json").write_text(json.dumps(plan(*steps, text="$a.text")))
+    (found,) = json.loads(run("check", "--json", path, "--app", f"{__name__}:with_orders").stdout)["diagnostics"]
+    assert (found["severity"], found["path"][3:]) == ("error", ["line_items", 1, "colr"])
 
 
 @pytest.mark.parametrize("command", ["compile", "graph"])
