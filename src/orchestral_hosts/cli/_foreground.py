@@ -13,6 +13,7 @@ from orchestral_runtime import InlineRuntime
 
 from ._live import ProgressDisplay
 from ._options import OUTPUT
+from ._output import refuse_overwrite
 from ._questions import ask, describe, discard_typed_ahead, shape_of
 from ._report import note
 from ._request import register_plan
@@ -27,18 +28,19 @@ _CLOSED = ("ASK_CLOSED", "ASK_ALREADY_ANSWERED")
 class ForegroundJob:
     """Runs a job in the foreground: shows its progress, asks its questions on a terminal, and saves its media.
 
-    An output folder that cannot be written is refused on construction, before anything is paid for. If the job does
-    not finish, the command that continues it is printed.
+    An output that cannot be written, or that is the plan or config file, is refused on construction, before anything is
+    paid for. If the job does not finish, the command that continues it is printed.
     """
 
-    def __init__(self, runner: CommandRunner, runtime: InlineRuntime, output: Path, plan: Path | None) -> None:
+    def __init__(self, runner: CommandRunner, runtime: InlineRuntime, output: str, plan: Path | None) -> None:
         self._runner = runner
         self._runtime = runtime
-        self._destination = Destination(output.expanduser())
-        self._flags = (["--plan", str(plan)] if plan else []) + (["-o", str(output)] if output != OUTPUT else [])
+        self._destination = Destination.parse(output)
+        self._flags = (["--plan", str(plan)] if plan else []) + (["-o", output] if output != OUTPUT else [])
         self.began = time.time_ns() // 1_000_000
         self.has_terminal = not runner.as_json and sys.stdin.isatty() and sys.stderr.isatty()
         self._destination.check()
+        refuse_overwrite(output, plan, runner.config_file)
         if plan is not None:
             _add_plan(runtime, plan)
 

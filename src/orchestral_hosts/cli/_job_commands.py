@@ -37,7 +37,7 @@ def run(runner: CommandRunner, arguments: JobArguments, output: Output = OUTPUT)
                 note("note", "an identical job was done before, so nothing is paid now. --fresh makes a new take.")
             return job
 
-        return await foreground.follow(start(await job_spec(runtime, arguments)))
+        return await foreground.follow(start(await job_spec(runtime, arguments, output)))
 
     runner.execute(command)
 

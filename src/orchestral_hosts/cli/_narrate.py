@@ -8,7 +8,7 @@ from typing import Annotated
 import platformdirs
 from typer import Argument, Option
 
-from ._output import check_output
+from ._output import check_output, refuse_overwrite
 from ._progress import progress_bar
 from ._report import note
 
@@ -45,6 +45,7 @@ def narrate(
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     output = output or Path(f"{file.stem}.mp4")
     check_output(output, ".mp4")
+    refuse_overwrite(output, file, font)
     keep = None if state else _KEEP  # a folder that the user names may hold other jobs, which were paid for
     state = (state or platformdirs.user_cache_path("orchestral") / "narrate").expanduser()
     with progress_bar() as show:

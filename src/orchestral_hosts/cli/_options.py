@@ -44,11 +44,11 @@ Model = Annotated[
 Session = Annotated[str | None, Option(metavar="ID", help="The session. Results are not shared between sessions.")]
 Metadata = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One entry of the job's metadata.")]
 Output = Annotated[
-    Path, Option("--output", "-o", metavar="DIR|FILE", help="A folder for the media, or a file for the first asset.")
+    str, Option("--output", "-o", metavar="DIR|FILE", help="A folder for the media, or a file for the first asset.")
 ]
 Plan = Annotated[Path | None, Option(metavar="FILE", help="The plan file that the job was run from.")]
 
-OUTPUT = Path("output")
+OUTPUT = "output"
 
 
 @dataclass(frozen=True)

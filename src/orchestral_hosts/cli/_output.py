@@ -1,6 +1,7 @@
 """Checks an output path."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from orchestral_core import InputError
@@ -16,3 +17,12 @@ def check_output(path: Path, suffix: str) -> None:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise unwritable(path, error) from error
+
+
+def refuse_overwrite(output: str | Path, *inputs: str | Path | None) -> None:
+    """Raise if the output is one of the command's input files, under any of its names."""
+    for path in filter(None, inputs):
+        with suppress(OSError):  # a missing input is reported when it is read
+            if Path(path).expanduser().samefile(Path(output).expanduser()):
+                message = f"saving to {output} would overwrite the input {path}. Choose another place with --output."
+                raise InputError(message, code="OUTPUT_UNWRITABLE")

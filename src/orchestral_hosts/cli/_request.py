@@ -22,6 +22,8 @@ from orchestral_runtime import InlineRuntime
 
 from .._fields import Fields, parse_json, split_pair
 from ._options import JobArguments, read_metadata
+from ._output import refuse_overwrite
+from ._text import say
 
 _PLAN_SUFFIXES = (".json", ".yaml", ".yml")
 
@@ -33,7 +35,7 @@ def is_plan_file(target: str) -> bool:
 def find_pattern(registry: PatternRegistry, target: str) -> Pattern:
     """Find a pattern by id or short name. If `target` is a plan file, register it first."""
     if is_plan_file(target):
-        return register_plan(registry, Path(target))
+        return register_plan(registry, Path(target), strict=True)
     pattern = registry.get(target) or registry.get(registry.resolve_short_name(target) or f"meta_{target}")
     if pattern is None:
         near = difflib.get_close_matches(target[:200], [known.id for known in registry], n=1)
@@ -42,20 +44,26 @@ def find_pattern(registry: PatternRegistry, target: str) -> Pattern:
     return pattern
 
 
-def register_plan(registry: PatternRegistry, path: Path) -> Pattern:
-    from orchestral_patterns.plan import load_plan
+def register_plan(registry: PatternRegistry, path: Path, *, strict: bool = False) -> Pattern:
+    """`strict` is for new work. A job that has started must be able to finish with the plan that it started with."""
+    from orchestral_patterns.plan import check_plan_file
 
-    plan = load_plan(path, registry)
+    checked = check_plan_file(path, registry, strict=strict)
+    plan = checked.unwrap().to_meta(registry)
+    if strict and checked.diagnostics:
+        say(checked.render())
     known = registry.get(plan.id)
     if known is None or known.version != plan.version:  # the app may have loaded this very file
         registry.register(plan)
     return plan
 
 
-async def job_spec(runtime: InlineRuntime, arguments: JobArguments) -> JobSpec:
+async def job_spec(runtime: InlineRuntime, arguments: JobArguments, output: str | None = None) -> JobSpec:
     pattern = find_pattern(runtime.registry, arguments.target)
     arguments = _with_model_word(arguments, pattern)
     input, files = read_input(arguments, pattern, runtime.policy.max_input_bytes)
+    if output is not None:
+        refuse_overwrite(output, _input_file(arguments.input), *(path for _, path in files))
     return JobSpec(
         pattern_id=pattern.id,
         input=input,
@@ -96,16 +104,23 @@ def _slots_of(pattern: Pattern) -> Fields:
     return Fields({"properties": {need.slot: {} for need in pattern.asset_needs}})
 
 
+def _input_file(given: str | None) -> Path | None:
+    """Return the file that `--input` names, or `None` if it is JSON text or standard input."""
+    if given is None or given == "-" or given.lstrip().startswith(("{", "[")):
+        return None
+    return Path(given.removeprefix("@")).expanduser()
+
+
 def _read_json(given: str | None, max_bytes: int) -> Any:
     if given is None:
         return {}
-    if given.lstrip().startswith(("{", "[")):
-        return parse_json(given, "--input")
-    if given == "-":
+    if path := _input_file(given):
+        with path.open("rb") as file:
+            text = file.read(max_bytes + 1)
+    elif given == "-":
         text = sys.stdin.buffer.read(max_bytes + 1)
     else:
-        with Path(given.removeprefix("@")).expanduser().open("rb") as file:
-            text = file.read(max_bytes + 1)
+        return parse_json(given, "--input")
     if len(text) > max_bytes:
         raise InputError(f"the input is over {max_bytes:,} bytes. Pass media as slot=FILE.", code="INPUT_TOO_LARGE")
     return parse_json(text, "standard input" if given == "-" else given)

@@ -1,9 +1,10 @@
 """Saves a job's media to the output folder or file."""
 
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from orchestral_core import InputError, MediaStore
 
@@ -16,10 +17,16 @@ _SPELLINGS = {"jpeg": "jpg", "tif": "tiff"}
 @dataclass(frozen=True)
 class Destination:
     path: Path
+    is_named_as_folder: bool = False
+
+    @classmethod
+    def parse(cls, output: str) -> Self:
+        """Read the text of `--output`. A `Path` would have lost its trailing slash."""
+        return cls(Path(output).expanduser(), os.path.basename(output) in ("", "."))
 
     @property
     def is_file(self) -> bool:
-        return self.path.suffix[1:2].isalpha() and not self.path.is_dir()
+        return self.path.suffix[1:2].isalpha() and not (self.is_named_as_folder or self.path.is_dir())
 
     @property
     def folder(self) -> Path:

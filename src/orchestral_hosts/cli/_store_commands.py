@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -58,7 +57,7 @@ def show(
     runner: CommandRunner,
     job_id: JobId,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR|FILE", help="Save the media that it has made so far.")
+        str | None, Option("--output", "-o", metavar="DIR|FILE", help="Save the media that it has made so far.")
     ] = None,
 ) -> None:
     """Show a job's steps, cost, questions and result."""
@@ -67,20 +66,23 @@ def show(
     from ..history import events_so_far
     from ..projection import project
     from ._foreground import summary
+    from ._output import refuse_overwrite
     from ._questions import describe, shape_of
     from ._results import Destination
     from ._views import job_page, output_text, walk
 
     async def command(runtime: InlineRuntime) -> CommandResult:
+        if output is not None:
+            refuse_overwrite(output, runner.config_file)
         job = await runtime.poll_job(job_id)
         view = project([event async for event in events_so_far(runtime, job.id)])
         data, text, files = await summary(runtime, job), output_text(job.output), {}
         if output is not None and job.status == "done":
-            files = await Destination(output.expanduser()).save_result(runtime.media, job.output, text)
+            files = await Destination.parse(output).save_result(runtime.media, job.output, text)
         elif output is not None:
             made = [{"assetId": each.asset_id, "label": step.path} for step in walk(view.steps) for each in step.assets]
             offered = to_json(job.waiting)
-            files = await Destination(output.expanduser()).save_all(runtime.media, [offered, made])
+            files = await Destination.parse(output).save_all(runtime.media, [offered, made])
         if output is not None and not files:
             say("The job has no media.")
         questions = [

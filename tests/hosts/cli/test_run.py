@@ -1,8 +1,11 @@
+import asyncio
 import json
 from pathlib import Path
 
 import pytest
 
+from orchestral_patterns.plan import load_plan
+from tests.hosts import sample_app
 from tests.hosts.sample_app import bill
 from tests.patterns.plan.plans import EXAMPLE, plan, step
 
@@ -23,6 +26,41 @@ def test_media_is_saved_and_its_path_is_all_that_is_printed(orchestral):
     assert (again.out, bill()) == (first.out, ["a fox"])
     orchestral("run", "text-to-image", "prompt=a fox", "--fresh")
     assert bill() == ["a fox"] * 2
+
+
+def test_a_trailing_slash_names_a_folder_in_every_command(orchestral):
+    paused = orchestral("run", "logo", "-o", "renders.final/")
+    assert len(list(Path("renders.final").iterdir())) == 2 and "renders.final/" in paused.hint
+    job = orchestral("answer", paused.hint[1], "1", "-o", "St.Louis/", "--json").json["id"]
+    orchestral("resume", job, "-o", "again.final/")
+    orchestral("show", job, "-o", "shown.final/")
+    assert [len(list(Path(name).iterdir())) for name in ("St.Louis", "again.final", "shown.final")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["run", "image-to-image", "prompt=x", "source=photo.png", "-o", "photo.png"],
+        ["run", "image-to-image", "prompt=x", "--file", "source=./photo.png", "-o", "link.png"],
+        ["run", "text-generation", "-i", "@in.json", "-o", "in.json"],
+        ["run", "plan.json", "-o", "plan.json"],
+        ["resume", "any", "--plan", "plan.json", "-o", "plan.json"],
+        ["answer", "any", "yes", "--plan", "plan.json", "-o", "plan.json"],
+        ["show", "any", "--config", "own.toml", "-o", "own.toml"],
+        ["narrate", "notes.mp4"],
+    ],
+    ids=" ".join,
+)
+def test_a_command_never_overwrites_its_own_input(orchestral, words):
+    photo = picture(orchestral).read_bytes()
+    steps = json.dumps(plan(step("a", "text-to-image", prompt="x"), assets=["$a.assets[0]"])).encode()
+    files = {"photo.png": photo, "in.json": b'{"prompt": "x"}', "plan.json": steps, "own.toml": b"", "notes.mp4": b""}
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    Path("link.png").symlink_to("photo.png")
+    paid, result = bill(), orchestral(*words)
+    assert result.code == 1 and "would overwrite the input" in result.err
+    assert (bill(), {name: Path(name).read_bytes() for name in files}) == (paid, files)
 
 
 def test_text_goes_to_standard_output_or_a_file(orchestral):
@@ -153,6 +191,48 @@ def test_a_plan_file_runs_and_resumes(orchestral):
     assert "add --plan FILE" in orchestral(*failed.hint[:2]).err
     assert orchestral(*("1" if word == "USD" else word for word in failed.hint)).out.endswith(".png\n")
     assert bill() == ["scene", "Of scene"]
+
+
+def drawing(**input):
+    steps = [{"id": "a", "pattern": "text-to-image", "input": {"prompt": "fox", **input}}]
+    Path("plan.json").write_text(json.dumps(plan(*steps, assets=["$a.assets[0]"])))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["plan", "check", "plan.json"],
+        ["run", "plan.json"],
+        ["batch", "plan.json", "rows.csv", "--key=id", "-yo", "out"],
+    ],
+    ids=["check", "run", "batch"],
+)
+def test_a_misspelled_key_in_a_plan_is_refused(orchestral, words):
+    drawing(sise="1536x1024")
+    Path("rows.csv").write_text("id\n1\n")
+    result = orchestral(*words)
+    assert (result.code, bill()) == (1, [])
+    assert all(part in result.out + result.err for part in ("error PLAN_INPUT_KEY_UNKNOWN", "Did you mean 'size'?"))
+
+
+@pytest.mark.parametrize(
+    "input", [{"guidance": 3, "aspect_ratio": "1:1"}, {"size_id": 2}, {"size": "64x64", "side": "left"}]
+)
+def test_a_key_that_may_be_the_models_own_is_a_warning(orchestral, input):
+    drawing(**input)
+    result = orchestral("run", "plan.json")
+    assert (result.code, result.err.count("warning PLAN_INPUT_KEY_UNKNOWN"), bill()) == (0, 1, ["fox"])
+
+
+def test_a_job_that_was_started_with_a_misspelled_key_can_be_resumed(orchestral):
+    drawing(sise="1536x1024")
+
+    async def start():
+        async with sample_app.runtime() as runtime:
+            runtime.registry.register(pattern := load_plan("plan.json", runtime.registry))
+            return await runtime.wait_job((await runtime.start_job({"pattern_id": pattern.id, "input": {}})).id)
+
+    assert (orchestral("resume", asyncio.run(start()).id, "--plan", "plan.json").code, bill()) == (0, ["fox"])
 
 
 def test_an_invalid_plan_is_reported_whole(orchestral):
