@@ -1,12 +1,13 @@
 """Reads CSV, XLSX, JSON Lines and folders as rows of text.
 
-Nothing is guessed from the data. The header is the first row that contains the columns that the caller names, and a CSV
-file's separator is the one that produces such a row.
+The layout is not guessed from the data. The header is the first row that contains the columns that the caller names,
+and a CSV file's separator is the one that produces such a row.
 """
 
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ._csv_damage import split_at_line_break, split_at_separator
 from ._faults import Fault, suggestion, unreadable
 
 MAX_ROWS = 100_000
@@ -25,6 +27,7 @@ MAX_CELLS = 2_000_000
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+_ERROR_VALUE = re.compile(r"\s*#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|CONNECT|ERROR)!)\s*")
 
 
 class SheetRow(NamedTuple):
@@ -57,7 +60,7 @@ def fold(name: str) -> str:
 
 
 def read_sheet(path: Path, needed: Sequence[str], worksheet: str | None = None) -> Sheet:
-    """Read a sheet, which must have each of the `needed` columns exactly once."""
+    """Read a sheet, which must have each of the `needed` columns exactly once. The first of them is the key."""
     try:
         sheet = _read(path, needed, worksheet)
     except OSError as error:
@@ -197,7 +200,7 @@ def _read_csv(text: str, needed: Sequence[str]) -> Sheet:
     header = next(islice(_records(text, separator), found[separator], None), [])
     is_padded = any(cell.startswith(" ") for cell in header[1:])
     rows = _checked(_records(text, separator, strict=True, skipinitialspace=is_padded))
-    return _below_header(rows, found[separator], needed)
+    return _below_header(rows, found[separator], needed, is_csv=True)
 
 
 def _checked(records: Iterable[list[str]]) -> Iterator[list[str]]:
@@ -205,7 +208,7 @@ def _checked(records: Iterable[list[str]]) -> Iterator[list[str]]:
     try:
         for record in records:
             number += 1
-            yield record
+            yield [BrokenCell(cell) if _ERROR_VALUE.fullmatch(cell) else cell for cell in record]
     except csv.Error as error:
         remedy = 'Close its quotes, and write a quote inside a quoted cell as "".'
         raise unreadable(f"the CSV is damaged ({error}). {remedy}", number + 1) from None
@@ -246,15 +249,17 @@ def _no_column(name: str, columns: Sequence[str]) -> Exception:
     return unreadable(f"there is no column {name!r} in the header. {suggestion(name, columns)}")
 
 
-def _below_header(rows: Iterable[list[str]], at: int, needed: Sequence[str]) -> Sheet:
+def _below_header(rows: Iterable[list[str]], at: int, needed: Sequence[str], *, is_csv: bool = False) -> Sheet:
     numbered = islice(enumerate(rows, 1), at, None)
     header = [cell.strip() for cell in next(numbered)[1]]
+    header_width = len(header)
     while not header[-1]:
         header.pop()
     if len(header) > MAX_COLUMNS:
         raise unreadable(f"the sheet has more than {MAX_COLUMNS:,} columns.")
     sheet, wanted = Sheet(header), set(map(fold, needed))
     used = [(index, fold(name)) for index, name in enumerate(header) if fold(name) in wanted]
+    written: list[SheetRow] = []
     for number, cells in numbered:
         if not any(cell.strip() for cell in cells):
             continue
@@ -265,6 +270,10 @@ def _below_header(rows: Iterable[list[str]], at: int, needed: Sequence[str]) -> 
             sheet.faults.append((number, f"it repeats the header in row {at + 1}. Delete one of them."))
         else:
             sheet.add(number, cells)
+            if is_csv:
+                written.append(SheetRow(number, cells))
+    sheet.faults += split_at_separator(written, header_width, [*map(fold, header)].index(fold(needed[0])))
+    sheet.faults += split_at_line_break(written, len(header), header_width)
     if sheet.rows and _is_sum([sheet.rows[-1].cells[index] for index, _ in used]):
         sheet.faults.append((sheet.rows.pop().number, "it looks like a row of totals. Delete it, or fill its cells."))
     return sheet

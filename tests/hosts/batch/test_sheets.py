@@ -22,6 +22,12 @@ REFUSED = [
     ("a.csv", b"SKU,Name,name\n1,x,y\n", "more than one column"),
     ("a.csv", b'SKU,Name\n1,x\n2,"a fox\n3,an owl\n', "row 3: the CSV is damaged"),
     ("a.csv", b"SKU,Name\n1,a fox, red\n", "row 2: it has more cells"),
+    ("a.csv", b"SKU,Name,Notes\n1,a fox, red,\n", "row 2: it has more cells"),
+    ("a.csv", b"SKU,Name,Notes\n1,a fox,red,\n2,an owl,\n", "row 2: it has more cells"),
+    ("a.csv", b"SKU,Name,Notes\n1,a fox, red,\n2,an owl, grey,\n3,x,\n", "rows 2-3: it has more cells"),
+    ("a.csv", b"SKU,Name,Notes\n1,a fox\nin the snow,red\n2,x,y\n", "row 3: it looks like the rest of row 2"),
+    ("a.csv", b"SKU,Name,Notes\nA1,a fox\nred\n\n2 cubs,x\n", "row 5: it looks like the rest of row 2"),
+    ("a.csv", b"SKU,Name\n1,#N/A\n2,#REF!\n3,#1 fox\n", "row 2: .*#N/A.*\nrow 3: .*#REF![^\n]*$"),
     ("a.csv", b"SKU,Name\n1,x\nSKU,Name\n2,y\n", "row 3: it repeats the header"),
     ("a.jsonl", b'{"SKU": 1, "Name": "x"}\n[1]\n{"SKU": 2, "Name": "\\ud800"}', "row 2: .*\nrow 3: "),
     ("a.csv", b"SKU,Name,Price\n1,x,4\nTotal,,4\n", "row 3: it looks like a row of totals"),
@@ -84,3 +90,19 @@ async def test_a_workbook_is_refused_where_it_is_unclear(shop):
     with pytest.raises(SheetError, match=r"row 2: .*never calculated.*\nrow 4: .*#N/A"):
         await shop.prepare(sheet="a.xlsx", worksheet="Spring")
     assert (await shop.prepare(sheet="a.xlsx", worksheet="Fall")).pending == ["1"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1,a fox\n2,an owl\n3,a hare,red",
+        "fox,a fox\nbarn owl,an owl\nhare,a hare,red",
+        "1,a fox,red,\n2,an owl, red,\n3,a hare,,",
+        "1,a fox,red\n2,an owl,red,,\n3,a hare,red,,",
+        "1,a fox,,\n2,an owl,#N/A\n3,a hare,",
+    ],
+)
+async def test_dropped_or_padded_cells_are_not_damage(shop, rows):
+    (shop.folder / "rows.csv").write_text(f"SKU,Name,Notes\n{rows}\n")
+    await shop.run(concurrency=1)
+    assert shop.prompts == ["a fox", "an owl", "a hare"]
