@@ -228,7 +228,7 @@ def _read_workbook(path: Path, needed: Sequence[str], worksheet: str | None) -> 
         if len(found) > 1:
             raise unreadable(f"the worksheets {', '.join(found)} all have these columns. Name one with --worksheet.")
         ((name, at),) = found.items()
-        return _below_header(book.rows(name), at, needed)
+        return _below_header(book.filled_rows(name, at + 1), at, needed)
 
 
 def _find_header(rows: Sequence[Sequence[str]], needed: Sequence[str]) -> int | None:

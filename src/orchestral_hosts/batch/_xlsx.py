@@ -19,10 +19,12 @@ from ._sheets import MAX_COLUMNS, MAX_SHEET_BYTES, BrokenCell
 with needs_extra("xlsx"):
     from openpyxl import load_workbook
     from openpyxl.cell.read_only import EMPTY_CELL
+    from openpyxl.utils.cell import column_index_from_string
     from openpyxl.utils.escape import unescape
 
 _MAX_UNPACKED_BYTES = 4 * MAX_SHEET_BYTES
 _LAST_ROW = 2**20
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
 _FORMAT_TOKEN = re.compile(r'"([^"]*)"|\\(.)|\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[_*].|(.)', re.DOTALL)
 
 
@@ -50,6 +52,23 @@ class XlsxFile:
                         texts[at] = BrokenCell("(a formula that was never calculated)")
             yield texts
 
+    def filled_rows(self, name: str, header: int) -> Iterator[list[str]]:
+        """Yield a worksheet's rows, repeating a merged cell below the header in each row that it spans.
+
+        It is not repeated across columns or in an empty row, where merging is only layout.
+        """
+        merged = _merged_cells(self._values[name])
+        spans: dict[int, tuple[int, str]] = {}
+        for number, texts in enumerate(self.rows(name), 1):
+            if any(map(str.strip, texts)):
+                spans = {column: span for column, span in spans.items() if span[0] >= number}
+                texts.extend([""] * (max(spans, default=-1) + 1 - len(texts)))
+                for column, (_, text) in spans.items():
+                    texts[column] = text
+            if number > header:
+                spans |= {at: (last, texts[at]) for at, last in merged.get(number, {}).items() if at < len(texts)}
+            yield texts
+
 
 @contextmanager
 def open_workbook(path: Path) -> Iterator[XlsxFile]:
@@ -70,6 +89,18 @@ def open_workbook(path: Path) -> Iterator[XlsxFile]:
 def _cells(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # some programs write a wrong size, which would hide rows
     return (row[: MAX_COLUMNS + 1] for row in islice(sheet.iter_rows(), _LAST_ROW))
+
+
+def _merged_cells(sheet: Any) -> dict[int, dict[int, int]]:
+    """Return the last row of each merged range, by its first row and column. Read-only openpyxl does not list them."""
+    merged: dict[int, dict[int, int]] = {}
+    with sheet._get_source() as source:
+        text = b""
+        while chunk := source.read(2**20):
+            text = text[-200:] + chunk  # a tag may span two chunks
+            for column, first, last in _MERGED.findall(text):
+                merged.setdefault(int(first), {})[column_index_from_string(column.decode()) - 1] = int(last)
+    return merged
 
 
 def _is_unset(cell: Any) -> bool:
@@ -99,18 +130,19 @@ def _number_as_shown(value: float, format: str) -> str:
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
     tokens = [match.groups() for match in _FORMAT_TOKEN.finditer(format.split(";")[0])]
     code = "".join(token[3] or ("-" if "-" in token[:2] else "\0") for token in tokens)
-    digits = re.fullmatch(r"([^0#?.,A-Za-z@/]*)([#,]*)([0-]*0)(?:\.(0+))?([^0#?.,A-Za-z@/]*)", code)
+    digits = re.fullmatch(r"([^0#?.,A-Za-z@/]*)([#,]*)([0-]*0|#)(?:\.(0+#*|#+))?([^0#?.,A-Za-z@/]*)", code)
     if digits is None or abs(number) >= 10**15 or len(code) > 100:
         return f"{number:f}"
     texts = ["".join(filter(None, token)) for token in tokens]
     before, after = "".join(texts[: digits.end(1)]), "".join(texts[digits.start(5) :])
     places = min(len(digits[4] or ""), 10)
     shown = (abs(number) * (100 if "%" in code else 1)).quantize(Decimal(10) ** -places, ROUND_HALF_UP)
-    whole, point, fraction = f"{shown:f}".partition(".")
+    whole, _, fraction = f"{shown:f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(min((digits[4] or "").count("0"), places), "0")
     if "," in digits[2]:
         whole = f"{int(whole):,}"
-    else:
+    elif digits[3] != "#":
         rest, mask = list(whole.zfill(digits[3].count("0"))), reversed(digits[3])
         tail = [rest.pop() if mark == "0" else mark for mark in mask]
         whole = "".join(rest + tail[::-1])
-    return f"{'-' if number < 0 else ''}{before}{whole}{point}{fraction}{after}".strip()
+    return f"{'-' if number < 0 else ''}{before}{whole}{'.' if fraction else ''}{fraction}{after}".strip()

@@ -1,7 +1,7 @@
 """Sheets as people save them give the same rows, or a message that names the cause."""
 
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 
 from orchestral_hosts.batch import SheetError, sheet_columns
 
@@ -73,6 +73,13 @@ async def test_a_workbook_gives_its_cells_as_they_are_shown(shop):
         "$1,234.50": (1234.5, '"$"#,##0.00_);[Red]("$"#,##0.00)'),
         "9.90 €": (9.9, "0.00\\ [$€-407]"),
         "15%": (0.15, "0%"),
+        "25%": (0.25, "#%"),
+        "$4.50": (4.5, "$#,###.00"),
+        "$1,234": (1234, "$#,###"),
+        "0.33": (1 / 3, "0.##"),
+        "5": (5, "0.##"),
+        "20.0%": (0.2, "0.0#%"),
+        "2500": (2500, '#,"K"'),
         "01234-0005": (12340005, "00000\\-0000"),
         "2027-01-31": (46418, "dd/mm/yyyy"),
         "TRUE": True,
@@ -106,3 +113,14 @@ async def test_dropped_or_padded_cells_are_not_damage(shop, rows):
     (shop.folder / "rows.csv").write_text(f"SKU,Name,Notes\n{rows}\n")
     await shop.run(concurrency=1)
     assert shop.prompts == ["a fox", "an owl", "a hare"]
+
+
+async def test_a_merged_cell_belongs_to_each_of_its_rows(shop):
+    rows = [["SKU", "Name", "Style"], [], [1, "fox", "in ink"], [2, "owl"], [], [3, "hare"], [4, "wolf"]]
+    workbook(shop.folder / "a.xlsx", Range=rows)
+    book = load_workbook(shop.folder / "a.xlsx")
+    for cells in ("A1:A2", "C1:D2", "C3:C6", "B7:C7"):
+        book["Range"].merge_cells(cells)
+    book.save(shop.folder / "a.xlsx")
+    await shop.run(templates={"prompt": "{Name} {Style}."}, sheet="a.xlsx", concurrency=1)
+    assert shop.prompts == ["fox in ink.", "owl in ink.", "hare in ink.", "wolf ."]
