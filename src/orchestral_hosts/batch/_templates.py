@@ -14,6 +14,7 @@ from ._sheets import BrokenCell, fold
 
 _PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"]+)\}')
 _PLACEHOLDER_IN_JSON = re.compile(r'("(?:[^"\\]|\\.)*")|\{([^{}"]+)\}')
+_BRACE = re.compile(r'(\{\s*\\?")|(\{\})|[{}]')
 _WORDS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
@@ -41,7 +42,8 @@ class RowTemplate:
         if not self._pairs:
             message = f"no column is named like a field of {pattern.id}. Add templates, such as 'prompt={{Name}}'."
             raise InputError(f"{message} Its fields and slots are: {', '.join(known)}.")
-        for name, _ in self._pairs:
+        for name, template in self._pairs:
+            _check_braces(name, template)
             top = name.split(".")[0]
             is_known = self._slots.find(name) or (self._fields.find(top) and top != "references")
             if not is_known and self._fields.properties and not name.endswith(":"):
@@ -49,7 +51,8 @@ class RowTemplate:
         if not columns_in(self._pairs):
             message = "no template uses a column, so every row would get the same result. Put a column's name in braces"
             raise InputError(f"{message}, as in '{self._pairs[0][0]}={{{columns[-1][:80]}}}'.")
-        self._types = {name: self._types_of(name) for name, _ in self._pairs}
+        self._types = {name: self._field(name)[1] for name, _ in self._pairs}
+        self._check_repeats()
 
     def _by_name(self, columns: Sequence[str]) -> list[tuple[str, str]]:
         def bare(name: str) -> str:
@@ -62,11 +65,26 @@ class RowTemplate:
             raise InputError("two columns are named like the same field. Rename one, or add templates.")
         return pairs
 
-    def _types_of(self, name: str) -> set[str]:
-        fields = self._fields
-        for part in name.split("."):
-            fields = fields.field(fields.find(part) or part)
-        return fields.types - {"null"}
+    def _slot(self, name: str) -> str | None:
+        return None if self._fields.find(name) else self._slots.find(name)
+
+    def _field(self, name: str) -> tuple[list[str], set[str]]:
+        """Return a field's path, as the schema spells it, and its types."""
+        fields, path = self._fields, []
+        for part in name.removesuffix(":").split("."):
+            path.append(fields.find(part) or part)
+            fields = fields.field(path[-1])
+        return path, fields.types - {"null"}
+
+    def _check_repeats(self) -> None:
+        """Raise if a template would overwrite an earlier one. Repeating a slot or a list adds to it instead."""
+        filled: set[tuple[str, ...]] = set()
+        for name, _ in self._pairs:
+            path, types = self._field(name)
+            is_added = self._slot(name) or (types == {"array"} and not name.endswith(":"))
+            if tuple(path) in filled and not is_added:
+                raise InputError(f"more than one template sets {'.'.join(path)[:80]}. Join them into one.")
+            filled.update(tuple(path[: end + 1]) for end in range(len(path)))
 
     def fill(self, cells: Sequence[str]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         """Return the input and the `(slot, path)` pairs.
@@ -82,7 +100,7 @@ class RowTemplate:
                     raise InputError(f"{name} would be made from empty cells. Fill in {' or '.join(values)}.")
             elif name.endswith(":"):
                 words.append((name, _fill_json(template, values)))
-            elif (slot := self._slots.find(name)) and not self._fields.find(name):
+            elif slot := self._slot(name):
                 paths.append((slot, _fill_text(template, values)))
             else:
                 words.append((name, self._spelt(name, _fill_text(template, values), is_cell=bool(values))))
@@ -99,6 +117,21 @@ class RowTemplate:
         if types and types <= {"integer", "number"}:
             return re.sub(r"^\+?0*(?=\d)", "", re.sub(r"^\.", "0.", text))
         return text
+
+
+def _check_braces(name: str, template: str) -> None:
+    """Raise for a brace that is not part of a placeholder, an escape, or a JSON object that is quoted in the text."""
+    is_json = name.endswith(":")
+    for text in [string for string, _ in _PLACEHOLDER_IN_JSON.findall(template)] if is_json else [template]:
+        depth = 0
+        for found in _BRACE.finditer(_PLACEHOLDER.sub("_", text)):
+            depth += 1 if found[1] else 0 if found[2] else -1
+            if depth < 0 or found[0] == "{":
+                depth = -1
+                break
+        if depth:
+            remedy = "Write a column as {Name}, and a literal brace as {{ or }}."
+            raise InputError(f"the template for {name.removesuffix(':')[:80]} has an unmatched brace. {remedy}")
 
 
 def _fill_text(template: str, values: dict[str, str]) -> str:

@@ -3,6 +3,7 @@
 import pytest
 from openpyxl import Workbook, load_workbook
 
+from orchestral_core import InputError
 from orchestral_hosts.batch import SheetError, sheet_columns
 
 SAME = {
@@ -124,3 +125,26 @@ async def test_a_merged_cell_belongs_to_each_of_its_rows(shop):
     book.save(shop.folder / "a.xlsx")
     await shop.run(templates={"prompt": "{Name} {Style}."}, sheet="a.xlsx", concurrency=1)
     assert shop.prompts == ["fox in ink.", "owl in ink.", "hare in ink.", "wolf ."]
+
+
+@pytest.mark.parametrize(
+    ("templates", "cause"),
+    [
+        ([("prompt", "{Name} in {SKU")], "unmatched brace"),
+        ([("prompt", "{Name} in SKU}")], "unmatched brace"),
+        ([("prompt", "{Name}"), ("providerOptions:", '{"style": "{SKU"}')], "unmatched brace"),
+        ([("prompt", "{Name}"), ("prompt", "in {SKU}")], "more than one template sets prompt"),
+        ([("providerOptions.a:", '"{Name}"'), ("providerOptions:", "{}")], "more than one template sets"),
+    ],
+)
+async def test_a_mistyped_template_is_refused(shop, templates, cause):
+    shop.write([("1", "a fox")])
+    with pytest.raises(InputError, match=cause):
+        await shop.prepare(templates=templates)
+
+
+async def test_a_template_may_quote_json_and_set_several_parts_of_a_field(shop):
+    shop.write([("1", "a fox")])
+    templates = {"prompt": '{"of": "{Name}"} {{', "providerOptions.a:": '"{Name}"', "providerOptions.b:": "1"}
+    (request,) = (await shop.prepare(templates=templates)).requests
+    assert request["input"] == {"prompt": '{"of": "a fox"} {', "providerOptions": {"a": "a fox", "b": 1}}
