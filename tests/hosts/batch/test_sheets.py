@@ -148,3 +148,16 @@ async def test_a_template_may_quote_json_and_set_several_parts_of_a_field(shop):
     templates = {"prompt": '{"of": "{Name}"} {{', "providerOptions.a:": '"{Name}"', "providerOptions.b:": "1"}
     (request,) = (await shop.prepare(templates=templates)).requests
     assert request["input"] == {"prompt": '{"of": "a fox"} {', "providerOptions": {"a": "a fox", "b": 1}}
+
+
+async def test_a_file_is_found_however_its_name_is_spelled(shop):
+    photos = shop.folder / "e\u0301te\u0301"
+    photos.mkdir()
+    for number, name in enumerate([" lead.png", "a\\b.png", "cafe\u0301.png"]):
+        (photos / name).write_bytes(b"\x89PNG\r\n\x1a\n" + bytes([number]) * 40)
+    listed = await shop.prepare("image-to-image", {"prompt": "x"}, sheet=photos.name, key=None)
+    assert listed.pending == ["lead", "a\\b", "café"]
+
+    shop.write([("1", "été/lead.png"), ("2", "été/a\\b.png"), ("3", "été\\café.png")])
+    named = await shop.prepare("image-to-image", {"prompt": "x", "source": "{Name}"}, root=shop.folder)
+    assert named.requests == listed.requests

@@ -223,3 +223,10 @@ async def test_a_server_without_a_root_takes_no_sheet(runtime):
     client = client_for(app_for(runtime, batches=BatchFolders()), "ada")
     assert ok(await client.get("/batches")) == {"batches": [], "canStart": False}
     assert refusal(await client.post("/batches?name=a.csv", content=SHEET)) == (400, "UPLOAD_INVALID")
+
+
+@pytest.mark.parametrize("name", ["cafe\u0301.png", " lead.png"])
+async def test_an_upload_is_found_under_the_name_that_it_was_given(ada, name):
+    path = await uploaded(ada, f"SKU,Photo\n1,{name}\n")
+    ok(await ada.post(f"{path}/media", params={"name": name}, content=PNG))
+    assert [row["status"] for row in await run(ada, path, EDIT)] == ["done"]
