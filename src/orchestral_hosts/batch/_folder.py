@@ -7,7 +7,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -56,18 +56,33 @@ def stem_for(key: str, taken: set[str]) -> str:
     return stem
 
 
-async def save_output(media: MediaStore, output: Any, folder: Path, stem: str) -> list[str]:
-    """Save an output's media as `KEY.png`, `KEY.2.png` and so on. An output without media is saved as text or JSON."""
+async def save_output(media: MediaStore, output: Any, folder: Path, stem: str, saved: Collection[str]) -> list[str]:
+    """Save an output's media as `KEY.png`, `KEY.2.png` and so on. An output without media is saved as text or JSON.
+
+    `saved` names the files that were written for this output before. The user may have edited them, so they are kept.
+    """
+
+    def make_room(name: str, digest: str) -> bool:
+        """Set aside any other file of this name. Return `False` if there is nothing to write."""
+        with _writing(folder / name):
+            if (folder / name).exists() and (name in saved or _digest_of(folder / name) == digest):
+                return False
+        set_aside(folder, [name])
+        return True
+
     names = []
     with _writing(folder / FILES):
         (folder / FILES).mkdir(exist_ok=True)
     for number, asset_id in enumerate(media_in(output), 1):
         names.append(f"{FILES}/{stem}{f'.{number}' if number > 1 else ''}.{await extension_of(media, asset_id)}")
-        await save_asset(media, asset_id, folder / names[-1])
+        if make_room(names[-1], asset_id.removeprefix("sha256-")):
+            await save_asset(media, asset_id, folder / names[-1])
     if not names:
         text = output.get("text") if isinstance(output, dict) else output
         names.append(f"{FILES}/{stem}.{'txt' if isinstance(text, str) else 'json'}")
-        _replace(folder / names[0], (text if isinstance(text, str) else json.dumps(output, indent=2)) + "\n")
+        content = (text if isinstance(text, str) else json.dumps(output, indent=2)) + "\n"
+        if make_room(names[0], hashlib.sha256(content.encode(errors="replace")).hexdigest()):
+            _replace(folder / names[0], content)
     return names
 
 
@@ -77,9 +92,12 @@ def set_aside(folder: Path, files: Iterable[str]) -> None:
         with _writing(folder / REPLACED):
             if path.exists():
                 (folder / REPLACED).mkdir(exist_ok=True)
-                with path.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()[:10]
-                path.replace(folder / REPLACED / f"{path.stem}.{digest}{path.suffix}")
+                path.replace(folder / REPLACED / f"{path.stem}.{_digest_of(path)[:10]}{path.suffix}")
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_results(folder: Path, columns: Sequence[str], rows: Iterable[BatchRow]) -> None:

@@ -125,8 +125,9 @@ class RowRunner:
             return self._update(record, status="error", error=self._reason(job), error_code=_code_of(job), **seen)
         if self._still_current(record) is None:
             return record.row
+        saved = record.row.files if record.row.job_id == job.id else []
         try:
-            seen["files"] = await save_output(self._runtime.media, job.output, self._folder, record.stem)
+            seen["files"] = await save_output(self._runtime.media, job.output, self._folder, record.stem, saved)
         except OrchestralError as error:
             if error.code not in MEDIA_LOST:
                 raise  # the next row could not be saved either

@@ -1,3 +1,4 @@
+import asyncio
 import csv
 from contextlib import AsyncExitStack
 
@@ -60,6 +61,13 @@ class Shop:
 
     async def run(self, *arguments, concurrency=8, **options):
         return await self.batch.run(await self.prepare(*arguments, **options), concurrency=concurrency)
+
+    async def prune(self):
+        await asyncio.sleep(0.01)
+        await self.runtime.prune(0)
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in (self.out / "files").iterdir()}
 
     def results(self):
         with (self.out / "results.csv").open(newline="", encoding="utf-8-sig") as file:

@@ -291,3 +291,19 @@ async def test_files_that_the_batch_did_not_make_are_not_overwritten(shop):
     await shop.run()
     with pytest.raises(InputError, match="own results"):
         await shop.prepare(sheet="out/results.csv")
+
+
+async def test_a_retouched_file_outlives_the_loss_of_its_neighbor(shop):
+    await shop.open(script=[[b"\x89PNG\r\n\x1a\n" + bytes([number]) * 40 for number in (1, 2)]])
+    shop.write(ANIMALS[:1])
+    await shop.run()
+    first, second = shop.out / "files/001.png", shop.out / "files/001.2.png"
+    first.write_bytes(b"retouched")
+    second.unlink()
+    await shop.run()
+    assert first.read_bytes() == b"retouched" and second.exists() and len(shop.prompts) == 1
+
+    second.unlink()
+    await shop.prune()
+    await shop.run()
+    assert [path.read_bytes() for path in (shop.out / "replaced").iterdir()] == [b"retouched"]
