@@ -15,15 +15,11 @@ from orchestral_core._internal import is_amount
 from orchestral_runtime import InlineRuntime
 
 from .._files import unwritable
+from ._adoption import adopt
 from ._faults import suggestion
-from ._folder import RESULTS, check_folder, distinct_columns, set_aside, stem_for, write_results
-from ._planning import (
-    BatchPlan,
-    Planner,
-    latest_job,
-    read_records,
-    with_history,
-)
+from ._folder import RESULTS, check_folder, distinct_columns, write_results
+from ._history import with_history
+from ._planning import BatchPlan, Planner, latest_job, read_records
 from ._rows import BatchProgress, RowRunner
 from ._sheets import fold, read_sheet
 from ._slots import SlotFiles
@@ -191,8 +187,7 @@ class Batch:
         except OSError as error:
             raise unwritable(self.folder, error) from error
         with open_state(self.folder, create=True) as state:
-            with state.transaction():
-                settings = self._adopt(state, plan)
+            settings = adopt(state, self.folder, plan)
             if plan.pending:
                 self._write_results(state)  # discover an unwritable folder before paying
             try:
@@ -235,44 +230,6 @@ class Batch:
                 state.put(records)
             self._write_results(state)
         return [record.row for record in records]
-
-    def _adopt(self, state: BatchState, plan: BatchPlan) -> BatchSettings:
-        """Make a plan's rows the current ones, keeping anything that was stored after the plan was prepared."""
-        old, stored = state.settings(), state.all()
-        settings = plan._settings
-        if old is not None:
-            settings = replace(settings, id=old.id, session_id=old.session_id, created=old.created)
-        is_remake = plan._sources is None
-        if is_remake and old is not None:
-            settings = replace(old, budget=plan.budget)
-        stems = {record.row.key: record.stem for record in stored.values()}
-        taken = set(map(fold, stems.values()))
-        wanted: dict[str, RowRecord] = {}
-        for record in plan._records:
-            key = record.row.key
-            known = stored.get((key, record.digest))
-            if is_remake and (known is None or not known.row.number):
-                raise InputError(f"the row {key[:80]!r} has changed. Price it again.", code="BATCH_ROW_UNKNOWN")
-            is_rehearsal = known is not None and bool(known.fakes) and key in plan._rehearsed
-            if known is not None and (record.row.take > known.row.take or is_rehearsal):
-                set_aside(self.folder, known.row.files)
-            elif known is not None:
-                record = replace(known, row=replace(known.row, number=record.row.number, cells=record.row.cells))
-            wanted[key] = record if record.stem else replace(record, stem=stems.get(key) or stem_for(key, taken))
-        changed = [record for key, record in wanted.items() if record != stored.get((key, record.digest))]
-        for (key, digest), record in () if is_remake else stored.items():
-            row = record.row
-            if key in wanted and wanted[key].digest != digest and (row.files or row.number):
-                set_aside(self.folder, row.files)
-                status = "waiting" if row.files else row.status
-                changed.append(replace(record, row=replace(row, number=0, files=[], status=status)))
-            elif key not in wanted and row.number:
-                changed.append(replace(record, row=replace(row, number=0)))
-        state.put(changed)
-        state.put_settings(settings)
-        if plan._sources is not None:
-            state.put_sources(plan._sources)
-        return settings
 
     def _write_results(self, state: BatchState) -> list[BatchRow]:
         with state.transaction(is_synced=False):  # the lock stops an older table from replacing a newer one

@@ -7,8 +7,10 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -86,13 +88,38 @@ async def save_output(media: MediaStore, output: Any, folder: Path, stem: str, s
     return names
 
 
-def set_aside(folder: Path, files: Iterable[str]) -> None:
-    """Move an earlier take's files to `replaced/`, because they may be the only copy of paid work."""
-    for path in (folder / name for name in files):
-        with _writing(folder / REPLACED):
+def set_aside(folder: Path, files: Iterable[str], *, is_copied: bool = False) -> list[str]:
+    """Move files to `replaced/`, because they may be the only copy of paid work.
+
+    Returns the new name of each, or `""` if it is missing. No name is used twice, so each can be moved back.
+    """
+    names = []
+    with _writing(folder / REPLACED):
+        for path in (folder / name for name in files):
+            name = ""
             if path.exists():
                 (folder / REPLACED).mkdir(exist_ok=True)
-                path.replace(folder / REPLACED / f"{path.stem}.{_digest_of(path)[:10]}{path.suffix}")
+                stem = f"{REPLACED}/{path.stem}.{_digest_of(path)[:10]}"
+                options = (f"{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
+                name = next(option for option in options if not (folder / option).exists())
+                (shutil.copy2 if is_copied else os.replace)(path, folder / name)
+            names.append(name)
+    return names
+
+
+def bring_back(folder: Path, aside: Sequence[str], files: Sequence[str]) -> None:
+    """Move the files that `set_aside` returned to these names, skipping any that are gone."""
+    for source, name in zip(aside, files, strict=True):
+        if source and (folder / source).exists():
+            set_aside(folder, [name])
+            with _writing(folder / name):
+                (folder / FILES).mkdir(exist_ok=True)
+                (folder / source).replace(folder / name)
+
+
+def saved_files(folder: Path) -> set[str]:
+    parts = [part for part in (FILES, REPLACED) if (folder / part).is_dir()]
+    return {f"{part}/{name}" for part in parts for name in os.listdir(folder / part)}
 
 
 def _digest_of(path: Path) -> str:

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from orchestral_core.quote import PriceRange, Quote, QuoteLine
 from orchestral_runtime import InlineRuntime
 
 from ._faults import Fault, message_of, sheet_error
-from ._folder import FILES, distinct_columns
+from ._folder import distinct_columns, saved_files
 from ._sheets import Sheet, fold
 from ._slots import SlotFiles
 from ._state import BatchRow, BatchSettings, RowRecord
@@ -58,7 +57,7 @@ class BatchPlan:
 
 def spec_of(settings: BatchSettings, record: RowRecord) -> JobSpec:
     """Return a row's spec. The first take uses the derived key, and a later one an explicit key, so it runs once."""
-    row = hashlib.sha256(f"{record.row.key}\0{record.digest}".encode()).hexdigest()[:16]
+    row = hashlib.sha256(f"{record.origin}\0{record.digest}".encode()).hexdigest()[:16]
     is_remake = record.row.take > 1
     spec = {
         "sessionId": settings.session_id,
@@ -84,8 +83,8 @@ def needs_redo(row: BatchRow, job: Job | None) -> bool:
 
 def blank(record: RowRecord, take: int) -> RowRecord:
     """Return the record as if its row had never run."""
-    row = record.row
-    return replace(record, row=BatchRow(key=row.key, number=row.number, cells=row.cells, take=take), fakes={})
+    row = BatchRow(key=record.row.key, number=record.row.number, cells=record.row.cells, take=take)
+    return RowRecord(row, record.digest, record.request, record.stem, origin=record.origin)
 
 
 async def read_records(
@@ -116,21 +115,6 @@ async def read_records(
     return records, faults
 
 
-def with_history(records: Iterable[RowRecord], stored: dict[tuple[str, str], RowRecord]) -> list[RowRecord]:
-    """Merge each record with its row's stored state. A row whose key was renamed keeps the old row's job."""
-    records = list(records)
-    keys = {record.row.key for record in records}
-    left = {old.digest: old for old in stored.values() if old.row.key not in keys and old.row.status == "done"}
-    merged = []
-    for record in records:
-        if old := stored.get((record.row.key, record.digest)):
-            record = replace(old, row=replace(old.row, number=record.row.number, cells=record.row.cells))
-        elif old := left.get(record.digest):
-            record = replace(record, row=replace(record.row, job_id=old.row.job_id), fakes=old.fakes)
-        merged.append(record)
-    return merged
-
-
 class Planner:
     """Finds the rows that are not finished, and has the runtime check and price each."""
 
@@ -146,14 +130,13 @@ class Planner:
         faults, records = list(faults), [self._renewed(record) for record in records]
         if not faults and (unknown := self._redo - {record.row.key for record in records}):
             raise InputError(f"there is no row with the key {min(unknown)[:80]!r} to redo.", code="BATCH_ROW_UNKNOWN")
-        listed = os.listdir(self._folder / FILES) if (self._folder / FILES).is_dir() else []
-        saved = {f"{FILES}/{name}" for name in listed}
+        saved = saved_files(self._folder)
         pending: list[str] = []
         lines: list[QuoteLine] = []
         priced: set[str] = set()
         for record in records:
             row = record.row
-            if row.status == "done" and saved.issuperset(row.files):
+            if row.status == "done" and saved.issuperset(record.aside or row.files):
                 continue
             try:
                 if slots is not None:

@@ -78,6 +78,8 @@ class RowRunner:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
 
     async def _run_row(self, record: RowRecord, redone_job: str | None) -> BatchRow:
+        if record.row.status == "done" and all((self._folder / name).exists() for name in record.row.files):
+            return record.row  # its files came back after it was priced
         try:
             job = await latest_job(self._runtime, record.row)
             if job is not None and job.outcome in (None, "paused"):

@@ -1,7 +1,7 @@
 """A batch's state, in an SQLite file in its folder: its settings, and each row's request and job.
 
 A record belongs to a key and a request, and is kept when its row is edited or deleted, so restoring a row costs
-nothing. The runtime's store remains the source of truth for jobs and costs.
+nothing. It follows its row to a new key. The runtime's store remains the source of truth for jobs and costs.
 """
 
 import json
@@ -83,6 +83,14 @@ class RowRecord:
     """The name of its files, without the extension."""
     fakes: dict[str, str] = field(default_factory=dict)
     """The fake models that produced its result, each with its capability."""
+    origin: str = ""
+    """The key that it was created with, which identifies its jobs even after the key has changed."""
+    aside: list[str] = field(default_factory=list)
+    """Where each of the row's files is while they are in `replaced/`, with `""` for one that was missing."""
+
+
+Records = dict[tuple[str, str], RowRecord]
+"""Records by their key and digest."""
 
 
 class BatchState:
@@ -111,21 +119,24 @@ class BatchState:
     def find(self, key: str) -> RowRecord | None:
         return next(iter(self._select("WHERE key = ? AND number IS NOT NULL", key)), None)
 
-    def all(self) -> dict[tuple[str, str], RowRecord]:
+    def all(self) -> Records:
         return {(record.row.key, record.digest): record for record in self._select("")}
 
     def _select(self, where: str, *values: str) -> list[RowRecord]:
         records = []
         for key, digest, number, cells, text in self._db.execute(f"SELECT * FROM records {where}", values):
-            row, request, stem, fakes = json.loads(text)
+            row, request, stem, fakes, *newer = json.loads(text)
             row["questions"] = [AskRequest.model_validate(question) for question in row["questions"]]
             known = BatchRow(key=key, number=number or 0, cells=json.loads(cells), **row)
-            records.append(RowRecord(known, digest, request, stem, fakes))
+            records.append(RowRecord(known, digest, request, stem, fakes, *(newer or [key])))
         return records
 
     def put(self, records: Iterable[RowRecord]) -> None:
         """Insert or replace records. The row number 0 marks a record that is no longer in the sheet."""
         self._db.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", map(_values_of, records))
+
+    def delete(self, keys_and_digests: Iterable[tuple[str, str]]) -> None:
+        self._db.executemany("DELETE FROM records WHERE key = ? AND digest = ?", keys_and_digests)
 
     def sources(self) -> dict[str, list[str]]:
         """Return the asset id and type of each file that was read for a slot, keyed by its path, size and times."""
@@ -139,7 +150,7 @@ class BatchState:
 def _values_of(record: RowRecord) -> tuple[Any, ...]:
     row = vars(record.row) | {"questions": [to_json(question) for question in record.row.questions]}
     key, number, cells = row.pop("key"), row.pop("number"), row.pop("cells")
-    text = json.dumps([row, record.request, record.stem, record.fakes])
+    text = json.dumps([row, record.request, record.stem, record.fakes, record.origin, record.aside])
     return key, record.digest, number or None, json.dumps(cells), text
 
 

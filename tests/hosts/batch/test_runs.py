@@ -307,3 +307,72 @@ async def test_a_retouched_file_outlives_the_loss_of_its_neighbor(shop):
     await shop.prune()
     await shop.run()
     assert [path.read_bytes() for path in (shop.out / "replaced").iterdir()] == [b"retouched"]
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+async def test_a_row_takes_its_result_to_a_new_key(shop, is_pruned):
+    shop.write(ANIMALS)
+    await shop.run()
+    await shop.run(redo=["001"])
+    shop.batch.decide("001", "approved")
+    (shop.out / "files/002.png").write_bytes(b"retouched")
+    before = shop.files()
+    if is_pruned:
+        await shop.prune()
+
+    shop.write([("001", "a wolf"), ("002", "a fox"), ("003", "an owl"), ("4", "a hare")])
+    assert (await shop.prepare()).pending == ["001"]
+    _, fox, *_ = await shop.run()
+    assert (fox.take, fox.decision, fox.cost, shop.prompts[4:]) == (2, "approved", 0.25, ["a wolf"])
+    assert [shop.files()[f"{key}.png"] for key in ("002", "003", "4")] == [before[f"{key}.png"] for key, _ in ANIMALS]
+
+    shop.write([("2", "a fox")])
+    assert (await shop.run())[0].files == ["files/2.png"] and len(shop.prompts) == 5
+    assert shop.files()["2.png"] == shop.files()["002.png"] == before["001.png"]
+
+
+async def test_a_doubt_follows_its_row_to_a_new_key(shop):
+    await shop.open(script=[None, TimeoutError()])
+    shop.write(ANIMALS[:1])
+    await shop.run()
+    await shop.run(redo=["001"])
+    shop.write([("1", "a fox")])
+    assert (await shop.run())[0].error_code == "CALL_OUTCOME_UNKNOWN" and len(shop.prompts) == 2
+    assert statuses(await shop.run(redo=["1"])) == ["done"] and len(shop.prompts) == 3
+
+
+async def test_a_row_that_reuses_a_key_gets_takes_of_its_own(shop):
+    shop.write([("1", "a fox")])
+    await shop.run()
+    await shop.run(redo=["1"])
+    shop.write([("2", "a fox")])
+    await shop.run()
+    shop.write([("1", "a fox"), ("2", "a fox")])
+    await shop.run()
+    await shop.run(redo=["1"])
+    assert len(shop.prompts) == 3 and shop.files()["1.png"] != shop.files()["2.png"]
+
+
+async def test_undoing_an_edit_after_a_prune_brings_the_file_back(shop):
+    await shop.open(script=[b"\x89PNG\r\n\x1a\n" + bytes(40)] * 2)  # two takes may have the same bytes
+    for name in ("a fox", "a red fox", "an owl"):
+        shop.write([("001", name)])
+        await shop.run()
+    await shop.prune()
+    for name in ("a fox", "a red fox"):
+        shop.write([("001", name)])
+        assert (await shop.prepare()).pending == []
+        assert statuses(await shop.run()) == ["done"] and shop.files()["001.png"].endswith(bytes(40))
+    assert len(shop.prompts) == 3
+
+
+async def test_undoing_an_edit_restores_a_file_that_was_deleted_from_replaced(shop):
+    shop.write(ANIMALS[:1])
+    await shop.run()
+    before = shop.files()
+    shop.write([("001", "an owl")])
+    await shop.run()
+    shutil.rmtree(shop.out / "replaced")
+    shop.write(ANIMALS[:1])
+    await shop.run()
+    assert shop.files() == before and len(shop.prompts) == 2
