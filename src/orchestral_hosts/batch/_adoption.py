@@ -6,6 +6,7 @@ from pathlib import Path
 from orchestral_core import InputError
 
 from ._folder import FILES, bring_back, set_aside, stem_for
+from ._handover import hand_over
 from ._history import earlier_records, placed
 from ._planning import BatchPlan, blank
 from ._sheets import fold
@@ -19,8 +20,9 @@ def adopt(state: BatchState, folder: Path, plan: BatchPlan) -> BatchSettings:
     no record names a file of another row.
     """
     with state.transaction():
-        settings, stored = _settings_after(plan, state.settings()), state.all()
-        records = _records_after(plan, stored, folder)
+        old, stored = state.settings(), state.all()
+        settings = _settings_after(plan, old)
+        records = _records_after(plan, hand_over(folder, old, settings, stored, new_store=plan._new_store), folder)
         state.delete(stored.keys() - records.keys())
         state.put(record for at, record in records.items() if record != stored.get(at))
         state.put_settings(settings)
@@ -38,7 +40,7 @@ def _settings_after(plan: BatchPlan, old: BatchSettings | None) -> BatchSettings
     if old is None:
         return plan._settings
     if plan._sources is None:
-        return replace(old, budget=plan.budget)
+        return replace(old, budget=plan.budget, store=plan._settings.store, is_real=plan._settings.is_real)
     return replace(plan._settings, id=old.id, session_id=old.session_id, created=old.created)
 
 

@@ -18,6 +18,7 @@ from .._files import unwritable
 from ._adoption import adopt
 from ._faults import suggestion
 from ._folder import RESULTS, check_folder, distinct_columns, write_results
+from ._handover import hand_over, is_other_store, is_rehearsal, store_mismatch
 from ._history import with_history
 from ._planning import BatchPlan, Planner, latest_job, read_records
 from ._rows import BatchProgress, RowRunner
@@ -84,14 +85,8 @@ class Batch:
 
         Another store would have neither the batch's jobs nor their costs, so it could not enforce the batch's budget.
         """
-        recorded, current = self.settings().store, await self.runtime.store.identity()
-        if recorded is not None and recorded.get("id") != (current or {}).get("id"):
-            name = recorded.get("sqlite") or recorded.get("postgres") or "another job store"
-            message = (
-                f"the jobs of the batch in {self.folder} are in {name}, and this runtime has a different store. "
-                "Use the same --fake, --app, --config and --state options that the batch was run with."
-            )
-            raise InputError(message, code="BATCH_STORE_MISMATCH")
+        if is_other_store(recorded := self.settings().store, await self.runtime.store.identity()):
+            raise store_mismatch(self.folder, recorded)
 
     async def spent(self) -> float:
         """Return the USD counted against the budget, over all runs. A call of unknown cost counts at its price."""
@@ -115,6 +110,7 @@ class Batch:
         model: str | None = None,
         worksheet: str | None = None,
         root: StrPath | None = None,
+        new_store: bool = False,
     ) -> BatchPlan:
         """Check and price every unfinished row, without paying for anything. Pass the result to `run`.
 
@@ -129,9 +125,13 @@ class Batch:
             model: The model to use for every row, as `provider:model_id`.
             worksheet: The worksheet to read from an XLSX file.
             root: A folder that every path in the sheet must be inside. Set it if someone else wrote the sheet.
+            new_store: Whether to continue on this runtime's job store because the batch's own is lost. The budget
+                restarts, and rows that were in progress become uncertain.
 
         Raises:
             SheetError: If the sheet or any of its rows is invalid. The error lists every problem.
+            InputError: If the batch has run on real models, and this runtime has another job store
+                (`BATCH_STORE_MISMATCH`) or only fakes (`BATCH_IS_REAL`).
         """
         path, found = Path(sheet).expanduser(), self._pattern(pattern)
         pairs = list(templates.items() if isinstance(templates, Mapping) else templates)
@@ -144,16 +144,18 @@ class Batch:
         template = RowTemplate(found, pairs, table.columns)
         with open_state(self.folder) as state:
             old, stored, sources = state.settings(), state.all(), state.sources()
-        old = old or BatchSettings(secrets.token_hex(8), "", [], "", None, self._session_id, created=time.time())
+        fresh = BatchSettings(secrets.token_hex(8), "", [], "", None, self._session_id, created=time.time())
         columns = distinct_columns(table.columns)
         column = columns[[*map(fold, table.columns)].index(fold(key))]
-        store = await self.runtime.store.identity()
-        settings = replace(_with_budget(old, budget), pattern_id=found.id, columns=columns, key=column, store=store)
+        settings = replace(old or fresh, pattern_id=found.id, columns=columns, key=column)
+        settings = await self._on_this_runtime(_with_budget(settings, budget))
+        stored = hand_over(self.folder, old, settings, stored, new_store=new_store)
         base = path if path.is_dir() else path.parent
         slots = SlotFiles(self.runtime.media, base, None if root is None else Path(root), self.folder, sources)
         records, faults = await read_records(table, key, found, template, slots, model)
         planner = Planner(self.runtime, self.folder, settings, _keys(redo))
-        return await planner.plan(with_history(records, stored), faults, slots, await self.spent())
+        plan = await planner.plan(with_history(records, stored), faults, slots, await self.spent())
+        return replace(plan, _new_store=new_store)
 
     async def prepare_remake(self, keys: Collection[str], *, budget: float | None = None) -> BatchPlan:
         """Price a new take of each of these rows, without reading the sheet. Pass the result to `run`.
@@ -161,8 +163,10 @@ class Batch:
         A row that failed is continued instead, which repeats any uncertain call that it made.
         """
         with open_state(self.folder) as state:
-            settings = _with_budget(self._settings_in(state), budget)
+            old, stored = self._settings_in(state), state.all()
             records = [self._find(state, key) for key in dict.fromkeys(_keys(keys))]
+        settings = await self._on_this_runtime(_with_budget(old, budget))
+        hand_over(self.folder, old, settings, stored, new_store=False)
         return await Planner(self.runtime, self.folder, settings, _keys(keys)).plan(
             records, (), None, await self.spent()
         )
@@ -230,6 +234,10 @@ class Batch:
                 state.put(records)
             self._write_results(state)
         return [record.row for record in records]
+
+    async def _on_this_runtime(self, settings: BatchSettings) -> BatchSettings:
+        is_real = not is_rehearsal(self.runtime, self.runtime.registry.get(settings.pattern_id))
+        return replace(settings, store=await self.runtime.store.identity(), is_real=is_real)
 
     def _write_results(self, state: BatchState) -> list[BatchRow]:
         with state.transaction(is_synced=False):  # the lock stops an older table from replacing a newer one

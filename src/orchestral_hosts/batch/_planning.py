@@ -48,6 +48,7 @@ class BatchPlan:
     """The job to redo for each key. A redo applies only to the priced job, so running a plan twice pays once."""
     _sources: dict[str, list[str]] | None = field(repr=False)
     """`None` for a remake, which does not read the sheet."""
+    _new_store: bool = field(default=False, repr=False)
 
     @property
     def requests(self) -> list[dict[str, Any]]:

@@ -48,6 +48,8 @@ class BatchSettings:
     """When the batch was first prepared, in epoch seconds. Older parts of the ledger need not be read."""
     store: dict[str, str] | None = None
     """The identity of the job store that has the batch's jobs and costs, or `None` if it was in memory."""
+    is_real: bool | None = None
+    """Whether the batch has run on real models, as opposed to only fakes. `None` if the folder does not record it."""
 
 
 @dataclass(frozen=True, kw_only=True)

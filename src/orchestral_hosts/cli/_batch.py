@@ -13,6 +13,8 @@ from ._runner import CommandResult, CommandRunner
 if TYPE_CHECKING:
     from orchestral_runtime import InlineRuntime
 
+_REHEARSAL = "rehearsal"
+
 
 def batch(
     runner: CommandRunner,
@@ -38,25 +40,47 @@ def batch(
     model: Annotated[str | None, Option(metavar="PROVIDER:MODEL", help="The model for every row.")] = None,
     worksheet: Annotated[str | None, Option(metavar="NAME", help="Which worksheet of an XLSX file.")] = None,
     concurrency: Annotated[int, Option(min=1, metavar="ROWS", help="How many rows run at once.")] = 8,
+    new_store: Annotated[
+        bool, Option("--new-store", help="Continue although the batch's job store is lost. The budget restarts.")
+    ] = False,
 ) -> None:
     """Run a job for each row of a sheet, and save the files with a results.csv.
 
     Every row is checked and priced first. A second run pays only for rows that are new, changed or unfinished.
     """
+    from orchestral_core import InputError
+
     from .._fields import split_pair
     from ..batch import Batch, SheetError
     from ._batch_run import ForegroundBatch, report_faults
     from ._request import find_pattern
+    from ._text import say
 
-    async def command(runtime: InlineRuntime) -> CommandResult:
-        batch, pairs = Batch(runtime, output), [split_pair(word) for word in words or ()]
-        pattern = find_pattern(runtime.registry, target)
+    async def run_in(batch: Batch) -> CommandResult:
+        pairs, pattern = [split_pair(word) for word in words or ()], find_pattern(batch.runtime.registry, target)
         try:
             plan = await batch.prepare(
-                pattern, rows, pairs, key=key, budget=budget, redo=redo or (), model=model, worksheet=worksheet
+                pattern,
+                rows,
+                pairs,
+                key=key,
+                budget=budget,
+                redo=redo or (),
+                model=model,
+                worksheet=worksheet,
+                new_store=new_store,
             )
         except SheetError as error:
             return report_faults(error)
         return await ForegroundBatch(runner, batch).run(plan, concurrency, is_confirmed=yes)
+
+    async def command(runtime: InlineRuntime) -> CommandResult:
+        try:
+            return await run_in(Batch(runtime, output))
+        except InputError as error:
+            if error.code != "BATCH_IS_REAL":
+                raise
+        say(f"{output} holds a real batch, so this rehearsal goes to {output / _REHEARSAL}.")
+        return await run_in(Batch(runtime, output / _REHEARSAL))
 
     runner.execute(command)

@@ -185,11 +185,18 @@ class BatchReview:
     async def _plan(self, work: BatchWork, budget: float | None) -> BatchPlan:
         if (work.start is None) == (not work.remake):
             raise InputError("set either start or remake.")
-        if work.start is not None:
-            return await self._plan_sheet(work.start, budget)
-        if self.location.uploads is not None:
-            self._guard.pattern(self._pattern_id())
-        return await self._batch.prepare_remake([row.key for row in self._as_seen(work.remake)], budget=budget)
+        try:
+            if work.start is not None:
+                return await self._plan_sheet(work.start, budget)
+            if self.location.uploads is not None:
+                self._guard.pattern(self._pattern_id())
+            return await self._batch.prepare_remake([row.key for row in self._as_seen(work.remake)], budget=budget)
+        except InputError as error:
+            if error.code not in ("BATCH_STORE_MISMATCH", "BATCH_IS_REAL"):
+                raise
+            _log.error("a batch cannot be continued: %s", error)  # its message names the host's files
+            message = "this batch ran on other models or another job store. The server's log says what to do."
+            raise InputError(message, code=error.code) from None
 
     async def _plan_sheet(self, mapping: SheetMapping, budget: float | None) -> BatchPlan:
         if (sheet := self.location.sheet) is None:

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 from pydantic import BaseModel
 
-from orchestral_adapters.fake import fake_models
+from orchestral_adapters.fake import fake_model, fake_models
 from orchestral_core import ExecutionContext, Policy, meta
 from orchestral_core.quote import ExpectedCalls
 from orchestral_hosts.batch import Batch
@@ -46,6 +46,9 @@ class Shop:
             )
         )
         self.batch = Batch(self.runtime, self.out)
+
+    async def open_real(self, state="state", script=()):
+        await self.open([fake_model("text-to-image", id="acme:draw", cost=0.25, script=script, fake=False)], state)
 
     @property
     def prompts(self):

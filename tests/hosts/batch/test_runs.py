@@ -2,6 +2,8 @@
 
 import asyncio
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -376,3 +378,60 @@ async def test_undoing_an_edit_restores_a_file_that_was_deleted_from_replaced(sh
     shop.write(ANIMALS[:1])
     await shop.run()
     assert shop.files() == before and len(shop.prompts) == 2
+
+
+async def test_a_real_batch_goes_to_another_store_only_on_request(shop):
+    await shop.open_real(script=[None, HANG])
+    shop.write(ANIMALS)
+    running = asyncio.create_task(shop.run(concurrency=1))
+    while len(shop.prompts) < 2 or not shop.batch.rows()[1].job_id:
+        await asyncio.sleep(0.01)
+    running.cancel()
+    await asyncio.wait([running])
+    await shop.runtime.cancel_job(shop.batch.rows()[1].job_id)
+
+    await shop.open_real(state="another")
+    for prepare in (shop.prepare, lambda: shop.batch.prepare_remake(["002"])):
+        with pytest.raises(InputError, match=r"BATCH_STORE_MISMATCH.*--new-store"):
+            await prepare()
+    assert (await shop.prepare(new_store=True)).total == 0.25
+    assert statuses(await shop.run(new_store=True)) == statuses(await shop.run()) == ["done", "error", "done"]
+    assert shop.prompts == ["a hare"]
+    assert statuses(await shop.run(redo=["002"])) == ["done"] * 3
+
+
+async def test_fakes_may_go_before_a_real_run_but_not_after_it(shop):
+    shop.write(ANIMALS)
+    await shop.run()
+    fakes, rehearsal = shop.batch, await shop.prepare(redo=["001"])
+    await shop.open_real(state="real")
+    await shop.run()
+    before = shop.files()
+    assert len(shop.prompts) == 3
+
+    await shop.open(state="real")
+    for attempt in (shop.prepare, lambda: shop.batch.prepare_remake(["001"]), lambda: fakes.run(rehearsal)):
+        with pytest.raises(InputError, match="BATCH_IS_REAL"):
+            await attempt()
+    assert shop.files() == before
+
+
+def in_the_first_format(folder):
+    with closing(sqlite3.connect(folder / ".batch.db")) as database, database:
+        database.execute("UPDATE settings SET json = json_remove(json, '$.is_real')")
+        database.execute("UPDATE records SET json = json_remove(json, '$[6]', '$[5]', '$[4]')")
+
+
+async def test_a_folder_in_the_first_format_goes_on(shop):
+    shop.write(ANIMALS)
+    await shop.run()
+    in_the_first_format(shop.out)
+    await shop.open_real(state="real")
+    await shop.run()
+    in_the_first_format(shop.out)
+    shop.write([("1", "a fox"), *ANIMALS[1:]])
+    assert (await shop.prepare()).pending == [] and len(shop.prompts) == 3
+
+    await shop.open_real(state="another")
+    with pytest.raises(InputError, match="BATCH_STORE_MISMATCH"):
+        await shop.prepare()

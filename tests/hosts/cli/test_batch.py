@@ -1,6 +1,7 @@
 """`orchestral batch`. What a batch pays for is tested in tests/hosts/batch."""
 
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestral_adapters.fake import fake_model
+from tests.hosts import sample_app
 from tests.hosts.cli.command import ORCHESTRAL, REPOSITORY, run
 from tests.hosts.cli.test_terminal import terminal
 from tests.hosts.sample_app import bill
@@ -105,3 +108,28 @@ def test_review_refuses_a_store_other_than_the_batchs(orchestral, sheet, tmp_pat
     result = orchestral("review", "out", "--fake", "--state", str(tmp_path / "other"), "--port", "70000")
     assert result.code == 1 and "BATCH_STORE_MISMATCH" in result.err
     assert "PORT_UNAVAILABLE" in orchestral("review", "out", "--port", "70000").err
+
+
+def real_runtime():
+    return sample_app.runtime(models=[fake_model("text-generation", id="acme:write", cost=0.25, fake=False)])
+
+
+REAL = ["--yes", "--app", f"{__name__}:real_runtime"]
+
+
+def test_a_rehearsal_leaves_a_real_batch_alone(orchestral, sheet):
+    orchestral(*WRITE, *REAL, "--budget", "0.25", "--concurrency", "1")
+    paid = Path("out/files/1.txt").read_text()
+    result = orchestral(*WRITE, "--yes", "--fake", "--state", "fakes", "--budget", "100", "--redo", "1")
+    assert (result.code, result.out) == (0, "out/rehearsal/results.csv\n")
+
+    plan = orchestral(*WRITE, *REAL, "--json").json["plan"]
+    assert (plan["pending"], plan["budget"], Path("out/files/1.txt").read_text()) == (["2"], 0.25, paid)
+
+
+def test_a_lost_store_needs_new_store(orchestral, sheet):
+    orchestral(*WRITE, *REAL)
+    shutil.rmtree("state")
+    assert "BATCH_STORE_MISMATCH" in orchestral(*WRITE, *REAL).err
+    assert "2 finished, 0 to run" in orchestral(*WRITE, *REAL, "--new-store").err
+    assert orchestral(*WRITE, *REAL).code == 0

@@ -230,3 +230,10 @@ async def test_an_upload_is_found_under_the_name_that_it_was_given(ada, name):
     path = await uploaded(ada, f"SKU,Photo\n1,{name}\n")
     ok(await ada.post(f"{path}/media", params={"name": name}, content=PNG))
     assert [row["status"] for row in await run(ada, path, EDIT)] == ["done"]
+
+
+async def test_fakes_remake_no_real_row_and_the_refusal_names_no_folder(ada, tmp_path):
+    async with runtime_with(models=[fake_model("text-to-image", fake=False)]) as real:
+        path = await made_elsewhere(real, ada, tmp_path)
+    response = await ada.post(f"{path}/quote", json={"remake": seen(*ok(await ada.get(path))["rows"])})
+    assert refusal(response) == (422, "BATCH_IS_REAL") and str(tmp_path) not in response.text
