@@ -20,7 +20,7 @@ from ._faults import suggestion
 from ._folder import RESULTS, check_folder, distinct_columns, write_results
 from ._handover import hand_over, is_other_store, is_rehearsal, store_mismatch
 from ._history import with_history
-from ._planning import BatchPlan, Planner, latest_job, read_records
+from ._planning import BatchPlan, Planner, latest_job, outdated_keys, read_records
 from ._rows import BatchProgress, RowRunner
 from ._sheets import fold, read_sheet
 from ._slots import SlotFiles
@@ -107,6 +107,7 @@ class Batch:
         key: str | None = None,
         budget: float | None = None,
         redo: Collection[str] = (),
+        redo_outdated: bool = False,
         model: str | None = None,
         worksheet: str | None = None,
         root: StrPath | None = None,
@@ -122,6 +123,7 @@ class Batch:
             key: The column that identifies each row and names its files. It is required, except for a folder.
             budget: The most that all runs of the batch may cost, in USD. It defaults to the previous budget.
             redo: The keys of rows to pay for again.
+            redo_outdated: Whether to also redo the rows that another version of the pattern made.
             model: The model to use for every row, as `provider:model_id`.
             worksheet: The worksheet to read from an XLSX file.
             root: A folder that every path in the sheet must be inside. Set it if someone else wrote the sheet.
@@ -153,8 +155,9 @@ class Batch:
         base = path if path.is_dir() else path.parent
         slots = SlotFiles(self.runtime.media, base, None if root is None else Path(root), self.folder, sources)
         records, faults = await read_records(table, key, found, template, slots, model)
-        planner = Planner(self.runtime, self.folder, settings, _keys(redo))
-        plan = await planner.plan(with_history(records, stored), faults, slots, await self.spent())
+        records = with_history(records, stored)
+        redo = _keys(redo) + (outdated_keys(self.runtime, records) if redo_outdated else [])
+        plan = await Planner(self.runtime, self.folder, settings, redo).plan(records, faults, slots, await self.spent())
         return replace(plan, _new_store=new_store)
 
     async def prepare_remake(self, keys: Collection[str], *, budget: float | None = None) -> BatchPlan:

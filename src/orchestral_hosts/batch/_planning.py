@@ -31,6 +31,8 @@ class BatchPlan:
     """The number of rows that were considered, including those that are already finished."""
     pending: list[str]
     """The keys of the rows that would be started or continued."""
+    outdated: list[str]
+    """The keys of the finished rows that another `version` of the pattern made, and that would be left as they are."""
     total: float | None
     """The price of the pending rows if every call succeeds on its first model, or `None` if any price is unknown."""
     known: float
@@ -75,6 +77,17 @@ async def latest_job(runtime: InlineRuntime, row: BatchRow) -> Job | None:
     if row.job_id is None or await runtime.store.row(row.job_id) is None:
         return None
     return await runtime.poll_job(row.job_id, latest=True)
+
+
+def version_of(runtime: InlineRuntime, record: RowRecord) -> str | None:
+    """Return the version that the row's pattern has now. A plan's version is the digest of its contents."""
+    pattern = runtime.registry.get(record.request["patternId"])
+    return None if pattern is None else str(pattern.version)
+
+
+def outdated_keys(runtime: InlineRuntime, records: Sequence[RowRecord]) -> list[str]:
+    done = [record for record in records if record.row.status == "done"]
+    return [record.row.key for record in done if record.version not in (None, version_of(runtime, record))]
 
 
 def needs_redo(row: BatchRow, job: Job | None) -> bool:
@@ -156,6 +169,7 @@ class Planner:
         return BatchPlan(
             rows=len(records),
             pending=pending,
+            outdated=outdated_keys(self._runtime, records),
             total=quote.total,
             known=quote.known,
             estimate=quote.estimate,

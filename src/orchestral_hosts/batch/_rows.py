@@ -22,6 +22,7 @@ from ._planning import (
     latest_job,
     needs_redo,
     spec_of,
+    version_of,
 )
 from ._state import BatchRow, BatchSettings, BatchState, RowRecord
 
@@ -113,7 +114,10 @@ class RowRunner:
         return all(entry.status != "uncertain" for entry in (await self._runtime.spend(failed.id)).entries)
 
     async def _follow(self, record: RowRecord, job: Job) -> Job:
-        self._update(record, status="waiting", job_id=job.id, error=None, error_code=None, files=[], questions=[])
+        made_with = {"version": version_of(self._runtime, record)}
+        self._update(
+            record, made_with, status="waiting", job_id=job.id, error=None, error_code=None, files=[], questions=[]
+        )
         return await self._runtime.wait_job(job.id)
 
     async def note_job(self, record: RowRecord, job: Job) -> BatchRow:
@@ -134,7 +138,8 @@ class RowRunner:
             if error.code not in MEDIA_LOST:
                 raise  # the next row could not be saved either
             return self._update(record, status="error", error=message_of(error), error_code=error.code, **seen)
-        return self._update(record, await self._fakes_of(job), status="done", error=None, error_code=None, **seen)
+        made_with = {"fakes": await self._fakes_of(job)}
+        return self._update(record, made_with, status="done", error=None, error_code=None, **seen)
 
     def _reason(self, job: Job) -> str:
         if job.error is None:
@@ -155,14 +160,15 @@ class RowRunner:
         found = self._state.find(record.row.key)
         return found if found and (found.digest, found.row.take) == (record.digest, record.row.take) else None
 
-    def _update(self, record: RowRecord, fakes: dict[str, str] | None = None, **changes: Any) -> BatchRow:
+    def _update(self, record: RowRecord, made_with: dict[str, Any] | None = None, **changes: Any) -> BatchRow:
         with self._state.transaction(is_synced=False):
             if (found := self._still_current(record)) is None:
                 return record.row
             if found.row.job_id not in (None, changes.get("job_id", found.row.job_id)):
-                found = blank(found, found.row.take)  # a decision applies only to the result that was reviewed
+                # a decision applies only to the result that was reviewed
+                found = replace(blank(found, found.row.take), version=found.version)
             row = replace(found.row, **changes)
-            self._state.put([replace(found, row=row, fakes=found.fakes if fakes is None else fakes)])
+            self._state.put([replace(found, row=row, **made_with or {})])
         return row
 
 

@@ -89,6 +89,8 @@ class RowRecord:
     """The key that it was created with, which identifies its jobs even after the key has changed."""
     aside: list[str] = field(default_factory=list)
     """Where each of the row's files is while they are in `replaced/`, with `""` for one that was missing."""
+    version: str | None = None
+    """The pattern's version when its job was started, or `None` if that is unknown."""
 
 
 Records = dict[tuple[str, str], RowRecord]
@@ -152,7 +154,7 @@ class BatchState:
 def _values_of(record: RowRecord) -> tuple[Any, ...]:
     row = vars(record.row) | {"questions": [to_json(question) for question in record.row.questions]}
     key, number, cells = row.pop("key"), row.pop("number"), row.pop("cells")
-    text = json.dumps([row, record.request, record.stem, record.fakes, record.origin, record.aside])
+    text = json.dumps([row, record.request, record.stem, record.fakes, record.origin, record.aside, record.version])
     return key, record.digest, number or None, json.dumps(cells), text
 
 

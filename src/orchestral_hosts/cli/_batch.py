@@ -37,6 +37,9 @@ def batch(
     redo: Annotated[
         list[str] | None, Option(metavar="KEY", help="Pay for a row again: its uncertain call, or a new take.")
     ] = None,
+    redo_outdated: Annotated[
+        bool, Option("--redo-outdated", help="Pay again for the rows that another version of the plan or pattern made.")
+    ] = False,
     model: Annotated[str | None, Option(metavar="PROVIDER:MODEL", help="The model for every row.")] = None,
     worksheet: Annotated[str | None, Option(metavar="NAME", help="Which worksheet of an XLSX file.")] = None,
     concurrency: Annotated[int, Option(min=1, metavar="ROWS", help="How many rows run at once.")] = 8,
@@ -66,6 +69,7 @@ def batch(
                 key=key,
                 budget=budget,
                 redo=redo or (),
+                redo_outdated=redo_outdated,
                 model=model,
                 worksheet=worksheet,
                 new_store=new_store,

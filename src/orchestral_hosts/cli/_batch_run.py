@@ -43,7 +43,7 @@ class ForegroundBatch:
 
     async def run(self, plan: BatchPlan, concurrency: int, *, is_confirmed: bool) -> CommandResult:
         self._show_price(plan)
-        fields = "rows", "pending", "total", "known", "estimate", "spent", "budget"
+        fields = "rows", "pending", "outdated", "total", "known", "estimate", "spent", "budget"
         price = {name: getattr(plan, name) for name in fields}
         if plan.pending and not is_confirmed and not await self._confirm():
             say("Nothing was started." + ("" if self._has_terminal else " To start, add --yes."))
@@ -64,6 +64,9 @@ class ForegroundBatch:
     def _show_price(self, plan: BatchPlan) -> None:
         fakes = ", on fakes that bill nothing" if self._runner.fake else ""
         say(f"{_count(plan.rows)}: {plan.rows - len(plan.pending):,} finished, {len(plan.pending):,} to run{fakes}.")
+        if plan.outdated:
+            cause = f"{_count(len(plan.outdated))} came from an earlier version of this plan or pattern"
+            note("warning", f"{cause}, and will be kept. To pay for new takes, add --redo-outdated.")
         if not plan.pending:
             return
         budget = "There is no budget." if plan.budget is None else f"Budget: {usd(plan.budget)}."

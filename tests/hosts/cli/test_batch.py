@@ -1,5 +1,6 @@
 """`orchestral batch`. What a batch pays for is tested in tests/hosts/batch."""
 
+import json
 import shlex
 import shutil
 import signal
@@ -133,3 +134,19 @@ def test_a_lost_store_needs_new_store(orchestral, sheet):
     assert "BATCH_STORE_MISMATCH" in orchestral(*WRITE, *REAL).err
     assert "2 finished, 0 to run" in orchestral(*WRITE, *REAL, "--new-store").err
     assert orchestral(*WRITE, *REAL).code == 0
+
+
+def test_rows_from_an_earlier_plan_are_reported_and_redone_on_request(orchestral):
+    def run_plan(topics, ending, *options):
+        steps = [{"id": "write", "pattern": "text-generation", "input": {"prompt": "$input.topic", "system": ending}}]
+        plan = {"parameters": {"topic": {}}, "steps": steps, "output": {"values": {"text": "$write.text"}}}
+        Path("plan.json").write_text(json.dumps(plan))
+        Path("rows.csv").write_text("id,topic\n" + "".join(f"{topic},{topic}\n" for topic in topics))
+        return orchestral("batch", "plan.json", *WORDS, "--yes", *options).err
+
+    assert "earlier version" not in run_plan(["fox", "owl"], "Be brief.")
+    warning = run_plan(["fox", "owl", "hare"], "Be kind.")
+    assert "2 rows came from an earlier version" in warning and "--redo-outdated" in warning and bill()[2:] == ["hare"]
+    for _ in range(2):
+        assert "earlier version" not in run_plan(["fox", "owl", "hare"], "Be kind.", "--redo-outdated")
+        assert sorted(bill()[3:]) == ["fox", "owl"]
