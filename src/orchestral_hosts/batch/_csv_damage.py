@@ -34,7 +34,7 @@ def split_at_line_break(rows: Rows, named: int, header_width: int) -> Iterator[F
         return
     start, width = 0, 0
     for number, cells in rows:
-        if _is_code(cells[0]):
+        if _is_code(cells[0]) or not cells[0].strip():
             start, width = number, len(cells)
         elif start and named <= (width := width + len(cells) - 1) <= header_width:
             remedy = "Put quotes around a cell that contains a line break, or give the row all of its separators."

@@ -161,3 +161,8 @@ async def test_a_file_is_found_however_its_name_is_spelled(shop):
     shop.write([("1", "été/lead.png"), ("2", "été/a\\b.png"), ("3", "été\\café.png")])
     named = await shop.prepare("image-to-image", {"prompt": "x", "source": "{Name}"}, root=shop.folder)
     assert named.requests == listed.requests
+
+
+async def test_a_short_row_may_start_with_an_empty_cell(shop):
+    (shop.folder / "rows.csv").write_text("Shelf,SKU,Name,Notes,Tags\nA1,1,a fox\n,2,an owl\n")
+    assert (await shop.prepare()).pending == ["1", "2"]
