@@ -563,12 +563,13 @@ def test_a_refused_step_is_deleted_before_its_compute(start):
     world.finish()
 
 
-def test_a_resume_meets_the_uncertain_call_of_another_requests_nested_meta(start):
+@pytest.mark.parametrize("own_fault", ["junk", "timeout"])
+def test_a_resume_meets_the_uncertain_call_of_another_requests_nested_meta(start, own_fault):
     world = start(nested(STEP, TWIN))
     world.fault("timeout", after_calls=1)
     run(world, rows="ab", key="order")
     deploy(world, "reword", 1)
-    world.fault("junk")
+    world.fault(own_fault)
     run(world, rows="ab")
     assert resume(world).error.code == "CALL_OUTCOME_UNKNOWN"
     assert resume(world).status == "done"
