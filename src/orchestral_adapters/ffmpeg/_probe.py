@@ -188,6 +188,7 @@ def _main(streams: list[Stream]) -> Stream | None:
 def _scan(name: str, container: InputContainer, scans: dict[str, _Scan], limits: Limits) -> None:
     """Read every packet, decoding the first video frame. Audio-only files are fully decoded for an exact duration."""
     for packet in container.demux([scan.stream for scan in scans.values()]):
+        assert packet.stream is not None
         scan = scans[packet.stream.type]
         if scan.frame is None and (packet.stream.type == "video" or "video" not in scans):
             scan.opening = scan.opening or bytes(packet)
@@ -251,7 +252,8 @@ def _picture(name: str, scan: _Scan, origin: Fraction, limits: Limits) -> VideoI
 def _rate(scan: _Scan, times: list[int]) -> tuple[Fraction, bool]:
     """Return the frame rate and whether it is constant. For a variable rate, return that of a typical frame."""
     assert isinstance(scan.stream, av.VideoStream)
-    for rate in map(Fraction, filter(None, (scan.stream.guessed_rate, scan.stream.average_rate))):
+    for declared in filter(None, (scan.stream.guessed_rate, scan.stream.average_rate)):
+        rate = Fraction(declared.numerator, declared.denominator)
         per_tick = float(scan.seconds(1) * rate)
         if all(abs((time - times[0]) * per_tick - place) < 0.25 for place, time in enumerate(times)):
             return rate, True

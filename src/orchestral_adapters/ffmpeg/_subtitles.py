@@ -181,6 +181,7 @@ def read_tracks(file: MediaFile, limits: Limits) -> list[SubtitleTrack]:
             raise unreadable(file.name, f"has a subtitle track that is not text, and cannot be kept. {remedy}")
         cues: dict[int, list[TranscriptSegment]] = {index: [] for index in codecs}
         for packet in container.demux(streams):
+            assert packet.stream is not None
             codec, body = codecs[packet.stream.index], bytes(packet)
             if codec == "mov_text":
                 body = body[2 : 2 + int.from_bytes(body[:2])]
