@@ -12,8 +12,8 @@ from .job import Job, JobError, JobSpec
 class Continue:
     """Returned by `before_dispatch` to run the job, optionally with a different spec.
 
-    The stored job keeps its original input and idempotency key. The new spec can add metadata, and can tighten a
-    budget, a spend limit or `allow`, but not lift one.
+    The stored job keeps its original input and idempotency key. The new spec can add metadata keys, and can
+    tighten a budget, a spend limit or `allow`. It cannot change a key's value or lift a limit.
     """
 
     spec: JobSpec | None = None

@@ -30,7 +30,8 @@ async def before_dispatch(job: RunningJob) -> ValidatedJson | None:
             # A `Continue`, `ShortCircuit` or `Reject`, or its fields as a dict.
             decision = {} if returned is None else returned if isinstance(returned, dict) else vars(returned)
             if decision.get("spec") is not None:
-                spec = JobSpec.model_validate(decision["spec"]).model_copy(update={"pattern_id": pattern.id})
+                fields = dict(decision["spec"])  # validated again, because `model_copy` does not check its updates
+                spec = JobSpec.model_validate(fields).model_copy(update={"pattern_id": pattern.id})
                 job.request = validate_request(config, spec, pattern=pattern)
         except Exception as error:
             raise HookFailed(Failure.of(error, config.redactor, "MIDDLEWARE_BEFORE_FAILED"), index + 1) from None
@@ -54,7 +55,7 @@ def apply_rewrite(job: RunningJob, original: ValidatedRequest) -> None:
     if new.allow is not None:
         job.allow = [id for id in new.allow if job.allow is None or id in job.allow]
     stored, inherited = metadata_of(job.row) or {}, job.parent and metadata_of(job.parent.row)
-    if job.row.status == "queued" and (metadata := stored | (new.metadata or {}) | (inherited or {})) != stored:
+    if job.row.status == "queued" and (metadata := (new.metadata or {}) | stored | (inherited or {})) != stored:
         job.row = tree.recorder.relabelled(job.row, metadata)
 
 
