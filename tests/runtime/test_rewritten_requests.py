@@ -15,6 +15,7 @@ from orchestral_core import (
     Via,
     model,
     when_always,
+    when_preserves_required,
 )
 from orchestral_runtime import StepOverride, override_steps
 from tests.runtime.helpers import QUICK_RETRY, Provider, make_runtime, recipe, request, said, say, until
@@ -47,6 +48,19 @@ async def test_middleware_tightens_a_jobs_limits(open_store, fields, code, calls
     assert (job.error.code, len(provider.calls)) == (code, calls)
 
 
+async def test_middleware_cannot_move_a_job_out_of_its_spend_limit():
+    provider, policy = Provider(), Policy(prices={"acme": 1}, spend_limits=[SpendLimit(2, per="metadata.customer")])
+    runtime = make_runtime(provider, five, policy=policy, middleware=setting(metadata={"customer": "bo"}))
+    job = await runtime.submit_job(request(five, metadata={"customer": "ada"}))
+    assert (job.metadata, len(provider.calls)) == ({"customer": "ada"}, 2)
+
+
+async def test_what_middleware_sets_is_validated():
+    provider = Provider()
+    job = await make_runtime(provider, middleware=setting(metadata={"customer": 7})).submit_job(request())
+    assert (job.error.code, provider.calls) == ("MIDDLEWARE_BEFORE_FAILED", [])
+
+
 async def test_what_middleware_set_outlasts_its_process(open_store):
     provider = Provider(billed=False, script={"x0": [asyncio.Event()]})
     hooks = setting(budget=2, metadata={"customer": "ada"})
@@ -68,11 +82,13 @@ async def test_middleware_keeps_an_overrides_function():
 class Outage:
     """The first choice is down, and the alternative's reply is lost, until `is_over` is set."""
 
-    def __init__(self, *, has_checkpoint):
+    def __init__(self, *, has_checkpoint, map_output=lambda output: output):
         self.bill, self.is_over, self.has_checkpoint = [], False, has_checkpoint
         other = replace(say, id="test__other")
-        via = Via(pattern_id=other.id, map_input=lambda input: input, map_output=lambda output: output)
-        first = replace(say, alternatives=[Alternative(id="other", description="d", applies_when=when_always, via=via)])
+        via = Via(pattern_id=other.id, map_input=lambda input: input, map_output=map_output)
+        taken = Alternative(id="other", description="d", applies_when=when_always, via=via)
+        unfit = replace(taken, id="unfit", applies_when=when_preserves_required("style"))
+        first = replace(say, alternatives=[unfit, taken])
         models = model("main:m", say.id)(self.main), model("spare:m", other.id)(self.spare)
         policy = Policy(retry=QUICK_RETRY, prices={"main": 1, "spare": 1})
         self.runtime = make_runtime(*models, first, other, alternatives="auto", policy=policy)
@@ -119,3 +135,11 @@ async def test_repeating_an_alternatives_uncertain_call_starts_from_the_first_ch
     outage = Outage(has_checkpoint=False)
     job = await outage.runtime.resume_job((await outage.first_try()).id)
     assert (job.output["text"], outage.bill) == ("main", ["spare", "main"])
+
+
+async def test_an_alternatives_reply_that_cannot_be_mapped_does_not_block_the_first_choice():
+    outage = Outage(has_checkpoint=True, map_output=lambda output: output["missing"])
+    await outage.first_try()
+    assert (await outage.runtime.submit_job(request())).status == "error"
+    assert (await outage.runtime.quote(request())).total == 1
+    assert ((await outage.runtime.submit_job(request())).output["text"], outage.bill) == ("main", ["spare", "main"])

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from orchestral_core import CallOutcomeUnknown, Policy, RetryPolicy, parallel
+from orchestral_core import CallOutcomeUnknown, Policy, Resend, RetryPolicy, parallel
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 
@@ -91,12 +91,13 @@ async def test_it_is_repeated_once_a_resume_has_stopped_on_it():
         assert (await runtime.resume_job(job.id)).output == ["b!2", "a!2"]
 
 
-async def test_a_resume_that_fails_for_want_of_it_reports_it():
-    @recipe()
-    async def needs_both(ctx, text):
-        first, second = await drafts_of(ctx)
-        return [first, second]
+@recipe()
+async def needs_both(ctx, text):
+    first, second = await drafts_of(ctx)
+    return [first, second]
 
+
+async def test_a_resume_that_fails_for_want_of_it_reports_it():
     provider = Provider(script={"a": [TimeoutError()]})
     async with make_runtime(provider, needs_both) as runtime:
         first = await runtime.submit_job(request(needs_both))
@@ -104,6 +105,29 @@ async def test_a_resume_that_fails_for_want_of_it_reports_it():
         assert (job.error.code, provider.bill["a"]) == ("CALL_OUTCOME_UNKNOWN", 1)
         assert job.error.message.endswith(first.error.message)
         assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1"]
+
+
+async def test_it_is_reported_too_if_it_is_resent_in_vain():
+    tokens = []
+
+    async def replays_its_error(ctx):
+        tokens.append(ctx.call_token)
+        if ctx.call_token == tokens[0]:
+            raise TimeoutError
+
+    runtime = make_runtime(Provider(script={"a": [replays_its_error] * 99}, recovery=Resend(60)), needs_both)
+    job = await runtime.resume_job((await runtime.submit_job(request(needs_both))).id)
+    assert (job.error.code, len(set(tokens))) == ("CALL_OUTCOME_UNKNOWN", 1)
+    assert ((await runtime.resume_job(job.id)).status, len(set(tokens))) == ("done", 2)
+
+
+async def test_a_repeated_resume_does_not_answer_an_error_that_its_caller_never_saw():
+    provider = Provider(script={"x": [TimeoutError(), TimeoutError()]})
+    runtime = make_runtime(provider, draft)
+    first = await runtime.submit_job(request(draft))
+    once, twice = [await runtime.resume_job(first.id) for _ in range(2)]
+    assert (twice.id, provider.bill["x"]) == (once.id, 2)
+    assert (await runtime.resume_job(twice.id)).output == "x!3"
 
 
 async def test_an_error_that_was_raised_in_its_place_counts_as_its_report(open_store):
@@ -154,6 +178,18 @@ async def test_a_check_that_rejects_its_meta_does_not_make_it_new_work():
     provider = Provider(script={"a": [TimeoutError()]})
     assert await make_runtime(provider, checked, inner).run(checked, {}) == ["b!2"]
     assert provider.bill["a"] == 1
+
+
+async def test_a_check_may_reject_what_was_found_for_it():
+    @recipe()
+    async def checked(ctx, text):
+        return await said(ctx, "a", check=lambda line: line.text != "found", retry=RetryPolicy.fixed(2))
+
+    runtime = make_runtime(Provider(script={"a": [TimeoutError()]}), checked)
+    job = await runtime.submit_job(request(checked))
+    (call,) = await runtime.uncertain_calls()
+    await runtime.settle(call.id, output={"text": "found"})
+    assert (await runtime.resume_job(job.id)).output == "a!2"
 
 
 async def test_the_policy_may_still_repeat_it():

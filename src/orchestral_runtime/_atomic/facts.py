@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from orchestral_core import Alternative, CallOutcomeUnknown, OutputError, Pattern, Resend
-from orchestral_core._internal import load_json
+from orchestral_core._internal import dump_json, load_json, resolved
 from orchestral_core.record import LIVE, Call, Row, RowFilter
 
 from .._base.config import Config
 from .._base.failures import Failure
 from .._base.provenance import ONLY_FAKES, fakes_named_in, is_outdated, is_row_outdated, provenance_of
-from .._base.records import FAKES_CALLED
+from .._base.records import FAKES_CALLED, REDIRECT
 from .._base.requests import ValidatedRequest, check_holder
-from .._base.validation import ValidatedJson, check_output
+from .._base.validation import ValidatedJson, check_output, output_text
 from .._state.job import RunningJob
 from .decision import Action, Asker, Facts, decide
 from .recovery import may_be_resent, read_lost_call
@@ -71,21 +71,45 @@ async def begun_alternative(config: Config, pattern: Pattern, key: str, asker: A
     """Return the alternative that holds an earlier job's paid call, which a model that is back must not replace."""
     if not (config.takes_alternatives and (calls := await config.store.calls(key=key))):
         return None
-    last = config.registry.get(calls[-1].pattern_id)
-    if last is None or (alternative := _leading_to(config, pattern.id, last.id, {pattern.id})) is None:
+    route = await _alternatives_before(config, calls[-1], pattern.id)
+    if not route or (last := config.registry.get(calls[-1].pattern_id)) is None:
         return None
     facts = await read_call_facts(config, last, calls, asker.job_id)
-    return None if decide(facts, asker) is Action.CALL else alternative
+    if facts.call is None or decide(facts, asker) is Action.CALL:
+        return None
+    is_usable = facts.call.output_json is None or await _can_be_mapped(config, facts.call.output_json, route, pattern)
+    return route[0] if is_usable else None
 
 
-def _leading_to(config: Config, pattern_id: str, target: str, visited: set[str]) -> Alternative | None:
+def alternative_named(config: Config, pattern_id: str, id: str | None) -> Alternative | None:
     entry = config.registry.get_entry(pattern_id)
-    for alternative in entry.alternatives if entry else ():
-        if (id := alternative.via.pattern_id) not in visited:
-            visited.add(id)
-            if id == target or _leading_to(config, id, target, visited):
-                return alternative
-    return None
+    return next((each for each in entry.alternatives if each.id == id), None) if entry else None
+
+
+async def _alternatives_before(config: Config, call: Call, pattern_id: str) -> list[Alternative]:
+    """Return the alternatives that a call's job took to get from a pattern to that call."""
+    if call.pattern_id == pattern_id or (row := await config.store.row(call.job_id)) is None:
+        return []
+    taken = {entry.call: load_json(entry.data_json) for entry in await config.store.entries(row.id)}
+    route: list[Alternative] = []
+    ids = [row.pattern_id]
+    while ids[-1] != call.pattern_id:
+        if (alternative := alternative_named(config, ids[-1], taken.get(f"{REDIRECT}{len(route)}"))) is None:
+            return []
+        route.append(alternative)
+        ids.append(alternative.via.pattern_id)
+    return route[ids.index(pattern_id) :] if pattern_id in ids else []
+
+
+async def _can_be_mapped(config: Config, output_json: str, route: list[Alternative], pattern: Pattern) -> bool:
+    output = load_json(config.redactor.unseal(output_json))
+    try:
+        for alternative in reversed(route):
+            output = load_json(output_text(pattern, await resolved(alternative.via.map_output(output))))
+        check_output(pattern, dump_json(output), strict=config.checks_outputs)
+    except Exception:
+        return False
+    return True
 
 
 async def _fakes_called_by(config: Config, row: Row) -> dict[str, Any] | None:

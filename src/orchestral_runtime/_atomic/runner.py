@@ -139,8 +139,7 @@ class AtomicRunner:
             is_replaced = facts.row is not None and facts.row.retired  # its own job must still see it as uncertain
             self._close_abandoned(call, is_given_up=is_replaced or was_asked_again(call, facts.row, asker))
         if action is Action.UNCERTAIN:
-            tree.doubt = outcome_unknown(call, "it was cut off before its result was recorded")
-            raise tree.doubt
+            raise outcome_unknown(call, "it was cut off before its result was recorded")
         return None
 
     def _note_provenance_of(self, call: Call) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeGuard
 
 from orchestral_core import CallOutcomeUnknown, JobError, OrchestralError, to_json
 from orchestral_core._internal import RECORDED_ERROR, dump_json, first_error, load_json, to_job_error
+from orchestral_core.record import Row
 
 from .exception_tags import class_of, tag_of
 from .redaction import Redactor
@@ -96,6 +97,11 @@ class Failure:
         except Exception:
             return None  # the class does not work without its constructor
         return raised
+
+
+def failed_on_doubt(row: Row) -> bool:
+    """Return whether a job failed on an uncertain call, or with an error that was raised in place of one."""
+    return row.error_json is not None and Failure.from_json(row.error_json).is_doubt
 
 
 def _wraps_doubt(raised: BaseException) -> bool:

@@ -20,6 +20,9 @@ REPLAY_CONTEXT = "context"
 FAKES_CALLED = "fakes"
 """The entry of an atomic's job that holds the provenance of its calls to fakes, which its row has only once it ends."""
 
+REDIRECT = "redirect:"
+"""With a count from 0, the entry of an atomic's job that holds the id of an alternative that it took."""
+
 RECORD_PREFIX = "#"
 """The prefix that distinguishes the `call` of a record from a job's other entries."""
 
@@ -79,6 +82,10 @@ class StepRecord:
     """The `summary` of the result that it had before it was run again."""
     is_change: bool = False
     """Whether its result differs from the one in the earlier record."""
+    is_renewal: bool = False
+    """Whether it is computed again only because the work that it leads to has not begun. Its value lapses nothing."""
+    began_at: int = 0
+    """For a call with an intent but no ledger entry: when it was last made."""
     basis: str | None = None
     """For a question or a meta: a hash of the results that had been received when it was called."""
     draw: str | None = None
@@ -143,7 +150,7 @@ class StepRecord:
         self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
         self.previous, self.replaces = self.summary or self.previous, None
         self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
-        self.handled = self.asked = self.is_rejected = self.is_change = False
+        self.handled = self.asked = self.is_rejected = self.is_change = self.is_renewal = False
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:

@@ -7,7 +7,7 @@ from orchestral_core import InputError, JobSpec
 from orchestral_core._internal import kind_of_id, load_json, verify_media
 from orchestral_core.record import LIVE, Row
 
-from .._base.failures import Failure
+from .._base.failures import failed_on_doubt
 from .._base.keys import with_version
 from .._base.requests import ResumeInfo, family_of, read_spec, validate_request
 from .._replay.redo import keys_to_redo
@@ -25,7 +25,7 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
     seen = row
     if row.status not in LIVE and (redo or row.status != "done"):
         row, redo, was_resumed = await _latest_try(worker, row, tuple(redo))
-        if was_resumed and not redo and _code_of(row) in _STOPS_FOR_A_PERSON:
+        if was_resumed and not redo and (_code_of(row) in _STOPS_FOR_A_PERSON or failed_on_doubt(row)):
             return row  # the caller has not seen this stop, so this resume is not a response to it
     if row.status == "done" and not redo:
         await verify_media(config.media, row.output_json)
@@ -74,7 +74,7 @@ async def _latest_try(worker: Worker, row: Row, redo: tuple[str, ...]) -> tuple[
 
 def _shows_doubt(row: Row) -> bool:
     """Return whether the way that a job ended tells its caller that a call may have been billed."""
-    return Failure.from_json(row.error_json).is_doubt if row.error_json else row.status in ("stale", "cancelled")
+    return failed_on_doubt(row) if row.error_json else row.status in ("stale", "cancelled")
 
 
 def _code_of(row: Row) -> str | None:

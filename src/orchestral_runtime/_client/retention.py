@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from orchestral_core import CallOutcomeUnknown, InputError, Job, JobStatus, OrchestralError, WireModel
-from orchestral_core._internal import check_status, kind_of_id, load_json
+from orchestral_core._internal import check_status, kind_of_id
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
+from .._base.failures import Failure, failed_on_doubt
 from .._base.requests import family_of, read_job_spec, read_spec
 from .._base.session_memory import memory_id
 from .._worker.lineage import later_jobs
@@ -150,9 +151,8 @@ async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]
         account = accounts[row.id] = resume.account or row.id
         if account not in chains and row.status != "done":  # the newest comes first
             unfinished.add(account)
-            error = load_json(row.error_json or "{}")
-            if error.get("code") == CallOutcomeUnknown.code and "callId" not in (error.get("details") or {}):
-                needed.add(row.id)  # an agent's tool has no line in the ledger, so only its job records the doubt
+            if failed_on_doubt(row) and await _has_uncertain_tool(store, row):
+                needed.add(row.id)
         chains.setdefault(account, []).append(row.id)
         conversations[row.id] = spec.resume_from_run_id
         if row.status in LIVE or row.updated_at > cutoff_ms:
@@ -172,6 +172,13 @@ async def _expired_chains(worker: Worker, cutoff_ms: int) -> dict[str, list[str]
     # A conversation's first job holds its transcript and its handles.
     kept |= {accounts[first] for id, first in conversations.items() if first in accounts and accounts[id] in kept}
     return {account: ids for account, ids in chains.items() if account not in kept}
+
+
+async def _has_uncertain_tool(store: RecordStore, root: Row) -> bool:
+    """An agent's tool has no line in the ledger, so only its job records the doubt."""
+    rows = await store.rows(RowFilter(root_id=root.id))
+    errors = [Failure.from_json(row.error_json).error for row in rows if row.error_json]
+    return any(error.code == CallOutcomeUnknown.code and "callId" not in (error.details or {}) for error in errors)
 
 
 async def _roots(store: RecordStore, after: tuple[int, str] | None = None, **where: Any) -> AsyncIterator[Row]:

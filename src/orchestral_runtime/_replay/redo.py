@@ -8,7 +8,7 @@ from itertools import count
 from orchestral_core import InputError
 from orchestral_core.record import LIVE, RecordStore, Row, RowFilter
 
-from .._base.failures import Failure
+from .._base.failures import failed_on_doubt
 from .._base.keys import is_within
 from .._base.records import StepRecord, has_begun, read_records
 
@@ -54,7 +54,13 @@ async def rows_behind(store: RecordStore, step: StepRecord) -> list[Row]:
     own = await store.row(step.child or "")
     until = math.inf if own is None else own.updated_at if step.is_meta else own.created_at
     rows = await _ended_rows(store, await keys_of(store, step), until)
-    return [row for row in rows if not (row.error_json and Failure.from_json(row.error_json).is_doubt)]
+    return [row for row in rows if not await _is_still_uncertain(store, row)]
+
+
+async def _is_still_uncertain(store: RecordStore, row: Row) -> bool:
+    return failed_on_doubt(row) and not any(
+        call.job_id == row.id and call.output_json is not None for call in await store.calls(key=row.key)
+    )
 
 
 async def rows_to_redo(store: RecordStore, job_id: str, redo: Collection[str]) -> list[Row]:

@@ -54,6 +54,8 @@ class PendingStep:
 
     def fail(self, failure: Failure) -> None:
         self.record.error = failure.to_json()
+        if failure.error.code == CallOutcomeUnknown.code:
+            self.replayer.tree.doubts.append(self.record)
         self.replayer.finish(self, Result(self.record, failure=failure), False)
 
 
@@ -364,7 +366,7 @@ class Replayer:
         record.order, self._next_order = self._next_order, self._next_order + 1
         if self._had_record:
             is_new_effect = record.kind == "compute" and record.previous is None and record.value == "null"
-            record.is_change = record.summary != record.previous and not is_new_effect
+            record.is_change = record.summary != record.previous and not (is_new_effect or record.is_renewal)
         self.tree.recorder.step(self.job.row.id, record, is_result=True, had_effects=had_effects)
         self.results.offer(record.order, pending.waiter, result)
 

@@ -28,6 +28,7 @@ from .._base.cancellation import Stopped, StopReason, StopScope
 from .._base.config import Config
 from .._base.failures import Failure
 from .._base.fair_limiter import FairLimiter
+from .._base.records import StepRecord
 from .._base.requests import ResumeInfo
 from .._base.slow_start import SlowStart
 from .._base.timeouts import Timeouts
@@ -82,42 +83,11 @@ class JobTree:
     """
 
     __slots__ = (
-        "_budgets",
-        "_has_stalled",
-        "_needs_refresh",
-        "_pokes_seen",
-        "_progress_left",
-        "_refreshing",
-        "awaited_calls",
-        "buffer",
-        "calls_left",
-        "config",
-        "divergence",
-        "doubt",
-        "droppable",
-        "fault",
-        "id",
-        "is_released",
-        "jobs",
-        "lease",
-        "ledger",
-        "loop",
-        "monitor",
-        "outcome",
-        "owner",
-        "parked",
-        "paused_on",
-        "price_corrections",
-        "questions",
-        "recorder",
-        "renewed_keys",
-        "resume",
-        "row",
-        "step_ids",
-        "stopping",
-        "task",
-        "tasks",
-        "unrecorded_loops",
+        "_budgets", "_has_stalled", "_needs_refresh", "_pokes_seen", "_progress_left", "_refreshing",
+        "awaited_calls", "buffer", "calls_left", "config", "divergence", "doubts", "droppable", "fault", "id",
+        "is_released", "jobs", "lease", "ledger", "loop", "monitor", "outcome", "owner", "parked", "paused_on",
+        "price_corrections", "questions", "recorder", "renewed_keys", "resume", "row", "step_ids", "stopping",
+        "task", "tasks", "unrecorded_loops",
     )  # fmt: skip
 
     def __init__(self, owner: TreeOwner, row: Row, lease: Lease, resume: ResumeInfo) -> None:
@@ -146,8 +116,8 @@ class JobTree:
         """Maps the effective id of each explicitly named step to that of the meta that contains it."""
         self.divergence: asyncio.Future[Failure] | None = None
         """Created by the first `compose`. Once it has a result, every `compose` in the tree ends with that failure."""
-        self.doubt: Exception | None = None
-        """The error of the last step that was refused because an earlier call of it is uncertain."""
+        self.doubts: list[StepRecord] = []
+        """The steps that have failed with `CALL_OUTCOME_UNKNOWN` in this run."""
         self.stopping = StopReason.NONE
         self.parked: Parked | None = None
         self.unrecorded_loops = 0

@@ -20,12 +20,13 @@ from orchestral_core._internal import load_json, resolved
 from orchestral_core.record import Admission, Row
 from orchestral_core.tracing import Tracer
 
-from .._atomic.facts import asker_of, begun_alternative
+from .._atomic.facts import alternative_named, asker_of, begun_alternative
 from .._atomic.runner import AtomicRunner, ModelsExhausted
 from .._base.cancellation import Stopped, StopReason
 from .._base.config import Config
 from .._base.failures import Failure
 from .._base.outputs import accept_output
+from .._base.records import REDIRECT
 from .._base.requests import ValidatedRequest, check_permissions, validate_request
 from .._base.routing import check_alternative, check_model, choose_alternative, redirected, resolve_context
 from .._base.validation import ValidatedJson
@@ -161,11 +162,8 @@ class JobExecutor:
         job, config = self._job, self._config
         if pattern.check_permissions is not None:
             await check_permissions(config, request, job.audience_id)
-        if job.entries and (taken := job.recall(f"redirect:{redirects}")):
-            entry = config.registry.get_entry(pattern.id)
-            for alternative in entry.alternatives if entry else ():
-                if alternative.id == taken:
-                    return await self._run_alternative(request, alternative, visited, redirects, is_new=False)
+        if job.entries and (taken := alternative_named(config, pattern.id, job.recall(f"{REDIRECT}{redirects}"))):
+            return await self._run_alternative(request, taken, visited, redirects, is_new=False)
         if job.has_history and config.takes_alternatives:
             find = partial(begun_alternative, config, pattern, job.row.key, asker_of(job))
             if (begun := await self._tree.recorder.read(find)) and begun.via.pattern_id not in visited:
@@ -195,7 +193,7 @@ class JobExecutor:
         shown = to_json(to_available_alternative(alternative))
         job.notes = {"alternatives": [*(job.notes or {}).get("alternatives", ()), shown]}
         if is_new:
-            job.remember(f"redirect:{redirects}", alternative.id)
+            job.remember(f"{REDIRECT}{redirects}", alternative.id)
             fields = {name: value for name, value in shown.items() if name != "id"}
             job.emit("job:alternative-selected", alternativeId=alternative.id, **fields)
         if redirects >= config.max_alternative_depth:
@@ -212,8 +210,9 @@ class JobExecutor:
         if job.scope.reason is StopReason.CANCELLED:
             return Outcome("cancelled")
         failure = raised.failure if isinstance(raised, HookFailed) else Failure.of(raised, self._config.redactor)
-        if job.parent is None and self._tree.resume.resumes and self._tree.doubt and _may_follow_from_doubt(failure):
-            failure = Failure.of(self._tree.doubt, self._config.redactor).in_place_of(failure)
+        doubt = next((step.error for step in self._tree.doubts if not step.handled), None)
+        if doubt and job.parent is None and self._tree.resume.resumes and _may_follow_from_doubt(failure):
+            failure = Failure.from_json(doubt).in_place_of(failure)
         if job.produced:
             produced = dict.fromkeys([*job.produced, *(failure.error.produced_assets or ())])
             failure = failure.changed(produced_assets=list(produced))

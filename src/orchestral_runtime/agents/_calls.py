@@ -22,7 +22,7 @@ from orchestral_core import (
     to_json,
     validate,
 )
-from orchestral_core._internal import assets_within, dump_json, load_json, to_job_error, without_seals
+from orchestral_core._internal import dump_json, load_json, to_job_error, without_seals
 
 from .._base.cancellation import StopReason
 from .._base.failures import Failure
@@ -90,7 +90,8 @@ class ToolDispatcher:
         self._state = state
         self._occurrences: Counter[str] = Counter()
         self._tools: dict[str, HostTool[..., Any]] = {tool.name: tool for tool in state.agent.loop.tools}
-        self._recorded_by_name = {each.name: each for each in state.replayer.records.values() if each.order is not None}
+        records = state.replayer.records.values()
+        self._begun = {each.name: each for each in records if each.order is not None or each.attempts}
 
     async def serve(self, calls: Sequence[AgentToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
         """Set each call's result. An error that ends the run is raised only after the concurrent calls have ended."""
@@ -128,23 +129,24 @@ class ToolDispatcher:
             return await decide(self._state, call.name, call.input, await offered(), has_company=has_company)
 
         id = f"{'consider' if has_company else 'decide'}:{call.identity}"
-        if (record := self._recorded_by_name.get(self._state.name(id))) and self._is_outdated(call, record):
+        if (record := self._begun.get(self._state.name(id))) and self._is_outdated(call, record):
             record.reset()
+            record.is_renewal = True
         call.decision = await self._state.ctx.compute(id, decision, returns=Decision)
         return call.decision
 
     def _is_outdated(self, call: AgentToolCall, record: StepRecord) -> bool:
-        """Return whether a call was allowed under rules that a deploy has changed, and has yet to run."""
-        state, recorded = self._state, self._recorded_by_name
-        if record.value is None:
+        """Return whether a call that has yet to run was allowed for an earlier submit, or before a deploy."""
+        state, begun = self._state, self._begun
+        if record.value is None or record.lapsed:  # a lapsed compute runs again anyway
             return False
         decision: Decision = state.replayer.value_of(Result(record), Decision)
         step_id = f"{decision.job.pattern_id if decision.job else call.name}#{call.number}"
-        answer = recorded.get(state.name(f"approve:{call.identity}"))
+        answer = begun.get(state.name(f"approve:{call.identity}"))
         is_declined = answer is not None and load_json(answer.value or "{}").get("confirmed") is False
-        if decision.rules is None or is_declined or state.name(step_id) in recorded:
+        if decision.rules is None or is_declined or state.name(step_id) in begun:
             return False
-        return decision.rules != rules_for(state, decision)
+        return record.inherited == "resubmit" or decision.rules != rules_for(state, decision)
 
     async def _run(self, wave: list[AgentToolCall]) -> None:
         calls, wave[:] = list(wave), []
@@ -245,7 +247,7 @@ class ToolDispatcher:
                 state.replayer.save(record)
             has_succeeded = error is None and (record is not None or "value" in call.outcome)
             outcome = load_json(call.outcome) if isinstance(call.outcome, str) else call.outcome
-            state.shown_assets.update(asset["assetId"] for asset in assets_within(outcome))
+            state.note_shown(outcome)
             call.result = await self._recorded(f"show:{call.identity}", partial(self._result_of, call, error))
             if decision.has_hooks:
                 call.result = await self._after_hooks(call, has_succeeded)
@@ -278,6 +280,7 @@ class ToolDispatcher:
         )
         is_external, step_id = call.decision.job is None and self._is_external(name), f"after:{name}#{call.number}"
         replacement = await run_hooks(state, result, call.identity, step_id, is_external=is_external)
+        state.note_shown(replacement)
 
         async def final_result() -> Any:
             if replacement is None:

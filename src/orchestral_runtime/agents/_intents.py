@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from orchestral_core import CallOutcomeUnknown
+from orchestral_core._internal import now_ms
 
 from .._base.cancellation import StopReason
 from .._base.keys import is_within
@@ -24,7 +25,7 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
     if _is_in_doubt(pending):
         refuse_to_repeat(tree, f"a call to {subject} was interrupted, and may have taken effect")
     scope.check()
-    record.attempts = 1
+    record.attempts, record.began_at = 1, now_ms()
     tree.recorder.step(replayer.job.row.id, record, had_effects=True)
     await tree.recorder.flush()
     tree.awaited_calls[scope] = AwaitedCall(subject)
@@ -44,12 +45,12 @@ def _is_in_doubt(pending: PendingStep) -> bool:
     if record.call not in pending.replayer.records or resume.after == "CANCELLED":
         return False
     # An earlier job began it. A resume asks for it again only once that doubt has been reported.
-    is_asked_for = resume.doubt_shown_at is not None or any(is_within(record.name, name) for name in resume.redo)
+    was_shown = resume.doubt_shown_at is not None and resume.doubt_shown_at >= record.began_at
+    is_asked_for = was_shown or any(is_within(record.name, name) for name in resume.redo)
     return record.previous is None or (record.previous == CallOutcomeUnknown.code and not is_asked_for)
 
 
 def refuse_to_repeat(tree: JobTree, problem: str) -> None:
     """Raise `CallOutcomeUnknown`, unless the policy is to repeat uncertain calls."""
     if tree.config.policy.uncertain_calls != "repeat":
-        tree.doubt = CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")
-        raise tree.doubt
+        raise CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")

@@ -125,7 +125,7 @@ class _AgentRunner:
         tools = catalog.descriptors + [descriptor_of(tool) for tool in agent.loop.tools]
         tools += [build_finish_descriptor(agent.finish.inputs)] if agent.finish else []
         rules = rules_of(replayer, agent, tools)
-        await keep_earlier_run(replayer, transcript.run_id, rules)
+        await keep_earlier_run(replayer, transcript, rules)
         begin = partial(set_up, replayer, ctx, agent, transcript, tools, rules)
         setup = await ctx.compute(SETUP_ID, begin, returns=RunSetup)
         transcript.run_id = setup.run_id

@@ -1,6 +1,7 @@
 """Setting up a run: its system prompt, its assets and its place in a conversation. This is recorded once."""
 
 from collections.abc import Sequence
+from inspect import isroutine
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -56,13 +57,15 @@ def _setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequen
 def rules_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
     """Return a hash that changes when a deploy changes the agent's prompt, its tools or its gates."""
     if agent not in _definitions:
-        parts = (agent.loop.system, *agent.loop.gates)
-        _definitions[agent] = [part if isinstance(part, str) else draw_fingerprint(part, keep=True) for part in parts]
+        _definitions[agent] = [
+            part if isinstance(part, str) else draw_fingerprint(part, keep=True, reads_objects=not isroutine(part))
+            for part in (agent.loop.system, *agent.loop.gates)
+        ]
     return digest(dump_json([_setting_of(replayer, agent, tools), _definitions[agent], [*allowlist_of(agent)]]))[:16]
 
 
-async def keep_earlier_run(replayer: Replayer, run_id: str, rules: str) -> None:
-    """Let a resubmit show the model what the failed job showed it, unless the agent has changed.
+async def keep_earlier_run(replayer: Replayer, transcript: Transcript, rules: str) -> None:
+    """Let a resubmit show the model what the failed job showed it, unless the agent or the conversation has changed.
 
     Otherwise its computes would run again, and a clock in the system prompt, a running cost in a gate's reason or a
     renumbered handle would make every later turn new work.
@@ -72,9 +75,9 @@ async def keep_earlier_run(replayer: Replayer, run_id: str, rules: str) -> None:
     if seed is None or seed.value is None or not (seed.lapsed and replayer.tree.resume.resubmits):
         return
     setup: RunSetup = validate_text(RunSetup, replayer.config.redactor.unseal(seed.value))
-    if setup.rules != rules:
+    if setup.rules != rules or transcript.history(setup.history_end) != transcript.history(transcript.end):
         return
-    if setup.run_id != run_id:  # a first message starts a run under its own id
+    if setup.run_id != (run_id := transcript.run_id):  # a first message starts a run under its own id
         if isinstance(handles := handles_of_run(replayer, run_id), BridgedHandles):
             return
         await handles.copy(await handles_of_run(replayer, setup.run_id).records())

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from orchestral_core import AgentPattern, AssetIndex, Deliverable, ExecutionContext, ToolDescriptor
-from orchestral_core._internal import index_from_records
+from orchestral_core._internal import assets_within, index_from_records
 
 from .._base.keys import join_path
 from .._replay.replayer import Replayer
@@ -37,12 +37,11 @@ class AgentState:
     """Whether tool calls are reported as events. A host's loop reports its own."""
     rules: str
     first_handles: int | None
-    shown_assets: set[str] = field(default_factory=set)
-    """The ids of the assets in the results of this run's calls so far."""
     text: str = ""
     successes: int = 0
     finish: Finish | None = None
     _events: int = field(default=0, init=False)
+    _shown: set[str] = field(default_factory=set, init=False)
 
     def emit(self, type: str, *, own: bool = False, **fields: Any) -> None:
         """Emit an event, unless this is a replay of one. It is reported on the root job, or with `own` on this one."""
@@ -55,11 +54,15 @@ class AgentState:
             else:
                 job.emit_to_audience(type, path=job.path.name, **fields)
 
+    def note_shown(self, result: Any) -> None:
+        """Note that a result's assets belong to this take, even if an earlier job gave them their handles."""
+        self._shown.update(asset["assetId"] for asset in assets_within(result))
+
     async def index(self) -> AssetIndex:
         """Return the handles. Those that only a discarded take has made come first, so that none is the latest."""
         records, own = await self.handles.records(), self.replayer.job.row.id
         later = records[self.first_handles :] if self.first_handles is not None else []
-        discarded = {each.asset_id for each in later if not (each.batch_id or "").startswith(own)} - self.shown_assets
+        discarded = {each.asset_id for each in later if not (each.batch_id or "").startswith(own)} - self._shown
         return index_from_records(sorted(records, key=lambda record: record.asset_id not in discarded))
 
     def name(self, step_id: str) -> str:

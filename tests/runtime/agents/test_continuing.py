@@ -1,16 +1,18 @@
 """What an agent keeps, and what it decides again, when its job is resubmitted, redone or continued after a deploy."""
 
+import asyncio
 import itertools
 
 import pytest
 
 from orchestral_adapters.fake import tool_call
 from orchestral_core import AgentLimits, ExecutionContext, Policy, ProviderError, RetryPolicy, Verdict, meta, tool
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_patterns import atomic_patterns, text_to_image
 from orchestral_patterns.plan import plan_to_meta
 from orchestral_runtime.agents import Conversation, cost_gate, permission_gate
 from tests.runtime.agents.helpers import PICTURES, Harness, agent, dispatch, draw, edit, finish, plan, task
-from tests.runtime.helpers import Line, recipe, request
+from tests.runtime.helpers import Line, recipe, request, until
 
 PRICED = Policy(prices={"fake": 0.1, "fake:chat": 0.01})
 YES, NO = {"confirmed": True}, {"confirmed": False}
@@ -62,6 +64,38 @@ async def test_a_resubmitted_message_does_not_edit_its_own_edit():
     assert ([job.status for job in jobs], h.paid) == (["error", "done"], list(PICTURES))
 
 
+async def test_a_resubmitted_message_sees_the_messages_that_came_since():
+    h = Harness([finish(), after_an_outage(finish()), finish(), finish()])
+    later = {"session_id": "ada", "resume_from_run_id": (await h.run(session_id="ada")).id}
+    jobs = [await h.run(text, **later) for text in ("Warmer.", "Make it a cat.", "Warmer.")]
+    assert [job.status for job in jobs] == ["error", "done", "done"]
+    assert "Make it a cat." in [message["content"] for message in h.chat.calls[-1].input["messages"]]
+
+
+async def test_a_resubmit_puts_a_call_that_has_not_run_through_its_gates():
+    verdicts = ["allow", "allow", "deny"]
+    artist = agent(gates=[lambda request: verdicts.pop(0)])
+    h = Harness([draw(), draw("a cat"), finish()], artist, policy=PRICED)
+    assert (await h.run(budget=0.15)).error.code == "BUDGET_EXCEEDED"
+    assert ((await h.run(budget=5)).status, h.codes, len(h.paid)) == ("done", [None, "TOOL_DENIED"], 1)
+
+
+async def test_after_a_redo_the_latest_picture_may_be_one_that_a_hook_made():
+    @tool
+    def logo() -> str:
+        return "logo.png"
+
+    def load(result):
+        return {"assets": [{"assetId": stamped.asset_id, "modality": "image"}]} if result.name == "logo" else None
+
+    words = iter(["warmer", "cooler"])
+    script = [draw(), tool_call("logo"), lambda input, ctx: edit(prompt=next(words)), finish()]
+    h = Harness(script, agent(tools=[logo], after_tool=[load]))
+    stamped = await h.runtime.media.put(b"\x89PNG\r\n\x1a\nstamped")
+    await h.runtime.resume_job((await h.run()).id, redo=["chat#2"])
+    assert sources(h) == [stamped.asset_id] * 2
+
+
 async def test_after_a_redo_the_latest_picture_is_not_one_of_the_discarded_take():
     words = iter(["warmer", "cooler"])
     h = Harness([draw(), lambda input, ctx: edit(prompt=next(words)), draw("a cat"), finish()])
@@ -95,6 +129,49 @@ async def test_a_call_that_has_not_run_meets_the_gates_of_a_deploy():
     new = deployed(old, agent(gates=[permission_gate(deny=["text-to-image"])]), policy=PRICED)
     assert (await new.runtime.resume_job(job.id, budget=5)).status == "done"
     assert (new.codes, new.paid, len(new.chat.calls)) == ([None, "TOOL_DENIED"], [], 3)
+
+
+class Denying:
+    def __init__(self, name):
+        self.name = name
+
+    def __call__(self, request):
+        return "deny" if request.name == self.name else "allow"
+
+
+async def test_a_deploy_may_change_a_gate_that_is_an_object():
+    old = Harness([draw(), finish()], agent(gates=[Denying("mail")]), policy=PRICED)
+    job = await old.run(budget=0.05)
+    new = deployed(old, agent(gates=[Denying("text-to-image")]), policy=PRICED)
+    assert ((await new.runtime.resume_job(job.id, budget=5)).status, new.codes) == ("done", ["TOOL_DENIED"])
+
+
+async def test_a_deploy_does_not_deny_a_call_that_ran_beside_one_that_did_not():
+    @tool(concurrent=True)
+    def mail() -> str:
+        return "sent"
+
+    old = Harness([[draw(), tool_call("mail")], finish()], agent(tools=[mail]), policy=PRICED)
+    job = await old.run(budget=0.05)
+    new = deployed(old, agent(tools=[mail], gates=[Denying("mail")]), policy=PRICED)
+    assert ((await new.runtime.resume_job(job.id, budget=5)).status, new.codes) == ("done", [None, None])
+
+
+async def test_a_deploy_does_not_hide_a_call_that_was_interrupted():
+    mails = []
+
+    @tool(idempotent=False)
+    async def mail() -> str:
+        mails.append("sent")
+        await asyncio.Event().wait()
+
+    stores = {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
+    old = Harness([tool_call("mail"), finish()], agent(tools=[mail]), drain_timeout=0, **stores)
+    async with old.runtime:
+        job = await old.runtime.start_job(task())
+        await until(lambda: mails)
+    new = deployed(old, agent(tools=[mail], gates=[Denying("mail")]))
+    assert (await new.runtime.wait_job(job.id)).error.code == "CALL_OUTCOME_UNKNOWN"
 
 
 async def test_a_deploy_may_remove_a_tool_that_awaits_approval_and_a_refusal_stands():

@@ -9,10 +9,11 @@ import pytest
 import requests
 
 from orchestral_adapters.fake import fake_chat, fake_models, tool_call
-from orchestral_core import AgentLimits, Policy, ProviderError, ToolContext, tool
+from orchestral_core import AgentLimits, Policy, ProviderError, ToolContext, parallel, tool
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_runtime.agents import permission_gate
 from tests.runtime.agents.helpers import Harness, agent, draw, edit, finish, task
+from tests.runtime.helpers import recipe, request
 
 
 @tool(external=True)
@@ -196,3 +197,32 @@ async def test_prune_keeps_a_job_whose_tool_call_is_in_doubt():
     assert (await harness.runtime.prune(older_than=0)).jobs == 0
     assert ((await harness.run()).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 1)
     assert (await harness.runtime.resume_job(job.id)).status == "done"
+
+
+async def test_prune_keeps_a_job_that_raised_its_own_error_for_such_a_call():
+    @recipe()
+    async def wrapping(ctx, text):
+        try:
+            return await ctx.step("agent_artist", task()["input"])
+        except Exception as error:
+            raise RuntimeError("no order") from error
+
+    shop = Shop(TimeoutError())
+    runtime = Harness([tool_call("order"), finish()], shop.agent, wrapping).runtime
+    await runtime.submit_job(request(wrapping))
+    assert (await runtime.prune(older_than=0)).jobs == 0
+    assert ((await runtime.submit_job(request(wrapping))).error.message, shop.orders) == ("no order", 1)
+
+
+async def test_a_resume_after_one_uncertain_call_does_not_ask_for_a_later_one():
+    @recipe()
+    async def optional_order(ctx, text):
+        await ctx.step("text-to-image", {"prompt": "a"})
+        await parallel.all_settled([ctx.step("agent_artist", task()["input"])])
+        return await ctx.step("text-to-image", {"prompt": "b"})
+
+    shop, scripts = Shop(TimeoutError()), {"text-to-image": [TimeoutError(), None, ProviderError("no", kind="refused")]}
+    runtime = Harness([tool_call("order"), finish()], shop.agent, optional_order, scripts=scripts).runtime
+    job = await runtime.resume_job((await runtime.submit_job(request(optional_order))).id)
+    assert job.error.code == "PROVIDER_REFUSED"
+    assert ((await runtime.resume_job(job.id)).status, shop.orders) == ("done", 1)
