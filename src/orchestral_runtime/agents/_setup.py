@@ -19,6 +19,7 @@ from orchestral_core._internal import Maybe, dump_json, load_json, resolved, val
 
 from .._base.captures import draw_fingerprint
 from .._base.keys import canonical, digest, join_path
+from .._base.provenance import ONLY_FAKES, is_outdated
 from .._replay.replayer import Replayer
 from ._bridged_handles import BridgedHandles, handles_of_run
 from ._guards import allowlist_of
@@ -77,6 +78,9 @@ async def keep_earlier_run(replayer: Replayer, transcript: Transcript, rules: st
     setup: RunSetup = validate_text(RunSetup, replayer.config.redactor.unseal(seed.value))
     if setup.rules != rules or transcript.history(setup.history_end) != transcript.history(transcript.end):
         return
+    for record in replayer.records.values():
+        if await is_outdated(replayer.config, record.made_with or {}, None, ONLY_FAKES):
+            return  # a fake's assets must not keep their handles
     if setup.run_id != (run_id := transcript.run_id):  # a first message starts a run under its own id
         if isinstance(handles := handles_of_run(replayer, run_id), BridgedHandles):
             return

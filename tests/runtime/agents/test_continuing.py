@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from orchestral_adapters.fake import tool_call
+from orchestral_adapters.fake import fake_model, tool_call
 from orchestral_core import AgentLimits, ExecutionContext, Policy, ProviderError, RetryPolicy, Verdict, meta, tool
 from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_patterns import atomic_patterns, text_to_image
@@ -55,6 +55,15 @@ async def test_a_resubmit_uses_a_prompt_that_was_edited():
     await old.run()
     assert (await deployed(old, agent(system="Be bold.")).run()).status == "done"
     assert old.chat.calls[-1].input["system"] == "Be bold."
+
+
+async def test_a_resubmit_on_other_models_has_no_handle_for_a_fakes_picture():
+    old = Harness([draw(), after_an_outage(finish("image_1"))])
+    await old.run()
+    picture = b"\x89PNG\r\n\x1a\nreal"
+    real = fake_model("text-to-image", id="acme:draw", script=[picture], fake=False)
+    job = await deployed(old, agent(), models=[old.chat, real, fake_model("image-to-image")]).run()
+    assert await old.runtime.media.read(job.output["assets"][0]["assetId"]) == picture
 
 
 async def test_a_resubmitted_message_does_not_edit_its_own_edit():
