@@ -30,15 +30,13 @@ def split_at_separator(rows: Rows, header_width: int, key_at: int) -> Iterator[F
 
 def split_at_line_break(rows: Rows, named: int, header_width: int) -> Iterator[Fault]:
     """Where rows start with a code, find those that are completed by short lines that do not."""
-    if not all(_is_code(cells[0]) for _, cells in rows if len(cells) >= named):
+    if not all(_is_code(cells[0]) for at, (_, cells) in enumerate(rows) if at == 0 or len(cells) >= named):
         return
-    start, width = 0, 0
-    for number, cells in rows:
-        if _is_code(cells[0]) or not cells[0].strip():
-            start, width = number, len(cells)
-        elif start and named <= (width := width + len(cells) - 1) <= header_width:
+    starts = [at for at, (_, cells) in enumerate(rows) if _is_code(cells[0]) or not cells[0].strip()]
+    for start, end in pairwise([*starts, len(rows)]):
+        if end - start > 1 and named <= 1 + sum(len(cells) - 1 for _, cells in rows[start:end]) <= header_width:
             remedy = "Put quotes around a cell that contains a line break, or give the row all of its separators."
-            yield number, f"it looks like the rest of row {start}. {remedy}"
+            yield rows[end - 1][0], f"it looks like the rest of row {rows[start][0]}. {remedy}"
 
 
 def _is_code(cell: str) -> bool:

@@ -105,6 +105,8 @@ async def test_a_workbook_is_refused_where_it_is_unclear(shop):
     [
         "1,a fox\n2,an owl\n3,a hare,red",
         "fox,a fox\nbarn owl,an owl\nhare,a hare,red",
+        "hero1,a fox\nlogo,an owl\nbanner,a hare",
+        "logo,a fox\nhero1,an owl\nbanner,a hare",
         "1,a fox,red,\n2,an owl, red,\n3,a hare,,",
         "1,a fox,red\n2,an owl,red,,\n3,a hare,red,,",
         "1,a fox,,\n2,an owl,#N/A\n3,a hare,",
