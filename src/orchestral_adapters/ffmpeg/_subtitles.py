@@ -38,7 +38,7 @@ _SUBRIP_TAG = re.compile(
     re.IGNORECASE,
 )
 _WEB_VTT_TAG = re.compile(r"<rt>[^<]*|<[/\w][^<>]*>|\{\\[^{}]*\}")
-_LITERAL_BACKSLASH = re.compile(r"\b[A-Za-z]:\\|\\(?![Nnh])")
+_LITERAL_BACKSLASH = re.compile(r"(?<![\w'\u2019])[C-Zc-z]:\\|\\(?![Nnh])")  # "A:" and "B:" are speakers
 _ASS_TAG = re.compile(r"(?<!\\)\{[^{}]*\}")
 _ASS_DRAWING = re.compile(r"\{[^{}]*\\p[1-9]")
 _ASS_ESCAPES = str.maketrans({"\\": f"\\{WORD_JOINER}", "{": r"\{", "}": r"\}", "\n": r"\N"})

@@ -138,8 +138,9 @@ async def test_a_damaged_arrow_is_refused_with_its_line(file, line, arrow):
         ("1\n9:00 → 10:00", None),
         ("\u200fתה חם\u200f", None),
         (r"{\an8}ANN:\Nten\hkm", "ANN:\nten\xa0km"),
+        (r"A:\NHere's:\Nil y a:\Nplan B:\Nrun", "A:\nHere's:\nil y a:\nplan B:\nrun"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 async def test_paths_and_times_stay_text_and_borrowed_escapes_still_work(header, text, shown):
     assert await converted(header + one_cue(text, "00:00:00.000 --> 00:00:01.000")) == one_cue(shown or text) + "\n"
