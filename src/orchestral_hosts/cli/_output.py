@@ -1,5 +1,6 @@
 """Checks an output path."""
 
+import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,6 @@ def refuse_overwrite(output: str | Path, *inputs: str | Path | None) -> None:
     """Raise if the output is one of the command's input files, under any of its names."""
     for path in filter(None, inputs):
         with suppress(OSError):  # a missing input is reported when it is read
-            if Path(path).expanduser().samefile(Path(output).expanduser()):
+            if os.path.samefile(os.path.expanduser(path), os.path.expanduser(output)):
                 message = f"saving to {output} would overwrite the input {path}. Choose another place with --output."
                 raise InputError(message, code="OUTPUT_UNWRITABLE")

@@ -63,6 +63,11 @@ def test_a_command_never_overwrites_its_own_input(orchestral, words):
     assert (bill(), {name: Path(name).read_bytes() for name in files}) == (paid, files)
 
 
+def test_a_files_name_may_start_with_a_tilde(orchestral):
+    Path("~draft.json").write_text(json.dumps(plan(step("a", "text-generation", prompt="fox"), text="$a.text")))
+    assert orchestral("run", "~draft.json").code == 0
+
+
 def test_text_goes_to_standard_output_or_a_file(orchestral):
     result = orchestral("run", "story", "topic=owls", "-o", "tales/owls.txt")
     assert result.out == Path("tales/owls.txt").read_text() == "Of owls\n"
