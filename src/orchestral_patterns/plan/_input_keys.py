@@ -41,10 +41,15 @@ def key_problems(graph: Graph, get_pattern: GetPattern, *, strict: bool) -> tupl
             if meant or strict:
                 message = f"{pattern.id} does not declare {brief(key)}, so it may have no effect."
                 hint = f"Did you mean {meant!r}?" if meant else "Check that the model accepts it."
-                is_typo = meant and meant not in given and abs(len(key.replace("_", "")) - len(meant)) <= 1
+                is_typo = meant and meant not in given and _is_typo(key.replace("_", ""), meant)
                 unknown = node.own(problem("INPUT_KEY_UNKNOWN", (*at, key), message, hint, key=key))
                 (errors if strict and is_typo else warnings).append(unknown)
     return errors, warnings
+
+
+def _is_typo(key: str, meant: str) -> bool:
+    """Tell a typo from another word with many of the same letters, such as `stop` for `topP`."""
+    return key[:1].lower() == meant[:1].lower() and abs(len(key) - len(meant)) <= 1
 
 
 def _unknown(

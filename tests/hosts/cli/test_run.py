@@ -229,6 +229,13 @@ def test_a_key_that_may_be_the_models_own_is_a_warning(orchestral, input):
     assert (result.code, result.err.count("warning PLAN_INPUT_KEY_UNKNOWN"), bill()) == (0, 1, ["fox"])
 
 
+def test_a_key_that_only_shares_letters_with_a_known_one_is_a_warning(orchestral):
+    steps = [{"id": "a", "pattern": "text-generation", "input": {"prompt": "fox", "stop": ["."], "input_format": "md"}}]
+    Path("plan.json").write_text(json.dumps(plan(*steps, text="$a.text")))
+    result = orchestral("run", "plan.json")
+    assert (result.code, result.err.count("warning PLAN_INPUT_KEY_UNKNOWN"), bill()) == (0, 2, ["fox"])
+
+
 def test_a_job_that_was_started_with_a_misspelled_key_can_be_resumed(orchestral):
     drawing(sise="1536x1024")
 
