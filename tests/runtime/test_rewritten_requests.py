@@ -82,8 +82,8 @@ async def test_middleware_keeps_an_overrides_function():
 class Outage:
     """The first choice is down, and the alternative's reply is lost, until `is_over` is set."""
 
-    def __init__(self, *, has_checkpoint, map_output=lambda output: output):
-        self.bill, self.is_over, self.has_checkpoint = [], False, has_checkpoint
+    def __init__(self, *, has_checkpoint, hangs=False, map_output=lambda output: output):
+        self.bill, self.is_over, self.has_checkpoint, self.hangs = [], False, has_checkpoint, hangs
         other = replace(say, id="test__other")
         via = Via(pattern_id=other.id, map_input=lambda input: input, map_output=map_output)
         taken = Alternative(id="other", description="d", applies_when=when_always, via=via)
@@ -104,6 +104,8 @@ class Outage:
             self.bill.append("spare")
             if self.has_checkpoint:
                 await ctx.save_checkpoint({"id": "1"})
+        if self.hangs:
+            await asyncio.Event().wait()
         if not self.is_over:
             raise TimeoutError
         return {"text": "spare"}
@@ -143,3 +145,13 @@ async def test_an_alternatives_reply_that_cannot_be_mapped_does_not_block_the_fi
     assert (await outage.runtime.submit_job(request())).status == "error"
     assert (await outage.runtime.quote(request())).total == 1
     assert ((await outage.runtime.submit_job(request())).output["text"], outage.bill) == ("main", ["spare", "main"])
+
+
+async def test_a_submit_after_a_cancel_starts_from_the_first_choice():
+    outage = Outage(has_checkpoint=True, hangs=True)
+    job = await outage.runtime.start_job(request())
+    await until(lambda: outage.bill)
+    await outage.runtime.cancel_job(job.id)
+    await outage.runtime.wait_job(job.id)
+    outage.is_over, outage.hangs = True, False
+    assert (await outage.runtime.submit_job(request())).output["text"] == "main"

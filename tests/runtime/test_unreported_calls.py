@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from orchestral_core import CallOutcomeUnknown, Policy, Resend, RetryPolicy, parallel
+from orchestral_core import CallOutcomeUnknown, Policy, ProviderError, Resend, RetryPolicy, parallel
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, until
 
 
@@ -105,6 +105,14 @@ async def test_a_resume_that_fails_for_want_of_it_reports_it():
         assert (job.error.code, provider.bill["a"]) == ("CALL_OUTCOME_UNKNOWN", 1)
         assert job.error.message.endswith(first.error.message)
         assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1"]
+
+
+async def test_it_is_reported_if_a_later_model_rejects_its_input():
+    rejections = [ProviderError("too few drafts", kind="invalid_input")] * 2
+    runtime = make_runtime(Provider(script={"a": [TimeoutError()], "judge": rejections}), best_of)
+    job = await runtime.resume_job((await runtime.submit_job(request(best_of))).id)
+    assert job.error.code == "CALL_OUTCOME_UNKNOWN"
+    assert (await runtime.resume_job(job.id)).output == ["a!2", "b!1", "judge!3"]
 
 
 async def test_it_is_reported_too_if_it_is_resent_in_vain():

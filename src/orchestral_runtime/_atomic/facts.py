@@ -15,7 +15,7 @@ from .._base.records import FAKES_CALLED, REDIRECT
 from .._base.requests import ValidatedRequest, check_holder
 from .._base.validation import ValidatedJson, check_output, output_text
 from .._state.job import RunningJob
-from .decision import Action, Asker, Facts, decide
+from .decision import Action, Asker, Facts, decide, next_move
 from .recovery import may_be_resent, read_lost_call
 
 
@@ -77,6 +77,8 @@ async def begun_alternative(config: Config, pattern: Pattern, key: str, asker: A
     facts = await read_call_facts(config, last, calls, asker.job_id)
     if facts.call is None or decide(facts, asker) is Action.CALL:
         return None
+    if facts.call.checkpoint_json is not None and next_move(facts.call) == "cancelled":
+        return None  # the provider was told to drop it
     is_usable = facts.call.output_json is None or await _can_be_mapped(config, facts.call.output_json, route, pattern)
     return route[0] if is_usable else None
 

@@ -41,7 +41,10 @@ def draw_fingerprint(function: Callable[..., Any], *, keep: bool, reads_objects:
     attributes of every captured object count too, which suits work that is free to run again.
     """
     survey = _Survey(keep, reads_objects=reads_objects)
-    survey.visit(function)
+    try:
+        survey.visit(function)
+    except Exception:  # a proxy that works only in a context, such as Flask's `current_app`
+        survey.is_pure = False
     if not keep and not (survey.is_pure and survey.has_source):
         return None  # before the data is read, which may be large
     fingerprint = survey.fingerprint()

@@ -83,7 +83,7 @@ class StepRecord:
     is_change: bool = False
     """Whether its result differs from the one in the earlier record."""
     is_renewal: bool = False
-    """Whether it is computed again only because the work that it leads to has not begun. Its value lapses nothing."""
+    """Whether it is computed again although nothing before it changed. Its new value then lapses nothing."""
     began_at: int = 0
     """For a call with an intent but no ledger entry: when it was last made."""
     basis: str | None = None

@@ -252,7 +252,7 @@ class JobExecutor:
 
 def _may_follow_from_doubt(failure: Failure) -> bool:
     """A resume that fails for want of an uncertain call must report that call, or no later resume could repeat it."""
-    is_other_call = "failedModel" in (failure.error.details or {})
+    is_other_call = "failedModel" in (failure.error.details or {}) and failure.error.code != "PROVIDER_INVALID_INPUT"
     return not (failure.is_doubt or is_other_call or failure.error.code in NEVER_RETRIED)
 
 

@@ -1,10 +1,13 @@
 """Deciding what to do with a tool call. The decision is recorded, so a replay runs no gate or search again."""
 
 from collections.abc import Collection, Sequence
+from inspect import isroutine
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from orchestral_core import (
     AGENT_FINISH_TOOL_NAME,
+    AgentPattern,
     AssetIndex,
     Deliverable,
     HostTool,
@@ -21,6 +24,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import Maybe, dump_json, resolved
 
+from .._base.captures import draw_fingerprint
 from .._base.keys import digest
 from .._quote import quote
 from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
@@ -50,18 +54,32 @@ class Decision(WireModel):
     has_hooks: bool = False
     """Recorded here, so that adding or removing a hook does not change what a replay shows the model."""
     rules: Maybe[str] = None
-    """For a call that runs, the `rules_for` under which it was allowed."""
+    code: Maybe[str] = None
+    """For a call that runs, the `rules_of` and the `code_of` for which it was allowed."""
 
     @property
     def runs(self) -> bool:
         return self.job is not None or self.assets is not None
 
+    @property
+    def is_denial(self) -> bool:
+        return self.rejected is not None and self.rejected["code"] == "TOOL_DENIED"
 
-def rules_for(state: AgentState, decision: Decision) -> str:
-    """Return a hash of the agent's rules and of the code that a call would run."""
+
+_gates: WeakKeyDictionary[AgentPattern[Any, Any], list[str | None]] = WeakKeyDictionary()
+
+
+def rules_of(agent: AgentPattern[Any, Any], setting: str) -> str:
+    """Return a hash that changes when a deploy changes the agent's tools or its gates."""
+    if agent not in _gates:  # once, so that a gate's own state does not count
+        _gates[agent] = [draw_fingerprint(it, keep=True, reads_objects=not isroutine(it)) for it in agent.loop.gates]
+    return digest(dump_json([setting, _gates[agent], [*allowlist_of(agent)]]))[:16]
+
+
+def code_of(state: AgentState, decision: Decision) -> str | None:
+    """Return a hash of the version and the code of the meta that a call would run."""
     pattern = state.replayer.config.registry.get(decision.job.pattern_id) if decision.job else None
-    code = pattern._code if isinstance(pattern, MetaPattern) else None
-    return digest(dump_json([state.rules, pattern and pattern.version, code]))[:16]
+    return digest(dump_json([pattern.version, pattern._code]))[:16] if isinstance(pattern, MetaPattern) else None
 
 
 async def decide(state: AgentState, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
@@ -161,7 +179,8 @@ async def _through_gates(
     state: AgentState, allowed: Decision, reaches: list[str], input: dict[str, Any], beyond: Sequence[str] = ()
 ) -> Decision:
     name, questions = reaches[0], []
-    allowed.has_hooks, allowed.rules = bool(state.agent.loop.after_tool), rules_for(state, allowed)
+    allowed.has_hooks = bool(state.agent.loop.after_tool)
+    allowed.rules, allowed.code = state.rules, code_of(state, allowed)
     for gate in state.agent.loop.gates:
         request = ToolRequest(
             name=name,

@@ -34,7 +34,7 @@ from .._replay.child import take_step
 from .._replay.replayer import PendingStep, Result
 from .._replay.step_results import StepRequest, note_kind
 from .._state.job import StepPath
-from ._admission import Decision, Unparsed, decide, denial_event, denied, rules_for
+from ._admission import Decision, Unparsed, code_of, decide, denial_event, denied
 from ._handles import refusal
 from ._hooks import run_hooks
 from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show_outcome
@@ -125,28 +125,34 @@ class ToolDispatcher:
             self._state.emit("job:tool-call", callId=call.id, tool=call.name, input=call.input)
 
     async def _decide(self, call: AgentToolCall, offered: Offered, has_company: bool) -> Decision:
-        async def decision() -> Decision:
-            return await decide(self._state, call.name, call.input, await offered(), has_company=has_company)
-
-        id = f"{'consider' if has_company else 'decide'}:{call.identity}"
-        if (record := self._begun.get(self._state.name(id))) and self._is_outdated(call, record):
+        state, id = self._state, f"{'consider' if has_company else 'decide'}:{call.identity}"
+        record = self._begun.get(state.name(id))
+        earlier: Decision = state.replayer.value_of(Result(record), Decision) if record and record.value else Decision()
+        is_renewal = False
+        if record and not record.lapsed and self._is_outdated(call, earlier):  # a lapsed compute runs again anyway
             record.reset()
-            record.is_renewal = True
-        call.decision = await self._state.ctx.compute(id, decision, returns=Decision)
+            record.is_renewal = is_renewal = True
+
+        async def decision() -> Decision:
+            new = await decide(state, call.name, call.input, await offered(), has_company=has_company)
+            if is_renewal and new.runs and new.question is None:  # the person may have declined it just now
+                new.question, new.price = earlier.question, earlier.price if new.price is None else new.price
+            # A reason with a running total in it would make every later turn new work.
+            return earlier if new.is_denial and earlier.is_denial else new
+
+        call.decision = await state.ctx.compute(id, decision, returns=Decision)
         return call.decision
 
-    def _is_outdated(self, call: AgentToolCall, record: StepRecord) -> bool:
-        """Return whether a call that has yet to run was allowed for an earlier submit, or before a deploy."""
-        state, begun = self._state, self._begun
-        if record.value is None or record.lapsed:  # a lapsed compute runs again anyway
+    def _is_outdated(self, call: AgentToolCall, decision: Decision) -> bool:
+        """Return whether a call that is about to run was allowed before a deploy that changed its terms."""
+        state = self._state
+        answer = self._begun.get(state.name(f"approve:{call.identity}"))
+        if decision.rules is None or (answer and load_json(answer.value or "{}").get("confirmed") is False):
             return False
-        decision: Decision = state.replayer.value_of(Result(record), Decision)
-        step_id = f"{decision.job.pattern_id if decision.job else call.name}#{call.number}"
-        answer = begun.get(state.name(f"approve:{call.identity}"))
-        is_declined = answer is not None and load_json(answer.value or "{}").get("confirmed") is False
-        if decision.rules is None or is_declined or state.name(step_id) in begun:
-            return False
-        return record.inherited == "resubmit" or decision.rules != rules_for(state, decision)
+        step = self._begun.get(state.name(f"{decision.job.pattern_id if decision.job else call.name}#{call.number}"))
+        if decision.code != code_of(state, decision):
+            return step is None or step.inherited == "resume"  # a resume runs a finished meta again under new code
+        return step is None and decision.rules != state.rules
 
     async def _run(self, wave: list[AgentToolCall]) -> None:
         calls, wave[:] = list(wave), []
@@ -219,8 +225,6 @@ class ToolDispatcher:
 
     async def _take_step(self, call: AgentToolCall, spec: JobSpec) -> str:
         state, config = self._state, self._state.replayer.config
-        if spec.asset_context_id != state.handles.context_id:  # it was decided in the run that a resubmit continues
-            spec = spec.model_copy(update={"asset_context_id": state.handles.context_id})
         key, step_id = derive_idempotency_key(spec), f"{spec.pattern_id}#{call.number}"
         call.record = record = state.replayer.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
         note_kind(state.replayer, record, spec.pattern_id)

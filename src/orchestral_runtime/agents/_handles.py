@@ -68,11 +68,6 @@ class HandleTable:
         asset = NewAsset(asset_id=asset_id, modality=modality, origin=origin, batch_id=batch, label=label)
         return str((await self._read(partial(self._store.assets.record, self.context_id, asset))).handle)
 
-    async def copy(self, records: Iterable[AssetRecord]) -> None:
-        """Record another context's assets, in order."""
-        for record in records:
-            await self.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
-
     async def resolve(
         self, input: Mapping[str, Any], needs: Sequence[AssetNeed], index: AssetIndex
     ) -> list[ResolvedAssetRef] | dict[str, Any]:

@@ -1,9 +1,7 @@
 """Setting up a run: its system prompt, its assets and its place in a conversation. This is recorded once."""
 
 from collections.abc import Sequence
-from inspect import isroutine
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from orchestral_core import (
     AgentPattern,
@@ -15,14 +13,12 @@ from orchestral_core import (
     WireModel,
     from_asset_uri,
 )
-from orchestral_core._internal import Maybe, dump_json, load_json, resolved, validate_text
+from orchestral_core._internal import Maybe, dump_json, load_json, resolved
 
 from .._base.captures import draw_fingerprint
 from .._base.keys import canonical, digest, join_path
-from .._base.provenance import ONLY_FAKES, is_outdated
-from .._replay.replayer import Replayer
+from .._replay.replayer import Replayer, Result
 from ._bridged_handles import BridgedHandles, handles_of_run
-from ._guards import allowlist_of
 from ._handles import HandleTable
 from ._transcript import Transcript
 
@@ -38,16 +34,13 @@ class RunSetup(WireModel):
     """A hash of the version, the tools and the chosen model, so that no turn is inherited after they have changed."""
     history_end: int
     announcement: Maybe[str] = None
-    rules: Maybe[str] = None
-    """See `rules_of`."""
+    system_draw: Maybe[str] = None
+    """If the system prompt is a draw, a hash of its code and of its input."""
     first_handles: Maybe[int] = None
     """How many handles existed before the first turn."""
 
 
-_definitions: WeakKeyDictionary[AgentPattern[Any, Any], list[Any]] = WeakKeyDictionary()
-
-
-def _setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
+def setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
     spec, setting = replayer.request.spec, [agent.version, list(tools), list(agent.loop.model_tags)]
     if replayer.job.parent is not None and (spec.model or spec.provider_options):
         # Unlike a root job, a step inherits the record of one that asked for something else.
@@ -55,41 +48,13 @@ def _setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequen
     return digest(dump_json(setting))
 
 
-def rules_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
-    """Return a hash that changes when a deploy changes the agent's prompt, its tools or its gates."""
-    if agent not in _definitions:
-        _definitions[agent] = [
-            part if isinstance(part, str) else draw_fingerprint(part, keep=True, reads_objects=not isroutine(part))
-            for part in (agent.loop.system, *agent.loop.gates)
-        ]
-    return digest(dump_json([_setting_of(replayer, agent, tools), _definitions[agent], [*allowlist_of(agent)]]))[:16]
-
-
-async def keep_earlier_run(replayer: Replayer, transcript: Transcript, rules: str) -> None:
-    """Let a resubmit show the model what the failed job showed it, unless the agent or the conversation has changed.
-
-    Otherwise its computes would run again, and a clock in the system prompt, a running cost in a gate's reason or a
-    renumbered handle would make every later turn new work.
-    """
-    job, computes = replayer.job, [record for record in replayer.records.values() if record.kind == "compute"]
-    seed = next((record for record in computes if record.name == join_path(job.path.name, SETUP_ID)), None)
-    if seed is None or seed.value is None or not (seed.lapsed and replayer.tree.resume.resubmits):
-        return
-    setup: RunSetup = validate_text(RunSetup, replayer.config.redactor.unseal(seed.value))
-    if setup.rules != rules or transcript.history(setup.history_end) != transcript.history(transcript.end):
-        return
-    for record in replayer.records.values():
-        if await is_outdated(replayer.config, record.made_with or {}, None, ONLY_FAKES):
-            return  # a fake's assets must not keep their handles
-    if setup.run_id != (run_id := transcript.run_id):  # a first message starts a run under its own id
-        if isinstance(handles := handles_of_run(replayer, run_id), BridgedHandles):
-            return
-        await handles.copy(await handles_of_run(replayer, setup.run_id).records())
-        setup.job_id = setup.run_id = run_id
-        seed.value = replayer.config.redactor.seal(dump_json(setup))
-    for record in computes:
-        record.lapsed = False
-        replayer.save(record)
+def earlier_setup(replayer: Replayer) -> RunSetup | None:
+    """Return the setup that a resubmit is about to replace."""
+    if replayer.tree.resume.resubmits is None:
+        return None
+    name = join_path(replayer.job.path.name, SETUP_ID)
+    seed = next((each for each in replayer.records.values() if each.name == name and each.lapsed), None)
+    return replayer.value_of(Result(seed), RunSetup) if seed and seed.value else None
 
 
 async def set_up(
@@ -97,22 +62,38 @@ async def set_up(
     ctx: ExecutionContext,
     agent: AgentPattern[Any, Any],
     transcript: Transcript,
-    tools: Sequence[ToolDescriptor],
-    rules: str,
+    setting: str,
+    earlier: RunSetup | None,
 ) -> RunSetup:
+    """Set up a run. A resubmit keeps what would otherwise differ only because of the clock or of the earlier try."""
     if replayer.request.spec.resume_from_run_id:
         await transcript.join()
-    handles = handles_of_run(replayer, transcript.run_id)
-    return RunSetup(
+    handles, draw = handles_of_run(replayer, transcript.run_id), _draw_of(replayer, agent)
+    kept = earlier.system if earlier and draw and draw == earlier.system_draw else None
+    setup = RunSetup(
         job_id=replayer.job.row.id,
         run_id=transcript.run_id,
-        system=await _system_prompt(replayer, agent),
-        setting=_setting_of(replayer, agent, tools),
+        system=kept or await _system_prompt(replayer, agent),
+        setting=setting,
         history_end=transcript.end,
         announcement=await _enter_assets(replayer, ctx, agent, handles),
-        rules=rules,
+        system_draw=draw,
         first_handles=None if isinstance(handles, BridgedHandles) else len(await handles.records()),
     )
+    if (
+        earlier is not None
+        and (earlier.run_id, earlier.announcement) == (setup.run_id, setup.announcement)
+        and transcript.history(earlier.history_end) == transcript.history(setup.history_end)
+    ):
+        setup.first_handles = earlier.first_handles
+    return setup
+
+
+def _draw_of(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str | None:
+    if isinstance(agent.loop.system, str) or (code := draw_fingerprint(agent.loop.system, keep=False)) is None:
+        return None
+    request = replayer.request
+    return digest(canonical([code, load_json(request.input_json), request.spec.provider_options]))[:16]
 
 
 async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str:
@@ -139,7 +120,8 @@ async def _enter_assets(
     inherited = []
     if agent.loop.inherit_parent_assets and ctx.session_id:
         inherited = await HandleTable(replayer.config.store, ctx.session_id, replayer.tree.recorder.read).records()
-    await handles.copy(inherited)
+    for record in inherited:
+        await handles.enter(record.asset_id, record.modality, record.origin, record.batch_id, record.label)
     for ref in given:
         # The run assigns its own handles, but the task may refer to the caller's.
         label = ref.handle and f"called {ref.handle} in the task"

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+from datetime import UTC, datetime
+from types import ModuleType
 
 import pytest
 
@@ -35,7 +37,7 @@ def sources(harness):
 @pytest.mark.parametrize(
     "loop",
     [
-        {"system": lambda input, ctx, clock=itertools.count(): f"It is {next(clock)} o'clock."},  # noqa: B008
+        {"system": lambda input, ctx: f"{input.description}. It is {datetime.now(UTC).isoformat()}."},
         {"gates": [cost_gate(0.25, then="deny")]},
     ],
     ids=["a clock in the prompt", "a running cost in a denial"],
@@ -50,11 +52,26 @@ async def test_a_resubmit_pays_only_for_the_missing_turn(loop):
     assert (await h.runtime.get_agent_envelope(job.id)).run_id == job.id
 
 
-async def test_a_resubmit_uses_a_prompt_that_was_edited():
-    old = Harness([draw(), after_an_outage(finish())])
-    await old.run()
-    assert (await deployed(old, agent(system="Be bold.")).run()).status == "done"
-    assert old.chat.calls[-1].input["system"] == "Be bold."
+@pytest.mark.parametrize(("style", "text"), [("Be bold", "A fox"), ("Be calm", "A cat")])
+async def test_a_resubmit_uses_a_prompt_or_an_input_that_was_edited(style, text):
+    prompts = ModuleType("prompts")
+    artist = agent(system=lambda input, ctx: f"{prompts.STYLE}: {input.prompt}, {datetime.now(UTC)}")
+    h, prompts.STYLE = Harness([draw(), after_an_outage(finish())], artist), "Be calm"
+    await h.run("A fox", idempotency_key="order")
+    prompts.STYLE = style
+    assert (await h.run(text, idempotency_key="order")).status == "done"
+    assert h.chat.calls[-1].input["system"].startswith(f"{style}: {text}")
+
+
+async def test_a_prompt_may_read_a_proxy_that_needs_a_context():
+    class Proxy:
+        def __getattribute__(self, name):
+            if name != "config":
+                raise RuntimeError("outside of a context")
+            return {"prompt": "Be bold."}
+
+    app = Proxy()
+    assert (await Harness([finish()], agent(system=lambda input, ctx: app.config["prompt"])).run()).status == "done"
 
 
 async def test_a_resubmit_on_other_models_has_no_handle_for_a_fakes_picture():
@@ -81,11 +98,12 @@ async def test_a_resubmitted_message_sees_the_messages_that_came_since():
     assert "Make it a cat." in [message["content"] for message in h.chat.calls[-1].input["messages"]]
 
 
-async def test_a_resubmit_puts_a_call_that_has_not_run_through_its_gates():
-    verdicts = ["allow", "allow", "deny"]
-    artist = agent(gates=[lambda request: verdicts.pop(0)])
+async def test_a_resubmit_puts_each_call_through_its_gates_again():
+    denied = {"a fox"}
+    artist = agent(gates=[lambda request: "deny" if request.input["prompt"] in denied else "allow"])
     h = Harness([draw(), draw("a cat"), finish()], artist, policy=PRICED)
-    assert (await h.run(budget=0.15)).error.code == "BUDGET_EXCEEDED"
+    assert (await h.run(budget=0.05)).error.code == "BUDGET_EXCEEDED"
+    denied = {"a cat"}
     assert ((await h.run(budget=5)).status, h.codes, len(h.paid)) == ("done", [None, "TOOL_DENIED"], 1)
 
 
@@ -113,14 +131,33 @@ async def test_after_a_redo_the_latest_picture_is_not_one_of_the_discarded_take(
     assert first == second
 
 
-async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer():
-    def posters(count):
-        steps = [{"id": f"s{n}", "pattern": "text-to-image", "input": {"prompt": str(n)}} for n in range(count)]
-        assets = [{"from": f"$s{n}.assets[0]", "label": f"s{n}"} for n in range(count)]
-        written = {"description": "Posters", "steps": steps, "output": {"assets": assets}}
-        lookup = {pattern.id: pattern for pattern in atomic_patterns()}.get
-        return plan_to_meta(written, id="meta_posters", lookup=lookup, exposure="tool")
+def posters(count):
+    steps = [{"id": f"s{n}", "pattern": "text-to-image", "input": {"prompt": str(n)}} for n in range(count)]
+    assets = [{"from": f"$s{n}.assets[0]", "label": f"s{n}"} for n in range(count)]
+    written = {"description": "Posters", "steps": steps, "output": {"assets": assets}}
+    lookup = {pattern.id: pattern for pattern in atomic_patterns()}.get
+    return plan_to_meta(written, id="meta_posters", lookup=lookup, exposure="tool")
 
+
+@pytest.mark.parametrize("again", ["resume", "resubmit"])
+async def test_a_finished_plan_that_a_deploy_made_dearer_meets_the_gates_again(again):
+    artist = agent(allow=["meta_posters", "text-to-image"], gates=[cost_gate(0.3, then="deny")])
+    old = Harness([dispatch("meta_posters"), after_an_outage(finish())], artist, posters(1), policy=PRICED)
+    job = await old.run()
+    new = deployed(old, artist, posters(8), policy=PRICED)
+    job = await (new.runtime.resume_job(job.id) if again == "resume" else new.run())
+    assert (job.status, new.codes, new.paid) == ("done", ["TOOL_DENIED"], [])
+
+
+async def test_a_refusal_holds_although_a_deploy_has_removed_its_gate():
+    old = Harness([draw(), finish()], agent(gates=[cost_gate(0.05)]), policy=PRICED, ask_user="park")
+    job = await old.run()
+    new = deployed(old, agent(), policy=PRICED, ask_user="park")
+    await new.runtime.answer(job.waiting[0].id, NO)
+    assert ((await new.runtime.wait_job(job.id)).status, new.codes, new.paid) == ("done", ["TOOL_DENIED"], [])
+
+
+async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer():
     artist = agent(allow=["meta_posters", "text-to-image"], gates=[cost_gate(0.05)])
     old = Harness([dispatch("meta_posters"), finish()], artist, posters(1), policy=PRICED, ask_user="park")
     job = await old.run()
