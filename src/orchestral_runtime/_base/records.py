@@ -82,8 +82,6 @@ class StepRecord:
     """The `summary` of the result that it had before it was run again."""
     is_change: bool = False
     """Whether its result differs from the one in the earlier record."""
-    is_renewal: bool = False
-    """Whether it is computed again although nothing before it changed. Its new value then lapses nothing."""
     began_at: int = 0
     """For a call with an intent but no ledger entry: when it was last made."""
     basis: str | None = None
@@ -150,7 +148,7 @@ class StepRecord:
         self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
         self.previous, self.replaces = self.summary or self.previous, None
         self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
-        self.handled = self.asked = self.is_rejected = self.is_change = self.is_renewal = False
+        self.handled = self.asked = self.is_rejected = self.is_change = False
         self.attempts = self.duration_ms = 0
 
     def to_json(self) -> str:

@@ -366,7 +366,7 @@ class Replayer:
         record.order, self._next_order = self._next_order, self._next_order + 1
         if self._had_record:
             is_new_effect = record.kind == "compute" and record.previous is None and record.value == "null"
-            record.is_change = record.summary != record.previous and not (is_new_effect or record.is_renewal)
+            record.is_change = record.summary != record.previous and not is_new_effect
         self.tree.recorder.step(self.job.row.id, record, is_result=True, had_effects=had_effects)
         self.results.offer(record.order, pending.waiter, result)
 

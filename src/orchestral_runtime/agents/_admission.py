@@ -1,19 +1,16 @@
 """Deciding what to do with a tool call. The decision is recorded, so a replay runs no gate or search again."""
 
+import re
 from collections.abc import Collection, Sequence
-from inspect import isroutine
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from orchestral_core import (
     AGENT_FINISH_TOOL_NAME,
-    AgentPattern,
     AssetIndex,
     Deliverable,
     HostTool,
     InputError,
     JobSpec,
-    MetaPattern,
     OrchestralError,
     ToolRequest,
     Verdict,
@@ -24,14 +21,14 @@ from orchestral_core import (
 )
 from orchestral_core._internal import Maybe, dump_json, resolved
 
-from .._base.captures import draw_fingerprint
-from .._base.keys import digest
 from .._quote import quote
 from ._catalog import Answer, Dispatch, invalid_input, names_unknown_handle, spelled_id, unknown_tool
 from ._guards import allowlist_of, might_reach
 from ._handles import refusal
 from ._host_tools import assets_for
 from ._state import AgentState
+
+_FIGURES = re.compile(r"\d[\d.,]*")
 
 
 class Decision(WireModel):
@@ -53,33 +50,15 @@ class Decision(WireModel):
     is_alone: bool = False
     has_hooks: bool = False
     """Recorded here, so that adding or removing a hook does not change what a replay shows the model."""
-    rules: Maybe[str] = None
-    code: Maybe[str] = None
-    """For a call that runs, the `rules_of` and the `code_of` for which it was allowed."""
 
     @property
     def runs(self) -> bool:
         return self.job is not None or self.assets is not None
 
-    @property
-    def is_denial(self) -> bool:
-        return self.rejected is not None and self.rejected["code"] == "TOOL_DENIED"
-
-
-_gates: WeakKeyDictionary[AgentPattern[Any, Any], list[str | None]] = WeakKeyDictionary()
-
-
-def rules_of(agent: AgentPattern[Any, Any], setting: str) -> str:
-    """Return a hash that changes when a deploy changes the agent's tools or its gates."""
-    if agent not in _gates:  # once, so that a gate's own state does not count
-        _gates[agent] = [draw_fingerprint(it, keep=True, reads_objects=not isroutine(it)) for it in agent.loop.gates]
-    return digest(dump_json([setting, _gates[agent], [*allowlist_of(agent)]]))[:16]
-
-
-def code_of(state: AgentState, decision: Decision) -> str | None:
-    """Return a hash of the version and the code of the meta that a call would run."""
-    pattern = state.replayer.config.registry.get(decision.job.pattern_id) if decision.job else None
-    return digest(dump_json([pattern.version, pattern._code]))[:16] if isinstance(pattern, MetaPattern) else None
+    def repeats_denial(self, earlier: "Decision") -> bool:
+        """Return whether a gate has denied both for the same reason, apart from figures such as a running total."""
+        reasons = {_FIGURES.sub("", dump_json(each.result)) for each in (self, earlier)}
+        return len(reasons) == 1 and (self.rejected or {}).get("code") == "TOOL_DENIED"
 
 
 async def decide(state: AgentState, name: str, input: Any, offered: Collection[str], *, has_company: bool) -> Decision:
@@ -162,13 +141,13 @@ async def _pattern(state: AgentState, call: Dispatch, index: AssetIndex, has_com
     spec = await state.catalog.spec_for(call, state.handles, index, state.ctx.session_id)
     if isinstance(spec, Answer):
         return _answered(state, spec)
-    price = await _price(state, spec) if state.agent.loop.gates else None
+    price = await price_of(state, spec) if state.agent.loop.gates else None
     reaches = list(dict.fromkeys(each.id for each in call.reach))
     beyond = might_reach(state.replayer.config.registry, call.reach, allowlist_of(state.agent))
     return await _through_gates(state, Decision(job=spec, price=price, is_alone=is_alone), reaches, call.input, beyond)
 
 
-async def _price(state: AgentState, spec: JobSpec) -> float | None:
+async def price_of(state: AgentState, spec: JobSpec) -> float | None:
     try:
         return (await quote(state.replayer.config, spec.model_copy(update={"fresh": state.replayer.job.fresh}))).total
     except OrchestralError:
@@ -180,7 +159,6 @@ async def _through_gates(
 ) -> Decision:
     name, questions = reaches[0], []
     allowed.has_hooks = bool(state.agent.loop.after_tool)
-    allowed.rules, allowed.code = state.rules, code_of(state, allowed)
     for gate in state.agent.loop.gates:
         request = ToolRequest(
             name=name,

@@ -34,7 +34,7 @@ from .._replay.child import take_step
 from .._replay.replayer import PendingStep, Result
 from .._replay.step_results import StepRequest, note_kind
 from .._state.job import StepPath
-from ._admission import Decision, Unparsed, code_of, decide, denial_event, denied
+from ._admission import Decision, Unparsed, decide, denial_event, denied, price_of
 from ._handles import refusal
 from ._hooks import run_hooks
 from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show_outcome
@@ -127,32 +127,14 @@ class ToolDispatcher:
     async def _decide(self, call: AgentToolCall, offered: Offered, has_company: bool) -> Decision:
         state, id = self._state, f"{'consider' if has_company else 'decide'}:{call.identity}"
         record = self._begun.get(state.name(id))
-        earlier: Decision = state.replayer.value_of(Result(record), Decision) if record and record.value else Decision()
-        is_renewal = False
-        if record and not record.lapsed and self._is_outdated(call, earlier):  # a lapsed compute runs again anyway
-            record.reset()
-            record.is_renewal = is_renewal = True
+        earlier = state.replayer.value_of(Result(record), Decision) if record and record.value else Decision()
 
         async def decision() -> Decision:
             new = await decide(state, call.name, call.input, await offered(), has_company=has_company)
-            if is_renewal and new.runs and new.question is None:  # the person may have declined it just now
-                new.question, new.price = earlier.question, earlier.price if new.price is None else new.price
-            # A reason with a running total in it would make every later turn new work.
-            return earlier if new.is_denial and earlier.is_denial else new
+            return earlier if new.repeats_denial(earlier) else new  # other words would make every later turn new work
 
         call.decision = await state.ctx.compute(id, decision, returns=Decision)
         return call.decision
-
-    def _is_outdated(self, call: AgentToolCall, decision: Decision) -> bool:
-        """Return whether a call that is about to run was allowed before a deploy that changed its terms."""
-        state = self._state
-        answer = self._begun.get(state.name(f"approve:{call.identity}"))
-        if decision.rules is None or (answer and load_json(answer.value or "{}").get("confirmed") is False):
-            return False
-        step = self._begun.get(state.name(f"{decision.job.pattern_id if decision.job else call.name}#{call.number}"))
-        if decision.code != code_of(state, decision):
-            return step is None or step.inherited == "resume"  # a resume runs a finished meta again under new code
-        return step is None and decision.rules != state.rules
 
     async def _run(self, wave: list[AgentToolCall]) -> None:
         calls, wave[:] = list(wave), []
@@ -197,7 +179,9 @@ class ToolDispatcher:
         )
 
         async def work(pending: PendingStep) -> None:
-            tool = self._tools[call.name]
+            if (tool := self._tools.get(call.name)) is None:
+                pending.succeed(dump_json({"error": "The tool has been removed."}))
+                return
             run = partial(run_tool, tool, call.input, assets, ctx)
             if tool.idempotent:
                 await replayer.tree.recorder.flush()  # its effects must not get ahead of the turn that asked for it
@@ -216,12 +200,27 @@ class ToolDispatcher:
         return (await replayer.result_of(record, work, is_local=True)).record.value or "null"
 
     async def _is_approved(self, call: AgentToolCall) -> bool:
-        decision = call.decision
+        """Ask the person, and ask again if the price has risen by the time that they agree."""
+        state, spec, shown = self._state, call.decision.job, call.decision.price
+        if not await self._confirm(call, shown, "approve"):
+            return False
+        if spec is None or shown is None:
+            return True
+
+        async def higher_price() -> float | None:
+            has_begun = state.name(f"{spec.pattern_id}#{call.number}") in self._begun
+            price = None if has_begun else await price_of(state, spec)
+            return price if price is not None and round(price - shown, 9) > 0 else None
+
+        price = await state.ctx.compute(f"reprice:{call.identity}", higher_price)
+        return price is None or await self._confirm(call, price, "approve-price")
+
+    async def _confirm(self, call: AgentToolCall, price: float | None, id: str) -> bool:
         name, input = call.target
-        lines = [decision.question, f"Price: ${decision.price:g}" if decision.price else ""]
+        lines = [call.decision.question, f"Price: ${price:g}" if price else ""]
         body = "\n".join([*filter(None, lines), json.dumps(input, indent=2, ensure_ascii=False)])
         title = f"Let {self._state.agent.id} run {name}?"
-        return await self._state.ctx.ask_user.confirm(title, body, id=f"approve:{call.identity}")
+        return await self._state.ctx.ask_user.confirm(title, body, id=f"{id}:{call.identity}")
 
     async def _take_step(self, call: AgentToolCall, spec: JobSpec) -> str:
         state, config = self._state, self._state.replayer.config
@@ -307,7 +306,7 @@ class ToolDispatcher:
         handles, spec, child = self._state.handles, call.decision.job, call.record and call.record.child
         batch = self._batch_of(call)
         if spec is None:
-            result = await show_outcome(self._tools[call.name], call.outcome, handles, batch)
+            result = await show_outcome(call.name, call.outcome, handles, batch)
             return result if call.decision.has_hooks else self._fitted(call, result)
         if error is not None:
             return await handles.show_failure(spec.pattern_id, to_job_error(error), child or None)

@@ -117,11 +117,11 @@ def _cleaned(value: Any) -> Any:
     return [_cleaned(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-async def show_outcome(tool: HostTool[..., Any], outcome: dict[str, Any], handles: HandleTable, batch: str) -> Any:
+async def show_outcome(name: str, outcome: dict[str, Any], handles: HandleTable, batch: str) -> Any:
     if "error" in outcome:
         hint = "Correct the call, or find another way."
-        return await handles.mask_error(refusal("TOOL_FAILED", outcome["error"], hint, tool=tool.name))
-    return await handles.show(outcome["value"], (), batch, None, tool.name)
+        return await handles.mask_error(refusal("TOOL_FAILED", outcome["error"], hint, tool=name))
+    return await handles.show(outcome["value"], (), batch, None, name)
 
 
 def fitted(value: Any, *, is_external: bool, is_error: bool = False) -> Any:

@@ -35,7 +35,6 @@ from .._base.validation import ValidatedJson
 from .._replay.context import run_compose
 from .._replay.replayer import Replayer
 from .._state.job import RunningJob
-from ._admission import rules_of
 from ._bridged_handles import handles_of_run
 from ._catalog import Catalog
 from ._custom_loop import CustomLoop
@@ -43,7 +42,7 @@ from ._guards import ToolScope, allowlist_of, reach_of
 from ._host_tools import descriptor_of
 from ._limits import UsageMeter
 from ._loop import BuiltinLoop, chat_pattern_for
-from ._setup import SETUP_ID, RunSetup, earlier_setup, set_up, setting_of
+from ._setup import SETUP_ID, RunSetup, earlier_setup, set_up
 from ._state import AgentState
 from ._transcript import Transcript
 
@@ -125,8 +124,7 @@ class _AgentRunner:
         catalog = Catalog(self._config, self._scope, "agent-loop", any_name=self._impl is not None)
         tools = catalog.descriptors + [descriptor_of(tool) for tool in agent.loop.tools]
         tools += [build_finish_descriptor(agent.finish.inputs)] if agent.finish else []
-        setting = setting_of(replayer, agent, tools)
-        begin = partial(set_up, replayer, ctx, agent, transcript, setting, earlier_setup(replayer))
+        begin = partial(set_up, replayer, ctx, agent, transcript, tools, earlier_setup(replayer))
         setup = await ctx.compute(SETUP_ID, begin, returns=RunSetup)
         transcript.run_id = setup.run_id
         if setup.job_id != replayer.job.row.id:
@@ -144,7 +142,6 @@ class _AgentRunner:
             meter=self._meter,
             transcript=transcript,
             streams=self._impl is None,
-            rules=rules_of(agent, setting),
             first_handles=setup.first_handles,
         )
         if self._impl is None:

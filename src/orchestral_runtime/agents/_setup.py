@@ -1,6 +1,7 @@
 """Setting up a run: its system prompt, its assets and its place in a conversation. This is recorded once."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from orchestral_core import (
@@ -40,7 +41,7 @@ class RunSetup(WireModel):
     """How many handles existed before the first turn."""
 
 
-def setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
+def _setting_of(replayer: Replayer, agent: AgentPattern[Any, Any], tools: Sequence[ToolDescriptor]) -> str:
     spec, setting = replayer.request.spec, [agent.version, list(tools), list(agent.loop.model_tags)]
     if replayer.job.parent is not None and (spec.model or spec.provider_options):
         # Unlike a root job, a step inherits the record of one that asked for something else.
@@ -62,7 +63,7 @@ async def set_up(
     ctx: ExecutionContext,
     agent: AgentPattern[Any, Any],
     transcript: Transcript,
-    setting: str,
+    tools: Sequence[ToolDescriptor],
     earlier: RunSetup | None,
 ) -> RunSetup:
     """Set up a run. A resubmit keeps what would otherwise differ only because of the clock or of the earlier try."""
@@ -74,7 +75,7 @@ async def set_up(
         job_id=replayer.job.row.id,
         run_id=transcript.run_id,
         system=kept or await _system_prompt(replayer, agent),
-        setting=setting,
+        setting=_setting_of(replayer, agent, tools),
         history_end=transcript.end,
         announcement=await _enter_assets(replayer, ctx, agent, handles),
         system_draw=draw,
@@ -90,10 +91,10 @@ async def set_up(
 
 
 def _draw_of(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str | None:
-    if isinstance(agent.loop.system, str) or (code := draw_fingerprint(agent.loop.system, keep=False)) is None:
+    if isinstance(system := agent.loop.system, str):
         return None
-    request = replayer.request
-    return digest(canonical([code, load_json(request.input_json), request.spec.provider_options]))[:16]
+    readable: list[Any] = [replayer.request.input, replayer.request.spec.provider_options]  # through its arguments
+    return draw_fingerprint(partial(system, *readable), keep=False)
 
 
 async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str:

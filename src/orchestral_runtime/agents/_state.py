@@ -1,5 +1,6 @@
 """The state of one agent run."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ._limits import UsageMeter
 from ._transcript import Transcript
 
 _EVENT_COUNT = "agent-events"
+_BATCH_OF_A_CALL = re.compile(r"(.+):[0-9a-f]{16}\.\d+")  # a job's id and a call's identity
 
 
 class Finish(NamedTuple):
@@ -35,7 +37,6 @@ class AgentState:
     transcript: Transcript
     streams: bool
     """Whether tool calls are reported as events. A host's loop reports its own."""
-    rules: str
     first_handles: int | None
     text: str = ""
     successes: int = 0
@@ -62,7 +63,8 @@ class AgentState:
         """Return the handles. Those that only a discarded take has made come first, so that none is the latest."""
         records, own = await self.handles.records(), self.replayer.job.row.id
         later = records[self.first_handles :] if self.first_handles is not None else []
-        discarded = {each.asset_id for each in later if not (each.batch_id or "").startswith(own)} - self._shown
+        batches = {each.asset_id: _BATCH_OF_A_CALL.fullmatch(each.batch_id or "") for each in later}
+        discarded = {id for id, batch in batches.items() if batch and batch[1] != own} - self._shown
         return index_from_records(sorted(records, key=lambda record: record.asset_id not in discarded))
 
     def name(self, step_id: str) -> str:

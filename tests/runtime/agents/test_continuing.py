@@ -1,6 +1,5 @@
 """What an agent keeps, and what it decides again, when its job is resubmitted, redone or continued after a deploy."""
 
-import asyncio
 import itertools
 from datetime import UTC, datetime
 from types import ModuleType
@@ -8,13 +7,22 @@ from types import ModuleType
 import pytest
 
 from orchestral_adapters.fake import fake_model, tool_call
-from orchestral_core import AgentLimits, ExecutionContext, Policy, ProviderError, RetryPolicy, Verdict, meta, tool
-from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
+from orchestral_core import (
+    AgentLimits,
+    ExecutionContext,
+    NewAsset,
+    Policy,
+    ProviderError,
+    RetryPolicy,
+    Verdict,
+    meta,
+    tool,
+)
 from orchestral_patterns import atomic_patterns, text_to_image
 from orchestral_patterns.plan import plan_to_meta
-from orchestral_runtime.agents import Conversation, cost_gate, permission_gate
+from orchestral_runtime.agents import AgentRunResult, Conversation, cost_gate, permission_gate
 from tests.runtime.agents.helpers import PICTURES, Harness, agent, dispatch, draw, edit, finish, plan, task
-from tests.runtime.helpers import Line, recipe, request, until
+from tests.runtime.helpers import Line, recipe, request
 
 PRICED = Policy(prices={"fake": 0.1, "fake:chat": 0.01})
 YES, NO = {"confirmed": True}, {"confirmed": False}
@@ -131,6 +139,21 @@ async def test_after_a_redo_the_latest_picture_is_not_one_of_the_discarded_take(
     assert first == second
 
 
+async def test_a_picture_that_a_hosts_loop_records_is_the_latest():
+    class Loop:
+        async def run(self, run):
+            await run.on_tool_call("text-to-image", {"prompt": "a fox"})
+            asset = NewAsset(asset_id=mine.asset_id, modality="image", origin="generated")
+            await h.runtime.assets.record(run.run_context_id, asset)
+            await run.on_tool_call("image-to-image", {"prompt": "warmer"})
+            await run.on_tool_call(run.finish_tool_name, {"summary": "Done."})
+            return AgentRunResult(text="")
+
+    h = Harness(agent_run_impl=Loop())
+    mine = await h.runtime.media.put(b"\x89PNG\r\n\x1a\nmine")
+    assert ((await h.run()).status, sources(h)) == ("done", [mine.asset_id])
+
+
 def posters(count):
     steps = [{"id": f"s{n}", "pattern": "text-to-image", "input": {"prompt": str(n)}} for n in range(count)]
     assets = [{"from": f"$s{n}.assets[0]", "label": f"s{n}"} for n in range(count)]
@@ -139,14 +162,12 @@ def posters(count):
     return plan_to_meta(written, id="meta_posters", lookup=lookup, exposure="tool")
 
 
-@pytest.mark.parametrize("again", ["resume", "resubmit"])
-async def test_a_finished_plan_that_a_deploy_made_dearer_meets_the_gates_again(again):
-    artist = agent(allow=["meta_posters", "text-to-image"], gates=[cost_gate(0.3, then="deny")])
-    old = Harness([dispatch("meta_posters"), after_an_outage(finish())], artist, posters(1), policy=PRICED)
-    job = await old.run()
-    new = deployed(old, artist, posters(8), policy=PRICED)
-    job = await (new.runtime.resume_job(job.id) if again == "resume" else new.run())
-    assert (job.status, new.codes, new.paid) == ("done", ["TOOL_DENIED"], [])
+async def test_a_resubmit_shows_a_denials_new_reason():
+    reason = "No credit."
+    h = Harness([draw(), after_an_outage(finish())], agent(gates=[lambda request: Verdict("deny", reason)]))
+    await h.run()
+    reason = "Leave out the brand."
+    assert ((await h.run()).status, reason in h.results[0]["message"]) == ("done", True)
 
 
 async def test_a_refusal_holds_although_a_deploy_has_removed_its_gate():
@@ -157,7 +178,8 @@ async def test_a_refusal_holds_although_a_deploy_has_removed_its_gate():
     assert ((await new.runtime.wait_job(job.id)).status, new.codes, new.paid) == ("done", ["TOOL_DENIED"], [])
 
 
-async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer():
+@pytest.mark.parametrize(("answer", "pictures"), [(YES, 8), (NO, 0)])
+async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer(answer, pictures):
     artist = agent(allow=["meta_posters", "text-to-image"], gates=[cost_gate(0.05)])
     old = Harness([dispatch("meta_posters"), finish()], artist, posters(1), policy=PRICED, ask_user="park")
     job = await old.run()
@@ -165,59 +187,8 @@ async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer():
     await new.runtime.answer(job.waiting[0].id, YES)
     (question,) = (await new.runtime.wait_job(job.id)).waiting
     assert ("Price: $0.8" in question.payload["body"], new.paid) == (True, [])
-    await new.runtime.answer(question.id, YES)
-    assert ((await new.runtime.wait_job(job.id)).status, len(new.paid)) == ("done", 8)
-
-
-async def test_a_call_that_has_not_run_meets_the_gates_of_a_deploy():
-    old = Harness([draw(), draw("a cat"), finish()], policy=PRICED)
-    job = await old.run(budget=0.15)
-    new = deployed(old, agent(gates=[permission_gate(deny=["text-to-image"])]), policy=PRICED)
-    assert (await new.runtime.resume_job(job.id, budget=5)).status == "done"
-    assert (new.codes, new.paid, len(new.chat.calls)) == ([None, "TOOL_DENIED"], [], 3)
-
-
-class Denying:
-    def __init__(self, name):
-        self.name = name
-
-    def __call__(self, request):
-        return "deny" if request.name == self.name else "allow"
-
-
-async def test_a_deploy_may_change_a_gate_that_is_an_object():
-    old = Harness([draw(), finish()], agent(gates=[Denying("mail")]), policy=PRICED)
-    job = await old.run(budget=0.05)
-    new = deployed(old, agent(gates=[Denying("text-to-image")]), policy=PRICED)
-    assert ((await new.runtime.resume_job(job.id, budget=5)).status, new.codes) == ("done", ["TOOL_DENIED"])
-
-
-async def test_a_deploy_does_not_deny_a_call_that_ran_beside_one_that_did_not():
-    @tool(concurrent=True)
-    def mail() -> str:
-        return "sent"
-
-    old = Harness([[draw(), tool_call("mail")], finish()], agent(tools=[mail]), policy=PRICED)
-    job = await old.run(budget=0.05)
-    new = deployed(old, agent(tools=[mail], gates=[Denying("mail")]), policy=PRICED)
-    assert ((await new.runtime.resume_job(job.id, budget=5)).status, new.codes) == ("done", [None, None])
-
-
-async def test_a_deploy_does_not_hide_a_call_that_was_interrupted():
-    mails = []
-
-    @tool(idempotent=False)
-    async def mail() -> str:
-        mails.append("sent")
-        await asyncio.Event().wait()
-
-    stores = {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
-    old = Harness([tool_call("mail"), finish()], agent(tools=[mail]), drain_timeout=0, **stores)
-    async with old.runtime:
-        job = await old.runtime.start_job(task())
-        await until(lambda: mails)
-    new = deployed(old, agent(tools=[mail], gates=[Denying("mail")]))
-    assert (await new.runtime.wait_job(job.id)).error.code == "CALL_OUTCOME_UNKNOWN"
+    await new.runtime.answer(question.id, answer)
+    assert ((await new.runtime.wait_job(job.id)).status, len(new.paid)) == ("done", pictures)
 
 
 async def test_a_deploy_may_remove_a_tool_that_awaits_approval_and_a_refusal_stands():
@@ -235,7 +206,7 @@ async def test_a_deploy_may_remove_a_tool_that_awaits_approval_and_a_refusal_sta
     new = deployed(old, agent(gates=gates), ask_user="park")
     await new.runtime.answer(job.waiting[0].id, YES)
     assert (await new.runtime.wait_job(job.id)).status == "done"
-    assert (new.codes, len(new.chat.calls)) == ([None, "TOOL_DENIED", "UNKNOWN_TOOL"], 4)
+    assert (new.codes, len(new.chat.calls)) == ([None, "TOOL_DENIED", "TOOL_FAILED"], 4)
 
 
 async def test_a_steps_retry_does_not_refill_max_cost():
