@@ -93,6 +93,10 @@ class Conversation:
             return False
         if failure and failure.is_doubt:
             return True
+        if last.status == "stale":  # it has no failure to show an uncertain call, but a resume would repeat one
+            ledger = await self._runtime.spend(last.id)
+            if any(entry.status == "uncertain" for entry in ledger.entries):
+                return True
         records = read_records(await self._runtime._config.store.entries(last.id))
         return last.status != "cancelled" and ran_unrecorded(records.values())
 

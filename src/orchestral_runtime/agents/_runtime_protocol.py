@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from orchestral_core import Job, JobSpec
+from orchestral_core import Job, JobSpec, Spend
 
 from .._base.config import Config
 
@@ -16,3 +16,4 @@ class JobClient(Protocol):
     async def start_resume(self, job_id: str, *, budget: float | None = None) -> Job: ...
     async def wait_job(self, job_id: str) -> Job: ...
     async def poll_job(self, job_id: str) -> Job: ...
+    async def spend(self, job_id: str) -> Spend: ...

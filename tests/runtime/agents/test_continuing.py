@@ -1,12 +1,13 @@
 """What an agent keeps, and what it decides again, when its job is resubmitted, redone or continued after a deploy."""
 
+import asyncio
 import itertools
 from datetime import UTC, datetime
 from types import ModuleType
 
 import pytest
 
-from orchestral_adapters.fake import fake_model, tool_call
+from orchestral_adapters.fake import HANG, fake_model, tool_call
 from orchestral_core import (
     AgentLimits,
     ExecutionContext,
@@ -18,6 +19,7 @@ from orchestral_core import (
     meta,
     tool,
 )
+from orchestral_core.memory import InMemoryJobStore, InMemoryMediaStore
 from orchestral_patterns import atomic_patterns, text_to_image
 from orchestral_patterns.plan import plan_to_meta
 from orchestral_runtime.agents import AgentRunResult, Conversation, cost_gate, permission_gate
@@ -240,6 +242,41 @@ async def test_an_error_raised_in_place_of_an_uncertain_call_ends_the_run_and_is
     conversation = Conversation(h.runtime, artist)
     assert [(await conversation.send("Go.")).error.message for _ in range(2)] == ["no picture"] * 2
     assert len(h.paid) == 1
+
+
+async def abandoned(harness, has_begun):
+    """Stop the process in the middle of a message, and give up on its job. Return the conversation in another one."""
+    async with harness.runtime:
+        conversation = Conversation(harness.runtime, "agent_artist")
+        await conversation.send("Hello.")
+        await conversation.start("Draw.")
+        await has_begun()
+    runtime = harness.open(take_over=False)
+    assert await runtime.abandon_orphaned_jobs()
+    return runtime, Conversation(runtime, "agent_artist", conversation.id)
+
+
+async def test_sending_an_abandoned_message_again_does_not_repeat_its_uncertain_call():
+    stores = {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
+    h = Harness([finish(), draw(), finish()], scripts={"text-to-image": [HANG]}, drain_timeout=0, **stores)
+    runtime, conversation = await abandoned(h, h.fakes["text-to-image"].wait_for_calls)
+    jobs = [await conversation.send("Draw.") for _ in range(2)]
+    assert ([job.status for job in jobs], len(h.paid)) == (["stale"] * 2, 1)
+    assert ((await runtime.resume_job(jobs[0].id)).status, len(h.paid)) == ("done", 2)
+
+
+async def test_sending_an_abandoned_message_again_resumes_it_if_no_call_is_uncertain():
+    stores, has_begun = {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}, asyncio.Event()
+
+    @tool
+    async def wait() -> None:
+        if not has_begun.is_set():
+            has_begun.set()
+            await asyncio.Event().wait()
+
+    h = Harness([finish(), draw(), tool_call("wait"), finish()], agent(tools=[wait]), drain_timeout=0, **stores)
+    _, conversation = await abandoned(h, has_begun.wait)
+    assert ((await conversation.send("Draw.")).status, len(h.paid), len(h.chat.calls)) == ("done", 1, 4)
 
 
 async def test_sending_a_message_again_does_not_override_a_divergence(monkeypatch):
