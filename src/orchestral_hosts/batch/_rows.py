@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestral_core import InputError, Job, OrchestralError
 from orchestral_runtime import InlineRuntime
-from orchestral_runtime._internal import fakes_of
+from orchestral_runtime._internal import fakes_of, resume_needs_consent
 
 from ._faults import message_of
 from ._folder import save_output
@@ -27,7 +27,6 @@ from ._planning import (
 from ._state import BatchRow, BatchSettings, BatchState, RowRecord
 
 _OVER_BUDGET = "SPEND_LIMIT_EXCEEDED"
-_STOPS_FOR_A_PERSON = (UNCERTAIN, "REPLAY_DIVERGED")
 
 
 @dataclass(frozen=True)
@@ -107,11 +106,10 @@ class RowRunner:
         return job
 
     async def _resumes_unasked(self, failed: Job) -> bool:
-        """Return whether to resume instead of resubmit. A resume keeps answers, but would repeat an uncertain call."""
+        """Return whether to resume instead of resubmit. A resume keeps answers, but may pay for work again."""
         has_answers = failed.resumed_from is not None or bool(await self._runtime.store.questions(failed.id))
-        if not has_answers or _code_of(failed) in _STOPS_FOR_A_PERSON:
-            return False
-        return all(entry.status != "uncertain" for entry in (await self._runtime.spend(failed.id)).entries)
+        row = await self._runtime.store.row(failed.id) if has_answers else None
+        return row is not None and not await resume_needs_consent(self._runtime, row)
 
     async def _follow(self, record: RowRecord, job: Job) -> Job:
         made_with = {"version": version_of(self._runtime, record)}

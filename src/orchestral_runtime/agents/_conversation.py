@@ -6,10 +6,8 @@ from typing import Any
 from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
 from orchestral_core.record import LIVE, Row, RowFilter
 
-from .._base.failures import Failure
 from .._base.keys import canonical, derive_idempotency_key, new_id
-from .._base.records import read_records
-from ._custom_loop import ran_unrecorded
+from ._auto_resume import resume_needs_consent
 from ._runtime_protocol import JobClient
 from ._transcript import blocks_of, transcript_id
 
@@ -77,28 +75,13 @@ class Conversation:
             )
             for last in jobs[-1:]:
                 if last.status not in (*LIVE, "done") and last.key.startswith(derive_idempotency_key(spec)):
-                    if await self._would_pay_again(last):
+                    if await resume_needs_consent(self._runtime, last):
                         return await self._runtime.poll_job(last.id)  # this may be a retry, which does not ask for that
                     return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit would ask again
             job = await self._runtime.start_job(spec)
             if opens:
                 self.id, self._opening = job.id, content
             return job
-
-    async def _would_pay_again(self, last: Row) -> bool:
-        failure = Failure.from_json(last.error_json) if last.error_json else None
-        if failure and failure.error.code == "REPLAY_DIVERGED":
-            return True
-        if self._runtime._config.policy.uncertain_calls == "repeat":
-            return False
-        if failure and failure.is_doubt:
-            return True
-        if last.status == "stale":  # it has no failure to show an uncertain call, but a resume would repeat one
-            ledger = await self._runtime.spend(last.id)
-            if any(entry.status == "uncertain" for entry in ledger.entries):
-                return True
-        records = read_records(await self._runtime._config.store.entries(last.id))
-        return last.status != "cancelled" and ran_unrecorded(records.values())
 
     async def _jobs(self) -> list[Row]:
         """Return the jobs that have written to the conversation, oldest first."""
