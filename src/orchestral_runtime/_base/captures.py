@@ -8,7 +8,7 @@ import inspect
 import linecache
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from enum import Enum, EnumType
 from functools import cached_property, lru_cache, partial
@@ -34,18 +34,21 @@ _SHORT = 64
 _closures: WeakKeyDictionary[MetaPattern[Any, Any], str | None] = WeakKeyDictionary()
 
 
-def draw_fingerprint(function: Callable[..., Any], *, keep: bool, reads_objects: bool = False) -> str | None:
+def draw_fingerprint(
+    function: Callable[..., Any], *, keep: bool, reads_objects: bool = False, unless_reads: Collection[str] = ()
+) -> str | None:
     """Return a hash of a draw's code and of the values that it captures, or `None` for any other compute.
 
     A draw is a compute that uses only randomness or the clock, or that is marked `keep`. With `reads_objects`, the
-    attributes of every captured object count too, which suits work that is free to run again.
+    attributes of every captured object count too, which suits work that is free to run again. A function that mentions
+    an attribute in `unless_reads` is not a draw.
     """
     survey = _Survey(keep, reads_objects=reads_objects)
     try:
         survey.visit(function)
     except Exception:  # a proxy that works only in a context, such as Flask's `current_app`
         survey.is_pure = False
-    if not keep and not (survey.is_pure and survey.has_source):
+    if not keep and not (survey.is_pure and survey.has_source and survey.names_used.isdisjoint(unless_reads)):
         return None  # before the data is read, which may be large
     fingerprint = survey.fingerprint()
     return fingerprint if keep or survey.is_pure else None
@@ -77,7 +80,7 @@ class _Survey:
         self.has_source, self.is_pure = False, True
         self._keep, self._is_compose, self._reads_objects = keep, is_compose, reads_objects
         self._seen: set[FunctionType] = set()
-        self._names_used: set[str] = set()
+        self.names_used: set[str] = set()
         self._described: dict[int, tuple[object, str]] = {}
 
     def fingerprint(self) -> str:
@@ -109,7 +112,7 @@ class _Survey:
         elif isinstance(value, FunctionType):
             self._function(value)
         elif owner is not None and self._keep and not isinstance(owner, ModuleType):
-            self._names_used.add(name)
+            self.names_used.add(name)
             self.visit(getattr(value, "__func__", None))
             self.visit(owner)
         elif self._is_compose:  # a class, a builtin, a step function or another callable object
@@ -130,7 +133,7 @@ class _Survey:
             return
         uses = _references(code)
         self._seen.add(function)
-        self._names_used |= uses.names
+        self.names_used |= uses.names
         self.is_pure &= not uses.changed
         variables = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -168,7 +171,7 @@ class _Survey:
     def _describe_in_full(self, value: Any) -> str:
         if type(value) in _SCALARS:
             return repr(value)
-        has_behaviour = not self._names_used.isdisjoint(_methods_of(value.__class__))
+        has_behaviour = not self.names_used.isdisjoint(_methods_of(value.__class__))
         self.is_pure &= not has_behaviour and not isinstance(value, Path)  # either can reach the outside world
         if isinstance(value, Enum):
             return f"{value.name}={self.describe(value.value)}"
@@ -176,11 +179,14 @@ class _Survey:
             return repr(str(value))
         if isinstance(value, list | tuple | set | frozenset | EnumType):
             items = [self.describe(each) for each in value]
-            is_unordered = isinstance(value, set | frozenset) or "shuffle" in self._names_used
+            is_unordered = isinstance(value, set | frozenset) or "shuffle" in self.names_used
             return f"[{','.join(sorted(items) if is_unordered else items)}]"
         if (fields := _fields_of(value)) is None:
             self.is_pure = False
             return "?"
+        if not self._keep and not isinstance(value, dict):  # class attributes and private ones are not fields
+            others = (name for name in self.names_used - fields.keys() if _has_data(value, name))
+            fields = fields | {name: getattr(value, name) for name in others}
         if has_behaviour and not isinstance(value, BaseModel):  # a service, whose methods may change its state
             fields = {name: each for name, each in fields.items() if not isinstance(each, list | dict | set | int)}
         return f"{{{','.join(sorted(f'{self.describe(k)}:{self.describe(v)}' for k, v in fields.items()))}}}"
@@ -192,6 +198,11 @@ def _fields_of(value: object) -> dict[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return vars(value) if isinstance(value, SimpleNamespace) else None
+
+
+def _has_data(value: object, name: str) -> bool:
+    is_private = name in (getattr(value, "__pydantic_private__", None) or ())
+    return is_private or type(inspect.getattr_static(value, name, object())) in (*_SCALARS, list, tuple, dict)
 
 
 @lru_cache(maxsize=1024)

@@ -243,6 +243,10 @@ class Replayer:
             record.reached, self._next_order = self._next_order, self._next_order + 1
         return record, occurrence
 
+    def find(self, kind: Literal["step", "compute"], content: str) -> StepRecord | None:
+        """Return the record that `identify` would give the first such call, without counting a call."""
+        return self.records.get(f"{RECORD_PREFIX}{kind[0]}{content[:32]}.0")
+
     def save(self, record: StepRecord) -> None:
         self.records[record.call] = record
         self.tree.recorder.step(self.job.row.id, record)

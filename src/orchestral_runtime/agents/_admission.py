@@ -28,7 +28,7 @@ from ._handles import refusal
 from ._host_tools import assets_for
 from ._state import AgentState
 
-_FIGURES = re.compile(r"\d[\d.,]*")
+_AMOUNTS = re.compile(r"\$\d[\d.,]*|\d+\.\d+")
 
 
 class Decision(WireModel):
@@ -56,8 +56,8 @@ class Decision(WireModel):
         return self.job is not None or self.assets is not None
 
     def repeats_denial(self, earlier: "Decision") -> bool:
-        """Return whether a gate has denied both for the same reason, apart from figures such as a running total."""
-        reasons = {_FIGURES.sub("", dump_json(each.result)) for each in (self, earlier)}
+        """Return whether a gate has denied both for the same reason, apart from amounts such as a running total."""
+        reasons = {_AMOUNTS.sub("", dump_json(each.result)) for each in (self, earlier)}
         return len(reasons) == 1 and (self.rejected or {}).get("code") == "TOOL_DENIED"
 
 

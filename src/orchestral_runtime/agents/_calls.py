@@ -15,6 +15,7 @@ from orchestral_core import (
     AGENT_FINISH_TOOL_NAME,
     ChatMessage,
     HostTool,
+    InputError,
     JobSpec,
     Rejected,
     ToolResult,
@@ -38,7 +39,7 @@ from ._admission import Decision, Unparsed, decide, denial_event, denied, price_
 from ._handles import refusal
 from ._hooks import run_hooks
 from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show_outcome
-from ._intents import call_once, refuse_to_repeat
+from ._intents import call_once, check_earlier_call, refuse_to_repeat
 from ._state import AgentState, Finish
 
 # A model cannot fix these. After the last three, its next attempt could exceed a limit or pay twice.
@@ -79,6 +80,10 @@ class AgentToolCall:
         job = self.decision.job
         return (job.pattern_id, job.input) if job else (self.name, self.input)
 
+    def content_of(self, key: str) -> str:
+        """Return the content that identifies this call's step, whose job has `key`."""
+        return digest(f"{key} {self.identity}")
+
     def message(self) -> ChatMessage:
         return ChatMessage(role="tool", content=dump_json(self.result), tool_call_id=self.id, name=self.name)
 
@@ -90,8 +95,6 @@ class ToolDispatcher:
         self._state = state
         self._occurrences: Counter[str] = Counter()
         self._tools: dict[str, HostTool[..., Any]] = {tool.name: tool for tool in state.agent.loop.tools}
-        records = state.replayer.records.values()
-        self._begun = {each.name: each for each in records if each.order is not None or each.attempts}
 
     async def serve(self, calls: Sequence[AgentToolCall], offered: Offered, *, stops_at_finish: bool) -> None:
         """Set each call's result. An error that ends the run is raised only after the concurrent calls have ended."""
@@ -126,11 +129,13 @@ class ToolDispatcher:
 
     async def _decide(self, call: AgentToolCall, offered: Offered, has_company: bool) -> Decision:
         state, id = self._state, f"{'consider' if has_company else 'decide'}:{call.identity}"
-        record = self._begun.get(state.name(id))
+        record = state.replayer.find("compute", digest(id))
         earlier = state.replayer.value_of(Result(record), Decision) if record and record.value else Decision()
 
         async def decision() -> Decision:
             new = await decide(state, call.name, call.input, await offered(), has_company=has_company)
+            if new.result is not None:
+                new.result = self._redacted(new.result)
             return earlier if new.repeats_denial(earlier) else new  # other words would make every later turn new work
 
         call.decision = await state.ctx.compute(id, decision, returns=Decision)
@@ -180,8 +185,9 @@ class ToolDispatcher:
 
         async def work(pending: PendingStep) -> None:
             if (tool := self._tools.get(call.name)) is None:
-                pending.succeed(dump_json({"error": "The tool has been removed."}))
-                return
+                check_earlier_call(pending, f"the tool {call.name}")
+                message = f"{state.agent.id} no longer has the tool {call.name}. Restore it, or submit the job again."
+                raise InputError(message, code="AGENT_TOOL_REMOVED")
             run = partial(run_tool, tool, call.input, assets, ctx)
             if tool.idempotent:
                 await replayer.tree.recorder.flush()  # its effects must not get ahead of the turn that asked for it
@@ -200,20 +206,24 @@ class ToolDispatcher:
         return (await replayer.result_of(record, work, is_local=True)).record.value or "null"
 
     async def _is_approved(self, call: AgentToolCall) -> bool:
-        """Ask the person, and ask again if the price has risen by the time that they agree."""
+        """Ask the person, and ask again if the price has risen or become unknown by the time that they agree."""
         state, spec, shown = self._state, call.decision.job, call.decision.price
         if not await self._confirm(call, shown, "approve"):
             return False
         if spec is None or shown is None:
             return True
+        id = f"reprice:{call.identity}"
+        step = state.replayer.find("step", call.content_of(derive_idempotency_key(spec)))
+        has_begun = step is not None and (step.order is not None or step.attempts > 0)
+        if has_begun and state.replayer.find("compute", digest(id)) is None:
+            return True  # 0.1.0 made no such check, and a new record would change what later answers rest on
 
-        async def higher_price() -> float | None:
-            has_begun = state.name(f"{spec.pattern_id}#{call.number}") in self._begun
-            price = None if has_begun else await price_of(state, spec)
-            return price if price is not None and round(price - shown, 9) > 0 else None
+        async def rise() -> dict[str, float | None] | None:
+            price = shown if has_begun else await price_of(state, spec)
+            return {"price": price} if price is None or round(price - shown, 9) > 0 else None
 
-        price = await state.ctx.compute(f"reprice:{call.identity}", higher_price)
-        return price is None or await self._confirm(call, price, "approve-price")
+        risen = await state.ctx.compute(id, rise)
+        return risen is None or await self._confirm(call, risen["price"], "approve-price")
 
     async def _confirm(self, call: AgentToolCall, price: float | None, id: str) -> bool:
         name, input = call.target
@@ -225,7 +235,7 @@ class ToolDispatcher:
     async def _take_step(self, call: AgentToolCall, spec: JobSpec) -> str:
         state, config = self._state, self._state.replayer.config
         key, step_id = derive_idempotency_key(spec), f"{spec.pattern_id}#{call.number}"
-        call.record = record = state.replayer.identify("step", digest(f"{key} {call.identity}"), state.name(step_id))[0]
+        call.record = record = state.replayer.identify("step", call.content_of(key), state.name(step_id))[0]
         note_kind(state.replayer, record, spec.pattern_id)
         # An empty path keys a meta's steps as if it were a root, so a corrected call reuses the finished ones.
         request = StepRequest(
@@ -255,7 +265,7 @@ class ToolDispatcher:
             if decision.has_hooks:
                 call.result = await self._after_hooks(call, has_succeeded)
         else:
-            call.result = self._redacted(decision.result)
+            call.result = decision.result
         if decision.deliverables is not None and state.agent.finish is not None:
             state.finish = Finish(validate(state.agent.finish.inputs, call.input), decision.deliverables)
         call.is_answered = True

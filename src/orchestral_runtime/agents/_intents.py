@@ -22,8 +22,7 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
     """
     replayer, record, scope = pending.replayer, pending.record, pending.scope
     tree = replayer.tree
-    if _is_in_doubt(pending):
-        refuse_to_repeat(tree, f"a call to {subject} was interrupted, and may have taken effect")
+    check_earlier_call(pending, subject)
     scope.check()
     record.attempts, record.began_at = 1, now_ms()
     tree.recorder.step(replayer.job.row.id, record, had_effects=True)
@@ -36,6 +35,12 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
     finally:
         del tree.awaited_calls[scope]
         tree.owner.call_deadlines.cancel(scope)
+
+
+def check_earlier_call(pending: PendingStep, subject: str) -> None:
+    """Raise `CallOutcomeUnknown` if an earlier attempt was interrupted, and nobody has asked for the call again."""
+    if _is_in_doubt(pending):
+        refuse_to_repeat(pending.replayer.tree, f"a call to {subject} was interrupted, and may have taken effect")
 
 
 def _is_in_doubt(pending: PendingStep) -> bool:

@@ -143,6 +143,7 @@ class _AgentRunner:
             transcript=transcript,
             streams=self._impl is None,
             first_handles=setup.first_handles,
+            superseded_handles=transcript.superseded_handles(setup.history_end),
         )
         if self._impl is None:
             await BuiltinLoop(state, setup.system, messages, setup.setting).run(partial(_output_of, state))

@@ -17,13 +17,15 @@ from orchestral_core import (
 from orchestral_core._internal import Maybe, dump_json, load_json, resolved
 
 from .._base.captures import draw_fingerprint
-from .._base.keys import canonical, digest, join_path
+from .._base.keys import canonical, digest
 from .._replay.replayer import Replayer, Result
 from ._bridged_handles import BridgedHandles, handles_of_run
 from ._handles import HandleTable
 from ._transcript import Transcript
 
 SETUP_ID = "seed"
+# What a system prompt can read from its `ctx` that may differ between two submits of one request.
+_CHANGEABLE = frozenset(DispatchContext.__annotations__) - {"session_id", "provider_options"}
 
 
 class RunSetup(WireModel):
@@ -53,9 +55,8 @@ def earlier_setup(replayer: Replayer) -> RunSetup | None:
     """Return the setup that a resubmit is about to replace."""
     if replayer.tree.resume.resubmits is None:
         return None
-    name = join_path(replayer.job.path.name, SETUP_ID)
-    seed = next((each for each in replayer.records.values() if each.name == name and each.lapsed), None)
-    return replayer.value_of(Result(seed), RunSetup) if seed and seed.value else None
+    seed = replayer.find("compute", digest(SETUP_ID))
+    return replayer.value_of(Result(seed), RunSetup) if seed and seed.lapsed and seed.value else None
 
 
 async def set_up(
@@ -94,7 +95,7 @@ def _draw_of(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str | None:
     if isinstance(system := agent.loop.system, str):
         return None
     readable: list[Any] = [replayer.request.input, replayer.request.spec.provider_options]  # through its arguments
-    return draw_fingerprint(partial(system, *readable), keep=False)
+    return draw_fingerprint(partial(system, *readable), keep=False, unless_reads=_CHANGEABLE)
 
 
 async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from orchestral_core import AgentPattern, AssetIndex, Deliverable, ExecutionContext, ToolDescriptor
+from orchestral_core import AgentPattern, AssetIndex, AssetRecord, Deliverable, ExecutionContext, ToolDescriptor
 from orchestral_core._internal import assets_within, index_from_records
 
 from .._base.keys import join_path
@@ -38,11 +38,13 @@ class AgentState:
     streams: bool
     """Whether tool calls are reported as events. A host's loop reports its own."""
     first_handles: int | None
+    superseded_handles: set[tuple[str | None, str]]
     text: str = ""
     successes: int = 0
     finish: Finish | None = None
     _events: int = field(default=0, init=False)
-    _shown: set[str] = field(default_factory=set, init=False)
+    _shown: dict[str, None] = field(default_factory=dict, init=False)
+    """The ids of the assets in this take's results, in the order of the calls."""
 
     def emit(self, type: str, *, own: bool = False, **fields: Any) -> None:
         """Emit an event, unless this is a replay of one. It is reported on the root job, or with `own` on this one."""
@@ -57,15 +59,27 @@ class AgentState:
 
     def note_shown(self, result: Any) -> None:
         """Note that a result's assets belong to this take, even if an earlier job gave them their handles."""
-        self._shown.update(asset["assetId"] for asset in assets_within(result))
+        self._shown |= dict.fromkeys(asset["assetId"] for asset in assets_within(result))
 
     async def index(self) -> AssetIndex:
-        """Return the handles. Those that only a discarded take has made come first, so that none is the latest."""
-        records, own = await self.handles.records(), self.replayer.job.row.id
-        later = records[self.first_handles :] if self.first_handles is not None else []
-        batches = {each.asset_id: _BATCH_OF_A_CALL.fullmatch(each.batch_id or "") for each in later}
-        discarded = {id for id, batch in batches.items() if batch and batch[1] != own} - self._shown
+        """Return the handles, ordered so that a redo does not change which asset is the latest.
+
+        Those that only a discarded take has made come first, and this take's own follow the order of its calls.
+        """
+        records = await self.handles.records()
+        first = len(records) if self.first_handles is None else self.first_handles
+        discarded = {each.asset_id for n, each in enumerate(records) if self._is_discarded(each, is_new=n >= first)}
+        if discarded:
+            own = {each.asset_id: each for each in records[first:] if each.asset_id in self._shown}
+            in_order = (own[id] for id in self._shown if id in own)
+            records = [next(in_order) if each.asset_id in own else each for each in records]
         return index_from_records(sorted(records, key=lambda record: record.asset_id not in discarded))
+
+    def _is_discarded(self, record: AssetRecord, *, is_new: bool) -> bool:
+        batch = _BATCH_OF_A_CALL.fullmatch(record.batch_id or "")
+        if batch is None or batch[1] == self.replayer.job.row.id or record.asset_id in self._shown:
+            return False
+        return is_new or (batch[1], record.handle) in self.superseded_handles
 
     def name(self, step_id: str) -> str:
         """Return a step's effective id."""

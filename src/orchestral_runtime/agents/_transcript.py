@@ -4,6 +4,7 @@ Each job appends one block of messages, the first of which also has `jobId` and 
 has the same `exchange`, and only the last attempt counts as history.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ from .._state.job import RunningJob
 from ._handles import refusal
 
 _FORMAT = 1
+_HANDLE = re.compile(r'"handle":"([^"]+)"')
 _KINDS: dict[str, Any] = {"user": "user", "assistant": "assistant", "tool": "tool-result"}
 _INTERRUPTED = dump_json(refusal("TOOL_INTERRUPTED", "The run ended before this call had a result."))
 
@@ -32,6 +34,9 @@ class Block:
     job_id: str | None
     exchange: str | None
     rows: list[TranscriptMessage]
+
+    def handles(self) -> set[str]:
+        return {handle for row in self.rows for handle in _HANDLE.findall(str(row.raw.get("content")))}
 
 
 def blocks_of(rows: Sequence[TranscriptMessage]) -> list[Block]:
@@ -95,10 +100,21 @@ class Transcript:
 
     def history(self, end: int) -> list[ChatMessage]:
         """Return the messages before the `seq` `end`, without attempts that were superseded."""
+        kept, _ = self._attempts(end)
+        return with_every_result([ChatMessage.model_validate(row.raw) for block in kept for row in block.rows])
+
+    def superseded_handles(self, end: int) -> set[tuple[str | None, str]]:
+        """Return the handles that only superseded attempts showed to the model, each with the attempt's job."""
+        kept, superseded = self._attempts(end)
+        shown = {handle for block in kept for handle in block.handles()} if superseded else set()
+        return {(block.job_id, handle) for block in superseded for handle in block.handles() - shown}
+
+    def _attempts(self, end: int) -> tuple[list[Block], list[Block]]:
+        """Split the blocks before `end` into those that are history and those that were superseded."""
         blocks = blocks_of([row for row in self._rows if row.seq < end])
         last_tries = {block.exchange: block for block in blocks if block.exchange != self._exchange}
         kept = [block for block in blocks if last_tries.get(block.exchange) is block]
-        return with_every_result([ChatMessage.model_validate(row.raw) for block in kept for row in block.rows])
+        return kept, [block for block in blocks if last_tries.get(block.exchange) is not block]
 
     async def join(self) -> None:
         """Load the conversation that this job continues. Raises unless it belongs to this session and is idle."""

@@ -2,10 +2,12 @@
 
 import asyncio
 import itertools
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from types import ModuleType
 
 import pytest
+from pydantic import BaseModel
 
 from orchestral_adapters.fake import HANG, fake_model, tool_call
 from orchestral_core import (
@@ -71,6 +73,33 @@ async def test_a_resubmit_uses_a_prompt_or_an_input_that_was_edited(style, text)
     prompts.STYLE = style
     assert (await h.run(text, idempotency_key="order")).status == "done"
     assert h.chat.calls[-1].input["system"].startswith(f"{style}: {text}")
+
+
+async def test_a_resubmit_runs_a_prompt_that_reads_its_context_as_well_as_the_clock():
+    artist = agent(system=lambda input, ctx: f"${ctx.policy.prices['fake']} each in {datetime.now(UTC):%Y}")
+    old = Harness([draw(), after_an_outage(finish())], artist, policy=PRICED)
+    await old.run()
+    await deployed(old, artist, policy=Policy(prices={"fake": 5})).run()
+    assert old.chat.calls[-1].input["system"].startswith("$5")
+
+
+@dataclass
+class Shared:
+    _style = "calm"
+
+
+class Private(BaseModel):
+    _style: str = "calm"
+
+
+@pytest.mark.parametrize("settings", [Shared(), Private()])
+async def test_a_resubmit_notices_a_change_to_an_attribute_that_is_not_a_field(settings, monkeypatch):
+    artist = agent(system=lambda input, ctx: f"{settings._style} {datetime.now(UTC)}")
+    h = Harness([draw(), after_an_outage(finish())], artist)
+    await h.run()
+    monkeypatch.setattr(Shared if isinstance(settings, Shared) else settings, "_style", "bold")
+    await h.run()
+    assert h.chat.calls[-1].input["system"].startswith("bold")
 
 
 async def test_a_prompt_may_read_a_proxy_that_needs_a_context():
@@ -141,6 +170,21 @@ async def test_after_a_redo_the_latest_picture_is_not_one_of_the_discarded_take(
     assert first == second
 
 
+async def test_redoing_an_earlier_picture_does_not_make_it_the_latest():
+    h = Harness([draw(), draw("a cat"), edit(), finish()])
+    job = await h.runtime.resume_job((await h.run()).id, redo=["text-to-image#0"])
+    assert (job.status, h.paid.count("text-to-image"), len(sources(h))) == ("done", 3, 1)
+
+
+async def test_the_next_message_does_not_edit_a_picture_that_a_redo_discarded():
+    takes = iter([[draw(), draw("a cat")], draw()])
+    h = Harness([lambda input, ctx: next(takes), finish("image_1"), edit(), finish()])
+    conversation = Conversation(h.runtime, "agent_artist")
+    job = await h.runtime.resume_job((await conversation.send("Draw.")).id, redo=["chat#0"])
+    await conversation.send("Warmer.")
+    assert sources(h) == [job.output["assets"][0]["assetId"]]
+
+
 async def test_a_picture_that_a_hosts_loop_records_is_the_latest():
     class Loop:
         async def run(self, run):
@@ -165,10 +209,10 @@ def posters(count):
 
 
 async def test_a_resubmit_shows_a_denials_new_reason():
-    reason = "No credit."
+    reason = "Stay under 1024 pixels."
     h = Harness([draw(), after_an_outage(finish())], agent(gates=[lambda request: Verdict("deny", reason)]))
     await h.run()
-    reason = "Leave out the brand."
+    reason = "Stay under 512 pixels."
     assert ((await h.run()).status, reason in h.results[0]["message"]) == ("done", True)
 
 
@@ -193,7 +237,7 @@ async def test_an_approval_does_not_pass_to_a_plan_that_a_deploy_made_dearer(ans
     assert ((await new.runtime.wait_job(job.id)).status, len(new.paid)) == ("done", pictures)
 
 
-async def test_a_deploy_may_remove_a_tool_that_awaits_approval_and_a_refusal_stands():
+async def test_an_approved_tool_that_a_deploy_removed_stops_the_job_until_it_is_back():
     @tool
     def mail(to: str) -> str:
         return "sent"
@@ -207,8 +251,40 @@ async def test_a_deploy_may_remove_a_tool_that_awaits_approval_and_a_refusal_sta
         job = await old.runtime.wait_job(job.id)
     new = deployed(old, agent(gates=gates), ask_user="park")
     await new.runtime.answer(job.waiting[0].id, YES)
-    assert (await new.runtime.wait_job(job.id)).status == "done"
-    assert (new.codes, len(new.chat.calls)) == ([None, "TOOL_DENIED", "TOOL_FAILED"], 4)
+    assert (await new.runtime.wait_job(job.id)).error.code == "AGENT_TOOL_REMOVED"
+    assert (await old.runtime.resume_job(job.id)).status == "done"
+    assert (old.codes, len(old.chat.calls)) == ([None, "TOOL_DENIED", None], 4)
+
+
+async def test_removing_a_tool_does_not_hide_its_interrupted_call():
+    has_begun = asyncio.Event()
+
+    @tool(idempotent=False)
+    async def order() -> None:
+        has_begun.set()
+        await asyncio.Event().wait()
+
+    stores = {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
+    old = Harness([tool_call("order"), finish()], agent(tools=[order]), drain_timeout=0, **stores)
+    async with old.runtime:
+        job = await old.runtime.start_job(task())
+        await has_begun.wait()
+    assert (await deployed(old, agent()).runtime.wait_job(job.id)).error.code == "CALL_OUTCOME_UNKNOWN"
+
+
+@pytest.mark.parametrize(("prices", "shown"), [({"fake": 5, "fake:chat": 0.01}, True), ({"fake:chat": 0.01}, False)])
+async def test_after_a_redo_a_price_that_rose_or_became_unknown_is_approved_again(prices, shown):
+    words, artist = iter(["a fox", "a wolf"]), agent(gates=[permission_gate(ask=["text-to-image"])])
+    old = Harness([lambda input, ctx: draw(next(words)), finish()], artist, policy=PRICED, ask_user="park")
+    job = await old.run()
+    await old.runtime.answer(job.waiting[0].id, YES)
+    job = await old.runtime.resume_job(job.id, redo=["chat#0"])
+    model = fake_model("text-to-image", cost=5)
+    models = [old.chat, model, fake_model("image-to-image")]
+    new = deployed(old, artist, policy=Policy(prices=prices), ask_user="park", models=models)
+    await new.runtime.answer(job.waiting[0].id, YES)
+    (question,) = (await new.runtime.wait_job(job.id)).waiting
+    assert ("Price: $5" in question.payload["body"], model.calls) == (shown, [])
 
 
 async def test_a_steps_retry_does_not_refill_max_cost():
