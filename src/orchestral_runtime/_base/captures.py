@@ -27,6 +27,7 @@ from .keys import digest
 _SOURCES = frozenset({"random", "_random", "secrets", "uuid", "time", "datetime", "_datetime"})
 _ALLOWED_MODULES = _SOURCES | {"math", "string", "zoneinfo", "itertools", "operator"}
 _VALUE_MODULES = frozenset({"datetime", "zoneinfo", "uuid", "decimal", "fractions"})
+_LIBRARIES = _VALUE_MODULES | {"builtins", "collections", "enum", "pydantic"}
 _IMPURE_BUILTINS = frozenset({"open", "input", "print", "eval", "exec", "__import__", "globals", "next", "setattr"})
 _MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "clear", "add", "update", "setdefault"})
 _SCALARS = (type(None), str, int, float, bool, bytes, range)
@@ -34,24 +35,23 @@ _SHORT = 64
 _closures: WeakKeyDictionary[MetaPattern[Any, Any], str | None] = WeakKeyDictionary()
 
 
-def draw_fingerprint(
-    function: Callable[..., Any], *, keep: bool, reads_objects: bool = False, unless_reads: Collection[str] = ()
-) -> str | None:
+def draw_fingerprint(function: Callable[..., Any], *, keep: bool, reads_objects: bool = False) -> str | None:
     """Return a hash of a draw's code and of the values that it captures, or `None` for any other compute.
 
     A draw is a compute that uses only randomness or the clock, or that is marked `keep`. With `reads_objects`, the
-    attributes of every captured object count too, which suits work that is free to run again. A function that mentions
-    an attribute in `unless_reads` is not a draw.
+    attributes of every captured object count too, which suits work that is free to run again.
     """
-    survey = _Survey(keep, reads_objects=reads_objects)
-    try:
-        survey.visit(function)
-    except Exception:  # a proxy that works only in a context, such as Flask's `current_app`
-        survey.is_pure = False
-    if not keep and not (survey.is_pure and survey.has_source and survey.names_used.isdisjoint(unless_reads)):
-        return None  # before the data is read, which may be large
-    fingerprint = survey.fingerprint()
-    return fingerprint if keep or survey.is_pure else None
+    return _Survey(keep, reads_objects=reads_objects).draw_fingerprint(function)
+
+
+def complete_draw_fingerprint(function: Callable[..., Any], *, unhashed: Collection[str]) -> str | None:
+    """Return a draw's fingerprint, or `None` if the draw may read something that the fingerprint does not cover.
+
+    That is an attribute named in `unhashed`, or a class attribute or private attribute of a value that it captures.
+    """
+    survey = _Survey(keep=False)
+    fingerprint = survey.draw_fingerprint(function)
+    return fingerprint if survey.names_used.isdisjoint({*unhashed, *survey.non_fields}) else None
 
 
 def closure_fingerprint(pattern: MetaPattern[Any, Any]) -> str | None:
@@ -81,7 +81,18 @@ class _Survey:
         self._keep, self._is_compose, self._reads_objects = keep, is_compose, reads_objects
         self._seen: set[FunctionType] = set()
         self.names_used: set[str] = set()
+        self.non_fields: set[str] = set()
         self._described: dict[int, tuple[object, str]] = {}
+
+    def draw_fingerprint(self, function: Callable[..., Any]) -> str | None:
+        try:
+            self.visit(function)
+        except Exception:  # a proxy that works only in a context, such as Flask's `current_app`
+            self.is_pure = False
+        if not self._keep and not (self.is_pure and self.has_source):
+            return None  # before the data is read, which may be large
+        fingerprint = self.fingerprint()
+        return fingerprint if self._keep or self.is_pure else None
 
     def fingerprint(self) -> str:
         try:
@@ -184,9 +195,8 @@ class _Survey:
         if (fields := _fields_of(value)) is None:
             self.is_pure = False
             return "?"
-        if not self._keep and not isinstance(value, dict):  # class attributes and private ones are not fields
-            others = (name for name in self.names_used - fields.keys() if _has_data(value, name))
-            fields = fields | {name: getattr(value, name) for name in others}
+        private = value.__private_attributes__ if isinstance(value, BaseModel) else ()
+        self.non_fields |= {*private, *(name for name, _ in _members_of(value.__class__))} - fields.keys()
         if has_behaviour and not isinstance(value, BaseModel):  # a service, whose methods may change its state
             fields = {name: each for name, each in fields.items() if not isinstance(each, list | dict | set | int)}
         return f"{{{','.join(sorted(f'{self.describe(k)}:{self.describe(v)}' for k, v in fields.items()))}}}"
@@ -200,22 +210,18 @@ def _fields_of(value: object) -> dict[Any, Any] | None:
     return vars(value) if isinstance(value, SimpleNamespace) else None
 
 
-def _has_data(value: object, name: str) -> bool:
-    is_private = name in (getattr(value, "__pydantic_private__", None) or ())
-    return is_private or type(inspect.getattr_static(value, name, object())) in (*_SCALARS, list, tuple, dict)
+def _members_of(kind: type) -> Iterator[tuple[str, object]]:
+    """Yield what a user's class and its bases define."""
+    for base in kind.__mro__:
+        if base.__module__.partition(".")[0] not in _LIBRARIES:
+            yield from vars(base).items()
 
 
 @lru_cache(maxsize=1024)
 def _methods_of(kind: type) -> frozenset[str]:
     """Return the names of the methods and properties that a user's class defines."""
-    libraries = {"builtins", "collections", "enum", "pydantic", *_VALUE_MODULES}
-    return frozenset(
-        name
-        for base in kind.__mro__
-        if base.__module__.partition(".")[0] not in libraries
-        for name, member in vars(base).items()
-        if isinstance(member, FunctionType | property | cached_property | classmethod | staticmethod)
-    )
+    methods = (FunctionType, property, cached_property, classmethod, staticmethod)
+    return frozenset(name for name, member in _members_of(kind) if isinstance(member, methods))
 
 
 class _References(NamedTuple):

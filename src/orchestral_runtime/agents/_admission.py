@@ -28,7 +28,7 @@ from ._handles import refusal
 from ._host_tools import assets_for
 from ._state import AgentState
 
-_AMOUNTS = re.compile(r"\$\d[\d.,]*|\d+\.\d+")
+_AMOUNTS = re.compile(r"\$\d[\d.,]*")
 
 
 class Decision(WireModel):

@@ -75,9 +75,10 @@ class Conversation:
             )
             for last in jobs[-1:]:
                 if last.status not in (*LIVE, "done") and last.key.startswith(derive_idempotency_key(spec)):
-                    if await resume_needs_consent(self._runtime, last):
-                        return await self._runtime.poll_job(last.id)  # this may be a retry, which does not ask for that
-                    return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit would ask again
+                    if not await resume_needs_consent(self._runtime, last):
+                        return await self._runtime.start_resume(last.id, budget=budget)  # a resubmit would ask again
+                    if last.status != "stale":  # a stale job is resubmitted, which recovers its calls or reports them
+                        return await self._runtime.poll_job(last.id)
             job = await self._runtime.start_job(spec)
             if opens:
                 self.id, self._opening = job.id, content

@@ -16,7 +16,7 @@ from orchestral_core import (
 )
 from orchestral_core._internal import Maybe, dump_json, load_json, resolved
 
-from .._base.captures import draw_fingerprint
+from .._base.captures import complete_draw_fingerprint
 from .._base.keys import canonical, digest
 from .._replay.replayer import Replayer, Result
 from ._bridged_handles import BridgedHandles, handles_of_run
@@ -95,7 +95,7 @@ def _draw_of(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str | None:
     if isinstance(system := agent.loop.system, str):
         return None
     readable: list[Any] = [replayer.request.input, replayer.request.spec.provider_options]  # through its arguments
-    return draw_fingerprint(partial(system, *readable), keep=False, unless_reads=_CHANGEABLE)
+    return complete_draw_fingerprint(partial(system, *readable), unhashed=_CHANGEABLE)
 
 
 async def _system_prompt(replayer: Replayer, agent: AgentPattern[Any, Any]) -> str:

@@ -107,6 +107,7 @@ class Transcript:
         """Return the handles that only superseded attempts showed to the model, each with the attempt's job."""
         kept, superseded = self._attempts(end)
         shown = {handle for block in kept for handle in block.handles()} if superseded else set()
+        shown.update(*(_HANDLE.findall(str(message.content)) for message in self.messages))  # attached to this one
         return {(block.job_id, handle) for block in superseded for handle in block.handles() - shown}
 
     def _attempts(self, end: int) -> tuple[list[Block], list[Block]]:

@@ -176,13 +176,15 @@ async def test_redoing_an_earlier_picture_does_not_make_it_the_latest():
     assert (job.status, h.paid.count("text-to-image"), len(sources(h))) == ("done", 3, 1)
 
 
-async def test_the_next_message_does_not_edit_a_picture_that_a_redo_discarded():
+@pytest.mark.parametrize("is_attached", [False, True])
+async def test_the_next_message_edits_a_picture_that_a_redo_discarded_only_if_it_is_attached(is_attached):
     takes = iter([[draw(), draw("a cat")], draw()])
     h = Harness([lambda input, ctx: next(takes), finish("image_1"), edit(), finish()])
     conversation = Conversation(h.runtime, "agent_artist")
-    job = await h.runtime.resume_job((await conversation.send("Draw.")).id, redo=["chat#0"])
-    await conversation.send("Warmer.")
-    assert sources(h) == [job.output["assets"][0]["assetId"]]
+    await h.runtime.resume_job((await conversation.send("Draw.")).id, redo=["chat#0"])
+    made = {call.input["prompt"]: call.output["assets"][0] for call in h.fakes.calls}
+    await conversation.send("Warmer.", assets={"source": made["a cat"]} if is_attached else None)
+    assert sources(h) == [made["a cat" if is_attached else "a fox"]["assetId"]]
 
 
 async def test_a_picture_that_a_hosts_loop_records_is_the_latest():
@@ -337,8 +339,8 @@ async def test_sending_an_abandoned_message_again_does_not_repeat_its_uncertain_
     h = Harness([finish(), draw(), finish()], scripts={"text-to-image": [HANG]}, drain_timeout=0, **stores)
     runtime, conversation = await abandoned(h, h.fakes["text-to-image"].wait_for_calls)
     jobs = [await conversation.send("Draw.") for _ in range(2)]
-    assert ([job.status for job in jobs], len(h.paid)) == (["stale"] * 2, 1)
-    assert ((await runtime.resume_job(jobs[0].id)).status, len(h.paid)) == ("done", 2)
+    assert ([job.error.code for job in jobs], len(h.paid)) == (["CALL_OUTCOME_UNKNOWN"] * 2, 1)
+    assert ((await runtime.resume_job(jobs[-1].id)).status, len(h.paid)) == ("done", 2)
 
 
 async def test_sending_an_abandoned_message_again_resumes_it_if_no_call_is_uncertain():
