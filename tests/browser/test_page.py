@@ -59,7 +59,7 @@ async def test_a_product_video_from_a_photo_across_a_restart(page, server):
     download = await saving.value
     assert download.suggested_filename.endswith(".mp4")
     with av.open(str(await download.path())) as video:
-        assert (video.streams.video[0].codec.name, len(video.streams.audio)) == ("h264", 1)
+        assert (video.streams.video[0].codec_context.name, len(video.streams.audio)) == ("h264", 1)
     paid = await ledger_of(page, server)
     assert paid[: len(paid_before)] == paid_before
     assert len(set(paid)) == len(paid)
