@@ -3,10 +3,10 @@
 from orchestral_core import JobSpec
 from orchestral_core.record import Row
 
+from ._base.auto_resume import resume_needs_consent as resume_needs_consent
 from ._base.provenance import provenance_of
 from ._base.requests import ResumeInfo, read_spec
 from ._runtime import InlineRuntime
-from .agents._auto_resume import resume_needs_consent as resume_needs_consent
 
 
 def stored_request(runtime: InlineRuntime, row: Row) -> tuple[JobSpec, ResumeInfo]:

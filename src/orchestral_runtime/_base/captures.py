@@ -51,7 +51,7 @@ def complete_draw_fingerprint(function: Callable[..., Any], *, unhashed: Collect
     """
     survey = _Survey(keep=False)
     fingerprint = survey.draw_fingerprint(function)
-    return fingerprint if survey.names_used.isdisjoint({*unhashed, *survey.non_fields}) else None
+    return None if fingerprint is None or survey.may_read_beyond_fields(unhashed) else fingerprint
 
 
 def closure_fingerprint(pattern: MetaPattern[Any, Any]) -> str | None:
@@ -80,8 +80,7 @@ class _Survey:
         self.has_source, self.is_pure = False, True
         self._keep, self._is_compose, self._reads_objects = keep, is_compose, reads_objects
         self._seen: set[FunctionType] = set()
-        self.names_used: set[str] = set()
-        self.non_fields: set[str] = set()
+        self._names_used: set[str] = set()
         self._described: dict[int, tuple[object, str]] = {}
 
     def draw_fingerprint(self, function: Callable[..., Any]) -> str | None:
@@ -93,6 +92,11 @@ class _Survey:
             return None  # before the data is read, which may be large
         fingerprint = self.fingerprint()
         return fingerprint if self._keep or self.is_pure else None
+
+    def may_read_beyond_fields(self, unhashed: Collection[str]) -> bool:
+        """Return whether the code mentions a name in `unhashed`, or a non-field attribute of a described value."""
+        names = set(unhashed).union(*(_non_fields_of(value) for value, _ in self._described.values()))
+        return not self._names_used.isdisjoint(names)
 
     def fingerprint(self) -> str:
         try:
@@ -123,7 +127,7 @@ class _Survey:
         elif isinstance(value, FunctionType):
             self._function(value)
         elif owner is not None and self._keep and not isinstance(owner, ModuleType):
-            self.names_used.add(name)
+            self._names_used.add(name)
             self.visit(getattr(value, "__func__", None))
             self.visit(owner)
         elif self._is_compose:  # a class, a builtin, a step function or another callable object
@@ -144,7 +148,7 @@ class _Survey:
             return
         uses = _references(code)
         self._seen.add(function)
-        self.names_used |= uses.names
+        self._names_used |= uses.names
         self.is_pure &= not uses.changed
         variables = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -182,7 +186,7 @@ class _Survey:
     def _describe_in_full(self, value: Any) -> str:
         if type(value) in _SCALARS:
             return repr(value)
-        has_behaviour = not self.names_used.isdisjoint(_methods_of(value.__class__))
+        has_behaviour = not self._names_used.isdisjoint(_methods_of(value.__class__))
         self.is_pure &= not has_behaviour and not isinstance(value, Path)  # either can reach the outside world
         if isinstance(value, Enum):
             return f"{value.name}={self.describe(value.value)}"
@@ -190,13 +194,11 @@ class _Survey:
             return repr(str(value))
         if isinstance(value, list | tuple | set | frozenset | EnumType):
             items = [self.describe(each) for each in value]
-            is_unordered = isinstance(value, set | frozenset) or "shuffle" in self.names_used
+            is_unordered = isinstance(value, set | frozenset) or "shuffle" in self._names_used
             return f"[{','.join(sorted(items) if is_unordered else items)}]"
         if (fields := _fields_of(value)) is None:
             self.is_pure = False
             return "?"
-        private = value.__private_attributes__ if isinstance(value, BaseModel) else ()
-        self.non_fields |= {*private, *(name for name, _ in _members_of(value.__class__))} - fields.keys()
         if has_behaviour and not isinstance(value, BaseModel):  # a service, whose methods may change its state
             fields = {name: each for name, each in fields.items() if not isinstance(each, list | dict | set | int)}
         return f"{{{','.join(sorted(f'{self.describe(k)}:{self.describe(v)}' for k, v in fields.items()))}}}"
@@ -208,6 +210,14 @@ def _fields_of(value: object) -> dict[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return vars(value) if isinstance(value, SimpleNamespace) else None
+
+
+def _non_fields_of(value: object) -> set[str]:
+    """Return the names of the class attributes and private attributes of a value that is described by its fields."""
+    if (fields := _fields_of(value)) is None:
+        return set()
+    private = value.__private_attributes__ if isinstance(value, BaseModel) else ()
+    return {*private, *(name for name, _ in _members_of(value.__class__))} - fields.keys()
 
 
 def _members_of(kind: type) -> Iterator[tuple[str, object]]:

@@ -23,6 +23,12 @@ FAKES_CALLED = "fakes"
 REDIRECT = "redirect:"
 """With a count from 0, the entry of an atomic's job that holds the id of an alternative that it took."""
 
+LOOP_STARTED = "loop-started"
+"""The id of the compute that marks the start of a host's agent loop."""
+
+LOOP_TURN = "turn#"
+"""With a count from 0, the id of a turn that a host's agent loop has recorded."""
+
 RECORD_PREFIX = "#"
 """The prefix that distinguishes the `call` of a record from a job's other entries."""
 
@@ -176,3 +182,9 @@ def read_records(entries: Iterable[Entry]) -> dict[str, StepRecord]:
 def has_begun(entries: Iterable[Entry]) -> bool:
     """Return whether a job's `compose` has started, and so has inherited everything that earlier jobs recorded."""
     return any(entry.call == REPLAY_CONTEXT or entry.call.startswith(RECORD_PREFIX) for entry in entries)
+
+
+def ran_unrecorded(records: Iterable[StepRecord]) -> bool:
+    """Return whether the records belong to a host's loop that has started and has recorded no turns."""
+    names = {record.name.rpartition("/")[2] for record in records}
+    return LOOP_STARTED in names and f"{LOOP_TURN}0" not in names

@@ -232,7 +232,7 @@ class Replayer:
             failed.handled = True
             self._received.append(failed.received or "")
             self.save(failed)
-        stem = f"{RECORD_PREFIX}{kind[0]}{content[:32]}"
+        stem = _stem_of(kind, content)
         occurrence = self._occurrences.get(stem, 0)
         self._occurrences[stem] = occurrence + 1
         call = f"{stem}.{occurrence}"
@@ -245,7 +245,7 @@ class Replayer:
 
     def find(self, kind: Literal["step", "compute"], content: str) -> StepRecord | None:
         """Return the record that `identify` would give the first such call, without counting a call."""
-        return self.records.get(f"{RECORD_PREFIX}{kind[0]}{content[:32]}.0")
+        return self.records.get(f"{_stem_of(kind, content)}.0")
 
     def save(self, record: StepRecord) -> None:
         self.records[record.call] = record
@@ -381,3 +381,8 @@ class Replayer:
             self.results.offer(self._next_order - 0.5, turn, None)
             with scope.at(StopReason.HALTED):
                 await turn
+
+
+def _stem_of(kind: str, content: str) -> str:
+    """Return a record's `call` without its occurrence."""
+    return f"{RECORD_PREFIX}{kind[0]}{content[:32]}"

@@ -6,9 +6,9 @@ from typing import Any
 from orchestral_core import AgentPattern, Job, JobSpec, SlotAssets, to_asset_refs
 from orchestral_core.record import LIVE, Row, RowFilter
 
+from .._base.auto_resume import resume_needs_consent
+from .._base.job_client import JobClient
 from .._base.keys import canonical, derive_idempotency_key, new_id
-from ._auto_resume import resume_needs_consent
-from ._runtime_protocol import JobClient
 from ._transcript import blocks_of, transcript_id
 
 _TITLE_LENGTH = 80

@@ -1,6 +1,6 @@
 """Running a host's `AgentRunImpl`."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,21 +11,12 @@ from orchestral_core._internal import call_off_loop, dump_json, resolved, storab
 from .._atomic.classification import classify_failure
 from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from .._base.keys import canonical, digest
-from .._base.records import StepRecord
+from .._base.records import LOOP_STARTED, LOOP_TURN, ran_unrecorded
 from .._base.routing import resolve_context
 from .._replay.replayer import PendingStep
 from ._calls import AgentToolCall, ToolDispatcher
 from ._intents import call_once, refuse_to_repeat
 from ._state import AgentState
-
-_STARTED = "loop-started"
-_TURN = "turn#"
-
-
-def ran_unrecorded(records: Iterable[StepRecord]) -> bool:
-    """Return whether the records belong to a host's loop that has started and has recorded no turns."""
-    names = {record.name.rpartition("/")[2] for record in records}
-    return _STARTED in names and f"{_TURN}0" not in names
 
 
 class CustomLoop:
@@ -52,8 +43,8 @@ class CustomLoop:
         if self._would_start_over():
             problem = f"the loop of {state.agent.id} has run before, and would pay again for turns that it did not"
             refuse_to_repeat(replayer.tree, f"{problem} wrap in run.record_turn")
-        await state.ctx.compute(_STARTED, lambda: None)  # unlike the note below, a resubmit inherits this
-        replayer.job.remember(_STARTED, True)
+        await state.ctx.compute(LOOP_STARTED, lambda: None)  # unlike the note below, a resubmit inherits this
+        replayer.job.remember(LOOP_STARTED, True)
         await replayer.tree.recorder.flush()
         replayer.tree.unrecorded_loops += 1
         self._is_running = True
@@ -88,7 +79,7 @@ class CustomLoop:
         """Return whether a loop that recorded no turns is about to run again without being asked to."""
         replayer, resume = self._state.replayer, self._state.replayer.tree.resume
         is_resubmit = resume.resubmits is not None and resume.after != "CANCELLED"
-        return (is_resubmit or bool(replayer.job.recall(_STARTED))) and ran_unrecorded(replayer.records.values())
+        return (is_resubmit or bool(replayer.job.recall(LOOP_STARTED))) and ran_unrecorded(replayer.records.values())
 
     async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
         replayer = self._state.replayer
@@ -96,7 +87,7 @@ class CustomLoop:
         # A turn is identified by everything the loop received before it, so one that follows a changed result is new.
         opening = [] if self._turns else [self._system, dump_json(list(self._messages))]
         content = digest(canonical([*opening, *sorted(self._shown)]))
-        record, _ = replayer.identify("job", content, self._state.name(f"{_TURN}{self._turns}"))
+        record, _ = replayer.identify("job", content, self._state.name(f"{LOOP_TURN}{self._turns}"))
         self._turns, self._shown = self._turns + 1, [content]
 
         async def take_turn(pending: PendingStep) -> None:

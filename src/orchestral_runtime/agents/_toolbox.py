@@ -20,11 +20,11 @@ from orchestral_core import (
 from orchestral_core._internal import dump_json, job_not_found, load_json, row_to_job, to_job_error
 from orchestral_core.record import RowFilter
 
+from .._base.job_client import JobClient
 from .._base.requests import key_of, read_spec, validate_request
 from ._catalog import Answer, Catalog, spelled_id
 from ._guards import ToolScope
 from ._handles import HandleTable, refusal
-from ._runtime_protocol import JobClient
 
 
 class Toolbox:

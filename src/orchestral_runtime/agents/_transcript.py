@@ -106,7 +106,9 @@ class Transcript:
     def superseded_handles(self, end: int) -> set[tuple[str | None, str]]:
         """Return the handles that only superseded attempts showed to the model, each with the attempt's job."""
         kept, superseded = self._attempts(end)
-        shown = {handle for block in kept for handle in block.handles()} if superseded else set()
+        if not superseded:
+            return set()
+        shown = {handle for block in kept for handle in block.handles()}
         shown.update(*(_HANDLE.findall(str(message.content)) for message in self.messages))  # attached to this one
         return {(block.job_id, handle) for block in superseded for handle in block.handles() - shown}
 

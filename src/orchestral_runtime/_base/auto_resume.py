@@ -3,10 +3,9 @@
 from orchestral_core._internal import kind_of_id
 from orchestral_core.record import Row, RowFilter
 
-from .._base.failures import Failure
-from .._base.records import read_records
-from ._custom_loop import ran_unrecorded
-from ._runtime_protocol import JobClient
+from .failures import Failure
+from .job_client import JobClient
+from .records import ran_unrecorded, read_records
 
 
 async def resume_needs_consent(runtime: JobClient, root: Row) -> bool:

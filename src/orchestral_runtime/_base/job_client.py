@@ -1,10 +1,10 @@
-"""The part of a runtime that `Toolbox` and `Conversation` use."""
+"""The part of a runtime that `Toolbox`, `Conversation` and `resume_needs_consent` use."""
 
 from typing import Protocol
 
 from orchestral_core import Job, JobSpec, Spend
 
-from .._base.config import Config
+from .config import Config
 
 
 class JobClient(Protocol):
