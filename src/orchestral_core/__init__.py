@@ -7,8 +7,6 @@ separately, as in `from orchestral_core.timeline import Timeline`.
 from typing import TYPE_CHECKING
 
 from ._agents.transcripts import TranscriptMessage, TranscriptStore
-from ._assets.index import AssetAnnotation, AssetEvent, AssetIndex, AssetIndexEntry, build_asset_index
-from ._assets.resolution import Resolution, ResolutionError, resolve_asset_references
 from ._assets.sniff import MediaType, sniff_media
 from ._assets.store import AssetRecord, AssetStore, NewAsset, mint_handle
 from ._assets.types import (
@@ -64,7 +62,6 @@ from ._jobs.job import (
 )
 from ._jobs.policy import AgentLimits, Policy, Rate, SpendLimit, UsagePrice
 from ._jobs.runtime import AskUserHandler, Runtime
-from ._jobs.spend import LedgerEntry, Spend, SpendRow, sum_costs
 from ._jobs.state import JobTransition, next_job_state
 from ._jobs.store import JobFilter, JobStore
 from ._models.capability import (
@@ -79,15 +76,8 @@ from ._models.capability import (
 )
 from ._models.context import Artifact, DispatchContext, Signal
 from ._models.decorator import model
-from ._models.explanation import (
-    RoutingCandidate,
-    RoutingExplanation,
-    RoutingOutcome,
-    SelectionRule,
-    format_routing_explanation,
-)
 from ._models.recovery import LookUp, Resend, Search
-from ._models.router import CapabilityRouter, ResolveContext, Satisfiability
+from ._models.router import CapabilityRouter, ResolveContext, Satisfiability, SelectionRule
 from ._patterns.alternatives import (
     Alternative,
     Condition,
@@ -97,21 +87,6 @@ from ._patterns.alternatives import (
     when_always,
     when_capability_unavailable,
     when_preserves_required,
-)
-from ._patterns.ask import (
-    Ask,
-    AskOptions,
-    AskUser,
-    AskUserChoiceAnswer,
-    AskUserChoicePayload,
-    AskUserConfirmAnswer,
-    AskUserConfirmPayload,
-    AskUserFieldValue,
-    AskUserFormAnswer,
-    AskUserFormField,
-    AskUserFormPayload,
-    AskUserOption,
-    build_ask_user_facade,
 )
 from ._patterns.audit import OutputsAudit, audit_outputs_schema
 from ._patterns.decorator import meta
@@ -143,7 +118,7 @@ from ._patterns.references import define_atomic_pattern, derive_references_schem
 from ._patterns.registry import PatternRegistry, RegistryEntry, RegistryScope, applicable_alternatives, pick_alternative
 from .media import MediaSource, MediaStore, StoredAsset
 
-# What the runtime itself does not need is imported on first use.
+# What a plain job does not need is imported on first use. `_base/lazy.py` lists these names too.
 if TYPE_CHECKING:
     from ._agents.chat import ChatInput, ChatMessage, ChatOutput, ChatToolCall, ChatUsage, ToolDescriptor
     from ._agents.definition import (
@@ -171,14 +146,38 @@ if TYPE_CHECKING:
         build_catalog_descriptors,
         build_finish_descriptor,
     )
+    from ._assets.index import AssetAnnotation, AssetEvent, AssetIndex, AssetIndexEntry, build_asset_index
     from ._assets.projection import ProjectedAsset, project_assets_for_model, project_tool_output_for_model
+    from ._assets.resolution import Resolution, ResolutionError, resolve_asset_references
     from ._assets.sanitising import Stripped, sanitize_tool_output
     from ._jobs.envelopes import DispatchEnvelope, MetaEnvelope
     from ._jobs.middleware import Continue, Middleware, Reject, ShortCircuit
+    from ._jobs.spend import LedgerEntry, Spend, SpendRow, sum_costs
+    from ._models.explanation import (
+        RoutingCandidate,
+        RoutingExplanation,
+        RoutingOutcome,
+        format_routing_explanation,
+    )
+    from ._patterns.ask import (
+        Ask,
+        AskOptions,
+        AskUser,
+        AskUserChoiceAnswer,
+        AskUserChoicePayload,
+        AskUserConfirmAnswer,
+        AskUserConfirmPayload,
+        AskUserFieldValue,
+        AskUserFormAnswer,
+        AskUserFormField,
+        AskUserFormPayload,
+        AskUserOption,
+        build_ask_user_facade,
+    )
     from ._patterns.lifting import FromSlot, Lift, derive_capabilities, derive_llm_facing_input_schema
     from ._patterns.manifest import ManifestResult, OrchestralManifest, OrchestralManifestPattern, SkippedPattern
 else:
-    __getattr__ = lazy_getattr(globals(), lambda name: name in __all__)
+    __getattr__ = lazy_getattr(globals())
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -3,9 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ._agents.transcripts import parse_transcript_message
-from ._assets.index import index_from_records
 from ._assets.integrity import check_digest, verify_media
-from ._assets.resolution import ResolutionError, UnresolvedReferences, resolution_failure
 from ._assets.search import assets_within, json_objects, listed_assets
 from ._assets.truncation import is_truncated
 from ._base.callbacks import MaybeAwaitable, Ready, call_off_loop, off_loop_if_large, resolved, uninterrupted
@@ -14,9 +12,8 @@ from ._base.lazy import lazy_getattr
 from ._base.retry import MAX_RETRY_AFTER, RetryLike, backoff
 from ._base.schema import Issue, Maybe, adapter_for, describe_issues, issues_of, validate_text
 from ._jobs.failure import RECORDED_ERROR, describe_error, first_error, storable, to_job_error
-from ._jobs.job import check_status, now_ms
+from ._jobs.job import check_status, metadata_key, now_ms
 from ._jobs.policy import is_amount
-from ._jobs.spend import metadata_key
 from ._models.capability import MODALITIES
 from ._models.circuit_breaker import CircuitBreaker
 from ._models.context import CallListener
@@ -40,6 +37,8 @@ if TYPE_CHECKING:
         describe_tool,
         shown_schema,
     )
+    from ._assets.index import index_from_records
+    from ._assets.resolution import resolution_failure
     from ._assets.transcript import TranscriptSegment, TranscriptWord
     from ._base.reply_text import json_values, without_reasoning
     from ._base.text import WORD_JOINER, clusters, escape_subrip
@@ -47,4 +46,4 @@ if TYPE_CHECKING:
     from .record._rows import REDACTED, SEAL, job_to_row, row_before_its_end, row_to_job, session_key, without_seals
     from .record._store import job_not_found
 else:
-    __getattr__ = lazy_getattr(globals(), lambda name: not name.startswith("_"))
+    __getattr__ = lazy_getattr(globals())

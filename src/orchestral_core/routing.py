@@ -1,13 +1,17 @@
 """The default router, which filters and ranks your models and selects one, and the errors that it raises."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._base.errors import RoutingError
 from ._models.capability import ModelCapability
 from ._models.circuit_breaker import CircuitBreaker
-from ._models.explanation import DropReason, RoutingCandidate, RoutingExplanation, RoutingOutcome, SelectionRule
-from ._models.router import ResolveContext, Satisfiability, UnsatisfiableReason
+from ._models.router import DropReason, ResolveContext, Satisfiability, SelectionRule, UnsatisfiableReason
+
+if TYPE_CHECKING:
+    from ._models.explanation import RoutingExplanation
 
 __all__ = [
     "DefaultCapabilityRouter",
@@ -86,7 +90,7 @@ class ModelExcludedError(RoutingError, tag="model-excluded"):
 class _Screening:
     """One pass of the filters over the catalog. All of the router's methods use it, so their answers agree."""
 
-    def __init__(self, router: "DefaultCapabilityRouter", capability: str, tags: Sequence[str], wishes: Wishes) -> None:
+    def __init__(self, router: DefaultCapabilityRouter, capability: str, tags: Sequence[str], wishes: Wishes) -> None:
         ctx = wishes if type(wishes) is ResolveContext else ResolveContext.model_validate(wishes or {})
         ranking: Sequence[str] | None = ctx.ranked_models
         self.defaulted = False
@@ -146,15 +150,16 @@ class _Screening:
                     return model, "tier"
         return kept[0], "first-candidate"
 
-    def outcome(self) -> RoutingOutcome:
+    def outcome(self) -> dict[str, Any]:
+        """Return the fields of a `RoutingOutcome`."""
         try:
             model, by = self.select()
         except NoModelForCapabilityError as error:
-            return RoutingOutcome(kind="no-candidate", reason=error.reason)
+            return {"kind": "no-candidate", "reason": error.reason}
         except ModelExcludedError as error:
             retried = error.model_str in (self.ctx.exclude_model or ())
-            return RoutingOutcome(kind="pin-excluded", pinned_model=error.model_str, excluded_by_retry=retried)
-        return RoutingOutcome(kind="selected", model=model.id, by=by)
+            return {"kind": "pin-excluded", "pinned_model": error.model_str, "excluded_by_retry": retried}
+        return {"kind": "selected", "model": model.id, "by": by}
 
 
 class DefaultCapabilityRouter:
@@ -203,6 +208,8 @@ class DefaultCapabilityRouter:
         return self._breaker.explain(lambda each: self._explain(capability, required_tags, each), wishes)
 
     def _explain(self, capability: str, required_tags: Sequence[str], ctx: ResolveContext) -> RoutingExplanation:
+        from ._models.explanation import RoutingCandidate, RoutingExplanation, RoutingOutcome
+
         screening = _Screening(self, capability, required_tags, ctx)
         ranking = None if screening.ranking is None else list(screening.ranking)
         return RoutingExplanation(
@@ -224,7 +231,7 @@ class DefaultCapabilityRouter:
                 for model, dropped_by in screening.verdicts
             ],
             order=[model.id for model in screening.kept],
-            outcome=screening.outcome(),
+            outcome=RoutingOutcome(**screening.outcome()),
         )
 
 

@@ -70,7 +70,7 @@ async def quote(config: Config, spec: JobSpec | Mapping[str, Any]) -> Quote:
         quoter.renewed_keys = set() if key is None else await keys_of_fresh_take(config, key)
     if key is not None and (failed := await find_unfinished(config, request, key)):
         resume = await continuing(config, failed)
-        quoter.asker = replace(quoter.asker, account=resume.account, asked_again_at=now_ms() if resume.after else None)
+        quoter.asker = quoter.asker._replace(account=resume.account, asked_again_at=now_ms() if resume.after else None)
         if resume.after is not None:
             records = read_records(await config.store.entries(failed.id)).values()
             quoter.steps_in_doubt = [
@@ -166,10 +166,10 @@ class _Quoter:
         if key in self._recorded and pattern.check_permissions is None:
             return await self._reuse_intact(work, self._recorded[key])
         facts = Facts() if key is None else await read_facts(self._config, work.request, key)
-        asker = replace(self.asker, was_told_of_doubt=any(is_within(work.name, name) for name in self.steps_in_doubt))
+        asker = self.asker._replace(was_told_of_doubt=any(is_within(work.name, name) for name in self.steps_in_doubt))
         action, source = decide(facts, asker), facts.holder or facts.call
         if action is Action.SEARCH:  # a quote does not search, so assume that nothing is found
-            action = decide(replace(facts, recovery=None), asker)
+            action = decide(facts._replace(recovery=None), asker)
         if action is Action.RESEND:
             return self._reuse(work, None, "it would be sent again under its token, which is billed only once")
         if action is Action.REUSE and source is not None:

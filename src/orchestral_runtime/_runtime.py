@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from typing_extensions import TypedDict
 
+import orchestral_core as core
 from orchestral_core import (
     AskUserHandler,
     AssetStore,
@@ -25,17 +26,13 @@ from orchestral_core import (
     JobSpec,
     JobStatus,
     JobStore,
-    LedgerEntry,
     MediaStore,
     ModelCapability,
     PatternFn,
     PatternRegistry,
     Policy,
     ResolveContext,
-    RoutingExplanation,
     SlotAssets,
-    Spend,
-    SpendRow,
     TranscriptStore,
     console_diagnostics_logger,
     validate,
@@ -54,7 +51,7 @@ from ._base.redaction import Log, Redactor
 from ._base.requests import find_pattern, read_job_spec, read_spec, validate_request
 from ._base.rows_only import as_record_store
 from ._base.webhooks import Webhook
-from ._client import answers, cancel, ledger, queries, resume, retention
+from ._client import cancel, ledger, queries, resume, retention
 from ._client import latest as latest_job
 from ._client.media_cleanup import MediaCleaner
 from ._client.retention import JobPage, Removed
@@ -62,7 +59,6 @@ from ._default_media import default_media
 from ._worker.worker import Worker
 
 if TYPE_CHECKING:
-    from orchestral_core import AgentEnvelope
     from orchestral_core.quote import Quote
 
     from ._base.agent_protocols import AgentRunImpl, PatternSearch
@@ -404,7 +400,7 @@ class InlineRuntime:
         """Like `start_job`, but set the job's `job_kind` to `"agent"`."""
         return await self.start_job(read_job_spec(spec).model_copy(update={"job_kind": "agent"}))
 
-    async def get_agent_envelope(self, job_id: str) -> AgentEnvelope | None:
+    async def get_agent_envelope(self, job_id: str) -> core.AgentEnvelope | None:
         """Return the summary of an agent's run, or `None` unless the agent has finished or failed in its loop."""
         return await queries.agent_envelope(self._worker, job_id)
 
@@ -443,6 +439,8 @@ class InlineRuntime:
                 stays open; `ASK_ALREADY_ANSWERED` if it already has a different answer; `ASK_CLOSED` if it can no
                 longer be answered; or `ASK_NOT_FOUND`.
         """
+        from ._client import answers
+
         await answers.answer(self._worker, ask_id, answer)
 
     async def resume_job(
@@ -545,7 +543,7 @@ class InlineRuntime:
 
         return await quote(self._config, spec)
 
-    async def explain(self, pattern_id: str) -> RoutingExplanation:
+    async def explain(self, pattern_id: str) -> core.RoutingExplanation:
         """Explain which model the router would choose for an atomic pattern, and why.
 
         The result includes the outages that recent calls show, whichever process made them.
@@ -561,7 +559,7 @@ class InlineRuntime:
         breaker = await breaker_of_ledger(self.store)
         return breaker.explain(partial(explain, pattern.id, pattern.primary.model_tags), ResolveContext())
 
-    async def spend(self, job_id: str) -> Spend:
+    async def spend(self, job_id: str) -> core.Spend:
         """Return what a job has spent, including its steps and its resumes, with one entry for each call."""
         return await ledger.spend(self._worker, job_id)
 
@@ -572,7 +570,7 @@ class InlineRuntime:
         since: date | None = None,
         until: date | None = None,
         session_id: str | None = None,
-    ) -> list[SpendRow]:
+    ) -> list[core.SpendRow]:
         """Return the spending of all jobs, including pruned ones, with one row for each group, sorted by group.
 
         Args:
@@ -583,7 +581,7 @@ class InlineRuntime:
         """
         return await ledger.report(self._worker, group_by, since, until, session_id)
 
-    async def uncertain_calls(self) -> list[LedgerEntry]:
+    async def uncertain_calls(self) -> list[core.LedgerEntry]:
         """Return the calls that may have been billed but returned no result. Resolve each with `settle`."""
         return await ledger.uncertain_calls(self._worker)
 

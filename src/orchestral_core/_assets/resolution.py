@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from pydantic.alias_generators import to_snake
 
-from .._base.errors import InputError
+from .._base.errors import UnresolvedReferences
 from .._base.json import to_json
 from .._base.schema import Maybe, WireModel
 from .index import AssetIndex, AssetIndexEntry
@@ -39,12 +39,6 @@ class Resolution(WireModel):
     ok: bool
     assets: list[ResolvedAssetRef] = Field(default_factory=list)
     error: Maybe[ResolutionError] = None
-
-
-class UnresolvedReferences(InputError, tag="unresolved-references"):
-    """The exception form of a `ResolutionError`, which is available as `error`."""
-
-    error: ResolutionError
 
 
 def resolve_asset_references(

@@ -72,6 +72,12 @@ class InputError(OrchestralError, ValueError, tag="input"):
     code = "INPUT_VALIDATION_FAILED"
 
 
+class UnresolvedReferences(InputError, tag="unresolved-references"):
+    """The exception form of a `ResolutionError`, which is available as `error`."""
+
+    error: object
+
+
 class RegistryError(OrchestralError, tag="registry"):
     """Raised when a pattern cannot be built, registered or found."""
 

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, ConfigDict, Field, computed_field, field_va
 from .._assets.types import ResolvedAssetRef, SlotAssets, Usd, to_asset_refs
 from .._base.errors import OrchestralError
 from .._base.schema import Maybe, WireModel
-from .spend import METADATA_KEY
 
 JobStatus: TypeAlias = Literal["queued", "running", "done", "error", "cancelled", "stale"]
 """The state of a job. `stale` means that its process died and the job was marked as abandoned."""
@@ -18,6 +17,7 @@ JobKind: TypeAlias = Literal["pattern", "agent"]
 
 JOB_TERMINAL_STATUSES: tuple[JobStatus, ...] = ("done", "error", "cancelled", "stale")
 """The statuses of a job that has ended. They never change again."""
+METADATA_KEY = r"[A-Za-z0-9_.:-]{1,64}"
 MAX_METADATA_KEYS, MAX_METADATA_VALUE = 16, 512
 _STATUSES = get_args(JobStatus)
 
@@ -33,6 +33,12 @@ def check_status(status: object) -> None:
         if status == "paused":
             message += " A job that waits for an answer is running, and has `parked` set."
         raise OrchestralError(message, code="JOB_STORE_INVALID_STATUS")
+
+
+def metadata_key(dimension: object) -> str | None:
+    """Return the `KEY` of `"metadata.KEY"`, or `None` for any other value."""
+    found = re.fullmatch(rf"metadata\.({METADATA_KEY})", dimension) if isinstance(dimension, str) else None
+    return found[1] if found else None
 
 
 def _checked_metadata(metadata: dict[str, str]) -> dict[str, str]:

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard
 from .._base.callbacks import MaybeAwaitable, resolved
 from .._base.errors import InputError
 from .._base.retry import RetryPolicy
-from .spend import Period, metadata_key
+from .job import metadata_key
 
+Period: TypeAlias = Literal["day", "month"]
 Price: TypeAlias = float | Callable[[Any], MaybeAwaitable[float | None]]
 """The price in USD of each item that a call requests (its `n`), or a function from the input to the call's price."""
 

@@ -1,21 +1,10 @@
 """The models that report what jobs have spent, and the sum of costs."""
 
 import math
-import re
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from .._base.schema import Maybe, WireModel
-
-Period: TypeAlias = Literal["day", "month"]
-
-METADATA_KEY = r"[A-Za-z0-9_.:-]{1,64}"
-
-
-def metadata_key(dimension: object) -> str | None:
-    """Return the `KEY` of `"metadata.KEY"`, or `None` for any other value."""
-    found = re.fullmatch(rf"metadata\.({METADATA_KEY})", dimension) if isinstance(dimension, str) else None
-    return found[1] if found else None
 
 
 class LedgerEntry(WireModel):

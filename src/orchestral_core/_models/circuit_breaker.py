@@ -1,11 +1,16 @@
 """Tracks which models are down, based on their recent calls."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from .explanation import RoutingExplanation
 from .router import ResolveContext
+
+if TYPE_CHECKING:
+    from .explanation import RoutingExplanation
 
 MIN_FAILURES, MIN_REQUESTS = 5, 3
 # The first and the longest pause, in seconds. Probes that may be billed and lost are made less often.

@@ -1,16 +1,11 @@
 """Explains a router's choice of model, as data and as text."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from .._base.schema import Maybe, WireModel
 from .capability import Tier
-from .router import ResolveContext, UnsatisfiableReason
-
-SelectionRule: TypeAlias = Literal["pinned", "preferred-provider", "tier", "first-candidate"]
-DropReason: TypeAlias = Literal[
-    "capability-not-declared", "not-enabled", "not-ranked", "excluded-provider", "excluded-model", "tag-mismatch"
-]
+from .router import DropReason, ResolveContext, SelectionRule, UnsatisfiableReason
 
 
 class RoutingCandidate(WireModel):

@@ -9,6 +9,10 @@ from pydantic import ConfigDict
 from .._base.schema import Maybe, WireModel
 from .capability import ModelCapability, Tier
 
+SelectionRule: TypeAlias = Literal["pinned", "preferred-provider", "tier", "first-candidate"]
+DropReason: TypeAlias = Literal[
+    "capability-not-declared", "not-enabled", "not-ranked", "excluded-provider", "excluded-model", "tag-mismatch"
+]
 UnsatisfiableReason: TypeAlias = Literal[
     "no-model-in-catalog", "not-enabled", "all-excluded", "tag-mismatch", "tier-mismatch"
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast, overload
 
 from pydantic.alias_generators import to_snake
 
@@ -13,8 +13,10 @@ from .._base.retry import RetryLike
 from .._jobs.job import Job, JobSpec
 from .._models.context import Signal
 from ..media import MediaStore
-from .ask import AskUser
 from .kinds import BasePattern, InputT, OutputT
+
+if TYPE_CHECKING:
+    from .ask import AskUser
 
 Pending: TypeAlias = Coroutine[Any, Any, OutputT]
 """A step or compute that already has its place in the job's record. Nothing runs or is spent until it is awaited."""

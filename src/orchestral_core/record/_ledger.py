@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple, cast
 
 from .._base.json import load_json
-from .._jobs.spend import Period
+from .._jobs.policy import Period
 from ._tables import Call
 
 _DATE_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m"}

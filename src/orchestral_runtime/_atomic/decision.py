@@ -17,9 +17,8 @@ next model is tried. A resubmitted meta is put to the same decision before it st
 call.
 """
 
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Call, Row
@@ -50,16 +49,15 @@ class Action(Enum):
     """Call a model. This is the only action that starts a new call in the ledger."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Asker:
+class Asker(NamedTuple):
     """The job that wants the result. A quote has no ids."""
 
-    job_id: str | None = None
-    root_id: str | None = None
-    account: str | None = None
     submitted_at: int
     """When its root job was submitted or resumed."""
     repeats_uncertain_calls: bool
+    job_id: str | None = None
+    root_id: str | None = None
+    account: str | None = None
     asked_again_at: int | None = None
     """The calls that were uncertain by this time are asked for again.
 
@@ -70,8 +68,7 @@ class Asker:
     """Whether this same step had failed with `CALL_OUTCOME_UNKNOWN`, perhaps because of another request's call."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Facts:
+class Facts(NamedTuple):
     """What the store holds under one key."""
 
     holder: Row | None = None

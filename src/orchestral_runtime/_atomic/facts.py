@@ -1,7 +1,6 @@
 """Reads from the store the facts that `decide` needs."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any, Literal
 
 from orchestral_core import Alternative, CallOutcomeUnknown, OutputError, Pattern, Resend
@@ -158,7 +157,7 @@ async def standing_failure(
         if pattern := config.registry.get(call.pattern_id):
             facts = await read_call_facts(config, pattern, await config.store.calls(key=call.key), None)
             if decide(facts, asker) is Action.SEARCH:
-                facts = replace(facts, recovery=None)
+                facts = facts._replace(recovery=None)
                 if decide(facts, asker) is Action.UNCERTAIN and find and facts.call and await find(facts.call):
                     return None
             return failure if decide(facts, asker) is Action.UNCERTAIN else None

@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestral_core import JobSpec, LookUp, ModelCapability, ProviderError, Resend, Search
 from orchestral_core._internal import (
@@ -35,8 +34,7 @@ _RIVAL_MS = 3_600_000
 _MOST_CALLS_COMPARED = 20_000
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LostCall:
+class LostCall(NamedTuple):
     """A call to a model that declares a recovery, with what was recorded before it was sent.
 
     Only such calls have this record, so a call that sent no token is never resent or looked up by token.

@@ -1,7 +1,6 @@
 """Runs an atomic pattern: acts on the decision whether to pay, then tries each model in turn."""
 
 import random
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -155,14 +154,14 @@ class AtomicRunner:
         job, has_searched, pause = self._job, False, 0.05
         while True:
             facts = await self._read_facts()
-            action = decide(facts := replace(facts, recovery=None) if has_searched else facts, asker)
+            action = decide(facts := facts._replace(recovery=None) if has_searched else facts, asker)
             if action is Action.WAIT:
                 await job.scope.sleep(pause)  # its job is cancelled, but the call may still return a result
                 pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
             elif action is not Action.SEARCH or facts.call is None:
                 return action, facts
             elif found := await find_lost_call(job.tree, job.scope, facts.call):
-                facts = replace(facts, call=found, recovery=None)
+                facts = facts._replace(call=found, recovery=None)
                 return decide(facts, asker), facts
             else:
                 has_searched = True
@@ -173,7 +172,7 @@ class AtomicRunner:
         self._recount([call for call in calls if call.job_id == job.row.id and call.pattern_id == self._pattern.id])
         facts = await self._recorder.read(partial(read_call_facts, self._config, self._pattern, calls, job.row.id))
         if facts.call is not None and facts.call.root_id == job.tree.id and facts.call.job_id not in job.tree.jobs:
-            return replace(facts, is_in_flight=False)  # an earlier owner of this same tree made the call
+            return facts._replace(is_in_flight=False)  # an earlier owner of this same tree made the call
         return facts
 
     def _recount(self, own: list[Call]) -> None:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+import orchestral_core as core
 from orchestral_core import AssetNeed, ResolvedAssetRef
 from orchestral_core._internal import MaybeAwaitable
-
-if TYPE_CHECKING:
-    from orchestral_core import Deliverable
 
 
 class AssetBridge(Protocol):
@@ -60,5 +58,5 @@ class AgentAssetBridge(AssetBridge, Protocol):
 
     def resolve_handles(
         self, context_id: str, handles: Sequence[str], /
-    ) -> MaybeAwaitable[Sequence[Deliverable | Mapping[str, Any]]]:
+    ) -> MaybeAwaitable[Sequence[core.Deliverable | Mapping[str, Any]]]:
         """Return the assets with these handles, in the same order."""

@@ -89,7 +89,7 @@ def override_steps(pattern: MetaT, overrides: Mapping[str, StepOverride]) -> Met
     return replace(pattern, version=version, _overrides=combined) if overrides else pattern
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class StepCall:
     """The parts of a step that an override can change."""
 

@@ -1,10 +1,13 @@
 """Reading the ledger, and settling calls whose outcome is unknown."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from orchestral_core import DispatchResult, InputError, LedgerEntry, OrchestralError, Spend, SpendRow, sum_costs
+import orchestral_core as core
+from orchestral_core import DispatchResult, InputError, OrchestralError
 from orchestral_core._internal import dump_json, is_amount, load_json, metadata_key, now_ms
 from orchestral_core.record import DIMENSIONS, Call, RowFilter
 
@@ -14,9 +17,9 @@ from .._worker.worker import Worker
 from .queries import find_row
 
 
-def _entry(call: Call) -> LedgerEntry:
+def _entry(call: Call) -> core.LedgerEntry:
     unsettled = "uncertain" if call.cost is None or call.checkpoint_json else "failed"
-    return LedgerEntry.model_validate(
+    return core.LedgerEntry.model_validate(
         {
             **call._asdict(),
             "root_job_id": call.root_id,
@@ -26,7 +29,7 @@ def _entry(call: Call) -> LedgerEntry:
     )
 
 
-async def spend(worker: Worker, job_id: str) -> Spend:
+async def spend(worker: Worker, job_id: str) -> core.Spend:
     if await worker.store.row(job_id) is None and (calls := await worker.store.calls(account=job_id)):
         return _total(calls)  # the ledger outlives its job
     row = await find_row(worker, job_id)
@@ -38,10 +41,10 @@ async def spend(worker: Worker, job_id: str) -> Spend:
     return _total(calls)
 
 
-def _total(calls: list[Call]) -> Spend:
+def _total(calls: list[Call]) -> core.Spend:
     costs = [call.cost for call in calls]
-    known = sum_costs(cost for cost in costs if cost is not None) or 0.0
-    return Spend(total=sum_costs(costs), known=known, entries=[_entry(call) for call in calls])
+    known = core.sum_costs(cost for cost in costs if cost is not None) or 0.0
+    return core.Spend(total=core.sum_costs(costs), known=known, entries=[_entry(call) for call in calls])
 
 
 def _descends(job_id: str | None, ancestor: str, parents: Mapping[str, str | None]) -> bool:
@@ -52,7 +55,7 @@ def _descends(job_id: str | None, ancestor: str, parents: Mapping[str, str | Non
 
 async def report(
     worker: Worker, group_by: Sequence[str], since: date | None, until: date | None, session_id: str | None
-) -> list[SpendRow]:
+) -> list[core.SpendRow]:
     names = list(dict.fromkeys([group_by] if isinstance(group_by, str) else group_by))
     for name in names:
         if name not in DIMENSIONS and metadata_key(name) is None:
@@ -62,7 +65,7 @@ async def report(
         raise InputError("since is later than until. Swap them.")
     totals = await worker.store.call_totals(names, *span, session_id)
     return [
-        SpendRow(
+        core.SpendRow(
             group=dict(zip(names, group, strict=True)),
             calls=calls,
             total=None if unknown_calls else round(known, 9),
@@ -91,7 +94,7 @@ async def _doubtful(worker: Worker, id: str | None = None) -> list[Call]:
     ]
 
 
-async def uncertain_calls(worker: Worker) -> list[LedgerEntry]:
+async def uncertain_calls(worker: Worker) -> list[core.LedgerEntry]:
     return [_entry(call) for call in await _doubtful(worker)]
 
 

@@ -3,10 +3,11 @@
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, cast
 
+import orchestral_core as core
 from orchestral_core import (
-    AskUser,
     AssetNeed,
     ExecutionContext,
     JobSpec,
@@ -42,13 +43,17 @@ class MetaContext:
         self.step = Steps(replayer)
         self.submit_job = self.step.submit_job
         self.compute = Computes(replayer)
-        self.ask_user = AskUser(Questions(replayer, self.step.next_number))
+        self._questions = Questions(replayer, self.step.next_number)
         self.media = replayer.config.media
         self.assets = list(spec.assets or ())
         self.signal = job.scope.signal
         self.session_id = spec.session_id
         self.root_job_id = job.audience_id
         self.provider_options = spec.provider_options
+
+    @cached_property
+    def ask_user(self) -> "core.AskUser":
+        return core.AskUser(self._questions)
 
     def assets_in(self, slot: str) -> list[ResolvedAssetRef]:
         return [ref for ref in self.assets if ref.slot == slot]

@@ -5,16 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from orchestral_core import (
-    AssetNeed,
-    InputError,
-    JobSpec,
-    Pattern,
-    ResolvedAssetRef,
-    build_asset_index,
-    resolve_asset_references,
-)
-from orchestral_core._internal import index_from_records, load_json, off_loop_if_large, resolution_failure, resolved
+import orchestral_core as core
+from orchestral_core import AssetNeed, InputError, JobSpec, Pattern, ResolvedAssetRef, _internal
+from orchestral_core._internal import load_json, off_loop_if_large, resolved
 
 from .._base.config import Config
 from .._base.requests import ValidatedRequest
@@ -27,7 +20,7 @@ def resolve_assets(input: Mapping[str, Any], asset_needs: Sequence[AssetNeed], e
 
     Use it before submitting a job. The result has either the resolved `assets` or an `error`.
     """
-    return resolve_asset_references(input, asset_needs, build_asset_index(events))
+    return core.resolve_asset_references(input, asset_needs, core.build_asset_index(events))
 
 
 async def resolve_references(
@@ -40,9 +33,10 @@ async def resolve_references(
     if config.asset_bridge is not None and context_id and not is_agents:
         refs = await resolved(config.asset_bridge.resolve_for_dispatch(context_id, input, needs))
         return [ResolvedAssetRef.model_validate(ref) for ref in refs]
-    resolution = resolve_asset_references(input, needs, await off_loop_if_large(index_from_records, records))
+    index = await off_loop_if_large(_internal.index_from_records, records)
+    resolution = core.resolve_asset_references(input, needs, index)
     if resolution.error is not None:
-        raise resolution_failure(resolution.error)
+        raise _internal.resolution_failure(resolution.error)
     return list(resolution.assets)
 
 

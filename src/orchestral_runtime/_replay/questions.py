@@ -4,9 +4,9 @@ import asyncio
 import weakref
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from orchestral_core import Ask, AskRequest, InputError, OrchestralError
+from orchestral_core import AskRequest, InputError, OrchestralError
 from orchestral_core._internal import dump_json, load_json, now_ms, resolved, to_job_error
 from orchestral_core.record import Question
 
@@ -15,6 +15,9 @@ from .._base.config import Config
 from .._base.keys import canonical, digest, join_path
 from .._state.scheduler import AnswerWait
 from .replayer import PendingStep, Replayer
+
+if TYPE_CHECKING:
+    from orchestral_core import Ask
 
 
 def request_of(question: Question) -> AskRequest:
@@ -35,7 +38,7 @@ class Questions:
         self._next_number = next_number
         self._askers: dict[str, object] = {}
 
-    def __call__(self, ask: Ask) -> Callable[[], Awaitable[Any]]:
+    def __call__(self, ask: "Ask") -> Callable[[], Awaitable[Any]]:
         replayer = self._replayer
         outer, number = replayer.job.path.name, self._next_number()
         content = digest(canonical([ask.kind, ask.payload, ask.id]))
@@ -64,7 +67,7 @@ class Questions:
 class _OpenQuestion:
     """One question, from being recorded until it is answered, expires or is withdrawn."""
 
-    def __init__(self, pending: PendingStep, ask: Ask, number: int) -> None:
+    def __init__(self, pending: PendingStep, ask: "Ask", number: int) -> None:
         self._pending = pending
         self._ask = ask
         self._number = number
