@@ -1,28 +1,39 @@
 """The decision to pay: what to do about a request, given what is recorded under its key.
 
-When in doubt, do not pay. A billed call is sent only if:
+When in doubt, do not pay. A model is called, and may bill, only if:
 
-- it is new work, which includes work whose result was pruned;
-- the earlier attempt definitely produced no usable result: it failed, its reply was rejected or no longer fits the
-  pattern's schema, or a fake made it; or
-- somebody asked for it again: by `redo` or `fresh`, by `resume_job` after an uncertain call, by a submit made after a
-  cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit does not count.
+1. The work is new. Its key has no call, because the content, the pinned model or the session differs, or its job was
+   removed by `prune` or `delete_session`.
+2. The earlier take was retired: by `redo` or `fresh`, by a `check` that rejected it, or because it was outdated.
+3. The earlier attempt definitely produced no usable result. It failed, its reply was rejected or no longer fits the
+   pattern's schema, a fake made it, or `settle` closed it with neither an output nor a checkpoint.
+4. The earlier attempt is uncertain, and somebody asked for it again: by `resume_job` once a job had shown the doubt,
+   by a submit made after a cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit does not count.
+5. A call of this job has just failed, and `classification` allows the same model or the next one to be tried. When no
+   model is left, an alternative pattern may run, whose calls are decided in the same way.
 
-An uncertain call is first recovered, if its adapter declares a strategy. Resending it with its token is not a second
-payment.
+Recoveries, resumes, resubmits and a step's `retry` have no rules of their own: each comes here with the same key. A
+resubmitted meta that had stopped on an uncertain call comes here before it starts. An uncertain call is first
+recovered, if its adapter declares a strategy. Resending it with its token is not a second payment.
 
-`decide` is pure, and both running and quoting call it. `classification` decides whether one failed call may be followed
-by another within the same job. It counts an exception that it does not recognize as a failure of unknown cost, so the
-next model is tried. A resubmitted meta is put to the same decision before it starts, if it had stopped on an uncertain
-call.
+An agent can also pay through the host's own code, which has no line in the ledger. `may_call_host` and `may_start_loop`
+decide that. Computes, idempotent tools and override functions count as free, and run again after any interruption.
+
+Everything here is pure. Both running and quoting call `decide`.
 """
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
+from orchestral_core import CallOutcomeUnknown, Policy
 from orchestral_core._internal import load_json
 from orchestral_core.record import LIVE, Call, Row
 
+from .._base.failures import failed_on_doubt
+from .._base.keys import is_within
+from .._base.records import StepRecord, ran_unrecorded
+from .._base.requests import ResumeInfo
 from .._state.recorder import NextMove
 
 
@@ -126,6 +137,38 @@ def was_asked_again(call: Call, row: Row | None, asker: Asker) -> bool:
         return True  # a submit or a resume after the cancel that cut the call off
     is_their_doubt = call.account == asker.account or asker.was_told_of_doubt
     return asker.asked_again_at is not None and is_their_doubt and asker.asked_again_at >= (call.ended_at or 0)
+
+
+def shows_doubt(row: Row) -> bool:
+    """Return whether the way that a job ended tells whoever resumes it that a call may have been billed."""
+    return failed_on_doubt(row) if row.error_json else row.status in ("stale", "cancelled")
+
+
+def may_call_host(record: StepRecord, resume: ResumeInfo, policy: Policy, *, is_new: bool) -> bool:
+    """Decide about a call with no result that the host makes: a custom loop's turn, or a tool that is not idempotent.
+
+    Its intent is in the agent's record. `redo` drops a result from that record, and so does a resume for a failure.
+    """
+    if policy.uncertain_calls == "repeat":
+        return True
+    if record.attempts:
+        return False  # this job began the call, and its process stopped
+    if is_new or resume.after == "CANCELLED":
+        return True
+    if record.previous != CallOutcomeUnknown.code:
+        return record.previous is not None  # without an outcome, an earlier job began it and never reported it
+    was_shown = resume.doubt_shown_at is not None and resume.doubt_shown_at >= record.began_at
+    return was_shown or any(is_within(record.name, name) for name in resume.redo)
+
+
+def may_start_loop(records: Iterable[StepRecord], resume: ResumeInfo, policy: Policy, *, has_started: bool) -> bool:
+    """Decide whether a custom loop may run. One that ran before without recording its turns pays for them all again.
+
+    That takes a resume of any kind, a submit after a cancel, or the policy. `has_started` refers to this same job.
+    """
+    if policy.uncertain_calls == "repeat" or not ran_unrecorded(records):
+        return True
+    return not has_started and (resume.resubmits is None or resume.after == "CANCELLED")
 
 
 def next_move(call: Call) -> NextMove | None:

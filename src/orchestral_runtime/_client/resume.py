@@ -7,6 +7,7 @@ from orchestral_core import InputError, JobSpec
 from orchestral_core._internal import kind_of_id, load_json, verify_media
 from orchestral_core.record import LIVE, Row
 
+from .._atomic.decision import shows_doubt
 from .._base.failures import failed_on_doubt
 from .._base.keys import with_version
 from .._base.requests import ResumeInfo, family_of, read_spec, validate_request
@@ -41,7 +42,7 @@ async def resume(worker: Worker, row: Row, redo: Sequence[str], limits: Mapping[
     request = validate_request(config, spec, row.input_json)
     key = row.key if spec.idempotency_key is not None else with_version(row.key, request.pattern)
     after = next((code for code in (_code_of(row), _code_of(seen)) if code in _STOPS_FOR_A_PERSON), None)
-    shown_at = next((each.updated_at for each in (row, seen) if _shows_doubt(each)), earlier.doubt_shown_at)
+    shown_at = next((each.updated_at for each in (row, seen) if shows_doubt(each)), earlier.doubt_shown_at)
     wanted = ResumeInfo(earlier.account or row.id, row.id, tuple(redo), None, after, request.pattern.version, shown_at)
     source = await find_source(config, wanted)
     if redo and source:
@@ -70,11 +71,6 @@ async def _latest_try(worker: Worker, row: Row, redo: tuple[str, ...]) -> tuple[
         row, resume = twin or later[0]
         redo, was_resumed = () if twin else redo, was_resumed or resume.resumes is not None
     return row, redo, was_resumed
-
-
-def _shows_doubt(row: Row) -> bool:
-    """Return whether the way that a job ended tells its caller that a call may have been billed."""
-    return failed_on_doubt(row) if row.error_json else row.status in ("stale", "cancelled")
 
 
 def _code_of(row: Row) -> str | None:

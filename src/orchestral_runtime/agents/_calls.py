@@ -39,7 +39,7 @@ from ._admission import Decision, Unparsed, decide, denial_event, denied, price_
 from ._handles import refusal
 from ._hooks import run_hooks
 from ._host_tools import RuntimeToolContext, ToolInDoubt, fitted, run_tool, show_outcome
-from ._intents import call_once, check_earlier_call, refuse_to_repeat
+from ._intents import call_once, check_earlier_call, report_doubt
 from ._state import AgentState, Finish
 
 # A model cannot fix these. After the last three, its next attempt could exceed a limit or pay twice.
@@ -199,7 +199,7 @@ class ToolDispatcher:
                     outcome = await call_once(pending, f"the tool {tool.name}", run)
                 except (TimeoutError, ToolInDoubt) as error:
                     cause = str(error) or "it passed Policy.call_deadline"
-                    refuse_to_repeat(replayer.tree, f"a call to the tool {tool.name} may have taken effect: {cause}")
+                    report_doubt(ctx.policy, f"a call to the tool {tool.name} may have taken effect: {cause}")
                     outcome = {"error": f"The call may have taken effect: {cause}"}
             pending.succeed(replayer.config.redactor.json(dump_json(outcome)), had_effects=True)
 

@@ -9,13 +9,14 @@ from orchestral_core import AGENT_FINISH_TOOL_NAME, CallOutcomeUnknown, ChatMess
 from orchestral_core._internal import call_off_loop, dump_json, resolved, storable
 
 from .._atomic.classification import classify_failure
+from .._atomic.decision import may_start_loop
 from .._base.agent_protocols import AgentRun, AgentRunImpl, AgentRunResult, AgentStep
 from .._base.keys import canonical, digest
-from .._base.records import LOOP_STARTED, LOOP_TURN, ran_unrecorded
+from .._base.records import LOOP_STARTED, LOOP_TURN
 from .._base.routing import resolve_context
 from .._replay.replayer import PendingStep
 from ._calls import AgentToolCall, ToolDispatcher
-from ._intents import call_once, refuse_to_repeat
+from ._intents import call_once, needs_resume, report_doubt
 from ._state import AgentState
 
 
@@ -40,9 +41,10 @@ class CustomLoop:
 
     async def run(self, impl: AgentRunImpl) -> None:
         state, replayer = self._state, self._state.replayer
-        if self._would_start_over():
+        has_started, policy = bool(replayer.job.recall(LOOP_STARTED)), replayer.config.policy
+        if not may_start_loop(replayer.records.values(), replayer.tree.resume, policy, has_started=has_started):
             problem = f"the loop of {state.agent.id} has run before, and would pay again for turns that it did not"
-            refuse_to_repeat(replayer.tree, f"{problem} wrap in run.record_turn")
+            raise needs_resume(f"{problem} wrap in run.record_turn")
         await state.ctx.compute(LOOP_STARTED, lambda: None)  # unlike the note below, a resubmit inherits this
         replayer.job.remember(LOOP_STARTED, True)
         await replayer.tree.recorder.flush()
@@ -75,12 +77,6 @@ class CustomLoop:
         if result.usage is not None and result.usage.total_tokens is not None:
             state.meter.tokens = result.usage.total_tokens
 
-    def _would_start_over(self) -> bool:
-        """Return whether a loop that recorded no turns is about to run again without being asked to."""
-        replayer, resume = self._state.replayer, self._state.replayer.tree.resume
-        is_resubmit = resume.resubmits is not None and resume.after != "CANCELLED"
-        return (is_resubmit or bool(replayer.job.recall(LOOP_STARTED))) and ran_unrecorded(replayer.records.values())
-
     async def _record_turn(self, call_model: Callable[[], Any]) -> Any:
         replayer = self._state.replayer
         replayer.tree.unrecorded_loops -= not self._turns
@@ -99,7 +95,7 @@ class CustomLoop:
             except Exception as error:
                 failure = classify_failure(error, replayer.config.policy, price=None, billed=True, has_checkpoint=False)
                 if failure.status == "uncertain":
-                    refuse_to_repeat(replayer.tree, f"a call to {subject} may have been billed ({error!r})")
+                    report_doubt(replayer.config.policy, f"a call to {subject} may have been billed ({error!r})")
                 raise
             pending.succeed(replayer.config.redactor.seal(dump_json(storable(value))), had_effects=True)
 

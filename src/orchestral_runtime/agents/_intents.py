@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from orchestral_core import CallOutcomeUnknown
+from orchestral_core import CallOutcomeUnknown, Policy
 from orchestral_core._internal import now_ms
 
+from .._atomic.decision import may_call_host
 from .._base.cancellation import StopReason
-from .._base.keys import is_within
 from .._replay.replayer import PendingStep
-from .._state.tree import AwaitedCall, JobTree
+from .._state.tree import AwaitedCall
 
 T = TypeVar("T")
 
@@ -39,23 +39,17 @@ async def call_once(pending: PendingStep, subject: str, call: Callable[[], Await
 
 def check_earlier_call(pending: PendingStep, subject: str) -> None:
     """Raise `CallOutcomeUnknown` if an earlier attempt was interrupted, and nobody has asked for the call again."""
-    if _is_in_doubt(pending):
-        refuse_to_repeat(pending.replayer.tree, f"a call to {subject} was interrupted, and may have taken effect")
+    record, replayer = pending.record, pending.replayer
+    is_new = record.call not in replayer.records
+    if not may_call_host(record, replayer.tree.resume, replayer.config.policy, is_new=is_new):
+        raise needs_resume(f"a call to {subject} was interrupted, and may have taken effect")
 
 
-def _is_in_doubt(pending: PendingStep) -> bool:
-    record, resume = pending.record, pending.replayer.tree.resume
-    if record.attempts:  # this job began the call, and its process stopped
-        return True
-    if record.call not in pending.replayer.records or resume.after == "CANCELLED":
-        return False
-    # An earlier job began it. A resume asks for it again only once that doubt has been reported.
-    was_shown = resume.doubt_shown_at is not None and resume.doubt_shown_at >= record.began_at
-    is_asked_for = was_shown or any(is_within(record.name, name) for name in resume.redo)
-    return record.previous is None or (record.previous == CallOutcomeUnknown.code and not is_asked_for)
+def report_doubt(policy: Policy, problem: str) -> None:
+    """Stop the job after a call whose outcome is unknown, unless the policy allows such calls to be repeated."""
+    if policy.uncertain_calls != "repeat":
+        raise needs_resume(problem)
 
 
-def refuse_to_repeat(tree: JobTree, problem: str) -> None:
-    """Raise `CallOutcomeUnknown`, unless the policy is to repeat uncertain calls."""
-    if tree.config.policy.uncertain_calls != "repeat":
-        raise CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")
+def needs_resume(problem: str) -> CallOutcomeUnknown:
+    return CallOutcomeUnknown(f"{problem}. Resume the job to run it again.")
