@@ -118,15 +118,15 @@ async def test_a_page_with_an_inline_image_keeps_its_text():
 
 
 class Shop:
-    """Its first order never gets a reply."""
+    """Its first orders never get a reply."""
 
-    def __init__(self, fault=None):
+    def __init__(self, fault=None, lost=1):
         self.orders, self.is_waiting = 0, asyncio.Event()
 
         @tool(idempotent=False)
         async def order() -> str:
             self.orders += 1
-            if self.orders == 1:
+            if self.orders <= lost:
                 if fault:
                     raise fault
                 self.is_waiting.set()
@@ -148,6 +148,20 @@ async def test_an_interrupted_call_is_repeated_only_by_a_resume_after_it_is_repo
     for _ in range(2):
         assert ((await runtime.submit_job(task())).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 1)
     assert ((await runtime.resume_job(job.id)).status, shop.orders) == ("done", 2)
+
+
+async def test_a_resume_repeats_a_call_only_once_if_it_is_interrupted_again():
+    shop, stores = Shop(lost=2), {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
+    harness = Harness([tool_call("order"), finish()], shop.agent, drain_timeout=0, **stores)
+    async with harness.runtime:
+        job = await harness.runtime.start_job(task())
+        await shop.is_waiting.wait()
+    shop.is_waiting.clear()
+    async with harness.open() as runtime:
+        await runtime.wait_job(job.id)
+        resumed = await runtime.start_resume(job.id)
+        await shop.is_waiting.wait()
+    assert ((await harness.open().wait_job(resumed.id)).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 2)
 
 
 async def test_a_submit_after_a_cancel_repeats_the_call():
