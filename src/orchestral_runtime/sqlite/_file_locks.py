@@ -11,11 +11,9 @@ import sqlite3
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-
-from ._failures import when_unlocked
 
 if sys.platform == "linux":
     import fcntl
@@ -25,11 +23,13 @@ HAS_DESCRIPTION_LOCKS = sys.platform == "linux"
 # From SQLite's file format: the bytes that it locks, as a start and a length.
 _ALL_LOCK_BYTES = (2**30, 512)
 _IN_USE = {"": (2**30 + 2, 510), "-shm": (128, 1)}
+_FLOCK = struct.Struct("hhqqi4x")
 
 
 def _set_lock(descriptor: int, kind: int, span: tuple[int, int]) -> None:
+    start, length = span
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, *span, 0))
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
     except BlockingIOError:
         busy = sqlite3.OperationalError("database is locked")
         busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
@@ -95,16 +95,14 @@ class GuardedConnection:
             self.close()
             raise
 
-    @contextmanager
-    def writing(self, timeout: float) -> Iterator[None]:
-        if (log := self._log) is None:
-            yield
-            return
-        when_unlocked(lambda: _set_lock(log, fcntl.F_WRLCK, (0, 1)), timeout)
-        try:
-            yield
-        finally:
-            _set_lock(log, fcntl.F_UNLCK, (0, 1))
+    def lock(self) -> None:
+        """Take the write lock, or fail as busy."""
+        if self._log is not None:
+            _set_lock(self._log, fcntl.F_WRLCK, (0, 1))
+
+    def unlock(self) -> None:
+        if self._log is not None:
+            _set_lock(self._log, fcntl.F_UNLCK, (0, 1))
 
     def close(self) -> None:
         if self._log is not None:

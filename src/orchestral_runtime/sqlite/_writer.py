@@ -105,8 +105,12 @@ class WriterThread:
             try:
                 guarded, tables = self._connected()
                 if request.work == "scrub":
-                    with suppress(sqlite3.OperationalError), guarded.writing(self._lock_timeout):
-                        _scrub(tables.cursor)
+                    with suppress(sqlite3.OperationalError):
+                        when_unlocked(guarded.lock, self._lock_timeout)
+                        try:
+                            _scrub(tables.cursor)
+                        finally:
+                            guarded.unlock()
             except Exception as error:
                 self._disconnect()
                 return explain(self.path, error)
@@ -116,8 +120,11 @@ class WriterThread:
         with self._working:
             try:
                 guarded, tables = self._connected()
-                with guarded.writing(self._lock_timeout):
+                when_unlocked(guarded.lock, self._lock_timeout)
+                try:
                     return self._transact(tables, group)
+                finally:
+                    guarded.unlock()
             except Exception as error:
                 failure = explain(self.path, error)
                 self._roll_back(reconnect=isinstance(failure, StoreError) and not is_busy(error))
