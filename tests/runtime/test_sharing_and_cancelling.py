@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from orchestral_core import OrchestralError, parallel
+from orchestral_runtime.sqlite import SqliteJobStore
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, statuses, until
 
 
@@ -181,3 +182,17 @@ def test_a_runtime_that_is_never_closed_survives_its_loop(tmp_path):
 
     asyncio.run(leave_midway())
     assert asyncio.run(runtime.run(two_steps, {"text": "x"})) == ["shared!2", "x!1"]
+
+
+async def test_a_job_runs_although_its_caller_was_cancelled_while_it_was_being_admitted(tmp_path):
+    class Cancelling(SqliteJobStore):
+        def apply(self, writes, lease, sync):
+            caller.cancel()
+            return super().apply(writes, lease, sync)
+
+    provider = Provider()
+    async with make_runtime(provider, two_steps, store=Cancelling(tmp_path / "jobs.db")) as runtime:
+        caller = asyncio.create_task(runtime.start_job(request(two_steps)))
+        await until(lambda: len(provider.calls) == 2)
+        assert caller.cancelled()
+        assert ((await runtime.submit_job(request(two_steps))).status, len(provider.calls)) == ("done", 2)
