@@ -150,18 +150,21 @@ async def test_an_interrupted_call_is_repeated_only_by_a_resume_after_it_is_repo
     assert ((await runtime.resume_job(job.id)).status, shop.orders) == ("done", 2)
 
 
-async def test_a_resume_repeats_a_call_only_once_if_it_is_interrupted_again():
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_call_that_was_asked_for_again_is_not_repeated_after_a_second_interruption(is_cancelled):
     shop, stores = Shop(lost=2), {"store": InMemoryJobStore(), "media": InMemoryMediaStore()}
     harness = Harness([tool_call("order"), finish()], shop.agent, drain_timeout=0, **stores)
     async with harness.runtime:
         job = await harness.runtime.start_job(task())
         await shop.is_waiting.wait()
+        if is_cancelled:
+            await harness.runtime.cancel_job(job.id)
     shop.is_waiting.clear()
     async with harness.open() as runtime:
         await runtime.wait_job(job.id)
-        resumed = await runtime.start_resume(job.id)
+        again = await (runtime.start_job(task()) if is_cancelled else runtime.start_resume(job.id))
         await shop.is_waiting.wait()
-    assert ((await harness.open().wait_job(resumed.id)).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 2)
+    assert ((await harness.open().wait_job(again.id)).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 2)
 
 
 async def test_a_submit_after_a_cancel_repeats_the_call():
