@@ -367,14 +367,7 @@ async def _then(written: Awaitable[Any], follow_up: Callable[[Any], T]) -> T:
     if isinstance(written, Ready):
         return follow_up(written.value)
 
-    def follow_up_late(done: asyncio.Future[Any]) -> None:
-        with suppress(OrchestralError, asyncio.CancelledError):  # nothing was claimed, and nobody is left to tell
-            follow_up(done.result())
+    async def both() -> T:
+        return follow_up(await written)
 
-    writing = asyncio.ensure_future(written)
-    try:
-        result = await asyncio.shield(writing)
-    except asyncio.CancelledError:
-        writing.add_done_callback(follow_up_late)
-        raise
-    return follow_up(result)
+    return await asyncio.shield(both())
