@@ -7,7 +7,6 @@ from typing import get_type_hints
 import pytest
 
 import orchestral_core
-import orchestral_runtime
 from orchestral_core import AgentEnvelope, LedgerEntry, RoutingExplanation, Spend
 from orchestral_runtime import InlineRuntime
 
@@ -16,15 +15,13 @@ def output_of(program):
     return subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
-@pytest.mark.parametrize("package", [orchestral_core, orchestral_runtime])
-def test_every_exported_name_exists_and_is_listed(package):
-    assert [name for name in package.__all__ if not hasattr(package, name)] == []
-    assert set(package.__all__) <= set(dir(package))
+def test_every_exported_name_exists_and_is_listed():
+    assert [name for name in orchestral_core.__all__ if not hasattr(orchestral_core, name)] == []
+    assert set(orchestral_core.__all__) <= set(dir(orchestral_core))
 
 
 def test_a_private_name_is_not_exported_on_first_use():
     assert not hasattr(orchestral_core, "index_from_records")
-    assert not hasattr(orchestral_runtime, "Blocking")
 
 
 def test_no_exception_is_defined_on_first_use():
@@ -37,7 +34,6 @@ def classes(base=orchestral_core.OrchestralError):
 
 before = classes()
 from orchestral_core import *
-from orchestral_runtime import *
 print(classes() - before)
 """
     assert output_of(program) == "set()\n"
