@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -196,3 +197,19 @@ async def test_a_job_runs_although_its_caller_was_cancelled_while_it_was_being_a
         await until(lambda: len(provider.calls) == 2)
         assert caller.cancelled()
         assert ((await runtime.submit_job(request(two_steps))).status, len(provider.calls)) == ("done", 2)
+
+
+def test_a_loop_that_shuts_down_during_an_admission_starts_no_call(tmp_path):
+    provider = Provider()
+
+    async def submit_and_leave():
+        runtime = make_runtime(provider, two_steps, store=store)
+        await runtime.submit_job(request(text="first"))
+        asyncio.get_running_loop().run_in_executor(None, time.sleep, 0.2)  # the loop runs on until this ends
+        callers.append(asyncio.create_task(runtime.start_job(request(two_steps))))
+        await asyncio.sleep(0)
+
+    store, callers = SqliteJobStore(tmp_path / "jobs.db"), []
+    asyncio.run(submit_and_leave())
+    asyncio.run(store.aclose())
+    assert (callers[0].cancelled(), provider.calls) == (True, ["first"])
