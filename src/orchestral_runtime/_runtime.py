@@ -41,7 +41,6 @@ from orchestral_core._internal import not_a_pattern, row_to_job
 from orchestral_core.memory import InMemoryJobStore
 from orchestral_core.record import RecordStore, Row
 from orchestral_core.routing import create_default_capability_router
-from orchestral_core.tracing import Tracer
 
 from ._base.asset_bridge import AgentAssetBridge, AssetBridge
 from ._base.config import CatalogOptions, Config, Engine, OldKeys, ResolveCtxProvider, TransientRetry
@@ -60,6 +59,7 @@ from ._worker.worker import Worker
 
 if TYPE_CHECKING:
     from orchestral_core.quote import Quote
+    from orchestral_core.tracing import Tracer
 
     from ._base.agent_protocols import AgentRunImpl, PatternSearch
 

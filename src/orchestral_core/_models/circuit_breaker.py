@@ -19,6 +19,8 @@ _PAUSES_IF_FREE, _PAUSES_IF_BILLED = (2.0, 30.0), (30.0, 300.0)
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Streak:
+    """One model's failures since its last success."""
+
     failures: int = 0
     requests: set[str] = field(default_factory=set)
     pause: float = 0.0

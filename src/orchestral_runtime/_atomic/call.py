@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestral_core import (
     CallOutcomeUnknown,
@@ -20,7 +20,6 @@ from orchestral_core import (
 )
 from orchestral_core._internal import backoff, describe_error, dump_json, is_amount, load_json, now_ms, without_seals
 from orchestral_core.record import Call, CallStatus, Cap, Overspend
-from orchestral_core.tracing import Tracer
 
 from .._base.budget import reserve, settle_reserve
 from .._base.cancellation import Stopped, StopReason, StopScope
@@ -31,12 +30,14 @@ from .._base.spend_limits import caps_for, limit_exceeded
 from .._base.validation import ValidatedJson
 from .._base.written_media_ids import without_written_media_ids
 from .._state.job import RunningJob
-from .._state.tracing import call_traced, without_cause
 from .._state.tree import AwaitedCall
 from .classification import CallDeadlineExceeded, FailureClass, classify_failure, is_outage
 from .invocation import invoke, pass_on_cancel
 from .listener import AdapterListener
 from .recovery import find_lost_call, may_be_resent, note_request, read_lost_call
+
+if TYPE_CHECKING:
+    from orchestral_core.tracing import Tracer
 
 MAX_ADAPTER_THREADS = 64
 
@@ -135,7 +136,9 @@ class ModelCall:
                 job.tree.recorder.call_ended(self.call, billed=self.model.billed)
                 return output
 
-    async def _obtain_reply_traced(self, tracer: Tracer) -> ValidatedJson:
+    async def _obtain_reply_traced(self, tracer: "Tracer") -> ValidatedJson:
+        from .._state.tracing import call_traced, without_cause  # most programs have no tracer
+
         with call_traced(tracer, self.job, self._request, self.model, self.call) as trace:
             try:
                 return await self._obtain_reply()

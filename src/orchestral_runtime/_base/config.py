@@ -23,13 +23,14 @@ from orchestral_core import (
 )
 from orchestral_core._internal import CallListener, MaybeAwaitable
 from orchestral_core.record import RecordStore, RowFilter
-from orchestral_core.tracing import Tracer
 
 from .asset_bridge import AssetBridge
 from .redaction import Log, Redactor
 from .webhooks import Webhook
 
 if TYPE_CHECKING:
+    from orchestral_core.tracing import Tracer
+
     from .agent_protocols import AgentRunImpl, PatternSearch
 
 

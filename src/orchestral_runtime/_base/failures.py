@@ -18,7 +18,7 @@ from .redaction import Redactor
 _WRAPS_DOUBT = "_orchestral_wraps_doubt"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Failure:
     """A job's error, with enough of its exception to raise an equal one in any process."""
 

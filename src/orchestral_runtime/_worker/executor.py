@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestral_core import (
     AgentPattern,
@@ -18,7 +18,6 @@ from orchestral_core import (
 )
 from orchestral_core._internal import load_json, resolved
 from orchestral_core.record import Admission, Row
-from orchestral_core.tracing import Tracer
 
 from .._atomic.facts import alternative_named, asker_of, begun_alternative
 from .._atomic.runner import AtomicRunner, ModelsExhausted
@@ -35,8 +34,10 @@ from .._replay.context import run_compose
 from .._replay.handles import check_own_slots
 from .._replay.replayer import Replayer
 from .._state.job import Outcome, RunningJob
-from .._state.tracing import job_traced, without_cause
 from .middleware import HookFailed, after_dispatch, apply_rewrite, before_dispatch, on_error
+
+if TYPE_CHECKING:
+    from orchestral_core.tracing import Tracer
 
 _REWRITTEN_SPEC = "spec"
 
@@ -60,7 +61,9 @@ class JobExecutor:
         tracer = self._config.tracer
         return self._execute(admission) if tracer is None else self._execute_traced(tracer, admission)
 
-    async def _execute_traced(self, tracer: Tracer, admission: Admission | None) -> Outcome:
+    async def _execute_traced(self, tracer: "Tracer", admission: Admission | None) -> Outcome:
+        from .._state.tracing import job_traced, without_cause  # most programs have no tracer
+
         with job_traced(tracer, self._job) as trace:
             outcome = await self._execute(admission)
             trace.outcome, trace.error = outcome.status, without_cause(outcome.failure) if outcome.failure else None
