@@ -2,8 +2,9 @@
 
 When in doubt, do not pay. A model is called, and may bill, only if:
 
-1. The work is new. Its key has no call, because the content, the pinned model or the session differs, or its job was
-   removed by `prune` or `delete_session`.
+1. The work is new: its key has no call, or its job was removed by `prune` or `delete_session`. A key is the explicit
+   `idempotency_key` in its session, or else covers the content, the session, the pinned model, the pattern's version
+   and a step's position among identical steps.
 2. The earlier take was retired: by `redo` or `fresh`, by a `check` that rejected it, or because it was outdated.
 3. The earlier attempt definitely produced no usable result. It failed, its reply was rejected or no longer fits the
    pattern's schema, a fake made it, or `settle` closed it with neither an output nor a checkpoint.
@@ -12,7 +13,7 @@ When in doubt, do not pay. A model is called, and may bill, only if:
 5. A call of this job has just failed, and `classification` allows the same model or the next one to be tried. When no
    model is left, an alternative pattern may run, whose calls are decided in the same way.
 
-Recoveries, resumes, resubmits and a step's `retry` have no rules of their own: each comes here with the same key. A
+Recoveries, resumes, resubmits and a step's `retry` add no condition: each can only bring a key here again. A
 resubmitted meta that had stopped on an uncertain call comes here before it starts. An uncertain call is first
 recovered, if its adapter declares a strategy. Resending it with its token is not a second payment.
 
@@ -164,7 +165,8 @@ def may_call_host(record: StepRecord, resume: ResumeInfo, policy: Policy, *, is_
 def may_start_loop(records: Iterable[StepRecord], resume: ResumeInfo, policy: Policy, *, has_started: bool) -> bool:
     """Decide whether a custom loop may run. One that ran before without recording its turns pays for them all again.
 
-    That takes a resume of any kind, a submit after a cancel, or the policy. `has_started` refers to this same job.
+    It is refused after a crash of this same job (`has_started`), and on a resubmit of a failed request. So it starts
+    over on any resume, on a submit after a cancel, on its step's `retry`, for a different request, or by policy.
     """
     if policy.uncertain_calls == "repeat" or not ran_unrecorded(records):
         return True
