@@ -363,21 +363,11 @@ class Worker:
 
 
 async def _then(written: Awaitable[Any], follow_up: Callable[[Any], T]) -> T:
-    """Run `follow_up` on a claim even if the caller is cancelled, so that a job is never owned but not running.
-
-    It runs in a task, not a callback, so that a loop that is shutting down cancels it instead of starting a job.
-    """
+    """Run `follow_up` on a claim even if the caller is cancelled, so that a job is never owned but not running."""
     if isinstance(written, Ready):
         return follow_up(written.value)
-    is_written = asyncio.Event()
 
     async def both() -> T:
-        try:
-            result = await written
-        finally:
-            is_written.set()  # first, so that the caller does not compete with the job's first write for the GIL
-        return follow_up(result)
+        return follow_up(await written)
 
-    task = asyncio.create_task(both())
-    await is_written.wait()
-    return task.result()
+    return await asyncio.shield(both())
