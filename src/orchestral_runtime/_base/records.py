@@ -152,7 +152,8 @@ class StepRecord:
         """Drop the result, so that the call is made again. With `resumes`, a meta continues from its earlier job."""
         origins = [id for id in (self.child, self.origin, *(self.older_origins or ())) if id] if resumes else []
         self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
-        self.previous, self.replaces = self.summary or self.previous, None
+        is_cut_off = self.began_at and self.attempts and self.order is None  # an older outcome would hide its doubt
+        self.previous, self.replaces = None if is_cut_off else self.summary or self.previous, None
         self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
         self.handled = self.asked = self.is_rejected = self.is_change = False
         self.attempts = self.duration_ms = 0

@@ -167,6 +167,36 @@ async def test_a_call_that_was_asked_for_again_is_not_repeated_after_a_second_in
     assert ((await harness.open().wait_job(again.id)).error.code, shop.orders) == ("CALL_OUTCOME_UNKNOWN", 2)
 
 
+@pytest.mark.parametrize("first", ["fails", "is redone"])
+async def test_an_earlier_outcome_does_not_hide_that_a_turn_was_interrupted(first):
+    bill, is_waiting = [], asyncio.Event()
+
+    async def take_turn():
+        bill.append("paid")
+        if len(bill) == 1 and first == "fails":
+            raise ProviderError("busy", kind="transient")
+        if len(bill) == 2:
+            is_waiting.set()
+            await asyncio.Event().wait()
+
+    class Loop:
+        async def run(self, run):
+            await run.record_turn(take_turn)
+            await run.on_tool_call(run.finish_tool_name, {"summary": "Done."})
+            return {"text": "Done."}
+
+    harness = Harness(agent_run_impl=Loop(), drain_timeout=0, store=InMemoryJobStore(), media=InMemoryMediaStore())
+    async with harness.runtime as runtime:
+        job = await runtime.submit_job(task())
+        await (runtime.start_job(task()) if first == "fails" else runtime.start_resume(job.id, redo=["turn#0"]))
+        await is_waiting.wait()
+    runtime = harness.open()
+    await runtime.abandon_orphaned_jobs()
+    stopped = await runtime.submit_job(task())
+    assert (stopped.error and stopped.error.code, len(bill)) == ("CALL_OUTCOME_UNKNOWN", 2)
+    assert ((await runtime.resume_job(stopped.id)).status, len(bill)) == ("done", 3)
+
+
 async def test_a_submit_after_a_cancel_repeats_the_call():
     shop = Shop()
     harness = Harness([tool_call("order"), finish()], shop.agent)
