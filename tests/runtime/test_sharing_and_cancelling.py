@@ -4,6 +4,7 @@ import time
 import pytest
 
 from orchestral_core import OrchestralError, parallel
+from orchestral_core.memory import InMemoryJobStore
 from orchestral_runtime.sqlite import SqliteJobStore
 from tests.runtime.helpers import Provider, make_runtime, recipe, request, said, statuses, until
 
@@ -213,3 +214,14 @@ def test_a_loop_that_shuts_down_during_an_admission_starts_no_call(tmp_path):
     asyncio.run(submit_and_leave())
     asyncio.run(store.aclose())
     assert (callers[0].cancelled(), provider.calls) == (True, ["first"])
+
+
+async def test_a_runtime_closes_although_a_jobs_task_was_cancelled_before_it_began():
+    provider, store, before = Provider(), InMemoryJobStore(), asyncio.all_tasks()
+    async with make_runtime(provider, store=store) as runtime:
+        job = await runtime.start_job(request(text="once"))
+        for task in asyncio.all_tasks() - before:
+            task.cancel()
+    assert provider.calls == []
+    async with make_runtime(provider, store=store) as runtime:
+        assert ((await runtime.wait_job(job.id)).status, provider.calls) == ("done", ["once"])

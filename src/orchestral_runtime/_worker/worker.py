@@ -1,7 +1,7 @@
 """Takes ownership of root jobs: new ones, those that were answered, and those whose owner died."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -304,7 +304,12 @@ class Worker:
         self._timer.clear()
         self._sweeper.clear()
         while trees := [tree for tree in self.trees.values() if not tree.buffer.is_closed]:
-            await let_go(trees, timeout)
+            if unstarted := next((tree for tree in trees if tree.task and tree.task.done()), None):
+                unstarted.buffer.close()  # its task was cancelled before it began, so it has cleaned up nothing
+                del self.trees[unstarted.id]
+                await self._release(unstarted)
+            else:
+                await let_go(trees, timeout)
         await self._late_results.aclose()
         if self._webhooks is not None:
             await self._webhooks.aclose()
@@ -327,7 +332,7 @@ class Worker:
         if self.is_closed:
             tree.stop(StopReason.DETACHED)
         scope = StopScope(tree.loop)
-        tree.task = tree.loop.create_task(self._hold_lease(tree, run_root(tree, scope, request, admission)))
+        tree.task = tree.loop.create_task(self._hold_lease(tree, scope, request, admission))
         tree.add_task(tree.task, scope)
         self.notifier.keep_polling()
         if self._webhooks is None:
@@ -335,15 +340,15 @@ class Worker:
         self.notifier.wake(row.id)
         return tree
 
-    async def _hold_lease(self, tree: JobTree, root: Coroutine[Any, Any, None]) -> None:
+    async def _hold_lease(
+        self, tree: JobTree, scope: StopScope, request: ValidatedRequest | None, admission: Admission | None
+    ) -> None:
         is_parked = None
         try:
-            await tree.guarded(root)
+            await tree.guarded(run_root(tree, scope, request, admission))
             is_parked = await wait_and_release(tree)
         except Stopped:
-            with suppress(OrchestralError, TimeoutError):
-                async with asyncio.timeout(1):
-                    await self.recorder.released(tree.lease)
+            await self._release(tree)
         finally:
             tree.buffer.close()
             if unwritten := tree.buffer.unwritten():
@@ -361,9 +366,18 @@ class Worker:
                 except StoreError as error:
                     self.config.log.error(f"job {tree.id} has an answer, and is left for recovery", error)
 
+    async def _release(self, tree: JobTree) -> None:
+        """Try to give up the lease of a job that can no longer write. Otherwise it ends with this process."""
+        with suppress(OrchestralError, TimeoutError):
+            async with asyncio.timeout(1):
+                await self.recorder.released(tree.lease)
+
 
 async def _then(written: Awaitable[Any], follow_up: Callable[[Any], T]) -> T:
-    """Run `follow_up` on a claim even if the caller is cancelled, so that a job is never owned but not running."""
+    """Run `follow_up` on a claim even if the caller is cancelled, so that a job is never owned but not running.
+
+    It runs in a task, not a callback, so that a loop that is shutting down cancels it instead of starting a job.
+    """
     if isinstance(written, Ready):
         return follow_up(written.value)
 
