@@ -4,10 +4,11 @@ When in doubt, do not pay. A model is called, and may bill, only if:
 
 1. The work is new: its key has no call, or its job was removed by `prune` or `delete_session`. A key is the explicit
    `idempotency_key` in its session, or else covers the content, the session, the pinned model, the pattern's version
-   and a step's position among identical steps.
+   and a step's position among identical steps. A plain `JobStore` keeps no calls, so it forgets them in a restart.
 2. The earlier take was retired: by `redo` or `fresh`, by a `check` that rejected it, or because it was outdated.
-3. The earlier attempt definitely produced no usable result. It failed, its reply was rejected or no longer fits the
-   pattern's schema, a fake made it, or `settle` closed it with neither an output nor a checkpoint.
+3. The earlier attempt produced no usable result. It failed, its reply was rejected or no longer fits the pattern's
+   schema, a fake made it, or `settle` closed it with neither an output nor a checkpoint. An exception that
+   `classification` does not recognize counts as a failure of unknown cost.
 4. The earlier attempt is uncertain, and somebody asked for it again: by `resume_job` once a job had shown the doubt,
    by a submit made after a cancel, or by `Policy(uncertain_calls="repeat")`. A plain resubmit does not count.
 5. A call of this job has just failed, and `classification` allows the same model or the next one to be tried. When no
@@ -148,7 +149,7 @@ def shows_doubt(row: Row) -> bool:
 def may_call_host(record: StepRecord, resume: ResumeInfo, policy: Policy, *, is_new: bool) -> bool:
     """Decide about a call with no result that the host makes: a custom loop's turn, or a tool that is not idempotent.
 
-    Its intent is in the agent's record. `redo` drops a result from that record, and so does a resume for a failure.
+    Its intent is in the agent's record. `redo` drops a result there, and a resume or a resubmit drops a failure.
     """
     if policy.uncertain_calls == "repeat":
         return True
@@ -165,8 +166,9 @@ def may_call_host(record: StepRecord, resume: ResumeInfo, policy: Policy, *, is_
 def may_start_loop(records: Iterable[StepRecord], resume: ResumeInfo, policy: Policy, *, has_started: bool) -> bool:
     """Decide whether a custom loop may run. One that ran before without recording its turns pays for them all again.
 
-    It is refused after a crash of this same job (`has_started`), and on a resubmit of a failed request. So it starts
-    over on any resume, on a submit after a cancel, on its step's `retry`, for a different request, or by policy.
+    It is refused only after a crash of this same job (`has_started`), and on a resubmit of a failed request. So it
+    starts over on any resume, on a submit after a cancel, on its step's `retry`, for a different request, by policy,
+    and whenever its finished job is not reused: it asked a question, is outdated, was retired or was pruned.
     """
     if policy.uncertain_calls == "repeat" or not ran_unrecorded(records):
         return True
