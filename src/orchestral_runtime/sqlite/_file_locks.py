@@ -23,17 +23,19 @@ HAS_DESCRIPTION_LOCKS = sys.platform == "linux"
 # From SQLite's file format: the bytes that it locks, as a start and a length.
 _ALL_LOCK_BYTES = (2**30, 512)
 _IN_USE = {"": (2**30 + 2, 510), "-shm": (128, 1)}
-_FLOCK = struct.Struct("hhqqi4x")
 
 
 def _set_lock(descriptor: int, kind: int, span: tuple[int, int]) -> None:
-    start, length = span
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, *span, 0))
     except BlockingIOError:
-        busy = sqlite3.OperationalError("database is locked")
-        busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
-        raise busy from None
+        raise _busy() from None
+
+
+def _busy() -> sqlite3.OperationalError:
+    error = sqlite3.OperationalError("database is locked")
+    error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+    return error
 
 
 class ExclusiveLock:
@@ -96,13 +98,16 @@ class GuardedConnection:
             raise
 
     def lock(self) -> None:
-        """Take the write lock, or fail as busy."""
+        """Take the write lock, or fail as busy. SQLite need not see it, so the cheaper `flock` will do."""
         if self._log is not None:
-            _set_lock(self._log, fcntl.F_WRLCK, (0, 1))
+            try:
+                fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise _busy() from None
 
     def unlock(self) -> None:
         if self._log is not None:
-            _set_lock(self._log, fcntl.F_UNLCK, (0, 1))
+            fcntl.flock(self._log, fcntl.LOCK_UN)
 
     def close(self) -> None:
         if self._log is not None:
