@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
+
+import orchestral_core as core
 
 from ._base.errors import RoutingError
 from ._models.capability import ModelCapability
 from ._models.circuit_breaker import CircuitBreaker
 from ._models.router import DropReason, ResolveContext, Satisfiability, SelectionRule, UnsatisfiableReason
-
-if TYPE_CHECKING:
-    from ._models.explanation import RoutingExplanation
 
 __all__ = [
     "DefaultCapabilityRouter",
@@ -150,16 +149,15 @@ class _Screening:
                     return model, "tier"
         return kept[0], "first-candidate"
 
-    def outcome(self) -> dict[str, Any]:
-        """Return the fields of a `RoutingOutcome`."""
+    def outcome(self) -> core.RoutingOutcome:
         try:
             model, by = self.select()
         except NoModelForCapabilityError as error:
-            return {"kind": "no-candidate", "reason": error.reason}
+            return core.RoutingOutcome(kind="no-candidate", reason=error.reason)
         except ModelExcludedError as error:
             retried = error.model_str in (self.ctx.exclude_model or ())
-            return {"kind": "pin-excluded", "pinned_model": error.model_str, "excluded_by_retry": retried}
-        return {"kind": "selected", "model": model.id, "by": by}
+            return core.RoutingOutcome(kind="pin-excluded", pinned_model=error.model_str, excluded_by_retry=retried)
+        return core.RoutingOutcome(kind="selected", model=model.id, by=by)
 
 
 class DefaultCapabilityRouter:
@@ -198,7 +196,9 @@ class DefaultCapabilityRouter:
         """
         return self.select(capability, required_tags, ctx)[0]
 
-    def explain(self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None) -> RoutingExplanation:
+    def explain(
+        self, capability: str, required_tags: Sequence[str] = (), ctx: Wishes = None
+    ) -> core.RoutingExplanation:
         """Explain what `resolve` would do, and why each model was kept or dropped.
 
         Use `format_routing_explanation` to print the result. If a runtime that uses this router has found a model to be
@@ -207,19 +207,17 @@ class DefaultCapabilityRouter:
         wishes = ResolveContext.model_validate(ctx or {})
         return self._breaker.explain(lambda each: self._explain(capability, required_tags, each), wishes)
 
-    def _explain(self, capability: str, required_tags: Sequence[str], ctx: ResolveContext) -> RoutingExplanation:
-        from ._models.explanation import RoutingCandidate, RoutingExplanation, RoutingOutcome
-
+    def _explain(self, capability: str, required_tags: Sequence[str], ctx: ResolveContext) -> core.RoutingExplanation:
         screening = _Screening(self, capability, required_tags, ctx)
         ranking = None if screening.ranking is None else list(screening.ranking)
-        return RoutingExplanation(
+        return core.RoutingExplanation(
             capability=capability,
             required_tags=list(required_tags),
             context=screening.ctx.model_copy(update={"ranked_models": ranking}),
             enablement_defaulted=screening.defaulted,
             satisfiable=bool(screening.kept),
             candidates=[
-                RoutingCandidate(
+                core.RoutingCandidate(
                     model=model.id,
                     provider=model.provider,
                     model_id=model.model_id,
@@ -231,7 +229,7 @@ class DefaultCapabilityRouter:
                 for model, dropped_by in screening.verdicts
             ],
             order=[model.id for model in screening.kept],
-            outcome=RoutingOutcome(**screening.outcome()),
+            outcome=screening.outcome(),
         )
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import orchestral_core
 from orchestral_core import AgentEnvelope, LedgerEntry, RoutingExplanation, Spend
+from orchestral_core.routing import DefaultCapabilityRouter
 from orchestral_runtime import InlineRuntime
 
 
@@ -71,6 +72,7 @@ print(deferred & vars(orchestral_core).keys())
         (InlineRuntime.spend, Spend),
         (InlineRuntime.uncertain_calls, list[LedgerEntry]),
         (InlineRuntime.explain, RoutingExplanation),
+        (DefaultCapabilityRouter.explain, RoutingExplanation),
         (InlineRuntime.get_agent_envelope, AgentEnvelope | None),
     ],
 )
