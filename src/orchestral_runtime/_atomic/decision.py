@@ -19,7 +19,9 @@ resubmitted meta that had stopped on an uncertain call comes here before it star
 recovered, if its adapter declares a strategy. Resending it with its token is not a second payment.
 
 An agent can also pay through the host's own code, which has no line in the ledger. `may_call_host` and `may_start_loop`
-decide that. Computes, idempotent tools and override functions count as free, and run again after any interruption.
+decide that. Such calls belong to one agent job, so two requests that run the same agent step at once each make them.
+All other host code counts as free, and runs again after any interruption: computes, idempotent tools, override
+functions, hooks, middleware, and whatever a loop that records turns does outside `record_turn`.
 
 Everything here is pure. Both running and quoting call `decide`.
 """
@@ -149,7 +151,8 @@ def shows_doubt(row: Row) -> bool:
 def may_call_host(record: StepRecord, resume: ResumeInfo, policy: Policy, *, is_new: bool) -> bool:
     """Decide about a call with no result that the host makes: a custom loop's turn, or a tool that is not idempotent.
 
-    Its intent is in the agent's record. `redo` drops a result there, and a resume or a resubmit drops a failure.
+    Its intent is in the agent's record. `redo` drops a result there, and a resume, a resubmit or a step's `retry` drops
+    a turn's failure. A tool's definite failure is a result, which the model is shown.
     """
     if policy.uncertain_calls == "repeat":
         return True
@@ -166,9 +169,9 @@ def may_call_host(record: StepRecord, resume: ResumeInfo, policy: Policy, *, is_
 def may_start_loop(records: Iterable[StepRecord], resume: ResumeInfo, policy: Policy, *, has_started: bool) -> bool:
     """Decide whether a custom loop may run. One that ran before without recording its turns pays for them all again.
 
-    It is refused only after a crash of this same job (`has_started`), and on a resubmit of a failed request. So it
-    starts over on any resume, on a submit after a cancel, on its step's `retry`, for a different request, by policy,
-    and whenever its finished job is not reused: it asked a question, is outdated, was retired or was pruned.
+    It is refused only after a crash of this same job (`has_started`), and on a resubmit of a failed request. Otherwise
+    it starts over: on any resume, on a submit after a cancel, on its step's `retry`, for a different request, by
+    policy, and whenever its finished job is not reused because it asked a question, or is outdated, retired or pruned.
     """
     if policy.uncertain_calls == "repeat" or not ran_unrecorded(records):
         return True
