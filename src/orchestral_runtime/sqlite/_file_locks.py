@@ -12,8 +12,10 @@ import struct
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+
+from ._failures import when_unlocked
 
 if sys.platform == "linux":
     import fcntl
@@ -78,6 +80,26 @@ _guard = threading.RLock()
 _in_use: dict[Path, _InUseLocks] = {}
 
 
+class _WriteLock:
+    """Is held around each write to a log. SQLite need not see this lock, so the cheaper `flock` will do."""
+
+    def __init__(self, log: int, timeout: float) -> None:
+        self._log = log
+        self._timeout = timeout
+
+    def __enter__(self) -> None:
+        when_unlocked(self._take, self._timeout)
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._log, fcntl.LOCK_UN)
+
+    def _take(self) -> None:
+        try:
+            fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _busy() from None
+
+
 class GuardedConnection:
     """A writer's connection that doubles two of SQLite's locks: the shared lock on the file, and the write lock."""
 
@@ -97,17 +119,8 @@ class GuardedConnection:
             self.close()
             raise
 
-    def lock(self) -> None:
-        """Take the write lock, or fail as busy. SQLite need not see it, so the cheaper `flock` will do."""
-        if self._log is not None:
-            try:
-                fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise _busy() from None
-
-    def unlock(self) -> None:
-        if self._log is not None:
-            fcntl.flock(self._log, fcntl.LOCK_UN)
+    def writing(self, timeout: float) -> AbstractContextManager[None]:
+        return nullcontext() if self._log is None else _WriteLock(self._log, timeout)
 
     def close(self) -> None:
         if self._log is not None:

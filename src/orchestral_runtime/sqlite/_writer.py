@@ -105,12 +105,8 @@ class WriterThread:
             try:
                 guarded, tables = self._connected()
                 if request.work == "scrub":
-                    with suppress(sqlite3.OperationalError):
-                        when_unlocked(guarded.lock, self._lock_timeout)
-                        try:
-                            _scrub(tables.cursor)
-                        finally:
-                            guarded.unlock()
+                    with suppress(sqlite3.OperationalError), guarded.writing(self._lock_timeout):
+                        _scrub(tables.cursor)
             except Exception as error:
                 self._disconnect()
                 return explain(self.path, error)
@@ -120,11 +116,8 @@ class WriterThread:
         with self._working:
             try:
                 guarded, tables = self._connected()
-                when_unlocked(guarded.lock, self._lock_timeout)
-                try:
+                with guarded.writing(self._lock_timeout):
                     return self._transact(tables, group)
-                finally:
-                    guarded.unlock()
             except Exception as error:
                 failure = explain(self.path, error)
                 self._roll_back(reconnect=isinstance(failure, StoreError) and not is_busy(error))
