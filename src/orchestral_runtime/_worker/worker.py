@@ -304,11 +304,12 @@ class Worker:
         self._timer.clear()
         self._sweeper.clear()
         while trees := [tree for tree in self.trees.values() if not tree.buffer.is_closed]:
-            if unstarted := next((tree for tree in trees if tree.task and tree.task.done()), None):
-                unstarted.buffer.close()  # its task was cancelled before it began, so it has cleaned up nothing
-                del self.trees[unstarted.id]
-                await self._release(unstarted)
-            else:
+            unstarted = [tree for tree in trees if tree.task and tree.task.done()]
+            for tree in unstarted:  # its task was cancelled before it began, so it has cleaned up nothing
+                tree.buffer.close()
+                self.trees.pop(tree.id, None)
+                await self._release(tree)
+            if not unstarted:
                 await let_go(trees, timeout)
         await self._late_results.aclose()
         if self._webhooks is not None:
