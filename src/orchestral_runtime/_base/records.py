@@ -153,7 +153,8 @@ class StepRecord:
         origins = [id for id in (self.child, self.origin, *(self.older_origins or ())) if id] if resumes else []
         self.origin, self.older_origins = next(iter(origins), None), origins[1:] or None
         is_cut_off = self.began_at and self.attempts and self.order is None  # an older outcome would hide its doubt
-        self.previous, self.replaces = None if is_cut_off else self.summary or self.previous, None
+        self.previous = None if is_cut_off else self.summary or self.previous
+        self.replaces = None
         self.order = self.value = self.error = self.child = self.deadline = self.made_with = self.occurrences = None
         self.handled = self.asked = self.is_rejected = self.is_change = False
         self.attempts = self.duration_ms = 0
