@@ -439,7 +439,7 @@ class InlineRuntime:
                 stays open; `ASK_ALREADY_ANSWERED` if it already has a different answer; `ASK_CLOSED` if it can no
                 longer be answered; or `ASK_NOT_FOUND`.
         """
-        from ._client import answers
+        from ._client import answers  # most programs ask no questions
 
         await answers.answer(self._worker, ask_id, answer)
 

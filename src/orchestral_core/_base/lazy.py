@@ -1,4 +1,7 @@
-"""Defers the import of modules that a plain job never needs."""
+"""Defers the import of modules that a plain job never needs.
+
+A module that is always loaded writes such a name as `core.Name`, since importing the name would load its module.
+"""
 
 from collections.abc import Callable
 from importlib import import_module

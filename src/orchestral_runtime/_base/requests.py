@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import orchestral_core
+import orchestral_core as core
 from orchestral_core import (
     InputError,
     JobSpec,
@@ -107,8 +107,8 @@ def metadata_of(row: Row) -> dict[str, str] | None:
 def find_pattern(config: Config, pattern_id: str) -> Pattern:
     pattern = config.registry.get(pattern_id)
     if pattern is None:
-        if pattern_id == orchestral_core._internal.CHAT_PATTERN_ID:
-            return orchestral_core._internal.CHAT_PATTERN
+        if pattern_id == core._internal.CHAT_PATTERN_ID:
+            return core._internal.CHAT_PATTERN
         import difflib
 
         near = difflib.get_close_matches(pattern_id[:200], [known.id for known in config.registry.values()], n=1)

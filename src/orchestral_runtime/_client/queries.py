@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import orchestral_core
+import orchestral_core as core
 from orchestral_core import Job, JobEvent
 from orchestral_core._internal import job_not_found, now_ms, row_to_job, validate_text
 from orchestral_core.record import LIVE, Pulse, Row
@@ -19,8 +19,6 @@ from .._state.notifier import TERMINAL_EVENTS, Watch, job_at, to_event
 from .._worker.worker import Worker
 
 if TYPE_CHECKING:
-    from orchestral_core import AgentEnvelope
-
     from .._state.tree import JobTree
 
 _EVENT_PAGE = 200
@@ -51,11 +49,11 @@ async def _is_paused(worker: Worker, job_id: str, pulse: Pulse) -> bool:
     return any(event.type == "job:paused" for event in await worker.store.events(job_id, max(pulse.last_seq - 1, 0), 1))
 
 
-async def agent_envelope(worker: Worker, job_id: str) -> AgentEnvelope | None:
+async def agent_envelope(worker: Worker, job_id: str) -> core.AgentEnvelope | None:
     row = await worker.store.row(job_id)
     entries = await worker.store.entries(job_id) if row is not None and row.status in ("done", "error") else []
     text = next((entry.data_json for entry in entries if entry.call == AGENT_ENVELOPE), "null")
-    envelope: AgentEnvelope | None = validate_text(orchestral_core.AgentEnvelope | None, text)
+    envelope: core.AgentEnvelope | None = validate_text(core.AgentEnvelope | None, text)
     return envelope
 
 

@@ -43,7 +43,7 @@ class MetaContext:
         self.step = Steps(replayer)
         self.submit_job = self.step.submit_job
         self.compute = Computes(replayer)
-        self._questions = Questions(replayer, self.step.next_number)
+        self._questions = Questions(replayer, self.step.next_number)  # made now, so that forks share it
         self.media = replayer.config.media
         self.assets = list(spec.assets or ())
         self.signal = job.scope.signal

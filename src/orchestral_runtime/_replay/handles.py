@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 import orchestral_core as core
-from orchestral_core import AssetNeed, InputError, JobSpec, Pattern, ResolvedAssetRef, _internal
+from orchestral_core import AssetNeed, InputError, JobSpec, Pattern, ResolvedAssetRef
 from orchestral_core._internal import load_json, off_loop_if_large, resolved
 
 from .._base.config import Config
@@ -33,10 +33,10 @@ async def resolve_references(
     if config.asset_bridge is not None and context_id and not is_agents:
         refs = await resolved(config.asset_bridge.resolve_for_dispatch(context_id, input, needs))
         return [ResolvedAssetRef.model_validate(ref) for ref in refs]
-    index = await off_loop_if_large(_internal.index_from_records, records)
+    index = await off_loop_if_large(core._internal.index_from_records, records)
     resolution = core.resolve_asset_references(input, needs, index)
     if resolution.error is not None:
-        raise _internal.resolution_failure(resolution.error)
+        raise core._internal.resolution_failure(resolution.error)
     return list(resolution.assets)
 
 
